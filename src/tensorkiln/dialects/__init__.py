@@ -1,0 +1,1 @@
+"""The ops, one class each. Importing a dialect registers its ops."""

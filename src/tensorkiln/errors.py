@@ -1,0 +1,27 @@
+"""Every failure that a user can cause. Each carries the command line's exit status."""
+
+
+class TensorkilnError(Exception):
+    """A few lines that name the file or node, the cause and the way out."""
+
+    exit_status = 1
+
+
+class ModelError(TensorkilnError):
+    """The model is missing, damaged, or uses something that cannot be converted."""
+
+
+class DataError(TensorkilnError):
+    """Samples, labels or another side file do not fit the model."""
+
+
+class UsageError(TensorkilnError):
+    """The options are malformed or contradict each other."""
+
+    exit_status = 2
+
+
+class VerificationError(TensorkilnError):
+    """The result does not compute what its source does."""
+
+    exit_status = 3

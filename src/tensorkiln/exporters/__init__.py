@@ -1,0 +1,1 @@
+"""Writers that turn modules into model files."""

@@ -1,0 +1,1 @@
+"""The bytes of files. Nothing here knows the IR."""

@@ -1,0 +1,73 @@
+"""The two ops that every floor needs: the module and the constant."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.ir.block import Block, Region
+from tensorkiln.ir.op import Machine, Op
+from tensorkiln.ir.types import STRING, Array, Element, Tensor, Type, element_of
+from tensorkiln.ir.value import Value
+
+
+class Module(Op, name="builtin.module"):
+    """A whole program: functions and globals, each named by its `sym_name`."""
+
+    body: Region
+    pure = False
+    is_isolated = True
+
+    @classmethod
+    def of(cls, *ops: Op) -> Module:
+        module = cls(Region(Block()))
+        module.body.block.insert(ops, before=None)
+        return module
+
+    def infer(self) -> Sequence[Type]:
+        return ()
+
+    def symbols(self) -> dict[str, Op]:
+        named = (op for op in self.body.block if "sym_name" in op.attributes)
+        return {op.attributes["sym_name"]: op for op in named}
+
+
+class Const(Op, name="arith.constant"):
+    """Every dialect's constant derives from this, so `Const(array)` matches them all.
+
+    The array is never written to. It may be a view of a mapped file, or a splat with stride 0.
+    """
+
+    value: Array
+    foldable = False
+
+    def infer(self) -> Type:
+        # The array's dtype cannot tell i4 or a quantized type from i8.
+        return self.result.type if self.results else Tensor.of(self.value)
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        return [self.value]
+
+    @property
+    def constant(self) -> Array | None:
+        value = self.attributes.get("value")
+        return value if isinstance(value, np.ndarray) else None
+
+
+def const(value: Any, element: Element | None = None) -> Value:
+    """A new constant. Python's floats become f32 and its ints i32, unless `element` is given."""
+    array = np.asarray(value, element and element.dtype)
+    if array.dtype.kind == "S":
+        array, element = array.astype(object), STRING
+    elif element is None and not isinstance(value, np.ndarray | np.generic):
+        narrow = {"i": np.int32, "f": np.float32 if array.size else np.int32}
+        array = np.asarray(value, narrow.get(array.dtype.kind))
+    type = Tensor(array.shape, element or element_of(array.dtype))
+    return Const.build((), {"value": array}, [type]).result
+
+
+def unsplat(array: Array) -> Array:
+    """The smallest view that broadcasts back to `array`: axes of stride 0 shrink to size 1."""
+    return array[(*(slice(None) if step else slice(1) for step in array.strides), ...)]

@@ -1,0 +1,87 @@
+"""Checks that a module is well formed: structure, dominance, symbols and inferred shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from tensorkiln.ir.attributes import Symbol
+from tensorkiln.ir.block import MAX_NESTING, Block
+from tensorkiln.ir.builtin import Module
+from tensorkiln.ir.fields import OPERAND
+from tensorkiln.ir.op import Op, UnknownOp
+from tensorkiln.ir.types import Tensor, shapes_agree
+from tensorkiln.ir.value import Declined, Value
+
+
+def verify(root: Op) -> None:
+    """Raises a ModelError that names the first op at fault."""
+    _verify_op(root, set(), (), depth=0)
+
+
+def _verify_op(op: Op, visible: set[Value], symbols: Container[str], depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise op.error(f"regions nest deeper than {MAX_NESTING}")
+    if not isinstance(op, UnknownOp):
+        _verify_fields(op, symbols)
+    if isinstance(op, Module):
+        symbols = op.symbols()
+    for region in op.regions:
+        inner = set() if op.is_isolated else visible
+        defined: list[Value] = []
+        for block in region.blocks:
+            defined += _verify_block(block, inner, symbols, depth + 1)
+        inner.difference_update(defined)
+    if not isinstance(op, UnknownOp):
+        _verify_types(op)
+
+
+def _verify_block(
+    block: Block, visible: set[Value], symbols: Container[str], depth: int
+) -> list[Value]:
+    defined = list(block.arguments)
+    visible.update(defined)
+    # The regions of an op that we do not know may be graphs, in which order means nothing.
+    ordered = not isinstance(block.owner, UnknownOp)
+    if not ordered:
+        visible.update(result for op in block for result in op.results)
+    for op in block:
+        for operand in op.inputs:
+            if operand not in visible or op not in operand.users:
+                raise op.error("an operand is not defined before it")
+        if op.is_terminator and op is not block.last:
+            raise op.error("it must be the last op of its block")
+        _verify_op(op, visible, symbols, depth)
+        visible.update(op.results)
+        defined += op.results
+    return defined
+
+
+def _verify_fields(op: Op, symbols: Container[str]) -> None:
+    fields = op.fields
+    declared, given = len(fields.operands), len(op.operands)
+    if given != declared if fields.variadic is None else given < declared - 1:
+        raise op.error(f"it takes the operands ({', '.join(fields.operands)}), but has {given}")
+    for name in fields.operands:
+        if fields.kinds[name] == OPERAND and getattr(op, name) is None:
+            raise op.error(f"it lacks the operand '{name}'")
+    for name in fields.attributes:
+        if name not in op.attributes and name not in fields.defaults:
+            raise op.error(f"it lacks the attribute '{name}'")
+        if isinstance(target := op.attributes.get(name), Symbol) and target not in symbols:
+            raise op.error(f"the module has no symbol '{target}'")
+    for name, enum in fields.enums.items():
+        if not isinstance(value := getattr(op, name), enum):
+            raise op.error(f"'{name}' is {value!r}, not one of {', '.join(map(str, enum))}")
+
+
+def _verify_types(op: Op) -> None:
+    try:
+        inferred = op.inferred_types()
+    except Declined as reason:
+        raise op.error(str(reason)) from None
+    if len(inferred) != len(op.results):
+        raise op.error(f"it has {len(op.results)} results, not {len(inferred)}")
+    for result, type in zip(op.results, inferred):
+        match result.type, type:
+            case Tensor(stated), Tensor(shape) if not shapes_agree(stated, shape):
+                raise op.error(f"its result is stated as {result.type}, but comes out as {type}")

@@ -1,0 +1,156 @@
+"""The greedy driver: refines shapes, folds, applies rules and removes dead ops until quiet."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from tensorkiln.errors import VerificationError
+from tensorkiln.ir import Handle, Op, Quantized, Tensor, Value, refined_type, shapes_agree
+from tensorkiln.rewrite.folding import fold
+from tensorkiln.rewrite.rules import Rule
+
+MAX_REWRITES_PER_OP = 1000  # Past this, some rules undo each other.
+
+
+class Trial:
+    """Counts rewrites and stops them at a limit, so that a faulty one can be found by bisection."""
+
+    def __init__(self, limit: float) -> None:
+        self.limit = limit
+        self.count = 0
+        self.last_rule = self.last_op = ""
+
+    def allows(self, rule_name: str, op: Op) -> bool:
+        if self.count >= self.limit:
+            return False
+        self.count, self.last_rule, self.last_op = self.count + 1, rule_name, str(op)
+        return True
+
+
+_trial: ContextVar[Trial | None] = ContextVar("trial", default=None)
+
+
+@contextmanager
+def limit_rewrites(limit: float) -> Iterator[Trial]:
+    trial = Trial(limit)
+    token = _trial.set(trial)
+    try:
+        yield trial
+    finally:
+        _trial.reset(token)
+
+
+def apply_rules(root: Op, rules: Iterable[Rule] = (), *, folding: bool = True) -> bool:
+    """Rewrite all that `root` holds. Returns whether anything was rewritten."""
+    driver = _Driver(list(rules), folding)
+    # A rule sees several ops deep, but an edit wakes only its neighbours; so sweep until quiet.
+    while driver.sweep(root):
+        pass
+    return driver.rewrites > 0
+
+
+def erase_if_dead(ops: Iterable[Op]) -> list[Value]:
+    """Erase those that are dead, and what dies with them. Returns the values that lost a use."""
+    stack, released = list(ops), []
+    while stack:
+        op = stack.pop()
+        if op.block is not None and op.is_dead:
+            used = _used_by(op)
+            op.erase()
+            released += used
+            stack += (value.op for value in used if value.op)
+    return released
+
+
+def _used_by(op: Op) -> list[Value]:
+    return op.inputs + [value for region in op.regions for value in region.captures()]
+
+
+class _Driver:
+    def __init__(self, rules: list[Rule], folding: bool) -> None:
+        self.rules, self.folding = rules, folding
+        self.by_class: dict[type[Op], list[Rule]] = {}
+        self.trial = _trial.get()
+        self.rewrites = self.max_rewrites = 0
+        self.queue: deque[Op] = deque()
+        self.queued: set[Op] = set()
+
+    def sweep(self, root: Op) -> bool:
+        before = self.rewrites
+        self.wake(op for region in root.regions for op in region.walk())
+        self.max_rewrites = self.max_rewrites or MAX_REWRITES_PER_OP * (len(self.queue) + 10)
+        while self.queue:
+            op = self.queue.popleft()
+            if op in self.queued and op.block is not None:
+                self.queued.remove(op)
+                self.visit(op)
+        return self.rewrites > before
+
+    def wake(self, ops: Iterable[Op]) -> None:
+        for op in ops:
+            if op not in self.queued:
+                self.queued.add(op)
+                self.queue.append(op)
+
+    def visit(self, op: Op) -> None:
+        if op.is_dead:
+            self.wake_last_users(erase_if_dead([op]))
+            return
+        if op.refine():
+            self.wake(user for result in op.results for user in result.users)
+        if self.folding and (constants := fold(op)) and self.allows("constant folding", op):
+            self.replace(op, constants, "constant folding")
+            return
+        if (kind := type(op)) not in self.by_class:
+            self.by_class[kind] = [rule for rule in self.rules if issubclass(kind, rule.root)]
+        for rule in self.by_class[kind]:
+            replacement = rule(op)
+            if replacement is not None and self.allows(rule.name, op):
+                values = [replacement] if isinstance(replacement, Value) else replacement
+                self.replace(op, values, rule.name)
+                return
+
+    def allows(self, rule_name: str, op: Op) -> bool:
+        return self.trial is None or self.trial.allows(rule_name, op)
+
+    def replace(self, op: Op, replacement: Op | Sequence[Value], rule_name: str) -> None:
+        self.rewrites += 1
+        if self.rewrites > self.max_rewrites:
+            raise VerificationError(f"the rule {rule_name} keeps rewriting {op} without end")
+        users = [user for result in op.results for user in result.users]
+        if replacement is op:
+            self.wake([op, *users])
+            return
+        values = replacement.results if isinstance(replacement, Op) else replacement
+        for old, new in zip(op.results, values, strict=True):
+            _carry_type(old, new, rule_name)
+        used = _used_by(op)
+        inserted = [inner for new_op in op.replace(replacement) for inner in new_op.walk()]
+        # New ops go first, so that their constants fold before the next rule looks at them.
+        self.queued.update(inserted)
+        self.queue.extendleft(reversed(inserted))
+        self.wake(users)
+        self.wake_last_users(used + erase_if_dead(value.op for value in used if value.op))
+
+    def wake_last_users(self, released: list[Value]) -> None:
+        """Most fusions wait for a value to have a single user."""
+        self.wake(user for value in released if len(value.users) == 1 for user in value.users)
+
+
+def _carry_type(old: Value, new: Value, rule_name: str) -> None:
+    """Check that `new` can stand for `old`, and give a new op what was known of `old`."""
+    if not (isinstance(old.type, Tensor) and isinstance(new.type, Tensor)):
+        return
+    before, after = old.element, new.element
+    alike = before == after or (
+        type(before) is type(after) and isinstance(before, Quantized | Handle)
+    )
+    if not alike or not shapes_agree(old.type.shape, new.type.shape):
+        raise VerificationError(
+            f"the rule {rule_name} turned {old.op} from {old.type} into {new.type}"
+        )
+    if new.op is not None and new.op.block is None:
+        new.type = refined_type(old.type, new.type)

@@ -1,0 +1,60 @@
+"""Passes by flag name. `opt` and `convert` run the same functions."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
+
+from tensorkiln.errors import UsageError
+from tensorkiln.ir import Module
+
+Options = ParamSpec("Options")
+PassFunction = Callable[Concatenate[Module, Options], None]
+
+PASSES: dict[str, Pass] = {}
+
+
+class Pass:
+    """A function that edits a module. Its options are its keyword-only parameters."""
+
+    def __init__(self, flag: str, function: Callable[..., None]) -> None:
+        self.flag, self.function = flag, function
+        self.summary = (function.__doc__ or "").strip().partition("\n")[0]
+        self.defaults: dict[str, Any] = function.__kwdefaults__ or {}
+
+    def parse_options(self, text: str) -> dict[str, Any]:
+        """From MLIR's `name=value other-name=a,b flag`. Each default gives its option's type."""
+        options = {}
+        for word in shlex.split(text):
+            spelled, _, value = word.partition("=")
+            name = spelled.replace("-", "_")
+            if name not in self.defaults:
+                known = ", ".join(self.defaults).replace("_", "-") or "none"
+                raise UsageError(f"--{self.flag} has no option '{spelled}'; it has: {known}")
+            try:
+                options[name] = _parse_like(self.defaults[name], value)
+            except (KeyError, ValueError):
+                raise UsageError(f"--{self.flag}: '{value}' does not suit {spelled}") from None
+        return options
+
+
+def _parse_like(default: object, text: str) -> object:
+    match default:
+        case bool():
+            return {"": True, "true": True, "1": True, "false": False, "0": False}[text.lower()]
+        case tuple():
+            return tuple(filter(None, text.split(",")))
+        case int() | float() | str():
+            return type(default)(text)
+    return text
+
+
+def register_pass(flag: str) -> Callable[[PassFunction[Options]], PassFunction[Options]]:
+    """Register under upstream's flag name. The docstring's first line is its summary."""
+
+    def register(function: PassFunction[Options]) -> PassFunction[Options]:
+        PASSES[flag] = Pass(flag, function)
+        return function
+
+    return register

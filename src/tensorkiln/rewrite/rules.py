@@ -1,0 +1,59 @@
+"""A rule is a function from an op to its replacement. Its annotation says which ops it sees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from types import ModuleType
+from typing import Any, get_type_hints
+
+from tensorkiln.ir import Declined, Op, Value
+
+# A new op, or a value for each result: () erases an op that has none. The op itself means that
+# it was edited in place, and None that the rule does not apply.
+Replacement = Op | Value | Sequence[Value] | None
+
+
+class Rule:
+    def __init__(self, function: Callable[[Any], Replacement]) -> None:
+        self.function = function
+        self.name: str = function.__name__
+
+    @cached_property
+    def root(self) -> Any:
+        """An op class, perhaps abstract, or a union of them."""
+        return next(iter(get_type_hints(self.function).values()))
+
+    def __call__(self, op: Op) -> Replacement:
+        try:
+            return self.function(op)
+        except Declined:
+            return None
+
+
+def rule(function: Callable[[Any], Replacement]) -> Rule:
+    """Declare a rewrite. It builds new ops freely: the driver inserts those that it returns."""
+    return Rule(function)
+
+
+def require(condition: object, otherwise: str) -> None:
+    """Leave a rule unless `condition` holds, with a reason that users may be shown."""
+    if not condition:
+        raise Declined(otherwise)
+
+
+def rules_in(*modules: ModuleType) -> list[Rule]:
+    """The rules that these files define, in order. Where two apply, the first wins."""
+    return [item for module in modules for item in vars(module).values() if isinstance(item, Rule)]
+
+
+def why_unmatched(op: Op, rules: Iterable[Rule]) -> str:
+    """The reason that the last rule for `op` to give one gave, or ""."""
+    reason = ""
+    for candidate in rules:
+        if isinstance(op, candidate.root):
+            try:
+                candidate.function(op)
+            except Declined as declined:
+                reason = str(declined)
+    return reason
