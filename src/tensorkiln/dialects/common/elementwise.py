@@ -1,0 +1,87 @@
+"""Ops that apply one function to each element."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tensorkiln.dialects.common.shapes import broadcast
+from tensorkiln.ir import BOOL, C128, F32, F64, Array, Element, Op, Shape, Value
+
+
+class Elementwise(Op):
+    """`function` of the operands, which broadcast against each other."""
+
+    function: ClassVar[Any]
+
+    def result_shape(self) -> Shape | None:
+        return broadcast(*(operand.shape for operand in self.inputs))
+
+    def compute(self, *operands: Any, **_: Any) -> Any:
+        return type(self).function(*operands)
+
+
+class Unary(Elementwise):
+    x: Value
+
+
+class Binary(Elementwise):
+    x: Value
+    y: Value
+
+
+class Comparison(Binary):
+    def result_element(self) -> Element:
+        return BOOL
+
+
+class ComplexPart(Unary):
+    def result_element(self) -> Element:
+        return F64 if self.x.element is C128 else F32
+
+
+class AddN(Elementwise):
+    terms: list[Value]
+
+    def compute(self, terms: list[Array]) -> Any:
+        return reduce(np.add, terms)
+
+
+class Cast(Unary):
+    """Floats become integers by dropping the fraction, and complex numbers their imaginary part."""
+
+    symbolic = True
+
+    def compute(self, x: Array) -> Any:
+        if self.result.element is BOOL:
+            return x != 0
+        return x if self.result.element.is_complex else x.real
+
+
+class SelectV2(Elementwise):
+    condition: Value
+    x: Value
+    y: Value
+    function = np.where
+
+    def result_element(self) -> Element:
+        return self.x.element
+
+
+class Select(Op):
+    """`x` and `y` have one shape. `condition` has it too, or is a scalar, or picks whole rows."""
+
+    condition: Value
+    x: Value
+    y: Value
+
+    def result_shape(self) -> Shape:
+        return broadcast(self.x.shape, self.y.shape)
+
+    def result_element(self) -> Element:
+        return self.x.element
+
+    def compute(self, condition: Array, x: Array, y: Array) -> Any:
+        return np.where(condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim)), x, y)

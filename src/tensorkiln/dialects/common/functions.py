@@ -1,0 +1,91 @@
+"""Elementwise functions that NumPy lacks."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.ir import Array
+
+_ERFC_UNDERFLOW = 26.0
+
+
+def sigmoid(x: Array) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+def rsqrt(x: Array) -> Any:
+    return 1 / np.sqrt(x)
+
+
+def relu(x: Array) -> Any:
+    return np.maximum(x, 0)
+
+
+def relu6(x: Array) -> Any:
+    return np.clip(x, 0, 6)
+
+
+def elu(x: Array) -> Any:
+    return np.where(x > 0, x, np.expm1(x))
+
+
+def leaky_relu(x: Array, alpha: Any) -> Any:
+    return np.where(x > 0, x, x * alpha)
+
+
+def squared_difference(x: Array, y: Array) -> Any:
+    return np.square(x - y)
+
+
+def divide(x: Array, y: Array) -> Any:
+    """Integers round toward zero, as in C."""
+    return (x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y
+
+
+def floor_divide(x: Array, y: Array) -> Any:
+    """Floats round the quotient first, as the runtimes do; NumPy's `//` does not."""
+    return np.floor(x / y) if x.dtype.kind == "f" else x // y
+
+
+def softmax(x: Array) -> Any:
+    powers = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def log_softmax(x: Array) -> Any:
+    shifted = x - x.max(-1, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+
+
+def gelu(x: Array, approximate: bool) -> Any:
+    if approximate:
+        return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
+    return x * erfc(x * -math.sqrt(0.5)) / 2
+
+
+def erf(x: Array) -> Any:
+    wide = x.astype(np.float64)
+    square = wide * wide
+    series = 2 / math.sqrt(math.pi) * wide * (1 - square / 3 + square * square / 10)
+    return np.where(np.abs(wide) < 0.01, series, 1 - erfc(wide)).astype(x.dtype)
+
+
+def erfc(x: Array) -> Any:
+    """erfc(|x|) = t · exp(P(t) − x²), where t = 2 / (2 + |x|) and P is smooth."""
+    magnitude = np.abs(x.astype(np.float64))
+    t = 2 / (2 + np.minimum(magnitude, _ERFC_UNDERFLOW))
+    tail = t * np.exp(_erfc_exponent()(t) - magnitude * magnitude)
+    return np.where(x < 0, 2 - tail, tail).astype(x.dtype)
+
+
+@cache
+def _erfc_exponent() -> Any:
+    def exact(ts: Array) -> Array:
+        xs = 2 / ts - 2
+        return np.array([math.log(math.erfc(x) / t) + x * x for x, t in zip(xs, ts)])
+
+    return np.polynomial.Chebyshev.interpolate(exact, 18, [2 / (2 + _ERFC_UNDERFLOW), 1])

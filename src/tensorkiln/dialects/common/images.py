@@ -1,0 +1,117 @@
+"""Ops that resample an NHWC image, or trade its space for batch or depth."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects.common.shapes import divided, total
+from tensorkiln.ir import Array, Op, Shape, Value, described_shape, shape_size
+
+
+class Resize(Op):
+    input: Value
+    size: Value
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
+    def result_shape(self) -> Shape:
+        batch, _, _, channels = self.input.tensor.shape or (None,) * 4
+        return (batch, *described_shape(self.size), channels)
+
+    def centers(self, old: int, new: int) -> Any:
+        """Where each new pixel lies among the old. The runtimes do this in float32."""
+        aligned = self.align_corners and new > 1
+        scale = np.float32(old - aligned) / np.float32(new - aligned)
+        return (np.arange(new, dtype=np.float32) + np.float32(self.half_pixel_centers / 2)) * scale
+
+
+class ResizeBilinear(Resize):
+    def compute(self, input: Array, size: Array) -> Any:
+        for axis, new in zip((2, 1), size.tolist()[::-1]):
+            last = input.shape[axis] - 1
+            source = self.centers(last + 1, new) - np.float32(self.half_pixel_centers / 2)
+            low, high = (
+                np.take(input, np.clip(rounded(source), 0, last).astype(int), axis).astype("f4")
+                for rounded in (np.floor, np.ceil)
+            )
+            input = low + (high - low) * (source - np.floor(source)).reshape(-1, *[1] * (3 - axis))
+        return input
+
+
+class ResizeNearestNeighbor(Resize):
+    def compute(self, input: Array, size: Array) -> Any:
+        for axis, new in zip((1, 2), size.tolist()):
+            source = np.floor(self.centers(input.shape[axis], new) + self.align_corners / 2)
+            input = np.take(input, source.astype(int), axis, mode="clip")
+        return input
+
+
+class SpaceToBatch(Op):
+    input: Value
+    block_shape: Value
+    paddings: Value
+
+    def result_shape(self) -> Shape:
+        (batch, *rest), block = self.input.shape, self.block_shape.ints
+        pads = described_shape(self.paddings)
+        padded = map(total, zip(rest, pads[::2], pads[1::2]))
+        return (shape_size((batch, *block)), *map(divided, padded, block), *rest[len(block) :])
+
+    def compute(self, input: Array, block_shape: Array, paddings: Array) -> Any:
+        others = [(0, 0)] * (input.ndim - 1 - len(block_shape))
+        padded = np.pad(input, [(0, 0), *paddings.tolist(), *others])
+        block = block_shape.tolist()
+        phases = (map(slice, start, [None] * len(block), block) for start in np.ndindex(*block))
+        return np.concatenate([padded[:, *phase] for phase in phases])
+
+
+class BatchToSpace(Op):
+    input: Value
+    block_shape: Value
+    crops: Value
+
+    def result_shape(self) -> Shape:
+        (batch, *rest), block = self.input.shape, self.block_shape.ints
+        crops = described_shape(self.crops)
+        whole, cropped = map(shape_size, zip(rest, block)), map(total, zip(crops[::2], crops[1::2]))
+        sizes = (None if n is None or cut is None else n - cut for n, cut in zip(whole, cropped))
+        return (divided(batch, math.prod(block)), *sizes, *rest[len(block) :])
+
+    def compute(self, input: Array, block_shape: Array, crops: Array) -> Any:
+        block, (batch, *rest) = block_shape.tolist(), input.shape
+        sizes = [size * step for size, step in zip(rest, block)]
+        whole = np.empty((batch // math.prod(block), *sizes, *rest[len(block) :]), input.dtype)
+        for start, phase in zip(np.ndindex(*block), np.split(input, math.prod(block))):
+            whole[:, *map(slice, start, [None] * len(block), block)] = phase
+        return whole[:, *(slice(a, size - b) for size, (a, b) in zip(sizes, crops.tolist()))]
+
+
+class SpaceToDepth(Op):
+    input: Value
+    block_size: int
+
+    def result_shape(self) -> Shape:
+        (n, h, w, c), b = self.input.shape, self.block_size
+        return n, divided(h, b), divided(w, b), shape_size((b, b, c))
+
+    def compute(self, input: Array) -> Any:
+        (n, h, w, c), b = input.shape, self.block_size
+        blocks = input.reshape(n, h // b, b, w // b, b, c).swapaxes(2, 3)
+        return blocks.reshape(n, h // b, w // b, b * b * c)
+
+
+class DepthToSpace(Op):
+    input: Value
+    block_size: int
+
+    def result_shape(self) -> Shape:
+        (n, h, w, c), b = self.input.shape, self.block_size
+        return n, shape_size((h, b)), shape_size((w, b)), divided(c, b * b)
+
+    def compute(self, input: Array) -> Any:
+        (n, h, w, c), b = input.shape, self.block_size
+        blocks = input.reshape(n, h, w, b, b, c // b**2).swapaxes(2, 3)
+        return blocks.reshape(n, h * b, w * b, c // b**2)

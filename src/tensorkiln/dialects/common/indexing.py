@@ -1,0 +1,147 @@
+"""Ops that pick elements by position."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects.common.shapes import positive_axis
+from tensorkiln.ir import I64, Array, Element, Op, Open, Shape, Value, entries
+
+
+class Slice(Op):
+    """A size of -1 reaches to the end."""
+
+    input: Value
+    begin: Value
+    size: Value
+    symbolic = True
+
+    def result_shape(self) -> Shape:
+        sizes = entries(self.size)
+        whole = self.input.tensor.shape or (None,) * len(sizes)
+        shape: list[int | None] = []
+        for extent, start, size in zip(whole, entries(self.begin), sizes, strict=True):
+            if size == -1 and extent is not None:
+                size = extent - start
+            shape.append(size if isinstance(size, int) and size >= 0 else None)
+        return tuple(shape)
+
+    def compute(self, input: Array, begin: Array, size: Array) -> Any:
+        stops = np.where(size == -1, input.shape, begin + size)
+        if (begin < 0).any() or (stops > input.shape).any():
+            raise ValueError(f"the slice from {begin} to {stops} leaves {list(input.shape)}")
+        return input[tuple(map(slice, begin, stops))]
+
+
+class StridedSlice(Op):
+    """NumPy's basic indexing. Bit i of each mask speaks of entry i of the three vectors."""
+
+    input: Value
+    begin: Value
+    end: Value
+    strides: Value
+    begin_mask: int = 0
+    end_mask: int = 0
+    ellipsis_mask: int = 0
+    new_axis_mask: int = 0
+    shrink_axis_mask: int = 0
+    symbolic = True
+
+    def subscripts(
+        self, begin: Sequence[Any], end: Sequence[Any], strides: Sequence[Any], rank: int
+    ) -> list[Any]:
+        """None for each new axis, and an index or a slice for each axis of the input."""
+        items: list[Any] = []
+        for place, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
+            bit = 1 << place
+            if self.ellipsis_mask & bit:
+                items.append(...)
+            elif self.new_axis_mask & bit:
+                items.append(None)
+            elif self.shrink_axis_mask & bit:
+                items.append(start)
+            else:
+                start = None if self.begin_mask & bit else start
+                items.append(slice(start, None if self.end_mask & bit else stop, step))
+        spare = rank - sum(item is not None and item is not ... for item in items)
+        if spare < 0:
+            raise ValueError(f"there are too many subscripts for rank {rank}")
+        gap = items.index(...) if ... in items else len(items)
+        return [*items[:gap], *[slice(None, None, 1)] * spare, *items[gap + 1 :]]
+
+    def known_subscripts(self) -> list[Any]:
+        """`subscripts`, with an `Open` for each bound that only the running model has."""
+        bounds = entries(self.begin), entries(self.end), entries(self.strides)
+        return self.subscripts(*bounds, self.input.rank)
+
+    def result_shape(self) -> Shape:
+        sizes = iter(self.input.shape)
+        shape: list[int | None] = []
+        for item in self.known_subscripts():
+            size = 1 if item is None else next(sizes)
+            if item is None:
+                shape.append(1)
+            elif isinstance(item, slice):
+                is_open = any(isinstance(n, Open) for n in (item.start, item.stop, item.step))
+                shape.append(None if size is None or is_open else len(range(size)[item]))
+        return tuple(shape)
+
+    def compute(self, input: Array, begin: Array, end: Array, strides: Array) -> Any:
+        items = self.subscripts(begin.tolist(), end.tolist(), strides.tolist(), input.ndim)
+        return input[(*items, ...)]
+
+
+def gathered_shape(params: Shape, indices: Shape, axis: int, batch_dims: int) -> Shape:
+    axis = positive_axis(axis, len(params))
+    return (*params[:axis], *indices[batch_dims:], *params[axis + 1 :])
+
+
+def gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Any:
+    axis %= params.ndim
+    batch_dims += indices.ndim if batch_dims < 0 else 0
+    _check_range(indices, params.shape[axis])
+    if batch_dims == 0:
+        return np.take(params, indices, axis)
+    rows = [gather(p, i, axis - 1, batch_dims - 1) for p, i in zip(params, indices, strict=True)]
+    return np.stack(rows)
+
+
+def _check_range(indices: Array, sizes: Any) -> None:
+    """NumPy would count a negative index from the end; the runtimes refuse it."""
+    if ((indices < 0) | (indices >= sizes)).any():
+        raise IndexError(f"an index is outside [0, {sizes})")
+
+
+class GatherNd(Op):
+    """The last axis of `indices` holds positions in the leading axes of `params`."""
+
+    params: Value
+    indices: Value
+
+    def result_shape(self) -> Shape:
+        return self.indices.shape[:-1] + self.params.shape[self.indices.dim(-1) :]
+
+    def compute(self, params: Array, indices: Array) -> Any:
+        depth = indices.shape[-1]
+        _check_range(indices, params.shape[:depth])
+        picked = params[tuple(np.moveaxis(indices, -1, 0))]
+        return np.broadcast_to(picked, indices.shape[:-1] + params.shape[depth:])
+
+
+class Where(Op):
+    """The positions of the elements that are not zero, one a row."""
+
+    condition: Value
+
+    def result_shape(self) -> Shape:
+        shape = self.condition.tensor.shape
+        return None, None if shape is None else len(shape)
+
+    def result_element(self) -> Element:
+        return I64
+
+    def compute(self, condition: Array) -> Any:
+        return np.argwhere(condition)

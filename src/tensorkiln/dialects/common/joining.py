@@ -1,0 +1,108 @@
+"""Ops that join tensors or take them apart."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects.common.shapes import divided, total, with_axis, with_size, without_axes
+from tensorkiln.ir import Array, Element, Op, Shape, Tensor, Value, merge_shapes
+
+
+def concatenated_shape(values: Sequence[Value], axis: int) -> Shape | None:
+    shapes = [value.tensor.shape for value in values]
+    rest = reduce(merge_shapes, (shape and with_size(shape, axis, None) for shape in shapes))
+    if rest is None:
+        return None
+    return with_size(rest, axis, total(shape[axis] if shape else None for shape in shapes))
+
+
+class Pack(Op):
+    """Stacks along a new axis."""
+
+    values: list[Value]
+    axis: int = 0
+    symbolic = True
+
+    def result_shape(self) -> Shape | None:
+        shape = reduce(merge_shapes, (value.tensor.shape for value in self.values))
+        return None if shape is None else with_axis(shape, self.axis, len(self.values))
+
+    def compute(self, values: list[Array]) -> Any:
+        return np.stack(values, self.axis)
+
+
+class Unpack(Op):
+    input: Value
+    num: int
+    axis: int = 0
+    symbolic = True
+
+    def result_shape(self) -> Shape:
+        return without_axes(self.input.shape, [self.axis])
+
+    def infer(self) -> list[Any]:
+        return [super().infer()] * self.num
+
+    def compute(self, input: Array) -> Any:
+        return list(np.moveaxis(input, self.axis, 0))
+
+
+class Splitting(Op):
+    @property
+    def parts(self) -> int:
+        """How many results there are. The dialects name this attribute differently."""
+        raise NotImplementedError
+
+
+class Split(Splitting):
+    """Into equal parts."""
+
+    axis: Value
+    input: Value
+    symbolic = True
+
+    def result_shape(self) -> Shape:
+        shape, axis = self.input.shape, self.axis.item
+        return with_size(shape, axis, divided(shape[axis], self.parts))
+
+    def result_element(self) -> Element:
+        return self.input.element
+
+    def infer(self) -> list[Any]:
+        return [super().infer()] * self.parts
+
+    def compute(self, axis: Array, input: Array) -> Any:
+        return np.split(input, self.parts, axis.item())
+
+
+class SplitV(Splitting):
+    """Into parts of the given sizes, one of which may be -1 for the rest."""
+
+    input: Value
+    sizes: Value
+    axis: Value
+
+    def infer(self) -> list[Tensor]:
+        type = self.input.tensor
+        if type.shape is None or self.axis.constant is None:
+            return [type.with_shape(None)] * self.parts
+        axis = self.axis.item
+        sizes: Sequence[int | None] = [None] * self.parts
+        if self.sizes.constant is not None:
+            sizes = _completed(self.sizes.ints, type.shape[axis])
+        return [type.with_shape(with_size(type.shape, axis, size)) for size in sizes]
+
+    def compute(self, input: Array, sizes: Array, axis: Array) -> Any:
+        completed = _completed(sizes.tolist(), input.shape[axis.item()])
+        return np.split(input, np.cumsum(np.array(completed))[:-1], axis.item())
+
+
+def _completed(sizes: Sequence[int], whole: int | None) -> list[int | None]:
+    rest = None if whole is None else whole - sum(size for size in sizes if size >= 0)
+    if rest and (rest < 0 or -1 not in sizes):
+        raise ValueError(f"the sizes {list(sizes)} do not add up to {whole}")
+    return [size if size >= 0 else rest for size in sizes]

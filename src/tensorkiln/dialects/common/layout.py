@@ -1,0 +1,167 @@
+"""Ops that rearrange, repeat or pad one tensor."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects.common.shapes import total, with_axis, without_axes
+from tensorkiln.ir import (
+    Array,
+    Op,
+    Open,
+    Shape,
+    Value,
+    described_shape,
+    entries,
+    shape_size,
+    spell_shape,
+)
+
+
+class MirrorMode(StrEnum):
+    REFLECT = "REFLECT"
+    SYMMETRIC = "SYMMETRIC"
+
+
+class Reshape(Op):
+    input: Value
+    shape: Value
+    symbolic = True
+
+    def result_shape(self) -> Shape:
+        wanted = entries(self.shape)
+        shape, source = described_shape(self.shape), self.input.tensor.shape
+        if source is None:
+            return shape
+        # An entry read from the input's own shape cancels that dimension: [batch, -1].
+        rest, missing = list(source), []
+        for axis, entry in enumerate(wanted):
+            if isinstance(entry, Open) and entry.source and entry.source[0] is self.input:
+                rest[entry.source[1]] = 1
+            elif shape[axis] is None:
+                missing.append(axis)
+        size, known = shape_size(rest), shape_size(n for n in shape if n is not None)
+        if size is None or not known or len(missing) > 1:
+            return shape
+        if size % known if missing else size != known:
+            raise ValueError(f"{spell_shape(source)} does not reshape to {spell_shape(shape)}")
+        return tuple(size // known if axis in missing else n for axis, n in enumerate(shape))
+
+    def compute(self, input: Array, shape: Array) -> Any:
+        return input.reshape(shape.ravel().tolist())
+
+
+class ExpandDims(Op):
+    input: Value
+    axis: Value
+    symbolic = True
+
+    def result_shape(self) -> Shape:
+        return with_axis(self.input.shape, self.axis.item, 1)
+
+    def compute(self, input: Array, axis: Array) -> Any:
+        return np.expand_dims(input, axis.item())
+
+
+class Squeeze(Op):
+    """With no `squeeze_dims`, every axis of size 1 goes."""
+
+    input: Value
+    squeeze_dims: tuple[int, ...] = ()
+    symbolic = True
+
+    def result_shape(self) -> Shape:
+        if self.squeeze_dims:
+            return without_axes(self.input.shape, self.squeeze_dims)
+        return tuple(size for size in self.input.static_shape if size != 1)
+
+    def compute(self, input: Array) -> Any:
+        return np.squeeze(input, tuple({axis % input.ndim for axis in self.squeeze_dims}) or None)
+
+
+class Transpose(Op):
+    """Axis i of the result is axis `perm[i]` of the input."""
+
+    input: Value
+    perm: Value
+
+    def result_shape(self) -> Shape:
+        if self.perm.constant is None or self.input.tensor.shape is None:
+            return (None,) * self.perm.dim(0)
+        shape, perm = self.input.shape, self.perm.ints
+        if len(perm) != len(shape) or without_axes(shape, perm):
+            raise ValueError(f"{list(perm)} does not permute the axes of {spell_shape(shape)}")
+        return tuple(shape[axis] for axis in perm)
+
+    def compute(self, input: Array, perm: Array) -> Any:
+        return input.transpose(perm.tolist())
+
+
+class Reverse(Op):
+    input: Value
+    axes: Value
+    symbolic = True
+
+    def compute(self, input: Array, axes: Array) -> Any:
+        return np.flip(input, tuple(axes.ravel().tolist()))
+
+
+class Tile(Op):
+    input: Value
+    multiples: Value
+
+    def result_shape(self) -> Shape:
+        pairs = zip(self.input.shape, described_shape(self.multiples), strict=True)
+        return tuple(map(shape_size, pairs))
+
+    def compute(self, input: Array, multiples: Array) -> Any:
+        return np.tile(input, multiples.tolist())
+
+
+class BroadcastTo(Op):
+    input: Value
+    shape: Value
+
+    def result_shape(self) -> Shape:
+        return described_shape(self.shape)
+
+    def compute(self, input: Array, shape: Array) -> Any:
+        return np.broadcast_to(input, shape.tolist())
+
+
+class Padded(Op):
+    """`paddings[axis]` is the number of elements added before and after."""
+
+    input: Value
+    paddings: Value
+
+    def result_shape(self) -> Shape:
+        amounts = described_shape(self.paddings)
+        sizes = zip(self.input.shape, amounts[::2], amounts[1::2], strict=True)
+        return tuple(map(total, sizes))
+
+
+class Pad(Padded):
+    """Pads with zeros."""
+
+    def compute(self, input: Array, paddings: Array) -> Any:
+        return np.pad(input, paddings) if input.ndim else input
+
+
+class PadV2(Padded):
+    constant_values: Value
+
+    def compute(self, input: Array, paddings: Array, value: Array) -> Any:
+        return np.pad(input, paddings, constant_values=value.item()) if input.ndim else input
+
+
+class MirrorPad(Padded):
+    mode: MirrorMode
+
+    def compute(self, input: Array, paddings: Array) -> Any:
+        if self.mode is MirrorMode.REFLECT:
+            return np.pad(input, paddings, "reflect")
+        return np.pad(input, paddings, "symmetric")

@@ -1,0 +1,95 @@
+"""Ops that make a tensor from a description of it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects.common.shapes import with_axis
+from tensorkiln.ir import I32, Array, Element, Op, Shape, ShapeReader, Value, described_shape
+
+
+class ShapeOf(ShapeReader):
+    input: Value
+    out_type: Element = I32
+
+    def result_shape(self) -> Shape:
+        shape = self.input.tensor.shape
+        return (None if shape is None else len(shape),)
+
+    def result_element(self) -> Element:
+        return self.out_type
+
+
+class Rank(ShapeReader):
+    input: Value
+
+    def result_shape(self) -> Shape:
+        return ()
+
+    def result_element(self) -> Element:
+        return I32
+
+    def from_shape(self, shape: Array) -> Any:
+        return len(shape)
+
+
+class ZerosLike(Op):
+    input: Value
+
+    def compute(self, input: Array) -> Any:
+        return np.broadcast_to(np.zeros((), input.dtype), input.shape)
+
+
+class Fill(Op):
+    dims: Value
+    value: Value
+
+    def result_shape(self) -> Shape:
+        return described_shape(self.dims)
+
+    def result_element(self) -> Element:
+        return self.value.element
+
+    def compute(self, dims: Array, value: Array) -> Any:
+        return np.broadcast_to(value.reshape(()), dims.tolist())
+
+
+class Range(Op):
+    start: Value
+    limit: Value
+    delta: Value
+
+    def result_shape(self) -> Shape:
+        if any(operand.constant is None for operand in self.inputs):
+            return (None,)
+        return (_steps(self.start.array, self.limit.array, self.delta.array),)
+
+    def compute(self, start: Array, limit: Array, delta: Array) -> Any:
+        return start + delta * np.arange(_steps(start, limit, delta)).astype(start.dtype)
+
+
+def _steps(start: Array, limit: Array, delta: Array) -> int:
+    if delta == 0:
+        raise ValueError("its step is 0")
+    return max(0, math.ceil(((limit - start) / delta).item()))
+
+
+class OneHot(Op):
+    indices: Value
+    depth: Value
+    on_value: Value
+    off_value: Value
+    axis: int = -1
+
+    def result_shape(self) -> Shape:
+        return with_axis(self.indices.shape, self.axis, described_shape(self.depth)[0])
+
+    def result_element(self) -> Element:
+        return self.on_value.element
+
+    def compute(self, indices: Array, depth: Array, on_value: Array, off_value: Array) -> Any:
+        hot = indices[..., None] == np.arange(depth.item())
+        return np.moveaxis(np.where(hot, on_value, off_value), -1, self.axis)

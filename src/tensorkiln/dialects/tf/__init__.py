@@ -1,0 +1,6 @@
+"""TensorFlow's ops, with the attributes of their OpDefs, less those that operands imply."""
+
+from tensorkiln.dialects.tf.arrays import *
+from tensorkiln.dialects.tf.control_flow import *
+from tensorkiln.dialects.tf.elementwise import *
+from tensorkiln.dialects.tf.reductions import *

@@ -1,0 +1,180 @@
+"""Ops that move, pick or make elements without arithmetic on them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorkiln import ir
+from tensorkiln.dialects import common
+from tensorkiln.ir import I32, Array, Element, Machine, Op, ShapeReader, Type, Value
+
+
+class Const(ir.Const, name="tf.Const"):
+    pass
+
+
+class Identity(Op, name="tf.Identity"):
+    input: Value
+    symbolic = True
+
+    def infer(self) -> Type:
+        return self.input.type
+
+    def compute(self, input: Array) -> Any:
+        return input
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        return operands
+
+
+class Reshape(common.Reshape, name="tf.Reshape"):
+    pass
+
+
+class ExpandDims(common.ExpandDims, name="tf.ExpandDims"):
+    pass
+
+
+class Squeeze(common.Squeeze, name="tf.Squeeze"):
+    pass
+
+
+class Transpose(common.Transpose, name="tf.Transpose"):
+    pass
+
+
+class Tile(common.Tile, name="tf.Tile"):
+    pass
+
+
+class BroadcastTo(common.BroadcastTo, name="tf.BroadcastTo"):
+    pass
+
+
+class Pad(common.Pad, name="tf.Pad"):
+    pass
+
+
+class PadV2(common.PadV2, name="tf.PadV2"):
+    pass
+
+
+class MirrorPad(common.MirrorPad, name="tf.MirrorPad"):
+    pass
+
+
+class Pack(common.Pack, name="tf.Pack"):
+    pass
+
+
+class Unpack(common.Unpack, name="tf.Unpack"):
+    pass
+
+
+class Slice(common.Slice, name="tf.Slice"):
+    pass
+
+
+class StridedSlice(common.StridedSlice, name="tf.StridedSlice"):
+    pass
+
+
+class GatherNd(common.GatherNd, name="tf.GatherNd"):
+    pass
+
+
+class Fill(common.Fill, name="tf.Fill"):
+    pass
+
+
+class Rank(common.Rank, name="tf.Rank"):
+    pass
+
+
+class ZerosLike(common.ZerosLike, name="tf.ZerosLike"):
+    pass
+
+
+class Range(common.Range, name="tf.Range"):
+    pass
+
+
+class OneHot(common.OneHot, name="tf.OneHot"):
+    pass
+
+
+class Where(common.Where, name="tf.Where"):
+    pass
+
+
+class ReverseV2(common.Reverse, name="tf.ReverseV2"):
+    pass
+
+
+class SpaceToBatchND(common.SpaceToBatch, name="tf.SpaceToBatchND"):
+    pass
+
+
+class BatchToSpaceND(common.BatchToSpace, name="tf.BatchToSpaceND"):
+    pass
+
+
+class Shape(common.ShapeOf, name="tf.Shape"):
+    pass
+
+
+class Size(ShapeReader, name="tf.Size"):
+    input: Value
+    out_type: Element = I32
+
+    def infer(self) -> Type:
+        return ir.Tensor((), self.out_type)
+
+    def from_shape(self, shape: Array) -> Any:
+        return np.prod(shape)
+
+
+class Split(common.Split, name="tf.Split"):
+    num_split: int
+
+    @property
+    def parts(self) -> int:
+        return self.num_split
+
+
+class SplitV(common.SplitV, name="tf.SplitV"):
+    num_split: int
+
+    @property
+    def parts(self) -> int:
+        return self.num_split
+
+
+class ConcatV2(Op, name="tf.ConcatV2"):
+    values: list[Value]
+    axis: Value
+    symbolic = True
+
+    def result_shape(self) -> ir.Shape | None:
+        return common.concatenated_shape(self.values, self.axis.item)
+
+    def compute(self, values: list[Array], axis: Array) -> Any:
+        return np.concatenate(values, axis.item())
+
+
+class GatherV2(Op, name="tf.GatherV2"):
+    params: Value
+    indices: Value
+    axis: Value
+    batch_dims: int = 0
+    symbolic = True
+
+    def result_shape(self) -> ir.Shape:
+        return common.gathered_shape(
+            self.params.shape, self.indices.shape, self.axis.item, self.batch_dims
+        )
+
+    def compute(self, params: Array, indices: Array, axis: Array) -> Any:
+        return common.gather(params, indices, axis.item(), self.batch_dims)

@@ -1,0 +1,55 @@
+"""Ops that combine elements along axes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorkiln.dialects import common
+
+
+class Sum(common.Sum, name="tf.Sum"):
+    pass
+
+
+class Mean(common.Mean, name="tf.Mean"):
+    pass
+
+
+class Prod(common.Prod, name="tf.Prod"):
+    pass
+
+
+class Max(common.Max, name="tf.Max"):
+    pass
+
+
+class Min(common.Min, name="tf.Min"):
+    pass
+
+
+class Cumsum(common.Cumsum, name="tf.Cumsum"):
+    pass
+
+
+class ReduceAll(common.ReduceAll, name="tf.All"):
+    pass
+
+
+class ReduceAny(common.ReduceAny, name="tf.Any"):
+    pass
+
+
+class ArgMax(common.ArgReduction, name="tf.ArgMax"):
+    function = np.argmax
+
+
+class ArgMin(common.ArgReduction, name="tf.ArgMin"):
+    function = np.argmin
+
+
+class TopKV2(common.TopK, name="tf.TopKV2"):
+    pass
+
+
+class BatchMatMulV2(common.BatchMatMul, name="tf.BatchMatMulV2"):
+    pass

@@ -1,0 +1,10 @@
+"""LiteRT's builtin ops. Images are NHWC, and attributes are named as in the file's schema."""
+
+from tensorkiln.dialects.tfl.arrays import *
+from tensorkiln.dialects.tfl.base import *
+from tensorkiln.dialects.tfl.control_flow import *
+from tensorkiln.dialects.tfl.elementwise import *
+from tensorkiln.dialects.tfl.layers import *
+from tensorkiln.dialects.tfl.quantization import *
+from tensorkiln.dialects.tfl.reductions import *
+from tensorkiln.dialects.tfl.traits import *

@@ -1,0 +1,70 @@
+"""What all builtins share."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tensorkiln.dialects.tfl.traits import QuantTrait
+from tensorkiln.ir import Array, Machine, Op, Quantized, Tensor, Value
+
+BUILTINS: dict[str, type[TflOp]] = {}  # By the schema's name.
+
+
+class Activation(StrEnum):
+    NONE = "NONE"
+    RELU = "RELU"
+    RELU_N1_TO_1 = "RELU_N1_TO_1"
+    RELU6 = "RELU6"
+    TANH = "TANH"
+    SIGN_BIT = "SIGN_BIT"
+
+    @property
+    def bounds(self) -> tuple[int | None, int | None]:
+        """Of the clamp that it is. Only recurrent kernels honour the two that are no clamp."""
+        return {"RELU": (0, None), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}.get(self, (None, None))
+
+    def __call__(self, x: Array) -> Any:
+        if self is Activation.NONE:
+            return x
+        if self is Activation.TANH:
+            return np.tanh(x)
+        return np.signbit(x) if self is Activation.SIGN_BIT else np.clip(x, *self.bounds)
+
+
+class TflOp(Op):
+    """`compute` works on real values. Quantized operands and results are converted around it."""
+
+    builtin: ClassVar[str]
+    quant: ClassVar[QuantTrait | None] = None
+
+    def __init_subclass__(
+        cls, name: str | None = None, builtin: str | None = None, quant: QuantTrait | None = None
+    ) -> None:
+        super().__init_subclass__(name)
+        cls.quant = quant or cls.quant
+        if builtin is not None:
+            cls.builtin = builtin
+            BUILTINS[builtin] = cls
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        for place, operand in enumerate(self.operands):
+            if element := quantized_element(operand):
+                operands[place] = element.dequantize(operands[place])
+        if not any(map(quantized_element, self.results)):
+            return super().execute(machine, operands)
+        return [
+            element.quantize(np.asarray(real))
+            if (element := quantized_element(result))
+            else np.asarray(real, result.dtype)
+            for result, real in zip(self.results, self.compute_all(operands))
+        ]
+
+
+def quantized_element(value: Value | None) -> Quantized | None:
+    match value:
+        case Value(type=Tensor(_, Quantized() as element)):
+            return element
+    return None

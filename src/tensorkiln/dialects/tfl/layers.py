@@ -1,0 +1,226 @@
+"""The layers of a network: convolutions, pools, dense products and normalizations."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects import common
+from tensorkiln.dialects.common import functions, windows
+from tensorkiln.dialects.common.shapes import check_equal, divided
+from tensorkiln.dialects.common.windows import Padding as Padding
+from tensorkiln.dialects.common.windows import Window
+from tensorkiln.dialects.tfl.base import Activation, TflOp
+from tensorkiln.dialects.tfl.traits import ANY_SCALE, SAME_SCALE, FixedScale, Weighted
+from tensorkiln.ir import Array, Element, Shape, Value, described_shape
+
+
+class Linear(TflOp):
+    """`activation(product(input, filter) + bias)`, with a bias for each last-axis channel."""
+
+    input: Value
+    filter: Value
+    bias: Value | None = None
+    fused_activation_function: Activation = Activation.NONE
+
+    def product(self, input: Array, filter: Array) -> Any:
+        raise NotImplementedError
+
+    def compute(self, input: Array, filter: Array, bias: Array | None) -> Any:
+        product = self.product(input, filter)
+        return self.fused_activation_function(product if bias is None else product + bias)
+
+
+class FullyConnected(
+    Linear,
+    name="tfl.fully_connected",
+    builtin="FULLY_CONNECTED",
+    quant=Weighted("filter", axis=0, bias="bias"),
+):
+    """`input @ filter.T`, reading `input` as rows of the filter's depth."""
+
+    keep_num_dims: bool = False
+    weights_format: str = "DEFAULT"
+    asymmetric_quantize_inputs: bool = False
+
+    def result_shape(self) -> Shape:
+        units, depth = self.filter.shape
+        if self.keep_num_dims:
+            check_equal(self.input.shape[-1], depth, "the depths of input and filter")
+            return (*self.input.shape[:-1], units)
+        return divided(self.input.tensor.size, depth) if depth else None, units
+
+    def product(self, input: Array, filter: Array) -> Any:
+        rows = input.reshape(-1, filter.shape[1]) @ filter.T
+        return rows.reshape(*input.shape[:-1], len(filter)) if self.keep_num_dims else rows
+
+
+class Convolution(Linear):
+    """Over height and width, which are axes 1 and 2 of input and filter alike."""
+
+    padding: Padding = Padding.VALID
+    stride_h: int = 1
+    stride_w: int = 1
+    dilation_h_factor: int = 1
+    dilation_w_factor: int = 1
+
+    @property
+    def window(self) -> Window:
+        return self.window_of((self.filter.dim(1), self.filter.dim(2)))
+
+    def window_of(self, sizes: tuple[int, ...]) -> Window:
+        dilations = self.dilation_h_factor, self.dilation_w_factor
+        return Window(sizes, (self.stride_h, self.stride_w), self.padding, dilations)
+
+    def shape_with_channels(self, channels: int | None) -> Shape:
+        batch, height, width, _ = self.input.tensor.shape or (None,) * 4
+        return (batch, *self.window.output_sizes((height, width)), channels)
+
+
+class Conv2D(
+    Convolution, name="tfl.conv_2d", builtin="CONV_2D", quant=Weighted("filter", 0, "bias")
+):
+    """The filter is OHWI. If it is shallower than the input, the channels form groups."""
+
+    def result_shape(self) -> Shape:
+        return self.shape_with_channels(self.filter.shape[0])
+
+    def product(self, input: Array, filter: Array) -> Any:
+        window = self.window_of(filter.shape[1:3])
+        return windows.convolve(input, np.moveaxis(filter, 0, -1), window)
+
+
+class DepthwiseConv2D(
+    Convolution,
+    name="tfl.depthwise_conv_2d",
+    builtin="DEPTHWISE_CONV_2D",
+    quant=Weighted("filter", 3, "bias"),
+):
+    """The filter is [1, H, W, channels · multiplier]."""
+
+    depth_multiplier: int = 1
+
+    def result_shape(self) -> Shape:
+        return self.shape_with_channels(self.filter.shape[3])
+
+    def product(self, input: Array, filter: Array) -> Any:
+        return windows.convolve_depthwise(input, filter[0], self.window_of(filter.shape[1:3]))
+
+
+class Conv3D(Linear, name="tfl.conv_3d", builtin="CONV_3D"):
+    """The filter is DHWIO."""
+
+    padding: Padding = Padding.VALID
+    stride_d: int = 1
+    stride_h: int = 1
+    stride_w: int = 1
+    dilation_d_factor: int = 1
+    dilation_h_factor: int = 1
+    dilation_w_factor: int = 1
+
+    @property
+    def window(self) -> Window:
+        strides = self.stride_d, self.stride_h, self.stride_w
+        dilations = self.dilation_d_factor, self.dilation_h_factor, self.dilation_w_factor
+        return Window(self.filter.static_shape[:3], strides, self.padding, dilations)
+
+    def result_shape(self) -> Shape:
+        shape = self.input.shape
+        return (shape[0], *self.window.output_sizes(shape[1:4]), self.filter.shape[4])
+
+    def product(self, input: Array, filter: Array) -> Any:
+        return windows.convolve(input, filter, self.window)
+
+
+class TransposeConv(
+    TflOp, name="tfl.transpose_conv", builtin="TRANSPOSE_CONV", quant=Weighted("filter", 0, "bias")
+):
+    """The filter is OHWI, where O counts the channels of this op's result."""
+
+    output_shape: Value
+    filter: Value
+    input: Value
+    bias: Value | None = None
+    fused_activation_function: Activation = Activation.NONE
+    padding: Padding = Padding.VALID
+    stride_h: int = 1
+    stride_w: int = 1
+
+    def result_shape(self) -> Shape:
+        return (*described_shape(self.output_shape)[:3], self.filter.shape[0])
+
+    def result_element(self) -> Element:
+        return self.input.element
+
+    def compute(self, shape: Array, filter: Array, input: Array, bias: Array | None) -> Any:
+        window = Window(filter.shape[1:3], (self.stride_h, self.stride_w), self.padding)
+        kernel = np.moveaxis(filter, 0, 2)
+        product = windows.convolve_transposed(input, kernel, window, shape[1:3].tolist())
+        return self.fused_activation_function(product if bias is None else product + bias)
+
+
+class BatchMatMul(
+    TflOp, common.BatchMatMul, name="tfl.batch_matmul", builtin="BATCH_MATMUL", quant=ANY_SCALE
+):
+    asymmetric_quantize_inputs: bool = False
+
+
+class Pool2D(TflOp, quant=SAME_SCALE):
+    input: Value
+    filter_height: int
+    filter_width: int
+    stride_h: int = 1
+    stride_w: int = 1
+    padding: Padding = Padding.VALID
+    fused_activation_function: Activation = Activation.NONE
+
+    @property
+    def window(self) -> Window:
+        sizes = self.filter_height, self.filter_width
+        return Window(sizes, (self.stride_h, self.stride_w), self.padding)
+
+    def result_shape(self) -> Shape:
+        batch, height, width, channels = self.input.tensor.shape or (None,) * 4
+        return (batch, *self.window.output_sizes((height, width)), channels)
+
+
+class AveragePool2D(Pool2D, name="tfl.average_pool_2d", builtin="AVERAGE_POOL_2D"):
+    def compute(self, input: Array) -> Any:
+        return self.fused_activation_function(windows.average_pool(input, self.window))
+
+
+class MaxPool2D(Pool2D, name="tfl.max_pool_2d", builtin="MAX_POOL_2D"):
+    def compute(self, input: Array) -> Any:
+        return self.fused_activation_function(windows.max_pool(input, self.window))
+
+
+class Softmax(TflOp, name="tfl.softmax", builtin="SOFTMAX", quant=FixedScale(1 / 256, -128)):
+    """Of `beta · input`, along the last axis."""
+
+    input: Value
+    beta: float = 1.0
+
+    def compute(self, input: Array) -> Any:
+        return functions.softmax(input * self.beta)
+
+
+class LogSoftmax(
+    TflOp, name="tfl.log_softmax", builtin="LOG_SOFTMAX", quant=FixedScale(16 / 256, 127)
+):
+    input: Value
+
+    def compute(self, input: Array) -> Any:
+        return functions.log_softmax(input)
+
+
+class L2Normalization(
+    TflOp, name="tfl.l2_normalization", builtin="L2_NORMALIZATION", quant=FixedScale(1 / 128, 0)
+):
+    """`input / max(‖input‖, 1e-6)` along the last axis."""
+
+    input: Value
+    fused_activation_function: Activation = Activation.NONE
+
+    def compute(self, input: Array) -> Any:
+        return input / np.maximum(np.linalg.norm(input, axis=-1, keepdims=True), 1e-6)

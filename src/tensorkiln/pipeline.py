@@ -1,0 +1,50 @@
+"""The passes of a conversion, in order. Each stage imports its own, so a run loads no others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from tensorkiln import dialects, passes
+from tensorkiln.ir import Module
+
+Step = Callable[[Module], None]
+
+
+def steps_to_tfl(module: Module) -> list[Step]:
+    """From any source dialect to optimized builtin ops."""
+    present = {op.name.partition(".")[0] for op in module.walk()}
+    steps: list[Step] = []
+    if present & {"tf", "tf_saved_model"}:
+        steps += [*simplify_tf(), *legalize_tf()]
+    return [*steps, *optimize_tfl()]
+
+
+def simplify_tf() -> list[Step]:
+    """Leaves one self-contained function for each signature, still in the tf dialect."""
+    from tensorkiln.passes.inline import inline
+
+    return [
+        inline,
+    ]
+
+
+def legalize_tf() -> list[Step]:
+    return []
+
+
+def optimize_tfl() -> list[Step]:
+    from tensorkiln.passes.cleanup import eliminate_common_subexpressions
+
+    return [
+        eliminate_common_subexpressions,
+    ]
+
+
+def run(module: Module, steps: Iterable[Step]) -> None:
+    for step in steps:
+        step(module)
+
+
+def load_all_passes() -> None:
+    dialects.load_all()
+    passes.load_all()
