@@ -94,7 +94,10 @@ class SpaceToDepth(Op):
     block_size: int
 
     def result_shape(self) -> Shape:
-        (n, h, w, c), b = self.input.shape, self.block_size
+        return self.moved_shape(self.input.shape)
+
+    def moved_shape(self, shape: Shape) -> Shape:
+        (n, h, w, c), b = shape, self.block_size
         return n, divided(h, b), divided(w, b), shape_size((b, b, c))
 
     def compute(self, input: Array) -> Any:
@@ -108,7 +111,10 @@ class DepthToSpace(Op):
     block_size: int
 
     def result_shape(self) -> Shape:
-        (n, h, w, c), b = self.input.shape, self.block_size
+        return self.moved_shape(self.input.shape)
+
+    def moved_shape(self, shape: Shape) -> Shape:
+        (n, h, w, c), b = shape, self.block_size
         return n, shape_size((h, b)), shape_size((w, b)), divided(c, b * b)
 
     def compute(self, input: Array) -> Any:

@@ -8,25 +8,11 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects import common
-from tensorkiln.ir import I32, Array, Element, Machine, Op, ShapeReader, Type, Value
+from tensorkiln.ir import I32, Array, Element, Op, ShapeReader, Type, Value
 
 
 class Const(ir.Const, name="tf.Const"):
     pass
-
-
-class Identity(Op, name="tf.Identity"):
-    input: Value
-    symbolic = True
-
-    def infer(self) -> Type:
-        return self.input.type
-
-    def compute(self, input: Array) -> Any:
-        return input
-
-    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
-        return operands
 
 
 class Reshape(common.Reshape, name="tf.Reshape"):

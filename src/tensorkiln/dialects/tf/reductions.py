@@ -49,7 +49,3 @@ class ArgMin(common.ArgReduction, name="tf.ArgMin"):
 
 class TopKV2(common.TopK, name="tf.TopKV2"):
     pass
-
-
-class BatchMatMulV2(common.BatchMatMul, name="tf.BatchMatMulV2"):
-    pass

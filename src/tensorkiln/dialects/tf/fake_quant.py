@@ -1,0 +1,89 @@
+"""Ops that round floats as a quantized model will, for quantization-aware training."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.ir import Array, Op, Value
+
+
+class FakeQuant(Op):
+    """Rounds to an even grid over about [min, max], which is moved so that it holds 0."""
+
+    input: Value
+    num_bits: int = 8
+    narrow_range: bool = False
+
+    def rounded(self, x: Array, low: Any, high: Any) -> Any:
+        """In float32 throughout, as TensorFlow's kernel is."""
+        first, last = np.float32(self.narrow_range), np.float32(2**self.num_bits - 1)
+        low, high = np.float32(low), np.float32(high)
+        scale = (high - low) / (last - first)
+        zero_point = np.floor(np.clip(first - low / scale, first, last) + np.float32(0.5))
+        least, greatest = (first - zero_point) * scale, (last - zero_point) * scale
+        per_step = (last - first) / (high - low)
+        steps = np.floor((np.clip(x, least, greatest) - least) * per_step + np.float32(0.5))
+        return np.where((low == 0) & (high == 0), 0, steps * scale + least)
+
+
+class FakeQuantWithMinMaxArgs(FakeQuant, name="tf.FakeQuantWithMinMaxArgs"):
+    min: float = -6.0
+    max: float = 6.0
+
+    def compute(self, input: Array) -> Any:
+        return self.rounded(input, self.min, self.max)
+
+
+class FakeQuantWithMinMaxVars(FakeQuant, name="tf.FakeQuantWithMinMaxVars"):
+    min: Value
+    max: Value
+
+    def compute(self, input: Array, low: Array, high: Array) -> Any:
+        return self.rounded(input, low, high)
+
+
+class FakeQuantWithMinMaxVarsPerChannel(
+    FakeQuantWithMinMaxVars, name="tf.FakeQuantWithMinMaxVarsPerChannel"
+):
+    """`min` and `max` have an entry for each index of the last axis."""
+
+
+class QuantizeAndDequantizeV2(Op, name="tf.QuantizeAndDequantizeV2"):
+    """Rounds to multiples of the finest step at which the integers cover the range."""
+
+    input: Value
+    input_min: Value
+    input_max: Value
+    signed_input: bool = True
+    num_bits: int = 8
+    range_given: bool = False
+    round_mode: str = "HALF_TO_EVEN"
+    narrow_range: bool = False
+    axis: int = -1  # -1: one range for the whole tensor.
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        if not self.signed_input:
+            return 0, 2**self.num_bits - 1
+        half = 2 ** (self.num_bits - 1)
+        return self.narrow_range - half, half - 1
+
+    def step(self, low: Array, high: Array) -> Any:
+        least, greatest = self.limits
+        below = low / np.float32(least) if least else np.zeros_like(low)
+        return np.maximum(below, high / np.float32(greatest))
+
+    def compute(self, input: Array, low: Array, high: Array) -> Any:
+        others = tuple(axis for axis in range(input.ndim) if axis != self.axis)
+        if not self.range_given:
+            low, high = input.min(others), input.max(others)
+        step = np.expand_dims(self.step(low, high), others)
+        steps = np.clip(input * (1 / step), *self.limits)
+        steps = np.rint(steps) if self.round_mode == "HALF_TO_EVEN" else np.floor(steps + 0.5)
+        return np.where(step > 0, steps * step, 0)
+
+
+class QuantizeAndDequantizeV4(QuantizeAndDequantizeV2, name="tf.QuantizeAndDequantizeV4"):
+    pass

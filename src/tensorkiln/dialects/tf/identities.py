@@ -1,0 +1,92 @@
+"""Ops that matter to training and debugging, and change no value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorkiln.ir import Array, Machine, Op, ShapeAttribute, Tensor, Type, Value, merge_shapes
+
+
+class Identity(Op, name="tf.Identity"):
+    input: Value
+    symbolic = True
+
+    def infer(self) -> Type:
+        return self.input.type
+
+    def compute(self, input: Array) -> Any:
+        return input
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        return operands
+
+
+class StopGradient(Identity, name="tf.StopGradient"):
+    pass
+
+
+class PreventGradient(Identity, name="tf.PreventGradient"):
+    pass
+
+
+class Snapshot(Identity, name="tf.Snapshot"):
+    pass
+
+
+class CheckNumerics(Identity, name="tf.CheckNumerics"):
+    pass
+
+
+class CheckNumericsV2(Identity, name="tf.CheckNumericsV2"):
+    pass
+
+
+class DebugIdentity(Identity, name="tf.DebugIdentity"):
+    pass
+
+
+class GuaranteeConst(Identity, name="tf.GuaranteeConst"):
+    pass
+
+
+class PlaceholderWithDefault(Identity, name="tf.PlaceholderWithDefault"):
+    """One that nothing feeds."""
+
+
+class EnsureShape(Identity, name="tf.EnsureShape"):
+    shape: ShapeAttribute
+
+    def infer(self) -> Tensor:
+        type = self.input.tensor
+        return type.with_shape(merge_shapes(type.shape, self.shape.shape))
+
+
+class IdentityN(Op, name="tf.IdentityN"):
+    values: list[Value]
+
+    def infer(self) -> Sequence[Type]:
+        return [value.type for value in self.values]
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        return operands
+
+
+class NoOp(Op, name="tf.NoOp"):
+    """It has no result, so it is dead, and so is whatever only it uses."""
+
+    values: list[Value]
+
+    def infer(self) -> Sequence[Type]:
+        return ()
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        return []
+
+
+class Assert(NoOp, name="tf.Assert"):
+    """A device has nowhere to report to, so the condition is not checked."""
+
+
+class PrintV2(NoOp, name="tf.PrintV2"):
+    pass
