@@ -211,7 +211,7 @@ class AttributeParser(TypeParser):
         return stated, type
 
     def _blob(self, name: str) -> str | None:
-        """The hexadecimal bytes of a resource, from the `{-# ... #-}` section that ends the file."""
+        """The hexadecimal bytes of a resource, from the file's `{-# ... #-}` section."""
         if self._blobs is None:
             section = self.text.rfind("{-#")
             self._blobs = dict(_BLOB.findall(self.text, section)) if section >= 0 else {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorkiln.ir import Type, create_op
+from tensorkiln.ir import Block, Op, Region, Type, create_op
 from tensorkiln.text.parser import Parser
 from tensorkiln.text.printer import Printer
 from tensorkiln.text.spelling import optional_dictionary, spell, spell_types
@@ -85,7 +85,7 @@ def read_cast(parser: Parser, parts: Parts) -> None:
 
 
 def read_controlled(parser: Parser, parts: Parts, keyword: str, end: str, control: Type) -> None:
-    """`(%controls) keyword op` or `(%controls) { ops }`. It gives the ops' results and a control."""
+    """`(%controls) keyword op` or `(%controls) { ops }`. Its last result is a control."""
     start = parser.position
     parts.operands = parser.enclosed("()", parser.operand) if parser.at("(") else []
     parser.state_types(parts.operands, [control] * len(parts.operands), start)
@@ -94,3 +94,29 @@ def read_controlled(parser: Parser, parts: Parts, keyword: str, end: str, contro
         region.block.append(create_op(end, (), {}, ()))
     parts.regions, parts.attributes = [region], parser.optional_dictionary()
     parts.types = [*(x.type for x in region.yielded), control]
+
+
+def write_controlled(
+    printer: Printer, parts: Parts, keyword: str, end: str, control: Type
+) -> str | None:
+    if not ends_with(parts, end) or any(x.type != control for x in parts.operands):
+        return None
+    region = parts.regions[0]
+    if parts.types != [*(x.type for x in region.yielded), control]:
+        return None
+    head = f"{parts.name}({printer.values(parts.operands)})" if parts.operands else parts.name
+    body = printer.region(region, labelled=False)
+    *ops, last = region.block
+    wraps = len(ops) == 1 and ops[0].results == last.operands and not last.attributes
+    if wraps and not (parts.attributes or ops[0].regions) and body.count("\n") == 3:
+        line = body.split("\n")[1].strip()
+        return f"{head} {keyword} {line.partition(' = ')[2] if ops[0].results else line}"
+    return f"{head} {body}{optional_dictionary(parts.attributes)}"
+
+
+def ends_with(parts: Parts, terminator: str) -> bool:
+    """Whether it has one region of one block, without arguments, that ends so."""
+    match parts.regions:
+        case [Region(blocks=[Block(arguments=[], last=Op() as last)])]:
+            return last.name == terminator
+    return False

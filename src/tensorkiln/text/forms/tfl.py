@@ -1,14 +1,50 @@
-"""The tfl dialect's custom forms."""
+"""The tfl dialect: its custom forms, and its attributes as upstream spells them."""
 
 from __future__ import annotations
 
-from tensorkiln.ir import OpaqueType
-from tensorkiln.text.forms import common
+import re
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.ir import I32, OPS, OpaqueAttribute, OpaqueType, TypedInt, attribute_key
+from tensorkiln.text.forms import common, conventions
 from tensorkiln.text.parser import Parser
 from tensorkiln.text.printer import Printer
-from tensorkiln.text.syntax import SYNTAX, Parts
+from tensorkiln.text.syntax import SYNTAX, Parts, Property
 
 CONTROL = OpaqueType("!tfl.control")
+
+# Upstream's attributes. A name has one type throughout the dialect.
+_I32 = {
+    *(f"{name}_mask" for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")),
+    *(f"stride_{axis}" for axis in "dhw"),
+    *(f"dilation_{axis}_factor" for axis in "dhw"),
+    *("axis", "batch_dim", "batch_dims", "block_size", "depth_multiplier", "filter_height"),
+    *("filter_width", "num", "num_bits", "num_splits", "radius", "rank", "seq_dim", "table_id"),
+    "values_count",
+}
+_F32 = {"alpha", "beta", "bias", "cell_clip", "max", "min", "proj_clip"}
+_ENUMS = {"kernel_type": "lstm_kernel_type_attr", "mode": "mirror_pad_attr"}
+_OPTIONAL = {
+    *("adj_x", "adj_y", "approximate", "asymmetric_quantize_inputs", "batch_dims", "cell_clip"),
+    *("diagonal_recurrent_tensors", "exclusive", "half_pixel_centers", "is_stateless"),
+    *("kernel_type", "proj_clip", "reverse", "seed", "seed2", "squeeze_dims"),
+    *(f"input_to_{gate}_intermediate" for gate in ("input", "forget", "cell", "output")),
+    *("effective_hidden_scale_intermediate", "buffer_index", "external_buffer"),
+    *("log_if_failed", "tolerance"),
+}
+_REQUIRED = {
+    *_I32,
+    *_F32,
+    *("align_corners", "boundaries", "compressed_data", "container", "custom_code"),
+    *("custom_option", "fused_activation_function", "keep_dims", "keep_num_dims", "key_dtype"),
+    *("merge_outputs", "mode", "narrow_range", "offset", "padding", "qtype", "s_param"),
+    *("session_init_function", "shared_name", "time_major", "value", "value_dtype"),
+    "weights_format",
+} - _OPTIONAL
+_DERIVED = {"out_type": 0, "output_type": 0, "idx_out_type": 1}
+_CONST_BYTES = re.compile(r'#tfl<const_bytes\s*:\s*"0x([0-9a-fA-F]*)">')
 
 _BINARY = [
     f"tfl.{name}"
@@ -35,3 +71,49 @@ def _write_binary(printer: Printer, parts: Parts) -> str | None:
 @SYNTAX.readers.add("tfl.control_node")
 def _read_control_node(parser: Parser, parts: Parts) -> None:
     common.read_controlled(parser, parts, "controls", "tfl.yield", CONTROL)
+
+
+@SYNTAX.writers.add("tfl.control_node")
+def _write_control_node(printer: Printer, parts: Parts) -> str | None:
+    return common.write_controlled(printer, parts, "controls", "tfl.yield", CONTROL)
+
+
+@SYNTAX.from_text.add("tfl.*")
+def _from_text(parts: Parts) -> None:
+    attributes = parts.attributes
+    for name in _I32 & attributes.keys():
+        if isinstance(attributes[name], TypedInt):
+            attributes[name] = int(attributes[name])
+    option = attributes.get("custom_option")
+    if isinstance(option, OpaqueAttribute) and (found := _CONST_BYTES.fullmatch(option)):
+        attributes["custom_option"] = bytes.fromhex(found[1])
+    if parts.name == "tfl.pack":
+        attributes.pop("values_count", None)
+    conventions.read_enums(parts, _ENUMS)
+    conventions.add_derived(parts, _DERIVED)
+
+
+@SYNTAX.to_text.add("tfl.*")
+def _to_text(parts: Parts) -> None:
+    conventions.drop_derived(parts, _DERIVED)
+    defaults = OPS[parts.name].fields.defaults if parts.name in OPS else {}
+    required = {k: v for k, v in defaults.items() if k in _REQUIRED and v is not None}
+    stated, parts.attributes = required | parts.attributes, {}
+    if parts.name == "tfl.pack":
+        stated["values_count"] = len(parts.operands)
+    for name, value in stated.items():
+        if name in _REQUIRED or name in _OPTIONAL:
+            parts.attributes[Property(name)] = _as_upstream(name, value)
+        elif name not in defaults or attribute_key(value) != attribute_key(defaults[name]):
+            parts.attributes[str(name)] = value  # Upstream drops properties that it does not know.
+    conventions.write_enums(parts, _ENUMS)
+
+
+def _as_upstream(name: str, value: Any) -> Any:
+    if name in _I32 and isinstance(value, int | np.integer) and -(2**31) <= value < 2**31:
+        return TypedInt.of(int(value), I32)
+    if name in _F32 and type(value) is int:
+        return float(value)
+    if name == "custom_option" and isinstance(value, bytes):
+        return OpaqueAttribute(f'#tfl<const_bytes : "0x{value.hex().upper()}">')
+    return value
