@@ -33,6 +33,11 @@ class Evaluator:
         top_level = [op for op in module.body.block if not isinstance(op, Func)]
         for op in sorted(top_level, key=lambda op: "sym_name" not in op.attributes):
             self._execute(op)
+        self._initial_state = dict(self.state)
+
+    @property
+    def has_changed_state(self) -> bool:
+        return any(value is not self._initial_state.get(key) for key, value in self.state.items())
 
     def __call__(self, inputs: Mapping[str, Array], key: str | None = None) -> dict[str, Array]:
         """Run a signature, by default the first. A bound argument gets its global's name."""

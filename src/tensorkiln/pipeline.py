@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from tensorkiln import dialects, passes
+from tensorkiln.errors import VerificationError
 from tensorkiln.ir import Module
-
-Step = Callable[[Module], None]
+from tensorkiln.rewrite import Step, flag_of
 
 
 def steps_to_tfl(module: Module) -> list[Step]:
@@ -42,7 +42,10 @@ def optimize_tfl() -> list[Step]:
 
 def run(module: Module, steps: Iterable[Step]) -> None:
     for step in steps:
-        step(module)
+        try:
+            step(module)
+        except VerificationError as error:
+            raise VerificationError(f"in the pass {flag_of(step)}, {error}") from error
 
 
 def load_all_passes() -> None:

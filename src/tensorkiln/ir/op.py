@@ -66,6 +66,7 @@ class Op:
     pure = True  # No state is read or written: it may be merged, moved or removed.
     foldable = True  # With constant operands, it may be replaced by its value.
     symbolic = False  # `compute` also works on shape vectors with open entries; see entries.py.
+    is_random = False  # No two implementations give the same values.
     is_terminator = False
     is_isolated = False  # Its regions use no value from outside.
 

@@ -2,7 +2,7 @@
 
 from tensorkiln.rewrite.driver import Trial, apply_rules, erase_if_dead, limit_rewrites
 from tensorkiln.rewrite.folding import fold
-from tensorkiln.rewrite.registry import PASSES, Pass, register_pass
+from tensorkiln.rewrite.registry import PASSES, Pass, Step, flag_of, register_pass
 from tensorkiln.rewrite.rules import Replacement, Rule, require, rule, rules_in, why_unmatched
 
 __all__ = [
@@ -10,9 +10,11 @@ __all__ = [
     "Pass",
     "Replacement",
     "Rule",
+    "Step",
     "Trial",
     "apply_rules",
     "erase_if_dead",
+    "flag_of",
     "fold",
     "limit_rewrites",
     "register_pass",

@@ -11,6 +11,7 @@ from tensorkiln.ir import Module
 
 Options = ParamSpec("Options")
 PassFunction = Callable[Concatenate[Module, Options], None]
+Step = Callable[[Module], None]  # A pass whose options are settled.
 
 PASSES: dict[str, Pass] = {}
 
@@ -58,3 +59,10 @@ def register_pass(flag: str) -> Callable[[PassFunction[Options]], PassFunction[O
         return function
 
     return register
+
+
+def flag_of(step: Callable[..., None]) -> str:
+    """The name of a pass, given its function or a `functools.partial` of it."""
+    function = getattr(step, "func", step)
+    flags = (flag for flag, known in PASSES.items() if known.function is function)
+    return next(flags, function.__name__)

@@ -1,0 +1,211 @@
+"""DATA: the samples in an .npy, an .npz, a folder of images, or Python's arrays and iterables."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorkiln.errors import DataError
+
+Array = np.ndarray[Any, np.dtype[Any]]
+Data = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any]
+
+IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+
+
+class Slot(NamedTuple):
+    """What one input of a model takes. An open dimension, or an unknown rank, is None."""
+
+    shape: tuple[int | None, ...] | None
+    dtype: np.dtype[Any]
+
+    def admits(self, shape: tuple[int, ...]) -> bool:
+        if self.shape is None:
+            return True
+        pairs = zip(self.shape, shape)
+        return len(shape) == len(self.shape) and all(want in (None, got) for want, got in pairs)
+
+
+class Images(NamedTuple):
+    """How a picture becomes a sample: fitted to the input, then `(pixel − mean) / std`."""
+
+    resize: str = "stretch"  # Or "crop": scale to cover the input, and keep the middle.
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+
+
+class Samples:
+    """Yields a checked dict of arrays for each sample, reading as it goes."""
+
+    def __init__(self, data: Data, slots: Mapping[str, Slot], images: Images | None = None) -> None:
+        self.slots, self.images = dict(slots), images or Images()
+        self.origin = os.fspath(data) if isinstance(data, str | os.PathLike) else "the data"
+        self._rows = self._open(data)
+        self.count = len(self._rows) if isinstance(self._rows, Sequence) else None
+
+    def __iter__(self) -> Iterator[dict[str, Array]]:
+        number = -1
+        for number, row in enumerate(self._rows):
+            where = f"{self.origin}: sample {number}"
+            named = self._by_name(self._read_image(row) if isinstance(row, Path) else row, where)
+            yield {name: _fit(named[name], name, slot, where) for name, slot in self.slots.items()}
+        if number < 0:
+            raise DataError(f"{self.origin} holds no samples; {self._expectation()}")
+
+    def _open(self, data: Any) -> Iterable[Any]:
+        if isinstance(data, str | os.PathLike):
+            if Path(data).is_dir():
+                return image_files(Path(data))
+            data = load_arrays(Path(data))
+        if not isinstance(data, Mapping) and not hasattr(data, "__array__"):
+            rows: Iterable[Any] = data() if callable(data) else data
+            return rows
+        columns = {name: np.asarray(x) for name, x in self._by_name(data, self.origin).items()}
+        counts = {name: len(column) if column.ndim else 0 for name, column in columns.items()}
+        if len(set(counts.values())) > 1:
+            listed = ", ".join(f"{count} of '{name}'" for name, count in counts.items())
+            raise DataError(f"{self.origin}: the inputs differ in number of samples: {listed}")
+        return _Rows(columns, max(counts.values(), default=0))
+
+    def _by_name(self, row: Any, where: str) -> dict[str, Any]:
+        names = list(self.slots)
+        if isinstance(row, Mapping):
+            if len(names) == len(row) == 1:
+                return dict(zip(names, row.values()))
+            if missing := [name for name in names if name not in row]:
+                has = ", ".join(map(str, row)) or "nothing"
+                raise DataError(
+                    f"{where} lacks the input '{missing[0]}' (it has {has}); {self._expectation()}"
+                )
+            return {name: row[name] for name in names}
+        arrays = row if isinstance(row, list | tuple) and all(map(_is_array, row)) else [row]
+        if len(arrays) != len(names):
+            raise DataError(
+                f"{where} gives {len(arrays)} array(s); {self._expectation()}. "
+                "Key them by input name, as in an .npz"
+            )
+        return dict(zip(names, arrays))
+
+    def _expectation(self) -> str:
+        wanted = (f"'{name}' of shape {_spell(slot.shape)}" for name, slot in self.slots.items())
+        return f"the model takes {', '.join(wanted) or 'no input'}"
+
+    def _read_image(self, path: Path) -> Array:
+        try:
+            from PIL import Image, ImageOps
+        except ImportError:
+            raise DataError("reading images needs Pillow: pip install pillow") from None
+        shape = next(iter(self.slots.values())).shape or ()
+        sizes = (
+            shape[1:] if len(shape) == 4 or (len(shape) == 3 and shape[0] in (1, None)) else shape
+        )
+        channels_first = len(sizes) == 3 and sizes[0] in (1, 3) and sizes[2] not in (1, 3, 4)
+        height, width, channels, *_ = (
+            *(sizes[1:] + sizes[:1] if channels_first else sizes),
+            1,
+            0,
+            0,
+        )
+        if len(sizes) not in (2, 3) or channels not in (1, 3, 4):
+            raise DataError(f"{self.origin} holds images, but {self._expectation()}")
+        try:
+            with Image.open(path) as file:
+                image = ImageOps.exif_transpose(file).convert(
+                    {1: "L", 3: "RGB"}.get(channels, "RGBA")
+                )
+        except (OSError, ValueError, Image.DecompressionBombError) as error:
+            raise DataError(f"{path}: not a readable image: {error}") from error
+        size = width or image.width, height or image.height
+        fitted = ImageOps.fit if self.images.resize == "crop" else Image.Image.resize
+        pixels = np.atleast_3d(np.asarray(fitted(image, size, Image.Resampling.BILINEAR)))
+        if not {len(self.images.mean), len(self.images.std)} <= {1, channels}:
+            raise DataError(f"the images' mean and std need 1 or {channels} values each")
+        pixels = (pixels - np.array(self.images.mean)) / np.array(self.images.std)
+        if len(sizes) == 2:
+            return np.squeeze(pixels, -1)
+        return np.moveaxis(pixels, -1, 0) if channels_first else pixels
+
+
+class _Rows(Sequence[dict[str, Array]]):
+    def __init__(self, columns: dict[str, Array], length: int) -> None:
+        self.columns, self.length = columns, length
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        row = range(self.length)[index]
+        return {name: column[row] for name, column in self.columns.items()}
+
+
+def load_arrays(path: Path) -> Array | dict[str, Array]:
+    """An .npy, mapped, or an .npz."""
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded
+        with loaded:
+            return dict(loaded)
+    except OSError as error:
+        raise DataError(f"{path}: {error.strerror or error}") from error
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(
+            f"{path}: not a whole .npy or .npz file of plain arrays; write one with numpy.save"
+        ) from error
+
+
+def image_files(folder: Path) -> list[Path]:
+    """The pictures below `folder`, in order of name. Hidden and other files are passed over."""
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in IMAGE_SUFFIXES
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def converted(value: Any, dtype: np.dtype[Any]) -> Array:
+    """`value` as `dtype`. Raises ValueError where that would change more than rounding does."""
+    array = np.asarray(value)
+    if dtype.kind == "O" and array.dtype.kind in "OSU":
+        texts = [text.encode() if isinstance(text, str) else bytes(text) for text in array.flat]
+        return np.array(texts, object).reshape(array.shape)
+    if dtype.kind == "O" or array.dtype.kind in "OSU" or (array.dtype.kind == "c" != dtype.kind):
+        raise ValueError(f"holds {array.dtype.name}, not {dtype.name.replace('object', 'text')}")
+    with np.errstate(all="ignore"):
+        result = np.asarray(array, dtype, order="C")
+    if dtype.kind in "iub" and array.dtype != dtype and not np.array_equal(result, array):
+        raise ValueError(f"holds values that {dtype.name} cannot")
+    return result
+
+
+def _fit(value: Any, name: str, slot: Slot, where: str) -> Array:
+    try:
+        array = converted(value, slot.dtype)
+    except ValueError as error:
+        raise DataError(f"{where}: the input '{name}' {error}") from None
+    if array.dtype.kind in "fc" and not np.isfinite(array).all():
+        raise DataError(f"{where}: the input '{name}' holds NaN or infinity; mend or drop it")
+    shape = array.shape
+    for candidate in (shape, (1, *shape), shape[1:] if shape[:1] == (1,) else shape):
+        if slot.admits(candidate):
+            return array.reshape(candidate)
+    raise DataError(
+        f"{where}: the input '{name}' has shape {_spell(shape)}, but the model takes "
+        f"{_spell(slot.shape)}. The first axis of the data counts samples"
+    )
+
+
+def _is_array(item: Any) -> bool:
+    return hasattr(item, "__array__") and not isinstance(item, np.generic)
+
+
+def _spell(shape: tuple[int | None, ...] | None) -> str:
+    return "[*]" if shape is None else str(list(shape)).replace("None", "?").replace(" ", "")

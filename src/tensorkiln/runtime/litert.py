@@ -1,0 +1,122 @@
+"""Runs a .tflite file on stock LiteRT."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects.func import DEFAULT_SIGNATURE
+from tensorkiln.errors import ModelError
+from tensorkiln.ir import Array
+
+
+class LiteRTRefusal(ModelError):
+    """LiteRT could not load or run the file."""
+
+    @property
+    def lacks_custom_op(self) -> bool:
+        return "unresolved custom op" in str(self) or "Flex" in str(self)
+
+
+class LiteRT:
+    """Stored values in and out: quantized tensors are integers here.
+
+    A file without signatures takes its inputs in order, and gives outputs named `output_names`.
+    """
+
+    def __init__(
+        self,
+        file: Path | bytes,
+        *,
+        threads: int = 1,
+        xnnpack: bool = True,
+        keep_tensors: bool = False,
+        output_names: Sequence[str] = (),
+    ) -> None:
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+        source = {"model_content": file} if isinstance(file, bytes) else {"model_path": str(file)}
+        resolver = (
+            "BUILTIN" if xnnpack and not keep_tensors else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
+        )
+        with _refusals(), _quiet():
+            self.interpreter = Interpreter(
+                **source,
+                num_threads=threads,
+                experimental_op_resolver_type=OpResolverType[resolver],
+                experimental_preserve_all_tensors=keep_tensors,
+            )
+            keys = list(self.interpreter.get_signature_list())
+        self._default = DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in keys else next(iter(keys), None)
+        self._output_names = output_names
+        self._runners: dict[str | None, Any] = {}
+        self._shapes: list[tuple[int, ...]] | None = None
+
+    def __call__(self, inputs: Mapping[str, Array], key: str | None = None) -> dict[str, Array]:
+        key = self._default and (key or self._default)
+        arrays = {name: _for_litert(array) for name, array in inputs.items()}
+        with _refusals():
+            if key in self._runners:
+                outputs = self._runners[key](**arrays)
+            else:
+                with _quiet():  # The first call applies the delegate, which announces itself.
+                    runner = self.interpreter.get_signature_runner(key) if key else self._in_order
+                    outputs = runner(**arrays)
+                self._runners[key] = runner
+        return {name: _from_litert(array) for name, array in outputs.items()}
+
+    def tensor(self, subgraph: int, index: int) -> Array:
+        """An inner tensor after a call, given `keep_tensors`."""
+        with _refusals():
+            return _from_litert(self.interpreter.get_tensor(index, subgraph))
+
+    def _in_order(self, /, **inputs: Array) -> dict[str, Array]:
+        interpreter = self.interpreter
+        slots = [detail["index"] for detail in interpreter.get_input_details()]
+        if self._shapes != (shapes := [array.shape for array in inputs.values()]):
+            for slot, shape in zip(slots, shapes, strict=True):
+                interpreter.resize_tensor_input(slot, shape)
+            interpreter.allocate_tensors()
+            self._shapes = shapes
+        for slot, array in zip(slots, inputs.values()):
+            interpreter.set_tensor(slot, array)
+        interpreter.invoke()
+        details = interpreter.get_output_details()
+        names = self._output_names or [detail["name"] for detail in details]
+        return {name: interpreter.get_tensor(d["index"]) for name, d in zip(names, details)}
+
+
+def _for_litert(array: Array) -> Array:
+    return np.asarray(array, order="C")
+
+
+def _from_litert(array: Any) -> Array:
+    result = np.asarray(array)
+    return result.astype(object) if result.dtype.kind == "S" else result
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        raise LiteRTRefusal(f"LiteRT says: {' '.join(str(error).split())[:400]}") from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """LiteRT logs to the process's stderr, and offers no switch. Its errors are also raised."""
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere, warnings.catch_warnings(action="ignore"):
+            os.dup2(nowhere.fileno(), 2)
+            yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)

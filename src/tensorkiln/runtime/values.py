@@ -1,0 +1,43 @@
+"""Between users' arrays, which hold real numbers, and an engine's, which may be quantized."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from tensorkiln.dialects.func import Signature
+from tensorkiln.formats.samples import Slot
+from tensorkiln.ir import Array, Quantized, Value
+
+Arrays = dict[str, Array]
+Engine = Callable[[Mapping[str, Array], str | None], Arrays]  # Inputs and a signature's key.
+
+
+def slots(signature: Signature) -> dict[str, Slot]:
+    """What samples must look like. Those for a quantized input hold real numbers."""
+    return {
+        name: Slot(x.tensor.shape, np.dtype("f4") if isinstance(x.element, Quantized) else x.dtype)
+        for name, x in signature.inputs.items()
+    }
+
+
+def to_stored(real: Mapping[str, Array], values: Mapping[str, Value]) -> Arrays:
+    return {
+        name: x.element.quantize(real[name]) if isinstance(x.element, Quantized) else real[name]
+        for name, x in values.items()
+    }
+
+
+def to_real(stored: Mapping[str, Array], values: Mapping[str, Value]) -> Arrays:
+    return {
+        name: x.element.dequantize(stored[name])
+        if isinstance(x.element, Quantized)
+        else stored[name]
+        for name, x in values.items()
+    }
+
+
+def run_real(engine: Engine, signature: Signature, sample: Mapping[str, Array]) -> Arrays:
+    """Real numbers in and out, whatever the signature stores."""
+    return to_real(engine(to_stored(sample, signature.inputs), signature.key), signature.outputs)
