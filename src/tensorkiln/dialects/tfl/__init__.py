@@ -4,7 +4,9 @@ from tensorkiln.dialects.tfl.arrays import *
 from tensorkiln.dialects.tfl.base import *
 from tensorkiln.dialects.tfl.control_flow import *
 from tensorkiln.dialects.tfl.elementwise import *
+from tensorkiln.dialects.tfl.foreign import *
 from tensorkiln.dialects.tfl.layers import *
 from tensorkiln.dialects.tfl.quantization import *
 from tensorkiln.dialects.tfl.reductions import *
+from tensorkiln.dialects.tfl.storage import *
 from tensorkiln.dialects.tfl.traits import *

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorkiln.dialects import common
-from tensorkiln.dialects.tfl.base import Activation, TflOp
+from tensorkiln.dialects.tfl.base import Activation, TflOp, exceeds_rank, is_per_channel
+from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.dialects.tfl.traits import SAME_SCALE
-from tensorkiln.ir import Array, Element, Shape, Value
+from tensorkiln.ir import BOOL, I16, I64, Array, Element, Shape, Value
 
 
 class Movement(TflOp, quant=SAME_SCALE):
@@ -17,79 +19,124 @@ class Movement(TflOp, quant=SAME_SCALE):
 
 
 class Reshape(Movement, common.Reshape, name="tfl.reshape", builtin="RESHAPE"):
-    pass
+    kernel = Kernel("1.5")
+
+    def options(self) -> dict[str, Any]:
+        """Old files state the shape twice. The operand is the one that rewrites keep right."""
+        stated = "new_shape" in self.attributes and self.shape.constant is not None
+        return {"new_shape": self.shape.ints} if stated else {}
 
 
 class ExpandDims(Movement, common.ExpandDims, name="tfl.expand_dims", builtin="EXPAND_DIMS"):
-    pass
+    kernel = Kernel("1.10")
 
 
 class Squeeze(Movement, common.Squeeze, name="tfl.squeeze", builtin="SQUEEZE"):
-    pass
+    kernel = Kernel("1.6 2.5:string")
 
 
 class Transpose(Movement, common.Transpose, name="tfl.transpose", builtin="TRANSPOSE"):
-    pass
+    kernel = Kernel("1.6 1.14:i8 1.15:bool 2.3 2.4:i16 2.12 2.17:i4 2.22:bf16 2.23:f16")
+
+    def features(self) -> dict[int, bool]:
+        return {
+            4: exceeds_rank(4, self.input),
+            6: exceeds_rank(5, self.input),
+            8: exceeds_rank(6, self.input),
+        }
 
 
 class Tile(Movement, common.Tile, name="tfl.tile", builtin="TILE"):
-    pass
+    kernel = Kernel("1.10.1 2.2:string 2.8:i8")
 
 
 class BroadcastTo(Movement, common.BroadcastTo, name="tfl.broadcast_to", builtin="BROADCAST_TO"):
-    pass
+    kernel = Kernel("2.5 2.5 2.5:i8,i16 2.23:f8")
+
+    def features(self) -> dict[int, bool]:
+        return {2: True}  # No runtime has version 1.
 
 
 class Pad(Movement, common.Pad, name="tfl.pad", builtin="PAD"):
-    pass
+    kernel = Kernel("1.5 1.14:i8 2.4:i16 2.6 2.20:bool 2.23:f8")
+
+    def features(self) -> dict[int, bool]:
+        return {4: exceeds_rank(4, self.input)}
 
 
 class MirrorPad(Movement, common.MirrorPad, name="tfl.mirror_pad", builtin="MIRROR_PAD"):
-    pass
+    kernel = Kernel("1.13.1 2.3:i8 2.12:i16")
 
 
 class Pack(Movement, common.Pack, name="tfl.pack", builtin="PACK"):
-    pass
+    kernel = Kernel("1.11 1.14:i8 2.3:i16 2.13:ui32 2.23:f8")
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | {"values_count": len(self.values)}
 
 
 class Unpack(Movement, common.Unpack, name="tfl.unpack", builtin="UNPACK"):
-    pass
+    kernel = Kernel("1.11 1.14:i8,ui8 2.2:bool 2.3:i16 2.22:f16,bf16 2.23:f8")
 
 
 class Slice(Movement, common.Slice, name="tfl.slice", builtin="SLICE"):
-    pass
+    kernel = Kernel("1.14 1.14:i8 1.14:string 2.4:i16 2.5 2.14:ui32 2.21:i4 2.23:f16")
+
+    def features(self) -> dict[int, bool]:
+        return {5: exceeds_rank(4, self.input)}
 
 
 class StridedSlice(
     Movement, common.StridedSlice, name="tfl.strided_slice", builtin="STRIDED_SLICE"
 ):
-    pass
+    offset: bool = False  # Whether `end` counts from `begin`.
+    kernel = Kernel("1.6 1.14:i8 2.1:bool 2.2 2.5:string 2.6 2.14:ui32 2.14")
+
+    def features(self) -> dict[int, bool]:
+        return {
+            4: exceeds_rank(4, self.input),
+            6: bool(self.ellipsis_mask or self.new_axis_mask),
+            8: self.offset,
+        }
+
+    def subscripts(
+        self, begin: Sequence[Any], end: Sequence[Any], strides: Sequence[Any], rank: int
+    ) -> list[Any]:
+        if self.offset:
+            end = [start + length for start, length in zip(begin, end)]
+        return super().subscripts(begin, end, strides, rank)
 
 
 class GatherNd(Movement, common.GatherNd, name="tfl.gather_nd", builtin="GATHER_ND"):
-    pass
+    kernel = Kernel("1.14 2.3:string 2.5:i16 2.13 2.16:bool 2.23:f8")
+
+    def features(self) -> dict[int, bool]:
+        return {4: self.indices.element is I16}
 
 
 class Fill(Movement, common.Fill, name="tfl.fill", builtin="FILL"):
-    pass
+    kernel = Kernel("1.13 2.3:bool,string 2.5:i8,i16 2.12:f16 2.23:f8", operand=1)
 
 
 class SpaceToDepth(
     Movement, common.SpaceToDepth, name="tfl.space_to_depth", builtin="SPACE_TO_DEPTH"
 ):
-    pass
+    kernel = Kernel("1.5 1.14:i8")
 
 
 class DepthToSpace(
     Movement, common.DepthToSpace, name="tfl.depth_to_space", builtin="DEPTH_TO_SPACE"
 ):
-    pass
+    kernel = Kernel("2.1 2.5:i8")
 
 
 class ResizeBilinear(
     Movement, common.ResizeBilinear, name="tfl.resize_bilinear", builtin="RESIZE_BILINEAR"
 ):
-    pass
+    kernel = Kernel("1.7 1.14:i8 2.2 2.5:i16")
+
+    def features(self) -> dict[int, bool]:
+        return {3: self.half_pixel_centers}
 
 
 class ResizeNearestNeighbor(
@@ -98,31 +145,44 @@ class ResizeNearestNeighbor(
     name="tfl.resize_nearest_neighbor",
     builtin="RESIZE_NEAREST_NEIGHBOR",
 ):
-    pass
+    kernel = Kernel("1.13.1 1.14:i8 2.3 2.4:i16")
+
+    def features(self) -> dict[int, bool]:
+        return {3: self.half_pixel_centers or self.align_corners}
 
 
 class PadV2(Movement, common.PadV2, name="tfl.padv2", builtin="PADV2"):
-    pass
+    kernel = Kernel("1.9 1.14:i8 2.4:i16 2.6 2.20:bool 2.23:f8")
+
+    def features(self) -> dict[int, bool]:
+        return {4: exceeds_rank(4, self.input)}
 
 
 class ReverseV2(Movement, common.Reverse, name="tfl.reverse_v2", builtin="REVERSE_V2"):
-    pass
+    kernel = Kernel("1.14 2.2:bool 2.5:i8 2.23:f8")
 
 
 class SpaceToBatchNd(
     Movement, common.SpaceToBatch, name="tfl.space_to_batch_nd", builtin="SPACE_TO_BATCH_ND"
 ):
-    pass
+    kernel = Kernel("1.6 1.14:i8 2.3 2.12:i16")
+
+    def features(self) -> dict[int, bool]:
+        return {3: len(self.input.tensor.shape or ()) != 4}
 
 
 class BatchToSpaceNd(
     Movement, common.BatchToSpace, name="tfl.batch_to_space_nd", builtin="BATCH_TO_SPACE_ND"
 ):
-    pass
+    kernel = Kernel("1.6 1.14:i8 2.3 2.12:i16")
+
+    def features(self) -> dict[int, bool]:
+        return {3: len(self.input.tensor.shape or ()) != 4}
 
 
 class Split(Movement, common.Split, name="tfl.split", builtin="SPLIT"):
     num_splits: int
+    kernel = Kernel("1.5 1.14:i8 1.14:i32 2.3:i16 2.23:f8", operand=1)
 
     @property
     def parts(self) -> int:
@@ -131,6 +191,7 @@ class Split(Movement, common.Split, name="tfl.split", builtin="SPLIT"):
 
 class SplitV(Movement, common.SplitV, name="tfl.split_v", builtin="SPLIT_V"):
     num_splits: int
+    kernel = Kernel("1.13.1 2.3:i8 2.23:f8")
 
     @property
     def parts(self) -> int:
@@ -142,6 +203,7 @@ class Concatenation(Movement, name="tfl.concatenation", builtin="CONCATENATION")
     axis: int
     fused_activation_function: Activation = Activation.NONE
     symbolic = True
+    kernel = Kernel("1.5 1.14:i8 2.3:i16 2.14:ui32 2.21:i4 2.23:f16 2.23:f8")
 
     def result_shape(self) -> Shape | None:
         return common.concatenated_shape(self.values, self.axis)
@@ -156,6 +218,7 @@ class Gather(Movement, name="tfl.gather", builtin="GATHER"):
     axis: int = 0
     batch_dims: int = 0
     symbolic = True
+    kernel = Kernel("1.6 1.14:i8 1.15:bool 2.4:i16 2.5 2.13 2.15:i4 2.23:f8")
 
     def result_shape(self) -> Shape:
         return common.gathered_shape(
@@ -165,12 +228,16 @@ class Gather(Movement, name="tfl.gather", builtin="GATHER"):
     def compute(self, params: Array, indices: Array) -> Any:
         return common.gather(params, indices, self.axis, self.batch_dims)
 
+    def features(self) -> dict[int, bool]:
+        return {5: self.batch_dims != 0, 6: self.indices.element is I16}
+
 
 class EmbeddingLookup(Movement, name="tfl.embedding_lookup", builtin="EMBEDDING_LOOKUP"):
     """Rows of `table`, by a vector of `ids`."""
 
     ids: Value
     table: Value
+    kernel = Kernel("1.13 1.14 1.14 2.18:i4 2.21:i2", operand=1)
 
     def result_shape(self) -> Shape:
         return self.ids.shape + self.table.shape[1:]
@@ -181,6 +248,9 @@ class EmbeddingLookup(Movement, name="tfl.embedding_lookup", builtin="EMBEDDING_
     def compute(self, ids: Array, table: Array) -> Any:
         return common.gather(table, ids, 0, 0)
 
+    def features(self) -> dict[int, bool]:
+        return {4: is_per_channel(self.table)}
+
 
 class DynamicUpdateSlice(Movement, name="tfl.dynamic_update_slice", builtin="DYNAMIC_UPDATE_SLICE"):
     """`operand` with `update` written at `start`, which is clamped so that it fits."""
@@ -188,6 +258,7 @@ class DynamicUpdateSlice(Movement, name="tfl.dynamic_update_slice", builtin="DYN
     operand: Value
     update: Value
     start: Value
+    kernel = Kernel("2.9 2.17 2.19:f16 2.20:i16 2.21:i4 2.22:bf16")
 
     def compute(self, operand: Array, update: Array, start: Array) -> Any:
         start = np.clip(start, 0, np.subtract(operand.shape, update.shape))
@@ -195,26 +266,32 @@ class DynamicUpdateSlice(Movement, name="tfl.dynamic_update_slice", builtin="DYN
         result[tuple(map(slice, start, start + update.shape))] = update
         return result
 
+    def features(self) -> dict[int, bool]:
+        return {2: self.start.element is I64}
+
 
 class ShapeOf(TflOp, common.ShapeOf, name="tfl.shape", builtin="SHAPE"):
-    pass
+    kernel = Kernel("1.10")
 
 
 class Rank(TflOp, common.Rank, name="tfl.rank", builtin="RANK"):
-    pass
+    kernel = Kernel("1.14")
 
 
 class ZerosLike(TflOp, common.ZerosLike, name="tfl.zeros_like", builtin="ZEROS_LIKE"):
-    pass
+    kernel = Kernel("1.12")
 
 
 class Range(TflOp, common.Range, name="tfl.range", builtin="RANGE"):
-    pass
+    kernel = Kernel("1.13 2.14:i64")
 
 
 class OneHot(TflOp, common.OneHot, name="tfl.one_hot", builtin="ONE_HOT"):
-    pass
+    kernel = Kernel("1.11", operand=2)
 
 
 class Where(TflOp, common.Where, name="tfl.where", builtin="WHERE"):
-    pass
+    kernel = Kernel("1.14 2.8")
+
+    def features(self) -> dict[int, bool]:
+        return {2: self.condition.element is not BOOL}

@@ -7,8 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tensorkiln.dialects.tfl.conventions import storage_of
+from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.dialects.tfl.traits import QuantTrait
-from tensorkiln.ir import Array, Machine, Op, Quantized, Tensor, Value
+from tensorkiln.ir import Array, Element, Machine, Op, Quantized, Tensor, Value
 
 BUILTINS: dict[str, type[TflOp]] = {}  # By the schema's name.
 
@@ -39,6 +41,8 @@ class TflOp(Op):
 
     builtin: ClassVar[str]
     quant: ClassVar[QuantTrait | None] = None
+    kernel: ClassVar[Kernel] = Kernel()
+    states: ClassVar[tuple[str, ...]] = ()  # The operands that it updates in place.
 
     def __init_subclass__(
         cls, name: str | None = None, builtin: str | None = None, quant: QuantTrait | None = None
@@ -48,6 +52,21 @@ class TflOp(Op):
         if builtin is not None:
             cls.builtin = builtin
             BUILTINS[builtin] = cls
+
+    def options(self) -> dict[str, Any]:
+        """Values by field name, among them those for the schema's table of options."""
+        return self.fields.defaults | self.attributes
+
+    def features(self) -> dict[int, bool]:
+        """For each version that more than an element type calls for, whether this op needs it."""
+        return {}
+
+    def version(self) -> int:
+        """The lowest that has all that this op uses."""
+        if len(self.kernel.releases) == 1:
+            return 1
+        by_type = self.kernel.version_for(self.inputs[self.kernel.operand].element)
+        return max([by_type, *(version for version, used in self.features().items() if used)])
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         for place, operand in enumerate(self.operands):
@@ -61,6 +80,20 @@ class TflOp(Op):
             else np.asarray(real, result.dtype)
             for result, real in zip(self.results, self.compute_all(operands))
         ]
+
+
+def exceeds_rank(limit: int, *values: Value) -> bool:
+    return any(len(value.tensor.shape or ()) > limit for value in values)
+
+
+def is_per_channel(value: Value) -> bool:
+    element = quantized_element(value)
+    return element is not None and element.axis is not None and element.scales.size > 1
+
+
+def stored(value: Value) -> Element:
+    """The element type, or for a quantized one that of its integers."""
+    return storage_of(value.element)
 
 
 def quantized_element(value: Value | None) -> Quantized | None:

@@ -8,9 +8,10 @@ import numpy as np
 
 from tensorkiln.dialects import common
 from tensorkiln.dialects.common import functions
-from tensorkiln.dialects.tfl.base import Activation, TflOp
+from tensorkiln.dialects.tfl.base import Activation, TflOp, exceeds_rank, quantized_element, stored
+from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.dialects.tfl.traits import ANY_SCALE, SAME_SCALE, FixedScale
-from tensorkiln.ir import Array, Element, Value
+from tensorkiln.ir import I16, Array, Element, Value
 
 
 class Unary(TflOp, common.Unary):
@@ -18,7 +19,9 @@ class Unary(TflOp, common.Unary):
 
 
 class Binary(TflOp, common.Binary):
-    pass
+    @property
+    def broadcasts_past_4d(self) -> bool:
+        return self.x.tensor.shape != self.y.tensor.shape and exceeds_rank(4, self.x, self.y)
 
 
 class Comparison(TflOp, common.Comparison, quant=ANY_SCALE):
@@ -32,194 +35,262 @@ class Arithmetic(Binary, quant=ANY_SCALE):
     def compute(self, x: Array, y: Array) -> Any:
         return self.fused_activation_function(type(self).function(x, y))
 
+    def options(self) -> dict[str, Any]:
+        """The schema's default would ask int16 sums for scales that are powers of two."""
+        return {"pot_scale_int16": stored(self.x) is not I16} | super().options()
+
 
 class Add(Arithmetic, name="tfl.add", builtin="ADD"):
     function = np.add
+    kernel = Kernel("1.5 1.14:i8 2.4:qi16 2.6:i64 2.13:i16 2.23:f16")
 
 
 class Sub(Arithmetic, name="tfl.sub", builtin="SUB"):
     function = np.subtract
+    kernel = Kernel("1.6 1.14:i8 2.3 2.4:i64 2.4:i16")
+
+    def features(self) -> dict[int, bool]:
+        return {3: self.broadcasts_past_4d}
 
 
 class Mul(Arithmetic, name="tfl.mul", builtin="MUL"):
     function = np.multiply
+    kernel = Kernel("1.5 1.14:i8 1.15 2.3:qi16 2.6:i64 2.11:c64 2.13:i16,ui32 2.23:f16")
+
+    def features(self) -> dict[int, bool]:
+        x, y, result = map(quantized_element, (self.x, self.y, self.result))
+        return {3: bool(x and y and result and (x.scales * y.scales >= result.scales).any())}
 
 
 class Div(Arithmetic, name="tfl.div", builtin="DIV"):
     function = functions.divide
+    kernel = Kernel("1.6 2.3")
+
+    def features(self) -> dict[int, bool]:
+        return {2: self.broadcasts_past_4d}
 
 
 class FloorDiv(Binary, name="tfl.floor_div", builtin="FLOOR_DIV"):
     function = functions.floor_divide
     symbolic = True
+    kernel = Kernel("1.14 1.14:f32 2.13:i8,i16")
 
 
 class FloorMod(Binary, name="tfl.floor_mod", builtin="FLOOR_MOD"):
     function = np.mod
     symbolic = True
+    kernel = Kernel("1.13 2.13:i8,i16")
 
 
 class Maximum(Binary, name="tfl.maximum", builtin="MAXIMUM", quant=SAME_SCALE):
     function = np.maximum
+    kernel = Kernel("1.14 1.14:i8 2.3 2.3:i16")
+
+    def features(self) -> dict[int, bool]:
+        return {3: self.broadcasts_past_4d}
 
 
 class Minimum(Binary, name="tfl.minimum", builtin="MINIMUM", quant=SAME_SCALE):
     function = np.minimum
+    kernel = Kernel("1.14 1.14:i8 2.3 2.3:i16")
+
+    def features(self) -> dict[int, bool]:
+        return {3: self.broadcasts_past_4d}
 
 
 class Pow(Binary, name="tfl.pow", builtin="POW"):
     function = np.power
+    kernel = Kernel("1.10")
 
 
 class SquaredDifference(
     Binary, name="tfl.squared_difference", builtin="SQUARED_DIFFERENCE", quant=ANY_SCALE
 ):
     function = functions.squared_difference
+    kernel = Kernel("1.13.1 2.5:i8")
 
 
 class Atan2(Binary, name="tfl.atan2", builtin="ATAN2"):
     function = np.arctan2
+    kernel = Kernel("2.10")
 
 
 class LogicalAnd(Binary, name="tfl.logical_and", builtin="LOGICAL_AND"):
     function = np.logical_and
+    kernel = Kernel("1.11")
 
 
 class LogicalOr(Binary, name="tfl.logical_or", builtin="LOGICAL_OR"):
     function = np.logical_or
+    kernel = Kernel("1.11")
 
 
 class BitwiseXor(Binary, name="tfl.bitwise_xor", builtin="BITWISE_XOR"):
     function = np.bitwise_xor
+    kernel = Kernel("2.13")
 
 
 class RightShift(Binary, name="tfl.right_shift", builtin="RIGHT_SHIFT"):
     function = np.right_shift
+    kernel = Kernel("2.13")
 
 
 class PRelu(Binary, name="tfl.prelu", builtin="PRELU", quant=ANY_SCALE):
     """`y` is the slope below zero."""
 
     function = functions.leaky_relu
+    kernel = Kernel("1.8")
 
 
 class Equal(Comparison, name="tfl.equal", builtin="EQUAL"):
     function = np.equal
+    kernel = Kernel("1.14 1.14:i8 2.3:string 2.13 2.21:i16")
 
 
 class NotEqual(Comparison, name="tfl.not_equal", builtin="NOT_EQUAL"):
     function = np.not_equal
+    kernel = Kernel("1.14 1.14:i8 2.3:string 2.21:i16")
 
 
 class Less(Comparison, name="tfl.less", builtin="LESS"):
     function = np.less
+    kernel = Kernel("1.14 1.14:i8 2.13:i16")
 
 
 class LessEqual(Comparison, name="tfl.less_equal", builtin="LESS_EQUAL"):
     function = np.less_equal
+    kernel = Kernel("1.14 1.14:i8")
 
 
 class Greater(Comparison, name="tfl.greater", builtin="GREATER"):
     function = np.greater
+    kernel = Kernel("1.14 1.14:i8")
 
 
 class GreaterEqual(Comparison, name="tfl.greater_equal", builtin="GREATER_EQUAL"):
     function = np.greater_equal
+    kernel = Kernel("1.14 1.14:i8 2.13:i16")
 
 
 class Abs(Unary, name="tfl.abs", builtin="ABS", quant=ANY_SCALE):
     function = np.abs
+    kernel = Kernel("1.13 2.4:i8,ui8 2.5:qi16 2.6:i16 2.12:i32")
 
 
 class Neg(Unary, name="tfl.neg", builtin="NEG"):
     function = np.negative
+    kernel = Kernel("1.9")
 
 
 class Sign(Unary, name="tfl.sign", builtin="SIGN"):
     function = np.sign
+    kernel = Kernel("2.11 2.12:i32")
 
 
 class Floor(Unary, name="tfl.floor", builtin="FLOOR"):
     function = np.floor
+    kernel = Kernel("1.9")
 
 
 class Ceil(Unary, name="tfl.ceil", builtin="CEIL"):
     function = np.ceil
+    kernel = Kernel("1.14")
 
 
 class Round(Unary, name="tfl.round", builtin="ROUND"):
     function = np.rint
+    kernel = Kernel("1.14")
 
 
 class Square(Unary, name="tfl.square", builtin="SQUARE"):
     function = np.square
+    kernel = Kernel("1.12")
 
 
 class Sqrt(Unary, name="tfl.sqrt", builtin="SQRT"):
     function = np.sqrt
+    kernel = Kernel("1.10 2.21:i8,i16")
 
 
 class Rsqrt(Unary, name="tfl.rsqrt", builtin="RSQRT", quant=ANY_SCALE):
     function = functions.rsqrt
+    kernel = Kernel("1.10 2.5:i8 2.15:i16")
 
 
 class Exp(Unary, name="tfl.exp", builtin="EXP", quant=ANY_SCALE):
     function = np.exp
+    kernel = Kernel("1.7 2.12:i8,i16")
 
 
 class Log(Unary, name="tfl.log", builtin="LOG", quant=ANY_SCALE):
     function = np.log
+    kernel = Kernel("1.14 2.15:i8,i16")
 
 
 class Sin(Unary, name="tfl.sin", builtin="SIN"):
     function = np.sin
+    kernel = Kernel("1.9 2.23:f16")
 
 
 class Cos(Unary, name="tfl.cos", builtin="COS"):
     function = np.cos
+    kernel = Kernel("1.14 2.23:f16")
 
 
 class LogicalNot(Unary, name="tfl.logical_not", builtin="LOGICAL_NOT"):
     function = np.logical_not
+    kernel = Kernel("1.11")
 
 
 class Tanh(Unary, name="tfl.tanh", builtin="TANH", quant=FixedScale(1 / 128, 0)):
     function = np.tanh
+    kernel = Kernel("1.14 1.14:i8 2.3:i16")
 
 
 class Logistic(Unary, name="tfl.logistic", builtin="LOGISTIC", quant=FixedScale(1 / 256, -128)):
     function = functions.sigmoid
+    kernel = Kernel("1.14 1.14:i8 2.3:i16")
 
 
 class Elu(Unary, name="tfl.elu", builtin="ELU", quant=ANY_SCALE):
     function = functions.elu
+    kernel = Kernel("1.14")
 
 
 class Relu(Unary, name="tfl.relu", builtin="RELU", quant=ANY_SCALE):
     function = functions.relu
+    kernel = Kernel("1.5 2.1:i8,ui8 2.5:i16")
 
 
 class Relu6(Unary, name="tfl.relu6", builtin="RELU6", quant=ANY_SCALE):
     function = functions.relu6
+    kernel = Kernel("1.5 1.14:i8 2.5:i16")
 
 
 class ReluN1To1(Unary, name="tfl.relu_n1_to_1", builtin="RELU_N1_TO_1", quant=ANY_SCALE):
+    kernel = Kernel("1.5")
+
     def compute(self, x: Array) -> Any:
         return np.clip(x, -1, 1)
 
 
 class Relu0To1(Unary, name="tfl.relu_0_to_1", builtin="RELU_0_TO_1", quant=ANY_SCALE):
+    kernel = Kernel("2.10")
+
     def compute(self, x: Array) -> Any:
         return np.clip(x, 0, 1)
 
 
 class HardSwish(Unary, name="tfl.hard_swish", builtin="HARD_SWISH", quant=ANY_SCALE):
+    kernel = Kernel("1.15")
+
     def compute(self, x: Array) -> Any:
         return x * functions.relu6(x + 3) / 6
 
 
 class LeakyRelu(Unary, name="tfl.leaky_relu", builtin="LEAKY_RELU", quant=ANY_SCALE):
     alpha: float
+    kernel = Kernel("1.13.1 2.3:i16")
 
     def compute(self, x: Array) -> Any:
         return functions.leaky_relu(x, self.alpha)
@@ -227,6 +298,7 @@ class LeakyRelu(Unary, name="tfl.leaky_relu", builtin="LEAKY_RELU", quant=ANY_SC
 
 class Gelu(Unary, name="tfl.gelu", builtin="GELU", quant=ANY_SCALE):
     approximate: bool = False
+    kernel = Kernel("2.9 2.9:i8,ui8 2.23:f16")
 
     def compute(self, x: Array) -> Any:
         return functions.gelu(x, self.approximate)
@@ -234,30 +306,40 @@ class Gelu(Unary, name="tfl.gelu", builtin="GELU", quant=ANY_SCALE):
 
 class Real(TflOp, common.ComplexPart, name="tfl.real", builtin="REAL"):
     function = np.real
+    kernel = Kernel("2.5")
 
 
 class Imag(TflOp, common.ComplexPart, name="tfl.imag", builtin="IMAG"):
     function = np.imag
+    kernel = Kernel("2.5")
 
 
 class ComplexAbs(TflOp, common.ComplexPart, name="tfl.complex_abs", builtin="COMPLEX_ABS"):
     function = np.abs
+    kernel = Kernel("2.5")
 
 
 class AddN(TflOp, common.AddN, name="tfl.add_n", builtin="ADD_N"):
-    pass
+    kernel = Kernel("1.14")
 
 
 class Select(TflOp, common.Select, name="tfl.select", builtin="SELECT", quant=SAME_SCALE):
-    pass
+    kernel = Kernel("1.14 1.14:i8 2.12 2.12:ui32", operand=1)
+
+    def features(self) -> dict[int, bool]:
+        return {3: exceeds_rank(4, *self.inputs)}
 
 
 class SelectV2(TflOp, common.SelectV2, name="tfl.select_v2", builtin="SELECT_V2", quant=SAME_SCALE):
-    pass
+    kernel = Kernel("2.2 2.12:ui32", operand=1)
 
 
 class Cast(TflOp, common.Cast, name="tfl.cast", builtin="CAST"):
     """Only its result's type says what it casts to, so build it with `to`."""
+
+    kernel = Kernel(
+        "1.5 2.7:ui32 2.8:i8 2.9:ui16 2.12:f16,f64 2.15:i4 2.17:bf16 2.21:i2,ui4 2.23:f8"
+    )
 
     @classmethod
     def to(cls, x: Value, element: Element) -> Cast:
@@ -265,3 +347,6 @@ class Cast(TflOp, common.Cast, name="tfl.cast", builtin="CAST"):
 
     def result_element(self) -> Element:
         return self.result.element
+
+    def features(self) -> dict[int, bool]:
+        return {self.kernel.version_for(self.result.element): True}

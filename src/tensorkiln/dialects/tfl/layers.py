@@ -11,9 +11,16 @@ from tensorkiln.dialects.common import functions, windows
 from tensorkiln.dialects.common.shapes import check_equal, divided
 from tensorkiln.dialects.common.windows import Padding as Padding
 from tensorkiln.dialects.common.windows import Window
-from tensorkiln.dialects.tfl.base import Activation, TflOp
+from tensorkiln.dialects.tfl.base import Activation, TflOp, is_per_channel, stored
+from tensorkiln.dialects.tfl.kernel import Kernel
+from tensorkiln.dialects.tfl.storage import SparseConst
 from tensorkiln.dialects.tfl.traits import ANY_SCALE, SAME_SCALE, FixedScale, Weighted
-from tensorkiln.ir import Array, Element, Shape, Value, described_shape
+from tensorkiln.ir import F32, I2, I4, I8, I16, Array, Element, Shape, Value, described_shape
+
+
+def states_bias_type(op: TflOp) -> bool:
+    """Whether a 16×8 kernel is told how wide to accumulate. The schema's default is float32."""
+    return stored(op.result) is I16 and op.attributes.get("quantized_bias_type", F32) is not F32
 
 
 class Linear(TflOp):
@@ -31,6 +38,11 @@ class Linear(TflOp):
         product = self.product(input, filter)
         return self.fused_activation_function(product if bias is None else product + bias)
 
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether integer weights meet a float input."""
+        return self.input.element.is_float and stored(self.filter).is_integer
+
 
 class FullyConnected(
     Linear,
@@ -43,6 +55,7 @@ class FullyConnected(
     keep_num_dims: bool = False
     weights_format: str = "DEFAULT"
     asymmetric_quantize_inputs: bool = False
+    kernel = Kernel("1.5 1.10 1.14 1.14:i8 2.0 2.1 2.3:i16 2.3 2.3 2.11 2.15 2.17 2.18 2.21")
 
     def result_shape(self) -> Shape:
         units, depth = self.filter.shape
@@ -54,6 +67,21 @@ class FullyConnected(
     def product(self, input: Array, filter: Array) -> Any:
         rows = input.reshape(-1, filter.shape[1]) @ filter.T
         return rows.reshape(*input.shape[:-1], len(filter)) if self.keep_num_dims else rows
+
+    def features(self) -> dict[int, bool]:
+        hybrid, weights = self.is_hybrid, stored(self.filter)
+        return {
+            2: self.weights_format != "DEFAULT",
+            3: hybrid,
+            5: self.keep_num_dims,
+            8: isinstance(self.filter.op, SparseConst),
+            9: hybrid and self.asymmetric_quantize_inputs,
+            10: weights is I4,
+            11: states_bias_type(self),
+            12: hybrid and is_per_channel(self.filter),
+            13: weights is I4 and stored(self.input) is I16,
+            14: weights is I2,
+        }
 
 
 class Convolution(Linear):
@@ -83,12 +111,24 @@ class Conv2D(
 ):
     """The filter is OHWI. If it is shallower than the input, the channels form groups."""
 
+    kernel = Kernel("1.5 1.14 1.14:i8 2.3:i16 2.4 2.9 2.11 2.15")
+
     def result_shape(self) -> Shape:
         return self.shape_with_channels(self.filter.shape[0])
 
     def product(self, input: Array, filter: Array) -> Any:
         window = self.window_of(filter.shape[1:3])
         return windows.convolve(input, np.moveaxis(filter, 0, -1), window)
+
+    def features(self) -> dict[int, bool]:
+        depths = {(x.tensor.shape or [None])[-1] for x in (self.input, self.filter)}
+        return {
+            2: self.is_hybrid,
+            5: self.is_hybrid and is_per_channel(self.filter),
+            6: len(depths - {None}) > 1,
+            7: stored(self.filter) is I4,
+            8: states_bias_type(self),
+        }
 
 
 class DepthwiseConv2D(
@@ -100,12 +140,21 @@ class DepthwiseConv2D(
     """The filter is [1, H, W, channels · multiplier]."""
 
     depth_multiplier: int = 1
+    kernel = Kernel("1.5 1.12 1.14:i8 2.2 2.3:i16 2.3 2.11")
 
     def result_shape(self) -> Shape:
         return self.shape_with_channels(self.filter.shape[3])
 
     def product(self, input: Array, filter: Array) -> Any:
         return windows.convolve_depthwise(input, filter[0], self.window_of(filter.shape[1:3]))
+
+    def features(self) -> dict[int, bool]:
+        return {
+            2: (self.dilation_h_factor, self.dilation_w_factor) != (1, 1),
+            4: self.is_hybrid,
+            6: self.is_hybrid and is_per_channel(self.filter),
+            7: stored(self.filter) is I4,
+        }
 
 
 class Conv3D(Linear, name="tfl.conv_3d", builtin="CONV_3D"):
@@ -118,6 +167,7 @@ class Conv3D(Linear, name="tfl.conv_3d", builtin="CONV_3D"):
     dilation_d_factor: int = 1
     dilation_h_factor: int = 1
     dilation_w_factor: int = 1
+    kernel = Kernel("2.5")
 
     @property
     def window(self) -> Window:
@@ -159,11 +209,25 @@ class TransposeConv(
         product = windows.convolve_transposed(input, kernel, window, shape[1:3].tolist())
         return self.fused_activation_function(product if bias is None else product + bias)
 
+    def features(self) -> dict[int, bool]:
+        return {
+            2: stored(self.filter) is I8,
+            3: self.bias is not None,
+            4: self.fused_activation_function is not Activation.NONE,
+            5: states_bias_type(self),
+        }
+
 
 class BatchMatMul(
     TflOp, common.BatchMatMul, name="tfl.batch_matmul", builtin="BATCH_MATMUL", quant=ANY_SCALE
 ):
     asymmetric_quantize_inputs: bool = False
+    kernel = Kernel("2.3 2.3:i8 2.4:i16 2.5")
+
+    def features(self) -> dict[int, bool]:
+        return {
+            4: self.x.element.is_float and stored(self.y) is I8 and self.asymmetric_quantize_inputs
+        }
 
 
 class Pool2D(TflOp, quant=SAME_SCALE):
@@ -186,11 +250,15 @@ class Pool2D(TflOp, quant=SAME_SCALE):
 
 
 class AveragePool2D(Pool2D, name="tfl.average_pool_2d", builtin="AVERAGE_POOL_2D"):
+    kernel = Kernel("1.5 1.14:i8 2.3:i16")
+
     def compute(self, input: Array) -> Any:
         return self.fused_activation_function(windows.average_pool(input, self.window))
 
 
 class MaxPool2D(Pool2D, name="tfl.max_pool_2d", builtin="MAX_POOL_2D"):
+    kernel = Kernel("1.5 1.14:i8 2.3:i16")
+
     def compute(self, input: Array) -> Any:
         return self.fused_activation_function(windows.max_pool(input, self.window))
 
@@ -200,6 +268,7 @@ class Softmax(TflOp, name="tfl.softmax", builtin="SOFTMAX", quant=FixedScale(1 /
 
     input: Value
     beta: float = 1.0
+    kernel = Kernel("1.5 1.14:i8 2.3:i16 2.23:f16")
 
     def compute(self, input: Array) -> Any:
         return functions.softmax(input * self.beta)
@@ -209,6 +278,7 @@ class LogSoftmax(
     TflOp, name="tfl.log_softmax", builtin="LOG_SOFTMAX", quant=FixedScale(16 / 256, 127)
 ):
     input: Value
+    kernel = Kernel("1.14 1.14:i8")
 
     def compute(self, input: Array) -> Any:
         return functions.log_softmax(input)
@@ -221,6 +291,7 @@ class L2Normalization(
 
     input: Value
     fused_activation_function: Activation = Activation.NONE
+    kernel = Kernel("1.5 1.14:i8")
 
     def compute(self, input: Array) -> Any:
         return input / np.maximum(np.linalg.norm(input, axis=-1, keepdims=True), 1e-6)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorkiln.dialects.tfl.base import TflOp
-from tensorkiln.ir import F32, Array, Const, Element, Quantized, Tensor, Value
+from tensorkiln.dialects.tfl.base import TflOp, is_per_channel, stored
+from tensorkiln.dialects.tfl.kernel import Kernel
+from tensorkiln.ir import F32, I16, Array, Const, Element, Quantized, Tensor, Value
 
 
 class PseudoConst(Const, name="tfl.pseudo_const"):
@@ -30,6 +31,7 @@ class Quantize(TflOp, name="tfl.quantize", builtin="QUANTIZE"):
 
     input: Value
     qtype: Tensor
+    kernel = Kernel("1.14 1.15:i16 2.7 2.21:i4 2.21:ui4 2.21")
 
     @classmethod
     def to(cls, input: Value, element: Quantized) -> Quantize:
@@ -41,15 +43,24 @@ class Quantize(TflOp, name="tfl.quantize", builtin="QUANTIZE"):
     def compute(self, input: Array) -> Any:
         return input
 
+    def version(self) -> int:
+        by_result = self.kernel.version_for(self.result.element)
+        by_input = 1 if stored(self.input) is I16 else self.kernel.version_for(self.input.element)
+        return max(by_result, by_input, 3 if is_per_channel(self.result) else 1)
+
 
 class Dequantize(TflOp, name="tfl.dequantize", builtin="DEQUANTIZE"):
     """Also widens float16."""
 
     input: Value
     foldable = False  # Folding would undo the saving.
+    kernel = Kernel("1.13.1 1.14:i8 1.15:i16,f16 2.2 2.7 2.18:i4 2.21:i2 2.22:ui4 2.23:f8")
 
     def result_element(self) -> Element:
         return F32
 
     def compute(self, input: Array) -> Any:
         return input
+
+    def features(self) -> dict[int, bool]:
+        return {5: is_per_channel(self.input)}

@@ -1,0 +1,1 @@
+"""The bytes of a .tflite file, to and from dicts that mirror its schema."""

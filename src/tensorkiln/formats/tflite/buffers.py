@@ -1,0 +1,158 @@
+"""The bytes of constants: packing, streaming in bounded blocks, and finding equal ones."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.formats.flatbuffer import Malformed
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+BLOCK_BYTES = 1 << 23  # The most that is copied at once.
+TILE = (
+    32  # Columns copied together, so that a transposed source is read whole cache lines at a time.
+)
+SMALL_BYTES = 1 << 12  # Buffers up to this size are compared by content at once.
+SAMPLES = 16
+
+
+class ArrayBlob:
+    """An array's elements in row-major order. Narrow integers are packed, lowest bits first."""
+
+    __slots__ = ("array", "bits", "size")
+
+    def __init__(self, array: Array, bits: int | None = None) -> None:
+        self.array = encode_strings(array) if array.dtype == object else array
+        self.bits = bits if bits in (2, 4) else 8 * self.array.itemsize
+        self.size = -(-self.array.size * self.bits // 8)
+
+    @classmethod
+    def of(cls, data: bytes) -> ArrayBlob:
+        return cls(np.frombuffer(data, np.uint8))
+
+    def blocks(self) -> Iterator[memoryview]:
+        blocks = (block.reshape(-1).view(np.uint8) for block in _row_major(self.array))
+        return (block.data for block in (_packed(blocks, self.bits) if self.bits < 8 else blocks))
+
+
+def _row_major(array: Array) -> Iterator[Array]:
+    if array.nbytes <= BLOCK_BYTES:
+        yield _contiguous(array)
+    elif rows := BLOCK_BYTES // (array.nbytes // len(array)):
+        for start in range(0, len(array), rows):
+            yield _contiguous(array[start : start + rows])
+    else:
+        for row in array:
+            yield from _row_major(row)
+
+
+def _contiguous(block: Array) -> Array:
+    if block.size < TILE**3 or block.strides[-1] <= block.itemsize:
+        return np.ascontiguousarray(block)
+    copy = np.empty(block.shape, block.dtype)
+    step = max(TILE, TILE**2 * block.shape[-1] // block.size)
+    for start in range(0, block.shape[-1], step):
+        copy[..., start : start + step] = block[..., start : start + step]
+    return copy
+
+
+def _packed(blocks: Iterator[Array], bits: int) -> Iterator[Array]:
+    per_byte = 8 // bits
+
+    def pack(values: Array) -> Array:
+        packed = np.zeros(-(-len(values) // per_byte), np.uint8)
+        for place in range(per_byte):
+            part = values[place::per_byte]
+            packed[: len(part)] |= (part & (2**bits - 1)) << (place * bits)
+        return packed
+
+    left = np.zeros(0, np.uint8)
+    for block in blocks:
+        values = np.concatenate([left, block])
+        whole = len(values) - len(values) % per_byte
+        yield pack(values[:whole])
+        left = values[whole:]
+    yield pack(left)
+
+
+def encode_strings(strings: Array) -> Array:
+    """A count, the offset of each string and of their end, then the strings."""
+    items = strings.ravel().tolist()
+    offsets = np.cumsum([4 * (len(items) + 2), *map(len, items)])
+    header = np.array([len(items), *offsets], "<i4").tobytes()
+    return np.frombuffer(header + b"".join(items), np.uint8)
+
+
+def decode(data: Array, shape: tuple[int, ...], dtype: np.dtype[Any], bits: int | None) -> Array:
+    """The array that a buffer holds: a view of it, except for strings and narrow integers."""
+    count = math.prod(shape)
+    if dtype.kind == "O":
+        return _decode_strings(data, count).reshape(shape)
+    bits = bits if bits in (2, 4) else 8 * dtype.itemsize
+    size = -(-count * bits // 8)
+    if len(data) < size:
+        raise Malformed(f"its shape needs {size:,} bytes, but its buffer has {len(data):,}")
+    if bits >= 8:
+        return data[:size].view(dtype).reshape(shape)
+    # Shifting to the top and back extends the sign.
+    raised = data[:size, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    values: Array = raised.view(dtype) >> (8 - bits)
+    return values.reshape(-1)[:count].reshape(shape)
+
+
+def _decode_strings(data: Array, count: int) -> Array:
+    if count == 0:
+        return np.empty(0, object)
+    stated, *offsets = decode(data, (count + 2,), np.dtype("<i4"), None).tolist()
+    if stated != count or offsets != sorted(offsets) or offsets[0] < 0 or offsets[-1] > len(data):
+        raise Malformed("its strings do not fit its shape or its buffer")
+    return np.array([data[start:stop].tobytes() for start, stop in pairwise(offsets)], object)
+
+
+class BufferPool:
+    """Numbers buffers from 1, equal ones alike. A large one is read only if its sample recurs."""
+
+    def __init__(self) -> None:
+        self.blobs: list[ArrayBlob] = []
+        self._numbers: dict[Hashable, int] = {}  # By content, by memory or by digest.
+        self._undigested: dict[Hashable, int | None] = {}  # The first with each sample.
+
+    def add(self, blob: ArrayBlob) -> int:
+        array = blob.array
+        if blob.size <= SMALL_BYTES:
+            content = array.tobytes() if blob.bits >= 8 else b"".join(blob.blocks())
+            return self._number(content, ArrayBlob.of(content))
+        memory = blob.bits, array.shape, array.strides, array.ctypes.data
+        if memory in self._numbers:
+            return self._numbers[memory]
+        sample = blob.size, array.flat[:: array.size // SAMPLES + 1].tobytes()
+        if sample not in self._undigested:
+            self._undigested[sample] = number = self._number(memory, blob)
+            return number
+        if first := self._undigested[sample]:
+            self._numbers[_digest(self.blobs[first - 1])] = first
+            self._undigested[sample] = None
+        number = self._number(_digest(blob), blob)
+        if self.blobs[number - 1] is blob:  # Only a kept array's address cannot be reused.
+            self._numbers[memory] = number
+        return number
+
+    def _number(self, key: Hashable, blob: ArrayBlob) -> int:
+        number = self._numbers.setdefault(key, len(self.blobs) + 1)
+        if number > len(self.blobs):
+            self.blobs.append(blob)
+        return number
+
+
+def _digest(blob: ArrayBlob) -> str:
+    import hashlib
+
+    digest = hashlib.sha256()
+    for block in blob.blocks():
+        digest.update(block)
+    return digest.hexdigest()

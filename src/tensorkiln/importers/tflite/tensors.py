@@ -1,0 +1,191 @@
+"""A subgraph's tensors: their types, their details and, for those that are stored, their ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.tfl.conventions import ELEMENTS, Encoded, stored_bits
+from tensorkiln.formats.flatbuffer import Malformed, Record
+from tensorkiln.formats.tflite import buffers, schema
+from tensorkiln.ir import (
+    F16,
+    MALFORMED,
+    Array,
+    Element,
+    Handle,
+    Op,
+    Quantized,
+    Scalar,
+    Shape,
+    Tensor,
+)
+
+Item = TypeVar("Item")
+
+
+def pick(items: Sequence[Item], index: int, what: str) -> Item:
+    if not 0 <= index < len(items):
+        raise Malformed(f"it refers to {what} {index}, but has {len(items)}")
+    return items[index]
+
+
+def element_coded(code: int) -> Element:
+    if (element := ELEMENTS.get(schema.TENSOR_TYPES.get(code, ""))) is None:
+        raise Malformed(f"the element type {code} is unknown")
+    return element
+
+
+def present(record: Record) -> Record:
+    return {key: value for key, value in record.items() if value is not None}
+
+
+class Tensors:
+    def __init__(self, subgraph: Record, model: Record) -> None:
+        self._records: Sequence[Record] = subgraph["tensors"]
+        self._buffers = model["buffers"]
+        self._inputs = set(subgraph["inputs"])
+        # Before `has_rank`, an empty shape meant a scalar or a shape that was not worked out.
+        self._states_ranks = any(record["has_rank"] for record in self._records)
+        self._types: dict[int, Tensor] = {}
+
+    def __getitem__(self, index: int) -> Record:
+        return pick(self._records, index, "tensor")
+
+    def name(self, index: int) -> str:
+        return self[index]["name"] or ""
+
+    def data(self, record: Record) -> Array | None:
+        number = record["buffer"]
+        data: Array | None = pick(self._buffers, number, "buffer")["data"] if number else None
+        return data if data is not None and len(data) else None
+
+    def type(self, index: int) -> Tensor:
+        if index not in self._types:
+            record = self[index]
+            try:
+                shape = self._shape(record, index)
+                self._types[index] = Tensor(shape, self._element(record, shape))
+            except MALFORMED as error:
+                raise Malformed(f"tensor '{self.name(index) or index}': {error}") from error
+        return self._types[index]
+
+    def details(self, index: int) -> dict[str, Any]:
+        """What the exporter needs, besides the type, to write the tensor as it was."""
+        record, type, details = self[index], self.type(index), {}
+        if record["is_variable"]:
+            details["is_variable"] = True
+        if type.shape and record["shape"] != tuple(1 if n is None else n for n in type.shape):
+            details["shape"] = record["shape"]
+        if (table := record["quantization"]) and not isinstance(type.element, Encoded):
+            modelled = isinstance(type.element, Quantized)
+            keys = ("min", "max") if modelled else ("min", "max", "scale", "zero_point")
+            if kept := {key: table[key] for key in keys if table[key] is not None}:
+                details["quantization"] = kept
+        return details
+
+    def source(self, index: int) -> Op:
+        """The op that stands for a tensor that is read without having been computed."""
+        record, type = self[index], self.type(index)
+        data, element = self.data(record), type.element
+        if record["is_variable"]:
+            if data is not None and data.any():
+                raise Malformed(f"the variable '{self.name(index)}' has an initial value")
+            return tfl.Variable.build((), {}, [type])
+        if number := record["external_buffer"]:
+            return tfl.ExternalConst.build((), {"external_buffer": number}, [type])
+        if sparsity := record["sparsity"]:
+            size = 0 if data is None else len(data) * 8 // (stored_bits(element) or 8)
+            fields = {
+                "compressed_data": self._array(index, (size,)),
+                "s_param": _sparsity(sparsity),
+            }
+            return tfl.SparseConst.build((), fields, [type])
+        if data is None and 0 not in (record["shape"] or ()):
+            return tfl.Scratch.build((), {}, [type])
+        array = self._array(index, record["shape"] or ())
+        type = type.with_shape(array.shape)
+        if isinstance(element, Quantized):
+            return tfl.QConst.build((), {"value": array, "qtype": type}, [type])
+        return tfl.PseudoConst.build((), {"value": array}, [type])
+
+    def _array(self, index: int, shape: tuple[int, ...]) -> Array:
+        record = self[index]
+        data, element = self.data(record), element_coded(record["type"])
+        try:
+            if not isinstance(element, Scalar) or min(shape, default=0) < 0:
+                raise Malformed("it cannot be a constant")
+            data = np.zeros(0, np.uint8) if data is None else data
+            return buffers.decode(data, shape, element.dtype, element.bits)
+        except ValueError as error:
+            raise Malformed(f"tensor '{self.name(index) or index}': {error}") from error
+
+    def _shape(self, record: Record, index: int) -> Shape | None:
+        shape, signature = record["shape"] or (), record["shape_signature"]
+        if self.data(record) is not None:
+            return shape
+        if signature and len(signature) == len(shape):
+            shape = [-1 if stated < 0 else size for size, stated in zip(shape, signature)]
+        is_scalar = record["has_rank"] or (index in self._inputs and not self._states_ranks)
+        return tuple(None if n < 0 else n for n in shape) if shape or is_scalar else None
+
+    def _element(self, record: Record, shape: Shape | None) -> Element:
+        element, table = element_coded(record["type"]), record["quantization"]
+        if isinstance(element, Handle):
+            held = [
+                Tensor(x["shape"] or (() if x["has_rank"] else None), element_coded(x["type"]))
+                for x in record["variant_tensors"]
+            ]
+            return Handle(element.kind, held)
+        assert isinstance(element, Scalar)
+        if table and table["details"]:
+            return self._detailed(element, table, shape)
+        if not (
+            table and element.is_integer and table["scale"] is not None and len(table["scale"])
+        ):
+            return element
+        scales, zero_points = table["scale"], table["zero_point"]
+        if zero_points is None or len(zero_points) != len(scales):
+            raise Malformed("its scales and zero points differ in number")
+        if not np.isfinite(scales).all():
+            raise Malformed("a scale is not finite")
+        if len(scales) == 1:
+            return Quantized(element, scales[0], zero_points[0])
+        # Old files give a depthwise bias the axis of its filter.
+        axis = 0 if shape and len(shape) == 1 else table["quantized_dimension"]
+        if shape and pick(shape, axis, "axis") not in (len(scales), None):
+            raise Malformed(f"it has {len(scales)} scales for {shape[axis]} channels")
+        return Quantized(element, scales, zero_points, axis=axis)
+
+    def _detailed(self, storage: Scalar, table: Record, shape: Shape | None) -> Element:
+        kind, fields = table["details"][0], present(table["details"][1])
+        for key in ("scales", "zero_points"):
+            if (index := fields.get(key, -1)) != -1:
+                array = self._array(index, self[index]["shape"] or ())
+                fields[key] = Tensor(array.shape, element_coded(self[index]["type"])), array
+        match kind, fields, shape:
+            case "BlockwiseQuantization", {
+                "scales": (type, scales),
+                "zero_points": -1,
+                "block_size": int(block),
+                **others,
+            }, (int(rows), int(depth)) if (
+                type.element is F16
+                and block > 0
+                and (depth % block, scales.size * block) == (0, rows * depth)
+                and not (others or table["quantized_dimension"])
+            ):
+                return Quantized(storage, scales.reshape(rows, -1), block_size=block)
+        return Encoded(storage, {**table, "details": (kind, fields)})
+
+
+def _sparsity(table: Record) -> Record:
+    """Without the unions' tags, which the index arrays' types imply."""
+    levels = [
+        {key: x[1]["values"] if isinstance(x, tuple) else x for key, x in present(level).items()}
+        for level in table["dim_metadata"]
+    ]
+    return present({**table, "dim_metadata": tuple(map(present, levels))})
