@@ -1,1 +1,45 @@
-"""An on-device model compiler."""
+"""An on-device model compiler. The names in `__all__` are its whole public interface."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tensorkiln.errors import DataError, ModelError, TensorkilnError, UsageError, VerificationError
+
+if TYPE_CHECKING:
+    from tensorkiln.api.comparison import compare
+    from tensorkiln.api.conversion import convert
+    from tensorkiln.api.inspection import inspect
+    from tensorkiln.api.loading import load
+
+__version__ = "0.1.0"
+__all__ = [
+    "DataError",
+    "ModelError",
+    "TensorkilnError",
+    "UsageError",
+    "VerificationError",
+    "compare",
+    "convert",
+    "inspect",
+    "load",
+]
+
+# Each is imported on first use, so that `import tensorkiln` costs nothing.
+_HOMES = {
+    "compare": "api.comparison",
+    "convert": "api.conversion",
+    "inspect": "api.inspection",
+    "load": "api.loading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tensorkiln' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"tensorkiln.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

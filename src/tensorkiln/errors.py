@@ -25,3 +25,8 @@ class VerificationError(TensorkilnError):
     """The result does not compute what its source does."""
 
     exit_status = 3
+
+
+def printable(line: str) -> str:
+    """Names come from the model, and must not steer the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

@@ -96,7 +96,7 @@ class Samples:
         wanted = (f"'{name}' of shape {_spell(slot.shape)}" for name, slot in self.slots.items())
         return f"the model takes {', '.join(wanted) or 'no input'}"
 
-    def _read_image(self, path: Path) -> Array:
+    def _read_image(self, path: Path) -> Any:
         try:
             from PIL import Image, ImageOps
         except ImportError:

@@ -1,1 +1,115 @@
-"""Readers that turn model files into modules."""
+"""Readers that turn model files into modules. Each is imported only when its kind is met."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from enum import StrEnum
+from pathlib import Path
+
+from tensorkiln import dialects
+from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.importers.selection import fix_input_shapes, select_signatures
+from tensorkiln.ir import Module, Shape, verify
+
+HEAD = 1 << 16  # Bytes that are read to tell a file's kind.
+
+
+class Kind(StrEnum):
+    SAVED_MODEL = "SavedModel"
+    GRAPH_DEF = "GraphDef"
+    KERAS = "Keras"
+    TFLITE = "TFLite"
+    MLIR = "MLIR"
+
+
+def kind_of(path: Path) -> Kind:
+    """By content, whatever the file is called."""
+    if path.is_dir():
+        if any(path.glob("saved_model.pb*")):
+            return Kind.SAVED_MODEL
+        if (path / "config.json").is_file() and any(path.glob("*.weights.*")):
+            return Kind.KERAS
+        inner = next(path.glob("*/saved_model.pb"), None)
+        hint = f"; try {inner.parent}" if inner else ", so it is not a SavedModel"
+        raise ModelError(f"{path}: the folder holds no saved_model.pb{hint}")
+    try:
+        with path.open("rb") as file:
+            head = file.read(HEAD)
+    except OSError as error:
+        raise ModelError(f"{path}: {error.strerror}") from error
+    if head[4:8] == b"TFL3":
+        return Kind.TFLITE
+    if head.startswith((b"\x89HDF\r\n", b"PK\x03\x04")):
+        return Kind.KERAS
+    if head.startswith((b"\x08\x01\x12", b"saved_model_schema_version")):
+        return Kind.SAVED_MODEL
+    from tensorkiln.importers.tensorflow import is_graph_def
+
+    if is_graph_def(head):
+        return Kind.GRAPH_DEF
+    if re.search(rb'^(\xef\xbb\xbf)?\s*(module\b|"?func\.func|"builtin\.|#loc)', head, re.M):
+        return Kind.MLIR
+    raise ModelError(f"{path}: {_what_else(head)}")
+
+
+def _what_else(head: bytes) -> str:
+    if not head:
+        return "the file is empty"
+    if head.startswith(b"version https://git-lfs"):
+        return "this is a Git LFS pointer, not the model; fetch it with `git lfs pull`"
+    if head.startswith(b"\x80"):
+        return "this looks like a Python pickle, which is never loaded; export the model instead"
+    return "not a SavedModel, GraphDef, Keras, .tflite or MLIR file"
+
+
+def import_model(
+    path: Path,
+    kind: Kind,
+    signatures: Sequence[str] = (),
+    inputs: Mapping[str, Shape | None] | None = None,
+    outputs: Sequence[str] = (),
+) -> Module:
+    """`inputs` fixes shapes. With `outputs`, it also says where to cut a GraphDef."""
+    inputs = inputs or {}
+    if kind is Kind.GRAPH_DEF:
+        from tensorkiln.importers.tensorflow import import_graph_def
+
+        return narrowed(import_graph_def(path, inputs, outputs), signatures, {}, ())
+    if kind is Kind.SAVED_MODEL:
+        from tensorkiln.importers.tensorflow import import_saved_model
+
+        module = import_saved_model(path if path.is_dir() else path.parent, signatures)
+    elif kind is Kind.KERAS:
+        from tensorkiln.importers.keras import import_keras
+
+        module = import_keras(path, {k: shape for k, shape in inputs.items() if shape is not None})
+    elif kind is Kind.TFLITE:
+        from tensorkiln.importers.tflite import import_tflite
+
+        module = import_tflite(path)
+    else:
+        module = _import_text(path)
+    return narrowed(module, signatures, inputs, outputs)
+
+
+def narrowed(
+    module: Module,
+    signatures: Sequence[str],
+    inputs: Mapping[str, Shape | None],
+    outputs: Sequence[str],
+) -> Module:
+    if outputs:
+        raise UsageError("--output-tensor cuts only a GraphDef; others give their whole signature")
+    select_signatures(module, signatures)
+    fix_input_shapes(module, inputs)
+    return module
+
+
+def _import_text(path: Path) -> Module:
+    from tensorkiln.text import parse
+
+    dialects.load_all()
+    module = parse(path.read_text(encoding="utf-8-sig", errors="replace"), str(path))
+    verify(module)
+    return module

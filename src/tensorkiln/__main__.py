@@ -1,0 +1,5 @@
+"""`python -m tensorkiln`."""
+
+from tensorkiln.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,55 @@
+"""What a tfl graph costs: arithmetic, weights and working memory. Open dimensions count as 1."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+from tensorkiln.dialects import common, tfl
+from tensorkiln.ir import Block, Op, Quantized, Scalar, Tensor, Value
+
+
+def elements(value: Value) -> int:
+    shape = value.type.shape if isinstance(value.type, Tensor) else None
+    return math.prod(1 if size is None else size for size in shape or ())
+
+
+def size_in_bytes(value: Value) -> int:
+    match value.type:
+        case Tensor(_, Quantized(storage=stored) | (Scalar() as stored)):
+            return math.ceil(elements(value) * stored.bits / 8)
+    return 0
+
+
+def multiply_adds(op: Op) -> int:
+    """Of convolutions and matrix products; other ops count 0."""
+    match op:
+        case tfl.Linear():
+            return _positions(op.result) * elements(op.filter)
+        case tfl.TransposeConv():
+            return _positions(op.input) * elements(op.filter)
+        case common.BatchMatMul() if shape := op.x.tensor.shape:
+            return elements(op.result) * (shape[-2 if op.adj_x else -1] or 1)
+    return 0
+
+
+def _positions(value: Value) -> int:
+    return math.prod(size or 1 for size in (value.tensor.shape or ())[:-1])
+
+
+def live_bytes(block: Block) -> list[tuple[Op, int]]:
+    """For each op that runs, the bytes of the activations that exist while it does."""
+    ops = [op for op in block if op.constant is None]
+    uses = [
+        {*op.inputs, *(value for region in op.regions for value in region.captures())} for op in ops
+    ]
+    remaining = Counter(value for used in uses for value in used)
+    live = sum(map(size_in_bytes, block.arguments))
+    profile = []
+    for op, used in zip(ops[:-1], uses):
+        live += sum(map(size_in_bytes, op.results))
+        profile.append((op, live))
+        remaining.subtract(used)
+        freed = (x for x in (*used, *op.results) if not remaining[x] and x.constant is None)
+        live -= sum(map(size_in_bytes, freed))
+    return profile

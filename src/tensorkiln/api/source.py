@@ -1,0 +1,117 @@
+"""A model as the user names it, imported."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tensorkiln import importers, pipeline
+from tensorkiln.dialects.func import DEFAULT_SIGNATURE, Signature, signatures
+from tensorkiln.errors import ModelError, UsageError, VerificationError
+from tensorkiln.evaluate import Evaluator
+from tensorkiln.exporters.tflite import export_tflite
+from tensorkiln.ir import Module, Shape
+from tensorkiln.runtime.litert import LiteRT
+from tensorkiln.runtime.values import Arrays, Engine
+from tensorkiln.verify.reference import Reference
+
+Model = str | os.PathLike[str] | Any  # A path, or a live Keras model, tf.function or tf.Module.
+InputShapes = Mapping[str, Sequence[int | None] | None]
+
+
+class Source:
+    """`file` is set for a .tflite, which LiteRT can run as it is."""
+
+    def __init__(
+        self,
+        model: Model,
+        signatures: str | Sequence[str] = (),
+        inputs: InputShapes | None = None,
+        output_tensors: str | Sequence[str] = (),
+    ) -> None:
+        shapes = {name: _shape(name, sizes) for name, sizes in (inputs or {}).items()}
+        choice = listed(signatures), shapes, listed(output_tensors)
+        self.file: Path | None = None
+        if isinstance(model, str | os.PathLike):
+            path = Path(model)
+            self.name, kind = str(path), importers.kind_of(path)
+            self.kind = str(kind)
+            self.file = path if kind is importers.Kind.TFLITE else None
+            with self.named_in_errors():
+                self.module = importers.import_model(path, kind, *choice)
+        else:
+            from tensorkiln.importers.live import import_live
+
+            self.name, self.kind = f"the {type(model).__name__}", "live model"
+            with self.named_in_errors():
+                self.module = importers.narrowed(import_live(model), *choice)
+
+    @contextmanager
+    def named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (ModelError, VerificationError) as error:
+            if self.name not in str(error):
+                error.args = (f"{self.name}: {error}",)
+            raise
+
+    def signature(self, key: str | None = None) -> Signature:
+        """By default `serving_default`, or else the first."""
+        known = {signature.key: signature for signature in signatures(self.module)}
+        if key is None:
+            return known.get(DEFAULT_SIGNATURE) or next(iter(known.values()))
+        if key not in known:
+            choices = ", ".join(known)
+            raise ModelError(f"{self.name}: it has no signature '{key}'; choose from: {choices}")
+        return known[key]
+
+    def as_written(self) -> Engine:
+        """An engine that runs the model with no rewrite at all."""
+        return self.on_litert() if self.file else Evaluator(self.module)
+
+    def reference(self, samples: Sequence[Arrays] = ()) -> Reference:
+        """Its answers on `samples`, or on seeded inputs."""
+        return Reference(self.module, samples, self.on_litert if self.file else None)
+
+    def lowered(self) -> Module:
+        """The model in builtin ops. A .tflite is that already, and is not optimized."""
+        if self.file:
+            return self.module
+        module = self.module.clone()
+        with self.named_in_errors():
+            pipeline.run(module, pipeline.steps_to_tfl(module))
+        return module
+
+    def on_litert(self, threads: int = 1) -> LiteRT:
+        file = self.file or export_tflite(self.lowered()).to_bytes()
+        return LiteRT(file, threads=threads, output_names=list(self.signature().outputs))
+
+
+def listed(items: Any) -> list[Any]:
+    """One name or path may be given bare."""
+    return [items] if isinstance(items, str | os.PathLike) else list(items)
+
+
+def _shape(name: str, sizes: Sequence[int | None] | None) -> Shape | None:
+    if sizes is None:
+        return None
+    try:
+        return tuple(None if size is None or size < 0 else size.__index__() for size in sizes)
+    except (TypeError, AttributeError):
+        raise UsageError(f"the shape of '{name}' must be integers or None, not {sizes!r}") from None
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Graph work makes many objects and few cycles; collecting meanwhile doubles its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

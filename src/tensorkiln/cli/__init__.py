@@ -1,0 +1,61 @@
+"""The command line. Each command is a file with `run(argv)`, imported only when it is asked for."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from tensorkiln import __version__
+from tensorkiln.errors import TensorkilnError, UsageError, printable
+
+COMMANDS = {
+    "convert": "convert a model, and verify the result",
+    "inspect": "show a model's signatures, ops, size, arithmetic and memory",
+    "compare": "measure one model's errors against another, layer by layer",
+    "run": "run a model on samples",
+    "opt": "run passes on MLIR text",
+}
+USAGE = "\n".join(
+    [
+        "usage: tensorkiln COMMAND ...    (tensorkiln COMMAND --help says more)\n",
+        *(f"  {name:<10}{summary}" for name, summary in COMMANDS.items()),
+    ]
+)
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status. With TENSORKILN_DEBUG set, errors keep their traceback."""
+    command, *rest = (sys.argv[1:] if argv is None else argv) or [""]
+    try:
+        if command in ("-h", "--help", "--version"):
+            print(f"tensorkiln {__version__}" if command == "--version" else USAGE)
+        elif command in COMMANDS:
+            importlib.import_module(f"{__name__}.{command}").run(rest)
+        else:
+            raise UsageError(f"there is no command '{command}'\n{USAGE}" if command else USAGE)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:  # The reader has seen enough, as with `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if os.environ.get("TENSORKILN_DEBUG"):
+            raise
+        for line in f"tensorkiln: {_explain(error)}".splitlines():
+            print(printable(line), file=sys.stderr)
+        return error.exit_status if isinstance(error, TensorkilnError) else 1
+    return 0
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, TensorkilnError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "there is not enough memory for this model"
+    return (
+        f"internal error: {type(error).__name__}: {error}\n"
+        "This is a fault in tensorkiln. Set TENSORKILN_DEBUG=1 to see where."
+    )

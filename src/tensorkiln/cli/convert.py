@@ -1,0 +1,40 @@
+"""Convert a SavedModel, GraphDef, Keras, .tflite or MLIR model, and verify the result."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+
+from tensorkiln.api.conversion import FORMATS, convert
+from tensorkiln.cli.arguments import Parser, graph_options, show
+
+
+def run(argv: list[str]) -> None:
+    parser = Parser("convert", __doc__)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a file or folder; its content tells its kind")
+    add("-o", "--output", metavar="OUT", type=Path, required=True)
+    add("--to", choices=FORMATS, help="the output's format (default: from OUT's suffix)")
+    parser.add_signatures_option()
+    parser.add_graph_options()
+    add("--calibration", metavar="DATA", help="samples to verify on, instead of seeded ones")
+    add("--runtime-version", metavar="X.Y", help="write no op version that this runtime lacks")
+    add("--strip", action="store_true", help="drop inner names and optional metadata")
+    add("--no-verify", action="store_true", help="do not run the result against its source")
+    parser.add_report_options()
+    given = parser.parse_args(argv)
+
+    started = time.perf_counter()
+    result = convert(
+        given.model,
+        to=given.to or ("mlir" if given.output.suffix.lower() == ".mlir" else "tflite"),
+        signatures=given.signature,
+        **graph_options(given),
+        calibration=given.calibration,
+        runtime_version=given.runtime_version,
+        strip=given.strip,
+        verify=not given.no_verify,
+    )
+    result.save(given.output)
+    result.report.update(output=str(given.output), seconds=time.perf_counter() - started)
+    show(result.report, given)

@@ -1,0 +1,16 @@
+"""Show a model's signatures, ops, size, arithmetic and memory."""
+
+from __future__ import annotations
+
+from tensorkiln.api.inspection import inspect
+from tensorkiln.cli.arguments import Parser, graph_options, show
+
+
+def run(argv: list[str]) -> None:
+    parser = Parser("inspect", __doc__)
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_signatures_option()
+    parser.add_graph_options()
+    parser.add_report_options()
+    given = parser.parse_args(argv)
+    show(inspect(given.model, signatures=given.signature, **graph_options(given)), given)

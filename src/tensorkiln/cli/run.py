@@ -1,0 +1,52 @@
+"""Run a model on each sample in turn, and write its outputs by name."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from tensorkiln.api.loading import ENGINES, load
+from tensorkiln.cli.arguments import Parser, graph_options
+from tensorkiln.formats.atomic import replacing
+from tensorkiln.ir import Array
+from tensorkiln.runtime.values import Arrays
+
+
+def run(argv: list[str]) -> None:
+    parser = Parser("run", __doc__)
+    add = parser.add_argument
+    add("model", metavar="MODEL")
+    add("--data", metavar="DATA", required=True, help=".npy, .npz or a folder of images")
+    add("-o", "--output", metavar="OUT.npz", type=Path, required=True)
+    add("--engine", choices=ENGINES)
+    add("--threads", metavar="N", type=int, default=1)
+    add("--signature", metavar="KEY")
+    parser.add_graph_options()
+    given = parser.parse_args(argv)
+
+    model = load(given.model, engine=given.engine, threads=given.threads, **graph_options(given))
+    if given.signature:
+        model = model.signature(given.signature)
+    answers = list(model._on_samples(given.data))
+    arrays: Arrays = {}
+    for name in answers[0]:
+        arrays |= _joined(name, [answer[name] for answer in answers])
+    _write_npz(given.output, arrays)
+    print(f"Wrote {given.output}: {len(answers)} samples")
+
+
+def _joined(name: str, arrays: list[Array]) -> Arrays:
+    """The first axis counts samples, in place of a batch of 1. Ragged outputs stay apart."""
+    if len({array.shape for array in arrays}) > 1:
+        return {f"{name}/{number}": array for number, array in enumerate(arrays)}
+    return {name: np.concatenate(arrays) if arrays[0].shape[:1] == (1,) else np.stack(arrays)}
+
+
+def _write_npz(path: Path, arrays: Arrays) -> None:
+    """`np.savez` takes names as keywords, and a model may call an output "file"."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array.astype(bytes) if array.dtype == object else array)

@@ -1,0 +1,40 @@
+"""Reports: plain data that `--json` writes as it is, and that prints as a summary."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tensorkiln.errors import printable
+from tensorkiln.ir import Module
+from tensorkiln.report import facts, text
+
+
+class Report(dict[str, Any]):
+    """A dict of JSON values. `str` gives the summary that the command line prints."""
+
+    def __init__(
+        self, content: dict[str, Any], view: Callable[[dict[str, Any]], list[str]]
+    ) -> None:
+        super().__init__(content)
+        self._view = view
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, self._view(self)))
+
+
+def conversion_report(module: Module, known: dict[str, Any]) -> Report:
+    ops = sum(known["op_counts"].values())
+    return Report({**known, "ops": ops, "signatures": facts.interface(module)}, text.conversion)
+
+
+def inspection_report(module: Module, known: dict[str, Any]) -> Report:
+    content = {"op_counts": facts.op_counts(module), **known, "signatures": facts.interface(module)}
+    content["ops"] = sum(content["op_counts"].values())
+    if "problem" not in known:
+        content |= facts.costs(module)
+    return Report(content, text.inspection)
+
+
+def comparison_report(known: dict[str, Any]) -> Report:
+    return Report(known, text.comparison)

@@ -1,0 +1,106 @@
+"""Seeded inputs for a signature.
+
+A model's type does not say which sizes and values it accepts, so these are guesses in order of
+preference, and the first that the source model runs on is used.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tensorkiln.dialects.func import Signature
+from tensorkiln.ir import STRING, Array, Module, Quantized, Shape, Value
+from tensorkiln.runtime.values import Arrays
+
+MAX_ELEMENTS = 1 << 22  # Of an input, as far as its open dimensions decide.
+
+# For the first and the second call. Image networks want multiples of 32, audio ones long clips.
+BATCHES = (1,), (2, 1)
+LENGTHS = (10, 32, 64, 128, 224, 1024, 16000, 1, 3), (13, 64, 96, 256, 2048, 24000, 2, 4)
+INDEX_LIMITS = 8, 2
+
+
+def guesses(module: Module, signature: Signature, call: int, positive: bool) -> Iterator[Arrays]:
+    """Inputs for the first (0) or second (1) call. `positive` keeps floats within (0, 1)."""
+    values = signature.inputs
+    has_integers = any(value.element.is_integer for value in values.values())
+    for shapes in _shapes(module, [value.tensor.shape for value in values.values()], call):
+        for limit in INDEX_LIMITS[: 2 if has_integers else 1]:
+            random = np.random.default_rng(call)
+            yield {
+                name: _draw(module, value, shape, random, limit, positive)
+                for (name, value), shape in zip(values.items(), shapes)
+            }
+
+
+def _shapes(
+    module: Module, declared: Sequence[Shape | None], call: int
+) -> Iterator[list[tuple[int, ...]]]:
+    ranks = (2, 4, 3, 1) if None in declared else (0,)
+    open_depth = any(shape is None or shape[-1:] == (None,) for shape in declared)
+    depths = [None, *_weight_sizes(module)] if open_depth else [None]
+    seen = []
+    for batch, rank, length, depth in itertools.product(
+        BATCHES[call], ranks, LENGTHS[call], depths
+    ):
+        patterns = [(None,) * rank if shape is None else shape for shape in declared]
+        shapes = [_filled(pattern, batch, length, depth) for pattern in patterns]
+        small = all(
+            math.prod(shape) <= max(MAX_ELEMENTS, 2 * math.prod(filter(None, pattern)))
+            for shape, pattern in zip(shapes, patterns)
+        )
+        if small and shapes not in seen:
+            seen.append(shapes)
+            yield shapes
+
+
+def _filled(shape: Shape, batch: int, length: int, depth: int | None) -> tuple[int, ...]:
+    sizes = [length] * len(shape)
+    if len(shape) > 1:
+        sizes[0] = batch
+    if shape and depth:
+        sizes[-1] = depth
+    return tuple(guess if size is None else size for size, guess in zip(shape, sizes))
+
+
+def _weight_sizes(module: Module) -> list[int]:
+    """An open last axis usually has to match an axis of some early weight."""
+    arrays = (op.attributes.get("value") for op in module.walk())
+    sizes = (size for array in arrays if isinstance(array, np.ndarray) for size in array.shape)
+    return list(dict.fromkeys(sizes))[:12]
+
+
+def _draw(
+    module: Module,
+    value: Value,
+    shape: tuple[int, ...],
+    random: np.random.Generator,
+    limit: int,
+    positive: bool,
+) -> Array:
+    element = value.element
+    if isinstance(element, Quantized):
+        return element.dequantize(random.integers(*element.limits, shape, endpoint=True))
+    if element is STRING:
+        words = np.array([b"", b"word", *itertools.islice(_words(module), 16)], object)
+        return np.asarray(random.choice(words, shape), object)
+    if element.is_integer:
+        is_pixels = element.dtype == np.uint8 and limit == INDEX_LIMITS[0]
+        return np.asarray(random.integers(0, 256 if is_pixels else limit, shape), element.dtype)
+    if element.dtype == bool:
+        return np.asarray(random.random(shape) < 0.7)
+    real = random.uniform(0.05, 0.95, shape) if positive else random.standard_normal(shape)
+    if element.is_complex:
+        return np.asarray(real + 1j * random.standard_normal(shape), element.dtype)
+    return np.asarray(real, element.dtype)
+
+
+def _words(module: Module) -> Iterator[bytes]:
+    """The model's own strings, so that some hit its tables."""
+    for op in module.walk():
+        if (array := op.constant) is not None and array.dtype == object:
+            yield from array.flat

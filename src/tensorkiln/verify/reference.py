@@ -1,0 +1,207 @@
+"""The right answers: calls of the source model, and how far from them a result may be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorkiln.dialects import common
+from tensorkiln.dialects.func import Signature, signatures
+from tensorkiln.errors import ModelError
+from tensorkiln.evaluate import Evaluator, NoSemantics
+from tensorkiln.ir import BF16, F16, Array, Element, Module, Op, Tensor, spell_shape
+from tensorkiln.runtime.litert import LiteRTRefusal
+from tensorkiln.runtime.values import Arrays, Engine, run_real
+from tensorkiln.verify.difference import Difference
+from tensorkiln.verify.probes import guesses
+
+TOLERANCE = 1e-4  # Of an output's greatest magnitude.
+
+# Some models magnify rounding (a log near zero, an arg-max of near ties), and no implementation
+# meets TOLERANCE on them. Past it, the source is run again with rounding-sized noise after every
+# op, and the result may be this many times as far off as those runs are.
+SENSITIVITY_MARGIN = 4
+NOISY_RUNS = 3
+ROUNDING: dict[Element, float] = {F16: 2.0**-10, BF16: 2.0**-7}
+FLOAT32_ROUNDING = 2.0**-21
+
+MIN_DECIBELS = 15.0  # Where the source asks for integer arithmetic, which float only imitates.
+MAX_STEPS = 2_000_000  # Ops run for all calls together; a guessed input may loop for ever.
+
+
+class Call(NamedTuple):
+    key: str
+    inputs: Arrays
+    outputs: Arrays
+
+
+class Mismatch(NamedTuple):
+    call: int
+    description: str
+
+
+class Reference:
+    """`start` gives a fresh engine for the source. By default it is the evaluator."""
+
+    def __init__(
+        self, source: Module, samples: Sequence[Arrays], start: Callable[[], Engine] | None = None
+    ) -> None:
+        self.source = source
+        self.signatures = {signature.key: signature for signature in signatures(source)}
+        self.calls: list[Call] = []
+        self.unchecked: list[str] = []  # What could not be checked, and why.
+        self.is_quantized = False  # Whether results are held to MIN_DECIBELS instead.
+        self._steps = 0
+        self._start = start or (lambda: Evaluator(source, self._count_step))
+        self._engine: Engine | None = None
+        for signature in self.signatures.values():
+            own = [sample for sample in samples if sample.keys() == signature.inputs.keys()]
+            try:
+                self._record(signature, own)
+            except ModelError as error:
+                self.unchecked.append(f"the signature '{signature.key}': {error}")
+
+    def _record(self, signature: Signature, samples: list[Arrays]) -> None:
+        first = len(self.calls)
+        for sample in samples:
+            self.calls.append(self._first_that_runs(signature, [sample]))
+        for number in range(len(samples), 2):
+            call = self._first_that_runs(signature, guesses(self.source, signature, number, False))
+            if not all(map(_is_finite, call.outputs.values())):
+                self._engine = None
+                positive = guesses(self.source, signature, number, True)
+                call = self._first_that_runs(signature, positive)
+            self.calls.append(call)
+        # A change of shape makes LiteRT reset some state, so repeat a call to see any leak.
+        before, last = self.calls[-2:]
+        if _shapes(before.inputs) != _shapes(last.inputs):
+            repeats = self._is_stateless
+            self.calls.append(last if repeats else self._first_that_runs(signature, [last.inputs]))
+        if signature.inputs:
+            for name in signature.outputs:
+                if not any(_has_numbers(call.outputs[name]) for call in self.calls[first:]):
+                    self.unchecked.append(
+                        f"the output '{name}': it was empty or NaN on every input"
+                    )
+
+    def _first_that_runs(self, signature: Signature, candidates: Iterable[Arrays]) -> Call:
+        first_error, empty = None, None
+        for inputs in candidates:
+            try:
+                call = Call(signature.key, inputs, run_real(self._running(), signature, inputs))
+            except ModelError as error:
+                self._engine = None
+                lacks_op = isinstance(error, LiteRTRefusal) and error.lacks_custom_op
+                if lacks_op or isinstance(error, NoSemantics):
+                    raise
+                first_error = first_error or error
+                continue
+            if empty is not None or all(array.size for array in call.outputs.values()):
+                return call
+            self._engine, empty = None, call  # Perhaps the input was smaller than a window.
+        if empty is not None:
+            return empty
+        raise ModelError(f"the source ran on no input that was tried ({first_error})")
+
+    def _running(self) -> Engine:
+        """An engine that has seen the recorded calls and no others."""
+        if self._engine is None:
+            self._engine = self._start()
+            self.replay(self._engine, self.signatures)
+        return self._engine
+
+    @property
+    def _is_stateless(self) -> bool:
+        """Whether the calls so far left every variable as it started."""
+        engine = self._running()
+        return isinstance(engine, Evaluator) and not engine.has_changed_state
+
+    def _count_step(self, op: Op, results: list[Any]) -> list[Any]:
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise NoSemantics(f"it had not ended after {MAX_STEPS:,} steps")
+        return results
+
+    def replay(self, engine: Engine, its_signatures: dict[str, Signature]) -> list[Arrays]:
+        return [run_real(engine, its_signatures[call.key], call.inputs) for call in self.calls]
+
+    def differences(self, answers: Sequence[Arrays]) -> dict[str, Difference]:
+        """By output, over all calls."""
+        merged: dict[str, Difference] = {}
+        for call, answer in zip(self.calls, answers):
+            for name, right in call.outputs.items():
+                difference = Difference.between(answer[name], right)
+                merged[name] = merged.get(name, Difference()).merge(difference)
+        return merged
+
+    def mismatch(self, answers: Sequence[Arrays], *, shapes_only: bool = False) -> Mismatch | None:
+        for number, (call, answer) in enumerate(zip(self.calls, answers)):
+            for name, right in call.outputs.items():
+                got = answer[name]
+                if got.shape != right.shape:
+                    fault = f"has shape {spell_shape(got.shape)}, not {spell_shape(right.shape)}"
+                elif shapes_only or self._is_near(got, right, number, name):
+                    continue
+                else:
+                    off = Difference.between(got, right)
+                    fault = f"is off by {off.worst:.3g} on values up to {off.peak:.3g}"
+                return Mismatch(number, f"the output '{name}' of '{call.key}' {fault}")
+        return None
+
+    def _is_near(self, got: Array, right: Array, call: int, name: str) -> bool:
+        off = Difference.between(got, right)
+        allowed = 0 if right.dtype.kind in "iubO" else TOLERANCE * off.peak
+        if off.worst <= allowed or (self.is_quantized and off.decibels >= MIN_DECIBELS):
+            return True
+        noisy = [Difference.between(answers[call][name], right) for answers in self._noisy_answers]
+        return any(
+            off.worst <= allowed + SENSITIVITY_MARGIN * spread.worst < np.inf
+            and off.noise <= allowed**2 * right.size + SENSITIVITY_MARGIN**2 * spread.noise
+            for spread in noisy
+        )
+
+    @cached_property
+    def _noisy_answers(self) -> list[list[Arrays]]:
+        random = np.random.default_rng(0)
+
+        def jitter(op: Op, results: list[Any]) -> list[Any]:
+            return [_jittered(op, place, array, random) for place, array in enumerate(results)]
+
+        try:
+            engines = [Evaluator(self.source, jitter) for _ in range(NOISY_RUNS)]
+            return [self.replay(engine, self.signatures) for engine in engines]
+        except ModelError:
+            return []
+
+
+def _jittered(op: Op, place: int, array: Any, random: np.random.Generator) -> Any:
+    type = op.results[place].type
+    if not (isinstance(type, Tensor) and type.element.is_float and op.operands and op.pure):
+        return array
+    wide = np.asarray(array, np.float64)
+    if not wide.size or np.array_equal(wide, np.rint(wide)):  # Whole numbers are exact.
+        return array
+    size = np.abs(wide)
+    is_product = sum(x.element.is_float for x in op.inputs) > 1 and not op.symbolic
+    if isinstance(op, common.Sum | common.Mean) or (
+        is_product and not isinstance(op, common.Elementwise)
+    ):
+        size = size + np.median(size)  # A sum's error follows its terms, even where they cancel.
+    rounding = ROUNDING.get(type.element, FLOAT32_ROUNDING)
+    noise = np.nan_to_num(size * rounding, posinf=0) * random.uniform(-1, 1, wide.shape)
+    return np.asarray(wide + noise, array.dtype)
+
+
+def _shapes(arrays: Arrays) -> list[tuple[int, ...]]:
+    return [array.shape for array in arrays.values()]
+
+
+def _is_finite(array: Array) -> bool:
+    return array.dtype.kind not in "fc" or bool(np.isfinite(array).all())
+
+
+def _has_numbers(array: Array) -> bool:
+    return array.size > 0 and not (array.dtype.kind in "fc" and np.isnan(array).all())
