@@ -29,7 +29,15 @@ def simplify_tf() -> list[Step]:
 
 
 def legalize_tf() -> list[Step]:
-    return []
+    from tensorkiln.passes.legalize_tf import legalize_tf
+    from tensorkiln.passes.prepare_tf import prepare_tf
+    from tensorkiln.passes.prepare_tf.half import widen_half
+
+    return [
+        widen_half,
+        prepare_tf,
+        legalize_tf,
+    ]
 
 
 def optimize_tfl() -> list[Step]:

@@ -1,0 +1,89 @@
+"""Arithmetic that a kernel lacks for integers, or rounds otherwise than TensorFlow."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from tensorkiln.dialects import common, tf
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.ir import F32, I32, I64, Op, Value
+from tensorkiln.passes.legalize_tf.kernels import KERNELS
+from tensorkiln.rewrite import rule
+
+# Each gains the 22 or so bits that a float32 quotient is right to.
+_LONG_DIVISION_STEPS = 3
+
+
+@rule
+def expand_integer_function(op: common.Unary) -> Value | None:
+    """relu(n)  ->  max(n, 0), and so on for the kernels that know only floats or int32"""
+    x = b.Expr(op.x)
+    if not x.element.is_integer:
+        return None
+    match op:
+        case tf.Round() | tf.Floor() | tf.Ceil():
+            return op.x
+        case tf.Relu():
+            return b.maximum(x, 0).value
+        case tf.Relu6():
+            return b.clip(x, 0, 6).value
+        case tf.Square():
+            return (x * x).value
+        case tf.Abs() if x.element is I64:
+            return b.maximum(x, -x).value
+        case tf.Sign() if x.element is I64:
+            return b.clip(x, -1, 1).value
+    return None
+
+
+@rule
+def expand_long_squared_difference(op: tf.SquaredDifference) -> Value | None:
+    """(x − y)²  ->  square(x − y), in int64"""
+    return b.square(b.Expr(op.x) - op.y).value if op.x.element is I64 else None
+
+
+@rule
+def expand_add_n(op: tf.AddN) -> Value | None:
+    """add_n(x, y, ...)  ->  x + y + ..., unless the kernel saves an op"""
+    if len(op.terms) > 2 and op.result.element in (F32, I32):
+        return None
+    return reduce(lambda x, y: tf.AddV2(x, y).result, op.terms)
+
+
+@rule
+def expand_float_floor_div(op: tf.FloorDiv) -> Value | None:
+    """x // y  ->  floor(x / y). The kernel divides in float64, so 1 // 0.1 would be 9, not 10."""
+    return b.floor(b.Expr(op.x) / op.y).value if op.x.element is F32 else None
+
+
+@rule
+def expand_long_division(op: tf.FloorDiv | tf.RealDiv) -> Value | None:
+    """x // y  ->  (x − x mod y) / y in int64, by refining a float32 quotient until it is exact"""
+    if op.x.element is not I64:
+        return None
+    x, y = b.Expr(op.x), b.Expr(op.y)
+    remainder = x % y
+    rest, divisor, digits = x - remainder, b.cast(y, F32), []
+    for _ in range(_LONG_DIVISION_STEPS):
+        digits.append(b.cast(b.rint(b.cast(rest, F32) / divisor), I64))
+        rest = rest - digits[-1] * y
+    quotient = sum(digits[1:], digits[0])
+    if isinstance(op, tf.RealDiv):  # Toward zero.
+        quotient = quotient + b.cast((quotient < 0) & (remainder != 0), I64)
+    return quotient.value
+
+
+@rule
+def expand_long_arg_reduction(op: tf.ArgMax | tf.ArgMin) -> Op | None:
+    """arg_max(x)  ->  arg_max(x == max(x)), in int64"""
+    if op.input.element is not I64:
+        return None
+    name = "Max" if isinstance(op, tf.ArgMax) else "Min"
+    is_best = b.op(name, op.input, op.axis, keep_dims=True) == op.input
+    return tf.ArgMax(b.cast(is_best, I32).value, op.axis, op.result.element)
+
+
+@rule
+def drop_empty_reduction(op: common.Reduction) -> Value | None:
+    """reduce(x, [])  ->  x"""
+    return op.input if type(op) in KERNELS and op.axes.tensor.size == 0 else None

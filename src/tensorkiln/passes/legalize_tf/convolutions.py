@@ -1,0 +1,150 @@
+"""Convolutions and pools, once their channels are last. A constant filter is only viewed anew."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects import tf, tfl
+from tensorkiln.dialects.common.windows import Window
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.ir import F32, I8, I16, I32, U8, U16, Op, Value, const
+from tensorkiln.passes.legalize_tf.elements import require_element
+from tensorkiln.passes.legalize_tf.slices import scalars
+from tensorkiln.rewrite import require, rule
+
+
+def _require_kernel(op: tf.Windowed) -> None:
+    require(not op.channels_first, "its channels come first")
+    require_element(op.results[0].element, [F32])
+
+
+def _options(window: Window, *, dilated: bool = True) -> dict[str, Any]:
+    """A window as the attributes of a builtin."""
+    options: dict[str, Any] = {"padding": window.padding}
+    for axis, stride, dilation in zip(
+        "dhw"[-len(window.sizes) :], window.strides, window.dilations
+    ):
+        options[f"stride_{axis}"] = stride
+        if dilated:
+            options[f"dilation_{axis}_factor"] = dilation
+    return options
+
+
+def _zero_bias(channels: int) -> Value:
+    """Older runtimes and most delegates take no convolution without a bias."""
+    return const(np.zeros(channels, np.float32))
+
+
+@rule
+def pad_before_window(op: tf.Convolution | tf.MaxPool) -> Op | None:
+    """conv(x, explicit padding)  ->  conv(pad(x), VALID)"""
+    if op.padding is not tf.Padding.EXPLICIT or op.channels_first:
+        return None
+    require_element(op.result.element, [F32])
+    filler = -np.inf if isinstance(op, tf.MaxPool) else None
+    padded = b.pad(b.Expr(op.input), [(0, 0), *op.window.explicit, (0, 0)], filler)
+    return op.but(input=padded.value, padding=tf.Padding.VALID, explicit_paddings=None)
+
+
+@rule
+def legalize_conv_2d(op: tf.Conv2D) -> Op:
+    """conv(x, HWIO)  ->  conv_2d(x, OHWI), or a depthwise one if each group has one channel"""
+    _require_kernel(op)
+    height, width, depth, units = op.filter.static_shape
+    channels = (op.input.tensor.shape or (None,))[-1]
+    if depth == 1 and channels not in (None, 1):
+        filter = b.reshape(b.Expr(op.filter), [height, width, channels, units // channels]).value
+        return tf.DepthwiseConv2dNative.build([op.input, filter], op.attributes)
+    filter = b.transpose(b.Expr(op.filter), (3, 0, 1, 2)).value
+    return tfl.Conv2D(op.input, filter, _zero_bias(units), **_options(op.window))
+
+
+@rule
+def legalize_depthwise(op: tf.DepthwiseConv2dNative) -> Op:
+    """depthwise(x, [H, W, C, M])  ->  depthwise_conv_2d(x, [1, H, W, C·M])"""
+    _require_kernel(op)
+    height, width, channels, multiplier = op.filter.static_shape
+    filter = b.reshape(b.Expr(op.filter), [1, height, width, channels * multiplier]).value
+    bias = _zero_bias(channels * multiplier)
+    return tfl.DepthwiseConv2D(
+        op.input, filter, bias, depth_multiplier=multiplier, **_options(op.window)
+    )
+
+
+@rule
+def legalize_conv_3d(op: tf.Conv3D) -> Op | Value:
+    """conv(x, DHWIO)  ->  conv_3d(x, DHWIO), once for each group"""
+    _require_kernel(op)
+    groups = (op.input.shape[-1] or 0) // op.filter.dim(3)
+    if groups <= 1:
+        return tfl.Conv3D(op.input, op.filter, **_options(op.window))
+    parts = zip(*(b.split(b.Expr(operand), groups, 4) for operand in op.inputs))
+    return b.concat([op.but(input=x.value, filter=w.value).result for x, w in parts], 4).value
+
+
+@rule
+def max_pool_as_floats(op: tf.MaxPool) -> Value | None:
+    """max_pool(n)  ->  int(max_pool(float32(n))), which is exact up to 16 bits"""
+    if op.input.element not in (I8, U8, I16, U16):
+        return None
+    return b.cast(op.but(input=b.cast(op.input, F32).value).result, op.input.element).value
+
+
+@rule
+def legalize_pool(op: tf.MaxPool | tf.AvgPool) -> Op | None:
+    """pool(x)  ->  pool_2d(x)"""
+    if len(op.window.sizes) != 2:
+        return None
+    _require_kernel(op)
+    builtin = tfl.MaxPool2D if isinstance(op, tf.MaxPool) else tfl.AveragePool2D
+    return builtin(op.input, *op.window.sizes, **_options(op.window, dilated=False))
+
+
+@rule
+def simplify_transposed(op: tf.TransposedConvolution) -> Op | Value | None:
+    """Takes away one thing that the kernels lack: short sizes, groups, dilation or padding."""
+    _require_kernel(op)
+    x, filter, window = b.Expr(op.out_backprop), b.Expr(op.filter), op.window
+    depth = op.filter.dim(-2)
+    if op.input_sizes.dim(0) < filter.rank:
+        return op.but(input_sizes=b.vector([x.size(0), *scalars(op.input_sizes), depth]).value)
+    *sizes, _ = scalars(op.input_sizes)
+    if (groups := (op.result.shape[-1] or 0) // depth) > 1:
+        narrow = b.vector([*sizes, depth]).value
+        parts = zip(b.split(x, groups, -1), b.split(filter, groups, -1))
+        each = [op.but(input_sizes=narrow, out_backprop=x.value, filter=w.value) for x, w in parts]
+        return b.concat([part.result for part in each], -1).value
+    if set(window.dilations) != {1}:
+        return op.but(filter=_dilated(filter, window.dilations).value, dilations=None)
+    if op.padding is tf.Padding.EXPLICIT:
+        pads = list(zip(sizes[1:], window.explicit))
+        padded = b.vector([sizes[0], *(size + sum(pair) for size, pair in pads), depth]).value
+        whole = op.but(input_sizes=padded, padding=tf.Padding.VALID, explicit_paddings=None)
+        kept = [slice(before, size + before) for size, (before, _) in pads]
+        return b.Expr(whole.result)[:, *kept].value
+    return None
+
+
+def _dilated(filter: b.Expr, dilations: Sequence[int]) -> b.Expr:
+    """With zeros between its taps."""
+    for axis, dilation in enumerate(dilations):
+        taps = filter.value.dim(axis)
+        zero_tap = b.pad(filter, [(0, each == axis) for each in range(filter.rank)])
+        places = np.arange((taps - 1) * dilation + 1)
+        filter = b.gather(zero_tap, np.where(places % dilation, taps, places // dilation), axis)
+    return filter
+
+
+@rule
+def legalize_transposed(op: tf.TransposedConvolution) -> Op:
+    """conv_backprop_input(sizes, HWOI, x)  ->  transpose_conv(sizes, OHWI, x)"""
+    _require_kernel(op)
+    require(op.input_sizes.dim(0) == op.filter.rank, "it lacks the batch size")
+    sizes = b.cast(op.input_sizes, I32).value
+    if isinstance(op, tf.Conv3DBackpropInputV2):
+        return tfl.Conv3DTranspose(sizes, op.filter, op.out_backprop, **_options(op.window))
+    filter = b.transpose(b.Expr(op.filter), (2, 0, 1, 3)).value
+    return tfl.TransposeConv(sizes, filter, op.out_backprop, **_options(op.window, dilated=False))

@@ -1,0 +1,202 @@
+"""Where a kernel takes too few axes, merges those that the op treats alike."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from tensorkiln.dialects import common, tf
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.ir import I32, Op, Shape, Value
+from tensorkiln.passes.legalize_tf.kernels import KERNELS
+from tensorkiln.passes.legalize_tf.slices import is_whole, scalars, subscripts
+from tensorkiln.rewrite import rule
+
+
+def exceeds_rank(op: Op) -> bool:
+    """An unknown rank is given the benefit of the doubt."""
+    kernel = KERNELS.get(type(op))
+    if kernel is None or kernel.max_rank is None:
+        return False
+    shapes = [value.tensor.shape for value in (*op.inputs, *op.results)]
+    if max(len(shape or ()) for shape in shapes) <= kernel.max_rank:
+        return False
+    return not (isinstance(op, common.Elementwise) and _have_one_shape(op.inputs))
+
+
+def _have_one_shape(values: Sequence[Value]) -> bool:
+    """Surely: they are static and equal, or were just reshaped to the same sizes."""
+    if all(isinstance(x.op, common.BroadcastTo) for x in values):
+        return len({x.op.inputs[1] for x in values if x.op}) == 1
+    return len({x.tensor.shape for x in values}) == 1 and values[0].tensor.is_static
+
+
+def aligned(values: Sequence[Value]) -> list[b.Expr]:
+    """With leading axes of size 1, so that all have the same rank."""
+    rank = max(value.rank for value in values)
+    return [
+        x if x.rank == rank else b.reshape(x, [*[1] * (rank - x.rank), *x.sizes])
+        for x in map(b.Expr, values)
+    ]
+
+
+def broadcast_sizes(operands: Sequence[b.Expr], rank: int) -> list[b.Size]:
+    """Of the first `rank` axes of aligned operands."""
+
+    def joined(x: b.Size, y: b.Size) -> b.Size:
+        if isinstance(x, int):
+            return y if x == 1 else x
+        return joined(y, x) if isinstance(y, int) else b.where(x == 1, y, x)
+
+    return [reduce(joined, (x.size(axis) for x in operands)) for axis in range(rank)]
+
+
+@rule
+def merge_broadcast_axes(op: common.Elementwise) -> Value | None:
+    """f(x, y)  ->  reshape(f(reshape(x), reshape(y))), or failing that f(broadcast(x), ...)"""
+    if not exceeds_rank(op):
+        return None
+    operands = aligned(op.inputs)
+    sizes = broadcast_sizes(operands, op.result.rank)
+    runs = _broadcast_runs([x.shape for x in operands])
+    if len(runs) > (KERNELS[type(op)].max_rank or 0):
+        shape = b.vector(sizes)
+        whole = [b.op("BroadcastTo", x, shape).value for x in operands]
+        return op.build(whole, op.attributes).result
+    merged = [b.reshape(x, [b.product(map(x.size, run)) for run in runs]).value for x in operands]
+    return b.reshape(b.Expr(op.build(merged, op.attributes).result), sizes).value
+
+
+def _broadcast_runs(shapes: Sequence[Shape]) -> list[list[int]]:
+    """Runs of axes along which the same operands repeat."""
+
+    def pattern(axis: int) -> object:
+        repeats = [shape[axis] == 1 for shape in shapes]
+        may_be_one = any(shape[axis] is None for shape in shapes) and repeats.count(False) > 1
+        return axis if may_be_one else repeats
+
+    axes = [axis for axis, sizes in enumerate(zip(*shapes)) if set(sizes) != {1}]
+    return [list(run) for _, run in itertools.groupby(axes, pattern)]
+
+
+@rule
+def transpose_in_steps(op: tf.Transpose) -> Value | None:
+    """transpose(x)  ->  the same over runs of axes that stay together, moved one at a time"""
+    if not exceeds_rank(op):
+        return None
+    x = b.Expr(op.input)
+    sizes, perm = x.sizes, [axis % x.rank for axis in op.perm.ints]
+    order = [axis for axis in range(x.rank) if x.shape[axis] != 1]
+    wanted = [axis for axis in perm if axis in order]
+    for place in range(len(order)):
+        start = end = order.index(wanted[place])
+        if start > place:
+            while end < len(order) and order[end] == wanted[place + end - start]:
+                end += 1
+            done, passed, run, rest = (
+                order[:place],
+                order[place:start],
+                order[start:end],
+                order[end:],
+            )
+            merged = [b.product(sizes[axis] for axis in axes) for axes in (done, passed, run, rest)]
+            x = b.transpose(b.reshape(x, merged), (0, 2, 1, 3))
+            order = done + run + passed + rest
+    return b.reshape(x, [sizes[axis] for axis in perm]).value
+
+
+def _along(x: b.Expr, axis: int, change: Callable[[b.Expr], b.Expr]) -> b.Expr:
+    """Apply `change` to x seen as [before, axis, after]. It may resize or drop the middle."""
+    before, after = x.sizes[:axis], x.sizes[axis + 1 :]
+    changed = change(b.reshape(x, [b.product(before), x.size(axis), b.product(after)]))
+    return b.reshape(changed, [*before, *changed.sizes[1:-1], *after])
+
+
+def _is(size: b.Size, number: int) -> bool:
+    return isinstance(size, int) and size == number
+
+
+@rule
+def slice_axis_by_axis(op: tf.Slice | tf.StridedSlice) -> Value | None:
+    """x[i, j, ...]  ->  x[:, j][i], each on three axes"""
+    if not exceeds_rank(op):
+        return None
+    x = b.Expr(op.input)
+    if isinstance(op, tf.StridedSlice):
+        items = subscripts(op)
+    else:
+        items = list(map(_as_subscript, scalars(op.begin), scalars(op.size), x.sizes))
+    for axis, item in reversed(list(enumerate(items))):
+        if not is_whole(item):
+            x = _along(x, axis, lambda rows, item=item: rows[:, item, :])
+    return x.value
+
+
+def _as_subscript(start: b.Size, size: b.Size, whole: b.Size) -> Any:
+    if isinstance(size, b.Expr):
+        return slice(start, b.where(size < 0, whole, size + start), 1)
+    reaches_end = size < 0 or (_is(start, 0) and _is(whole, size))
+    return slice(None if _is(start, 0) else start, None if reaches_end else start + size, 1)
+
+
+@rule
+def pad_axis_by_axis(op: tf.Pad | tf.PadV2) -> Value | None:
+    """pad(x)  ->  a pad on three axes for each axis that grows"""
+    if not exceeds_rank(op):
+        return None
+    x, value = b.Expr(op.input), op.constant_values if isinstance(op, tf.PadV2) else None
+    table = op.paddings.constant
+    for axis in range(x.rank):
+        if table is None or table[axis].any():
+            amounts = b.pad(b.cast(op.paddings, I32)[axis : axis + 1], [(1, 1), (0, 0)])
+            amounts = amounts if table is None else b.tensor([(0, 0), table[axis], (0, 0)], I32)
+            x = _along(x, axis, lambda rows, amounts=amounts: b.pad(rows, amounts, value))
+    return x.value
+
+
+@rule
+def reverse_on_three_axes(op: tf.ReverseV2) -> Value | None:
+    """reverse(x, [axis])  ->  reverse(x as [before, axis, after], [1])"""
+    if not exceeds_rank(op):
+        return None
+    return _along(b.Expr(op.input), op.axes.item, lambda rows: b.op("ReverseV2", rows, [1])).value
+
+
+@rule
+def broadcast_by_tiling(op: tf.BroadcastTo) -> Value | None:
+    """broadcast_to(x, shape)  ->  tile(x, shape / shape(x)), since tiling takes any rank"""
+    if not exceeds_rank(op):
+        return None
+    x, _ = aligned([op.input, op.result])
+    return b.op("Tile", x, b.cast(op.shape, I32) // b.maximum(b.vector(x.sizes), 1)).value
+
+
+@rule
+def squeeze_by_reshaping(op: tf.Squeeze) -> Value | None:
+    """squeeze(x)  ->  reshape(x)"""
+    if not exceeds_rank(op):
+        return None
+    x = b.Expr(op.input)
+    dropped = {axis % x.rank for axis in op.squeeze_dims}
+    kept = [size for axis, size in enumerate(x.sizes) if axis not in dropped]
+    return b.reshape(x, kept if dropped else op.result.static_shape).value
+
+
+@rule
+def merge_matmul_batches(op: tf.BatchMatMulV2) -> Value | None:
+    """x @ y  ->  reshape(x' @ y'), where x' and y' are broadcast and have one batch axis"""
+    if not exceeds_rank(op):
+        return None
+    operands = aligned(op.inputs)
+    batch = broadcast_sizes(operands, op.result.rank - 2)
+
+    def merged(x: b.Expr) -> Value:
+        matrix = x.sizes[-2:]
+        if set(x.shape[:-2]) == {1}:
+            return b.reshape(x, matrix).value
+        return b.reshape(b.broadcast_to(x, batch + matrix), [b.product(batch), *matrix]).value
+
+    product = b.Expr(op.but(x=merged(operands[0]), y=merged(operands[1])).result)
+    return b.reshape(product, batch + product.sizes[-2:]).value

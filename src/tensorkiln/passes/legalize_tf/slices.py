@@ -1,0 +1,50 @@
+"""Strided slices in the form that all kernels and delegates take: one subscript for each axis."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorkiln.dialects import tf, tfl
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.ir import I32, Value
+from tensorkiln.passes.legalize_tf.elements import as_int32
+from tensorkiln.rewrite import rule
+
+
+def scalars(vector: Value) -> list[b.Size]:
+    """The entries of a vector of sizes, without taking apart what was just packed."""
+    if vector.constant is not None:
+        return list(as_int32(vector).ints)
+    if isinstance(vector.op, tf.Pack | tfl.Pack):
+        parts = vector.op.values
+    else:
+        parts = [part.value for part in b.unstack(b.Expr(vector), 0)]
+    return [b.cast(x, I32) if x.constant is None else as_int32(x).item for x in parts]
+
+
+def subscripts(op: tf.StridedSlice) -> list[Any]:
+    return op.subscripts(scalars(op.begin), scalars(op.end), scalars(op.strides), op.input.rank)
+
+
+def is_whole(item: Any) -> bool:
+    if not isinstance(item, slice) or not isinstance(item.step, int):
+        return False
+    return item.start is None and item.stop is None and item.step == 1
+
+
+@rule
+def spell_out_subscripts(op: tf.StridedSlice) -> Value | None:
+    """x[..., i, None]  ->  expand_dims(x[:, :, i])"""
+    has_masks = op.ellipsis_mask or op.new_axis_mask
+    masks_index = op.shrink_axis_mask & (op.begin_mask | op.end_mask)
+    if not (has_masks or masks_index) and op.begin.dim(0) == op.input.rank > 0:
+        return None
+    x, items = b.Expr(op.input), subscripts(op)
+    on_input = tuple(item for item in items if item is not None)
+    if not all(map(is_whole, on_input)):
+        x = x[on_input]
+    in_result = [item for item in items if item is None or isinstance(item, slice)]
+    for axis, item in enumerate(in_result):
+        if item is None:
+            x = b.expand_dims(x, axis)
+    return x.value

@@ -1,0 +1,69 @@
+"""Puts channels last, and spells out the layers that are only arithmetic."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorkiln.dialects import tf
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.ir import Op, Value
+from tensorkiln.rewrite import rule
+
+_IMAGE_OPERANDS = ("out_backprop", "input", "value", "x")
+
+
+@rule
+def fix_pool_window(op: tf.MaxPoolV2) -> Op:
+    """max_pool_v2(x, ksize, strides)  ->  max_pool(x)"""
+    return op.as_max_pool(op.ksize.array, op.strides.array)
+
+
+@rule
+def put_channels_last(op: tf.Formatted) -> list[Value] | None:
+    """f_nchw(x)  ->  to_nchw(f_nhwc(to_nhwc(x)))"""
+    if not op.channels_first:
+        return None
+    field = next(name for name in _IMAGE_OPERANDS if name in op.fields.operands)
+    image = b.Expr(getattr(op, field))
+    changes: dict[str, Any] = {
+        field: b.move_axis(image, 1, -1).value,
+        "data_format": "NDHWC" if image.rank == 5 else "NHWC",
+    }
+    for name in ("ksize", "strides", "dilations"):
+        if sizes := op.attributes.get(name):
+            changes[name] = op.channels_last(sizes)
+    if pads := op.attributes.get("explicit_paddings"):
+        changes["explicit_paddings"] = (*pads[:2], *pads[4:], *pads[2:4])
+    if isinstance(op, tf.TransposedConvolution) and op.input_sizes.dim(0) == image.rank:
+        order = op.channels_last(range(image.rank))
+        changes["input_sizes"] = b.gather(b.Expr(op.input_sizes), order).value
+    first, *others = op.but(**changes).results
+    return [b.move_axis(b.Expr(first), -1, 1).value, *others]
+
+
+@rule
+def expand_bias_add(op: tf.BiasAdd) -> Op | None:
+    """bias_add(x, bias)  ->  x + bias"""
+    return None if op.channels_first else tf.AddV2(op.value, op.bias)
+
+
+@rule
+def expand_batch_norm(op: tf.FusedBatchNorm) -> list[Value] | None:
+    """batch_norm(x)  ->  x·m + (offset − mean·m),  where m = scale / √(variance + ε)"""
+    if op.channels_first:
+        return None
+    x, scale, offset, mean, variance = map(b.Expr, op.inputs)
+    running = [mean, variance]
+    if op.is_training:
+        axes = range(x.rank - 1)
+        mean = b.reduce_mean(x, axes)
+        variance = b.reduce_mean(b.op("SquaredDifference", x, mean), axes)
+        count = b.cast(b.product(x.sizes[:-1]), x.element)
+        seen = [mean, variance * (count / b.maximum(count - 1, 1))]
+        rate = op.exponential_avg_factor
+        running = (
+            seen if rate == 1 else [old + (new - old) * rate for old, new in zip(running, seen)]
+        )
+    multiplier = scale * b.rsqrt(variance + op.epsilon)
+    y = x * multiplier + (offset - mean * multiplier)
+    return [result.value for result in (y, *running, *[mean] * op.scratch_results)]
