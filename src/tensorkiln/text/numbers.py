@@ -37,7 +37,7 @@ def read_numbers(words: list[str], element: Scalar) -> Array:
     least = 0 if dtype.kind == "u" else -(2 ** (bits - 1))
     if numbers and not least <= min(numbers) <= max(numbers) < 2**bits:
         raise ValueError(f"a number is out of the range of {element}")
-    return _wrapped(np.array([number % 2**bits for number in numbers], np.uint64), element)
+    return reinterpreted(np.array([number % 2**bits for number in numbers], np.uint64), element)
 
 
 def _read_floats(words: list[str], dtype: np.dtype[Any]) -> Array:
@@ -52,11 +52,12 @@ def _read_floats(words: list[str], dtype: np.dtype[Any]) -> Array:
     return array
 
 
-def _wrapped(array: Array, element: Scalar) -> Array:
+def reinterpreted(array: Array, element: Scalar) -> Array:
     """MLIR's integers have no sign: 255 and -1 are the same i8, and 15 and -1 the same i4."""
-    array = array.astype(element.dtype, copy=False)
-    spare = 8 * array.itemsize - element.bits
-    return array << spare >> spare if spare else array
+    distinct = unsplat(array).astype(element.dtype, copy=False)
+    if spare := 8 * distinct.itemsize - element.bits:
+        distinct = np.asarray(distinct << spare >> spare)
+    return distinct if distinct.shape == array.shape else np.broadcast_to(distinct, array.shape)
 
 
 def read_dense(literal: str, shape: tuple[int, ...], element: Scalar) -> Array:
@@ -87,7 +88,7 @@ def read_bytes(data: bytes, shape: tuple[int, ...], element: Scalar) -> Array:
             flat = np.unpackbits(flat, count=size, bitorder="little")
         flat = flat != 0
     elif len(data) % width == 0:
-        flat = _wrapped(np.frombuffer(data, element.dtype), element)
+        flat = reinterpreted(np.frombuffer(data, element.dtype), element)
     if len(data) % width or flat.size not in (1, size):
         raise ValueError(f"it has {len(data)} bytes, but its type has {size * width}")
     return _filled(flat, shape)

@@ -51,15 +51,15 @@ class TypeParser(Scanner):
         return self.at(("!", "(")) or bool(self.peek(_BUILTIN))
 
     def type(self) -> Type:
-        spelled = self.peek(_TENSOR)
-        if known := self._tensors.get(spelled):
-            self.advance(self.position + len(spelled))
+        start, guess = self.position, self.match(_TENSOR)
+        if guess and (known := self._tensors.get(guess[0])):
             return known
+        end, self.position = self.position, start
         self.descend()
         type = self._any_type()
         self.depth -= 1
-        if spelled:
-            self._tensors[spelled] = type
+        if guess and self.position == end:  # A quoted bracket misleads the guess.
+            self._tensors[guess[0]] = type
         return type
 
     def types(self) -> list[Type]:

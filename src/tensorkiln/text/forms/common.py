@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import re
+
 from tensorkiln.ir import Block, Op, Region, Type, create_op
 from tensorkiln.text.parser import Parser
 from tensorkiln.text.printer import Printer
 from tensorkiln.text.spelling import optional_dictionary, spell, spell_types
 from tensorkiln.text.syntax import Parts
+
+_ONE_GENERIC_OP = re.compile(r'\{\n *(?:%\S+ = )?(".*)\n.*\n *\}')  # And then the terminator.
 
 
 def read_terminator(parser: Parser, parts: Parts) -> None:
@@ -108,9 +112,8 @@ def write_controlled(
     body = printer.region(region, labelled=False)
     *ops, last = region.block
     wraps = len(ops) == 1 and ops[0].results == last.operands and not last.attributes
-    if wraps and not (parts.attributes or ops[0].regions) and body.count("\n") == 3:
-        line = body.split("\n")[1].strip()
-        return f"{head} {keyword} {line.partition(' = ')[2] if ops[0].results else line}"
+    if wraps and not parts.attributes and (generic := _ONE_GENERIC_OP.fullmatch(body)):
+        return f"{head} {keyword} {generic[1]}"
     return f"{head} {body}{optional_dictionary(parts.attributes)}"
 
 

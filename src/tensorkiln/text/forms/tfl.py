@@ -7,10 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.ir import I32, OPS, OpaqueAttribute, OpaqueType, TypedInt, attribute_key
+from tensorkiln.ir import (
+    I32,
+    OPS,
+    SCALARS,
+    OpaqueAttribute,
+    OpaqueType,
+    Quantized,
+    Scalar,
+    Tensor,
+    TypedInt,
+    attribute_key,
+)
+from tensorkiln.text.attribute_parser import StatedArray
 from tensorkiln.text.forms import common, conventions
+from tensorkiln.text.numbers import reinterpreted
 from tensorkiln.text.parser import Parser
 from tensorkiln.text.printer import Printer
+from tensorkiln.text.spelling import spell_array
 from tensorkiln.text.syntax import SYNTAX, Parts, Property
 
 CONTROL = OpaqueType("!tfl.control")
@@ -22,7 +36,6 @@ _I32 = {
     *(f"dilation_{axis}_factor" for axis in "dhw"),
     *("axis", "batch_dim", "batch_dims", "block_size", "depth_multiplier", "filter_height"),
     *("filter_width", "num", "num_bits", "num_splits", "radius", "rank", "seq_dim", "table_id"),
-    "values_count",
 }
 _F32 = {"alpha", "beta", "bias", "cell_clip", "max", "min", "proj_clip"}
 _ENUMS = {"kernel_type": "lstm_kernel_type_attr", "mode": "mirror_pad_attr"}
@@ -80,33 +93,58 @@ def _write_control_node(printer: Printer, parts: Parts) -> str | None:
 
 @SYNTAX.from_text.add("tfl.*")
 def _from_text(parts: Parts) -> None:
+    if parts.name not in OPS:
+        return
     attributes = parts.attributes
-    for name in _I32 & attributes.keys():
-        if isinstance(attributes[name], TypedInt):
-            attributes[name] = int(attributes[name])
-    option = attributes.get("custom_option")
-    if isinstance(option, OpaqueAttribute) and (found := _CONST_BYTES.fullmatch(option)):
-        attributes["custom_option"] = bytes.fromhex(found[1])
+    for name in attributes.keys() & OPS[parts.name].fields.attributes:
+        attributes[name] = _as_ours(name, attributes[name])
     if parts.name == "tfl.pack":
         attributes.pop("values_count", None)
+    if "value" in attributes and (storage := _storage(parts)):
+        stated = attributes["value"]
+        array = stated.array if isinstance(stated, StatedArray) else stated
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "iu":
+            raise ValueError("its value does not hold integers")
+        attributes["value"] = reinterpreted(array, storage)
     conventions.read_enums(parts, _ENUMS)
     conventions.add_derived(parts, _DERIVED)
 
 
 @SYNTAX.to_text.add("tfl.*")
 def _to_text(parts: Parts) -> None:
+    if parts.name not in OPS:
+        return
     conventions.drop_derived(parts, _DERIVED)
-    defaults = OPS[parts.name].fields.defaults if parts.name in OPS else {}
-    required = {k: v for k, v in defaults.items() if k in _REQUIRED and v is not None}
-    stated, parts.attributes = required | parts.attributes, {}
+    attributes, fields = parts.attributes, OPS[parts.name].fields
+    for name in fields.attributes:
+        default = fields.defaults.get(name)
+        value = attributes.pop(name, default if name in _REQUIRED else None)
+        if value is not None and (name in _REQUIRED or name in _OPTIONAL):
+            attributes[Property(name)] = _as_upstream(name, value)
+        elif value is not None and attribute_key(value) != attribute_key(default):
+            attributes[name] = value  # No property: upstream drops those that it does not know.
     if parts.name == "tfl.pack":
-        stated["values_count"] = len(parts.operands)
-    for name, value in stated.items():
-        if name in _REQUIRED or name in _OPTIONAL:
-            parts.attributes[Property(name)] = _as_upstream(name, value)
-        elif name not in defaults or attribute_key(value) != attribute_key(defaults[name]):
-            parts.attributes[str(name)] = value  # Upstream drops properties that it does not know.
+        parts.set(values_count=TypedInt.of(len(parts.operands), I32))
+    if isinstance(array := attributes.get("value"), np.ndarray) and (storage := _storage(parts)):
+        signless = SCALARS[storage.name.removeprefix("u")]
+        attributes["value"] = OpaqueAttribute(spell_array(reinterpreted(array, signless), signless))
     conventions.write_enums(parts, _ENUMS)
+
+
+def _storage(parts: Parts) -> Scalar | None:
+    """Of a quantized constant. Upstream spells its integers as signed, even for u8."""
+    match parts.name, parts.types:
+        case "tfl.pseudo_qconst", [Tensor(_, Quantized(storage=storage))]:
+            return storage
+    return None
+
+
+def _as_ours(name: str, value: Any) -> Any:
+    if name in _I32 and isinstance(value, TypedInt):
+        return int(value)
+    if name == "custom_option" and isinstance(value, OpaqueAttribute):
+        return bytes.fromhex(found[1]) if (found := _CONST_BYTES.fullmatch(value)) else value
+    return value
 
 
 def _as_upstream(name: str, value: Any) -> Any:
