@@ -102,14 +102,14 @@ def gathered_shape(params: Shape, indices: Shape, axis: int, batch_dims: int) ->
 def gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Any:
     axis %= params.ndim
     batch_dims += indices.ndim if batch_dims < 0 else 0
-    _check_range(indices, params.shape[axis])
+    check_range(indices, params.shape[axis])
     if batch_dims == 0:
         return np.take(params, indices, axis)
     rows = [gather(p, i, axis - 1, batch_dims - 1) for p, i in zip(params, indices, strict=True)]
     return np.stack(rows)
 
 
-def _check_range(indices: Array, sizes: Any) -> None:
+def check_range(indices: Array, sizes: Any) -> None:
     """NumPy would count a negative index from the end; the runtimes refuse it."""
     if ((indices < 0) | (indices >= sizes)).any():
         raise IndexError(f"an index is outside [0, {sizes})")
@@ -126,7 +126,7 @@ class GatherNd(Op):
 
     def compute(self, params: Array, indices: Array) -> Any:
         depth = indices.shape[-1]
-        _check_range(indices, params.shape[:depth])
+        check_range(indices, params.shape[:depth])
         picked = params[tuple(np.moveaxis(indices, -1, 0))]
         return np.broadcast_to(picked, indices.shape[:-1] + params.shape[depth:])
 

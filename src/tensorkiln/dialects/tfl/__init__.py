@@ -7,6 +7,10 @@ from tensorkiln.dialects.tfl.elementwise import *
 from tensorkiln.dialects.tfl.foreign import *
 from tensorkiln.dialects.tfl.layers import *
 from tensorkiln.dialects.tfl.quantization import *
+from tensorkiln.dialects.tfl.recurrent import *
 from tensorkiln.dialects.tfl.reductions import *
+from tensorkiln.dialects.tfl.sampling import *
+from tensorkiln.dialects.tfl.scattering import *
+from tensorkiln.dialects.tfl.selection import *
 from tensorkiln.dialects.tfl.storage import *
 from tensorkiln.dialects.tfl.traits import *

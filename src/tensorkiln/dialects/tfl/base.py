@@ -69,17 +69,22 @@ class TflOp(Op):
         return max([by_type, *(version for version, used in self.features().items() if used)])
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
-        for place, operand in enumerate(self.operands):
-            if element := quantized_element(operand):
-                operands[place] = element.dequantize(operands[place])
+        operands = [*map(real_values, self.operands, operands)]
         if not any(map(quantized_element, self.results)):
             return super().execute(machine, operands)
-        return [
-            element.quantize(np.asarray(real))
-            if (element := quantized_element(result))
-            else np.asarray(real, result.dtype)
-            for result, real in zip(self.results, self.compute_all(operands))
-        ]
+        return [*map(as_held, self.results, self.compute_all(operands))]
+
+
+def real_values(value: Value | None, array: Any) -> Any:
+    """The numbers that `value`'s run-time array stands for."""
+    element = quantized_element(value)
+    return element.dequantize(array) if element else array
+
+
+def as_held(value: Value, numbers: Any) -> Array:
+    """`numbers` as `value` holds them at run time."""
+    element = quantized_element(value)
+    return element.quantize(np.asarray(numbers)) if element else np.asarray(numbers, value.dtype)
 
 
 def exceeds_rank(limit: int, *values: Value) -> bool:

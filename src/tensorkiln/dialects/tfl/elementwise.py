@@ -11,7 +11,7 @@ from tensorkiln.dialects.common import functions
 from tensorkiln.dialects.tfl.base import Activation, TflOp, exceeds_rank, quantized_element, stored
 from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.dialects.tfl.traits import ANY_SCALE, SAME_SCALE, FixedScale
-from tensorkiln.ir import I16, Array, Element, Value
+from tensorkiln.ir import I16, Array, Element, Tensor, Value
 
 
 class Unary(TflOp, common.Unary):
@@ -350,3 +350,18 @@ class Cast(TflOp, common.Cast, name="tfl.cast", builtin="CAST"):
 
     def features(self) -> dict[int, bool]:
         return {self.kernel.version_for(self.result.element): True}
+
+
+class Bitcast(TflOp, common.Bitcast, name="tfl.bitcast", builtin="BITCAST"):
+    """Like `Cast`, it is built with `to`."""
+
+    kernel = Kernel("2.13")
+
+    @classmethod
+    def to(cls, input: Value, element: Element) -> Bitcast:
+        op = cls.build([input], {}, [Tensor(None, element)])
+        op.refine()
+        return op
+
+    def result_element(self) -> Element:
+        return self.result.element

@@ -157,8 +157,8 @@ class DepthwiseConv2D(
         }
 
 
-class Conv3D(Linear, name="tfl.conv_3d", builtin="CONV_3D"):
-    """The filter is DHWIO."""
+class Volumetric(TflOp):
+    """Over depth, height and width, which are the filter's first three axes."""
 
     padding: Padding = Padding.VALID
     stride_d: int = 1
@@ -167,13 +167,18 @@ class Conv3D(Linear, name="tfl.conv_3d", builtin="CONV_3D"):
     dilation_d_factor: int = 1
     dilation_h_factor: int = 1
     dilation_w_factor: int = 1
-    kernel = Kernel("2.5")
 
     @property
     def window(self) -> Window:
         strides = self.stride_d, self.stride_h, self.stride_w
         dilations = self.dilation_d_factor, self.dilation_h_factor, self.dilation_w_factor
-        return Window(self.filter.static_shape[:3], strides, self.padding, dilations)
+        return Window(self.inputs[1].static_shape[:3], strides, self.padding, dilations)
+
+
+class Conv3D(Volumetric, Linear, name="tfl.conv_3d", builtin="CONV_3D"):
+    """The filter is DHWIO."""
+
+    kernel = Kernel("2.5")
 
     def result_shape(self) -> Shape:
         shape = self.input.shape
@@ -183,31 +188,59 @@ class Conv3D(Linear, name="tfl.conv_3d", builtin="CONV_3D"):
         return windows.convolve(input, filter, self.window)
 
 
-class TransposeConv(
-    TflOp, name="tfl.transpose_conv", builtin="TRANSPOSE_CONV", quant=Weighted("filter", 0, "bias")
-):
-    """The filter is OHWI, where O counts the channels of this op's result."""
+class Transposed(TflOp):
+    """The adjoint of a convolution from `output_shape`, then bias and activation."""
 
     output_shape: Value
     filter: Value
     input: Value
     bias: Value | None = None
     fused_activation_function: Activation = Activation.NONE
-    padding: Padding = Padding.VALID
-    stride_h: int = 1
-    stride_w: int = 1
-
-    def result_shape(self) -> Shape:
-        return (*described_shape(self.output_shape)[:3], self.filter.shape[0])
 
     def result_element(self) -> Element:
         return self.input.element
 
+    def product(self, input: Array, filter: Array, sizes: list[int]) -> Any:
+        raise NotImplementedError
+
     def compute(self, shape: Array, filter: Array, input: Array, bias: Array | None) -> Any:
-        window = Window(filter.shape[1:3], (self.stride_h, self.stride_w), self.padding)
-        kernel = np.moveaxis(filter, 0, 2)
-        product = windows.convolve_transposed(input, kernel, window, shape[1:3].tolist())
+        product = self.product(input, filter, shape[1:-1].tolist())
         return self.fused_activation_function(product if bias is None else product + bias)
+
+
+class Conv3DTranspose(
+    Volumetric, Transposed, name="tfl.conv_3d_transpose", builtin="CONV_3D_TRANSPOSE"
+):
+    """The filter is DHWOI, where O counts the channels of this op's result."""
+
+    kernel = Kernel("2.6", operand=2)
+
+    def result_shape(self) -> Shape:
+        return (*described_shape(self.output_shape)[:4], self.filter.shape[3])
+
+    def product(self, input: Array, filter: Array, sizes: list[int]) -> Any:
+        return windows.convolve_transposed(input, filter, self.window, sizes)
+
+
+class TransposeConv(
+    Transposed,
+    name="tfl.transpose_conv",
+    builtin="TRANSPOSE_CONV",
+    quant=Weighted("filter", 0, "bias"),
+):
+    """The filter is OHWI, where O counts the channels of this op's result."""
+
+    padding: Padding = Padding.VALID
+    stride_h: int = 1
+    stride_w: int = 1
+    kernel = Kernel("1.9 2.2:i8 2.3 2.13 2.15", operand=2)
+
+    def result_shape(self) -> Shape:
+        return (*described_shape(self.output_shape)[:3], self.filter.shape[0])
+
+    def product(self, input: Array, filter: Array, sizes: list[int]) -> Any:
+        window = Window(filter.shape[1:3], (self.stride_h, self.stride_w), self.padding)
+        return windows.convolve_transposed(input, np.moveaxis(filter, 0, 2), window, sizes)
 
     def features(self) -> dict[int, bool]:
         return {
@@ -263,6 +296,15 @@ class MaxPool2D(Pool2D, name="tfl.max_pool_2d", builtin="MAX_POOL_2D"):
         return self.fused_activation_function(windows.max_pool(input, self.window))
 
 
+class L2Pool2D(Pool2D, name="tfl.l2_pool_2d", builtin="L2_POOL_2D"):
+    quant = None
+    kernel = Kernel("1.5")
+
+    def compute(self, input: Array) -> Any:
+        squares = windows.average_pool(np.square(input), self.window)
+        return self.fused_activation_function(np.sqrt(squares))
+
+
 class Softmax(TflOp, name="tfl.softmax", builtin="SOFTMAX", quant=FixedScale(1 / 256, -128)):
     """Of `beta · input`, along the last axis."""
 
@@ -295,3 +337,23 @@ class L2Normalization(
 
     def compute(self, input: Array) -> Any:
         return input / np.maximum(np.linalg.norm(input, axis=-1, keepdims=True), 1e-6)
+
+
+class LocalResponseNormalization(
+    TflOp, name="tfl.local_response_normalization", builtin="LOCAL_RESPONSE_NORMALIZATION"
+):
+    input: Value
+    radius: int
+    bias: float
+    alpha: float
+    beta: float
+    kernel = Kernel("1.5")
+
+    def compute(self, input: Array) -> Any:
+        return common.normalize_response(input, self.radius, self.bias, self.alpha, self.beta)
+
+
+class RFFT2D(TflOp, common.RFFT2D, name="tfl.rfft2d", builtin="RFFT2D"):
+    """The kernel takes only lengths that are powers of two."""
+
+    kernel = Kernel("2.5")

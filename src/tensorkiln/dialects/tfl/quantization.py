@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from tensorkiln.dialects.tfl.base import TflOp, is_per_channel, stored
 from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.ir import F32, I16, Array, Const, Element, Quantized, Tensor, Value
@@ -64,3 +66,23 @@ class Dequantize(TflOp, name="tfl.dequantize", builtin="DEQUANTIZE"):
 
     def features(self) -> dict[int, bool]:
         return {5: is_per_channel(self.input)}
+
+
+class FakeQuant(TflOp, name="tfl.fake_quant", builtin="FAKE_QUANT"):
+    """Rounds floats to a grid over [min, max], shifted so that it holds zero."""
+
+    input: Value
+    min: float
+    max: float
+    num_bits: int = 8
+    narrow_range: bool = False
+    kernel = Kernel("1.5 1.10")
+
+    def features(self) -> dict[int, bool]:
+        return {2: self.narrow_range}
+
+    def compute(self, input: Array) -> Any:
+        steps = 2**self.num_bits - 1 - self.narrow_range
+        scale = (np.float32(self.max) - np.float32(self.min)) / np.float32(steps)
+        zero = np.clip(np.floor(-self.min / scale + 0.5), 0, steps)
+        return (np.clip(np.floor(input / scale + zero + 0.5), 0, steps) - zero) * scale
