@@ -1,0 +1,113 @@
+"""Reads an HDF5 file that is held in memory. Contiguous arrays become views of that memory."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.errors import ModelError
+from tensorkiln.ir import Array
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+
+
+def check_expansion(unpacked: int, stored: int) -> None:
+    """Weights barely compress, so data that claims to is refused before it is allocated."""
+    if unpacked > 2**26 + 100 * stored:
+        raise ModelError(
+            f"it claims to unpack from {stored} to {unpacked} bytes, which no real model does"
+        )
+
+
+class Hdf5:
+    """Every link and dataset is checked, so nothing outside the file is ever read."""
+
+    def __init__(self, file: Any, data: Array) -> None:
+        self._file, self._data = file, data
+        self._unpacked = 0
+        links: list[tuple[bytes, int]] = []
+        file.id.links.visit(lambda path, link: links.append((path, link.type)), info=True)
+        self.paths = [path.decode() for path, _ in links]
+        for path, kind in links:
+            if kind != 0:  # H5L_TYPE_HARD
+                raise _reaches_outside(path.decode(), "a link")
+
+    def attribute(self, path: str, name: str) -> Any:
+        """None if it is absent. Bytes are decoded."""
+        return _decoded(self._file[path].attrs.get(name))
+
+    def names(self, path: str, attribute: str) -> list[str]:
+        """A list of strings, which Keras cuts into numbered attributes when it is long."""
+        attributes = self._file[path].attrs
+        keys = [attribute] if attribute in attributes else []
+        while f"{attribute}{len(keys)}" in attributes:
+            keys.append(f"{attribute}{len(keys)}")
+        return [_decoded(name) for key in keys for name in attributes[key]]
+
+    def array(self, path: str) -> Array:
+        from h5py import Dataset, h5d
+
+        dataset = h5d.open(self._file.id, path.encode())
+        storage = dataset.get_create_plist()
+        if storage.get_layout() == h5d.VIRTUAL or storage.get_external_count():
+            raise _reaches_outside(path, "stored in another file")
+        shape, dtype, offset = dataset.shape, dataset.dtype, dataset.get_offset()
+        size = math.prod(shape) * dtype.itemsize
+        if offset is not None and dtype.kind in "biufV" and dtype.isnative:
+            array = self._data[offset : offset + size].view(dtype).reshape(shape)
+        else:
+            self._unpacked += size
+            check_expansion(self._unpacked, self._data.size)
+            array = np.asarray(Dataset(dataset)[()], dtype.newbyteorder("="))
+        if dtype == "V2":  # HDF5 has no bfloat16, which is the upper half of a float32.
+            return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return array
+
+
+@contextmanager
+def open_hdf5(data: Array) -> Iterator[Hdf5]:
+    import h5py
+
+    try:
+        with h5py.File(MemoryFile(data), "r") as file:
+            yield Hdf5(file, data)
+    except (OSError, RuntimeError, LookupError, ValueError, TypeError, OverflowError) as error:
+        raise ModelError(
+            f"its HDF5 data is damaged or cut short ({error}). Copy or save the model again"
+        ) from error
+
+
+class MemoryFile(io.RawIOBase):
+    """Like BytesIO, but without a copy of the bytes."""
+
+    def __init__(self, data: Array) -> None:
+        self._data, self._position = data.data, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, len(self._data))[whence])
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        part = self._data[self._position : self._position + len(buffer)]
+        memoryview(buffer).cast("B")[: len(part)] = part
+        self._position += len(part)
+        return len(part)
+
+
+def _decoded(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _reaches_outside(path: str, how: str) -> ModelError:
+    return ModelError(
+        f"the HDF5 entry '{path}' is {how}. Keras never writes that, and it could read "
+        "other files on this machine, so it is refused"
+    )

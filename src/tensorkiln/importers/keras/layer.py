@@ -1,0 +1,293 @@
+"""A layer as its file describes it, and the table of translators that give layers a meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.errors import ModelError
+from tensorkiln.importers.keras.serialization import element_named, flatten, map_leaves, widened
+from tensorkiln.ir import (
+    MALFORMED,
+    MAX_NESTING,
+    Array,
+    Block,
+    Declined,
+    Op,
+    Scalar,
+    Shape,
+    Value,
+    shapes_agree,
+    spell_shape,
+)
+
+MAX_CALLS = 10**6  # Nested models that share layers could otherwise double the graph at each level.
+EXPORT_INSTEAD = "Export a SavedModel with model.export('folder') and convert that"
+
+# Options that have no bearing on inference.
+_OF_TRAINING = ("initializer", "regularizer", "constraint", "dropout", "seed", "rng_type")
+_OF_BUILDING = {"name", "trainable", "dtype", "batch_input_shape", "dynamic", "autocast"}
+_ALIASES = {"GroupQueryAttention": "GroupedQueryAttention", "Model": "Functional"}
+_REQUIRED: Any = object()
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Translator(NamedTuple):
+    call: Callable[..., Any]  # Takes the layer, then the arguments of Keras's `call`.
+    build: Callable[[Layer], None] | None  # Declares weights and inner layers.
+    keeps_mask: bool
+
+
+LAYERS: dict[str, Translator] = {}  # By class name.
+OPERATIONS: dict[str, Callable[..., Any]] = {}  # The functions of keras.ops, by class name.
+
+
+def translates(
+    *kinds: str, build: Callable[[Layer], None] | None = None, keeps_mask: bool = False
+) -> Callable[[_Function], _Function]:
+    """Register a translator. If it has a parameter named `mask`, it gets its input's."""
+
+    def register(call: _Function) -> _Function:
+        LAYERS.update(dict.fromkeys(kinds, Translator(call, build, keeps_mask)))
+        return call
+
+    return register
+
+
+class LayerError(ModelError):
+    """It already names the layer at fault, so the layers around that one pass it on."""
+
+
+class Program:
+    """What the layers of one model share while they are translated."""
+
+    def __init__(self, version: tuple[int, int], *, is_archive: bool) -> None:
+        self.version, self.is_archive = version, is_archive
+        self.block = Block()
+        self.masks: dict[Value, Expr] = {}  # Keras hangs these on the tensors themselves.
+        self.globals: list[Op] = []
+        self.calls = 0
+
+
+class Layer:
+    """`layer["units"]` reads an option. An option that no translator reads is an error."""
+
+    def __init__(self, entry: Mapping[str, Any], program: Program, depth: int = 0) -> None:
+        if depth > MAX_NESTING:
+            raise ModelError(f"layers nest deeper than {MAX_NESTING}")
+        self.entry, self.program, self.depth = entry, program, depth
+        self.kind: str = _ALIASES.get(entry["class_name"], entry["class_name"])
+        options = entry["config"]
+        # Before Keras 2.2.3, a Sequential model's configuration was just its list of layers.
+        self.options: dict[str, Any] = {"layers": options} if type(options) is list else options
+        self.name = str(entry.get("name") or self.options.get("name") or self.kind.lower())
+        self.unread = {
+            option
+            for option, value in self.options.items()
+            if value is not None and option not in _OF_BUILDING
+            if not option.endswith(_OF_TRAINING) and not option.startswith("__")
+        }
+        self.slots: dict[str, bool] = {}  # Its own weights in order, and whether each is trained.
+        self.weights: dict[str, Array] = {}
+        self.parts: dict[str, Layer] = {}  # Inner layers, by the attribute that holds them.
+        self.layers: list[Layer] = []  # Inner layers that are held in a list.
+        self.vocabulary: bytes | None = None
+        self.state: list[Expr] = []  # Handles of the variables of a stateful layer.
+        self.translator = self._translator()
+        if self.translator and self.translator.build:
+            with self.blamed():
+                self.translator.build(self)
+        activation = self.options.get("activation")
+        if self.translator and type(activation) is dict and type(activation["config"]) is dict:
+            self.add_part("activation", self["activation"])
+
+    def _translator(self) -> Translator | None:
+        """None for a user's class, even if it is named like one of Keras's."""
+        package = (self.entry.get("module", "keras") or "").partition(".")[0]
+        if package not in ("keras", "tf_keras"):
+            return None
+        return Translator(_operation, None, False) if self.is_operation else LAYERS.get(self.kind)
+
+    @property
+    def keras3(self) -> bool:
+        return self.program.version[0] == 3
+
+    @property
+    def is_operation(self) -> bool:
+        """Some of keras.ops, such as Add, share a layer's name. Only layers can be trainable."""
+        return self.keras3 and self.kind in OPERATIONS and "trainable" not in self.options
+
+    @property
+    def rank(self) -> int:
+        """The number of spatial axes: 2 for Conv2DTranspose."""
+        return int(next(filter(str.isdigit, self.kind)))
+
+    @property
+    def inner(self) -> list[Layer]:
+        return [*self.parts.values(), *self.layers]
+
+    def walk(self) -> Iterator[Layer]:
+        yield self
+        for layer in self.inner:
+            yield from layer.walk()
+
+    # Options.
+
+    def __getitem__(self, option: str) -> Any:
+        return self.get(option, _REQUIRED)
+
+    def get(self, option: str, default: Any = None) -> Any:
+        """`default` stands for an option that is null, or that older versions do not write."""
+        self.unread.discard(option)
+        value = self.options.get(option)
+        if value is None and default is _REQUIRED:
+            raise ValueError(f"the option {option} is missing")
+        return default if value is None else value
+
+    def choice(self, option: str, *allowed: Any) -> Any:
+        """The option, which must be one of `allowed`. The first is its default."""
+        value = self.get(option, allowed[0])
+        if value not in allowed:
+            raise Declined(f"{option}={value!r} is not supported")
+        return value
+
+    def disregard(self, *options: str) -> None:
+        """These change how it is trained or computed, not what it computes."""
+        self.unread.difference_update(options)
+
+    @property
+    def element(self) -> Scalar:
+        """The type that it computes in."""
+        policy = self.options.get("dtype") or "float32"
+        if isinstance(policy, dict):
+            if "name" not in policy["config"]:
+                raise Declined("it was quantized by Keras; convert the float model instead")
+            policy = policy["config"]["name"]
+        return widened(element_named(policy.removeprefix("mixed_")))
+
+    # Weights and inner layers.
+
+    def declare(self, *, trained: bool = True, **present: Any) -> None:
+        self.slots |= {name: trained for name, is_present in present.items() if is_present}
+
+    def add_part(self, attribute: str, entry: Mapping[str, Any]) -> Layer:
+        self.parts[attribute] = Layer(entry, self.program, self.depth + 1)
+        return self.parts[attribute]
+
+    def add_own_part(self, attribute: str, kind: str, **options: Any) -> Layer:
+        """An inner layer that Keras makes, and so does not write in the configuration."""
+        shared = {key: self.options[key] for key in ("trainable", "dtype") if key in self.options}
+        entry = {"class_name": kind, "name": self.name, "config": shared | options}
+        return self.add_part(attribute, entry)
+
+    def add_layers(self, option: str) -> None:
+        self.layers = [Layer(entry, self.program, self.depth + 1) for entry in self[option]]
+
+    def weight(self, name: str, shape: Shape | None = None) -> Array:
+        """In the layer's type. It must have `shape`, whose open sizes match any."""
+        array = self.weights[name]
+        if not shapes_agree(array.shape, shape):
+            found, wanted = spell_shape(array.shape), spell_shape(shape)
+            raise ValueError(f"its {name} has shape {found}, but {wanted} is needed")
+        return np.asarray(array, self.element.dtype)
+
+    # Translation.
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        """Append this layer's ops to the program."""
+        assert self.translator is not None
+        with self.blamed():
+            self.program.calls += 1
+            if self.program.calls > MAX_CALLS:
+                raise ValueError(f"the model calls layers more than {MAX_CALLS} times")
+            if named.pop("training", None):
+                raise Declined("it is called with training=True, but only inference is converted")
+            if self.is_operation or self.kind.endswith("OpLambda"):
+                outputs = self.translator.call(self, *arguments, **named)
+            else:
+                outputs = self._call_with_mask(self.translator, list(arguments), named)
+            self.check_options()
+            self.emit(outputs)
+        return outputs
+
+    def _call_with_mask(
+        self, translator: Translator, arguments: list[Any], named: dict[str, Any]
+    ) -> Any:
+        if not arguments:
+            arguments = [named.pop(next(iter(named)))]
+        mask = named.pop("mask", None)
+        if all(leaf is None for leaf in flatten(mask)):
+            mask = map_leaves(self.mask_of, arguments[0])
+        code = translator.call.__code__
+        if "mask" in code.co_varnames[len(arguments) + 1 : code.co_argcount]:
+            named["mask"] = mask
+        outputs = translator.call(self, *arguments, **named)
+        if translator.keeps_mask:
+            self.set_mask(outputs, mask)
+        elif isinstance(outputs, Expr) and outputs is arguments[0] and mask is not None:
+            return b.op("Identity", outputs)  # A new tensor, which has no mask.
+        return outputs
+
+    def check_options(self) -> None:
+        if self.unread:
+            listed = ", ".join(f"{key}={self.options[key]!r:.40}" for key in sorted(self.unread))
+            raise Declined(f"{listed} is not supported")
+
+    def emit(self, tensors: Any) -> None:
+        """Insert the ops behind a nest of tensors, located at this layer."""
+        ops = [x.value.op for x in flatten(tensors) if isinstance(x, Expr) and x.value.op]
+        self.program.block.insert(ops, None, self.name)
+
+    def floats(self, x: Expr) -> Expr:
+        return b.cast(x, self.element)
+
+    def mask_of(self, x: Any) -> Expr | None:
+        return self.program.masks.get(x.value) if isinstance(x, Expr) else None
+
+    def set_mask(self, tensors: Any, masks: Any) -> None:
+        for x, mask in zip(flatten(tensors), flatten(masks)):
+            if mask is None:
+                self.program.masks.pop(x.value, None)
+            else:
+                self.program.masks[x.value] = mask
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Whatever goes wrong inside is reported as this layer's fault."""
+        try:
+            yield
+        except LayerError:
+            raise
+        except Declined as reason:
+            raise LayerError(f"{self}: {reason}. {EXPORT_INSTEAD}") from reason
+        except (ModelError, *MALFORMED, AttributeError, StopIteration, MemoryError) as error:
+            cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            raise LayerError(f"{self} is damaged or does not fit its input: {cause}") from error
+
+    def __repr__(self) -> str:
+        return f"layer '{self.name}' ({self.kind})"
+
+
+def _operation(layer: Layer, *arguments: Any, **named: Any) -> Any:
+    """The options of one of keras.ops are its function's remaining arguments."""
+    options = {key: value for key, value in layer.options.items() if key != "name"}
+    if isinstance(options.get("dtype"), dict):  # Some versions write every operation's policy.
+        del options["dtype"]
+    layer.disregard(*layer.options)
+    return call_function(OPERATIONS[layer.kind], arguments, options | named)
+
+
+def call_function(function: Callable[..., Any], arguments: Any, named: dict[str, Any]) -> Any:
+    """An argument that `function` does not take must be null."""
+    code = function.__code__
+    taken = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    given = {key: x for key, x in named.items() if key in taken or x is not None}
+    if unknown := sorted(given.keys() - {*taken}):
+        raise Declined(f"the argument {', '.join(unknown)} is not supported")
+    return function(*arguments, **given)

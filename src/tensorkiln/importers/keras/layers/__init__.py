@@ -1,0 +1,13 @@
+"""One family of layers a file. Importing this registers them all."""
+
+from tensorkiln.importers.keras.layers import (  # noqa: F401
+    activations,
+    convolution,
+    core,
+    images,
+    merging,
+    models,
+    normalization,
+    pooling,
+    reshaping,
+)

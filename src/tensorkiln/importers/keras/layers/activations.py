@@ -1,0 +1,187 @@
+"""Activation functions, and the layers that are nothing more than one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.importers.keras.layer import Layer, translates
+from tensorkiln.importers.keras.serialization import as_list
+from tensorkiln.ir import BOOL, Declined
+
+MASKED_LOGIT = -1e9
+
+
+def relu(
+    x: Expr, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0
+) -> Expr:
+    if threshold == 0 and max_value is None:
+        return leaky_relu(x, negative_slope) if negative_slope else b.relu(x)
+    if threshold == 0:
+        y = b.op("Relu6", x) if max_value == 6 else b.minimum(b.relu(x), max_value)
+    else:
+        y = b.where(x > threshold, x, 0)
+        y = y if max_value is None else b.clip(y, 0, max_value)
+    return y - negative_slope * b.relu(threshold - x) if negative_slope else y
+
+
+def leaky_relu(x: Expr, negative_slope: float = 0.2) -> Expr:
+    return b.op("LeakyRelu", x, alpha=float(negative_slope))
+
+
+def elu(x: Expr, alpha: float = 1.0) -> Expr:
+    y = b.op("Elu", x)
+    return y if alpha == 1 else b.where(x > 0, y, alpha * y)
+
+
+def gelu(x: Expr, approximate: bool = False) -> Expr:
+    if approximate:
+        return 0.5 * x * (1 + b.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    return 0.5 * x * (1 + b.op("Erf", x / math.sqrt(2)))
+
+
+def hard_sigmoid(x: Expr) -> Expr:
+    return b.op("Relu6", x + 3) / 6
+
+
+def softplus(x: Expr) -> Expr:
+    return b.op("Softplus", x)
+
+
+def glu(x: Expr, axis: int = -1) -> Expr:
+    value, gate = b.split(x, 2, axis)
+    return value * b.sigmoid(gate)
+
+
+def softmax(x: Expr, axis: Any = -1, *, op: str = "Softmax") -> Expr:
+    """Over all of the axes together."""
+    axes = list(range(x.rank)) if axis is None else as_list(axis)
+    if len(axes) == 1:
+        return b.move_axis(b.op(op, b.move_axis(x, axes[0], -1)), -1, axes[0])
+    shifted = x - b.reduce_max(x, axes, keep_dims=True)
+    total = b.reduce_sum(b.exp(shifted), axes, keep_dims=True)
+    return b.exp(shifted) / total if op == "Softmax" else shifted - b.log(total)
+
+
+def sparsemax(x: Expr, axis: int = -1) -> Expr:
+    """`max(x − τ, 0)`, where τ is the greatest of (the sum of the k largest − 1) / k."""
+    x = b.move_axis(x, axis, -1)
+    descending, _ = b.results("TopKV2", x, x.size(-1))
+    counts = b.cast(b.arange(x.size(-1)) + 1, x.element)
+    threshold = b.reduce_max((b.op("Cumsum", descending, -1) - 1) / counts, -1, keep_dims=True)
+    return b.move_axis(b.relu(x - threshold), -1, axis)
+
+
+# With the names and defaults of keras.activations.
+ACTIVATIONS: dict[str, Callable[..., Expr]] = {
+    "celu": lambda x, alpha=1.0: b.relu(x) + alpha * b.op("Expm1", b.minimum(x, 0) / alpha),
+    "elu": elu,
+    "exponential": lambda x: b.exp(x),
+    "gelu": gelu,
+    "glu": glu,
+    "hard_shrink": lambda x, threshold=0.5: b.where(abs(x) > threshold, x, 0),
+    "hard_sigmoid": hard_sigmoid,
+    "hard_silu": lambda x: x * hard_sigmoid(x),
+    "hard_tanh": lambda x: b.clip(x, -1, 1),
+    "leaky_relu": leaky_relu,
+    "linear": lambda x: x,
+    "log_sigmoid": lambda x: -softplus(-x),
+    "log_softmax": lambda x, axis=-1: softmax(x, axis, op="LogSoftmax"),
+    "mish": lambda x: x * b.tanh(softplus(x)),
+    "relu": relu,
+    "relu6": lambda x: b.op("Relu6", x),
+    "selu": lambda x: b.op("Selu", x),
+    "sigmoid": lambda x: b.sigmoid(x),
+    "silu": lambda x: x * b.sigmoid(x),
+    "soft_shrink": lambda x, threshold=0.5: x - b.clip(x, -threshold, threshold),
+    "softmax": softmax,
+    "softplus": softplus,
+    "softsign": lambda x: b.op("Softsign", x),
+    "sparse_plus": lambda x: b.where(x < 1, b.square(b.relu(x + 1)) / 4, x),
+    "sparse_sigmoid": lambda x: b.clip((x + 1) / 2, 0, 1),
+    "sparsemax": sparsemax,
+    "squareplus": lambda x, b=4: (x + (x * x + b) ** 0.5) / 2,
+    "tanh": lambda x: b.tanh(x),
+    "tanh_shrink": lambda x: x - b.tanh(x),
+    "threshold": lambda x, threshold, default_value: b.where(x > threshold, x, default_value),
+}
+_SYNONYMS = {
+    "swish": "silu",
+    "hard_swish": "hard_silu",
+    "softmax_v2": "softmax",
+    "log_softmax_v2": "log_softmax",
+}
+
+
+def activate(layer: Layer, x: Expr, option: str = "activation") -> Expr:
+    """Apply the function, or the inner layer, that `option` names."""
+    if option in layer.parts:
+        activated: Expr = layer.parts[option](x)
+        return activated
+    name = layer.get(option, "linear")
+    if isinstance(name, dict):
+        package = str(name.get("module")).partition(".")[0]
+        is_builtin = package in ("keras", "tf_keras", "tensorflow")
+        name = name["config"] if is_builtin else f"{package}.{name['config']}"
+    if name == "hard_sigmoid" and not layer.keras3:
+        return b.clip(0.2 * x + 0.5, 0, 1)
+    function = ACTIVATIONS.get(_SYNONYMS.get(name, name))
+    if function is None:
+        raise Declined(f"its {option} '{name:.60}' is a custom function, which is never executed")
+    return function(x)
+
+
+def as_mask(mask: Expr) -> Expr:
+    return mask if mask.element is BOOL else b.cast(mask, BOOL)
+
+
+@translates("Activation", keeps_mask=True)
+def activation(layer: Layer, x: Expr) -> Expr:
+    return activate(layer, x)
+
+
+@translates("ReLU", keeps_mask=True)
+def relu_layer(layer: Layer, x: Expr) -> Expr:
+    limit = layer.get("max_value")
+    if isinstance(limit, dict):  # Keras 2.2 wrote a NumPy scalar so.
+        limit = limit["value"]
+    return relu(x, layer.get("negative_slope", 0), limit, layer.get("threshold", 0))
+
+
+@translates("LeakyReLU", keeps_mask=True)
+def leaky_relu_layer(layer: Layer, x: Expr) -> Expr:
+    return leaky_relu(x, layer["negative_slope" if layer.keras3 else "alpha"])
+
+
+@translates("ELU", keeps_mask=True)
+def elu_layer(layer: Layer, x: Expr) -> Expr:
+    return elu(x, layer["alpha"])
+
+
+@translates("ThresholdedReLU", keeps_mask=True)
+def thresholded_relu(layer: Layer, x: Expr) -> Expr:
+    return b.where(x > layer["theta"], x, 0)
+
+
+@translates("PReLU", build=lambda layer: layer.declare(alpha=True), keeps_mask=True)
+def prelu(layer: Layer, x: Expr) -> Expr:
+    shared = as_list(layer.get("shared_axes", []))
+    shape = tuple(1 if axis in shared else n for axis, n in enumerate(x.shape))
+    return b.relu(x) + np.negative(layer.weight("alpha", shape[1:])) * b.relu(-x)
+
+
+@translates("Softmax", keeps_mask=True)
+def softmax_layer(layer: Layer, x: Expr, mask: Expr | None = None) -> Expr:
+    is_robust, axis = layer.get("robust_masking", layer.keras3), layer.get("axis", -1)
+    if mask is None:
+        return softmax(x, axis)
+    if not is_robust:
+        return softmax(x + (1 - b.cast(mask, x.element)) * MASKED_LOGIT, axis)
+    kept = mask > 0.5 if mask.element.is_float else as_mask(mask)
+    y = softmax(b.where(kept, x, MASKED_LOGIT), axis)
+    return b.where(kept, y, 0) if layer.keras3 else y

@@ -1,0 +1,141 @@
+"""Convolutions: plain, grouped, depthwise, separable, transposed and locally connected."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.importers.keras.layer import Layer, translates
+from tensorkiln.importers.keras.layers.activations import activate
+from tensorkiln.importers.keras.layers.core import add_bias, kernel_and_bias
+from tensorkiln.importers.keras.layers.spatial import (
+    as_image,
+    channels_last,
+    is_channels_first,
+    padding_named,
+    per_axis,
+    with_batch_and_channels,
+)
+from tensorkiln.ir import Array
+
+
+def convolve(
+    x: Expr,
+    kernel: Array | Expr,
+    strides: Any = 1,
+    padding: str = "valid",
+    dilations: Any = 1,
+    *,
+    depthwise: bool = False,
+) -> Expr:
+    """`kernel` is [*window, input channels of a group, output channels or multiplier]."""
+    rank = len(kernel.shape) - 2
+    strides, dilations = per_axis(strides, rank), per_axis(dilations, rank)
+    if x.rank != rank + 2:
+        raise ValueError(f"it needs an input of rank {rank + 2}, not {x.rank}")
+    if padding == "causal":
+        reach = dilations[0] * (b.tensor(kernel).value.dim(0) - 1)
+        x, padding = b.pad(x, [(0, 0), (reach, 0), (0, 0)]), "valid"
+    name = "DepthwiseConv2dNative" if depthwise else "Conv3D" if rank == 3 else "Conv2D"
+    window = _window(strides, padding, dilations)
+    return as_image(x, lambda x: b.op(name, x, kernel[None] if rank == 1 else kernel, **window))
+
+
+def _window(strides: Sequence[int], padding: str, dilations: Sequence[int]) -> dict[str, Any]:
+    return {
+        "strides": with_batch_and_channels(strides),
+        "padding": padding_named(padding),
+        "dilations": with_batch_and_channels(dilations),
+    }
+
+
+def geometry(layer: Layer) -> tuple[Any, str, Any]:
+    return layer["strides"], layer["padding"], layer.get("dilation_rate", 1)
+
+
+def _kernel(layer: Layer, inputs: int | None, outputs: int, name: str = "kernel") -> Array:
+    return layer.weight(name, (*per_axis(layer["kernel_size"], layer.rank), inputs, outputs))
+
+
+@translates("Conv1D", "Conv2D", "Conv3D", build=kernel_and_bias)
+@channels_last
+def convolution(layer: Layer, x: Expr) -> Expr:
+    channels, groups = x.shape[-1], layer.get("groups", 1)
+    kernel = _kernel(layer, channels and channels // groups, layer["filters"])
+    return activate(layer, add_bias(layer, convolve(layer.floats(x), kernel, *geometry(layer))))
+
+
+def _depthwise(layer: Layer, x: Expr) -> Expr:
+    layer.choice("groups", 1)
+    kernel = _kernel(layer, x.shape[-1], layer["depth_multiplier"])
+    return convolve(layer.floats(x), kernel, *geometry(layer), depthwise=True)
+
+
+@translates("DepthwiseConv1D", "DepthwiseConv2D", build=kernel_and_bias)
+@channels_last
+def depthwise_convolution(layer: Layer, x: Expr) -> Expr:
+    return activate(layer, add_bias(layer, _depthwise(layer, x)))
+
+
+def _build_separable(layer: Layer) -> None:
+    layer.declare(kernel=True, pointwise_kernel=True, bias=layer["use_bias"])
+
+
+@translates("SeparableConv1D", "SeparableConv2D", build=_build_separable)
+@channels_last
+def separable_convolution(layer: Layer, x: Expr) -> Expr:
+    x = _depthwise(layer, x)
+    kernel = layer.weight("pointwise_kernel", (*[1] * layer.rank, x.shape[-1], layer["filters"]))
+    return activate(layer, add_bias(layer, convolve(x, kernel)))
+
+
+@translates("Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose", build=kernel_and_bias)
+@channels_last
+def transposed_convolution(layer: Layer, x: Expr) -> Expr:
+    layer.choice("groups", 1)
+    rank, (strides, padding, dilations) = layer.rank, geometry(layer)
+    strides, dilations = per_axis(strides, rank), per_axis(dilations, rank)
+    kernel = _kernel(layer, layer["filters"], x.value.dim(-1))
+    extras = layer.get("output_padding")
+    extras = extras if isinstance(extras, list) else [extras] * rank
+    sizes: list[b.Size] = []
+    for axis, (stride, dilation, extra) in enumerate(zip(strides, dilations, extras, strict=True)):
+        span = (kernel.shape[axis] - 1) * dilation + 1
+        if extra is None:
+            last = stride if padding == "same" else max(span, stride)
+        else:
+            last = extra + (span % 2 if padding == "same" else span)
+        sizes.append((x.size(axis + 1) - 1) * stride + last)
+    name = "Conv3DBackpropInputV2" if rank == 3 else "Conv2DBackpropInput"
+    shape = b.vector([x.size(0), *[1] * (rank == 1), *sizes, layer["filters"]])
+    kernel, window = kernel[None] if rank == 1 else kernel, _window(strides, padding, dilations)
+    y = as_image(layer.floats(x), lambda x: b.op(name, shape, kernel, x, **window))
+    return activate(layer, add_bias(layer, y))
+
+
+@translates("LocallyConnected1D", "LocallyConnected2D", build=kernel_and_bias)
+def locally_connected(layer: Layer, x: Expr) -> Expr:
+    """Each output position multiplies its own patch of the input by its own matrix."""
+    layer.choice("padding", "valid")
+    layer.choice("implementation", 1)
+    rank, filters, first = layer.rank, layer["filters"], is_channels_first(layer)
+    shape = [x.value.dim(axis) for axis in range(1, x.rank)]
+    window, strides = per_axis(layer["kernel_size"], rank), per_axis(layer["strides"], rank)
+    kernel = layer.weight("kernel", (None, math.prod(window) * shape[0 if first else -1], filters))
+    places = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
+    spatial = tuple(range(first, first + rank))
+    patches = np.lib.stride_tricks.sliding_window_view(places, window, spatial)  # type: ignore[call-overload]
+    patches = np.moveaxis(patches, 0, rank) if first else np.moveaxis(patches, rank, -1)
+    patches = patches[tuple(slice(None, None, stride) for stride in strides)]
+    gathered = b.gather(b.reshape(x, [-1, places.size]), patches.reshape(kernel.shape[:2]), axis=1)
+    y = b.move_axis(b.move_axis(gathered, 0, 1) @ kernel, 1, 0)
+    y = b.reshape(y, [-1, *patches.shape[:rank], filters])
+    y = b.move_axis(y, -1, 1) if first else y
+    if "bias" in layer.slots:  # With channels first, Keras reshapes the bias without moving it.
+        y = y + layer.weight("bias").reshape([y.value.dim(axis) for axis in range(1, y.rank)])
+    return activate(layer, y)

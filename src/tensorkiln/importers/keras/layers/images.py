@@ -1,0 +1,127 @@
+"""Layers that prepare images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.importers.keras.layer import Layer, translates
+from tensorkiln.importers.keras.layers.spatial import channels_last
+from tensorkiln.ir import F32, Declined
+
+_RESIZE_OPS = {
+    "bilinear": "ResizeBilinear",
+    "nearest": "ResizeNearestNeighbor",
+    "bicubic": "ResizeBicubic",
+}
+_FILTERS = {"bilinear": "triangle", "bicubic": "keyscubic"} | {
+    name: name for name in ("lanczos3", "lanczos5", "gaussian", "mitchellcubic")
+}
+
+
+def resize(
+    x: Expr, sizes: Sequence[b.Size] | Expr, method: str = "bilinear", antialias: bool = False
+) -> Expr:
+    """As tf.image.resize does it."""
+    if x.rank == 3:
+        return b.squeeze(resize(b.expand_dims(x, 0), sizes, method, antialias), 0)
+    size = sizes if isinstance(sizes, Expr) else b.vector(sizes)
+    if method == "area":
+        return b.op("ResizeArea", x, size)
+    if method == "nearest" or (method in _RESIZE_OPS and not antialias):
+        return b.op(_RESIZE_OPS[method], x, size, half_pixel_centers=True)
+    if method not in _FILTERS:
+        raise Declined(f"interpolation={method!r} is not supported")
+    scale = b.cast(size, F32) / b.cast(b.vector(x.sizes[1:3]), F32)
+    options = {"kernel_type": _FILTERS[method], "antialias": antialias}
+    return b.op("ScaleAndTranslate", x, size, scale, np.zeros(2, np.float32), **options)
+
+
+def _crop_center(x: Expr, height: b.Size, width: b.Size) -> Expr:
+    top, left = (x.size(-3) - height) // 2, (x.size(-2) - width) // 2
+    return x[..., top : top + height, left : left + width, :]
+
+
+def _clamped(size: b.Size, limit: b.Size) -> b.Size:
+    if isinstance(size, int) and isinstance(limit, int):
+        return max(1, min(size, limit))
+    return b.maximum(b.minimum(size, limit), 1)
+
+
+def crop_to_aspect(x: Expr, height: int, width: int) -> Expr:
+    """The largest central part with the proportions of `height` to `width`."""
+    rows, columns = x.size(-3), x.size(-2)
+    sizes = _clamped(columns * height // width, rows), _clamped(rows * width // height, columns)
+    return _crop_center(x, *sizes)
+
+
+def pad_to_aspect(x: Expr, height: int, width: int, fill: float) -> Expr:
+    rows, columns = x.value.dim(-3), x.value.dim(-2)
+    top = max(columns * height // width - rows, 0) // 2
+    left = max(rows * width // height - columns, 0) // 2
+    return b.pad(x, [*[(0, 0)] * (x.rank - 3), (top, top), (left, left), (0, 0)], fill)
+
+
+@translates("Resizing")
+@channels_last
+def resizing(layer: Layer, x: Expr) -> Expr:
+    size, fill = (layer["height"], layer["width"]), layer.get("fill_value", 0)
+    layer.choice("fill_mode", "constant")
+    crops, pads = layer.get("crop_to_aspect_ratio"), layer.get("pad_to_aspect_ratio")
+    if crops or pads:
+        x = crop_to_aspect(x, *size) if crops else pad_to_aspect(x, *size, fill)
+    y = resize(x, size, layer["interpolation"], layer.get("antialias", False))
+    if not layer.keras3 or x.element.is_float:
+        return layer.floats(y)
+    limits = np.iinfo(x.dtype)  # Keras 3 gives integer images back as integers.
+    return (
+        y
+        if y.element is x.element
+        else b.cast(b.clip(b.rint(y), limits.min, limits.max), x.element)
+    )
+
+
+@translates("CenterCrop")
+@channels_last
+def center_crop(layer: Layer, x: Expr) -> Expr:
+    """An image that is too small is enlarged instead."""
+    x, size = layer.floats(x), (layer["height"], layer["width"])
+    found = x.shape[-3:-1] if layer.keras3 else (x.value.dim(-3), x.value.dim(-2))
+    if all(n is None or n >= wanted for n, wanted in zip(found, size)):
+        return _crop_center(x, *size)
+    return resize(crop_to_aspect(x, *size), size)
+
+
+@translates("RandomCrop")
+@channels_last
+def random_crop(layer: Layer, x: Expr) -> Expr:
+    """At inference Keras 2 resizes, and Keras 3 leaves the image alone."""
+    x, size = layer.floats(x), (layer["height"], layer["width"])
+    return x if layer.keras3 else resize(crop_to_aspect(x, *size), size)
+
+
+@translates("AutoContrast")
+@channels_last
+def auto_contrast(layer: Layer, x: Expr) -> Expr:
+    """Stretches each channel over the value range, unless it is all one value."""
+    x, (least, greatest) = layer.floats(x), layer["value_range"]
+    low, high = b.reduce_min(x, (1, 2), True), b.reduce_max(x, (1, 2), True)
+    return b.where(high > low, (x - low) / (high - low) * (greatest - least) + least, x)
+
+
+@translates(
+    *("AugMix", "CutMix", "Equalization", "MaxNumBoundingBoxes", "MixUp", "Mosaic", "RandAugment"),
+    *("RandomBrightness", "RandomColorDegeneration", "RandomColorJitter", "RandomContrast"),
+    *("RandomElasticTransform", "RandomErasing", "RandomFlip", "RandomGaussianBlur"),
+    *("RandomGrayscale", "RandomHeight", "RandomHue", "RandomInvert", "RandomPerspective"),
+    *("RandomPosterization", "RandomRotation", "RandomSaturation", "RandomSharpness"),
+    *("RandomShear", "RandomTranslation", "RandomWidth", "RandomZoom", "Solarization"),
+    "ContrastLimitedAdaptiveHistogramEqualization",
+)
+def augmentation(layer: Layer, x: Expr) -> Expr:
+    """These change images only in training."""
+    layer.disregard(*layer.options)
+    return layer.floats(x)

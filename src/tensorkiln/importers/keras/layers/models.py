@@ -1,0 +1,49 @@
+"""Layers that are made of other layers: Functional and Sequential models."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.importers.keras.layer import Layer, translates
+from tensorkiln.importers.keras.serialization import flatten
+from tensorkiln.importers.keras.topology import NodeKey, Topology, resolve
+
+
+def _build(model: Layer) -> None:
+    model.add_layers("layers")
+    model.disregard("build_input_shape")
+
+
+@translates("InputLayer", keeps_mask=True)
+def input_layer(layer: Layer, x: Expr) -> Expr:
+    layer.choice("sparse", False)
+    layer.choice("ragged", False)
+    layer.disregard("batch_shape", "optional")
+    return b.cast(x, layer.element)
+
+
+@translates("Functional", build=_build)
+def functional(model: Layer, inputs: Any, mask: Any = None) -> Any:
+    graph = Topology(model)
+    if isinstance(inputs, dict) and not isinstance(graph.inputs, dict):
+        inputs = [inputs[x.layer] for x in flatten(graph.inputs)]
+    model.set_mask(inputs, mask)
+    outputs: dict[NodeKey, list[Any]] = {
+        (reference.layer, reference.node): [graph.layers[reference.layer](x)]
+        for reference, x in zip(flatten(graph.inputs), flatten(inputs), strict=True)
+    }
+    for layer, number, arguments, named in graph.in_order():
+        results = layer(*resolve(arguments, outputs), **resolve(named, outputs))
+        outputs[layer.name, number] = flatten(results)
+    results = resolve(graph.outputs, outputs)
+    return results[0] if isinstance(results, list) and len(results) == 1 else results
+
+
+@translates("Sequential", "Pipeline", build=_build)
+def sequential(model: Layer, x: Any, mask: Any = None) -> Any:
+    model.set_mask(x, mask)
+    for layer in model.layers:
+        x = layer(x)
+    return x

@@ -1,0 +1,51 @@
+"""What the layers over 1, 2 and 3 spatial axes share. All of them compute with channels last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorkiln.dialects import tf
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.importers.keras.layer import Layer
+from tensorkiln.importers.keras.serialization import as_list
+from tensorkiln.ir import Declined
+
+
+def is_channels_first(layer: Layer) -> bool:
+    return bool(layer.choice("data_format", "channels_last", "channels_first") == "channels_first")
+
+
+def channels_last(translate: Callable[[Layer, Expr], Expr]) -> Callable[[Layer, Expr], Expr]:
+    """Lets `translate` assume that channels come last, whatever the layer's data_format."""
+
+    def in_either_format(layer: Layer, x: Expr) -> Expr:
+        if not is_channels_first(layer):
+            return translate(layer, x)
+        return b.move_axis(translate(layer, b.move_axis(x, 1, -1)), -1, 1)
+
+    return in_either_format
+
+
+def per_axis(value: Any, rank: int) -> list[int]:
+    sizes = as_list(value, rank)
+    if len(sizes) != rank or not all(type(size) is int and size > 0 for size in sizes):
+        raise ValueError(f"{value} is not {rank} positive sizes")
+    return sizes
+
+
+def padding_named(name: str) -> tf.Padding:
+    if name.upper() not in ("SAME", "VALID"):
+        raise Declined(f"padding={name!r} is not supported")
+    return tf.Padding(name.upper())
+
+
+def with_batch_and_channels(sizes: Sequence[int]) -> tuple[int, ...]:
+    """An attribute of a tf op. One spatial axis is the width of an image of height 1."""
+    return (1, *[1] * (len(sizes) == 1), *sizes, 1)
+
+
+def as_image(x: Expr, apply: Callable[[Expr], Expr]) -> Expr:
+    """`apply(x)`, for ops that need at least two spatial axes."""
+    return b.squeeze(apply(b.expand_dims(x, 1)), 1) if x.rank == 3 else apply(x)

@@ -1,0 +1,135 @@
+"""Hands each layer its weights. Keras stores them by position, so its order is retraced here."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from tensorkiln.importers.keras.files import Archive, LegacyFile
+from tensorkiln.importers.keras.layer import Layer
+from tensorkiln.ir import Array
+
+_Slot = tuple[Layer, str]
+
+
+def load_weights(model: Layer, saved: LegacyFile | Archive) -> None:
+    if isinstance(saved, Archive):
+        _ArchiveLoader(saved).load(model, "")
+        return
+    for layer in model.layers:
+        with layer.blamed():
+            _load_flat(layer, dict(saved.weights.get(layer.name, {})))
+
+
+def _fill(slots: Sequence[_Slot], arrays: Sequence[Array]) -> None:
+    if len(slots) != len(arrays):
+        raise ValueError(f"it needs {len(slots)} weights, but the file has {len(arrays)}")
+    for (layer, name), array in zip(slots, arrays):
+        layer.weights[name] = array
+
+
+def _identity(layer: Layer) -> tuple[str, str]:
+    """A layer that two nested models share is described twice, but its weights are stored once."""
+    return layer.kind, layer.name
+
+
+def _share(first: Layer, again: Layer) -> None:
+    for source, target in zip(first.walk(), again.walk(), strict=True):
+        target.weights, target.vocabulary = source.weights, source.vocabulary
+        target.state = source.state
+
+
+def _load_flat(layer: Layer, named: dict[str, Array]) -> None:
+    """The list has all that is trained, then all that is not."""
+    slots = [slot for group in _partition(layer) for slot in group]
+    for custom in (inner for inner in layer.walk() if inner.translator is None):
+        # Only the names tell how many weights a class that we do not know has.
+        mine = [key for key in named if custom is layer or custom.name in key.split("/")]
+        custom.weights = {key: named.pop(key) for key in mine}
+    if len(slots) > len(named):
+        repeated = _share_repeated(layer)
+        slots = [slot for slot in slots if slot[0] not in repeated]
+    _fill(slots, list(named.values()))
+
+
+def _share_repeated(model: Layer) -> set[Layer]:
+    """Returns the layers that now use the weights of an earlier one."""
+    first: dict[tuple[str, str], Layer] = {}
+    repeated: set[Layer] = set()
+    for layer in (listed for inner in model.walk() for listed in inner.layers):
+        if first.setdefault(_identity(layer), layer) is not layer:
+            _share(first[_identity(layer)], layer)
+            repeated.update(layer.walk())
+    return repeated
+
+
+def _partition(layer: Layer) -> tuple[list[_Slot], list[_Slot]]:
+    """Keras's `trainable_weights` and `non_trainable_weights`."""
+    trained = [(layer, name) for name, is_trained in layer.slots.items() if is_trained]
+    fixed = [(layer, name) for name, is_trained in layer.slots.items() if not is_trained]
+    for inner_trained, inner_fixed in map(_partition, layer.inner):
+        trained += inner_trained
+        fixed += inner_fixed
+    if layer.options.get("trainable", True):
+        return trained, fixed
+    if layer.keras3:
+        return [], [(inner, name) for inner in layer.walk() for name in inner.slots]
+    return [], trained + fixed
+
+
+class _ArchiveLoader:
+    """A listed layer's path is its class in snake case, numbered from the second of that class."""
+
+    def __init__(self, archive: Archive) -> None:
+        self.archive = archive
+        self.loaded: dict[tuple[str, str], list[Layer]] = {}
+
+    def load(self, layer: Layer, path: str) -> None:
+        layer.vocabulary = self.archive.vocabularies.get(path)
+        prefix = f"{path}/" if path else ""
+        with layer.blamed():
+            if layer.translator is None:
+                self._load_custom(layer, path)
+            else:
+                _fill([(layer, name) for name in layer.slots], self._own(path))
+            for attribute, part in layer.parts.items():
+                self.load(part, prefix + attribute)
+            self._load_list(layer, f"{prefix}layers")
+
+    def _own(self, path: str) -> list[Array]:
+        own = self.archive.weights.get(path, {})
+        return [own[key] for key in sorted(own, key=lambda key: (len(key), key))]
+
+    def _load_custom(self, layer: Layer, path: str) -> None:
+        inside = sorted(key for key in self.archive.weights if f"{key}/".startswith(f"{path}/"))
+        inside = [key for key in inside if not key.endswith("seed_generator")]
+        layer.weights = {f"{key}/{n}": x for key in inside for n, x in enumerate(self._own(key))}
+
+    def _load_list(self, owner: Layer, path: str) -> None:
+        by_kind: dict[str, list[Layer]] = {}
+        for layer in owner.layers:
+            if not layer.is_operation:
+                by_kind.setdefault(layer.kind, []).append(layer)
+        counts: Counter[str] = Counter()
+        for layer in (layer for layer in owner.layers if not layer.is_operation):
+            own_path = self._path(path, layer.kind, counts[layer.kind])
+            last_path = self._path(path, layer.kind, len(by_kind[layer.kind]) - 1)
+            earlier = self.loaded.setdefault(_identity(layer), [])
+            # Keras 3 skips the number of a layer that it has stored; Keras 2 gives it to the next.
+            is_shared = (
+                earlier and (own_path if layer.keras3 else last_path) not in self.archive.weights
+            )
+            if is_shared and any(inner.slots for inner in layer.walk()):
+                if len(earlier) > 1:
+                    raise ValueError(f"{layer} is shared, but several layers have its name")
+                _share(earlier[0], layer)
+            else:
+                self.load(layer, own_path)
+                earlier.append(layer)
+            counts[layer.kind] += layer.keras3 or not is_shared
+
+    @staticmethod
+    def _path(container: str, kind: str, number: int) -> str:
+        words = re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", kind).lower()
+        return f"{container}/{words}_{number}" if number else f"{container}/{words}"
