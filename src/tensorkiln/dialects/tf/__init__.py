@@ -1,10 +1,14 @@
 """TensorFlow's ops, with the attributes of their OpDefs, less those that operands imply."""
 
+from tensorkiln.dialects.tf.arithmetic import *
 from tensorkiln.dialects.tf.arrays import *
 from tensorkiln.dialects.tf.control_flow import *
+from tensorkiln.dialects.tf.einsum import *
 from tensorkiln.dialects.tf.elementwise import *
 from tensorkiln.dialects.tf.fake_quant import *
+from tensorkiln.dialects.tf.fourier import *
 from tensorkiln.dialects.tf.identities import *
 from tensorkiln.dialects.tf.layers import *
 from tensorkiln.dialects.tf.reductions import *
+from tensorkiln.dialects.tf.special import *
 from tensorkiln.dialects.tf.windows import *

@@ -154,7 +154,9 @@ def results(name: str, *operands: Any, **attributes: Any) -> list[Expr]:
     kind = OPS.get(f"tf.{name}")
     if kind is None:
         raise TypeError(f"there is no op named {name}")
-    if issubclass(kind, common.Binary):
+    if issubclass(kind, common.SelectV2):
+        operands = (*operands[:1], *alike(*operands[1:]))
+    elif issubclass(kind, common.Elementwise) and not issubclass(kind, common.AddN):
         operands = tuple(alike(*operands))
     fields = kind.fields
     if len(operands) > len(fields.operands):
@@ -193,7 +195,7 @@ reduce_max, reduce_min, reduce_all, reduce_any = map(_reduction, ("Max", "Min", 
 
 
 def where(condition: Expr, x: Operand, y: Operand) -> Expr:
-    return op("SelectV2", condition, *alike(x, y))
+    return op("SelectV2", condition, x, y)
 
 
 def clip(x: Expr, low: Operand, high: Operand) -> Expr:

@@ -151,7 +151,7 @@ def write_function(printer: Printer, parts: Parts) -> str:
 
 
 @SYNTAX.readers.add("func.call")
-def _read_call(parser: Parser, parts: Parts) -> None:
+def read_call(parser: Parser, parts: Parts) -> None:
     parts.set(callee=parser.symbol())
     parts.operands = parser.enclosed("()", parser.operand)
     parser.attributes(parts)
@@ -159,10 +159,10 @@ def _read_call(parser: Parser, parts: Parts) -> None:
 
 
 @SYNTAX.writers.add("func.call")
-def _write_call(printer: Printer, parts: Parts) -> str | None:
+def write_call(printer: Printer, parts: Parts) -> str | None:
     if type(callee := parts.attributes.get("callee")) is not Symbol or parts.regions:
         return None
-    call = f"func.call {spell_symbol(callee)}({printer.values(parts.operands)})"
+    call = f"{parts.name} {spell_symbol(callee)}({printer.values(parts.operands)})"
     attributes = optional_dictionary(parts.others("callee"))
     return _in_function(printer, call) + attributes + printer.signature(parts)
 

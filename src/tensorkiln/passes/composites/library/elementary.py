@@ -1,0 +1,103 @@
+"""Logarithms, exponentials, and circular and hyperbolic functions, without cancellation."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorkiln.dialects.tf import SELU_ALPHA, SELU_SCALE
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.passes.composites.library.polynomials import Polynomial
+from tensorkiln.passes.composites.library.registry import composite
+
+_HUGE = 1e4  # From here on, float32 cannot tell x² ± 1 from x².
+
+_TWICE_ATANH_OVER_S = Polynomial(lambda s2: 2 * np.arctanh(s2**0.5) / s2**0.5, 0, 1 / 9, degree=4)
+
+
+def log1p_near_zero(x: Expr) -> Expr:
+    """From −½ to 1: log(1 + x) = 2 · atanh(s), where s = x / (2 + x)."""
+    s = x / (x + 2)
+    return s * _TWICE_ATANH_OVER_S(b.square(s))
+
+
+@composite("Log1p")
+def log1p(x: Expr) -> Expr:
+    return b.where(abs(x) < 0.5, log1p_near_zero(b.maximum(x, -0.5)), b.log(x + 1))
+
+
+@composite("Expm1")
+def expm1(x: Expr) -> Expr:
+    return b.tanh(x * 0.5) * (b.exp(x) + 1)
+
+
+@composite("Softplus")
+def softplus(x: Expr) -> Expr:
+    return b.relu(x) + log1p_near_zero(b.exp(-abs(x)))
+
+
+@composite("Softsign")
+def softsign(x: Expr) -> Expr:
+    return x / (abs(x) + 1)
+
+
+@composite("Selu")
+def selu(x: Expr) -> Expr:
+    return b.relu(x) * SELU_SCALE + b.op("Elu", b.minimum(x, 0)) * (SELU_SCALE * SELU_ALPHA)
+
+
+@composite("Tan")
+def tan(x: Expr) -> Expr:
+    return b.sin(x) / b.cos(x)
+
+
+@composite("Atan")
+def atan(x: Expr) -> Expr:
+    return b.atan2(x, b.op("OnesLike", x))
+
+
+@composite("Asin")
+def asin(x: Expr) -> Expr:
+    return b.atan2(x, b.sqrt((1 - x) * (1 + x)))
+
+
+@composite("Acos")
+def acos(x: Expr) -> Expr:
+    return b.atan2(b.sqrt((1 - x) * (1 + x)), x)
+
+
+def times_exp(factor: Expr | float, x: Expr) -> Expr:
+    """factor · exp(x), which may be finite where exp(x) is not."""
+    root = b.exp(x * 0.5)
+    return (root * factor) * root
+
+
+@composite("Cosh")
+def cosh(x: Expr) -> Expr:
+    return times_exp((b.exp(abs(x) * -2) + 1) * 0.5, abs(x))
+
+
+@composite("Sinh")
+def sinh(x: Expr) -> Expr:
+    return b.tanh(x) * cosh(x)
+
+
+@composite("Asinh")
+def asinh(x: Expr) -> Expr:
+    a = b.minimum(abs(x), _HUGE)
+    moderate = log1p(a + b.square(a) / (b.sqrt(b.square(a) + 1) + 1))
+    return b.sign(x) * b.where(abs(x) < _HUGE, moderate, b.log(abs(x)) + math.log(2))
+
+
+@composite("Acosh")
+def acosh(x: Expr) -> Expr:
+    excess = b.minimum(x, _HUGE) - 1
+    moderate = log1p(excess + b.sqrt(excess) * b.sqrt(x + 1))
+    return b.where(x < _HUGE, moderate, b.log(x) + math.log(2))
+
+
+@composite("Atanh")
+def atanh(x: Expr) -> Expr:
+    return (log1p(x) - log1p(-x)) * 0.5
