@@ -37,6 +37,12 @@ def test_tfl_attributes_arrive_as_the_classes_declare_them():
     assert find("tfl", "tfl.custom").attributes["custom_option"] == b"\x00\xff"
 
 
+def test_variable_and_sparse_tensors_are_no_plain_constants():
+    assert find("tfl", "tfl.pseudo_variable").result.constant is None
+    dense = find("tfl", "tfl.pseudo_sparse_const").compute()
+    np.testing.assert_array_equal(dense, [[0, 0, 0, 5], [-6, 0, 0, 0]])
+
+
 def test_an_unsigned_constant_is_spelled_signed():
     type = "tensor<2x!quant.uniform<u8:f32, 1.0>>"
     value = "value = dense<[-1, 1]> : tensor<2xi8>"

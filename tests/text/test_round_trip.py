@@ -11,8 +11,10 @@ from tensorkiln import ir
 from tensorkiln.dialects.func import Func, Return
 from tensorkiln.errors import TensorkilnError
 from tensorkiln.text import parse, print_module
+from tensorkiln.text.spelling import spell
 
 NUMERIC = [x for x in ir.SCALARS.values() if x is not ir.STRING]
+ATTRIBUTE = re.compile(r'(?<=\w = )(?:\d+(?: : i\d+)?|"\w*"|!\w+|dense<.*?> : [^ >]+>)')
 NAMES = ["a", "tf.b", "with space", 'q"uote', "back\\slash", "new\nline", "π", "// no comment", ">"]
 
 
@@ -129,6 +131,9 @@ def test_a_random_module_comes_back_the_same(seed):
 
 
 def mutated(rng, text):
+    if rng.random() < 0.3:  # Still well formed, but an attribute has the wrong kind.
+        value = rng.choice([*ATTRIBUTE.finditer(text)])
+        return text[: value.start()] + spell(random_attribute(rng)) + text[value.end() :]
     tokens = re.findall(r"\w+|\s+|.", text)
     strays = [*'"\\%^#!@<>(){}[]:,=-?*x\0é²', "0x", "1e999", "9" * 30, "-1", "0", "1.5", '"a"']
     for _ in range(rng.choice([1, 1, 2, 4])):
@@ -140,10 +145,10 @@ def mutated(rng, text):
 
 @pytest.mark.parametrize("name", samples())
 def test_mutated_text_is_refused_with_a_reason_or_reprints_stably(name):
-    rng, refused = random.Random(name), 0
+    rng, refused, sample = random.Random(name), 0, re.sub("//.*", "", samples()[name])
     for _ in range(300):
         try:
-            module = parse(mutated(rng, samples()[name]))
+            module = parse(mutated(rng, sample))
             ir.verify(module)
         except TensorkilnError:
             refused += 1

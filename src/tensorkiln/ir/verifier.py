@@ -79,6 +79,8 @@ def _verify_types(op: Op) -> None:
         inferred = op.inferred_types()
     except Declined as reason:
         raise op.error(str(reason)) from None
+    except AttributeError as error:  # Text can put any attribute where a type or array belongs.
+        raise op.error(f"an attribute is of the wrong kind ({error})") from error
     if len(inferred) != len(op.results):
         raise op.error(f"it has {len(op.results)} results, not {len(inferred)}")
     for result, type in zip(op.results, inferred):

@@ -29,8 +29,9 @@ from tensorkiln.text.syntax import SYNTAX
 from tensorkiln.text.type_parser import SIGIL_NAME, Alias, TypeParser
 
 _NUMBER = re.compile(r"0x[0-9a-fA-F]{1,40}|-?[0-9]{1,400}(\.[0-9]*(?:[eE][-+]?[0-9]+)?)?")
+_FLAT_DICTIONARY = re.compile(r"\{[^{}#]{0,400}+\}")
 _LIST_WORD = re.compile(r"[-+.\w]+")
-_DENSE_LITERAL = re.compile(rf'(?:[^>"/]++|"0x[^"\\]*+"|{STRING.pattern}|//[^\n]*+)*+')
+_DENSE_LITERAL = re.compile(rf'(?:[^>"/]++|"0x[^"]*+(?<!\\)"|{STRING.pattern}|//[^\n]*+)*+')
 _BLOB = re.compile(rf'([\w$.-]++|{STRING.pattern})\s*:\s*"0x[0-9a-fA-F]{{8}}([^"]*+)"')
 _BLOB_NAME = re.compile(rf"[\w$.-]+|{STRING.pattern}")
 _SYMBOL_NAME = re.compile(r"[\w$.-]+", re.ASCII)
@@ -67,6 +68,9 @@ class AttributeParser(TypeParser):
         self.aliases[name] = Alias(value, self.expanded(text + "\n").strip(), self.deepest)
 
     def dictionary(self) -> dict[str, Any]:
+        return dict(self.remembered(_FLAT_DICTIONARY, self._dictionary))
+
+    def _dictionary(self) -> dict[str, Any]:
         start = self.position
         entries = self.enclosed("{}", self._entry)
         named = dict(entries)

@@ -44,7 +44,7 @@ def _read_floats(words: list[str], dtype: np.dtype[Any]) -> Array:
     by_bits = {place: word for place, word in enumerate(words) if word.startswith("0x")}
     decimal = ["0" if word.startswith("0x") else word for word in words] if by_bits else words
     with np.errstate(over="ignore"):
-        array = np.array(decimal, np.float64).astype(dtype)
+        array = np.fromiter(map(float, decimal), np.float64).astype(dtype)
     for place, word in by_bits.items():
         if int(word, 16) >> 8 * dtype.itemsize:
             raise ValueError(f"{word} has too many bits")

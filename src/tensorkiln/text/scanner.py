@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tensorkiln.errors import ModelError
 from tensorkiln.ir import MAX_NESTING
@@ -27,6 +27,7 @@ class Scanner:
         self.text, self.origin = text, origin
         self.depth = self.deepest = 0
         self.position = 0
+        self._remembered: dict[str, Any] = {}
         self.advance(0)
 
     def advance(self, position: int) -> None:
@@ -71,6 +72,21 @@ class Scanner:
         if found := self.match(pattern):
             return found[0]
         raise self.error(f"expected {what}")
+
+    def remembered(self, extent: re.Pattern[str], read: Callable[[], Item]) -> Item:
+        """`read()`, once for each spelling: a model repeats a few types and options many times.
+
+        `extent` guesses where the item ends. A wrong guess is not remembered.
+        """
+        start, guess = self.position, self.match(extent)
+        if guess and guess[0] in self._remembered:
+            known: Item = self._remembered[guess[0]]
+            return known
+        end, self.position = self.position, start
+        item = read()
+        if guess and self.position == end:
+            self._remembered[guess[0]] = item
+        return item
 
     def keyword(self, word: str) -> bool:
         return self.peek(WORD) == word and self.accept(word)

@@ -26,6 +26,7 @@ SIGIL_NAME = re.compile(r"[#!][\w$.]+(?:-[\w$.]+)*", re.ASCII)
 MAX_ALIAS_GROWTH = 2**22  # Characters that expanding aliases may add to one type or attribute.
 
 _TENSOR = re.compile(r"tensor<(?:[^<>]++|<(?:[^<>]++|<[^<>]*+>)*+>)*+>")
+_SIGNATURE = re.compile(rf"\([^()]*+\) -> (?:\([^()]*+\)|{_TENSOR.pattern})")
 _DIMENSION = re.compile(r"(\?|[0-9]{1,18})\s*x")
 _BUILTIN = re.compile(
     r"(?:[su]?i[0-9]{1,8}|(?:bf|tf|f)[0-9]\w*|index|none|tensor|complex|tuple|vector|memref)\b"
@@ -45,21 +46,17 @@ class TypeParser(Scanner):
     def __init__(self, text: str, origin: str) -> None:
         super().__init__(text, origin)
         self.aliases: dict[str, Alias] = {}
-        self._tensors: dict[str, Type] = {}  # By spelling: a model has few distinct types.
 
     def at_type(self) -> bool:
         return self.at(("!", "(")) or bool(self.peek(_BUILTIN))
 
     def type(self) -> Type:
-        start, guess = self.position, self.match(_TENSOR)
-        if guess and (known := self._tensors.get(guess[0])):
-            return known
-        end, self.position = self.position, start
+        return self.remembered(_TENSOR, self._nested_type)
+
+    def _nested_type(self) -> Type:
         self.descend()
         type = self._any_type()
         self.depth -= 1
-        if guess and self.position == end:  # A quoted bracket misleads the guess.
-            self._tensors[guess[0]] = type
         return type
 
     def types(self) -> list[Type]:
@@ -69,6 +66,9 @@ class TypeParser(Scanner):
         return self.enclosed("()", self.type) if self.at("(") else [self.type()]
 
     def function_type(self) -> FunctionType:
+        return self.remembered(_SIGNATURE, self._function_type)
+
+    def _function_type(self) -> FunctionType:
         inputs = self.enclosed("()", self.type)
         self.expect("->")
         return FunctionType(inputs, self.result_types())

@@ -21,5 +21,13 @@ func.func @main(%x: tensor<1x4xf32>, %y: tensor<2xf32>) -> tensor<2x1x4xf32> {
   %twice, %after = tfl.control_node(%done) controls "tfl.add"(%x, %x) {fused_activation_function = "NONE"} : (tensor<1x4xf32>, tensor<1x4xf32>) -> tensor<1x4xf32>
   // CHECK: "tfl.pack"(%7#0, %8#0) <{axis = 0 : i32, values_count = 2 : i32}>
   %packed = "tfl.pack"(%custom, %twice) {axis = 0 : i32, values_count = 2 : i32} : (tensor<1x4xf32>, tensor<1x4xf32>) -> tensor<2x1x4xf32>
+  // CHECK: "tfl.pseudo_const"() <{value = dense<0.000000e+00> : tensor<1x4xf32>}> {tfl.is_variable}
+  %state = "tfl.pseudo_const"() {value = dense<0.0> : tensor<1x4xf32>, tfl.is_variable} : () -> tensor<1x4xf32>
+  // CHECK-NEXT: "tfl.pseudo_sparse_qconst"{{.*}}<format = SPARSE_CSR, dense_size = 0, segments = [0, 1, 2], indices = [3, 0]>>
+  %sparse = "tfl.pseudo_sparse_qconst"() {
+      compressed_data = dense<[5, -6]> : tensor<2xi8>, qtype = !weights, value = dense<0> : tensor<2x4xi8>,
+      s_param = #tfl.sparsity_parameter<traversal_order = [0, 1], block_map = [], dim_metadata =
+          <format = DENSE, dense_size = 2, segments = [], indices = []>,
+          <format = SPARSE_CSR, dense_size = 0, segments = [0, 1, 2], indices = [3, 0]>>} : () -> !weights
   func.return %packed : tensor<2x1x4xf32>
 }

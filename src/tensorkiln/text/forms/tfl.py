@@ -10,21 +10,15 @@ import numpy as np
 from tensorkiln.ir import (
     I32,
     OPS,
-    SCALARS,
     OpaqueAttribute,
     OpaqueType,
-    Quantized,
-    Scalar,
-    Tensor,
+    Symbol,
     TypedInt,
     attribute_key,
 )
-from tensorkiln.text.attribute_parser import StatedArray
-from tensorkiln.text.forms import common, conventions
-from tensorkiln.text.numbers import reinterpreted
+from tensorkiln.text.forms import common, conventions, tfl_tensors
 from tensorkiln.text.parser import Parser
 from tensorkiln.text.printer import Printer
-from tensorkiln.text.spelling import spell_array
 from tensorkiln.text.syntax import SYNTAX, Parts, Property
 
 CONTROL = OpaqueType("!tfl.control")
@@ -43,17 +37,14 @@ _OPTIONAL = {
     *("adj_x", "adj_y", "approximate", "asymmetric_quantize_inputs", "batch_dims", "cell_clip"),
     *("diagonal_recurrent_tensors", "exclusive", "half_pixel_centers", "is_stateless"),
     *("kernel_type", "proj_clip", "reverse", "seed", "seed2", "squeeze_dims"),
-    *(f"input_to_{gate}_intermediate" for gate in ("input", "forget", "cell", "output")),
-    *("effective_hidden_scale_intermediate", "buffer_index", "external_buffer"),
-    *("log_if_failed", "tolerance"),
 }
 _REQUIRED = {
     *_I32,
     *_F32,
-    *("align_corners", "boundaries", "compressed_data", "container", "custom_code"),
+    *("align_corners", "boundaries", "container", "custom_code"),
     *("custom_option", "fused_activation_function", "keep_dims", "keep_num_dims", "key_dtype"),
-    *("merge_outputs", "mode", "narrow_range", "offset", "padding", "qtype", "s_param"),
-    *("session_init_function", "shared_name", "time_major", "value", "value_dtype"),
+    *("merge_outputs", "mode", "narrow_range", "offset", "padding", "qtype"),
+    *("session_init_function", "shared_name", "time_major", "value_dtype"),
     "weights_format",
 } - _OPTIONAL
 _DERIVED = {"out_type": 0, "output_type": 0, "idx_out_type": 1}
@@ -100,12 +91,7 @@ def _from_text(parts: Parts) -> None:
         attributes[name] = _as_ours(name, attributes[name])
     if parts.name == "tfl.pack":
         attributes.pop("values_count", None)
-    if "value" in attributes and (storage := _storage(parts)):
-        stated = attributes["value"]
-        array = stated.array if isinstance(stated, StatedArray) else stated
-        if not isinstance(array, np.ndarray) or array.dtype.kind not in "iu":
-            raise ValueError("its value does not hold integers")
-        attributes["value"] = reinterpreted(array, storage)
+    tfl_tensors.gather_intermediates(parts)
     conventions.read_enums(parts, _ENUMS)
     conventions.add_derived(parts, _DERIVED)
 
@@ -125,23 +111,16 @@ def _to_text(parts: Parts) -> None:
             attributes[name] = value  # No property: upstream drops those that it does not know.
     if parts.name == "tfl.pack":
         parts.set(values_count=TypedInt.of(len(parts.operands), I32))
-    if isinstance(array := attributes.get("value"), np.ndarray) and (storage := _storage(parts)):
-        signless = SCALARS[storage.name.removeprefix("u")]
-        attributes["value"] = OpaqueAttribute(spell_array(reinterpreted(array, signless), signless))
+    if parts.name.endswith("lstm"):
+        tfl_tensors.spread_intermediates(parts)
     conventions.write_enums(parts, _ENUMS)
-
-
-def _storage(parts: Parts) -> Scalar | None:
-    """Of a quantized constant. Upstream spells its integers as signed, even for u8."""
-    match parts.name, parts.types:
-        case "tfl.pseudo_qconst", [Tensor(_, Quantized(storage=storage))]:
-            return storage
-    return None
 
 
 def _as_ours(name: str, value: Any) -> Any:
     if name in _I32 and isinstance(value, TypedInt):
         return int(value)
+    if name == "session_init_function" and type(value) is str:
+        return Symbol(value)
     if name == "custom_option" and isinstance(value, OpaqueAttribute):
         return bytes.fromhex(found[1]) if (found := _CONST_BYTES.fullmatch(value)) else value
     return value
@@ -152,6 +131,8 @@ def _as_upstream(name: str, value: Any) -> Any:
         return TypedInt.of(int(value), I32)
     if name in _F32 and type(value) is int:
         return float(value)
+    if name == "session_init_function" and isinstance(value, Symbol):
+        return str(value)
     if name == "custom_option" and isinstance(value, bytes):
         return OpaqueAttribute(f'#tfl<const_bytes : "0x{value.hex().upper()}">')
     return value
