@@ -30,21 +30,28 @@ def simplify_tf() -> list[Step]:
 
 def legalize_tf() -> list[Step]:
     from tensorkiln.passes.legalize_tf import legalize_tf
+    from tensorkiln.passes.optimize import recognize_activations
     from tensorkiln.passes.prepare_tf import prepare_tf
     from tensorkiln.passes.prepare_tf.half import widen_half
 
     return [
         widen_half,
+        recognize_activations,
         prepare_tf,
         legalize_tf,
     ]
 
 
 def optimize_tfl() -> list[Step]:
-    from tensorkiln.passes.cleanup import eliminate_common_subexpressions
+    from tensorkiln.passes import optimize
 
     return [
-        eliminate_common_subexpressions,
+        optimize.canonicalize,
+        optimize.optimize_broadcasts,
+        optimize.optimize_batch_matmuls,
+        optimize.push_transposes,
+        optimize.optimize,
+        optimize.canonicalize,
     ]
 
 

@@ -1,0 +1,117 @@
+"""The optimizer of the tfl dialect. A file holds one family of rules, under its equations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.common import functions
+from tensorkiln.ir import Module, Op
+from tensorkiln.passes.cleanup import eliminate_common_subexpressions
+from tensorkiln.passes.optimize import (
+    activations,
+    algebra,
+    arithmetic,
+    broadcasts,
+    clamps,
+    layout,
+    lookups,
+    matmul,
+    no_ops,
+    normalizations,
+    open_shapes,
+    padding,
+    reshapes,
+    transposes,
+    weights,
+)
+from tensorkiln.passes.optimize.matching import function_of, is_plain
+from tensorkiln.passes.optimize.sizes import remembering_sizes
+from tensorkiln.rewrite import Replacement, Rule, apply_rules, register_pass, rules_in
+
+MAX_LAYOUT_ROUNDS = 8  # Each moves every island that does not border on another that moves.
+
+
+@register_pass("canonicalize")
+def canonicalize(module: Module) -> None:
+    """Refine shapes, fold constants, merge equal ops and remove unused ones."""
+    apply_rules(module)
+    eliminate_common_subexpressions(module)
+
+
+@register_pass("tfl-recognize-activations")
+def recognize_activations(module: Module) -> None:
+    """Find gelu and elu in any dialect, before the erf, erfc or expm1 in them is decomposed."""
+    decomposed = (functions.erf, functions.erfc, np.expm1)
+    if any(function_of(op) in decomposed for op in module.walk()):
+        canonicalize(module)
+        _apply(module, [activations.recognize_formula, activations.recognize_branches])
+
+
+@register_pass("tfl-optimize-broadcast-like")
+def optimize_broadcasts(module: Module) -> None:
+    """Remove broadcasts, tiles and fills that an elementwise op makes needless."""
+    _apply(module, rules_in(broadcasts))
+
+
+@register_pass("tfl-optimize-batch-matmul")
+def optimize_batch_matmuls(module: Module) -> None:
+    """Turn products with weights into fully_connected, and transposes into adjoint flags."""
+    if _holds(module, tfl.BatchMatMul):
+        _apply(module, rules_in(matmul))
+
+
+@register_pass("tfl-push-transpose-through-ewise")
+def push_transposes(module: Module) -> None:
+    """Move transposes through the ops that work in any layout, until they cancel."""
+    if not _holds(module, tfl.Transpose):
+        return
+    # A transpose that moves no data is not yet made a reshape: it still shows the way.
+    local = [
+        transposes.merge_transposes,
+        transposes.transpose_after_squeeze,
+        transposes.transpose_before_expand_dims,
+        reshapes.keep_reduced_axes,
+        layout.sink_transposes,
+    ]
+    for _ in range(MAX_LAYOUT_ROUNDS):
+        _apply(module, local)
+        eliminate_common_subexpressions(module)
+        if (change_layout := layout.plan_layouts(module)) is None:
+            return
+        _apply(module, [change_layout, transposes.merge_transposes])
+
+
+@register_pass("tfl-optimize")
+def optimize(module: Module) -> None:
+    """Simplify, recognize idioms, and fuse arithmetic, padding and activations into layers."""
+    families = (broadcasts, no_ops, algebra, lookups, transposes, reshapes, matmul, clamps)
+    simplifying = rules_in(*families, normalizations, arithmetic)
+    # Fusion comes second, because it would take idioms apart. By then each chain of constant
+    # arithmetic has one factor left, so weights are scaled once.
+    fusing = [clamps.fuse_activation, reshapes.compute_before_reshape]
+    simplifying = [each for each in simplifying if each not in fusing]
+    _apply(module, [*rules_in(activations), *simplifying])
+    _apply(module, [*rules_in(weights, padding), *simplifying, *fusing])
+
+
+class _OnPlainOps(Rule):
+    """Keeps a rule away from quantized arithmetic, and from sparse and variable tensors."""
+
+    def __init__(self, unguarded: Rule) -> None:
+        super().__init__(unguarded.function)
+        self.root = unguarded.root
+
+    def __call__(self, op: Op) -> Replacement:
+        return super().__call__(op) if is_plain(op) else None
+
+
+def _apply(module: Module, rules: Iterable[Rule]) -> None:
+    with remembering_sizes(), np.errstate(all="ignore"):
+        apply_rules(module, [*rules_in(open_shapes), *map(_OnPlainOps, rules)])
+
+
+def _holds(module: Module, kind: type[Op]) -> bool:
+    return any(isinstance(op, kind) for op in module.walk())

@@ -1,0 +1,106 @@
+"""What rules of several families ask about a value, and the small expressions that they build."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.ir import F32, I32, Array, Op, Scalar, Tensor, Value, const, unsplat
+from tensorkiln.passes.optimize.sizes import Size
+from tensorkiln.rewrite import require
+
+SomeOp = TypeVar("SomeOp", bound=Op)
+
+Reshaping = tfl.Reshape | tfl.ExpandDims | tfl.Squeeze
+
+
+def is_plain(op: Op) -> bool:
+    """Whether it reads and makes only ordinary tensors: none quantized, sparse or variable."""
+    for value in (*op.inputs, *op.results):
+        if not (isinstance(value.type, Tensor) and isinstance(value.type.element, Scalar)):
+            return False
+        if isinstance(value.op, tfl.Stored):
+            return False
+    return True
+
+
+def activation_of(op: Op | None) -> tfl.Activation:
+    fused: tfl.Activation = getattr(op, "fused_activation_function", tfl.Activation.NONE)
+    return fused
+
+
+def bare(value: Value) -> Op | None:
+    """The op that makes `value`, unless it ends in a fused activation."""
+    return value.op if activation_of(value.op) is tfl.Activation.NONE else None
+
+
+def private(value: Value) -> Op | None:
+    """`bare(value)`, if `value` has one user, which may therefore absorb it."""
+    return bare(value) if len(value.users) == 1 else None
+
+
+def function_of(op: Op | None) -> Any:
+    """The NumPy function that an elementwise op of any dialect applies."""
+    return getattr(type(op), "function", None)
+
+
+def both_orders(op: Op) -> list[tuple[Value, Value]]:
+    x, y = op.inputs
+    return [(x, y), (y, x)]
+
+
+def scalar(value: Value) -> Any:
+    """The number that fills a constant, or None. The constant may still broadcast its user."""
+    if value.constant is None or not value.array.size or value.dtype.kind not in "biuf":
+        return None
+    array = unsplat(value.array)
+    first = array.flat[0]
+    return first.item() if first == array.flat[-1] and (array == first).all() else None
+
+
+def near(number: float | None, wanted: float) -> bool:
+    """Equal but for float32's rounding, or for digits that a model's author left off."""
+    return number is not None and math.isclose(number, wanted, rel_tol=2e-6)
+
+
+def require_float(op: Op) -> None:
+    require(op.result.element is F32, "it is not float32")
+
+
+def require_same_shape(op: Op, x: Value) -> None:
+    """For an op whose other operands are constants, or come from `x` itself."""
+    require(op.result.shape == x.shape, "a constant broadcasts it")
+
+
+def with_operands(op: SomeOp, operands: Sequence[Value]) -> SomeOp:
+    return op.but(**dict(zip(op.fields.operands, op.fields.group(list(operands)))))
+
+
+def ints(values: Iterable[Any]) -> Value:
+    return const(list(values), I32)
+
+
+def shape_constant(shape: Sequence[Size | None]) -> Value:
+    """For a reshape, which can work out one open size by itself."""
+    wanted = [size if isinstance(size, int) else -1 for size in shape]
+    require(wanted.count(-1) <= 1 and 0 not in wanted, "its shape cannot be a constant")
+    return ints(wanted)
+
+
+def reshaped(x: Value, shape: Sequence[Size | None]) -> Value:
+    return tfl.Reshape(x, shape_constant(shape)).result
+
+
+def per_channel(constant: Array, x: Value, channels: int) -> Array:
+    """`constant` as it meets each row, when `x` is read as rows of `channels` elements."""
+    varying = [axis for axis, size in enumerate(constant.shape) if size != 1]
+    axes = range(varying[0] - constant.ndim, 0) if varying else ()
+    tile = [x.dim(axis) for axis in axes]
+    period = math.prod(tile)
+    require(period and channels % period == 0, "the constant differs from row to row")
+    pattern = np.broadcast_to(constant.reshape(constant.shape[constant.ndim - len(tile) :]), tile)
+    return np.tile(pattern.ravel(), channels // period)

@@ -1,0 +1,80 @@
+"""Reshapes merge, and move toward the outputs until they meet.
+
+    squeeze(x),  expand_dims(x)       ->  reshape(x)
+    reshape(reshape(x))               ->  reshape(x), or x
+    reshape(sum(x))                   ->  sum(x, keep_dims)
+    f(reshape(x), c)                  ->  reshape(f(x, c))
+
+The last lets a bias and an activation reach a Conv1D, which is a Conv2D between two reshapes.
+"""
+
+from __future__ import annotations
+
+from tensorkiln.dialects import common, tfl
+from tensorkiln.ir import Op, Value, const
+from tensorkiln.passes.optimize.matching import (
+    Reshaping,
+    per_channel,
+    private,
+    reshaped,
+    with_operands,
+)
+from tensorkiln.passes.optimize.sizes import sizes
+from tensorkiln.rewrite import require, rule
+
+MAX_RANK = 4  # Up to here, every kernel and delegate broadcasts.
+
+
+@rule
+def merge_reshapes(op: Reshaping) -> Op | Value | None:
+    """reshape(reshape(x))  ->  reshape(x);  a reshape to the shape that x has  ->  x"""
+    inner = op.input.op
+    if isinstance(inner, Reshaping) and isinstance(op, tfl.Reshape):
+        return op.but(input=inner.input)
+    if isinstance(inner, Reshaping) and sizes(inner.input) == sizes(op.result):
+        return inner.input
+    return op.input if sizes(op.input) == sizes(op.result) else None
+
+
+@rule
+def spell_as_reshape(op: tfl.Squeeze | tfl.ExpandDims) -> Value:
+    """squeeze(x),  expand_dims(x)  ->  reshape(x)"""
+    return reshaped(op.input, op.result.shape)
+
+
+@rule
+def keep_reduced_axes(op: Reshaping) -> Op | None:
+    """reshape(sum(x))  ->  sum(x, keep_dims), where the reshape puts the axes back"""
+    reduction = private(op.input)
+    if isinstance(reduction, common.Reduction):
+        axes, whole = reduction.reduced_axes, sizes(reduction.input)
+        if sizes(op.result) == tuple(1 if i in axes else n for i, n in enumerate(whole)):
+            return reduction.but(keep_dims=True)
+        if sizes(op.result) == tuple(n for i, n in enumerate(whole) if i not in axes):
+            return reduction.but(keep_dims=False)
+    return None
+
+
+@rule
+def compute_before_reshape(op: common.Elementwise) -> Op | None:
+    """f(reshape(x), reshape(y), c)  ->  reshape(f(x, y, c))"""
+    computed = [x for x in op.inputs if x.constant is None]
+    reshapes = [made for x in computed if isinstance(made := private(x), Reshaping)]
+    if not reshapes or len(reshapes) < len(computed):
+        return None
+    first = reshapes[0]
+    require(first.input.rank <= max(MAX_RANK, op.result.rank), "it would get too many axes")
+    for each in reshapes:
+        require(sizes(each.input) == sizes(first.input), "its operands come from other shapes")
+        require(sizes(each.result) == sizes(op.result), "it broadcasts")
+
+    def before(operand: Value) -> Value:
+        if isinstance(operand.op, Reshaping):
+            return operand.op.input
+        if operand.array.size == 1:
+            return const(operand.array.reshape(()), operand.element)
+        row = per_channel(operand.array, op.result, first.input.dim(-1))
+        require(row.size <= operand.array.size, "its constant would grow")
+        return const(row, operand.element)
+
+    return first.but(input=with_operands(op, [before(x) for x in op.inputs]).result)

@@ -1,0 +1,95 @@
+"""Transposes merge, and shed the axes that they do not really move.
+
+transpose(transpose(x, p), q)   ->  transpose(x, p∘q), or x
+squeeze(transpose(x))           ->  transpose(squeeze(x))
+transpose(expand_dims(x))       ->  expand_dims(transpose(x))
+transpose(x) of size-1 axes     ->  reshape(x)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorkiln.dialects import tfl
+from tensorkiln.ir import Shape, Value
+from tensorkiln.passes.optimize.matching import Reshaping, ints, private, reshaped
+from tensorkiln.passes.optimize.sizes import sizes
+from tensorkiln.rewrite import require, rule
+
+Permutation = tuple[int, ...]
+
+
+def permutation(op: tfl.Transpose) -> Permutation:
+    perm = op.perm.ints
+    return tuple(axis % len(perm) for axis in perm)
+
+
+def inverse(perm: Sequence[int]) -> Permutation:
+    """Also the order that sorts any distinct numbers."""
+    return tuple(sorted(range(len(perm)), key=perm.__getitem__))
+
+
+def compose(first: Permutation, second: Permutation) -> Permutation:
+    return tuple(first[axis] for axis in second)
+
+
+def is_ordered(axes: Sequence[int]) -> bool:
+    return list(axes) == sorted(axes)
+
+
+def moves_data(shape: Shape, perm: Permutation) -> bool:
+    return not is_ordered([axis for axis in perm if shape[axis] != 1])
+
+
+def transposed(x: Value, perm: Permutation) -> Value:
+    return x if is_ordered(perm) else tfl.Transpose(x, ints(perm)).result
+
+
+@rule
+def merge_transposes(op: tfl.Transpose) -> Value | None:
+    """transpose(transpose(x, p), q)  ->  transpose(x, p∘q), or x"""
+    perm = permutation(op)
+    if isinstance(inner := op.input.op, tfl.Transpose):
+        return transposed(inner.input, compose(permutation(inner), perm))
+    return op.input if is_ordered(perm) else None
+
+
+@rule
+def transpose_after_squeeze(op: Reshaping) -> Value | None:
+    """squeeze(transpose(x))  ->  transpose(squeeze(x))"""
+    if not isinstance(transpose := private(op.input), tfl.Transpose):
+        return None
+    perm, shape = permutation(transpose), transpose.input.shape
+    kept = [perm[axis] for axis in _kept_axes(op.input, op.result)]
+    squeezed = reshaped(transpose.input, [shape[axis] for axis in sorted(kept)])
+    return transposed(squeezed, inverse(inverse(kept)))
+
+
+@rule
+def transpose_before_expand_dims(op: tfl.Transpose) -> Value | None:
+    """transpose(expand_dims(x))  ->  expand_dims(transpose(x))"""
+    if not isinstance(reshape := private(op.input), Reshaping):
+        return None
+    kept = _kept_axes(op.input, reshape.input)
+    perm = tuple(kept.index(axis) for axis in permutation(op) if axis in kept)
+    return reshaped(transposed(reshape.input, perm), op.result.shape)
+
+
+@rule
+def reshape_trivial_transpose(op: tfl.Transpose) -> Value | None:
+    """A transpose that moves only axes of size 1  ->  reshape(x)"""
+    if moves_data(op.input.shape, permutation(op)):
+        return None
+    return reshaped(op.input, op.result.shape)
+
+
+def _kept_axes(larger: Value, smaller: Value) -> list[int]:
+    """The axes of `larger` that `smaller` has, if it lacks only some of size 1."""
+    wanted, kept = sizes(smaller), list[int]()
+    for axis, size in enumerate(sizes(larger)):
+        if wanted[len(kept) : len(kept) + 1] == (size,):
+            kept.append(axis)
+        else:
+            require(size == 1, "it does more than drop axes")
+    require(len(kept) == smaller.rank < larger.rank, "it drops no axis")
+    return kept

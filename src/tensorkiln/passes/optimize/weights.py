@@ -1,0 +1,129 @@
+"""Constant arithmetic around a convolution or dense layer moves into its weights.
+
+    (w ∗ x + b) · m + a   ->  (w·m) ∗ x + (b·m + a)      This removes batch norm.
+    w ∗ (x · m + a) + b   ->  (w·m) ∗ x + (b + w ∗ a)    `a` only where no padding is read.
+
+`m` and `a` vary along channels at most. Weights are copied only when they are scaled.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.ir import F32, Array, Op, Value, const
+from tensorkiln.passes.optimize.arithmetic import affine, require_movable, within_range
+from tensorkiln.passes.optimize.matching import (
+    Reshaping,
+    activation_of,
+    per_channel,
+    private,
+    require_float,
+)
+from tensorkiln.rewrite import require, rule
+
+Layer = tfl.Linear | tfl.Transposed
+
+MAX_DUPLICATED = 1024  # Weights that other layers use too are copied only up to this many.
+
+
+@rule
+def fold_arithmetic_after_layer(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
+    """layer(x, w, b) · m + a  ->  layer(x, w·m, b·m + a)"""
+    step = affine(op)
+    if step is None or not isinstance(layer := private(step.x), Layer):
+        return None
+    scale, shift = (per_channel(c, step.x, _channels(layer)) for c in (step.scale, step.shift))
+    with within_range(underflow=False):
+        bias, filter = const(_bias(layer) * scale + shift), layer.filter
+        if step.scales:
+            # Layers that share their batch norm too get equal weights, which are stored once.
+            sharers = max(len(x.users) for x in op.inputs)
+            filter = _scaled(own_weights(layer, sharers), _along_outputs(layer, scale))
+    return layer.but(filter=filter, bias=bias, fused_activation_function=activation_of(op))
+
+
+@rule
+def fold_arithmetic_before_layer(op: Layer) -> Op | None:
+    """layer(x · m + a, w, b)  ->  layer(x, w·m, b + w ∗ a), also across a reshape"""
+    reshape = op.input.op if isinstance(private(op.input), Reshaping) else None
+    step = affine(private(op.input if reshape is None else reshape.inputs[0]))
+    if step is None:
+        return None
+    depth = op.filter.dim(1) if isinstance(op, tfl.FullyConnected) else op.input.dim(-1)
+    scale, shift = (_along_inputs(op, per_channel(c, step.x, depth)) for c in step[1:])
+    filter, bias = op.filter, op.bias
+    with within_range(underflow=False):
+        if step.shifts:
+            require(not _reads_padding(op), "the padding would not be shifted")
+            terms = np.moveaxis(_floats(filter) * shift, _output_axis(op), 0)
+            moved = terms.reshape(len(terms), -1).sum(1, np.float64).astype(np.float32)
+            require_movable(step.shift, moved)
+            bias = const(_bias(op) + moved)
+        if step.scales:
+            filter = _scaled(own_weights(op), scale)
+    input = step.x if reshape is None else reshape.but(input=step.x).result
+    return op.but(input=input, filter=filter, bias=bias)
+
+
+@rule
+def give_convolution_a_bias(op: tfl.Convolution) -> Op | None:
+    """conv(x, w)  ->  conv(x, w, 0), since LiteRT's kernel demands a bias"""
+    require_float(op)
+    return op.but(bias=const(_bias(op))) if op.bias is None else None
+
+
+def own_weights(layer: Layer, sharers: int = 1) -> Array:
+    """The weights, if a changed copy of them would not make the file larger."""
+    weights = _floats(layer.filter)
+    is_own = len(layer.filter.users) <= sharers or weights.size <= MAX_DUPLICATED
+    require(is_own, "other layers use its weights")
+    return weights
+
+
+def _floats(value: Value) -> Array:
+    require(value.element is F32, "its weights are compressed")
+    return value.array
+
+
+def _bias(layer: Layer) -> Array:
+    return np.zeros(_channels(layer), np.float32) if layer.bias is None else _floats(layer.bias)
+
+
+def _scaled(weights: Array, scale: Array) -> Value:
+    """In C order, so that this one pass also does the transposing that a view has put off."""
+    return const(np.multiply(weights, scale, order="C"))
+
+
+def _output_axis(layer: Layer) -> int:
+    if isinstance(layer, tfl.DepthwiseConv2D | tfl.Conv3DTranspose):
+        return 3
+    return 4 if isinstance(layer, tfl.Conv3D) else 0
+
+
+def _channels(layer: Layer) -> int:
+    return layer.filter.dim(_output_axis(layer))
+
+
+def _along_outputs(layer: Layer, vector: Array) -> Array:
+    """A number for each output channel, shaped to broadcast against the weights."""
+    return vector.reshape(-1, *[1] * (layer.filter.rank - 1 - _output_axis(layer)))
+
+
+def _along_inputs(layer: Layer, vector: Array) -> Array:
+    """A number for each input channel, shaped to broadcast against the weights."""
+    match layer:
+        case tfl.DepthwiseConv2D():
+            return np.repeat(vector, _channels(layer) // len(vector))
+        case tfl.Conv3D():
+            return vector[:, None]
+        case tfl.Conv2D():
+            groups = vector.reshape(-1, 1, 1, layer.filter.dim(3))
+            return np.repeat(groups, _channels(layer) // len(groups), axis=0)
+    return vector
+
+
+def _reads_padding(layer: Layer) -> bool:
+    if isinstance(layer, tfl.Convolution | tfl.Conv3D):
+        return layer.padding is tfl.Padding.SAME and max(layer.window.sizes) > 1
+    return isinstance(layer, tfl.Transposed)
