@@ -1,0 +1,36 @@
+"""How conversion grows: time from 2,000 to 20,000 ops, and memory for 2.5 GB of weights."""
+
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+from harness import TENSORKILN, WORK, fastest, generated, measure, print_table, processor
+
+OUT = WORK / "scale.tflite"
+
+
+def many_ops() -> None:
+    rows = []
+    for ops in (2_000, 5_000, 10_000, 20_000):
+        convert = TENSORKILN, "convert", generated(f"chain-{ops}") / "model.pb", "-o", OUT
+        quick, verified = fastest(2, (*convert, "--no-verify"), convert)
+        each = f"{quick.seconds / ops * 1e6:.0f} µs"
+        rows.append((f"{ops:,}", f"{quick.seconds:.2f} s", each, f"{verified.seconds:.2f} s"))
+    print_table(("Ops", "--no-verify", "for each op", "verified"), rows)
+
+
+def many_weights() -> None:
+    folder = generated("dense-2.5GB")
+    run = measure(TENSORKILN, "convert", folder / "saved_model", "-o", OUT, "--no-verify")
+    right = np.load(folder / "answer.npy")
+    got = Interpreter(str(OUT)).get_signature_runner()(x=np.ones_like(right))["y"]
+    print(
+        f"{OUT.stat().st_size / 2**30:.2f} GiB written in {run.seconds:.1f} s with "
+        f"{run.anonymous_mb:.0f} MB of anonymous memory; on LiteRT it is off by "
+        f"{np.abs(got - right).max() / np.abs(right).max():.1e} of TensorFlow's largest output"
+    )
+    OUT.unlink()
+
+
+if __name__ == "__main__":
+    print(f"{processor()}\n")
+    many_ops()
+    many_weights()

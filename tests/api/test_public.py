@@ -1,0 +1,41 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tensorkiln
+from support.commands import DIGITS, MNIST
+
+
+def test_a_conversion_is_saved_loaded_and_called(tmp_path):
+    result = tensorkiln.convert(MNIST, signatures="serving_default", strip=True)
+    result.save(tmp_path / "mnist.tflite")
+    assert (tmp_path / "mnist.tflite").read_bytes() == result.to_bytes()
+    model, digits = tensorkiln.load(tmp_path / "mnist.tflite"), np.load(DIGITS)
+    assert model(image=digits)["digit"].argmax(1).tolist() == list(range(10))
+    assert model(digits[7:8].astype(">f8"))["digit"].argmax() == 7
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ({"picture": np.zeros((1, 28, 28, 1))}, "takes, by keyword: image"),
+        ({"image": np.zeros((28, 28))}, r"has shape \[28,28\], but the model takes \[\?,28,28,1\]"),
+        ({"image": "seven"}, "not float32"),
+    ],
+)
+def test_a_wrong_input_is_refused(inputs, message):
+    with pytest.raises(tensorkiln.DataError, match=message):
+        tensorkiln.load(MNIST)(**inputs)
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(tensorkiln, name) for name in tensorkiln.__all__)
+
+
+def test_a_conversion_imports_nothing_heavy():
+    program = f"import sys, tensorkiln; tensorkiln.convert({str(MNIST)!r}); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "ai_edge_litert" in loaded
+    assert not {"tensorflow", "keras", "jax", "h5py", "ml_dtypes", "llvmlite", "PIL"} & {*loaded}
