@@ -8,6 +8,7 @@ from tensorkiln.dialects import tf, tfl
 from tensorkiln.errors import ModelError
 from tensorkiln.ir.dimension_numbers import ConvDimensions
 from tensorkiln.text import parse, print_module
+from tensorkiln.text.spelling import spell
 
 
 def find(sample, name):
@@ -93,6 +94,20 @@ def test_a_splat_takes_no_memory():
 )
 def test_dense_literals(text, expected):
     np.testing.assert_array_equal(attribute(text), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "9.99999974E-5 : f32",
+        "0.333333343 : f32",
+        "0x4B7FFFFF : f32",
+        "-0.000000e+00 : f16",
+        "!quant.uniform<i8:f32:0, {0.0039215688593685627:-128,0x4132D68700000000}>",
+    ],
+)
+def test_floats_print_as_in_mlir(text):
+    assert spell(attribute(text)) == text
 
 
 def test_a_blockwise_type_keeps_its_blocks():

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.ir.floats import spell_float
+
 Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int | None, ...]  # None is an open dimension.
 
@@ -182,10 +184,7 @@ class Quantized(Element):
 def _spell_parameters(scales: Any, zero_points: Any) -> str:
     if isinstance(scales, list):
         return "{" + ",".join(map(_spell_parameters, scales, zero_points)) + "}"
-    # MLIR prints six decimals in exponent form where that loses nothing, and needs the point.
-    scale = f"{scales:e}"
-    if float(scale) != scales:
-        scale = repr(scales) if "." in repr(scales) else f"{scales:.17e}"
+    scale = spell_float(np.float64(scales))
     return f"{scale}:{zero_points}" if zero_points else scale
 
 

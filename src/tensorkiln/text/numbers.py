@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.ir import BOOL, Array, Scalar, unsplat
+from tensorkiln.ir.floats import spell_float
 from tensorkiln.text.scanner import STRING, to_integer, unquote
 
 LONGEST_LIST = 100  # Elements. Larger arrays print as hexadecimal bytes, as in MLIR.
@@ -19,7 +20,6 @@ _PAIR = re.compile(r"\([^()]*\)")
 _SEPARATORS = str.maketrans("[](),", "     ")
 _UNPRINTABLE = re.compile(rb"[^ !#-\[\]-~]")
 _BOOLEANS = {"true": 1, "false": 0}
-_SIGNIFICANT_DIGITS = {"f64": 17, "f32": 9, "f16": 5}
 
 
 def read_numbers(words: list[str], element: Scalar) -> Array:
@@ -129,28 +129,10 @@ def spell_numbers(flat: Array, element: Scalar) -> list[str]:
     if flat.dtype == object:
         return [quote(item) for item in flat]
     if element.is_complex:
-        digits = _SIGNIFICANT_DIGITS[f"f{element.bits // 2}"]
-        return [f"({_spell_float(z.real, digits)},{_spell_float(z.imag, digits)})" for z in flat]
+        return [f"({spell_float(z.real)},{spell_float(z.imag)})" for z in flat]
     if element.is_float:
-        return [_spell_float(x, _SIGNIFICANT_DIGITS.get(element.name, 4)) for x in flat]
+        return list(map(spell_float, flat))
     return [str(number).lower() for number in flat.tolist()]
-
-
-def _spell_float(number: Any, precision: int) -> str:
-    """As MLIR does: six digits if they are exact, else `precision` digits, else the bits."""
-    value = float(number)
-    if math.isfinite(value):
-        short = f"{value:.5e}"
-        if type(number)(float(short)) == number:
-            return short.replace("e", "0e")
-        mantissa, _, power = f"{value:.{precision - 1}e}".partition("e")
-        mantissa, exponent = mantissa.rstrip("0"), int(power)
-        decimals = len(mantissa.partition(".")[2]) - exponent
-        if exponent < -3 or decimals < -3 or exponent >= precision:
-            return f"{mantissa}{'0' * mantissa.endswith('.')}E{exponent:+}"
-        if decimals > 0:
-            return f"{value:.{decimals}f}"
-    return "0x" + number.tobytes()[::-1].hex().upper()
 
 
 def quote(text: str | bytes) -> str:

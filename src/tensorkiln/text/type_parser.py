@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkiln.ir import (
+    F64,
     NONE,
     SCALARS,
     Element,
@@ -20,6 +21,7 @@ from tensorkiln.ir import (
     Tensor,
     Type,
 )
+from tensorkiln.text.numbers import read_numbers
 from tensorkiln.text.scanner import INTEGER, STRING, Scanner
 
 SIGIL_NAME = re.compile(r"[#!][\w$.]+(?:-[\w$.]+)*", re.ASCII)
@@ -212,7 +214,8 @@ class TypeParser(Scanner):
         found = self.match(_PARAMETER)
         if found is None:
             raise self.error("expected a scale")
-        return float(found[1]), int(found[2] or 0)
+        scale = read_numbers([found[1]], F64)[0] if "x" in found[1] else float(found[1])
+        return scale, int(found[2] or 0)
 
 
 def _along_last_axis(blocks: dict[int, int], last: int) -> bool:

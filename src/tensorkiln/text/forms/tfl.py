@@ -44,7 +44,7 @@ _REQUIRED = {
     *("align_corners", "boundaries", "container", "custom_code"),
     *("custom_option", "fused_activation_function", "keep_dims", "keep_num_dims", "key_dtype"),
     *("merge_outputs", "mode", "narrow_range", "offset", "padding", "qtype"),
-    *("session_init_function", "shared_name", "time_major", "value_dtype"),
+    *("session_init_function", "shared_name", "time_major", "value", "value_dtype"),
     "weights_format",
 } - _OPTIONAL
 _DERIVED = {"out_type": 0, "output_type": 0, "idx_out_type": 1}
