@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 from tensorkiln.errors import DataError, ModelError, TensorkilnError, UsageError, VerificationError
 
 if TYPE_CHECKING:
+    from tensorkiln.api import ops
     from tensorkiln.api.comparison import compare
     from tensorkiln.api.conversion import convert
     from tensorkiln.api.inspection import inspect
     from tensorkiln.api.loading import load
+    from tensorkiln.passes.composites.plugins import composite
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,14 +23,17 @@ __all__ = [
     "UsageError",
     "VerificationError",
     "compare",
+    "composite",
     "convert",
     "inspect",
     "load",
+    "ops",
 ]
 
 # Each is imported on first use, so that `import tensorkiln` costs nothing.
 _HOMES = {
     "compare": "api.comparison",
+    "composite": "passes.composites.plugins",
     "convert": "api.conversion",
     "inspect": "api.inspection",
     "load": "api.loading",
@@ -36,6 +41,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ops":
+        return importlib.import_module("tensorkiln.api.ops")
     if name not in _HOMES:
         raise AttributeError(f"module 'tensorkiln' has no attribute '{name}'")
     return getattr(importlib.import_module(f"tensorkiln.{_HOMES[name]}"), name)

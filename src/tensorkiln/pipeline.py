@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tensorkiln import dialects, passes
 from tensorkiln.errors import VerificationError
 from tensorkiln.ir import Module
-from tensorkiln.rewrite import Step, flag_of
+from tensorkiln.rewrite import Rule, Step, apply_rules, flag_of
 
 
-def steps_to_tfl(module: Module) -> list[Step]:
+def steps_to_tfl(
+    module: Module, *, user_rules: Sequence[Rule] = (), allow_custom_ops: bool = False
+) -> list[Step]:
     """From any source dialect to optimized builtin ops."""
+
+    def apply_user_rules(module: Module) -> None:
+        apply_rules(module, user_rules)
+
+    plugged = [apply_user_rules] if user_rules else []
     present = {op.name.partition(".")[0] for op in module.walk()}
     steps: list[Step] = []
-    if present & {"tf", "tf_saved_model"}:
-        steps += [*simplify_tf(), *legalize_tf()]
-    return [*steps, *optimize_tfl()]
+    if present & {"tf", "tf_saved_model", "keras"}:
+        steps += [*simplify_tf(), *plugged, *legalize_tf()]
+    if allow_custom_ops:
+        from tensorkiln.passes.custom_ops import keep_as_custom_ops, raise_custom_ops
+
+        steps += [raise_custom_ops, keep_as_custom_ops]
+    return [*steps, *optimize_tfl(), *plugged]
 
 
 def simplify_tf() -> list[Step]:
@@ -29,6 +40,8 @@ def simplify_tf() -> list[Step]:
 
 
 def legalize_tf() -> list[Step]:
+    from tensorkiln.passes.composites.decompose import decompose
+    from tensorkiln.passes.composites.raise_to_tf import raise_to_tf
     from tensorkiln.passes.legalize_tf import legalize_tf
     from tensorkiln.passes.optimize import recognize_activations
     from tensorkiln.passes.prepare_tf import prepare_tf
@@ -37,6 +50,8 @@ def legalize_tf() -> list[Step]:
     return [
         widen_half,
         recognize_activations,
+        decompose,
+        raise_to_tf,
         prepare_tf,
         legalize_tf,
     ]

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tensorkiln import pipeline
-from tensorkiln.api.source import InputShapes, Model, Source, collector_paused
+from tensorkiln.api.source import InputShapes, Model, Source, collector_paused, user_rules
 from tensorkiln.errors import UsageError
 from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.formats.atomic import replacing
@@ -52,6 +52,8 @@ def convert(
     runtime_version: str | None = None,
     strip: bool = False,
     verify: bool = True,
+    plugins: Sequence[str | os.PathLike[str]] = (),
+    allow_custom_ops: bool = False,
 ) -> Conversion:
     """Convert a model file or folder, or a live Keras model or tf.function.
 
@@ -60,12 +62,14 @@ def convert(
     started = time.perf_counter()
     if to not in FORMATS:
         raise UsageError(f"'{to}' is not an output format; choose from: {', '.join(FORMATS)}")
-    with collector_paused():
+    with collector_paused(), user_rules(plugins) as rules:
         source = Source(model, signatures, inputs, output_tensors)
         samples = _first_samples(source, calibration)
         module = source.module.clone() if verify else source.module
         with source.named_in_errors():
-            steps = pipeline.steps_to_tfl(module)
+            steps = pipeline.steps_to_tfl(
+                module, user_rules=rules, allow_custom_ops=allow_custom_ops
+            )
             pipeline.run(module, steps)
             file = export_tflite(module, strip=strip, runtime_version=runtime_version)
             content, verdict = None, None

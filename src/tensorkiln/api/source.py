@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,8 @@ from tensorkiln.dialects.func import DEFAULT_SIGNATURE, Signature, signatures
 from tensorkiln.errors import ModelError, UsageError, VerificationError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.exporters.tflite import export_tflite
-from tensorkiln.ir import Module, Shape
+from tensorkiln.ir import Module, Shape, UnknownOp
+from tensorkiln.rewrite import Rule
 from tensorkiln.runtime.litert import LiteRT
 from tensorkiln.runtime.values import Arrays, Engine
 from tensorkiln.verify.reference import Reference
@@ -49,6 +50,11 @@ class Source:
             self.name, self.kind = f"the {type(model).__name__}", "live model"
             with self.named_in_errors():
                 self.module = importers.narrowed(import_live(model), *choice)
+        if any(isinstance(op, UnknownOp) for op in self.module.walk()):
+            from tensorkiln.passes.composites.decompose import resolve_user_ops
+
+            with self.named_in_errors():
+                resolve_user_ops(self.module)
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -94,6 +100,15 @@ class Source:
 def listed(items: Any) -> list[Any]:
     """One name or path may be given bare."""
     return [items] if isinstance(items, str | os.PathLike) else list(items)
+
+
+def user_rules(plugins: Any) -> AbstractContextManager[list[Rule]]:
+    """Loads plugin files for the length of a block."""
+    if not plugins:
+        return nullcontext([])
+    from tensorkiln.passes.composites.plugins import plugins_loaded
+
+    return plugins_loaded(listed(plugins))
 
 
 def _shape(name: str, sizes: Sequence[int | None] | None) -> Shape | None:

@@ -20,6 +20,8 @@ def run(argv: list[str]) -> None:
     add("--calibration", metavar="DATA", help="samples to verify on, instead of seeded ones")
     add("--runtime-version", metavar="X.Y", help="write no op version that this runtime lacks")
     add("--strip", action="store_true", help="drop inner names and optional metadata")
+    add("--plugin", metavar="FILE.py", action="append", default=[], help="your own composites")
+    add("--allow-custom-ops", action="store_true", help="keep unsupported ops as custom ops")
     add("--no-verify", action="store_true", help="do not run the result against its source")
     parser.add_report_options()
     given = parser.parse_args(argv)
@@ -34,6 +36,8 @@ def run(argv: list[str]) -> None:
         runtime_version=given.runtime_version,
         strip=given.strip,
         verify=not given.no_verify,
+        plugins=given.plugin,
+        allow_custom_ops=given.allow_custom_ops,
     )
     result.save(given.output)
     result.report.update(output=str(given.output), seconds=time.perf_counter() - started)

@@ -11,11 +11,13 @@ from tensorkiln import pipeline
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.formats.atomic import replacing
 from tensorkiln.ir import verify
+from tensorkiln.passes.composites.plugins import plugins_loaded
 from tensorkiln.rewrite import PASSES, Pass
 from tensorkiln.text import parse, print_module, split_chunks
 
 USAGE = """\
 usage: tensorkiln opt FILE.mlir|- [--PASS[=OPTIONS]]... [--split-input-file] [-o OUT]
+                      [--plugin FILE.py]...
        tensorkiln opt --list-passes
 
 Runs the passes in the order given, and prints the result."""
@@ -25,6 +27,7 @@ def run(argv: list[str]) -> None:
     pipeline.load_all_passes()
     sources, output, split = [], "-", False
     steps: list[tuple[Pass, dict[str, Any]]] = []
+    plugins: list[str] = []
     words = iter(argv)
     for word in words:
         flag, _, options = word.lstrip("-").partition("=")
@@ -35,6 +38,8 @@ def run(argv: list[str]) -> None:
             return
         elif flag == "o":
             output = options or next(words, "")
+        elif flag == "plugin":
+            plugins.append(options or next(words, ""))
         elif flag == "split-input-file":
             split = True
         else:
@@ -44,7 +49,8 @@ def run(argv: list[str]) -> None:
         raise UsageError(f"give one input, and a file after -o if you use it\n{USAGE}")
     origin, text = _read(sources[0])
     chunks = split_chunks(text) if split else [text]
-    result = "\n// -----\n".join(_optimize(chunk, origin, steps) for chunk in chunks)
+    with plugins_loaded(plugins):
+        result = "\n// -----\n".join(_optimize(chunk, origin, steps) for chunk in chunks)
     if output == "-":
         sys.stdout.write(result)
     else:

@@ -3,6 +3,7 @@
 from tensorkiln.dialects.tfl.arrays import *
 from tensorkiln.dialects.tfl.base import *
 from tensorkiln.dialects.tfl.control_flow import *
+from tensorkiln.dialects.tfl.custom_tf import *
 from tensorkiln.dialects.tfl.elementwise import *
 from tensorkiln.dialects.tfl.foreign import *
 from tensorkiln.dialects.tfl.layers import *

@@ -7,9 +7,11 @@ import runpy
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from tensorkiln.dialects.tf.composites import USERS, Function, describe, line_of
 from tensorkiln.errors import DataError
+from tensorkiln.rewrite import Rule
 
 
 def composite(name: str) -> Callable[[Function], Function]:
@@ -22,12 +24,13 @@ def composite(name: str) -> Callable[[Function], Function]:
     return USERS.define(name.removeprefix("tf."))
 
 
-def load_plugin(path: str | os.PathLike[str]) -> None:
+def load_plugin(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Returns the names that it defines."""
     file = os.fspath(path)
     if not Path(file).is_file():
         raise DataError(f"{file}: there is no such plugin file")
     try:
-        runpy.run_path(file, run_name=Path(file).stem)
+        return runpy.run_path(file, run_name=Path(file).stem)
     except (Exception, SystemExit) as error:
         line = line_of(error, file)
         place = f"{file}:{line}" if line else file
@@ -35,13 +38,11 @@ def load_plugin(path: str | os.PathLike[str]) -> None:
 
 
 @contextmanager
-def plugins_loaded(paths: Iterable[str | os.PathLike[str]]) -> Iterator[None]:
-    """Their definitions last for this block, so that one conversion's do not reach the next."""
+def plugins_loaded(paths: Iterable[str | os.PathLike[str]]) -> Iterator[list[Rule]]:
+    """Gives their rules. Their composites last for this block, and reach no later conversion."""
     before = dict(USERS)
     try:
-        for path in paths:
-            load_plugin(path)
-        yield
+        yield [x for path in paths for x in load_plugin(path).values() if isinstance(x, Rule)]
     finally:
         USERS.clear()
         USERS.update(before)
