@@ -68,7 +68,7 @@ class Evaluator:
     def run(self, region: Region, arguments: Sequence[Any]) -> list[Any]:
         block, values = region.block, self._values
         if block not in self._schedules:
-            self._schedules[block] = _schedule(block)
+            self._schedules[block] = schedule(block)
         values.update(zip(block.arguments, arguments, strict=True))
         for op, last_used in self._schedules[block]:
             values.update(zip(op.results, self._execute(op)))
@@ -87,7 +87,7 @@ class Evaluator:
         return results if self._observer is None else self._observer(op, results)
 
 
-def _schedule(block: Block) -> list[tuple[Op, list[Value]]]:
+def schedule(block: Block) -> list[tuple[Op, list[Value]]]:
     """Each op but the terminator, with the block's values that nothing after it needs."""
     *ops, terminator = block
     needed = set(terminator.inputs)
