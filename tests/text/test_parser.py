@@ -73,6 +73,13 @@ def test_locations_flatten_to_names():
     assert parse('\n  "my.op"() : () -> ()', "a.mlir").body.block.first.loc == "a.mlir:2:3"
 
 
+def test_a_call_stack_may_be_deeper_than_the_nesting_limit():
+    inline = 'callsite("frame" at ' * 200 + '"main"' + ")" * 200
+    aliases = "".join(f"#l{n + 1} = loc(callsite(#l{n} at #l0))\n" for n in range(200))
+    module = parse(f'"my.op"() : () -> () loc(#l200)\n#l0 = loc({inline})\n{aliases}')
+    assert module.body.block.first.loc == "frame"
+
+
 def test_a_splat_takes_no_memory():
     text = "dense<1.500000e+00> : tensor<1000000x1000000xf32>"
     module = parse(f"%0 = arith.constant {text}")

@@ -64,8 +64,10 @@ class AttributeParser(TypeParser):
         self.expect("=")
         start, self.deepest = self.position, 0
         value = self.type() if name[0] == "!" else self.attribute()
-        text = value if isinstance(value, Location) else self.text[start : self.position]
-        self.aliases[name] = Alias(value, self.expanded(text + "\n").strip(), self.deepest)
+        if isinstance(value, Location):  # It is flat, however long the call stack behind it.
+            self.aliases[name] = Alias(value, value, 0)
+        else:
+            self.aliases[name] = Alias(value, self._as_written(start), self.deepest)
 
     def dictionary(self) -> dict[str, Any]:
         return dict(self.remembered(_FLAT_DICTIONARY, self._dictionary))
@@ -237,9 +239,15 @@ class AttributeParser(TypeParser):
     def location(self) -> str:
         """What stands in `loc(...)`, as one readable name or `file:line:column`."""
         self.descend()
-        flattened = self._location()
+        frames = []
+        while self.keyword("callsite"):  # A loop, since call stacks are deeper than MAX_NESTING.
+            self.expect("(")
+            frames.append(self.location())
+            self.expect("at")
+        outermost = self._location()
+        self.expect(*")" * len(frames))
         self.depth -= 1
-        return flattened
+        return next(filter(None, frames), outermost)
 
     def _location(self) -> str:
         start = self.position
@@ -247,23 +255,20 @@ class AttributeParser(TypeParser):
             return self.aliased_location(alias[0], start)
         if self.keyword("unknown"):
             return ""
-        if self.keyword("callsite"):
-            self.expect("(")
-            callee = self.location()
-            self.expect("at")
-            caller = self.location()
-            self.expect(")")
-            return callee or caller
         if self.keyword("fused"):
             self.opaque_body()
-            # TensorFlow fuses an op's type, as in "Conv2D:", with the name of its node.
-            names = (name for name in self.enclosed("[]", self.location) if name[-1:] not in ":")
+            names = filter(_is_telling, self.enclosed("[]", self.location))
             return ";".join(dict.fromkeys(names))[:_LONGEST_LOCATION]
         name = self.string()
         if place := self.match(_LINE_AND_COLUMN):
             return f"{name}:{place[1]}:{place[2] or 0}"
         inner = self.enclosed("()", self.location) if self.at("(") else []
-        return name or "".join(inner)
+        return name if _is_telling(name) or not inner else inner[0]
+
+
+def _is_telling(name: str) -> bool:
+    """TensorFlow and JAX put an op's type, as in "Conv2D:", beside the name of its node."""
+    return bool(name) and not name.endswith(":")
 
 
 def _text_or_bytes(data: bytes) -> str | bytes:

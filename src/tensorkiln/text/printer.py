@@ -55,7 +55,7 @@ class Printer:
 
     def attributes(self, parts: Parts, regions: str = "") -> str:
         """` <{properties}> (regions) {attributes}`, without those that are empty."""
-        properties = {k: v for k, v in parts.attributes.items() if isinstance(k, Property)}
+        properties = {str(k): v for k, v in parts.attributes.items() if isinstance(k, Property)}
         head = f" <{spell_dictionary(properties)}>" if properties else ""
         return head + regions + optional_dictionary(parts.others(*properties))
 

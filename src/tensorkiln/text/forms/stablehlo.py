@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -152,11 +152,11 @@ def _finish(parser: Parser, parts: Parts) -> None:
         parts.types = inputs
     else:
         parts.types = inputs[-1:]
-        inputs = _implied_inputs(name, inputs, parts.operands)
+        inputs = list(_implied_inputs(name, inputs, parts.operands))
     parser.state_types(parts.operands, inputs, colon)
 
 
-def _implied_inputs(name: str, stated: list[Type], operands: list[Value]) -> list[Type]:
+def _implied_inputs(name: str, stated: list[Type], operands: list[Value]) -> Sequence[Type]:
     if name == "tuple":
         return [x.type for x in operands]
     if name == "complex" and isinstance(result := stated[0], Tensor):
