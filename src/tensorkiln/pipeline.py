@@ -27,7 +27,9 @@ def steps_to_tfl(
         from tensorkiln.passes.custom_ops import keep_as_custom_ops, raise_custom_ops
 
         steps += [raise_custom_ops, keep_as_custom_ops]
-    return [*steps, *optimize_tfl(), *plugged]
+    steps += [*optimize_tfl(), *plugged]
+    # A module that came as builtins passes through, whatever runtime it was made for.
+    return steps if present <= {"builtin", "func", "arith", "tfl"} else [*steps, refuse_leftovers]
 
 
 def simplify_tf() -> list[Step]:
@@ -68,6 +70,16 @@ def optimize_tfl() -> list[Step]:
         optimize.optimize,
         optimize.canonicalize,
     ]
+
+
+def refuse_leftovers(module: Module) -> None:
+    from tensorkiln.passes import legalize_tf
+    from tensorkiln.passes.composites import decompose
+    from tensorkiln.passes.runtime_verify import verify_runtime_support
+    from tensorkiln.passes.unsupported import refuse_unsupported
+
+    refuse_unsupported(module, [*legalize_tf.RULES, *decompose.RULES])
+    verify_runtime_support(module)
 
 
 def run(module: Module, steps: Iterable[Step]) -> None:
