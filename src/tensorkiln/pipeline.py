@@ -35,9 +35,11 @@ def steps_to_tfl(
 def simplify_tf() -> list[Step]:
     """Leaves one self-contained function for each signature, still in the tf dialect."""
     from tensorkiln.passes.inline import inline
+    from tensorkiln.passes.saved_model import freeze_variables
 
     return [
         inline,
+        freeze_variables,
     ]
 
 

@@ -7,7 +7,9 @@ from tensorkiln.dialects.common.indexing import *
 from tensorkiln.dialects.common.joining import *
 from tensorkiln.dialects.common.layout import *
 from tensorkiln.dialects.common.reductions import *
+from tensorkiln.dialects.common.sampling import *
 from tensorkiln.dialects.common.scattering import *
 from tensorkiln.dialects.common.selection import *
 from tensorkiln.dialects.common.signals import *
 from tensorkiln.dialects.common.sources import *
+from tensorkiln.dialects.common.state import *

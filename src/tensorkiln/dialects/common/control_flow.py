@@ -2,12 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorkiln.ir import Machine, Op, Region, Tensor, Type, Value, join_shapes
+from tensorkiln.ir import (
+    Handle,
+    Machine,
+    Op,
+    Region,
+    Tensor,
+    Type,
+    Value,
+    join_shapes,
+    merge_shapes,
+)
+
+Body = TypeVar("Body")
+
+
+def either_type(a: Tensor, b: Tensor) -> Tensor:
+    """What is known of a value that has one of two types. A list's items all have one shape."""
+    element = a.element
+    if isinstance(element, Handle) and isinstance(b.element, Handle):
+        combine = merge_shapes if element.kind == "variant" else join_shapes
+        held = [
+            x.with_shape(combine(x.shape, y.shape)) for x, y in zip(element.held, b.element.held)
+        ]
+        element = Handle(element.kind, held or element.held or b.element.held)
+    return Tensor(join_shapes(a.shape, b.shape), element)
+
+
+def without_shape(type: Tensor) -> Tensor:
+    """For a carried value, whose shape may change. `tf-shape-inference` finds what stays."""
+    element = type.element
+    if isinstance(element, Handle) and element.kind == "variant":
+        element = Handle(element.kind, map(without_shape, element.held))
+    return Tensor(None, element)
 
 
 class Loop(Op):
@@ -34,11 +67,8 @@ class Branch(Op):
         raise NotImplementedError
 
     def infer(self) -> list[Type]:
-        types = []
-        for values in zip(*(region.yielded for region in self.regions), strict=True):
-            shape = reduce(join_shapes, (value.tensor.shape for value in values))
-            types.append(Tensor(shape, values[0].element))
-        return list(types)
+        columns = zip(*(region.yielded for region in self.regions), strict=True)
+        return [reduce(either_type, (value.tensor for value in values)) for values in columns]
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         assert machine is not None
@@ -55,10 +85,13 @@ class If(Branch):
 
 
 class Case(Branch):
-    """An index that is out of range picks the last branch."""
-
     index: Value
     branches: list[Region]
 
     def chosen(self, selector: Any) -> Region:
-        return self.branches[selector if 0 <= selector < len(self.branches) else -1]
+        return picked(self.branches, selector)
+
+
+def picked(branches: Sequence[Body], index: int) -> Body:
+    """An index that is out of range picks the last branch."""
+    return branches[index if 0 <= index < len(branches) else -1]

@@ -10,5 +10,12 @@ from tensorkiln.dialects.tf.fourier import *
 from tensorkiln.dialects.tf.identities import *
 from tensorkiln.dialects.tf.layers import *
 from tensorkiln.dialects.tf.reductions import *
+from tensorkiln.dialects.tf.sampling import *
+from tensorkiln.dialects.tf.saved_model import *
+from tensorkiln.dialects.tf.scattering import *
+from tensorkiln.dialects.tf.selection import *
 from tensorkiln.dialects.tf.special import *
+from tensorkiln.dialects.tf.state import *
+from tensorkiln.dialects.tf.superseded import *
+from tensorkiln.dialects.tf.tensor_list import *
 from tensorkiln.dialects.tf.windows import *

@@ -1,0 +1,161 @@
+"""Resource variables and hash tables."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tensorkiln import ir
+from tensorkiln.dialects import common
+from tensorkiln.ir import Array, Element, Handle, Machine, Op, ShapeAttribute, Tensor, Type, Value
+
+
+def resource_type(*held: Tensor) -> Tensor:
+    return Tensor((), Handle("resource", held))
+
+
+class VarHandleOp(Op, name="tf.VarHandleOp"):
+    """In MLIR text, only its result's type says what it holds."""
+
+    dtype: Element | None = None
+    shape: ShapeAttribute | None = None
+    shared_name: str = ""
+
+    def infer(self) -> Type:
+        if self.dtype is None:
+            return self.result.type
+        return resource_type(Tensor(self.shape and self.shape.shape, self.dtype))
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        return [self.shared_name]
+
+
+class VariableReader(common.Stateful):
+    """It only reads, so it may go when nothing uses its result."""
+
+    @property
+    def held(self) -> Tensor:
+        """The variable's type. Where the handle does not say, its element is the result's."""
+        held = common.held_types(self.resource)
+        return held[0] if held else Tensor(None, self.result.element)
+
+
+class ReadVariableOp(VariableReader, common.ReadVariable, name="tf.ReadVariableOp"):
+    def infer(self) -> Type:
+        return self.held
+
+
+class VariableShape(VariableReader, name="tf.VariableShape"):
+    out_type: Element = ir.I32
+
+    def infer(self) -> Type:
+        shape = self.held.shape
+        return Tensor([None if shape is None else len(shape)], self.out_type)
+
+    def apply(self, state: dict[Any, Any], key: str) -> Any:
+        return common.contents(state, key).shape
+
+
+class ResourceGather(VariableReader, name="tf.ResourceGather"):
+    indices: Value
+    batch_dims: int = 0
+
+    def infer(self) -> Type:
+        params, indices, axis = self.held.shape, self.indices.tensor.shape, self.batch_dims
+        if params is None or indices is None:
+            return self.held.with_shape(None)
+        return self.held.with_shape(common.gathered_shape(params, indices, axis, axis))
+
+    def apply(self, state: dict[Any, Any], key: str, indices: Array) -> Any:
+        return common.gather(common.contents(state, key), indices, self.batch_dims, self.batch_dims)
+
+
+class ResourceGatherNd(VariableReader, name="tf.ResourceGatherNd"):
+    indices: Value
+
+    def infer(self) -> Type:
+        return common.GatherNd(Value(self.held), self.indices).result.type
+
+    def apply(self, state: dict[Any, Any], key: str, indices: Array) -> Any:
+        gather = common.GatherNd(Value(self.held), self.indices)
+        return gather.compute(common.contents(state, key), indices)
+
+
+class AssignVariableOp(common.AssignVariable, name="tf.AssignVariableOp"):
+    pass
+
+
+class VariableUpdate(common.Stateful):
+    """`variable = function(variable, value)`."""
+
+    value: Value
+    function: ClassVar[np.ufunc]
+
+    def apply(self, state: dict[Any, Any], key: str, value: Array) -> Any:
+        state[key] = np.asarray(self.function(common.contents(state, key), value))
+
+
+class AssignAddVariableOp(VariableUpdate, name="tf.AssignAddVariableOp"):
+    function = np.add
+
+
+class AssignSubVariableOp(VariableUpdate, name="tf.AssignSubVariableOp"):
+    function = np.subtract
+
+
+class ResourceScatter(common.Stateful):
+    """`variable[indices] = function(variable[indices], updates)`, or with none, `updates`."""
+
+    indices: Value
+    updates: Value
+    function: ClassVar[np.ufunc | None] = None
+
+    def apply(self, state: dict[Any, Any], key: str, indices: Array, updates: Array) -> Any:
+        state[key] = np.array(common.contents(state, key))
+        if self.function is None:
+            state[key][indices] = updates
+        else:
+            self.function.at(state[key], indices, updates)
+
+
+class ResourceScatterUpdate(ResourceScatter, name="tf.ResourceScatterUpdate"):
+    pass
+
+
+class ResourceScatterAdd(ResourceScatter, name="tf.ResourceScatterAdd"):
+    function = np.add
+
+
+class ResourceScatterSub(ResourceScatter, name="tf.ResourceScatterSub"):
+    function = np.subtract
+
+
+class HashTableV2(Op, name="tf.HashTableV2"):
+    """A table that is filled once, by an initializer."""
+
+    key_dtype: Element
+    value_dtype: Element
+    shared_name: str = ""
+
+    def infer(self) -> Type:
+        return resource_type(Tensor((), self.key_dtype), Tensor((), self.value_dtype))
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        return [self.shared_name]
+
+
+class LookupTableImportV2(common.TableImport, name="tf.LookupTableImportV2"):
+    pass
+
+
+class LookupTableFindV2(common.TableFind, name="tf.LookupTableFindV2"):
+    pass
+
+
+class LookupTableSizeV2(common.Stateful, name="tf.LookupTableSizeV2"):
+    def infer(self) -> Type:
+        return Tensor((), ir.I64)
+
+    def apply(self, state: dict[Any, Any], key: str) -> Any:
+        return len(common.contents(state, key))

@@ -1,0 +1,104 @@
+"""Assembles the module: a function for each signature, one for the initializer, and globals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from tensorkiln.dialects import common, tf
+from tensorkiln.dialects.func import BOUND_INPUT, Func, Return
+from tensorkiln.errors import ModelError
+from tensorkiln.importers.tensorflow.graph import Graph, Node
+from tensorkiln.importers.tensorflow.library import Library
+from tensorkiln.importers.tensorflow.reference_ops import VARIABLES, variable_handle
+from tensorkiln.importers.tensorflow.translate import Translator
+from tensorkiln.ir import UNIT, Array, Module, Symbol, Tensor, Value, const, shapes_agree
+
+
+class ModuleBuilder:
+    """`stored` gives a variable's value, if it has one. `constants` replace nodes, by name."""
+
+    def __init__(
+        self,
+        library: Library,
+        assets: Path | None = None,
+        stored: Callable[[Node], Array | None] = lambda _: None,
+        constants: Mapping[str, Array] = {},
+    ) -> None:
+        self._library, self._assets = library, assets
+        self._stored, self._constants = stored, constants
+        self._globals: dict[str, tf.GlobalTensor | None] = {}
+        self.module = Module.of()
+        self.module.attributes[tf.SAVED_MODEL_SEMANTICS] = UNIT
+
+    def add_signature(
+        self, key: str, graph: Graph, inputs: Sequence[tuple[str, Tensor]], outputs: Sequence[str]
+    ) -> None:
+        function = self.function(key, graph, [type for _, type in inputs])
+        function.export(key, [name for name, _ in inputs], outputs)
+        for argument, (name, _) in zip(function.arguments, inputs):
+            argument.name = name
+        self.module.body.block.append(function)
+
+    def add_initializer(self, targets: Sequence[str]) -> None:
+        function = self.function(tf.INITIALIZER, self._library.graph((), (), targets), ())
+        if function.body.block.first is not function.body.block.last:
+            tf.add_initializer(self.module, function)
+
+    def finish(self) -> Module:
+        """Refuses a variable that is read, but that nothing ever gives a value."""
+        handles = [op for op in self.module.walk() if isinstance(op, tf.VarHandleOp)]
+        assigned = {
+            handle.shared_name
+            for handle in handles
+            if any(isinstance(user, tf.AssignVariableOp) for user in handle.result.users)
+        }
+        for handle in handles:
+            if handle.result.users and handle.shared_name not in assigned:
+                raise ModelError(
+                    f"the variable '{handle.shared_name}' has no value in the file. "
+                    "Freeze the graph, or export a SavedModel that tracks the variable."
+                )
+        return self.module
+
+    def function(self, name: str, graph: Graph, types: Sequence[Tensor]) -> Func:
+        """Each stored variable that it uses becomes a last argument, bound to a global."""
+        function = Func.empty(name, types)
+        block, bound = function.body.block, dict[str, Value]()
+        top_level = set(graph.nodes)
+
+        def bind(node: Node) -> Value | None:
+            if node not in top_level:
+                return None
+            if node.name in self._constants:
+                return self._constant(node, function)
+            if node.op not in VARIABLES or (variable := self._global(node)) is None:
+                return None
+            if variable.sym_name not in bound:
+                bound[variable.sym_name] = block.add_argument(variable.handle_type)
+            return bound[variable.sym_name]
+
+        translator = Translator(self._library.op_defs, self._assets, bind)
+        block.append(Return(translator.translate(graph, list(block.arguments), block)))
+        function.arg_attrs = (*({} for _ in types), *({BOUND_INPUT: Symbol(x)} for x in bound))
+        return function
+
+    def _constant(self, node: Node, function: Func) -> Value:
+        value = const(self._constants[node.name])
+        assert value.op is not None
+        function.body.block.insert([value.op], None, node.name)
+        return value
+
+    def _global(self, node: Node) -> tf.GlobalTensor | None:
+        handle = variable_handle(node)
+        name = handle.shared_name
+        if name not in self._globals:
+            value, (type,) = self._stored(node), common.held_types(handle.result)
+            self._globals[name] = None
+            if value is not None:
+                if value.dtype != type.element.dtype or not shapes_agree(value.shape, type.shape):
+                    raise node.error(f"it is a {type}, but the checkpoint's is {Tensor.of(value)}")
+                variable = tf.GlobalTensor(f"variables/{name}", value, type, UNIT)
+                self.module.body.block.insert([variable], None, node.name)
+                self._globals[name] = variable
+        return self._globals[name]

@@ -1,0 +1,112 @@
+"""What TensorFlow's OpDefs say of an op's outputs, from the file's list or else from a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from tensorkiln.formats.tf_protos import Message
+from tensorkiln.importers.tensorflow.attributes import attribute_from, element_for
+from tensorkiln.importers.tensorflow.graph import Node
+from tensorkiln.ir import F32, OPS, Element
+
+# Ops that have several output arguments. A GraphDef lists no OpDefs, and some SavedModels few.
+_BATCH_NORM = "y batch_mean batch_variance reserve_space_1 reserve_space_2"
+_LSTM = "i cs f o ci co h"
+OUTPUT_ARGUMENTS = {
+    "BlockLSTM": _LSTM,
+    "BlockLSTMV2": _LSTM,
+    "BroadcastGradientArgs": "r0 r1",
+    "CombinedNonMaxSuppression": "nmsed_boxes nmsed_scores nmsed_classes valid_detections",
+    "FusedBatchNorm": _BATCH_NORM,
+    "FusedBatchNormV2": _BATCH_NORM,
+    "FusedBatchNormV3": f"{_BATCH_NORM} reserve_space_3",
+    "GRUBlockCell": "r u c h",
+    "LSTMBlockCell": _LSTM,
+    "ListDiff": "out idx",
+    "MaxPoolWithArgmax": "output argmax",
+    "Merge": "output value_index",
+    "NonMaxSuppressionV4": "selected_indices valid_outputs",
+    "NonMaxSuppressionV5": "selected_indices selected_scores valid_outputs",
+    "SoftmaxCrossEntropyWithLogits": "loss backprop",
+    "SparseFillEmptyRows": "output_indices output_values empty_row_indicator reverse_index_map",
+    "SparseReshape": "output_indices output_shape",
+    "SparseSoftmaxCrossEntropyWithLogits": "loss backprop",
+    "StatelessRandomGetKeyCounter": "key counter",
+    "StatelessRandomGetKeyCounterAlg": "key counter alg",
+    "Switch": "output_false output_true",
+    "TensorArrayConcatV3": "value lengths",
+    "TensorArrayV3": "handle flow",
+    "TensorListConcat": "tensor lengths",
+    "TensorListConcatV2": "tensor lengths",
+    "TensorListPopBack": "output_handle tensor",
+    "TopK": "values indices",
+    "TopKV2": "values indices",
+    "Unique": "y idx",
+    "UniqueV2": "y idx",
+    "UniqueWithCounts": "y idx count",
+}
+_TYPE_ATTRIBUTES = ("out_type", "output_type", "output_types", "Tout", "dtype", "dtypes", "T")
+
+
+class OpDefs:
+    def __init__(self, definitions: Iterable[Message]) -> None:
+        self._definitions = {definition.name: definition for definition in definitions}
+        self._seen: dict[str, list[str]] = {}  # For other ops, arguments in order of first use.
+
+    def first_output(self, node: Node, argument: str) -> int:
+        """Where an output argument starts among the node's outputs."""
+        if node.op in self._definitions:
+            start = 0
+            for output in self._definitions[node.op].output_arg:
+                if output.name == argument:
+                    return start
+                start += len(self._elements(node, output))
+        elif node.op in OUTPUT_ARGUMENTS:
+            if argument in (names := OUTPUT_ARGUMENTS[node.op].split()):
+                return names.index(argument)
+        else:
+            seen = self._seen.setdefault(node.op, [])
+            if argument not in seen:
+                seen.append(argument)
+            if len(seen) == 1 or f"tf.{node.op}" not in OPS:
+                return seen.index(argument)
+        raise node.error(f"it has no output that we know as '{argument}'")
+
+    def output_elements(self, node: Node) -> list[Element]:
+        """Of an op that we do not declare. Without its OpDef, this is a guess."""
+        if node.op in self._definitions:
+            outputs = self._definitions[node.op].output_arg
+            return [element for output in outputs for element in self._elements(node, output)]
+        stated = next((node.get(name) for name in _TYPE_ATTRIBUTES if name in node.attr), ())
+        listed = [x for x in _as_tuple(stated) if isinstance(x, Element)] or [F32]
+        count = max(node.outputs_used, len(_as_tuple(node.get("_output_shapes", ()))))
+        return (listed + listed[-1:] * count)[:count]
+
+    def is_stateless(self, node: Node) -> bool:
+        if node.op in self._definitions:
+            return not self._definitions[node.op].is_stateful
+        return node.op.startswith("Stateless")
+
+    def _elements(self, node: Node, output: Message) -> list[Element]:
+        try:
+            named = output.type_list_attr or output.type_attr
+            listed = _as_tuple(self._get(node, named) if named else element_for(output.type))
+            count = self._get(node, output.number_attr) if output.number_attr else 1
+        except ValueError as error:
+            raise node.error(str(error)) from None
+        well_formed = isinstance(count, int) and count < 1 << 20
+        if not well_formed or not all(isinstance(element, Element) for element in listed):
+            raise node.error(f"its attributes do not give the type of its output '{output.name}'")
+        return list(listed * count)
+
+    def _get(self, node: Node, name: str) -> Any:
+        """An attribute, which the file leaves out where it has its default value."""
+        if name in node.attr:
+            return node.get(name)
+        declared = (each for each in self._definitions[node.op].attr if each.name == name)
+        return next((attribute_from(each.default_value) for each in declared), None)
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)

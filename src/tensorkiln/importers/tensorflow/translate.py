@@ -1,0 +1,189 @@
+"""Turns nodes into `tf` ops. Calls are expanded in place; loops and branches become regions."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tensorkiln.dialects import common, tf
+from tensorkiln.errors import ModelError
+from tensorkiln.importers.tensorflow.graph import Graph, Node, Output
+from tensorkiln.importers.tensorflow.op_defs import OpDefs
+from tensorkiln.importers.tensorflow.reference_ops import (
+    REFERENCE_OPS,
+    is_reference,
+    references_taken,
+)
+from tensorkiln.importers.tensorflow.tensor_arrays import TENSOR_ARRAY_OPS
+from tensorkiln.importers.tensorflow.vocabularies import TEXT_FILE_OPS, import_text_file
+from tensorkiln.ir import (
+    MALFORMED,
+    OPS,
+    Block,
+    Op,
+    Region,
+    ShapeAttribute,
+    Tensor,
+    Value,
+    create_op,
+)
+
+# Gives the value of a node that stands for something outside the graph, such as a variable.
+Binder = Callable[[Node], Value | None]
+Values = ChainMap[Node, Sequence[Value]]
+
+_FORWARDED = {"Identity", "IdentityN", "RefIdentity", "PlaceholderWithDefault", "NoOp"}
+
+_RENAMED = {
+    "HashTable": "HashTableV2",
+    "InitializeTable": "LookupTableImportV2",
+    "InitializeTableV2": "LookupTableImportV2",
+    "LookupTableFind": "LookupTableFindV2",
+    "LookupTableImport": "LookupTableImportV2",
+    "LookupTableSize": "LookupTableSizeV2",
+}
+_KEPT_PRIVATE_ATTRIBUTES = {"_tfl_quant_trait"}
+
+
+@contextmanager
+def naming_file(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+
+
+class Translator:
+    """`assets` is the folder in which the model's vocabulary files must lie."""
+
+    def __init__(self, op_defs: OpDefs, assets: Path | None, bind: Binder | None = None) -> None:
+        self._op_defs, self._assets, self._bind = op_defs, assets, bind
+
+    def translate(
+        self, graph: Graph, arguments: Sequence[Value], block: Block, outer: Values | None = None
+    ) -> list[Value]:
+        """Append the graph's ops to `block`. Returns its results."""
+        own: dict[Node, Sequence[Value]] = {
+            node: [value] for node, value in zip(graph.arguments, arguments)
+        }
+        values = ChainMap(own) if outer is None else outer.new_child(own)
+
+        def operands_of(inputs: Sequence[Output], references: int) -> list[Value]:
+            """Past the first few `references`, a TF1 variable stands for its present value."""
+            operands = []
+            for place, (source, index) in enumerate(inputs):
+                outputs = own[source] if source in own else values.get(source, ())
+                if index >= len(outputs):
+                    raise source.error(f"its output {index} is used, but it has {len(outputs)}")
+                value = outputs[index]
+                if place >= references and is_reference(source, value):
+                    value = block.insert([tf.ReadVariableOp(value)], None, source.name)[0].result
+                operands.append(value)
+            return operands
+
+        for node in graph.nodes:
+            operands = operands_of(node.inputs, references_taken(node))
+            try:
+                own[node] = self._node(node, operands, block, values)
+            except MALFORMED as error:
+                raise node.error(f"it is malformed: {error}") from None
+        return operands_of(graph.results, 0)
+
+    def _node(
+        self, node: Node, operands: list[Value], block: Block, values: Values
+    ) -> Sequence[Value]:
+        if node.op in _FORWARDED:
+            return operands
+        if self._bind is not None and not operands and (bound := self._bind(node)) is not None:
+            return [bound]
+        if node.bodies:
+            return self._structured(node, operands, block, values)
+        if node.op in TEXT_FILE_OPS:
+            ops = [import_text_file(node, operands, self._assets)]
+            block.insert(ops, None, node.name)
+            return ()
+        if rewrite := REFERENCE_OPS.get(node.op) or TENSOR_ARRAY_OPS.get(node.op):
+            ops, results = rewrite(node, *operands)
+            block.insert([*ops, *(x.op for x in results if x.op)], None, node.name)
+            return results
+        if node.op in ("Placeholder", "PlaceholderV2"):
+            raise node.error("the outputs need it, but it is not an input of their signature")
+        op = block.append(self._plain(node, operands))
+        for result in op.results:
+            result.name = f"{node.name}:{result.index}" if result.index else node.name
+            if result.tensor.shape is None:
+                _add_recorded_rank(result, node)
+        return op.results
+
+    def _plain(self, node: Node, operands: list[Value]) -> Op:
+        kind = _RENAMED.get(node.op, node.op)
+        declared = OPS.get(f"tf.{kind}")
+        if declared is None:
+            names = [x for x in node.attr if x[:1] != "_" or x in _KEPT_PRIVATE_ATTRIBUTES]
+            attributes = {name: node.get(name) for name in sorted(names)}
+            types = [Tensor(None, element) for element in self._op_defs.output_elements(node)]
+            op = create_op(f"tf.{kind}", operands, attributes, types, loc=node.name)
+            op.pure = self._op_defs.is_stateless(node)
+            return op
+        attributes = {x: node.get(x) for x in declared.fields.attributes if x in node.attr}
+        if kind == "Const":
+            type = Tensor(attributes["value"].shape, node.get("dtype"))
+            if type.element.dtype != attributes["value"].dtype:
+                raise ValueError("its value is not of its data type")
+            return declared.build((), attributes, [type], loc=node.name)
+        if kind == "HashTableV2":
+            attributes["shared_name"] = attributes.get("shared_name") or node.name
+        return declared.build(operands, attributes, loc=node.name)
+
+    def _structured(
+        self, node: Node, operands: list[Value], block: Block, values: Values
+    ) -> Sequence[Value]:
+        passed = operands if node.op in ("Call", "While") else operands[1:]
+        if any(len(body.arguments) != len(passed) for body in node.bodies):
+            raise ValueError("its inputs do not match the arguments of its function")
+        if node.op == "Call":
+            return self.translate(node.bodies[0], operands, block)
+        if node.op == "While":
+            return self._loop(node, operands, block, values)
+        regions = []
+        for body in node.bodies:
+            inner = Block()
+            inner.append(tf.Yield(self.translate(body, passed, inner, values)))
+            regions.append(Region(inner))
+        selector = operands[0]
+        if node.op == "Case":
+            op: Op = tf.CaseRegion(selector, regions)
+        else:
+            op = tf.IfRegion(tf.as_condition(selector), *regions)
+        block.insert([op], None, node.name)
+        return op.results
+
+    def _loop(self, node: Node, operands: list[Value], block: Block, values: Values) -> list[Value]:
+        """A resource never changes from turn to turn, so it is captured and not carried."""
+        carried = [place for place, x in enumerate(operands) if not common.is_resource(x)]
+
+        def with_carried(replacements: Sequence[Value]) -> list[Value]:
+            replaced = dict(zip(carried, replacements))
+            return [replaced.get(place, operand) for place, operand in enumerate(operands)]
+
+        cond, body = (
+            Block(common.without_shape(operands[x].tensor) for x in carried) for _ in range(2)
+        )
+        (condition,) = self.translate(node.bodies[0], with_carried(cond.arguments), cond, values)
+        cond.insert([tf.Yield([tf.as_condition(condition)])], None, node.name)
+        results = self.translate(node.bodies[1], with_carried(body.arguments), body, values)
+        body.append(tf.Yield([results[place] for place in carried]))
+        loop = tf.WhileRegion([operands[place] for place in carried], Region(cond), Region(body))
+        block.insert([loop], None, node.name)
+        return with_carried(loop.results)
+
+
+def _add_recorded_rank(result: Value, node: Node) -> None:
+    """The recorded sizes are left out: they would contradict an input that the user resizes."""
+    match node.get("_output_shapes"):
+        case (*recorded,) if result.index < len(recorded):
+            stated = recorded[result.index]
+            if isinstance(stated, ShapeAttribute) and stated.shape is not None:
+                result.type = result.tensor.with_shape([None] * len(stated.shape))
