@@ -145,3 +145,17 @@ class Where(Op):
 
     def compute(self, condition: Array) -> Any:
         return np.argwhere(condition)
+
+
+class DynamicUpdateSlice(Op):
+    """`operand` with `update` written at `start`, which is clamped so that it fits."""
+
+    operand: Value
+    update: Value
+    start: Value
+
+    def compute(self, operand: Array, update: Array, start: Array) -> Any:
+        start = np.clip(start, 0, np.subtract(operand.shape, update.shape))
+        result = operand.copy()
+        result[tuple(map(slice, start, start + update.shape))] = update
+        return result

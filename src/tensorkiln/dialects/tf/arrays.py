@@ -164,3 +164,25 @@ class GatherV2(Op, name="tf.GatherV2"):
 
     def compute(self, params: Array, indices: Array, axis: Array) -> Any:
         return common.gather(params, indices, axis.item(), self.batch_dims)
+
+
+class ShapeN(Op, name="tf.ShapeN"):
+    values: list[Value]
+    out_type: Element = I32
+
+    def infer(self) -> list[Type]:
+        return [Shape(value, self.out_type).result.type for value in self.values]
+
+    def compute(self, values: list[Array]) -> Any:
+        return [np.array(value.shape, np.int64) for value in values]
+
+
+class BroadcastArgs(common.BroadcastArgs, name="tf.BroadcastArgs"):
+    pass
+
+
+class Bitcast(common.Bitcast, name="tf.Bitcast"):
+    type: Element | None = None  # MLIR text leaves it to the result's type.
+
+    def result_element(self) -> Element:
+        return self.type or self.result.element

@@ -200,3 +200,49 @@ class Cast(common.Cast, name="tf.Cast"):
 
     def result_element(self) -> Element:
         return self.DstT or self.result.element
+
+
+class Real(common.ComplexPart, name="tf.Real"):
+    function = np.real
+
+
+class Imag(common.ComplexPart, name="tf.Imag"):
+    function = np.imag
+
+
+class ComplexAbs(common.ComplexPart, name="tf.ComplexAbs"):
+    function = np.abs
+
+
+class BitwiseXor(Binary, name="tf.BitwiseXor"):
+    function = np.bitwise_xor
+
+
+class RightShift(Binary, name="tf.RightShift"):
+    def compute(self, x: Array, y: Array) -> Any:
+        return x >> np.clip(y, 0, 8 * x.itemsize - 1)
+
+
+class Gradient(Binary):
+    """Of a function, from its result `x` and that result's gradient `y`."""
+
+    @staticmethod
+    def function(x: Any, y: Any) -> Any:
+        """Only operators, so that it serves for arrays and for tensors."""
+        raise NotImplementedError
+
+
+class SigmoidGrad(Gradient, name="tf.SigmoidGrad"):
+    function = staticmethod(lambda x, y: y * x * (1 - x))
+
+
+class TanhGrad(Gradient, name="tf.TanhGrad"):
+    function = staticmethod(lambda x, y: y * (1 - x * x))
+
+
+class SqrtGrad(Gradient, name="tf.SqrtGrad"):
+    function = staticmethod(lambda x, y: 0.5 * y / x)
+
+
+class RsqrtGrad(Gradient, name="tf.RsqrtGrad"):
+    function = staticmethod(lambda x, y: -0.5 * y * x * x * x)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.ir import Array, Op, Value
+from tensorkiln.ir import F32, Array, Element, Op, Value
 
 
 class FakeQuant(Op):
@@ -87,3 +87,30 @@ class QuantizeAndDequantizeV2(Op, name="tf.QuantizeAndDequantizeV2"):
 
 class QuantizeAndDequantizeV4(QuantizeAndDequantizeV2, name="tf.QuantizeAndDequantizeV4"):
     pass
+
+
+class Dequantize(Op, name="tf.Dequantize"):
+    """Old tools stored weights so. It has no builtin, and converts by being folded."""
+
+    input: Value
+    min_range: Value
+    max_range: Value
+    mode: str = "MIN_COMBINED"
+    narrow_range: bool = False
+    axis: int = -1
+    dtype: Element = F32
+
+    def result_element(self) -> Element:
+        return self.dtype
+
+    def compute(self, input: Array, low: Array, high: Array) -> Any:
+        others = tuple(axis for axis in range(input.ndim) if axis != self.axis)
+        low, high = (np.expand_dims(x if self.axis >= 0 else x.item(), others) for x in (low, high))
+        least, greatest = np.iinfo(input.dtype).min, np.iinfo(input.dtype).max
+        if self.mode == "SCALED":
+            below = low / (least + self.narrow_range) if least else -np.inf
+            return input * np.maximum(below, high / greatest)
+        step = (high - low) / (greatest - least)
+        if self.mode == "MIN_FIRST":
+            low = np.where(step == 0, low, np.trunc(low / step + np.copysign(0.5, low)) * step)
+        return low + (input.astype(np.float64) - least) * step

@@ -50,6 +50,10 @@ class GuaranteeConst(Identity, name="tf.GuaranteeConst"):
     pass
 
 
+class XlaSharding(Identity, name="tf.XlaSharding"):
+    pass
+
+
 class PlaceholderWithDefault(Identity, name="tf.PlaceholderWithDefault"):
     """One that nothing feeds."""
 

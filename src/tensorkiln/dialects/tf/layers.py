@@ -147,3 +147,18 @@ class DepthToSpace(Formatted, common.DepthToSpace, name="tf.DepthToSpace"):
 
     def compute(self, input: Array) -> Any:
         return self.to_own_order(super().compute(self.to_channels_last(input)))
+
+
+class LRN(Op, name="tf.LRN"):
+    input: Value
+    depth_radius: int = 5
+    bias: float = 1.0
+    alpha: float = 1.0
+    beta: float = 0.5
+
+    def compute(self, input: Array) -> Any:
+        return common.normalize_response(input, self.depth_radius, self.bias, self.alpha, self.beta)
+
+
+class RFFT2D(common.RFFT2D, name="tf.RFFT2D"):
+    pass

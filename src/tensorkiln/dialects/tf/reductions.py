@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkiln.dialects import common
+from tensorkiln.ir import I32, Element, Tensor
 
 
 class Sum(common.Sum, name="tf.Sum"):
@@ -48,4 +49,8 @@ class ArgMin(common.ArgReduction, name="tf.ArgMin"):
 
 
 class TopKV2(common.TopK, name="tf.TopKV2"):
-    pass
+    index_type: Element = I32
+
+    def infer(self) -> list[Tensor]:
+        values, indices = super().infer()
+        return [values, indices.with_element(self.index_type)]

@@ -14,7 +14,10 @@ from tensorkiln.passes.legalize_tf import (
     elements,
     products,
     ranks,
+    sampling,
+    scattering,
     slices,
+    suppression,
 )
 from tensorkiln.rewrite import apply_rules, register_pass, rules_in
 
@@ -23,6 +26,9 @@ RULES = rules_in(
     arrays,
     slices,
     products,
+    scattering,
+    suppression,
+    sampling,
     elements,
     ranks,
     convolutions,

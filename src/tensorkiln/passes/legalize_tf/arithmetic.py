@@ -87,3 +87,10 @@ def expand_long_arg_reduction(op: tf.ArgMax | tf.ArgMin) -> Op | None:
 def drop_empty_reduction(op: common.Reduction) -> Value | None:
     """reduce(x, [])  ->  x"""
     return op.input if type(op) in KERNELS and op.axes.tensor.size == 0 else None
+
+
+@rule
+def expand_gradient(op: tf.Gradient) -> Value:
+    """sigmoid_grad(y, dy)  ->  dy · y · (1 − y), and the like"""
+    result: b.Expr = op.function(b.Expr(op.x), b.Expr(op.y))
+    return result.value

@@ -11,7 +11,7 @@ from tensorkiln.passes.legalize_tf.kernels import CASTABLE, KERNELS, data_elemen
 from tensorkiln.passes.legalize_tf.ranks import exceeds_rank
 from tensorkiln.rewrite import require, rule
 
-_TF_SPELLING = {"num_splits": "num_split"}
+_TF_SPELLING = {"num_splits": "num_split", "radius": "depth_radius", "idx_out_type": "out_idx"}
 
 
 @rule
@@ -42,6 +42,8 @@ def legalize_one_to_one(op: Op) -> Op | None:
     require(not (isinstance(op, tf.Formatted) and op.channels_first), "its channels come first")
     if isinstance(op, common.Resize):
         require(not (op.align_corners and op.half_pixel_centers), "it has two kinds of alignment")
+    if isinstance(op, tf.RFFT2D):
+        require(all(n.bit_count() == 1 for n in op.fft_length.ints), "a length is no power of two")
     return kernel.builtin(**_fields_for(kernel.builtin, op))
 
 

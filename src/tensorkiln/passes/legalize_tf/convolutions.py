@@ -10,7 +10,7 @@ import numpy as np
 from tensorkiln.dialects import tf, tfl
 from tensorkiln.dialects.common.windows import Window
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import F32, I8, I16, I32, U8, U16, Op, Value, const
+from tensorkiln.ir import F32, I8, I16, I32, U8, U16, Op, Value
 from tensorkiln.passes.legalize_tf.elements import require_element
 from tensorkiln.passes.legalize_tf.slices import scalars
 from tensorkiln.rewrite import require, rule
@@ -31,11 +31,6 @@ def _options(window: Window, *, dilated: bool = True) -> dict[str, Any]:
         if dilated:
             options[f"dilation_{axis}_factor"] = dilation
     return options
-
-
-def _zero_bias(channels: int) -> Value:
-    """Older runtimes and most delegates take no convolution without a bias."""
-    return const(np.zeros(channels, np.float32))
 
 
 @rule
@@ -59,7 +54,7 @@ def legalize_conv_2d(op: tf.Conv2D) -> Op:
         filter = b.reshape(b.Expr(op.filter), [height, width, channels, units // channels]).value
         return tf.DepthwiseConv2dNative.build([op.input, filter], op.attributes)
     filter = b.transpose(b.Expr(op.filter), (3, 0, 1, 2)).value
-    return tfl.Conv2D(op.input, filter, _zero_bias(units), **_options(op.window))
+    return tfl.Conv2D(op.input, filter, **_options(op.window))
 
 
 @rule
@@ -68,10 +63,7 @@ def legalize_depthwise(op: tf.DepthwiseConv2dNative) -> Op:
     _require_kernel(op)
     height, width, channels, multiplier = op.filter.static_shape
     filter = b.reshape(b.Expr(op.filter), [1, height, width, channels * multiplier]).value
-    bias = _zero_bias(channels * multiplier)
-    return tfl.DepthwiseConv2D(
-        op.input, filter, bias, depth_multiplier=multiplier, **_options(op.window)
-    )
+    return tfl.DepthwiseConv2D(op.input, filter, depth_multiplier=multiplier, **_options(op.window))
 
 
 @rule

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
 
-from tensorkiln.dialects import tf
+from tensorkiln.dialects import common, tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import (
     BOOL,
+    C64,
     F32,
     F64,
     I8,
@@ -20,6 +21,7 @@ from tensorkiln.ir import (
     U8,
     U16,
     U32,
+    U64,
     Element,
     Op,
     Scalar,
@@ -28,10 +30,9 @@ from tensorkiln.ir import (
 )
 from tensorkiln.passes.legalize_tf.kernels import (
     KERNELS,
-    POSITION_OPERANDS,
-    SIZE_OPERANDS,
     data_element,
     data_operands,
+    index_operands,
 )
 from tensorkiln.rewrite import require, rule
 
@@ -41,9 +42,20 @@ _WIDER: dict[Element, tuple[Scalar, ...]] = {
     I8: (I32,),
     U8: (I32,),
     I16: (I32,),
-    U16: (I32,),
+    U16: (I32, F32),
     U32: (I64,),
 }
+# Types with the same bytes as the key, for ops that only move them.
+_AS_BYTES: dict[Element, Scalar] = {F64: I64, U64: I64, C64: I64, I32: F32}
+_MOVES = (
+    *(common.Transpose, common.Reverse, common.Tile, common.BroadcastTo, common.Padded),
+    *(common.Pack, common.Unpack, tf.ConcatV2, common.Splitting, common.Fill, common.OneHot),
+    *(common.Slice, common.StridedSlice, tf.GatherV2, common.GatherNd, common.DynamicUpdateSlice),
+    *(common.Select, common.SelectV2, common.ReverseSequence, common.ResizeNearestNeighbor),
+    *(common.SpaceToBatch, common.BatchToSpace, common.SpaceToDepth, common.DepthToSpace),
+    *(common.SparseToDense, common.MatrixDiag, common.MatrixSetDiag, common.ZerosLike),
+)
+_TAKES_LONG_INDICES = tf.GatherV2, tf.GatherNd, tf.OneHot
 
 
 def require_element(element: Element, accepted: Collection[Element]) -> None:
@@ -61,34 +73,54 @@ def as_int32(sizes: Value) -> Value:
 
 @rule
 def fit_index_operands(op: Op) -> Op | None:
-    """f(x, sizes)  ->  f(x, int32(sizes)), and so for positions of a narrow type"""
+    """f(x, sizes)  ->  f(x, int32(sizes))"""
     if type(op) not in KERNELS:
         return None
-    changes = {}
-    for name in op.fields.operands:
-        operand = getattr(op, name)
-        is_narrow = name in POSITION_OPERANDS and operand.element in (I8, U8, I16, U16, U32)
-        if is_narrow or (name in SIZE_OPERANDS and operand.element is not I32):
-            changes[name] = as_int32(operand)
+    fitting = (I32, I64) if isinstance(op, _TAKES_LONG_INDICES) else (I32,)
+    changes = {
+        name: as_int32(operand)
+        for name, operand in index_operands(op).items()
+        if operand.element not in (fitting if name == "indices" else (I32,))
+    }
     return op.but(**changes) if changes else None
+
+
+def _lacking_element(op: Op) -> Element | None:
+    kernel = KERNELS.get(type(op))
+    if kernel is None or kernel.elements is None or data_element(op) in kernel.elements:
+        return None
+    return data_element(op)
+
+
+def _computed_in(op: Op, element: Element, convert: Callable[..., b.Expr]) -> list[Value]:
+    changes: dict[str, Any] = {}
+    for name, operands in data_operands(op).items():
+        converted = [convert(operand, element).value for operand in operands]
+        changes[name] = converted if isinstance(getattr(op, name), list) else converted[0]
+    results = list(map(b.Expr, op.but(**changes).results))
+    if isinstance(op, tf.UnsortedSegmentMax | tf.UnsortedSegmentMin):
+        limits = np.iinfo(op.result.dtype)  # One of these fills an empty segment.
+        results = [b.clip(results[0], limits.min, limits.max)]
+    return [convert(new, old.element).value for old, new in zip(op.results, results)]
 
 
 @rule
 def widen_elements(op: Op) -> list[Value] | None:
     """f(x)  ->  narrow(f(widen(x)))"""
-    kernel = KERNELS.get(type(op))
-    if kernel is None or kernel.elements is None:
+    if (element := _lacking_element(op)) is not None:
+        for wide in _WIDER.get(element, ()):
+            if wide in (KERNELS[type(op)].elements or ()):
+                return _computed_in(op, wide, b.cast)
+    return None
+
+
+@rule
+def move_as_bytes(op: Op) -> list[Value] | None:
+    """move(x)  ->  bitcast(move(bitcast(x)))"""
+    element = _lacking_element(op) if isinstance(op, _MOVES) else None
+    if element is None or element not in _AS_BYTES:
         return None
-    element = data_element(op)
-    wide = next((each for each in _WIDER.get(element, ()) if each in kernel.elements), None)
-    if element in kernel.elements or wide is None:
-        return None
-    changes: dict[str, Any] = {}
-    for name, operands in data_operands(op).items():
-        widened = [b.cast(operand, wide).value for operand in operands]
-        changes[name] = widened if isinstance(getattr(op, name), list) else widened[0]
-    results = zip(op.results, op.but(**changes).results)
-    return [b.cast(new, old.element).value for old, new in results]
+    return _computed_in(op, _AS_BYTES[element], lambda x, type: b.op("Bitcast", x, type=type))
 
 
 @rule
@@ -104,3 +136,12 @@ def widen_arg_result(op: tf.ArgMax | tf.ArgMin) -> Value | None:
     if element in (I32, I64):
         return None
     return b.cast(op.but(output_type=I32).result, element).value
+
+
+@rule
+def widen_top_indices(op: tf.TopKV2) -> list[Value] | None:
+    """top_k(x, int64)  ->  int64(top_k(x, int32))"""
+    if (element := op.results[1].element) is I32:
+        return None
+    values, indices = op.but(index_type=I32).results
+    return [values, b.cast(indices, element).value]

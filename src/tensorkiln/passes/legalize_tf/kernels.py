@@ -40,6 +40,7 @@ WORDS = F32, I32
 NUMBERS = F32, I32, I64
 STORED = F32, I8, U8, I16, I32, I64
 BITS = I8, U8, I16, U16, I32, U32
+COMPLEX = C64, C128
 
 KERNELS: dict[type[Op], Kernel] = {
     tf.Add: Kernel(tfl.Add, NUMBERS, 6),
@@ -88,6 +89,14 @@ KERNELS: dict[type[Op], Kernel] = {
     tf.Softmax: Kernel(tfl.Softmax, FLOAT),
     tf.LogSoftmax: Kernel(tfl.LogSoftmax, FLOAT),
     tf.LogicalNot: Kernel(tfl.LogicalNot, TRUTH),
+    tf.BitwiseXor: Kernel(tfl.BitwiseXor, BITS, 4),
+    tf.RightShift: Kernel(tfl.RightShift, BITS, 4),
+    tf.Real: Kernel(tfl.Real, COMPLEX),
+    tf.Imag: Kernel(tfl.Imag, COMPLEX),
+    tf.ComplexAbs: Kernel(tfl.ComplexAbs, COMPLEX),
+    tf.Bucketize: Kernel(tfl.Bucketize, (*NUMBERS, F64)),
+    tf.LRN: Kernel(tfl.LocalResponseNormalization, FLOAT),
+    tf.RFFT2D: Kernel(tfl.RFFT2D, FLOAT),
     # Reductions.
     tf.Sum: Kernel(tfl.Sum, NUMBERS),
     tf.Mean: Kernel(tfl.Mean, NUMBERS),
@@ -128,7 +137,20 @@ KERNELS: dict[type[Op], Kernel] = {
     tf.DepthToSpace: Kernel(tfl.DepthToSpace, (*NUMBERS, I8, U8)),
     tf.ResizeBilinear: Kernel(tfl.ResizeBilinear, FLOAT),
     tf.ResizeNearestNeighbor: Kernel(tfl.ResizeNearestNeighbor, (F32, I8, U8, I16)),
+    tf.ReverseSequence: Kernel(tfl.ReverseSequence, (*NUMBERS, U8, I16)),
+    tf.Unique: Kernel(tfl.Unique, STORED),
+    # Placement.
+    tf.ScatterNd: Kernel(tfl.ScatterNd, (*NUMBERS, I8, U8, BOOL)),
+    tf.SparseToDense: Kernel(tfl.SparseToDense, (*NUMBERS, I8, U8)),
+    tf.UnsortedSegmentSum: Kernel(tfl.UnsortedSegmentSum, WORDS),
+    tf.UnsortedSegmentProd: Kernel(tfl.UnsortedSegmentProd, WORDS),
+    tf.UnsortedSegmentMax: Kernel(tfl.UnsortedSegmentMax, WORDS),
+    tf.UnsortedSegmentMin: Kernel(tfl.UnsortedSegmentMin, WORDS),
+    tf.MatrixDiag: Kernel(tfl.MatrixDiag, STORED),
+    tf.MatrixSetDiag: Kernel(tfl.MatrixSetDiag, STORED),
+    tf.XlaDynamicUpdateSlice: Kernel(tfl.DynamicUpdateSlice, (*NUMBERS, I8, BOOL)),
     # Sources.
+    tf.BroadcastArgs: Kernel(tfl.BroadcastArgs, None),
     tf.Shape: Kernel(tfl.ShapeOf, None),
     tf.Rank: Kernel(tfl.Rank, None),
     tf.ZerosLike: Kernel(tfl.ZerosLike, NUMBERS),
@@ -139,27 +161,26 @@ KERNELS: dict[type[Op], Kernel] = {
 }
 
 CASTABLE = (*BITS, I64, BOOL, F32, F64, C64)
-COMPLEX = C64, C128
 
-# Operands that hold sizes or axes. Every kernel takes these as int32, and some as nothing else.
-SIZE_OPERANDS = frozenset(
-    "axis axes perm shape dims multiples paddings begin end strides size sizes k depth "
-    "block_shape crops num_segments".split()
-)
-# Operands that hold positions, as int32 or int64.
-POSITION_OPERANDS = frozenset(("indices", "segment_ids", "seq_lengths", "start"))
+# The operands that hold sizes, axes or positions, which every kernel takes as int32.
+_INDEX_OPERANDS = {
+    *("axis", "axes", "perm", "shape", "dims", "multiples", "paddings", "block_shape", "crops"),
+    *("begin", "end", "strides", "size", "sizes", "k", "depth", "fft_length", "output_shape"),
+    *("indices", "segment_ids", "num_segments", "seq_lengths", "start"),
+}
+
+
+def index_operands(op: Op) -> dict[str, Value]:
+    if isinstance(op, tf.Range):
+        return {}
+    return {name: getattr(op, name) for name in op.fields.operands if name in _INDEX_OPERANDS}
 
 
 def data_operands(op: Op) -> dict[str, list[Value]]:
     """By field: the operands of the type that the op is generic in, TensorFlow's T."""
-    data = {}
-    for name in op.fields.operands:
-        is_position = name in POSITION_OPERANDS and not isinstance(op, tf.Range)
-        is_choice = name == "condition" and not isinstance(op, tf.Where)
-        if not (name in SIZE_OPERANDS or is_position or is_choice):
-            operand = getattr(op, name)
-            data[name] = operand if isinstance(operand, list) else [operand]
-    return data
+    others = {*index_operands(op), *["condition"] * isinstance(op, tf.Select | tf.SelectV2)}
+    fields = {name: getattr(op, name) for name in op.fields.operands if name not in others}
+    return {name: x if isinstance(x, list) else [x] for name, x in fields.items()}
 
 
 def data_element(op: Op) -> Element:

@@ -82,7 +82,7 @@ def _padding(pads: list[tuple[int, int]], is_same: bool) -> dict[str, Any]:
 def _net_pads(
     phases: tf.SpaceToBatchND, whole: tf.BatchToSpaceND, pad: tf.Pad | None
 ) -> list[tuple[int, int]]:
-    """Paddings less crops. With open sizes both are computed, and only their difference is fixed."""
+    """Paddings less crops. With open sizes both are computed, but their difference is fixed."""
     seen: dict[Value, Array] = {}
     paddings, crops = (_offsets(x, MAX_DEPTH, seen) for x in (phases.paddings, whole.crops))
     if pad is not None:

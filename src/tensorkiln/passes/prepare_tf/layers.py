@@ -13,12 +13,6 @@ _IMAGE_OPERANDS = ("out_backprop", "input", "value", "x")
 
 
 @rule
-def fix_pool_window(op: tf.MaxPoolV2) -> Op:
-    """max_pool_v2(x, ksize, strides)  ->  max_pool(x)"""
-    return op.as_max_pool(op.ksize.array, op.strides.array)
-
-
-@rule
 def put_channels_last(op: tf.Formatted) -> list[Value] | None:
     """f_nchw(x)  ->  to_nchw(f_nhwc(to_nhwc(x)))"""
     if not op.channels_first:

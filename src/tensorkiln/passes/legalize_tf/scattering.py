@@ -1,0 +1,98 @@
+"""Segments, diagonals and other placements, from the few kernels that LiteRT has for them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorkiln.dialects import tf, tfl
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.ir import I32, Op, Value
+from tensorkiln.rewrite import rule
+
+
+def _count(ids: b.Expr) -> b.Expr:
+    """One more than the greatest id, or 0 if there is none."""
+    return b.maximum(b.reduce_max(ids, 0), -1) + 1
+
+
+@rule
+def sum_segments_unsorted(op: tf.SegmentSum) -> Value:
+    """segment_sum(x, ids)  ->  unsorted_segment_sum(x, ids, max(ids) + 1), which allows gaps"""
+    ids = b.cast(op.segment_ids, I32)
+    return b.op("UnsortedSegmentSum", op.data, ids, _count(ids)).value
+
+
+@rule
+def count_unique(op: tf.UniqueWithCounts) -> list[Value]:
+    """unique_with_counts(x)  ->  unique(x), and a sum of ones for each of its values"""
+    values, places = b.results("Unique", op.input, out_idx=op.results[1].element)
+    ones = b.fill(places.sizes, 1)
+    counts = b.op("UnsortedSegmentSum", ones, places, values.size(0))
+    return [values.value, places.value, b.cast(counts, places.element).value]
+
+
+@rule
+def scatter_on_one_axis(op: tf.SparseToDense) -> Value | None:
+    """sparse_to_dense(indices, shape)  ->  reshape(sparse_to_dense(flat indices)), past 4 axes"""
+    if op.output_shape.dim(0) <= 4:
+        return None
+    sizes = b.unstack(b.cast(op.output_shape, I32), 0)
+    steps = b.vector(b.product(sizes[axis + 1 :]) for axis in range(len(sizes)))
+    flat = b.reduce_sum(b.cast(op.indices, I32) * steps, -1)
+    dense = b.op("SparseToDense", flat, [b.product(sizes)], op.values, op.default_value)
+    return b.reshape(dense, sizes).value
+
+
+def _rows(data: Value, leading: int) -> b.Expr:
+    """With the `leading` axes as one."""
+    sizes = b.Expr(data).sizes
+    return b.reshape(b.Expr(data), [b.product(sizes[:leading]), *sizes[leading:]])
+
+
+@rule
+def partition_by_gathering(op: tf.DynamicPartition) -> list[Value]:
+    """partition(x, parts)[i]  ->  gather(x, where(parts == i))"""
+    rows, parts = _rows(op.data, op.partitions.rank), _rows(op.partitions, op.partitions.rank)
+    chosen = (b.squeeze(b.op("Where", parts == part), 1) for part in range(op.num_partitions))
+    return [b.gather(rows, places).value for places in chosen]
+
+
+@rule
+def stitch_by_gathering(op: tf.DynamicStitch) -> Value:
+    """stitch(indices, data)  ->  gather(concat(data), the last row that each index names)"""
+    places = b.concat([_rows(indices, indices.rank) for indices, _ in op.pairs], 0)
+    rows = b.concat([_rows(data, indices.rank) for indices, data in op.pairs], 0)
+    last = b.op("UnsortedSegmentMax", b.arange(places.size(0)), places, _count(places))
+    return b.gather(rows, b.maximum(last, 0)).value
+
+
+def _spread(op: tf.MatrixDiagV2 | tf.MatrixSetDiagV2, elsewhere: Value) -> Value:
+    k, diagonals = op.k.array, b.Expr(op.diagonal)
+    places = tf.band_places(op.result.dim(-2), op.result.dim(-1), k, op.align)
+    if k.min() != k.max():
+        *batch, count, length = diagonals.sizes
+        diagonals = b.reshape(diagonals, [*batch, count * length])
+    spread = b.gather(diagonals, np.maximum(places, 0), diagonals.rank - 1)
+    return b.where(b.tensor(places < 0), elsewhere, spread).value
+
+
+@rule
+def expand_matrix_diag(op: tf.MatrixDiagV2) -> Op | Value:
+    """matrix_diag(d, k)  ->  where(in the band, gather(d), padding), unless it is the plain one"""
+    padding = op.padding_value.constant
+    is_square = {op.num_rows.item, op.num_cols.item} <= {-1, op.diagonal.shape[-1]}
+    if is_square and not op.k.array.any() and padding is not None and not padding.any():
+        return tf.MatrixDiag(op.diagonal)
+    return _spread(op, op.padding_value)
+
+
+@rule
+def expand_matrix_set_diag(op: tf.MatrixSetDiagV2) -> Op | Value:
+    """matrix_set_diag(x, d, k)  ->  where(in the band, gather(d), x), unless k is 0"""
+    return _spread(op, op.input) if op.k.array.any() else tf.MatrixSetDiag(op.input, op.diagonal)
+
+
+@rule
+def legalize_bitcast(op: tf.Bitcast) -> Op:
+    """tf.Bitcast  ->  tfl.bitcast"""
+    return tfl.Bitcast.to(op.input, op.result.element)
