@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.dialects import common
+from tensorkiln.dialects.common.shapes import positive_axis
 from tensorkiln.dialects.tfl.base import Activation, TflOp, exceeds_rank, is_per_channel
 from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.dialects.tfl.traits import SAME_SCALE
@@ -19,7 +20,7 @@ class Movement(TflOp, quant=SAME_SCALE):
 
 
 class Reshape(Movement, common.Reshape, name="tfl.reshape", builtin="RESHAPE"):
-    kernel = Kernel("1.5")
+    kernel = Kernel("1.5", int32="shape")
 
     def options(self) -> dict[str, Any]:
         """Old files state the shape twice. The operand is the one that rewrites keep right."""
@@ -32,11 +33,16 @@ class ExpandDims(Movement, common.ExpandDims, name="tfl.expand_dims", builtin="E
 
 
 class Squeeze(Movement, common.Squeeze, name="tfl.squeeze", builtin="SQUEEZE"):
-    kernel = Kernel("1.6 2.5:string")
+    kernel = Kernel("1.6 2.5:string", ranks=(0, 8))
 
 
 class Transpose(Movement, common.Transpose, name="tfl.transpose", builtin="TRANSPOSE"):
-    kernel = Kernel("1.6 1.14:i8 1.15:bool 2.3 2.4:i16 2.12 2.17:i4 2.22:bf16 2.23:f16")
+    kernel = Kernel(
+        "1.6 1.14:i8 1.15:bool 2.3 2.4:i16 2.12 2.17:i4 2.22:bf16 2.23:f16",
+        "* -c128 -string",
+        ranks=(0, 8),
+        int32="perm",
+    )
 
     def features(self) -> dict[int, bool]:
         return {
@@ -47,40 +53,47 @@ class Transpose(Movement, common.Transpose, name="tfl.transpose", builtin="TRANS
 
 
 class Tile(Movement, common.Tile, name="tfl.tile", builtin="TILE"):
-    kernel = Kernel("1.10.1 2.2:string 2.8:i8")
+    kernel = Kernel("1.10.1 2.2:string 2.8:i8", "* -c128")
 
 
 class BroadcastTo(Movement, common.BroadcastTo, name="tfl.broadcast_to", builtin="BROADCAST_TO"):
-    kernel = Kernel("2.5 2.5 2.5:i8,i16 2.23:f8")
+    kernel = Kernel("2.5 2.5 2.5:i8,i16 2.23:f8", "* -string")
 
     def features(self) -> dict[int, bool]:
         return {2: True}  # No runtime has version 1.
 
 
 class Pad(Movement, common.Pad, name="tfl.pad", builtin="PAD"):
-    kernel = Kernel("1.5 1.14:i8 2.4:i16 2.6 2.20:bool 2.23:f8")
+    kernel = Kernel(
+        "1.5 1.14:i8 2.4:i16 2.6 2.20:bool 2.23:f8",
+        "f32 f16 i8 i16 i32 i64 ui8 bool",
+        ranks=(0, 5),
+        delegated_rank=6,
+    )
 
     def features(self) -> dict[int, bool]:
         return {4: exceeds_rank(4, self.input)}
 
 
 class MirrorPad(Movement, common.MirrorPad, name="tfl.mirror_pad", builtin="MIRROR_PAD"):
-    kernel = Kernel("1.13.1 2.3:i8 2.12:i16")
+    kernel = Kernel("1.13.1 2.3:i8 2.12:i16", "* -c128 -string")
 
 
 class Pack(Movement, common.Pack, name="tfl.pack", builtin="PACK"):
-    kernel = Kernel("1.11 1.14:i8 2.3:i16 2.13:ui32 2.23:f8")
+    kernel = Kernel("1.11 1.14:i8 2.3:i16 2.13:ui32 2.23:f8", "f32 i8 i16 i32 i64 ui8 ui32")
 
     def options(self) -> dict[str, Any]:
         return super().options() | {"values_count": len(self.values)}
 
 
 class Unpack(Movement, common.Unpack, name="tfl.unpack", builtin="UNPACK"):
-    kernel = Kernel("1.11 1.14:i8,ui8 2.2:bool 2.3:i16 2.22:f16,bf16 2.23:f8")
+    kernel = Kernel(
+        "1.11 1.14:i8,ui8 2.2:bool 2.3:i16 2.22:f16,bf16 2.23:f8", "f32 f16 i8 i16 i32 ui8 bool"
+    )
 
 
 class Slice(Movement, common.Slice, name="tfl.slice", builtin="SLICE"):
-    kernel = Kernel("1.14 1.14:i8 1.14:string 2.4:i16 2.5 2.14:ui32 2.21:i4 2.23:f16")
+    kernel = Kernel("1.14 1.14:i8 1.14:string 2.4:i16 2.5 2.14:ui32 2.21:i4 2.23:f16", "* -c128")
 
     def features(self) -> dict[int, bool]:
         return {5: exceeds_rank(4, self.input)}
@@ -90,7 +103,11 @@ class StridedSlice(
     Movement, common.StridedSlice, name="tfl.strided_slice", builtin="STRIDED_SLICE"
 ):
     offset: bool = False  # Whether `end` counts from `begin`.
-    kernel = Kernel("1.6 1.14:i8 2.1:bool 2.2 2.5:string 2.6 2.14:ui32 2.14")
+    kernel = Kernel(
+        "1.6 1.14:i8 2.1:bool 2.2 2.5:string 2.6 2.14:ui32 2.14",
+        "* -c128",
+        int32="begin end strides",
+    )
 
     def features(self) -> dict[int, bool]:
         return {
@@ -108,35 +125,44 @@ class StridedSlice(
 
 
 class GatherNd(Movement, common.GatherNd, name="tfl.gather_nd", builtin="GATHER_ND"):
-    kernel = Kernel("1.14 2.3:string 2.5:i16 2.13 2.16:bool 2.23:f8")
+    kernel = Kernel(
+        "1.14 2.3:string 2.5:i16 2.13 2.16:bool 2.23:f8", "f32 f16 i8 i16 i32 i64 ui8 bool string"
+    )
 
     def features(self) -> dict[int, bool]:
         return {4: self.indices.element is I16}
 
 
 class Fill(Movement, common.Fill, name="tfl.fill", builtin="FILL"):
-    kernel = Kernel("1.13 2.3:bool,string 2.5:i8,i16 2.12:f16 2.23:f8", operand=1)
+    kernel = Kernel(
+        "1.13 2.3:bool,string 2.5:i8,i16 2.12:f16 2.23:f8", "* -c128 -string", operand=1
+    )
 
 
 class SpaceToDepth(
     Movement, common.SpaceToDepth, name="tfl.space_to_depth", builtin="SPACE_TO_DEPTH"
 ):
-    kernel = Kernel("1.5 1.14:i8")
+    kernel = Kernel("1.5 1.14:i8", "f32 i8 i32 i64 ui8")
 
 
 class DepthToSpace(
     Movement, common.DepthToSpace, name="tfl.depth_to_space", builtin="DEPTH_TO_SPACE"
 ):
-    kernel = Kernel("2.1 2.5:i8")
+    kernel = Kernel("2.1 2.5:i8", "f32 i8 i32 i64 ui8 f16?")
 
 
 class ResizeBilinear(
     Movement, common.ResizeBilinear, name="tfl.resize_bilinear", builtin="RESIZE_BILINEAR"
 ):
-    kernel = Kernel("1.7 1.14:i8 2.2 2.5:i16")
+    kernel = Kernel("1.7 1.14:i8 2.2 2.5:i16", "f32 qi8 qui8 qi16 i8? i16? ui8?", int32="size")
 
     def features(self) -> dict[int, bool]:
         return {3: self.half_pixel_centers}
+
+    def refusal(self) -> str | None:
+        if self.align_corners and self.half_pixel_centers:
+            return "it cannot both align corners and use half-pixel centers"
+        return super().refusal()
 
 
 class ResizeNearestNeighbor(
@@ -145,27 +171,47 @@ class ResizeNearestNeighbor(
     name="tfl.resize_nearest_neighbor",
     builtin="RESIZE_NEAREST_NEIGHBOR",
 ):
-    kernel = Kernel("1.13.1 1.14:i8 2.3 2.4:i16")
+    kernel = Kernel(
+        "1.13.1 1.14:i8 2.3 2.4:i16", "f32 f16 i8 i16 i32 ui8 ui16 ui32 bool", int32="size"
+    )
 
     def features(self) -> dict[int, bool]:
         return {3: self.half_pixel_centers or self.align_corners}
 
 
 class PadV2(Movement, common.PadV2, name="tfl.padv2", builtin="PADV2"):
-    kernel = Kernel("1.9 1.14:i8 2.4:i16 2.6 2.20:bool 2.23:f8")
+    kernel = Kernel(
+        "1.9 1.14:i8 2.4:i16 2.6 2.20:bool 2.23:f8",
+        "f32 f16 i8 i16 i32 i64 ui8 bool",
+        ranks=(0, 5),
+        delegated_rank=6,
+    )
 
     def features(self) -> dict[int, bool]:
         return {4: exceeds_rank(4, self.input)}
 
 
 class ReverseV2(Movement, common.Reverse, name="tfl.reverse_v2", builtin="REVERSE_V2"):
-    kernel = Kernel("1.14 2.2:bool 2.5:i8 2.23:f8")
+    kernel = Kernel(
+        "1.14 2.2:bool 2.5:i8 2.23:f8",
+        "f32 f16 i8 i16 i32 i64 ui8 bool",
+        ranks=(1, 8),
+        int32="axes",
+    )
+
+    def refusal(self) -> str | None:
+        if cause := super().refusal():
+            return cause
+        axes = sorted(positive_axis(axis, self.input.rank) for axis in self.axes.ints)
+        return f"its axes {axes} are not adjacent" if (np.diff(axes) != 1).any() else None
 
 
 class SpaceToBatchNd(
     Movement, common.SpaceToBatch, name="tfl.space_to_batch_nd", builtin="SPACE_TO_BATCH_ND"
 ):
-    kernel = Kernel("1.6 1.14:i8 2.3 2.12:i16")
+    kernel = Kernel(
+        "1.6 1.14:i8 2.3 2.12:i16", "* -c128 -string", ranks=(3, 4), int32="block_shape paddings"
+    )
 
     def features(self) -> dict[int, bool]:
         return {3: len(self.input.tensor.shape or ()) != 4}
@@ -174,7 +220,9 @@ class SpaceToBatchNd(
 class BatchToSpaceNd(
     Movement, common.BatchToSpace, name="tfl.batch_to_space_nd", builtin="BATCH_TO_SPACE_ND"
 ):
-    kernel = Kernel("1.6 1.14:i8 2.3 2.12:i16")
+    kernel = Kernel(
+        "1.6 1.14:i8 2.3 2.12:i16", "* -c128 -string", ranks=(3, 4), int32="block_shape crops"
+    )
 
     def features(self) -> dict[int, bool]:
         return {3: len(self.input.tensor.shape or ()) != 4}
@@ -182,7 +230,9 @@ class BatchToSpaceNd(
 
 class Split(Movement, common.Split, name="tfl.split", builtin="SPLIT"):
     num_splits: int
-    kernel = Kernel("1.5 1.14:i8 1.14:i32 2.3:i16 2.23:f8", operand=1)
+    kernel = Kernel(
+        "1.5 1.14:i8 1.14:i32 2.3:i16 2.23:f8", "f32 i8 i16 i32 i64 ui8 f16?", operand=1
+    )
 
     @property
     def parts(self) -> int:
@@ -191,7 +241,7 @@ class Split(Movement, common.Split, name="tfl.split", builtin="SPLIT"):
 
 class SplitV(Movement, common.SplitV, name="tfl.split_v", builtin="SPLIT_V"):
     num_splits: int
-    kernel = Kernel("1.13.1 2.3:i8 2.23:f8")
+    kernel = Kernel("1.13.1 2.3:i8 2.23:f8", "f32 i8 i16 i32 i64 ui8")
 
     @property
     def parts(self) -> int:
@@ -203,7 +253,10 @@ class Concatenation(Movement, name="tfl.concatenation", builtin="CONCATENATION")
     axis: int
     fused_activation_function: Activation = Activation.NONE
     symbolic = True
-    kernel = Kernel("1.5 1.14:i8 2.3:i16 2.14:ui32 2.21:i4 2.23:f16 2.23:f8")
+    kernel = Kernel(
+        "1.5 1.14:i8 2.3:i16 2.14:ui32 2.21:i4 2.23:f16 2.23:f8",
+        "f32 f16 i8 i16 i32 i64 ui8 ui32 bool",
+    )
 
     def result_shape(self) -> Shape | None:
         return common.concatenated_shape(self.values, self.axis)
@@ -218,7 +271,10 @@ class Gather(Movement, name="tfl.gather", builtin="GATHER"):
     axis: int = 0
     batch_dims: int = 0
     symbolic = True
-    kernel = Kernel("1.6 1.14:i8 1.15:bool 2.4:i16 2.5 2.13 2.15:i4 2.23:f8")
+    kernel = Kernel(
+        "1.6 1.14:i8 1.15:bool 2.4:i16 2.5 2.13 2.15:i4 2.23:f8",
+        "f32 f16 i8 i16 i32 i64 ui8 bool string",
+    )
 
     def result_shape(self) -> Shape:
         return common.gathered_shape(
@@ -237,7 +293,9 @@ class EmbeddingLookup(Movement, name="tfl.embedding_lookup", builtin="EMBEDDING_
 
     ids: Value
     table: Value
-    kernel = Kernel("1.13 1.14 1.14 2.18:i4 2.21:i2", operand=1)
+    kernel = Kernel(
+        "1.13 1.14 1.14 2.18:i4 2.21:i2", "* -string", operand=1, ranks=(2, None), int32="ids"
+    )
 
     def result_shape(self) -> Shape:
         return self.ids.shape + self.table.shape[1:]
@@ -258,7 +316,7 @@ class DynamicUpdateSlice(Movement, name="tfl.dynamic_update_slice", builtin="DYN
     operand: Value
     update: Value
     start: Value
-    kernel = Kernel("2.9 2.17 2.19:f16 2.20:i16 2.21:i4 2.22:bf16")
+    kernel = Kernel("2.9 2.17 2.19:f16 2.20:i16 2.21:i4 2.22:bf16", "* -string", ranks=(0, 8))
 
     def compute(self, operand: Array, update: Array, start: Array) -> Any:
         start = np.clip(start, 0, np.subtract(operand.shape, update.shape))
@@ -279,19 +337,19 @@ class Rank(TflOp, common.Rank, name="tfl.rank", builtin="RANK"):
 
 
 class ZerosLike(TflOp, common.ZerosLike, name="tfl.zeros_like", builtin="ZEROS_LIKE"):
-    kernel = Kernel("1.12")
+    kernel = Kernel("1.12", "f32 i32 i64")
 
 
 class Range(TflOp, common.Range, name="tfl.range", builtin="RANGE"):
-    kernel = Kernel("1.13 2.14:i64")
+    kernel = Kernel("1.13 2.14:i64", "f32 i32 i64")
 
 
 class OneHot(TflOp, common.OneHot, name="tfl.one_hot", builtin="ONE_HOT"):
-    kernel = Kernel("1.11", operand=2)
+    kernel = Kernel("1.11", "f32 i8 i32 i64 ui8 bool", operand=2)
 
 
 class Where(TflOp, common.Where, name="tfl.where", builtin="WHERE"):
-    kernel = Kernel("1.14 2.8")
+    kernel = Kernel("1.14 2.8", "f32 i8 i32 i64 ui8 ui32 bool", ranks=(1, None))
 
     def features(self) -> dict[int, bool]:
         return {2: self.condition.element is not BOOL}

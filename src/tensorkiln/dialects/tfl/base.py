@@ -10,7 +10,7 @@ import numpy as np
 from tensorkiln.dialects.tfl.conventions import storage_of
 from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.dialects.tfl.traits import QuantTrait
-from tensorkiln.ir import Array, Element, Machine, Op, Quantized, Tensor, Value
+from tensorkiln.ir import I32, Array, Element, Machine, Op, Quantized, Tensor, Value
 
 BUILTINS: dict[str, type[TflOp]] = {}  # By the schema's name.
 
@@ -67,6 +67,17 @@ class TflOp(Op):
             return 1
         by_type = self.kernel.version_for(self.inputs[self.kernel.operand].element)
         return max([by_type, *(version for version, used in self.features().items() if used)])
+
+    def refusal(self) -> str | None:
+        """Why LiteRT's kernel would not run this op. It may raise NotKnown."""
+        for name in self.kernel.int32:
+            if (element := getattr(self, name).element) is not I32:
+                return f"its operand '{name}' must be i32, not {element}"
+        return self.kernel.refusal(self.inputs[self.kernel.operand].tensor) if self.inputs else None
+
+    def written_operands(self) -> list[Value | None]:
+        """With new constants for those that the op may omit but its kernel needs."""
+        return self.operands
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         operands = [*map(real_values, self.operands, operands)]

@@ -11,11 +11,32 @@ from tensorkiln.dialects.common import functions, windows
 from tensorkiln.dialects.common.shapes import check_equal, divided
 from tensorkiln.dialects.common.windows import Padding as Padding
 from tensorkiln.dialects.common.windows import Window
-from tensorkiln.dialects.tfl.base import Activation, TflOp, is_per_channel, stored
+from tensorkiln.dialects.tfl.base import (
+    Activation,
+    TflOp,
+    is_per_channel,
+    quantized_element,
+    stored,
+)
 from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.dialects.tfl.storage import SparseConst
 from tensorkiln.dialects.tfl.traits import ANY_SCALE, SAME_SCALE, FixedScale, Weighted
-from tensorkiln.ir import F32, I2, I4, I8, I16, Array, Element, Shape, Value, described_shape
+from tensorkiln.ir import (
+    F32,
+    I2,
+    I4,
+    I8,
+    I16,
+    I32,
+    I64,
+    Array,
+    Element,
+    Quantized,
+    Shape,
+    Value,
+    const,
+    described_shape,
+)
 
 
 def states_bias_type(op: TflOp) -> bool:
@@ -55,7 +76,10 @@ class FullyConnected(
     keep_num_dims: bool = False
     weights_format: str = "DEFAULT"
     asymmetric_quantize_inputs: bool = False
-    kernel = Kernel("1.5 1.10 1.14 1.14:i8 2.0 2.1 2.3:i16 2.3 2.3 2.11 2.15 2.17 2.18 2.21")
+    kernel = Kernel(
+        "1.5 1.10 1.14 1.14:i8 2.0 2.1 2.3:i16 2.3 2.3 2.11 2.15 2.17 2.18 2.21",
+        "f32 qi8 qui8 qi16 f16?",
+    )
 
     def result_shape(self) -> Shape:
         units, depth = self.filter.shape
@@ -105,13 +129,27 @@ class Convolution(Linear):
         batch, height, width, _ = self.input.tensor.shape or (None,) * 4
         return (batch, *self.window.output_sizes((height, width)), channels)
 
+    def written_operands(self) -> list[Value | None]:
+        return [self.input, self.filter, self.bias or self._zero_bias()]
+
+    def _zero_bias(self) -> Value:
+        trait, element = self.quant, self.input.element
+        assert isinstance(trait, Weighted) and trait.axis is not None
+        if isinstance(element, Quantized) and (weights := quantized_element(self.filter)):
+            storage, scales = (
+                I64 if element.storage is I16 else I32,
+                element.scales * weights.scales,
+            )
+            element = Quantized(storage, scales, axis=0 if scales.ndim else None)
+        return const(np.zeros(self.filter.dim(trait.axis)), element)
+
 
 class Conv2D(
     Convolution, name="tfl.conv_2d", builtin="CONV_2D", quant=Weighted("filter", 0, "bias")
 ):
     """The filter is OHWI. If it is shallower than the input, the channels form groups."""
 
-    kernel = Kernel("1.5 1.14 1.14:i8 2.3:i16 2.4 2.9 2.11 2.15")
+    kernel = Kernel("1.5 1.14 1.14:i8 2.3:i16 2.4 2.9 2.11 2.15", "f32 qi8 qui8 qi16 f16?")
 
     def result_shape(self) -> Shape:
         return self.shape_with_channels(self.filter.shape[0])
@@ -140,7 +178,7 @@ class DepthwiseConv2D(
     """The filter is [1, H, W, channels · multiplier]."""
 
     depth_multiplier: int = 1
-    kernel = Kernel("1.5 1.12 1.14:i8 2.2 2.3:i16 2.3 2.11")
+    kernel = Kernel("1.5 1.12 1.14:i8 2.2 2.3:i16 2.3 2.11", "f32 qi8 qui8 qi16 f16?")
 
     def result_shape(self) -> Shape:
         return self.shape_with_channels(self.filter.shape[3])
@@ -178,7 +216,7 @@ class Volumetric(TflOp):
 class Conv3D(Volumetric, Linear, name="tfl.conv_3d", builtin="CONV_3D"):
     """The filter is DHWIO."""
 
-    kernel = Kernel("2.5")
+    kernel = Kernel("2.5", "f32")
 
     def result_shape(self) -> Shape:
         shape = self.input.shape
@@ -213,7 +251,7 @@ class Conv3DTranspose(
 ):
     """The filter is DHWOI, where O counts the channels of this op's result."""
 
-    kernel = Kernel("2.6", operand=2)
+    kernel = Kernel("2.6", "f32", operand=2, int32="output_shape")
 
     def result_shape(self) -> Shape:
         return (*described_shape(self.output_shape)[:4], self.filter.shape[3])
@@ -233,7 +271,9 @@ class TransposeConv(
     padding: Padding = Padding.VALID
     stride_h: int = 1
     stride_w: int = 1
-    kernel = Kernel("1.9 2.2:i8 2.3 2.13 2.15", operand=2)
+    kernel = Kernel(
+        "1.9 2.2:i8 2.3 2.13 2.15", "f32 qi8 qui8 qi16", operand=2, int32="output_shape"
+    )
 
     def result_shape(self) -> Shape:
         return (*described_shape(self.output_shape)[:3], self.filter.shape[0])
@@ -255,7 +295,9 @@ class BatchMatMul(
     TflOp, common.BatchMatMul, name="tfl.batch_matmul", builtin="BATCH_MATMUL", quant=ANY_SCALE
 ):
     asymmetric_quantize_inputs: bool = False
-    kernel = Kernel("2.3 2.3:i8 2.4:i16 2.5")
+    kernel = Kernel(
+        "2.3 2.3:i8 2.4:i16 2.5", "f32 qi8 qi16 i8? i16? f16?", ranks=(2, 5), delegated_rank=6
+    )
 
     def features(self) -> dict[int, bool]:
         return {
@@ -283,14 +325,14 @@ class Pool2D(TflOp, quant=SAME_SCALE):
 
 
 class AveragePool2D(Pool2D, name="tfl.average_pool_2d", builtin="AVERAGE_POOL_2D"):
-    kernel = Kernel("1.5 1.14:i8 2.3:i16")
+    kernel = Kernel("1.5 1.14:i8 2.3:i16", "f32 qi8 qui8 qi16 i8? i16? ui8? f16?")
 
     def compute(self, input: Array) -> Any:
         return self.fused_activation_function(windows.average_pool(input, self.window))
 
 
 class MaxPool2D(Pool2D, name="tfl.max_pool_2d", builtin="MAX_POOL_2D"):
-    kernel = Kernel("1.5 1.14:i8 2.3:i16")
+    kernel = Kernel("1.5 1.14:i8 2.3:i16", "f32 qi8 qui8 qi16 i8? i16? ui8?")
 
     def compute(self, input: Array) -> Any:
         return self.fused_activation_function(windows.max_pool(input, self.window))
@@ -298,7 +340,7 @@ class MaxPool2D(Pool2D, name="tfl.max_pool_2d", builtin="MAX_POOL_2D"):
 
 class L2Pool2D(Pool2D, name="tfl.l2_pool_2d", builtin="L2_POOL_2D"):
     quant = None
-    kernel = Kernel("1.5")
+    kernel = Kernel("1.5", "f32")
 
     def compute(self, input: Array) -> Any:
         squares = windows.average_pool(np.square(input), self.window)
@@ -310,7 +352,7 @@ class Softmax(TflOp, name="tfl.softmax", builtin="SOFTMAX", quant=FixedScale(1 /
 
     input: Value
     beta: float = 1.0
-    kernel = Kernel("1.5 1.14:i8 2.3:i16 2.23:f16")
+    kernel = Kernel("1.5 1.14:i8 2.3:i16 2.23:f16", "f32 f16 qi8 qui8 qi16", ranks=(1, None))
 
     def compute(self, input: Array) -> Any:
         return functions.softmax(input * self.beta)
@@ -320,7 +362,7 @@ class LogSoftmax(
     TflOp, name="tfl.log_softmax", builtin="LOG_SOFTMAX", quant=FixedScale(16 / 256, 127)
 ):
     input: Value
-    kernel = Kernel("1.14 1.14:i8")
+    kernel = Kernel("1.14 1.14:i8", "f32 qi8 qui8")
 
     def compute(self, input: Array) -> Any:
         return functions.log_softmax(input)
@@ -333,7 +375,7 @@ class L2Normalization(
 
     input: Value
     fused_activation_function: Activation = Activation.NONE
-    kernel = Kernel("1.5 1.14:i8")
+    kernel = Kernel("1.5 1.14:i8", "f32 qi8 qui8", ranks=(1, None))
 
     def compute(self, input: Array) -> Any:
         return input / np.maximum(np.linalg.norm(input, axis=-1, keepdims=True), 1e-6)
@@ -347,13 +389,17 @@ class LocalResponseNormalization(
     bias: float
     alpha: float
     beta: float
-    kernel = Kernel("1.5")
+    kernel = Kernel("1.5", "f32", ranks=(4, 4))
 
     def compute(self, input: Array) -> Any:
         return common.normalize_response(input, self.radius, self.bias, self.alpha, self.beta)
 
 
 class RFFT2D(TflOp, common.RFFT2D, name="tfl.rfft2d", builtin="RFFT2D"):
-    """The kernel takes only lengths that are powers of two."""
+    kernel = Kernel("2.5", "f32", int32="fft_length")
 
-    kernel = Kernel("2.5")
+    def refusal(self) -> str | None:
+        lengths = self.fft_length.constant
+        if lengths is not None and (lengths & (lengths - 1)).any():
+            return f"its lengths must be powers of two, not {lengths.tolist()}"
+        return super().refusal()

@@ -33,7 +33,9 @@ class Quantize(TflOp, name="tfl.quantize", builtin="QUANTIZE"):
 
     input: Value
     qtype: Tensor
-    kernel = Kernel("1.14 1.15:i16 2.7 2.21:i4 2.21:ui4 2.21")
+    kernel = Kernel(
+        "1.14 1.15:i16 2.7 2.21:i4 2.21:ui4 2.21", "f32 f16 qi8 qui8 qi16 i8? i16? i32? ui8?"
+    )
 
     @classmethod
     def to(cls, input: Value, element: Quantized) -> Quantize:
@@ -56,7 +58,10 @@ class Dequantize(TflOp, name="tfl.dequantize", builtin="DEQUANTIZE"):
 
     input: Value
     foldable = False  # Folding would undo the saving.
-    kernel = Kernel("1.13.1 1.14:i8 1.15:i16,f16 2.2 2.7 2.18:i4 2.21:i2 2.22:ui4 2.23:f8")
+    kernel = Kernel(
+        "1.13.1 1.14:i8 1.15:i16,f16 2.2 2.7 2.18:i4 2.21:i2 2.22:ui4 2.23:f8",
+        "f16 qi8 qui8 qi16 i8? i16? ui8?",
+    )
 
     def result_element(self) -> Element:
         return F32
@@ -76,7 +81,7 @@ class FakeQuant(TflOp, name="tfl.fake_quant", builtin="FAKE_QUANT"):
     max: float
     num_bits: int = 8
     narrow_range: bool = False
-    kernel = Kernel("1.5 1.10")
+    kernel = Kernel("1.5 1.10", "f32")
 
     def features(self) -> dict[int, bool]:
         return {2: self.narrow_range}

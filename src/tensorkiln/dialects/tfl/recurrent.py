@@ -122,7 +122,7 @@ def _clipped(x: Array, limit: float) -> Any:
 class LSTM(LongShortTermMemory, name="tfl.lstm", builtin="LSTM"):
     """One step."""
 
-    kernel = Kernel("1.7 1.10 1.14 2.3")
+    kernel = Kernel("1.7 1.10 1.14 2.3", "f32 qi8 qui8 qi16")
 
     def features(self) -> dict[int, bool]:
         return {3: self.is_hybrid, 4: self.is_hybrid and self.asymmetric_quantize_inputs}
@@ -135,7 +135,7 @@ class UnidirectionalSequenceLSTM(
 ):
     time_major: bool = False
     diagonal_recurrent_tensors: bool = False
-    kernel = Kernel("1.13.1 1.14 2.3 2.12")
+    kernel = Kernel("1.13.1 1.14 2.3 2.12", "f32 qi8 qi16")
 
     def features(self) -> dict[int, bool]:
         asymmetric = self.is_hybrid and self.asymmetric_quantize_inputs
@@ -168,14 +168,14 @@ class SimpleRecurrence(Recurrent):
 class RNN(SimpleRecurrence, name="tfl.rnn", builtin="RNN"):
     """One step."""
 
-    kernel = Kernel("1.5 1.14 2.3")
+    kernel = Kernel("1.5 1.14 2.3", "f32")
 
 
 class UnidirectionalSequenceRNN(
     SimpleRecurrence, name="tfl.unidirectional_sequence_rnn", builtin="UNIDIRECTIONAL_SEQUENCE_RNN"
 ):
     time_major: bool = False
-    kernel = Kernel("1.14 1.14 2.3")
+    kernel = Kernel("1.14 1.14 2.3", "f32")
 
 
 class SVDF(Recurrent, name="tfl.svdf", builtin="SVDF"):
@@ -189,7 +189,7 @@ class SVDF(Recurrent, name="tfl.svdf", builtin="SVDF"):
     fused_activation_function: Activation = Activation.NONE
     asymmetric_quantize_inputs: bool = False
     states = ("state",)
-    kernel = Kernel("1.5 1.14 2.2:i8 2.3")
+    kernel = Kernel("1.5 1.14 2.2:i8 2.3", "f32 qi8")
 
     def result_shape(self) -> Shape:
         return self.input.shape[0], self.feature_weights.dim(0) // self.rank

@@ -31,7 +31,7 @@ class RandomFill(Random):
 
 
 class RandomUniform(RandomFill, name="tfl.random_uniform", builtin="RANDOM_UNIFORM"):
-    kernel = Kernel("2.8")
+    kernel = Kernel("2.8", "i32")
 
     def compute(self, shape: Array) -> Any:
         return np.random.default_rng(0).random(shape.tolist(), np.float32)
@@ -40,7 +40,7 @@ class RandomUniform(RandomFill, name="tfl.random_uniform", builtin="RANDOM_UNIFO
 class RandomStandardNormal(
     RandomFill, name="tfl.random_standard_normal", builtin="RANDOM_STANDARD_NORMAL"
 ):
-    kernel = Kernel("2.8")
+    kernel = Kernel("2.8", "i32")
 
     def compute(self, shape: Array) -> Any:
         return np.random.default_rng(0).standard_normal(shape.tolist())
@@ -53,7 +53,7 @@ class Multinomial(Random, name="tfl.multinomial", builtin="MULTINOMIAL"):
     num_samples: Value
     seed: int = 0
     seed2: int = 0
-    kernel = Kernel("2.8")
+    kernel = Kernel("2.8", "f32", int32="num_samples")
 
     def result_shape(self) -> Shape:
         return self.logits.shape[0], described_shape(self.num_samples)[0]

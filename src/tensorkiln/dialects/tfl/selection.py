@@ -16,12 +16,12 @@ from tensorkiln.ir import F32, I32, Array, Element, Tensor, Value
 class ReverseSequence(
     TflOp, common.ReverseSequence, name="tfl.reverse_sequence", builtin="REVERSE_SEQUENCE"
 ):
-    kernel = Kernel("1.14")
+    kernel = Kernel("1.14", "f32 i16 i32 i64 ui8")
 
 
 class Unique(TflOp, common.Unique, name="tfl.unique", builtin="UNIQUE", quant=SAME_SCALE):
     idx_out_type: Element = I32
-    kernel = Kernel("1.14")
+    kernel = Kernel("1.14", "f32 i8 i16 i32 i64 ui8", ranks=(1, 1))
 
     @property
     def index_element(self) -> Element:
@@ -29,13 +29,13 @@ class Unique(TflOp, common.Unique, name="tfl.unique", builtin="UNIQUE", quant=SA
 
 
 class Bucketize(TflOp, common.Bucketize, name="tfl.bucketize", builtin="BUCKETIZE"):
-    kernel = Kernel("2.8")
+    kernel = Kernel("2.8", "f32 f64 i32 i64")
 
 
 class BroadcastArgs(
     TflOp, common.BroadcastArgs, name="tfl.broadcast_args", builtin="BROADCAST_ARGS"
 ):
-    kernel = Kernel("2.6")
+    kernel = Kernel("2.6", "i32 i64")
 
 
 class NonMaxSuppression(TflOp):
@@ -63,7 +63,7 @@ class NonMaxSuppression(TflOp):
 class NonMaxSuppressionV4(
     NonMaxSuppression, name="tfl.non_max_suppression_v4", builtin="NON_MAX_SUPPRESSION_V4"
 ):
-    kernel = Kernel("2.1")
+    kernel = Kernel("2.1", "f32", int32="max_output_size")
 
     def compute(self, *operands: Any, **_: Any) -> Any:
         return self.select(*operands)[::2]
@@ -75,7 +75,7 @@ class NonMaxSuppressionV5(
     """Also gives the scores, which overlaps lower if `soft_nms_sigma` is positive."""
 
     soft_nms_sigma: Value
-    kernel = Kernel("2.1")
+    kernel = Kernel("2.1", "f32", int32="max_output_size")
 
     def infer(self) -> list[Tensor]:
         indices, count = super().infer()

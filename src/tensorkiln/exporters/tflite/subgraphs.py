@@ -151,7 +151,7 @@ class Subgraph:
             self._state(x, f"{name}/{role}")
             if role in op.states
             else self.index(x, f"{name}/{role}")
-            for x, role in zip(op.operands, roles, strict=True)
+            for x, role in zip(op.written_operands(), roles, strict=True)
         ]
         outputs = [self.index(result, name) for result in op.results]
         options = op.options()

@@ -122,6 +122,8 @@ class Subgraph:
             if table is not None:
                 fields |= {"options_type": table, "builtin_options": self._decoded(table, options)}
             op = tfl.OtherBuiltin.build(operands, fields, types)
+        elif unset := next((x for x in op.inputs if isinstance(x.op, tfl.Scratch)), None):
+            raise Malformed(f"{builtin} reads '{unset.name}', which nothing computes before it")
         assert isinstance(op, tfl.TflOp)
         self._annotate(op, operator, code["version"])
         self.block.append(op)
