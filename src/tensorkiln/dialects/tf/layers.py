@@ -107,17 +107,17 @@ class FusedBatchNormV3(FusedBatchNorm, name="tf.FusedBatchNormV3"):
 
 
 class Softmax(Op, name="tf.Softmax"):
-    logits: Value
+    input: Value
 
-    def compute(self, logits: Array) -> Any:
-        return functions.softmax(logits)
+    def compute(self, input: Array) -> Any:
+        return functions.softmax(input)
 
 
 class LogSoftmax(Op, name="tf.LogSoftmax"):
-    logits: Value
+    input: Value
 
-    def compute(self, logits: Array) -> Any:
-        return functions.log_softmax(logits)
+    def compute(self, input: Array) -> Any:
+        return functions.log_softmax(input)
 
 
 class ResizeBilinear(common.ResizeBilinear, name="tf.ResizeBilinear"):
