@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from tensorkiln import dialects, passes
 from tensorkiln.errors import VerificationError
@@ -11,7 +12,11 @@ from tensorkiln.rewrite import Rule, Step, apply_rules, flag_of
 
 
 def steps_to_tfl(
-    module: Module, *, user_rules: Sequence[Rule] = (), allow_custom_ops: bool = False
+    module: Module,
+    *,
+    user_rules: Sequence[Rule] = (),
+    allow_custom_ops: bool = False,
+    runtime_version: str = "",
 ) -> list[Step]:
     """From any source dialect to optimized builtin ops."""
 
@@ -22,12 +27,12 @@ def steps_to_tfl(
     present = {op.name.partition(".")[0] for op in module.walk()}
     steps: list[Step] = []
     if present & {"tf", "tf_saved_model", "keras"}:
-        steps += [*simplify_tf(), *plugged, *legalize_tf()]
+        steps += [*simplify_tf(), *plugged, *legalize_tf(runtime_version)]
     if allow_custom_ops:
         from tensorkiln.passes.custom_ops import keep_as_custom_ops, raise_custom_ops
 
         steps += [raise_custom_ops, keep_as_custom_ops]
-    steps += [*optimize_tfl(), *plugged]
+    steps += [*optimize_tfl(runtime_version), *plugged]
     # A module that came as builtins passes through, whatever runtime it was made for.
     return steps if present <= {"builtin", "func", "arith", "tfl"} else [*steps, refuse_leftovers]
 
@@ -43,7 +48,7 @@ def simplify_tf() -> list[Step]:
     ]
 
 
-def legalize_tf() -> list[Step]:
+def legalize_tf(runtime_version: str = "") -> list[Step]:
     from tensorkiln.passes.composites.decompose import decompose
     from tensorkiln.passes.composites.raise_to_tf import raise_to_tf
     from tensorkiln.passes.legalize_tf import legalize_tf
@@ -53,7 +58,7 @@ def legalize_tf() -> list[Step]:
 
     return [
         widen_half,
-        recognize_activations,
+        partial(recognize_activations, runtime_version=runtime_version),
         decompose,
         raise_to_tf,
         prepare_tf,
@@ -61,7 +66,7 @@ def legalize_tf() -> list[Step]:
     ]
 
 
-def optimize_tfl() -> list[Step]:
+def optimize_tfl(runtime_version: str = "") -> list[Step]:
     from tensorkiln.passes import optimize
 
     return [
@@ -69,7 +74,7 @@ def optimize_tfl() -> list[Step]:
         optimize.optimize_broadcasts,
         optimize.optimize_batch_matmuls,
         optimize.push_transposes,
-        optimize.optimize,
+        partial(optimize.optimize, runtime_version=runtime_version),
         optimize.canonicalize,
     ]
 

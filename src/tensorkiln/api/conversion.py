@@ -68,7 +68,10 @@ def convert(
         module = source.module.clone() if verify else source.module
         with source.named_in_errors():
             steps = pipeline.steps_to_tfl(
-                module, user_rules=rules, allow_custom_ops=allow_custom_ops
+                module,
+                user_rules=rules,
+                allow_custom_ops=allow_custom_ops,
+                runtime_version=runtime_version or "",
             )
             pipeline.run(module, steps)
             file = export_tflite(module, strip=strip, runtime_version=runtime_version)

@@ -43,7 +43,7 @@ def squared_difference(x: Array, y: Array) -> Any:
 
 def divide(x: Array, y: Array) -> Any:
     """Integers round toward zero, as in C."""
-    return (x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y
+    return (x - np.fmod(x, y)) // y if np.result_type(x, y).kind in "iu" else x / y
 
 
 def floor_divide(x: Array, y: Array) -> Any:

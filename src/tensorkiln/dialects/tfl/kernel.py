@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from functools import cached_property
 
+from tensorkiln.errors import UsageError
 from tensorkiln.ir import (
     BOOL,
     C64,
@@ -23,6 +25,15 @@ JUDGED = (
 )
 _SHORT_NAMES: dict[Element, str] = {BOOL: "bool", C64: "c64", C128: "c128", STRING: "string"}
 _SHORT_NAMES |= {F8E4M3FN: "f8", F8E5M2: "f8"}
+
+
+Release = tuple[int, ...]
+
+
+def parse_release(text: str) -> Release:
+    if not re.fullmatch(r"\d{1,4}\.\d{1,4}(\.\d{1,4})?", text):
+        raise UsageError(f"'{text}' is not a runtime version; write one such as 2.14")
+    return (*map(int, text.split(".")), 0)[:3]
 
 
 def short_name(element: Element) -> str:

@@ -11,8 +11,9 @@ from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Signature, functions, signatures
 from tensorkiln.dialects.tfl import conventions
 from tensorkiln.dialects.tfl.conventions import MIN_RUNTIME_VERSION, as_bytes
+from tensorkiln.dialects.tfl.kernel import Release, parse_release
 from tensorkiln.errors import ModelError, UsageError
-from tensorkiln.exporters.tflite.operators import Release, parse_release, spell_release
+from tensorkiln.exporters.tflite.operators import spell_release
 from tensorkiln.exporters.tflite.subgraphs import Program, Subgraph
 from tensorkiln.formats.flatbuffer import Blob, Malformed, Record
 from tensorkiln.formats.tflite import container

@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl import conventions
-from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.dialects.tfl.kernel import Release, parse_release
+from tensorkiln.errors import ModelError
 from tensorkiln.exporters.tflite.tensors import type_code
 from tensorkiln.formats.flatbuffer import ARRAY, SCALAR, Record
 from tensorkiln.formats.tflite import schema
 from tensorkiln.ir import Element
 
 OLDEST_RELEASE = (1, 5, 0)
-
-Release = tuple[int, ...]
-
-
-def parse_release(text: str) -> Release:
-    if not re.fullmatch(r"\d{1,4}\.\d{1,4}(\.\d{1,4})?", text):
-        raise UsageError(f"'{text}' is not a runtime version; write one such as 2.14")
-    return (*map(int, text.split(".")), 0)[:3]
 
 
 def spell_release(release: Release) -> str:

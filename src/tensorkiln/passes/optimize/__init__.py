@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common import functions
+from tensorkiln.dialects.tfl.kernel import parse_release
 from tensorkiln.ir import Module, Op
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 from tensorkiln.passes.optimize import (
@@ -27,9 +28,10 @@ from tensorkiln.passes.optimize import (
     transposes,
     weights,
 )
-from tensorkiln.passes.optimize.matching import function_of, is_plain
+from tensorkiln.passes.optimize.guard import Guarded
+from tensorkiln.passes.optimize.matching import function_of
 from tensorkiln.passes.optimize.sizes import remembering_sizes
-from tensorkiln.rewrite import Replacement, Rule, apply_rules, register_pass, rules_in
+from tensorkiln.rewrite import Rule, apply_rules, register_pass, rules_in
 
 MAX_LAYOUT_ROUNDS = 8  # Each moves every island that does not border on another that moves.
 
@@ -42,12 +44,13 @@ def canonicalize(module: Module) -> None:
 
 
 @register_pass("tfl-recognize-activations")
-def recognize_activations(module: Module) -> None:
+def recognize_activations(module: Module, *, runtime_version: str = "") -> None:
     """Find gelu and elu in any dialect, before the erf, erfc or expm1 in them is decomposed."""
     decomposed = (functions.erf, functions.erfc, np.expm1)
     if any(function_of(op) in decomposed for op in module.walk()):
         canonicalize(module)
-        _apply(module, [activations.recognize_formula, activations.recognize_branches])
+        rules = [activations.recognize_formula, activations.recognize_branches]
+        _apply(module, rules, runtime_version)
 
 
 @register_pass("tfl-optimize-broadcast-like")
@@ -85,7 +88,7 @@ def push_transposes(module: Module) -> None:
 
 
 @register_pass("tfl-optimize")
-def optimize(module: Module) -> None:
+def optimize(module: Module, *, runtime_version: str = "") -> None:
     """Simplify, recognize idioms, and fuse arithmetic, padding and activations into layers."""
     families = (broadcasts, no_ops, algebra, lookups, transposes, reshapes, matmul, clamps)
     simplifying = rules_in(*families, normalizations, arithmetic)
@@ -93,24 +96,15 @@ def optimize(module: Module) -> None:
     # arithmetic has one factor left, so weights are scaled once.
     fusing = [clamps.fuse_activation, reshapes.compute_before_reshape]
     simplifying = [each for each in simplifying if each not in fusing]
-    _apply(module, [*rules_in(activations), *simplifying])
-    _apply(module, [*rules_in(weights, padding), *simplifying, *fusing])
+    _apply(module, [*rules_in(activations), *simplifying], runtime_version)
+    _apply(module, [*rules_in(weights, padding), *simplifying, *fusing], runtime_version)
 
 
-class _OnPlainOps(Rule):
-    """Keeps a rule away from quantized arithmetic, and from sparse and variable tensors."""
-
-    def __init__(self, unguarded: Rule) -> None:
-        super().__init__(unguarded.function)
-        self.root = unguarded.root
-
-    def __call__(self, op: Op) -> Replacement:
-        return super().__call__(op) if is_plain(op) else None
-
-
-def _apply(module: Module, rules: Iterable[Rule]) -> None:
+def _apply(module: Module, rules: Iterable[Rule], runtime_version: str = "") -> None:
+    release = parse_release(runtime_version) if runtime_version else None
+    guarded = [Guarded(each, release) for each in rules]
     with remembering_sizes(), np.errstate(all="ignore"):
-        apply_rules(module, [*rules_in(open_shapes), *map(_OnPlainOps, rules)])
+        apply_rules(module, [*rules_in(open_shapes), *guarded])
 
 
 def _holds(module: Module, kind: type[Op]) -> bool:

@@ -4,8 +4,8 @@
 
 That sinks a transpose along a chain. Where values fork, as in x · sigmoid(x) or a residual
 block, one step may add a transpose that only a later one removes. So connected ops that can
-work in any layout form an island, which changes layout as a whole if that leaves fewer
-transposes on its shores. Neither step ever adds to their number.
+work in any layout form an island, which changes layout as a whole if that does not add
+to the transposes on its shores.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import Module, Op, Value
-from tensorkiln.passes.optimize.matching import is_plain
+from tensorkiln.passes.optimize.guard import is_plain
 from tensorkiln.passes.optimize.relayout import (
     Movable,
     in_layout,
@@ -59,7 +59,7 @@ def plan_layouts(module: Module) -> Rule | None:
         shore = island.transposes()
         candidates = [perm for perm, _ in Counter(shore.values()).most_common(MAX_CANDIDATES)]
         best = min(candidates, key=island.cost_change, default=None)
-        if best and island.cost_change(best) < 0 and claimed.isdisjoint(shore):
+        if best and island.gains_by(best) and claimed.isdisjoint(shore):
             claimed.update(shore)
             plan.update(dict.fromkeys(island.ops, best))
 
@@ -86,6 +86,11 @@ class _Island:
         users = [user for result in self.results for user in result.users]
         after = {user: inverse(perm) for user in users if (perm := _permutation(user))}
         return {op: perm for op, perm in (before | after).items() if len(perm) == self.rank}
+
+    def gains_by(self, perm: Permutation) -> bool:
+        """On a tie, it still helps to move the transposes toward the outputs."""
+        change = self.cost_change(perm)
+        return change < 0 or (change == 0 and {_permutation(x.op) for x in self.inputs} == {perm})
 
     def cost_change(self, perm: Permutation) -> float:
         change = sum(self.input_change(x, inverse(perm)) for x in self.inputs)

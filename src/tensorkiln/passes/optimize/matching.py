@@ -9,23 +9,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import F32, I32, Array, Op, Scalar, Tensor, Value, const, unsplat
+from tensorkiln.ir import F32, I32, Array, Op, Value, const, unsplat
 from tensorkiln.passes.optimize.sizes import Size
 from tensorkiln.rewrite import require
 
 SomeOp = TypeVar("SomeOp", bound=Op)
 
 Reshaping = tfl.Reshape | tfl.ExpandDims | tfl.Squeeze
-
-
-def is_plain(op: Op) -> bool:
-    """Whether it reads and makes only ordinary tensors: none quantized, sparse or variable."""
-    for value in (*op.inputs, *op.results):
-        if not (isinstance(value.type, Tensor) and isinstance(value.type.element, Scalar)):
-            return False
-        if isinstance(value.op, tfl.Stored):
-            return False
-    return True
 
 
 def activation_of(op: Op | None) -> tfl.Activation:

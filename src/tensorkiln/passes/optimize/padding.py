@@ -35,8 +35,14 @@ def merge_pads(op: tfl.Pad) -> Op | None:
 
 @rule
 def fold_pad_into_convolution(op: tfl.Convolution | tfl.Conv3D) -> Op | None:
-    """conv(pad(x), VALID)  ->  conv(x, SAME)"""
-    return _with_same_padding(op, pad) if isinstance(pad := op.input.op, tfl.Pad) else None
+    """conv(pad(x), VALID)  ->  conv(x, SAME), also across a transpose"""
+    match op.input:
+        case Value(tfl.Pad() as pad):
+            return _with_same_padding(op, pad)
+        case Value(tfl.Transpose(Value(tfl.Pad(x, paddings)), perm), used_once=True):
+            amounts = ints(paddings.array[perm.array])
+            return _with_same_padding(op, tfl.Pad(tfl.Transpose(x, perm).result, amounts))
+    return None
 
 
 @rule

@@ -36,6 +36,8 @@ def laid_out_operands(op: Op) -> list[Value]:
             op.ellipsis_mask or op.new_axis_mask or op.begin.shape != (op.input.rank,)
         ):
             return []
+        if isinstance(op, tfl.ReverseV2) and op.axes.tensor.size != 1:
+            return []  # Its kernel takes only adjacent axes.
         is_known = all(x is op.input or x.constant is not None for x in op.inputs)
         return [op.input] if is_known and op.input.rank else []
     except NotKnown:

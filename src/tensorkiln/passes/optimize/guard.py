@@ -1,0 +1,57 @@
+"""What holds for every rule, so that none has to check it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.tfl.kernel import Release, parse_release
+from tensorkiln.ir import NotKnown, Op, Scalar, Tensor, Value
+from tensorkiln.rewrite import Replacement, Rule
+
+
+class Guarded(Rule):
+    """Sees only plain ops, and makes only ops that LiteRT runs, from `release` on if given."""
+
+    def __init__(self, unguarded: Rule, release: Release | None) -> None:
+        super().__init__(unguarded.function)
+        self.root, self.release = unguarded.root, release
+
+    def __call__(self, op: Op) -> Replacement:
+        replacement = super().__call__(op) if is_plain(op) else None
+        if replacement is None or all(map(self.runs, _new_ops(replacement))):
+            return replacement
+        return None
+
+    def runs(self, op: tfl.TflOp) -> bool:
+        if all(operand.constant is not None for operand in op.inputs):
+            return True  # It is about to be folded.
+        with suppress(NotKnown):
+            if op.refusal() is not None:
+                return False
+        if self.release is None:
+            return True
+        return parse_release(op.kernel.releases[op.version() - 1])[:2] <= self.release[:2]
+
+
+def is_plain(op: Op) -> bool:
+    """Whether it reads and makes only ordinary tensors: none quantized, sparse or variable."""
+    for value in (*op.operands, *op.results):
+        if value is not None and (
+            not (isinstance(value.type, Tensor) and isinstance(value.type.element, Scalar))
+            or isinstance(value.op, tfl.Stored)
+        ):
+            return False
+    return True
+
+
+def _new_ops(replacement: Replacement) -> Iterator[tfl.TflOp]:
+    if isinstance(replacement, Op):
+        replacement = replacement.results
+    pending = [replacement] if isinstance(replacement, Value) else list(replacement or ())
+    while pending:
+        op = pending.pop().op
+        if isinstance(op, tfl.TflOp) and op.block is None:
+            yield op
+            pending += op.inputs
