@@ -1,0 +1,169 @@
+"""Ops that combine or replace rows by index, beyond the builtin sums and scatters."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tensorkiln.dialects import common
+from tensorkiln.dialects.common.indexing import check_range
+from tensorkiln.ir import Array, Element, Op, Value, described_shape
+
+
+def _by_segment(reduce: Any, data: Array, ids: Array, count: int, empty: int = 0) -> Array:
+    """The ids are sorted."""
+    result = np.full((count, *data.shape[1:]), empty, data.dtype)
+    present, starts = np.unique(ids, return_index=True)
+    for segment, rows in zip(present, np.split(data, starts[1:])):
+        result[segment] = reduce(rows, 0)
+    return result
+
+
+class SortedSegment(common.SegmentSum):
+    function: ClassVar[Any]
+    empty: ClassVar[int] = 0
+
+    def compute(self, data: Array, ids: Array) -> Any:
+        return _by_segment(type(self).function, data, ids, ids.max(initial=-1) + 1, self.empty)
+
+
+class SegmentMean(SortedSegment, name="tf.SegmentMean"):
+    function = np.mean
+
+
+class SegmentMax(SortedSegment, name="tf.SegmentMax"):
+    function = np.max
+
+
+class SegmentMin(SortedSegment, name="tf.SegmentMin"):
+    function = np.min
+
+
+class SegmentProd(SortedSegment, name="tf.SegmentProd"):
+    function = np.prod
+    empty = 1
+
+
+class SparseSegmentSum(Op, name="tf.SparseSegmentSum"):
+    """Over the rows of `data` that `indices` picks."""
+
+    data: Value
+    indices: Value
+    segment_ids: Value
+    num_segments: Value | None = None
+    power: ClassVar[float] = 0  # Each sum is divided by its number of rows to this power.
+
+    def result_shape(self) -> list[int | None]:
+        count = described_shape(self.num_segments)[0] if self.num_segments else None
+        return [count, *self.data.shape[1:]]
+
+    def compute(self, data: Array, indices: Array, ids: Array, count: Array | None) -> Any:
+        check_range(indices, len(data))
+        return _by_segment(
+            lambda rows, axis: rows.sum(axis) / len(rows) ** self.power,
+            data[indices],
+            ids,
+            ids.max(initial=-1) + 1 if count is None else count.item(),
+        )
+
+
+class SparseSegmentMean(SparseSegmentSum, name="tf.SparseSegmentMean"):
+    power = 1
+
+
+class SparseSegmentSqrtN(SparseSegmentSum, name="tf.SparseSegmentSqrtN"):
+    power = 0.5
+
+
+class SparseSegmentSumWithNumSegments(SparseSegmentSum, name="tf.SparseSegmentSumWithNumSegments"):
+    pass
+
+
+class SparseSegmentMeanWithNumSegments(
+    SparseSegmentMean, name="tf.SparseSegmentMeanWithNumSegments"
+):
+    pass
+
+
+class SparseSegmentSqrtNWithNumSegments(
+    SparseSegmentSqrtN, name="tf.SparseSegmentSqrtNWithNumSegments"
+):
+    pass
+
+
+class Bincount(Op, name="tf.Bincount"):
+    """Values from `size` up are dropped. Empty `weights` count as ones."""
+
+    input: Value
+    size: Value
+    weights: Value
+
+    def result_shape(self) -> list[int | None]:
+        return [*described_shape(self.size)]
+
+    def result_element(self) -> Element:
+        return self.weights.element
+
+    def compute(self, input: Array, size: Array, weights: Array) -> Any:
+        kept = input < size
+        return np.bincount(input[kept], weights[kept] if weights.size else None, size.item())
+
+
+class DenseBincount(Bincount, name="tf.DenseBincount"):
+    """Counts each row of a matrix apart."""
+
+    binary_output: bool = False
+
+    def result_shape(self) -> list[int | None]:
+        return [*self.input.shape[:-1], *described_shape(self.size)]
+
+    def compute(self, input: Array, size: Array, weights: Array) -> Any:
+        counts = np.zeros((*input.shape[:-1], size.item()))
+        for row in np.ndindex(input.shape[:-1]):
+            counts[row] = super().compute(
+                input[row], size, weights[row] if weights.size else weights
+            )
+        return counts > 0 if self.binary_output else counts
+
+
+class TensorScatter(Op):
+    """`tensor`, combined with each update at the position that the last axis of `indices` holds."""
+
+    tensor: Value
+    indices: Value
+    updates: Value
+    function: ClassVar[Any]
+
+    def compute(self, tensor: Array, indices: Array, updates: Array) -> Any:
+        check_range(indices, tensor.shape[: indices.shape[-1]])
+        result = tensor.copy()
+        type(self).function(result, tuple(np.moveaxis(indices, -1, 0)), updates)
+        return result
+
+
+class TensorScatterUpdate(TensorScatter, name="tf.TensorScatterUpdate"):
+    function = np.ndarray.__setitem__
+
+
+class TensorScatterAdd(TensorScatter, name="tf.TensorScatterAdd"):
+    function = np.add.at
+
+
+class TensorScatterSub(TensorScatter, name="tf.TensorScatterSub"):
+    function = np.subtract.at
+
+
+class TensorScatterMax(TensorScatter, name="tf.TensorScatterMax"):
+    function = np.maximum.at
+
+
+class TensorScatterMin(TensorScatter, name="tf.TensorScatterMin"):
+    function = np.minimum.at
+
+
+class InvertPermutation(Op, name="tf.InvertPermutation"):
+    x: Value
+
+    def compute(self, x: Array) -> Any:
+        return np.argsort(x)

@@ -1,0 +1,107 @@
+"""Sliding windows over volumes and patches, one axis at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tensorkiln.dialects.common.windows import Padding, Pads, Window
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.ir import I32, Element
+from tensorkiln.passes.composites.library.registry import composite
+from tensorkiln.rewrite import require
+
+Ints = Sequence[int]
+_LOWEST = np.finfo(np.float32).min
+
+
+def _pool_3d(name: str) -> Callable[..., Expr]:
+    """A box's maximum or mean is that, over its depth, of each plane's."""
+
+    def pool(x: Expr, *, ksize: Ints, strides: Ints, padding: Padding, data_format: str) -> Expr:
+        if data_format == "NCDHW":
+            ksize, strides = ([n[0], *n[2:], n[1]] for n in (ksize, strides))
+            x = b.move_axis(x, 1, -1)
+            pooled = pool(x, ksize=ksize, strides=strides, padding=padding, data_format="NDHWC")
+            return b.move_axis(pooled, -1, 1)
+
+        def pool_2d(images: Expr, sizes: Ints, steps: Ints) -> Expr:
+            if max(*sizes, *steps) == 1:
+                return images
+            return b.op(name, images, ksize=[1, *sizes, 1], strides=[1, *steps, 1], padding=padding)
+
+        batch, depth, *plane = x.sizes
+        x = pool_2d(b.reshape(x, [batch * depth, *plane]), ksize[2:4], strides[2:4])
+        _, height, width, channels = x.sizes
+        x = b.reshape(x, [batch, depth, height * width, channels])
+        x = pool_2d(x, [ksize[1], 1], [strides[1], 1])
+        return b.reshape(x, [batch, x.size(1), height, width, channels])
+
+    return pool
+
+
+composite("MaxPool3D")(_pool_3d("MaxPool"))
+composite("AvgPool3D")(_pool_3d("AvgPool"))
+
+
+def _pads(x: Expr, window: Window) -> Pads:
+    """Only SAME with a stride needs to know the sizes."""
+    is_same = window.padding is Padding.SAME
+    strides = enumerate(window.strides, 1)
+    return window.pads([x.value.dim(axis) if is_same and n > 1 else 1 for axis, n in strides])
+
+
+def _patches(x: Expr, window: Window, padding_value: float | None = None) -> Expr:
+    """[batch, *positions, taps · channels], from a slice for each tap of each axis."""
+    if any(map(any, pads := _pads(x, window))):
+        x = b.pad(x, [(0, 0), *pads, (0, 0)], padding_value)
+    axes = list(enumerate(zip(window.spans, window.strides, window.dilations), 1))
+    for axis, (span, stride, dilation) in reversed(axes):
+        taps = (slice(at, at + 1 - span or None, stride) for at in range(0, span, dilation))
+        x = b.concat([x[*[slice(None)] * axis, tap] for tap in taps], -1)
+    return x
+
+
+def _taps(x: Expr, window: Window, padding_value: float) -> Expr:
+    """[batch, *positions, taps, channels]"""
+    require(x.element.is_float, "only its float form can be made of builtin ops")
+    patches = _patches(x, window, padding_value)
+    return b.reshape(patches, [*patches.sizes[:-1], math.prod(window.sizes), x.size(-1)])
+
+
+@composite("ExtractImagePatches", "ExtractVolumePatches")
+def extract_patches(x: Expr, *, ksizes: Ints, strides: Ints, padding: Padding, rates: Ints) -> Expr:
+    return _patches(x, Window(ksizes[1:-1], strides[1:-1], padding, rates[1:-1]))
+
+
+@composite("Dilation2D")
+def dilation(x: Expr, filter: Expr, *, strides: Ints, rates: Ints, padding: Padding) -> Expr:
+    *sizes, channels = filter.value.static_shape
+    taps = _taps(x, Window(sizes, strides[1:-1], padding, rates[1:-1]), float(_LOWEST))
+    return b.reduce_max(taps + b.reshape(filter, [-1, channels]), 3)
+
+
+@composite("MaxPoolWithArgmax")
+def max_pool_with_argmax(
+    x: Expr,
+    *,
+    ksize: Ints,
+    strides: Ints,
+    padding: Padding,
+    Targmax: Element,
+    include_batch_in_index: bool,
+) -> list[Expr]:
+    window = Window(ksize[1:-1], strides[1:-1], padding)
+    tap = b.op("ArgMax", _taps(x, window, -np.inf), 3, output_type=I32)
+    (top, _), (left, _) = _pads(x, window)
+    batch, height, width, channels = x.sizes
+    row = (b.arange(tap.size(1)) * strides[1] - top)[:, None, None] + tap // ksize[2]
+    column = (b.arange(tap.size(2)) * strides[2] - left)[:, None] + tap % ksize[2]
+    if include_batch_in_index:
+        row = row + (b.arange(batch) * height)[:, None, None, None]
+    place = (row * width + column) * channels + b.arange(channels)
+    pooled = b.op("MaxPool", x, ksize=ksize, strides=strides, padding=padding)
+    return [pooled, b.cast(place, Targmax)]

@@ -1,0 +1,134 @@
+"""Sorted segments, counts and scatters, from the builtins for unsorted segments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr, Size
+from tensorkiln.ir import F32, I32
+from tensorkiln.passes.composites.library.registry import composite
+
+
+def _combined(how: str, rows: Expr, ids: Expr, count: Size) -> Expr:
+    return b.op(f"UnsortedSegment{how}", rows, b.cast(ids, I32), b.cast(count, I32))
+
+
+def _count(ids: Expr) -> Expr:
+    return b.maximum(b.reduce_max(b.cast(ids, I32), 0) + 1, 0)
+
+
+def _sizes(rows: Expr, ids: Expr, count: Expr) -> Expr:
+    """Of the segments, shaped to broadcast over their rows."""
+    sizes = _combined("Sum", b.fill(ids.sizes, 1, I32), ids, count)
+    return sizes[:, *[None] * (rows.rank - 1)]
+
+
+@composite("SegmentProd")
+def segment_product(data: Expr, ids: Expr) -> Expr:
+    return _combined("Prod", data, ids, _count(ids))
+
+
+def _segment_extreme(how: str) -> Callable[[Expr, Expr], Expr]:
+    def extreme(data: Expr, ids: Expr) -> Expr:
+        count = _count(ids)
+        return b.where(_sizes(data, ids, count) > 0, _combined(how, data, ids, count), 0)
+
+    return extreme
+
+
+composite("SegmentMax")(_segment_extreme("Max"))
+composite("SegmentMin")(_segment_extreme("Min"))
+
+
+@composite("SegmentMean")
+def segment_mean(data: Expr, ids: Expr, count: Expr | None = None) -> Expr:
+    count = _count(ids) if count is None else count
+    sizes = b.maximum(_sizes(data, ids, count), 1)
+    return _combined("Sum", data, ids, count) / b.cast(sizes, data.element)
+
+
+@composite("SparseSegmentSum", "SparseSegmentSumWithNumSegments")
+def sparse_segment_sum(data: Expr, indices: Expr, ids: Expr, count: Expr | None = None) -> Expr:
+    return _combined("Sum", b.gather(data, indices), ids, _count(ids) if count is None else count)
+
+
+@composite("SparseSegmentMean", "SparseSegmentMeanWithNumSegments")
+def sparse_segment_mean(data: Expr, indices: Expr, ids: Expr, count: Expr | None = None) -> Expr:
+    return segment_mean(b.gather(data, indices), ids, count)
+
+
+@composite("SparseSegmentSqrtN", "SparseSegmentSqrtNWithNumSegments")
+def sparse_segment_sqrt_n(data: Expr, indices: Expr, ids: Expr, count: Expr | None = None) -> Expr:
+    count = _count(ids) if count is None else count
+    sizes = b.cast(b.maximum(_sizes(data, ids, count), 1), data.element)
+    return sparse_segment_sum(data, indices, ids, count) / b.sqrt(sizes)
+
+
+@composite("Bincount")
+def bincount(values: Expr, size: Expr, weights: Expr) -> Expr:
+    flat_weights = weights if 0 in weights.shape else b.reshape(weights, [-1])
+    return dense_bincount(b.reshape(values, [-1]), size, flat_weights, binary_output=False)
+
+
+@composite("DenseBincount")
+def dense_bincount(values: Expr, size: Expr, weights: Expr, *, binary_output: bool) -> Expr:
+    """Each row has bins of its own. An id of −1 drops a value."""
+    size, rows = b.cast(size, I32), values.sizes[:-1]
+    bins = (
+        b.cast(values, I32) + (b.arange(rows[0]) * size)[:, None] if rows else b.cast(values, I32)
+    )
+    ids = b.reshape(b.where(values < b.cast(size, values.element), bins, -1), [-1])
+    if 0 in weights.shape or binary_output:
+        amounts = b.fill(ids.sizes, 1, I32 if weights.element.is_integer else F32)
+    else:
+        amounts = b.reshape(weights, [-1])
+    counts = _combined("Sum", amounts, ids, b.product([*rows, size]))
+    counts = b.minimum(counts, 1) if binary_output else counts
+    return b.cast(b.reshape(counts, [*rows, size]), weights.element)
+
+
+@composite("TensorScatterAdd")
+def scatter_add(x: Expr, indices: Expr, updates: Expr) -> Expr:
+    return _scattered(x, indices, updates, lambda *joined: _combined("Sum", *joined))
+
+
+@composite("TensorScatterSub")
+def scatter_subtract(x: Expr, indices: Expr, updates: Expr) -> Expr:
+    return scatter_add(x, indices, -updates)
+
+
+@composite("TensorScatterMax")
+def scatter_max(x: Expr, indices: Expr, updates: Expr) -> Expr:
+    return _scattered(x, indices, updates, lambda *joined: _combined("Max", *joined))
+
+
+@composite("TensorScatterMin")
+def scatter_min(x: Expr, indices: Expr, updates: Expr) -> Expr:
+    return _scattered(x, indices, updates, lambda *joined: _combined("Min", *joined))
+
+
+@composite("TensorScatterUpdate")
+def scatter_update(x: Expr, indices: Expr, updates: Expr) -> Expr:
+    def last(rows: Expr, ids: Expr, count: Size) -> Expr:
+        return b.gather(rows, _combined("Max", b.arange(ids.size(0)), ids, count))
+
+    return _scattered(x, indices, updates, last)
+
+
+def _scattered(
+    x: Expr, indices: Expr, updates: Expr, combine: Callable[[Expr, Expr, Size], Expr]
+) -> Expr:
+    """The rows of `x`, followed by the updates, form a segment for each position."""
+    depth = indices.value.dim(-1)
+    outer, inner = x.sizes[:depth], x.sizes[depth:]
+    strides = b.vector(b.product(outer[axis + 1 :]) for axis in range(depth))
+    places = b.reduce_sum(b.reshape(b.cast(indices, I32), [-1, depth]) * strides, 1)
+    count, width = b.product(outer), b.product(inner)
+    rows = b.concat([b.reshape(x, [count, width]), b.reshape(updates, [places.size(0), width])], 0)
+    return b.reshape(combine(rows, b.concat([b.arange(count), places], 0), count), x.sizes)
+
+
+@composite("InvertPermutation")
+def invert_permutation(x: Expr) -> Expr:
+    return b.cast(_combined("Sum", b.arange(x.size(0)), x, x.size(0)), x.element)
