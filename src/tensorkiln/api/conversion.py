@@ -17,6 +17,7 @@ from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.formats.atomic import replacing
 from tensorkiln.formats.samples import Data, Samples
 from tensorkiln.ir import Module
+from tensorkiln.passes.runtime_verify import verify_runtime_support
 from tensorkiln.report import Report, conversion_report
 from tensorkiln.runtime.values import Arrays, slots
 from tensorkiln.verify import Verdict, verify_tflite
@@ -74,6 +75,7 @@ def convert(
                 runtime_version=runtime_version or "",
             )
             pipeline.run(module, steps)
+            verify_runtime_support(module)
             file = export_tflite(module, strip=strip, runtime_version=runtime_version)
             content, verdict = None, None
             if verify:

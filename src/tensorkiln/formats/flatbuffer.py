@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from itertools import groupby
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -158,15 +159,16 @@ class Writer:
         """Place them, aligned and in order, before anything that refers to them is written."""
         for blob in reversed(blobs):
             self.add_bytes(bytes(-(self.size + blob.size) % ALIGNMENT))
-            self._parts.append(blob)
-            self.size += blob.size
-            self._positions[blob] = self.add_bytes(_U32.pack(blob.size))
+            self._parts += blob, _U32.pack(blob.size)
+            self._positions[blob] = self.size = self.size + blob.size + 4
 
     def add_bytes(self, data: bytes, alignment: int = 1, skew: int = 0) -> int:
         """`data[skew:]` comes to be aligned."""
-        data += bytes(-(self.size + len(data) - skew) % alignment)
+        size = self.size + len(data)
+        if padding := (skew - size) % alignment:
+            data += bytes(padding)
         self._parts.append(data)
-        self.size += len(data)
+        self.size = size + padding
         return self.size
 
     def finish(self, record: Record, table: Table, identifier: bytes) -> list[bytes | Blob]:
@@ -174,25 +176,30 @@ class Writer:
         root = self._table(record, table)
         self.add_bytes(identifier, ALIGNMENT, -4)
         self.add_bytes(_U32.pack(self.size + 4 - root))
-        return self._parts[::-1]
+        parts: list[bytes | Blob] = []
+        for kind, run in groupby(reversed(self._parts), type):
+            parts += [b"".join(cast("Iterator[bytes]", run))] if kind is bytes else run
+        return parts
 
     def _table(self, record: Mapping[str, Any], table: Table) -> int:
         slots: list[tuple[int, str]] = []  # With a `struct` code, or "" for an offset.
         values: list[Any] = []
         for name, value in record.items():
-            field, slot = table.fields[name], table.slots[name]
-            if value is None or (field.kind == SCALAR and value == field.default):
+            if value is None:
                 continue
-            if field.kind == UNION:
-                slots.append((slot, "B"))
-                values.append(field.of.number(value[0]))
-                slot, value = slot + 1, self._table(value[1], self._member(value[0]))
-            elif field.kind == TABLE:
-                value = self._table(value, field.of)
-            elif field.kind != SCALAR:
-                value = self._vector(value, field)
-            slots.append((slot, field.of if field.kind == SCALAR else ""))
-            values.append(value)
+            field, slot = table.fields[name], table.slots[name]
+            if (kind := field.kind) == SCALAR:
+                if value != field.default:
+                    slots.append((slot, field.of))
+                    values.append(value)
+            elif kind == UNION:
+                slots += (slot, "B"), (slot + 1, "")
+                values += field.of.number(value[0]), self._table(value[1], self._member(value[0]))
+            else:
+                slots.append((slot, ""))
+                values.append(
+                    self._table(value, field.of) if kind == TABLE else self._vector(value, field)
+                )
         present = tuple(slots)
         if (layout := self._layouts.get(present)) is None:
             layout = self._layouts[present] = self._layout(present)

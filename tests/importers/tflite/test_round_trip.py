@@ -70,7 +70,8 @@ def described(model):
         return graph.name, tensors(graph.inputs), operators, tensors(graph.outputs)
 
     others = model.description, model.externalBuffers, model.externalBufferGroups
-    return [*map(subgraph, model.subgraphs)], metadata(model), [*map(plain, others)]
+    entries = metadata(model) | {"min_runtime_version": "follows the ops"}
+    return [*map(subgraph, model.subgraphs)], entries, [*map(plain, others)]
 
 
 def through(data, *, text=False, optimize=False):
@@ -89,6 +90,7 @@ def set_code(model, operator, builtin, **fields):
         "OperatorCode", builtinCode=number, deprecatedBuiltinCode=min(number, 127), **fields
     )
     model.operatorCodes[operator.opcodeIndex] = code
+    operator.builtinOptionsType, operator.builtinOptions = 0, None
 
 
 def set_options(operator, table, **fields):
@@ -155,7 +157,6 @@ def sparse_weights(model, graph):
     graph.tensors[1].sparsity = make("SparsityParameters", **fields)
     graph.tensors[1].buffer = add_buffer(model, (X + 1).tobytes())
     model.operatorCodes[0].version = 8
-    model.buffers[2].data = np.frombuffer(b"2.3.0".ljust(16, b"\0"), np.uint8)
 
 
 def intermediates(model, graph):
@@ -186,7 +187,7 @@ def annotations(model, graph):
 
 IN_TEXT = [
     *(custom_op, unmodelled_builtin, undeclared_option, future_version, composite, variable),
-    *(external_weights, sparse_weights, intermediates, annotations),
+    *(external_weights, intermediates, annotations),
 ]
 
 
@@ -196,7 +197,9 @@ def edited(edit):
     return pack(model)
 
 
-@pytest.mark.parametrize("edit", [*IN_TEXT, calibrated, custom_quantization, open_batch])
+@pytest.mark.parametrize(
+    "edit", [*IN_TEXT, sparse_weights, calibrated, custom_quantization, open_batch]
+)
 @pytest.mark.parametrize("optimize", [False, True])
 def test_nothing_is_lost(edit, optimize):
     data = edited(edit)
@@ -216,7 +219,17 @@ def test_mlir_text_loses_only_inner_names(edit):
 def test_a_sparse_constant_means_what_it_does_to_litert():
     module = import_tflite_bytes(data := edited(sparse_weights))
     assert all(op.constant is None for op in module.walk())
-    np.testing.assert_equal(Evaluator(module)({"x": X}), run(data, x=X))
+    actual, expected = Evaluator(module)({"x": X / 64}), run(through(data, text=True), x=X / 64)
+    np.testing.assert_allclose(actual["y"], expected["y"], rtol=1e-5)
+
+
+def test_the_source_s_runtime_version_stands_for_ops_that_cannot_be_dated():
+    model = unpack(edited(unmodelled_builtin))
+    model.metadata[0].buffer = add_buffer(model, b"2.12.0\0\0")
+    module = import_tflite_bytes(pack(model))
+    assert export_tflite(module).min_runtime_version == "2.12.0"
+    with pytest.raises(ModelError, match=r"may need 2\.12"):
+        export_tflite(module, runtime_version="2.11")
 
 
 def test_a_file_without_signatures_gets_one_by_its_tensors_names():

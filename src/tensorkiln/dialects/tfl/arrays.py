@@ -310,19 +310,13 @@ class EmbeddingLookup(Movement, name="tfl.embedding_lookup", builtin="EMBEDDING_
         return {4: is_per_channel(self.table)}
 
 
-class DynamicUpdateSlice(Movement, name="tfl.dynamic_update_slice", builtin="DYNAMIC_UPDATE_SLICE"):
-    """`operand` with `update` written at `start`, which is clamped so that it fits."""
-
-    operand: Value
-    update: Value
-    start: Value
+class DynamicUpdateSlice(
+    Movement,
+    common.DynamicUpdateSlice,
+    name="tfl.dynamic_update_slice",
+    builtin="DYNAMIC_UPDATE_SLICE",
+):
     kernel = Kernel("2.9 2.17 2.19:f16 2.20:i16 2.21:i4 2.22:bf16", "* -string", ranks=(0, 8))
-
-    def compute(self, operand: Array, update: Array, start: Array) -> Any:
-        start = np.clip(start, 0, np.subtract(operand.shape, update.shape))
-        result = operand.copy()
-        result[tuple(map(slice, start, start + update.shape))] = update
-        return result
 
     def features(self) -> dict[int, bool]:
         return {2: self.start.element is I64}

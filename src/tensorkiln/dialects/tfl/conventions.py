@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln import ir
-from tensorkiln.ir import Element, OpaqueAttribute, Scalar
+from tensorkiln.ir import Element, Scalar
 
 # Attributes of the module.
 DESCRIPTION = "tfl.description"
@@ -78,7 +78,5 @@ def stored_bits(element: Element) -> int | None:
 
 
 def as_bytes(attribute: bytes | str) -> bytes:
-    """MLIR text spells bytes as a string, or as `#tfl<const_bytes : "0x…">`."""
-    if isinstance(attribute, OpaqueAttribute):
-        return bytes.fromhex(attribute.split('"')[1].removeprefix("0x"))
+    """Bytes that are valid UTF-8 come back from MLIR text as a string."""
     return attribute if isinstance(attribute, bytes) else attribute.encode(errors="surrogateescape")

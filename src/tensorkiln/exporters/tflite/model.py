@@ -17,7 +17,6 @@ from tensorkiln.exporters.tflite.operators import spell_release
 from tensorkiln.exporters.tflite.subgraphs import Program, Subgraph
 from tensorkiln.formats.flatbuffer import Blob, Malformed, Record
 from tensorkiln.formats.tflite import container
-from tensorkiln.formats.tflite.buffers import ArrayBlob
 from tensorkiln.formats.tflite.wiring import CONTROL_DEPENDENCIES, MEMORY_PLAN, Wiring
 from tensorkiln.ir import Module, Op, Value
 
@@ -150,9 +149,7 @@ def _renumber(metadata: dict[str, bytes], module: Module, model: dict[str, Any])
 
 
 def _metadata_fields(metadata: dict[str, bytes], module: Module, program: Program) -> Record:
-    def buffer(data: bytes) -> int:
-        return program.buffers.add(ArrayBlob.of(data))
-
+    buffer = program.buffers.add_bytes
     entries = [
         {"name": name, "buffer": buffer(data)}
         for name, data in metadata.items()

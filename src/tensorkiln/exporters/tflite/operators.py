@@ -16,6 +16,7 @@ from tensorkiln.formats.tflite import schema
 from tensorkiln.ir import Element
 
 OLDEST_RELEASE = (1, 5, 0)
+_SECOND_UNION = frozenset(schema.OPTIONS_2.values())
 
 
 def spell_release(release: Release) -> str:
@@ -80,17 +81,15 @@ def options_fields(op: tfl.TflOp, given: dict[str, Any], subgraph: Callable[[str
         return {}
     options = {}
     for key, field in fields.items():
-        value = given.get(key)
+        if (value := given.get(key)) is None:
+            continue
         if isinstance(value, Element):
             value = type_code(value)
         elif isinstance(value, str) and field.kind == SCALAR and key in schema.OPTION_ENUMS:
             value = schema.enum(schema.OPTION_ENUMS[key]).number(value)
-        elif value is not None and field.kind == ARRAY:
+        elif field.kind == ARRAY:
             value = conventions.as_bytes(value)
         elif isinstance(value, str | tuple) and schema.names_subgraphs(key):
             value = subgraph(value) if isinstance(value, str) else [*map(subgraph, value)]
         options[key] = value
     return {"builtin_options_2" if name in _SECOND_UNION else "builtin_options": (name, options)}
-
-
-_SECOND_UNION = frozenset(schema.OPTIONS_2.values())

@@ -17,6 +17,7 @@ from tensorkiln.formats.tflite.buffers import BufferPool
 from tensorkiln.ir import I32, MALFORMED, NONE, Handle, Module, Op, Region, Value, const
 
 ABSENT = -1  # The index of an optional operand that is left out.
+_DEBUG = "debug_metadata_index"
 
 
 class Program:
@@ -97,9 +98,11 @@ class Subgraph:
 
     def index(self, value: Value | None, name: str = "constant") -> int:
         """A constant gets its tensor when it is first used, in each subgraph that uses it."""
-        if value is None or value.type == NONE:
+        if value is None:
             return ABSENT
         if (index := self.indices.get(value)) is None:
+            if value.type == NONE:
+                return ABSENT
             index = self.indices[value] = self.tensors.add_value(value, name)
         return index
 
@@ -208,9 +211,6 @@ class Subgraph:
             self.outputs.append(
                 self.index(self._copy(value)) if moves or index in self.outputs else index
             )
-
-
-_DEBUG = "debug_metadata_index"
 
 
 def _is_data(op: Op | None) -> bool:

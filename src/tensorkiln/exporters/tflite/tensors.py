@@ -39,8 +39,11 @@ class Tensors:
 
     def add_value(self, value: Value, name: str) -> int:
         op, details = value.op, value.details if isinstance(value.details, dict) else {}
-        array = op.compressed_data if isinstance(op, tfl.SparseConst) else value.constant
-        type = value.type if value.constant is None else value.tensor.with_shape(value.array.shape)
+        type, array = value.type, value.constant
+        if array is not None:
+            type = value.tensor.with_shape(array.shape)
+        elif isinstance(op, tfl.SparseConst):
+            array = op.compressed_data
         index = self.add(type, value.name or name, details, array)
         if isinstance(op, tfl.Stored):
             self.records[index] |= _storage_fields(op)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.formats.flatbuffer import Malformed
+from tensorkiln.formats.flatbuffer import Blob, Malformed
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
@@ -21,6 +21,16 @@ SMALL_BYTES = 1 << 12  # Buffers up to this size are compared by content at once
 SAMPLES = 16
 
 
+class BytesBlob:
+    __slots__ = ("data", "size")
+
+    def __init__(self, data: bytes) -> None:
+        self.data, self.size = data, len(data)
+
+    def blocks(self) -> Iterator[bytes]:
+        yield self.data
+
+
 class ArrayBlob:
     """An array's elements in row-major order. Narrow integers are packed, lowest bits first."""
 
@@ -30,10 +40,6 @@ class ArrayBlob:
         self.array = encode_strings(array) if array.dtype == object else array
         self.bits = bits if bits in (2, 4) else 8 * self.array.itemsize
         self.size = -(-self.array.size * self.bits // 8)
-
-    @classmethod
-    def of(cls, data: bytes) -> ArrayBlob:
-        return cls(np.frombuffer(data, np.uint8))
 
     def blocks(self) -> Iterator[memoryview]:
         blocks = (block.reshape(-1).view(np.uint8) for block in _row_major(self.array))
@@ -118,15 +124,17 @@ class BufferPool:
     """Numbers buffers from 1, equal ones alike. A large one is read only if its sample recurs."""
 
     def __init__(self) -> None:
-        self.blobs: list[ArrayBlob] = []
+        self.blobs: list[Blob] = []
         self._numbers: dict[Hashable, int] = {}  # By content, by memory or by digest.
         self._undigested: dict[Hashable, int | None] = {}  # The first with each sample.
+
+    def add_bytes(self, data: bytes) -> int:
+        return self._number(data, BytesBlob(data))
 
     def add(self, blob: ArrayBlob) -> int:
         array = blob.array
         if blob.size <= SMALL_BYTES:
-            content = array.tobytes() if blob.bits >= 8 else b"".join(blob.blocks())
-            return self._number(content, ArrayBlob.of(content))
+            return self.add_bytes(array.tobytes() if blob.bits >= 8 else b"".join(blob.blocks()))
         memory = blob.bits, array.shape, array.strides, array.ctypes.data
         if memory in self._numbers:
             return self._numbers[memory]
@@ -142,14 +150,14 @@ class BufferPool:
             self._numbers[memory] = number
         return number
 
-    def _number(self, key: Hashable, blob: ArrayBlob) -> int:
+    def _number(self, key: Hashable, blob: Blob) -> int:
         number = self._numbers.setdefault(key, len(self.blobs) + 1)
         if number > len(self.blobs):
             self.blobs.append(blob)
         return number
 
 
-def _digest(blob: ArrayBlob) -> str:
+def _digest(blob: Blob) -> str:
     import hashlib
 
     digest = hashlib.sha256()
