@@ -66,7 +66,8 @@ class Printer:
     def region(self, region: Region, *, labelled: bool = True) -> str:
         """Without `labelled`, the caller shows the entry block's arguments, after this call."""
         counts, indent = self._counts, self._indent
-        isolated = region.owner is not None and region.owner.is_isolated
+        # MLIR lets names start afresh only in a custom form, such as a function's.
+        isolated = region.owner and region.owner.is_isolated and region.owner.name in SYNTAX.writers
         self._counts, self._indent = {} if isolated else dict(counts), indent + "  "
         blocks = [self._name_values(block, region) for block in region.blocks]
         lines = ["{"]

@@ -27,7 +27,13 @@ func.func @main(%x: tensor<1x4xf32>, %y: tensor<2xf32>) -> tensor<2x1x4xf32> {
   %sparse = "tfl.pseudo_sparse_qconst"() {
       compressed_data = dense<[5, -6]> : tensor<2xi8>, qtype = !weights, value = dense<0> : tensor<2x4xi8>,
       s_param = #tfl.sparsity_parameter<traversal_order = [0, 1], block_map = [], dim_metadata =
-          <format = DENSE, dense_size = 2, segments = [], indices = []>,
+          #tfl.dimension_metadata<format = DENSE, dense_size = 2, segments = [], indices = []>,
           <format = SPARSE_CSR, dense_size = 0, segments = [0, 1, 2], indices = [3, 0]>>} : () -> !weights
+  // CHECK: "tfl.custom_tf"(%arg1) ({
+  // CHECK-NEXT: ^bb0(%arg2: tensor<2xf32>):
+  %kept = "tfl.custom_tf"(%y) ({
+  ^bb0(%inner: tensor<2xf32>):
+    "tfl.yield"(%inner) : (tensor<2xf32>) -> ()
+  }) : (tensor<2xf32>) -> tensor<2xf32>
   func.return %packed : tensor<2x1x4xf32>
 }

@@ -105,6 +105,7 @@ def _read_sparsity(parser: AttributeParser, _: str) -> dict[str, Any]:
         return numbers
 
     def read_level() -> dict[str, Any]:
+        parser.accept("#tfl.dimension_metadata")
         parser.expect("<", "format", "=")
         is_dense = parser.keyword(_LEVEL_FORMATS[0])
         parser.expect("" if is_dense else _LEVEL_FORMATS[1], ",", "dense_size", "=")
