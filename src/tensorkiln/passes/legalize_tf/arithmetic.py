@@ -7,7 +7,7 @@ from functools import reduce
 from tensorkiln.dialects import common, tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import F32, I32, I64, Op, Value
-from tensorkiln.passes.legalize_tf.kernels import KERNELS
+from tensorkiln.passes.legalize_tf.kernels import BUILTINS
 from tensorkiln.rewrite import rule
 
 # Each gains the 22 or so bits that a float32 quotient is right to.
@@ -86,7 +86,7 @@ def expand_long_arg_reduction(op: tf.ArgMax | tf.ArgMin) -> Op | None:
 @rule
 def drop_empty_reduction(op: common.Reduction) -> Value | None:
     """reduce(x, [])  ->  x"""
-    return op.input if type(op) in KERNELS and op.axes.tensor.size == 0 else None
+    return op.input if type(op) in BUILTINS and op.axes.tensor.size == 0 else None
 
 
 @rule

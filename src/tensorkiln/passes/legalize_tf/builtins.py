@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
-from tensorkiln.dialects import common, tf, tfl
-from tensorkiln.ir import BF16, F16, Const, Op, Value
+from tensorkiln.dialects import tf, tfl
+from tensorkiln.ir import BF16, Const, Declined, NotKnown, Op, Value
 from tensorkiln.passes.legalize_tf.elements import require_element
-from tensorkiln.passes.legalize_tf.kernels import CASTABLE, KERNELS, data_element
+from tensorkiln.passes.legalize_tf.kernels import BUILTINS, data_element
 from tensorkiln.passes.legalize_tf.ranks import exceeds_rank
 from tensorkiln.rewrite import require, rule
 
@@ -26,25 +27,25 @@ def legalize_cast(op: tf.Cast) -> Op | Value:
     if op.x.element == op.result.element:
         return op.x
     for value in (op.x, op.result):
-        require_element(value.element, (*CASTABLE, F16, BF16))
+        if value.element is not BF16:
+            require_element(tfl.Cast, value.element)
     return tfl.Cast.to(op.x, op.result.element)
 
 
 @rule
 def legalize_one_to_one(op: Op) -> Op | None:
     """tf.F(operands, attributes)  ->  tfl.f(operands, attributes)"""
-    kernel = KERNELS.get(type(op))
-    if kernel is None:
+    builtin = BUILTINS.get(type(op))
+    if builtin is None:
         return None
-    if kernel.elements is not None:
-        require_element(data_element(op), kernel.elements)
-    require(not exceeds_rank(op), f"LiteRT's kernel takes at most {kernel.max_rank} axes")
+    require_element(builtin, data_element(op))
+    require(not exceeds_rank(op), "it has more axes than LiteRT's kernel takes")
     require(not (isinstance(op, tf.Formatted) and op.channels_first), "its channels come first")
-    if isinstance(op, common.Resize):
-        require(not (op.align_corners and op.half_pixel_centers), "it has two kinds of alignment")
-    if isinstance(op, tf.RFFT2D):
-        require(all(n.bit_count() == 1 for n in op.fft_length.ints), "a length is no power of two")
-    return kernel.builtin(**_fields_for(kernel.builtin, op))
+    legalized = builtin(**_fields_for(builtin, op))
+    with suppress(NotKnown):
+        if cause := legalized.refusal():
+            raise Declined(cause)
+    return legalized
 
 
 def _fields_for(builtin: type[Op], op: Op) -> dict[str, Any]:

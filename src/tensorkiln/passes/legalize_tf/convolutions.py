@@ -18,7 +18,7 @@ from tensorkiln.rewrite import require, rule
 
 def _require_kernel(op: tf.Windowed) -> None:
     require(not op.channels_first, "its channels come first")
-    require_element(op.results[0].element, [F32])
+    require_element(tfl.Conv3D, op.result.element)  # Like the others, it knows only float32.
 
 
 def _options(window: Window, *, dilated: bool = True) -> dict[str, Any]:
@@ -36,9 +36,9 @@ def _options(window: Window, *, dilated: bool = True) -> dict[str, Any]:
 @rule
 def pad_before_window(op: tf.Convolution | tf.MaxPool) -> Op | None:
     """conv(x, explicit padding)  ->  conv(pad(x), VALID)"""
-    if op.padding is not tf.Padding.EXPLICIT or op.channels_first:
+    if op.padding is not tf.Padding.EXPLICIT:
         return None
-    require_element(op.result.element, [F32])
+    _require_kernel(op)
     filler = -np.inf if isinstance(op, tf.MaxPool) else None
     padded = b.pad(b.Expr(op.input), [(0, 0), *op.window.explicit, (0, 0)], filler)
     return op.but(input=padded.value, padding=tf.Padding.VALID, explicit_paddings=None)

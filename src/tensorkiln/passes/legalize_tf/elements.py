@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tensorkiln.dialects import common, tf
+from tensorkiln.dialects import common, tf, tfl
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import (
     BOOL,
@@ -29,7 +29,7 @@ from tensorkiln.ir import (
     const,
 )
 from tensorkiln.passes.legalize_tf.kernels import (
-    KERNELS,
+    BUILTINS,
     data_element,
     data_operands,
     index_operands,
@@ -42,26 +42,25 @@ _WIDER: dict[Element, tuple[Scalar, ...]] = {
     I8: (I32,),
     U8: (I32,),
     I16: (I32,),
-    U16: (I32, F32),
+    U16: (I32,),
     U32: (I64,),
 }
 # Types with the same bytes as the key, for ops that only move them.
-_AS_BYTES: dict[Element, Scalar] = {F64: I64, U64: I64, C64: I64, I32: F32}
+_AS_BYTES: dict[Element, Scalar] = {F64: I64, U64: I64, C64: I64}
 _MOVES = (
-    *(common.Transpose, common.Reverse, common.Tile, common.BroadcastTo, common.Padded),
-    *(common.Pack, common.Unpack, tf.ConcatV2, common.Splitting, common.Fill, common.OneHot),
-    *(common.Slice, common.StridedSlice, tf.GatherV2, common.GatherNd, common.DynamicUpdateSlice),
-    *(common.Select, common.SelectV2, common.ReverseSequence, common.ResizeNearestNeighbor),
-    *(common.SpaceToBatch, common.BatchToSpace, common.SpaceToDepth, common.DepthToSpace),
-    *(common.SparseToDense, common.MatrixDiag, common.MatrixSetDiag, common.ZerosLike),
+    *(common.Reverse, common.Padded, common.Pack, common.Unpack, tf.ConcatV2, common.Splitting),
+    *(tf.GatherV2, common.GatherNd, common.ReverseSequence, common.OneHot, common.ZerosLike),
+    *(common.SpaceToDepth, common.DepthToSpace, common.SparseToDense),
+    *(common.MatrixDiag, common.MatrixSetDiag),
 )
+_SATURATING = tfl.Arithmetic, tfl.Abs, tfl.Neg, tfl.ReduceProd  # Where TensorFlow wraps.
 _TAKES_LONG_INDICES = tf.GatherV2, tf.GatherNd, tf.OneHot
 
 
-def require_element(element: Element, accepted: Collection[Element]) -> None:
+def require_element(builtin: type[tfl.TflOp], element: Element) -> None:
     advice = "; compute in float32 instead" if element is F64 else ""
     name = "strings" if element.dtype == object else element.dtype.name
-    require(element in accepted, f"LiteRT has no kernel for it on {name}{advice}")
+    require(builtin.kernel.accepts(element), f"LiteRT has no kernel for it on {name}{advice}")
 
 
 def as_int32(sizes: Value) -> Value:
@@ -74,7 +73,7 @@ def as_int32(sizes: Value) -> Value:
 @rule
 def fit_index_operands(op: Op) -> Op | None:
     """f(x, sizes)  ->  f(x, int32(sizes))"""
-    if type(op) not in KERNELS:
+    if type(op) not in BUILTINS:
         return None
     fitting = (I32, I64) if isinstance(op, _TAKES_LONG_INDICES) else (I32,)
     changes = {
@@ -86,10 +85,12 @@ def fit_index_operands(op: Op) -> Op | None:
 
 
 def _lacking_element(op: Op) -> Element | None:
-    kernel = KERNELS.get(type(op))
-    if kernel is None or kernel.elements is None or data_element(op) in kernel.elements:
+    builtin = BUILTINS.get(type(op))
+    if builtin is None:
         return None
-    return data_element(op)
+    element = data_element(op)
+    saturates = element in (I8, U8, I16) and issubclass(builtin, _SATURATING)
+    return element if saturates or not builtin.kernel.accepts(element) else None
 
 
 def _computed_in(op: Op, element: Element, convert: Callable[..., b.Expr]) -> list[Value]:
@@ -109,7 +110,7 @@ def widen_elements(op: Op) -> list[Value] | None:
     """f(x)  ->  narrow(f(widen(x)))"""
     if (element := _lacking_element(op)) is not None:
         for wide in _WIDER.get(element, ()):
-            if wide in (KERNELS[type(op)].elements or ()):
+            if BUILTINS[type(op)].kernel.accepts(wide):
                 return _computed_in(op, wide, b.cast)
     return None
 

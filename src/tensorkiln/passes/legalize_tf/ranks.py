@@ -7,27 +7,37 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from tensorkiln.dialects import common, tf
+from tensorkiln.dialects import common, tf, tfl
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import I32, Op, Shape, Value
-from tensorkiln.passes.legalize_tf.kernels import KERNELS
+from tensorkiln.passes.legalize_tf.kernels import BUILTINS
 from tensorkiln.passes.legalize_tf.slices import is_whole, scalars, subscripts
 from tensorkiln.rewrite import rule
+
+# The ranks that every release of LiteRT takes; the newest takes more, with no new op version.
+# For an elementwise op the limit holds only where it broadcasts.
+_MAX_RANKS: dict[type[Op] | None, int] = {
+    tfl.Atan2: 0,
+    **dict.fromkeys((tfl.FloorDiv, tfl.FloorMod, tfl.Pow, tfl.SquaredDifference), 4),
+    **dict.fromkeys((tfl.LogicalAnd, tfl.LogicalOr, tfl.BitwiseXor, tfl.RightShift), 4),
+    **dict.fromkeys(tfl.Comparison.__subclasses__(), 4),
+    **dict.fromkeys((tfl.Sub, tfl.Div, tfl.Maximum, tfl.Minimum, tfl.SelectV2), 5),
+    **dict.fromkeys((tfl.Slice, tfl.StridedSlice, tfl.Pad, tfl.PadV2, tfl.BatchMatMul), 5),
+    **dict.fromkeys((tfl.Add, tfl.Mul, tfl.Transpose), 6),
+    **dict.fromkeys((tfl.Squeeze, tfl.ReverseV2, tfl.BroadcastTo), 8),
+}
 
 
 def exceeds_rank(op: Op) -> bool:
     """An unknown rank is given the benefit of the doubt."""
-    kernel = KERNELS.get(type(op))
-    if kernel is None or kernel.max_rank is None:
-        return False
-    shapes = [value.tensor.shape for value in (*op.inputs, *op.results)]
-    if max(len(shape or ()) for shape in shapes) <= kernel.max_rank:
+    limit = _MAX_RANKS.get(BUILTINS.get(type(op)))
+    if limit is None or not tfl.exceeds_rank(limit, *op.inputs, *op.results):
         return False
     return not (isinstance(op, common.Elementwise) and _have_one_shape(op.inputs))
 
 
 def _have_one_shape(values: Sequence[Value]) -> bool:
-    """Surely: they are static and equal, or were just reshaped to the same sizes."""
+    """Surely: they are static and equal, or were just broadcast to the same sizes."""
     if all(isinstance(x.op, common.BroadcastTo) for x in values):
         return len({x.op.inputs[1] for x in values if x.op}) == 1
     return len({x.tensor.shape for x in values}) == 1 and values[0].tensor.is_static
@@ -61,7 +71,7 @@ def merge_broadcast_axes(op: common.Elementwise) -> Value | None:
     operands = aligned(op.inputs)
     sizes = broadcast_sizes(operands, op.result.rank)
     runs = _broadcast_runs([x.shape for x in operands])
-    if len(runs) > (KERNELS[type(op)].max_rank or 0):
+    if len(runs) > _MAX_RANKS[BUILTINS[type(op)]]:
         shape = b.vector(sizes)
         whole = [b.op("BroadcastTo", x, shape).value for x in operands]
         return op.build(whole, op.attributes).result

@@ -14,7 +14,7 @@ _DISTINCT_DRAWS = 2**23  # The kernel fills the fraction of a float32.
 @rule
 def legalize_random_floats(op: tf.RandomUniform | tf.RandomStandardNormal) -> Op:
     """tf.RandomUniform  ->  tfl.random_uniform, and so for the normal distribution"""
-    require_element(op.result.element, [F32])
+    require(op.result.element is F32, "LiteRT draws only float32")
     builtin = tfl.RandomUniform if isinstance(op, tf.RandomUniform) else tfl.RandomStandardNormal
     return builtin(as_int32(op.shape), op.seed, op.seed2)
 
@@ -34,6 +34,6 @@ def legalize_random_integers(op: tf.RandomUniformInt) -> Value:
 @rule
 def legalize_multinomial(op: tf.Multinomial) -> Op:
     """tf.Multinomial  ->  tfl.multinomial"""
-    require_element(op.logits.element, [F32])
+    require_element(tfl.Multinomial, op.logits.element)
     seeds = {"seed": op.seed, "seed2": op.seed2}
     return tfl.Multinomial.build(op.operands, seeds, [op.result.type])

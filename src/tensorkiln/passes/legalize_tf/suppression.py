@@ -18,7 +18,7 @@ _NO_OVERLAP_REACHES = 2.0
 @rule
 def legalize_suppression(op: _Suppression) -> list[Value]:
     """nms(boxes, scores)  ->  the kernel's picks, up to its count of them"""
-    require_element(op.boxes.element, [F32])
+    require_element(tfl.NonMaxSuppressionV4, op.boxes.element)
     is_padded = isinstance(op, tf.NonMaxSuppressionV4) and op.pad_to_max_output_size
     limit = b.Expr(op.max_output_size)
     if not is_padded:  # Models say "no limit" with a huge one, and the kernel would allocate it.
