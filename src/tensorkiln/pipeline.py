@@ -68,14 +68,15 @@ def legalize_tf(runtime_version: str = "") -> list[Step]:
 
 def optimize_tfl(runtime_version: str = "") -> list[Step]:
     from tensorkiln.passes import optimize
+    from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 
     return [
-        optimize.canonicalize,
         optimize.optimize_broadcasts,
+        eliminate_common_subexpressions,
         optimize.optimize_batch_matmuls,
         optimize.push_transposes,
         partial(optimize.optimize, runtime_version=runtime_version),
-        optimize.canonicalize,
+        eliminate_common_subexpressions,
     ]
 
 

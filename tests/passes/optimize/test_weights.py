@@ -85,8 +85,6 @@ test_rules = family_test(
     stays(BEFORE, "2x4", lambda x: dense(t.Sub(x, 1e6))),
     stays(BEFORE, "2x1", lambda x: dense(t.Mul(x, w(4)))),
     stays(BEFORE, "2x4", lambda x: dense(t.Mul(x, w(4), RELU))),
-    fires("give_convolution_a_bias", IMAGE, LAYERS[1][1], "conv_2d"),
-    stays("give_convolution_a_bias", IMAGE, LAYERS[0][1]),
 )
 
 

@@ -39,6 +39,8 @@ _ROOT_HALF, _GELU_SLOPE, _GELU_CUBIC = math.sqrt(0.5), math.sqrt(2 / math.pi), 0
 @rule
 def recognize_formula(op: common.Binary) -> Op | None:
     """x · gate(x)  ->  hard_swish or gelu;  relu(x) + α · min(x, 0)  ->  leaky_relu or prelu"""
+    if not any(isinstance(x.op, common.Elementwise) for x in op.inputs):
+        return None
     require_float(op)
     formula = expand(op.result)
     atoms = [atom for monomial in formula for atom in monomial]
@@ -93,8 +95,9 @@ def recognize_branches(op: common.Select | common.SelectV2) -> Op | None:
     if (slope := _slope(formula, x)) is not None:
         return _leaky(x, slope)
     for power in (atom for monomial in formula for atom in monomial):
-        less_one = {np.exp: {(): -1.0}, np.expm1: {}}.get(function_of(power.op))
-        if power.op and less_one is not None and equals(formula, {(power,): 1, **less_one}):
+        function = function_of(power.op)
+        wanted: Polynomial = {(power,): 1, (): -1} if function is np.exp else {(power,): 1}
+        if power.op and function in (np.exp, np.expm1) and equals(formula, wanted):
             return tfl.Elu(x) if _is_below_zero(power.op.inputs[0], x) else None
     return None
 
@@ -147,7 +150,7 @@ def _slope(formula: Polynomial, x: Value) -> Value | None:
     rest = [atom.constant for atom in monomial if atom is not x]
     if others or len(rest) != len(monomial) - 1 or any(array is None for array in rest):
         return None
-    return const(math.prod([np.float32(factor), *rest]), F32)  # type: ignore[list-item]
+    return const(math.prod([np.float32(factor), *rest]), F32)
 
 
 def _leaky(x: Value, slope: Value) -> Op:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,10 @@ class Affine(NamedTuple):
     @property
     def scales(self) -> bool:
         return bool((self.scale != 1).any())
+
+    @property
+    def negates(self) -> bool:
+        return bool((self.scale == -1).all())
 
     @property
     def shifts(self) -> bool:
@@ -86,16 +91,12 @@ def require_movable(*shifts: Array) -> None:
 @rule
 def merge_constant_arithmetic(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
     """Two or three steps  ->  x · scale + shift, where that is fewer"""
-    if (whole := affine(op)) is None:
-        return None
-    for steps in (2, 3):
-        if (first := affine(private(whole.x))) is None:
-            return None
-        whole = _compose(first, whole)
-        merged = _build(whole)
-        if steps == 3 or merged.x is whole.x or merged.y is whole.x:
+    steps = _chain(op)
+    for count in range(2, len(steps) + 1):
+        whole = reduce(_compose, steps[-count:])
+        if count == 3 or not (whole.scales and whole.shifts) or whole.negates:
             require(not _is_rounded(op.result), "its last digit matters")
-            return merged.but(fused_activation_function=activation_of(op))
+            return _build(whole).but(fused_activation_function=activation_of(op))
     return None
 
 
@@ -106,6 +107,16 @@ def multiply_by_reciprocal(op: tfl.Div) -> Op | None:
         return None
     with within_range():
         return tfl.Mul(step.x, const(1 / op.y.array), op.fused_activation_function)
+
+
+def _chain(op: Op) -> list[Affine]:
+    """The last three steps at most, in order."""
+    steps: list[Affine] = []
+    made: Op | None = op
+    while len(steps) < 3 and (step := affine(made)):
+        steps.insert(0, step)
+        made = private(step.x)
+    return steps
 
 
 def _compose(first: Affine, second: Affine) -> Affine:
@@ -124,7 +135,7 @@ def _compose(first: Affine, second: Affine) -> Affine:
 def _build(step: Affine) -> tfl.Arithmetic:
     if not step.shifts:
         return tfl.Mul(step.x, const(step.scale))
-    if (step.scale == -1).all():
+    if step.negates:
         return tfl.Sub(const(step.shift), step.x)
     scaled = tfl.Mul(step.x, const(step.scale)).result if step.scales else step.x
     return tfl.Add(scaled, const(step.shift))

@@ -45,11 +45,11 @@ def both_orders(op: Op) -> list[tuple[Value, Value]]:
 
 def scalar(value: Value) -> Any:
     """The number that fills a constant, or None. The constant may still broadcast its user."""
-    if value.constant is None or not value.array.size or value.dtype.kind not in "biuf":
+    array = value.constant
+    if array is None or not array.size or array.dtype.kind not in "biuf":
         return None
-    array = unsplat(value.array)
-    first = array.flat[0]
-    return first.item() if first == array.flat[-1] and (array == first).all() else None
+    first = array.item(0)
+    return first if first == array.item(-1) and (unsplat(array) == first).all() else None
 
 
 def near(number: float | None, wanted: float) -> bool:
@@ -87,9 +87,12 @@ def reshaped(x: Value, shape: Sequence[Size | None]) -> Value:
 
 def per_channel(constant: Array, x: Value, channels: int) -> Array:
     """`constant` as it meets each row, when `x` is read as rows of `channels` elements."""
+    if constant.shape == (channels,):
+        return constant
+    if constant.size == 1:
+        return constant.repeat(channels)
     varying = [axis for axis, size in enumerate(constant.shape) if size != 1]
-    axes = range(varying[0] - constant.ndim, 0) if varying else ()
-    tile = [x.dim(axis) for axis in axes]
+    tile = [x.dim(axis) for axis in range(varying[0] - constant.ndim, 0)]
     period = math.prod(tile)
     require(period and channels % period == 0, "the constant differs from row to row")
     pattern = np.broadcast_to(constant.reshape(constant.shape[constant.ndim - len(tile) :]), tile)

@@ -62,9 +62,9 @@ def read_earliest_size(op: tfl.StridedSlice) -> Op | Value | None:
             if isinstance(size, int):
                 return const(size, op.result.element)
             if (origin := _origin(size)) and origin[0] is not value:
-                bounds = (ints([n]) for n in (origin[1], origin[1] + 1, 1))
+                begin, end, step = (ints([n]) for n in (origin[1], origin[1] + 1, 1))
                 earlier = shape.but(input=origin[0]).result
-                return tfl.StridedSlice(earlier, *bounds, shrink_axis_mask=1)
+                return tfl.StridedSlice(earlier, begin, end, step, shrink_axis_mask=1)
     return None
 
 

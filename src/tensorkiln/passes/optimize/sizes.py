@@ -160,8 +160,8 @@ class _Derivation:
             case tfl.Transpose(input, perm):
                 return [self.of(input)[axis] for axis in perm.ints]
             case common.Padded(input, paddings):
-                pairs = zip(self.of(input), paddings.array)
-                return [None if amounts.any() else size for size, amounts in pairs]
+                padded = zip(self.of(input), paddings.array)
+                return [None if amounts.any() else size for size, amounts in padded]
             case tfl.Concatenation(values, axis):
                 return self.all_but(values[0], axis)
             case tfl.Split() | tfl.SplitV():

@@ -18,20 +18,20 @@ from tensorkiln.passes.optimize.matching import (
     activation_of,
     per_channel,
     private,
-    require_float,
 )
 from tensorkiln.rewrite import require, rule
 
 Layer = tfl.Linear | tfl.Transposed
 
 MAX_DUPLICATED = 1024  # Weights that other layers use too are copied only up to this many.
+BLOCK_ROWS, BLOCK_SIZE = 48, 1 << 16
 
 
 @rule
 def fold_arithmetic_after_layer(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
     """layer(x, w, b) · m + a  ->  layer(x, w·m, b·m + a)"""
-    step = affine(op)
-    if step is None or not isinstance(layer := private(step.x), Layer):
+    layer = next((made for x in op.inputs if isinstance(made := private(x), Layer)), None)
+    if layer is None or (step := affine(op)) is None:
         return None
     scale, shift = (per_channel(c, step.x, _channels(layer)) for c in (step.scale, step.shift))
     with within_range(underflow=False):
@@ -66,13 +66,6 @@ def fold_arithmetic_before_layer(op: Layer) -> Op | None:
     return op.but(input=input, filter=filter, bias=bias)
 
 
-@rule
-def give_convolution_a_bias(op: tfl.Convolution) -> Op | None:
-    """conv(x, w)  ->  conv(x, w, 0), since LiteRT's kernel demands a bias"""
-    require_float(op)
-    return op.but(bias=const(_bias(op))) if op.bias is None else None
-
-
 def own_weights(layer: Layer, sharers: int = 1) -> Array:
     """The weights, if a changed copy of them would not make the file larger."""
     weights = _floats(layer.filter)
@@ -91,8 +84,13 @@ def _bias(layer: Layer) -> Array:
 
 
 def _scaled(weights: Array, scale: Array) -> Value:
-    """In C order, so that this one pass also does the transposing that a view has put off."""
-    return const(np.multiply(weights, scale, order="C"))
+    """Weights often come as a transposed view. Taken in blocks, they are transposed in cache."""
+    scaled, scales = np.empty(weights.shape, np.float32), np.broadcast_to(scale, weights.shape)
+    rows = max(BLOCK_ROWS, BLOCK_SIZE * len(weights) // max(weights.size, 1))
+    for start in range(0, len(weights), rows):
+        block = slice(start, start + rows)
+        scaled[block] = weights[block] * scales[block]
+    return const(scaled)
 
 
 def _output_axis(layer: Layer) -> int:
