@@ -18,7 +18,7 @@ def plant(monkeypatch):
             apply_rules(module, rules)
 
         steps = pipeline.optimize_tfl
-        monkeypatch.setattr(pipeline, "optimize_tfl", lambda: [*steps(), planted])
+        monkeypatch.setattr(pipeline, "optimize_tfl", lambda *given: [*steps(*given), planted])
 
     return plant
 

@@ -66,9 +66,9 @@ class Reference:
 
     def _record(self, signature: Signature, samples: list[Arrays]) -> None:
         first = len(self.calls)
-        for sample in samples:
+        for sample in samples * 2 if len(samples) == 1 else samples:
             self.calls.append(self._first_that_runs(signature, [sample]))
-        for number in range(len(samples), 2):
+        for number in () if samples else (0, 1):
             call = self._first_that_runs(signature, guesses(self.source, signature, number, False))
             if not all(map(_is_finite, call.outputs.values())):
                 self._engine = None
