@@ -39,30 +39,43 @@ def steps_to_tfl(
 
 def simplify_tf() -> list[Step]:
     """Leaves one self-contained function for each signature, still in the tf dialect."""
+    from tensorkiln.passes.control_flow import simplify_control_flow
+    from tensorkiln.passes.control_flow.regions import control_flow_to_regions
     from tensorkiln.passes.inline import inline
+    from tensorkiln.passes.resource_ops import decompose_resource_ops
     from tensorkiln.passes.saved_model import freeze_variables
+    from tensorkiln.passes.tensor_list import lower_tensor_lists
 
     return [
+        control_flow_to_regions,
         inline,
+        simplify_control_flow,
+        decompose_resource_ops,
         freeze_variables,
+        simplify_control_flow,
+        lower_tensor_lists,
     ]
 
 
 def legalize_tf(runtime_version: str = "") -> list[Step]:
     from tensorkiln.passes.composites.decompose import decompose
     from tensorkiln.passes.composites.raise_to_tf import raise_to_tf
+    from tensorkiln.passes.hash_tables import legalize_hash_tables
     from tensorkiln.passes.legalize_tf import legalize_tf
+    from tensorkiln.passes.legalize_tf.state import insert_call_once
     from tensorkiln.passes.optimize import recognize_activations
     from tensorkiln.passes.prepare_tf import prepare_tf
     from tensorkiln.passes.prepare_tf.half import widen_half
 
     return [
+        legalize_hash_tables,
         widen_half,
         partial(recognize_activations, runtime_version=runtime_version),
         decompose,
         raise_to_tf,
         prepare_tf,
         legalize_tf,
+        insert_call_once,
     ]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import BOUND_INPUT, EXPORTED_NAMES, Func, Return, functions
 from tensorkiln.ir import Module, Op, ShapeAttribute, Value, const
+from tensorkiln.passes.control_flow.liveness import remove_unobserved
 from tensorkiln.rewrite import register_pass
 
 
@@ -79,6 +80,7 @@ def lower_globals(module: Module) -> None:
 @register_pass("tf-saved-model-freeze-variables")
 def freeze_variables(module: Module) -> None:
     """Make constants of the globals that are only read, and variables of the others."""
+    remove_unobserved(module)
     optimize_global_tensors(module)
     freeze_global_tensors(module, allow_mutable_tensors=True)
     freeze_assets(module)

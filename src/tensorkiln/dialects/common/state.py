@@ -81,3 +81,8 @@ class TableFind(Stateful):
         table, default = contents(state, key), default_value.item()
         found = [table.get(each, default) for each in keys.ravel().tolist()]
         return np.array(found, default_value.dtype).reshape(keys.shape)
+
+
+class TableSize(Stateful):
+    def apply(self, state: dict[Any, Any], key: str) -> Any:
+        return np.full(self.result.tensor.shape or (), len(contents(state, key)))

@@ -15,6 +15,15 @@ def resource_type(*held: Tensor) -> Tensor:
     return Tensor((), Handle("resource", held))
 
 
+def variable_type(resource: Value, like: Value | None = None) -> Tensor:
+    """Where the handle does not say, the variable has the element type of `like`."""
+    if held := common.held_types(resource):
+        return held[0]
+    if like is None:
+        raise ValueError("its operand is not a variable of a known type")
+    return Tensor(None, like.element)
+
+
 class VarHandleOp(Op, name="tf.VarHandleOp"):
     """In MLIR text, only its result's type says what it holds."""
 
@@ -36,9 +45,7 @@ class VariableReader(common.Stateful):
 
     @property
     def held(self) -> Tensor:
-        """The variable's type. Where the handle does not say, its element is the result's."""
-        held = common.held_types(self.resource)
-        return held[0] if held else Tensor(None, self.result.element)
+        return variable_type(self.resource, *self.results)
 
 
 class ReadVariableOp(VariableReader, common.ReadVariable, name="tf.ReadVariableOp"):
@@ -153,9 +160,6 @@ class LookupTableFindV2(common.TableFind, name="tf.LookupTableFindV2"):
     pass
 
 
-class LookupTableSizeV2(common.Stateful, name="tf.LookupTableSizeV2"):
+class LookupTableSizeV2(common.TableSize, name="tf.LookupTableSizeV2"):
     def infer(self) -> Type:
         return Tensor((), ir.I64)
-
-    def apply(self, state: dict[Any, Any], key: str) -> Any:
-        return len(common.contents(state, key))

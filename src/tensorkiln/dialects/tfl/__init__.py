@@ -13,5 +13,6 @@ from tensorkiln.dialects.tfl.reductions import *
 from tensorkiln.dialects.tfl.sampling import *
 from tensorkiln.dialects.tfl.scattering import *
 from tensorkiln.dialects.tfl.selection import *
+from tensorkiln.dialects.tfl.state import *
 from tensorkiln.dialects.tfl.storage import *
 from tensorkiln.dialects.tfl.traits import *

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tensorkiln.dialects import common
 from tensorkiln.dialects.func import Terminator
 from tensorkiln.dialects.tfl.base import TflOp
+from tensorkiln.dialects.tfl.kernel import Kernel
 
 
 class Yield(Terminator, name="tfl.yield"):
@@ -12,8 +13,8 @@ class Yield(Terminator, name="tfl.yield"):
 
 
 class While(common.Loop, TflOp, name="tfl.while", builtin="WHILE"):
-    pass
+    kernel = Kernel("1.15")
 
 
 class If(common.If, TflOp, name="tfl.if", builtin="IF"):
-    pass
+    kernel = Kernel("1.15")

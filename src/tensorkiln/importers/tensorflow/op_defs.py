@@ -34,6 +34,9 @@ OUTPUT_ARGUMENTS = {
     "SparseSoftmaxCrossEntropyWithLogits": "loss backprop",
     "StatelessRandomGetKeyCounter": "key counter",
     "StatelessRandomGetKeyCounterAlg": "key counter alg",
+    "StringNGrams": "ngrams ngrams_splits",
+    "StringSplit": "indices values shape",
+    "StringSplitV2": "indices values shape",
     "Switch": "output_false output_true",
     "TensorArrayConcatV3": "value lengths",
     "TensorArrayV3": "handle flow",
@@ -82,6 +85,15 @@ class OpDefs:
         listed = [x for x in _as_tuple(stated) if isinstance(x, Element)] or [F32]
         count = max(node.outputs_used, len(_as_tuple(node.get("_output_shapes", ()))))
         return (listed + listed[-1:] * count)[:count]
+
+    def recorded_rank(self, node: Node, index: int) -> int | None:
+        """Of an output. Its recorded sizes would contradict an input that the user resizes."""
+        recorded = _as_tuple(node.get("_output_shapes", ()))
+        order_is_guessed = len(recorded) > 1 and node.op in self._seen
+        if order_is_guessed or index >= len(recorded):
+            return None
+        shape = getattr(recorded[index], "shape", None)
+        return None if shape is None else len(shape)
 
     def is_stateless(self, node: Node) -> bool:
         if node.op in self._definitions:

@@ -24,7 +24,6 @@ from tensorkiln.ir import (
     Block,
     Op,
     Region,
-    ShapeAttribute,
     Tensor,
     Value,
     create_op,
@@ -114,7 +113,8 @@ class Translator:
         for result in op.results:
             result.name = f"{node.name}:{result.index}" if result.index else node.name
             if result.tensor.shape is None:
-                _add_recorded_rank(result, node)
+                rank = self._op_defs.recorded_rank(node, result.index)
+                result.type = result.tensor.with_shape(None if rank is None else [None] * rank)
         return op.results
 
     def _plain(self, node: Node, operands: list[Value]) -> Op:
@@ -178,12 +178,3 @@ class Translator:
         loop = tf.WhileRegion([operands[place] for place in carried], Region(cond), Region(body))
         block.insert([loop], None, node.name)
         return with_carried(loop.results)
-
-
-def _add_recorded_rank(result: Value, node: Node) -> None:
-    """The recorded sizes are left out: they would contradict an input that the user resizes."""
-    match node.get("_output_shapes"):
-        case (*recorded,) if result.index < len(recorded):
-            stated = recorded[result.index]
-            if isinstance(stated, ShapeAttribute) and stated.shape is not None:
-                result.type = result.tensor.with_shape([None] * len(stated.shape))

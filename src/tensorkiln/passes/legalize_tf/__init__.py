@@ -10,6 +10,7 @@ from tensorkiln.passes.legalize_tf import (
     arithmetic,
     arrays,
     builtins,
+    control_flow,
     convolutions,
     elements,
     products,
@@ -17,11 +18,14 @@ from tensorkiln.passes.legalize_tf import (
     sampling,
     scattering,
     slices,
+    state,
     suppression,
 )
 from tensorkiln.rewrite import apply_rules, register_pass, rules_in
 
 RULES = rules_in(
+    control_flow,
+    state,
     arithmetic,
     arrays,
     slices,

@@ -1,0 +1,88 @@
+"""Resource variables, hash tables, and the function that gives them their first contents."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorkiln.dialects import common
+from tensorkiln.dialects.tfl.base import TflOp
+from tensorkiln.dialects.tfl.kernel import Kernel
+from tensorkiln.ir import I64, RESOURCE, Element, Machine, Symbol, Tensor, Type
+
+
+class VarHandle(TflOp, name="tfl.var_handle", builtin="VAR_HANDLE"):
+    container: str = ""
+    shared_name: str = ""
+    kernel = Kernel("2.6")
+
+    def infer(self) -> Type:
+        return self.result.type if self.results else Tensor((), RESOURCE)
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        return [f"{self.container}/{self.shared_name}"]
+
+
+class ReadVariable(common.ReadVariable, TflOp, name="tfl.read_variable", builtin="READ_VARIABLE"):
+    """The kernel copies as many bytes as the result's stated shape has."""
+
+    kernel = Kernel("2.6")
+
+    def infer(self) -> Type:
+        return self.result.type
+
+
+class AssignVariable(
+    common.AssignVariable, TflOp, name="tfl.assign_variable", builtin="ASSIGN_VARIABLE"
+):
+    kernel = Kernel("2.6")
+
+
+class CallOnce(TflOp, name="tfl.call_once", builtin="CALL_ONCE"):
+    """Runs a function, unless some CallOnce of the model has already run it."""
+
+    session_init_function: Symbol
+    kernel = Kernel("2.5")
+    pure = False
+
+    def infer(self) -> Sequence[Type]:
+        return ()
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        assert machine is not None
+        if (done := (CallOnce, self.session_init_function)) not in machine.state:
+            machine.state[done] = True
+            machine.call(self.session_init_function, ())
+        return []
+
+
+class Hashtable(TflOp, name="tfl.hashtable", builtin="HASHTABLE"):
+    """From strings to int64, or the reverse. Variables take their ids from the same numbers."""
+
+    table_id: int
+    key_dtype: Element
+    value_dtype: Element
+    kernel = Kernel("2.5")
+
+    def infer(self) -> Type:
+        return self.result.type if self.results else Tensor([1], RESOURCE)
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        return [f"table {self.table_id}"]
+
+
+class HashtableImport(
+    common.TableImport, TflOp, name="tfl.hashtable_import", builtin="HASHTABLE_IMPORT"
+):
+    kernel = Kernel("2.5")
+
+
+class HashtableFind(common.TableFind, TflOp, name="tfl.hashtable_find", builtin="HASHTABLE_FIND"):
+    kernel = Kernel("2.5")
+
+
+class HashtableSize(common.TableSize, TflOp, name="tfl.hashtable_size", builtin="HASHTABLE_SIZE"):
+    kernel = Kernel("2.5")
+
+    def infer(self) -> Type:
+        return self.result.type if self.results else Tensor([1], I64)

@@ -1,0 +1,30 @@
+"""Loops and branches: from functions to regions, and from there to their leanest form."""
+
+from __future__ import annotations
+
+from tensorkiln.dialects import common
+from tensorkiln.ir import Module
+from tensorkiln.passes.control_flow.liveness import remove_unobserved
+from tensorkiln.passes.control_flow.shape_inference import infer_shapes
+from tensorkiln.passes.control_flow.simplify import simplify_branch, simplify_loop
+from tensorkiln.passes.prepare_tf import identities
+from tensorkiln.rewrite import apply_rules, register_pass, rules_in
+
+
+@register_pass("tf-simplify-control-flow")
+def simplify_control_flow(module: Module) -> None:
+    """Take constant branches, carry only what changes and is used, and infer carried shapes."""
+    changed = any(isinstance(op, common.Loop | common.Branch) for op in module.walk())
+    while changed:
+        changed = False
+        for op in module.walk():
+            if isinstance(op, common.Loop):
+                changed |= simplify_loop(op)
+            elif isinstance(op, common.Branch):
+                changed |= simplify_branch(op)
+        remove_unobserved(module)
+        if not changed:  # Shapes wait until branches that never run have gone.
+            changed = apply_rules(module, rules_in(identities))
+        if not changed:
+            infer_shapes(module)
+            changed = apply_rules(module)

@@ -1,0 +1,56 @@
+"""What a loop's counters say of how often it runs."""
+
+from __future__ import annotations
+
+from tensorkiln.dialects import common, tf
+from tensorkiln.ir import Op, Value
+
+
+def known_scalar(value: Value) -> int | None:
+    constant = value.constant
+    is_count = constant is not None and constant.ndim == 0 and value.element.is_integer
+    return value.item if is_count else None
+
+
+def counter_of(loop: common.Loop, index: int) -> tuple[int, int] | None:
+    """The start and the step of a carried value, if it is `start + turn · step`."""
+    match loop.body.yielded[index]:
+        case Value(tf.AddV2(x, y) | tf.Add(x, y)) if loop.body.arguments[index] in (x, y):
+            start = known_scalar(loop.initial[index])
+            step = known_scalar(y if x is loop.body.arguments[index] else x)
+            if start is not None and step is not None:
+                return start, step
+    return None
+
+
+def is_turn(loop: common.Loop, value: Value) -> bool:
+    """Whether `value` is the argument that counts 0, 1, 2, ..."""
+    owner: Op | None = value.argument_of and value.argument_of.owner
+    return owner is loop and counter_of(loop, value.index) == (0, 1)
+
+
+def limits_of(loop: common.Loop) -> list[Value] | None:
+    """If its condition is `turn < a and turn < b ...`, those limits, which come from outside."""
+    limits, tests = [], list(loop.cond.yielded)
+    while tests:
+        match tests.pop():
+            case Value(tf.LogicalAnd(x, y)) if len(limits) + len(tests) < 8:
+                tests += x, y
+            case Value(tf.Less(turn, limit)) if is_turn(loop, turn) and (
+                limit.constant is not None or limit.block is not loop.cond.block
+            ):
+                limits.append(limit)
+            case _:
+                return None
+    return limits
+
+
+def turns_of(loop: common.Loop) -> int | None:
+    """How often it runs, if that is fixed."""
+    counts = [known_scalar(limit) for limit in limits_of(loop) or ()]
+    fixed = [count for count in counts if count is not None]
+    return max(0, min(fixed)) if fixed and fixed == counts else None
+
+
+def is_same_number(a: Value, b: Value) -> bool:
+    return a is b or (known_scalar(a) is not None and known_scalar(a) == known_scalar(b))

@@ -1,0 +1,39 @@
+"""Turns each tensor list into a tensor whose rows are its items."""
+
+from __future__ import annotations
+
+from tensorkiln.dialects import common, tf
+from tensorkiln.ir import Module
+from tensorkiln.passes.control_flow import simplify_control_flow
+from tensorkiln.passes.control_flow.liveness import remove_unobserved
+from tensorkiln.passes.control_flow.shape_inference import infer_shapes
+from tensorkiln.passes.prepare_tf import identities
+from tensorkiln.passes.tensor_list.families import families_in
+from tensorkiln.passes.tensor_list.last_step import keep_only_last_steps
+from tensorkiln.passes.tensor_list.rows import Rows
+from tensorkiln.rewrite import apply_rules, register_pass, rules_in
+
+
+@register_pass("tfl-lower-static-tensor-list")
+def lower_tensor_lists(module: Module) -> None:
+    """Replace tensor lists by tensors. A list whose items have no known rank stays."""
+    if not any(isinstance(op, tf.ListOp) for op in module.walk()):
+        return
+    infer_shapes(module)
+    apply_rules(module, rules_in(identities))
+    for op in module.walk():
+        if isinstance(op, common.Loop):
+            keep_only_last_steps(op)
+    remove_unobserved(module)
+
+    rows = {}
+    for family in families_in(module):
+        if (item := family.item) is not None:
+            rows.update(dict.fromkeys(family.ops, Rows(family, item)))
+            for value in family.values:
+                value.type = item.with_shape((None, *(item.shape or ())))
+    for op in module.walk():
+        if op in rows:
+            op.replace(rows[op].lower(op))
+    apply_rules(module)
+    simplify_control_flow(module)
