@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -21,6 +21,7 @@ SCALAR, STRING, TUPLE, ARRAY, TABLE, TABLES, UNION = range(7)
 ALIGNMENT = 16  # Of blobs, and of the whole buffer.
 MAX_SIZE = 2**31 - 1  # Offsets have 32 bits, and some are signed.
 MAX_EXPANSION = 16  # Items read for each byte. Shared tables could otherwise unfold without bound.
+SPARE_ARRAY_BYTES = 1 << 28  # Arrays may be shared this much more: zero points often are.
 
 _U32, _I32 = struct.Struct("<I"), struct.Struct("<i")
 
@@ -67,6 +68,7 @@ class Reader:
         self.data, self.end = data, 0
         self._member = member
         self._allowance = MAX_EXPANSION * len(data)
+        self._array_allowance = self._allowance + SPARE_ARRAY_BYTES
         self._layouts: dict[tuple[Table, int], list[tuple[str, Field, int, int]]] = {}
 
     def root(self, table: Table) -> Record:
@@ -75,6 +77,15 @@ class Reader:
             return self._table(self._follow(0), table)
         except struct.error:
             raise Malformed("it points past its own end") from None
+
+    def array(self, code: str, count: int, start: int) -> Any:
+        """A view of `count` numbers."""
+        size = count * struct.calcsize(code)
+        if start + size > len(self.data):
+            raise Malformed("a buffer runs past its end")
+        self._array_allowance -= size
+        self._spend(1, start + size)
+        return np.frombuffer(self.data, "<" + code, count, start)
 
     def _follow(self, position: int) -> int:
         return position + int(_U32.unpack_from(self.data, position)[0])
@@ -121,22 +132,22 @@ class Reader:
     def _vector(self, position: int, field: Field) -> Any:
         data, kind, start = self.data, field.kind, position + 4
         (count,) = _U32.unpack_from(data, position)
+        if kind == ARRAY:
+            return self.array(field.of, count, start)
         width = 1 if kind == STRING else 4 if kind == TABLES else struct.calcsize(field.of)
         stop = start + count * width
         if stop > len(data):
             raise Malformed("a vector runs past its end")
-        self._spend(1 if kind == ARRAY else count, stop)
+        self._spend(count, stop)
         if kind == STRING:
             return str(data[start:stop], "utf-8", "surrogateescape")
         if kind == TUPLE:
             return struct.unpack_from(f"<{count}{field.of}", data, start)
-        if kind == ARRAY:
-            return np.frombuffer(data, "<" + field.of, count, start)
         return [self._table(self._follow(at), field.of) for at in range(start, stop, 4)]
 
     def _spend(self, items: int, reach: int) -> None:
         self._allowance -= items
-        if self._allowance < 0:
+        if self._allowance < 0 or self._array_allowance < 0:
             raise Malformed(f"it unfolds to more than {MAX_EXPANSION} times its size")
         if reach > self.end:
             self.end = reach
@@ -152,7 +163,7 @@ class Writer:
         self.size = 0
         self._member = member
         self._parts: list[bytes | Blob] = []
-        self._positions: dict[Hashable, int] = {}
+        self._positions: dict[Hashable | Blob, int] = {}
         self._layouts: dict[Hashable, tuple[struct.Struct, int, list[tuple[int, int]], int]] = {}
 
     def add_blobs(self, blobs: Sequence[Blob]) -> None:
@@ -178,7 +189,8 @@ class Writer:
         self.add_bytes(_U32.pack(self.size + 4 - root))
         parts: list[bytes | Blob] = []
         for kind, run in groupby(reversed(self._parts), type):
-            parts += [b"".join(cast("Iterator[bytes]", run))] if kind is bytes else run
+            items: list[Any] = list(run)
+            parts += [b"".join(items)] if kind is bytes else items
         return parts
 
     def _table(self, record: Mapping[str, Any], table: Table) -> int:

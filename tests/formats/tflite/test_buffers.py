@@ -26,7 +26,7 @@ def test_any_view_is_written_row_major_and_read_back(view, bits, block_bytes, mo
     blob = ArrayBlob(array, bits)
     data = np.frombuffer(b"".join(blob.blocks()), np.uint8)
     assert len(data) == blob.size
-    np.testing.assert_array_equal(decode(data, array.shape, array.dtype, bits), array)
+    np.testing.assert_array_equal(decode(data, array.size, array.dtype, bits), array.ravel())
 
 
 def test_narrow_integers_fill_a_byte_from_its_lowest_bits():

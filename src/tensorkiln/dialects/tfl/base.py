@@ -76,7 +76,7 @@ class TflOp(Op):
         return self.kernel.refusal(self.inputs[self.kernel.operand].tensor) if self.inputs else None
 
     def written_operands(self) -> list[Value | None]:
-        """With new constants for those that the op may omit but its kernel needs."""
+        """As its kernel wants them, which for one that is left out may be as zeros."""
         return self.operands
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:

@@ -238,6 +238,10 @@ class Transposed(TflOp):
     def result_element(self) -> Element:
         return self.input.element
 
+    def written_operands(self) -> list[Value | None]:
+        """Kernels from before the bias take exactly three."""
+        return self.operands if self.bias else self.operands[:3]
+
     def product(self, input: Array, filter: Array, sizes: list[int]) -> Any:
         raise NotImplementedError
 

@@ -154,7 +154,7 @@ class Subgraph:
             self._state(x, f"{name}/{role}")
             if role in op.states
             else self.index(x, f"{name}/{role}")
-            for x, role in zip(op.written_operands(), roles, strict=True)
+            for x, role in zip(op.written_operands(), roles)
         ]
         outputs = [self.index(result, name) for result in op.results]
         options = op.options()
@@ -187,7 +187,9 @@ class Subgraph:
     def _outline(self, op: tfl.TflOp, inputs: list[int], outputs: list[int]) -> dict[str, Subgraph]:
         """The regions' subgraphs, by option. What they capture joins `inputs` and `outputs`."""
         used = dict.fromkeys(x for region in op.regions for x in region.captures())
-        captures = [x for x in used if not _is_data(x.op) and x.type != NONE]
+        captures = [
+            x for x in used if not (x.op and x.op.pure and _is_data(x.op)) and x.type != NONE
+        ]
         inputs += map(self.index, captures)
         keys = schema.member(schema.options_of(op.builtin) or "").fields
         known = op.attributes.get(conventions.SUBGRAPH, [{}] * len(op.regions))

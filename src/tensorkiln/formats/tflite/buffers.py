@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -94,27 +93,26 @@ def encode_strings(strings: Array) -> Array:
     return np.frombuffer(header + b"".join(items), np.uint8)
 
 
-def decode(data: Array, shape: tuple[int, ...], dtype: np.dtype[Any], bits: int | None) -> Array:
-    """The array that a buffer holds: a view of it, except for strings and narrow integers."""
-    count = math.prod(shape)
+def decode(data: Array, count: int, dtype: np.dtype[Any], bits: int | None) -> Array:
+    """The elements in a buffer: a view of it, except for strings and narrow integers."""
     if dtype.kind == "O":
-        return _decode_strings(data, count).reshape(shape)
+        return _decode_strings(data, count)
     bits = bits if bits in (2, 4) else 8 * dtype.itemsize
     size = -(-count * bits // 8)
     if len(data) < size:
         raise Malformed(f"its shape needs {size:,} bytes, but its buffer has {len(data):,}")
     if bits >= 8:
-        return data[:size].view(dtype).reshape(shape)
+        return data[:size].view(dtype)
     # Shifting to the top and back extends the sign.
     raised = data[:size, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
     values: Array = raised.view(dtype) >> (8 - bits)
-    return values.reshape(-1)[:count].reshape(shape)
+    return values.reshape(-1)[:count]
 
 
 def _decode_strings(data: Array, count: int) -> Array:
     if count == 0:
         return np.empty(0, object)
-    stated, *offsets = decode(data, (count + 2,), np.dtype("<i4"), None).tolist()
+    stated, *offsets = decode(data, count + 2, np.dtype("<i4"), None).tolist()
     if stated != count or offsets != sorted(offsets) or offsets[0] < 0 or offsets[-1] > len(data):
         raise Malformed("its strings do not fit its shape or its buffer")
     return np.array([data[start:stop].tobytes() for start, stop in pairwise(offsets)], object)

@@ -6,12 +6,9 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tensorkiln.formats import flatbuffer
 from tensorkiln.formats.flatbuffer import ALIGNMENT, Blob, Malformed, Reader, Record, Writer
 from tensorkiln.formats.tflite import schema
-from tensorkiln.formats.tflite.buffers import Array
 
 MAX_INLINE_BYTES = flatbuffer.MAX_SIZE - (1 << 28)  # Of buffers; the rest is left for the graph.
 MAX_UNZIPPED_GROWTH = 1 << 28
@@ -26,20 +23,14 @@ def read_model(data: memoryview) -> tuple[Record, dict[str, bytes]]:
     model = reader.root(schema.MODEL)
     if model["version"] != schema.VERSION:
         raise Malformed(f"its schema version is {model['version']}, not {schema.VERSION}")
-
-    def outside(offset: int, size: int) -> Array:
-        if offset + size > len(data):
-            raise Malformed("a buffer runs past its end")
-        reader.end = max(reader.end, offset + size)
-        return np.frombuffer(data, np.uint8, size, offset)
-
     for buffer in model["buffers"]:
         if buffer["data"] is None and buffer["offset"] > 1:
-            buffer["data"] = outside(buffer["offset"], buffer["size"])
+            buffer["data"] = reader.array("B", buffer["size"], buffer["offset"])
     for subgraph in model["subgraphs"]:
         for operator in subgraph["operators"]:
             if (offset := operator["large_custom_options_offset"]) > 1:
-                operator["custom_options"] = outside(offset, operator["large_custom_options_size"])
+                size = operator["large_custom_options_size"]
+                operator["custom_options"] = reader.array("B", size, offset)
     return model, _unzip(data, reader.end)
 
 

@@ -14,7 +14,7 @@ from tensorkiln.formats.flatbuffer import Malformed, Record
 from tensorkiln.formats.tflite import container
 from tensorkiln.formats.tflite.wiring import CONTROL_DEPENDENCIES, MEMORY_PLAN, Wiring
 from tensorkiln.importers.tflite.subgraphs import Program, Subgraph
-from tensorkiln.importers.tflite.tensors import pick, present
+from tensorkiln.importers.tflite.tensors import Buffers, present
 from tensorkiln.ir import Module, Region
 
 COMPRESSION = "COMPRESSION_METADATA"
@@ -34,8 +34,9 @@ def import_tflite(path: Path) -> Module:
 def import_tflite_bytes(data: bytes | mmap.mmap, name: str = "the model") -> Module:
     try:
         model, files = container.read_model(memoryview(data))
-        attributes = _module_attributes(model, files)
-        module = Module.of(*_functions(Program(model)))
+        program = Program(model)
+        attributes = _module_attributes(model, program.buffers, files)
+        module = Module.of(*_functions(program))
     except Malformed as error:
         raise ModelError(
             f"{name} is not a valid .tflite file: {error}.\n"
@@ -120,24 +121,17 @@ def _named(
     return named
 
 
-def _module_attributes(model: Record, files: dict[str, bytes]) -> dict[str, Any]:
-    def data(number: int) -> bytes:
-        found = pick(model["buffers"], number, "buffer")["data"]
-        return b"" if found is None else found.tobytes()
-
+def _module_attributes(model: Record, buffers: Buffers, files: dict[str, bytes]) -> dict[str, Any]:
     numbers = {entry["name"] or "": entry["buffer"] for entry in model["metadata"]}
     unnamed = model["metadata_buffer"] or ()
-    contents = {number: data(number) for number in {*numbers.values(), *unnamed}}
+    contents = {number: buffers.data(number).tobytes() for number in {*numbers.values(), *unnamed}}
     metadata = {name: contents[number] for name, number in numbers.items()}
     metadata.pop(conventions.BUFFER_LOCATION, None)
     if COMPRESSION in metadata:
         raise Malformed("its weights are compressed for TFLite Micro; convert the original instead")
     digest = None
     if MEMORY_PLAN in metadata or CONTROL_DEPENDENCIES in metadata:
-        stored = {
-            n for n, x in enumerate(model["buffers"]) if x["data"] is not None and len(x["data"])
-        }
-        wiring = Wiring(model, lambda tensor: tensor["buffer"] in stored)
+        wiring = Wiring(model, lambda tensor: len(buffers.data(tensor["buffer"])) > 0)
         digest = wiring.digest
         if MEMORY_PLAN in metadata:
             metadata[MEMORY_PLAN] = wiring.detach_plan(metadata[MEMORY_PLAN])

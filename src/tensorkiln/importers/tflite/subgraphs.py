@@ -12,10 +12,9 @@ from tensorkiln.dialects.tfl import conventions
 from tensorkiln.errors import ModelError
 from tensorkiln.formats.flatbuffer import ARRAY, SCALAR, Malformed, Record
 from tensorkiln.formats.tflite import schema
-from tensorkiln.importers.tflite.tensors import Tensors, element_coded, pick
+from tensorkiln.importers.tflite.tensors import Buffers, Tensors, element_coded, pick
 from tensorkiln.ir import (
     I32,
-    MALFORMED,
     MAX_NESTING,
     Block,
     Declined,
@@ -23,9 +22,11 @@ from tensorkiln.ir import (
     Region,
     Symbol,
     Tensor,
+    Type,
     Value,
     attribute_key,
     const,
+    join_shapes,
     shapes_agree,
 )
 from tensorkiln.ir.fields import OPERAND
@@ -38,6 +39,7 @@ class Program:
 
     def __init__(self, model: Record) -> None:
         self.model, self.subgraphs = model, model["subgraphs"]
+        self.buffers = Buffers(model["buffers"])
         self._taken: set[str] = set()
         self.names = [self.unique_name(each["name"] or "main") for each in self.subgraphs]
         self.referenced: list[int] = []  # Subgraphs that ops name, and that await a function.
@@ -81,7 +83,7 @@ class Subgraph:
             raise Malformed(f"its subgraphs run each other in a circle, or {MAX_NESTING} deep")
         if program.allowance < 0:
             raise Malformed(f"its subgraphs unfold to more than {MAX_REPEATS} times their size")
-        self.tensors = Tensors(record, program.model)
+        self.tensors = Tensors(record, program.buffers)
         self.block = Block()
         self._values: dict[int, Value] = dict(zip(record["inputs"], given or ()))
         for index in record["inputs"] if given is None else ():
@@ -193,7 +195,7 @@ class Subgraph:
         if "qtype" in cls.fields.attributes and types:
             attributes["qtype"] = types[0]
         op = cls.build(operands, attributes, types)
-        if not _settle(op):
+        if not self._settle(op):
             return None
         if expected and len(decoded) > len(attributes):
             implied = self._decoded(expected, {}) | op.options()
@@ -229,8 +231,19 @@ class Subgraph:
         self.program.used.update(numbers)
         attributes = {conventions.SUBGRAPH: tuple(map(self.program.facts, numbers))}
         op = cls.build(values if is_loop else values[:1], attributes, types, regions)
-        _settle(op)
+        self._settle(op)
         return op
+
+    def _settle(self, op: Op) -> bool:
+        """Whether the op is well formed. As in LiteRT, inferred shapes overrule stated ones."""
+        inferred = _inferred_types(op)
+        for result, type in zip(op.results, inferred or ()):
+            stated, shape = result.tensor.shape, type.shape if isinstance(type, Tensor) else None
+            if stated is None or not shapes_agree(stated, shape):
+                result.type = result.tensor.with_shape(shape)
+            elif self.tensors.hides_open_sizes and not all(x.tensor.is_static for x in op.inputs):
+                result.type = result.tensor.with_shape(join_shapes(stated, shape or stated))
+        return inferred is not None
 
 
 def _is_encoded(type: Tensor) -> bool:
@@ -249,21 +262,22 @@ def _shape_option(new_shape: tuple[int, ...]) -> Value:
     return const(np.array(() if new_shape == (0,) else new_shape, np.int32))
 
 
-def _settle(op: Op) -> bool:
-    """Whether the op is well formed. As in the runtime, inferred shapes overrule stated ones."""
+def _inferred_types(op: Op) -> list[Type] | None:
+    """None if the op's operands, options and results do not suit its class."""
     fields = op.fields
-    if len(op.operands) != len(fields.operands) if fields.variadic is None else None in op.operands:
-        return False
+    if fields.variadic is not None:
+        complete = None not in op.operands
+    else:
+        needed = (
+            x for x, name in zip(op.operands, fields.operands) if fields.kinds[name] == OPERAND
+        )
+        complete = len(op.operands) == len(fields.operands) and None not in needed
+    # Inference would make as many types as these options claim.
+    claimed = {op.attributes.get(name, len(op.results)) for name in ("num", "num_splits")}
+    if not complete or claimed != {len(op.results)}:
+        return None
     try:
-        if any(fields.kinds[x] == OPERAND and getattr(op, x) is None for x in fields.operands):
-            return False
-        if any(getattr(op, x, None) not in (None, len(op.results)) for x in ("num", "num_splits")):
-            return False
         inferred = op.inferred_types()
-    except (ModelError, Declined, *MALFORMED):
-        return False
-    for result, type in zip(op.results, inferred):
-        stated = result.tensor.shape
-        if isinstance(type, Tensor) and (stated is None or not shapes_agree(stated, type.shape)):
-            result.type = result.tensor.with_shape(type.shape)
-    return len(inferred) == len(op.results)
+    except (ModelError, Declined):
+        return None
+    return inferred if len(inferred) == len(op.results) else None

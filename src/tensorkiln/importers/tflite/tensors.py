@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -24,6 +25,9 @@ from tensorkiln.ir import (
     Tensor,
 )
 
+MAX_READINGS = 4  # Of a packed buffer, each as another type or size.
+_NO_BYTES = np.zeros(0, np.uint8)
+
 Item = TypeVar("Item")
 
 
@@ -43,13 +47,41 @@ def present(record: Record) -> Record:
     return {key: value for key, value in record.items() if value is not None}
 
 
+class Buffers:
+    """Strings and narrow integers must be unpacked. That is done once, and within bounds."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self._records = records
+        self._arrays: dict[tuple[int, Scalar, int], Array] = {}
+        self._allowance = MAX_READINGS * sum(len(self.data(n)) for n in range(len(records)))
+
+    def data(self, number: int) -> Array:
+        """Buffer 0 stands for none."""
+        data: Array | None = pick(self._records, number, "buffer")["data"] if number else None
+        return _NO_BYTES if data is None else data
+
+    def array(self, number: int, element: Scalar, shape: tuple[int, ...]) -> Array:
+        key = number, element, math.prod(shape)
+        if key not in self._arrays:
+            data = self.data(number)
+            self._arrays[key] = buffers.decode(data, key[2], element.dtype, element.bits)
+            self._allowance -= len(data) * (element.bits < 8)
+            if self._allowance < 0:
+                raise Malformed("its buffer is read in too many different ways")
+        return self._arrays[key].reshape(shape)
+
+
 class Tensors:
-    def __init__(self, subgraph: Record, model: Record) -> None:
+    def __init__(self, subgraph: Record, stored: Buffers) -> None:
         self._records: Sequence[Record] = subgraph["tensors"]
-        self._buffers = model["buffers"]
+        self._buffers = stored
         self._inputs = set(subgraph["inputs"])
         # Before `has_rank`, an empty shape meant a scalar or a shape that was not worked out.
         self._states_ranks = any(record["has_rank"] for record in self._records)
+        # Some tools keep open dimensions only at the ends, and the sizes between are examples.
+        ends = {*self._inputs, *subgraph["outputs"]}
+        opened = {n for n, x in enumerate(self._records) if -1 in (x["shape_signature"] or ())}
+        self.hides_open_sizes = bool(opened & self._inputs) and opened <= ends
         self._types: dict[int, Tensor] = {}
 
     def __getitem__(self, index: int) -> Record:
@@ -58,10 +90,8 @@ class Tensors:
     def name(self, index: int) -> str:
         return self[index]["name"] or ""
 
-    def data(self, record: Record) -> Array | None:
-        number = record["buffer"]
-        data: Array | None = pick(self._buffers, number, "buffer")["data"] if number else None
-        return data if data is not None and len(data) else None
+    def _data(self, record: Record) -> Array:
+        return self._buffers.data(record["buffer"])
 
     def type(self, index: int) -> Tensor:
         if index not in self._types:
@@ -75,7 +105,8 @@ class Tensors:
 
     def details(self, index: int) -> dict[str, Any]:
         """What the exporter needs, besides the type, to write the tensor as it was."""
-        record, type, details = self[index], self.type(index), {}
+        record, type = self[index], self.type(index)
+        details: dict[str, Any] = {}
         if record["is_variable"]:
             details["is_variable"] = True
         if type.shape and record["shape"] != tuple(1 if n is None else n for n in type.shape):
@@ -90,21 +121,21 @@ class Tensors:
     def source(self, index: int) -> Op:
         """The op that stands for a tensor that is read without having been computed."""
         record, type = self[index], self.type(index)
-        data, element = self.data(record), type.element
+        data, element = self._data(record), type.element
         if record["is_variable"]:
-            if data is not None and data.any():
+            if data.any():
                 raise Malformed(f"the variable '{self.name(index)}' has an initial value")
             return tfl.Variable.build((), {}, [type])
         if number := record["external_buffer"]:
             return tfl.ExternalConst.build((), {"external_buffer": number}, [type])
         if sparsity := record["sparsity"]:
-            size = 0 if data is None else len(data) * 8 // (stored_bits(element) or 8)
+            size = len(data) * 8 // (stored_bits(element) or 8)
             fields = {
                 "compressed_data": self._array(index, (size,)),
                 "s_param": _sparsity(sparsity),
             }
             return tfl.SparseConst.build((), fields, [type])
-        if data is None and 0 not in (record["shape"] or ()):
+        if not len(data) and 0 not in (record["shape"] or ()):
             return tfl.Scratch.build((), {}, [type])
         array = self._array(index, record["shape"] or ())
         type = type.with_shape(array.shape)
@@ -114,18 +145,17 @@ class Tensors:
 
     def _array(self, index: int, shape: tuple[int, ...]) -> Array:
         record = self[index]
-        data, element = self.data(record), element_coded(record["type"])
+        element = element_coded(record["type"])
         try:
             if not isinstance(element, Scalar) or min(shape, default=0) < 0:
                 raise Malformed("it cannot be a constant")
-            data = np.zeros(0, np.uint8) if data is None else data
-            return buffers.decode(data, shape, element.dtype, element.bits)
+            return self._buffers.array(record["buffer"], element, shape)
         except ValueError as error:
             raise Malformed(f"tensor '{self.name(index) or index}': {error}") from error
 
     def _shape(self, record: Record, index: int) -> Shape | None:
         shape, signature = record["shape"] or (), record["shape_signature"]
-        if self.data(record) is not None:
+        if len(self._data(record)):
             return shape
         if signature and len(signature) == len(shape):
             shape = [-1 if stated < 0 else size for size, stated in zip(shape, signature)]
