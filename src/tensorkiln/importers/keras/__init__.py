@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorkiln.dialects.func import DEFAULT_SIGNATURE, Func, Return
-from tensorkiln.dialects.tf import builder as b
 from tensorkiln.errors import ModelError
 from tensorkiln.importers.keras import layers as layers
+from tensorkiln.importers.keras.custom import resolve_custom_layers
 from tensorkiln.importers.keras.files import Archive, read_file
-from tensorkiln.importers.keras.layer import Layer, Program
+from tensorkiln.importers.keras.layer import LAYERS, OPERATIONS, Layer
+from tensorkiln.importers.keras.operations.tf_functions import FUNCTIONS
+from tensorkiln.importers.keras.program import Program
 from tensorkiln.importers.keras.serialization import flatten
 from tensorkiln.importers.keras.signature import input_types, output_names
 from tensorkiln.importers.keras.weights import load_weights
-from tensorkiln.ir import MALFORMED, Module, Region, Shape
+from tensorkiln.ir import MALFORMED, Module, Shape
 
 
 def import_keras(path: Path, input_shapes: Mapping[str, Shape] = {}) -> Module:
@@ -25,6 +26,7 @@ def import_keras(path: Path, input_shapes: Mapping[str, Shape] = {}) -> Module:
             model = Layer(saved.config, program)
         except (*MALFORMED, AttributeError) as error:
             raise ModelError("its configuration does not describe a Keras model") from error
+        resolve_custom_layers(model)
         load_weights(model, saved)
         return _translate(model, input_shapes)
     except RecursionError:
@@ -33,15 +35,19 @@ def import_keras(path: Path, input_shapes: Mapping[str, Shape] = {}) -> Module:
         raise ModelError(f"{path}: {error}") from error
 
 
+def supported_layers() -> list[str]:
+    """By class name."""
+    return sorted(LAYERS)
+
+
+def supported_functions() -> dict[str, list[str]]:
+    """What may be applied to tensors between layers, by the module that offers it."""
+    return {"keras.ops": sorted(OPERATIONS), "tf": sorted(FUNCTIONS)}
+
+
 def _translate(model: Layer, input_shapes: Mapping[str, Shape]) -> Module:
-    types, block = input_types(model, input_shapes), model.program.block
-    inputs = [b.Expr(block.add_argument(type)) for type in types.values()]
-    for x, name in zip(inputs, types):
-        x.value.name = name
+    types = input_types(model, input_shapes)
+    inputs = [model.program.add_input(name, type) for name, type in types.items()]
     outputs = model(inputs[0] if len(inputs) == 1 else inputs)
     with model.blamed():
-        names = output_names(model, outputs)
-        block.append(Return([b.tensor(x).value for x in flatten(outputs)]))
-    main = Func("main", Region(block))
-    main.export(DEFAULT_SIGNATURE, list(types), names)
-    return Module.of(*model.program.globals, main)
+        return model.program.finish(flatten(outputs), output_names(model, outputs))

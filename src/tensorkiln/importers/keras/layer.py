@@ -11,14 +11,13 @@ import numpy as np
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.errors import ModelError
+from tensorkiln.importers.keras.program import Program
 from tensorkiln.importers.keras.serialization import element_named, flatten, map_leaves, widened
 from tensorkiln.ir import (
     MALFORMED,
     MAX_NESTING,
     Array,
-    Block,
     Declined,
-    Op,
     Scalar,
     Shape,
     Value,
@@ -64,17 +63,6 @@ class LayerError(ModelError):
     """It already names the layer at fault, so the layers around that one pass it on."""
 
 
-class Program:
-    """What the layers of one model share while they are translated."""
-
-    def __init__(self, version: tuple[int, int], *, is_archive: bool) -> None:
-        self.version, self.is_archive = version, is_archive
-        self.block = Block()
-        self.masks: dict[Value, Expr] = {}  # Keras hangs these on the tensors themselves.
-        self.globals: list[Op] = []
-        self.calls = 0
-
-
 class Layer:
     """`layer["units"]` reads an option. An option that no translator reads is an error."""
 
@@ -98,12 +86,13 @@ class Layer:
         self.parts: dict[str, Layer] = {}  # Inner layers, by the attribute that holds them.
         self.layers: list[Layer] = []  # Inner layers that are held in a list.
         self.vocabulary: bytes | None = None
-        self.state: list[Expr] = []  # Handles of the variables of a stateful layer.
+        self.state: list[Value] = []  # Handles of the variables of a stateful layer.
         self.translator = self._translator()
+        self.is_custom = self.translator is None
         if self.translator and self.translator.build:
             with self.blamed():
                 self.translator.build(self)
-        activation = self.options.get("activation")
+        activation = self.options["activation"] if "activation" in self.unread else None
         if self.translator and type(activation) is dict and type(activation["config"]) is dict:
             self.add_part("activation", self["activation"])
 
@@ -117,6 +106,10 @@ class Layer:
     @property
     def keras3(self) -> bool:
         return self.program.version[0] == 3
+
+    def since(self, major: int, minor: int) -> bool:
+        """Whether this version of Keras, or a later one, saved it."""
+        return self.program.version >= (major, minor)
 
     @property
     def is_operation(self) -> bool:

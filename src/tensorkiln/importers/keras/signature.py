@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorkiln.errors import UsageError
 from tensorkiln.importers.keras.layer import Layer
 from tensorkiln.importers.keras.serialization import element_named, flatten
 from tensorkiln.importers.keras.topology import Topology
-from tensorkiln.ir import F32, Shape, Tensor, shapes_agree, spell_shape
+from tensorkiln.ir import F32, Shape, Tensor, merge_shapes, shapes_agree
 
 
 def input_types(model: Layer, shapes: Mapping[str, Shape]) -> dict[str, Tensor]:
-    """In the order of `flatten`. `shapes` overrides what the model leaves open."""
+    """In the order of `flatten`. `shapes` fills in what the model leaves open."""
     with model.blamed():
         types = _declared_inputs(model)
     for name, shape in shapes.items():
-        if name not in types:
-            raise UsageError(f"there is no input '{name}'; the model has {', '.join(types)}")
-        if not shapes_agree(shape, types[name].shape):
-            declared = spell_shape(types[name].shape)
-            raise UsageError(f"input '{name}' has shape {declared}, not {spell_shape(shape)}")
-        types[name] = types[name].with_shape(shape)
+        if name in types and shapes_agree(shape, types[name].shape):
+            types[name] = types[name].with_shape(merge_shapes(types[name].shape, shape))
     for name, type in types.items():
         if type.shape is None:
             raise UsageError(f"the model never saw an input; give one with --input {name}:1,28,28")
@@ -32,10 +28,10 @@ def input_types(model: Layer, shapes: Mapping[str, Shape]) -> dict[str, Tensor]:
 def output_names(model: Layer, outputs: Any) -> list[str]:
     """The keys of a dict, or else the names of the layers that compute them."""
     if isinstance(outputs, dict):
-        return _unique(_keys(outputs))
+        return unique_names(leaf_names(outputs))
     if model.kind == "Functional":
-        return _unique([x.layer for x in flatten(Topology(model).outputs)])
-    return _unique([model.layers[-1].name] * len(flatten(outputs)))
+        return unique_names([x.layer for x in flatten(Topology(model).outputs)])
+    return unique_names([model.layers[-1].name] * len(flatten(outputs)))
 
 
 def _declared_inputs(model: Layer) -> dict[str, Tensor]:
@@ -43,8 +39,8 @@ def _declared_inputs(model: Layer) -> dict[str, Tensor]:
         graph = Topology(model)
         layers = [graph.layers[x.layer] for x in flatten(graph.inputs)]
         is_keyed = isinstance(graph.inputs, dict)
-        names = _keys(graph.inputs) if is_keyed else [layer.name for layer in layers]
-        return dict(zip(_unique(names), map(_input_type, layers)))
+        names = leaf_names(graph.inputs) if is_keyed else [layer.name for layer in layers]
+        return dict(zip(unique_names(names), map(_input_type, layers)))
     first = model.layers[0]
     if first.kind == "InputLayer":
         return {first.name: _input_type(first)}
@@ -71,14 +67,14 @@ def _checked(shape: Any) -> Shape | None:
     return None if shape is None else tuple(shape)
 
 
-def _keys(nest: Any, prefix: str = "") -> list[str]:
+def leaf_names(nest: Any, prefix: str = "") -> list[str]:
     """For each leaf, the keys that lead to it."""
     if isinstance(nest, dict):
-        return [name for key in sorted(nest) for name in _keys(nest[key], f"{prefix}_{key}")]
+        return [name for key in sorted(nest) for name in leaf_names(nest[key], f"{prefix}_{key}")]
     return [prefix[1:]] * len(flatten(nest))
 
 
-def _unique(names: list[str]) -> list[str]:
+def unique_names(names: Sequence[str]) -> list[str]:
     """A repeated name is numbered: lstm, lstm_1."""
     taken, unique = set(names), dict[str, None]()
     for name in names:

@@ -43,7 +43,7 @@ def _share(first: Layer, again: Layer) -> None:
 def _load_flat(layer: Layer, named: dict[str, Array]) -> None:
     """The list has all that is trained, then all that is not."""
     slots = [slot for group in _partition(layer) for slot in group]
-    for custom in (inner for inner in layer.walk() if inner.translator is None):
+    for custom in (inner for inner in layer.walk() if inner.is_custom):
         # Only the names tell how many weights a class that we do not know has.
         mine = [key for key in named if custom is layer or custom.name in key.split("/")]
         custom.weights = {key: named.pop(key) for key in mine}
@@ -89,7 +89,7 @@ class _ArchiveLoader:
         layer.vocabulary = self.archive.vocabularies.get(path)
         prefix = f"{path}/" if path else ""
         with layer.blamed():
-            if layer.translator is None:
+            if layer.is_custom:
                 self._load_custom(layer, path)
             else:
                 _fill([(layer, name) for name in layer.slots], self._own(path))

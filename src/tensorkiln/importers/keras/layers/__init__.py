@@ -2,6 +2,11 @@
 
 from tensorkiln.importers.keras.layers import (  # noqa: F401
     activations,
+    applications,
+    attention,
+    audio,
+    categories,
+    cells,
     convolution,
     core,
     images,
@@ -9,5 +14,6 @@ from tensorkiln.importers.keras.layers import (  # noqa: F401
     models,
     normalization,
     pooling,
+    recurrent,
     reshaping,
 )

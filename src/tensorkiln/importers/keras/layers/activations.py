@@ -184,4 +184,4 @@ def softmax_layer(layer: Layer, x: Expr, mask: Expr | None = None) -> Expr:
         return softmax(x + (1 - b.cast(mask, x.element)) * MASKED_LOGIT, axis)
     kept = mask > 0.5 if mask.element.is_float else as_mask(mask)
     y = softmax(b.where(kept, x, MASKED_LOGIT), axis)
-    return b.where(kept, y, 0) if layer.keras3 else y
+    return b.where(kept, y, 0) if layer.since(3, 10) else y

@@ -51,14 +51,16 @@ def _clamped(size: b.Size, limit: b.Size) -> b.Size:
     return b.maximum(b.minimum(size, limit), 1)
 
 
-def crop_to_aspect(x: Expr, height: int, width: int) -> Expr:
-    """The largest central part with the proportions of `height` to `width`."""
-    rows, columns = x.size(-3), x.size(-2)
-    sizes = _clamped(columns * height // width, rows), _clamped(rows * width // height, columns)
-    return _crop_center(x, *sizes)
-
-
-def pad_to_aspect(x: Expr, height: int, width: int, fill: float) -> Expr:
+def fit_aspect(
+    x: Expr, size: Sequence[int], crops: bool = True, pads: bool = False, fill: float = 0
+) -> Expr:
+    """Cut or padded evenly on both sides, to the proportions of `size`."""
+    (height, width), (rows, columns) = size, x.sizes[-3:-1]
+    if crops:
+        sizes = _clamped(columns * height // width, rows), _clamped(rows * width // height, columns)
+        return _crop_center(x, *sizes)
+    if not pads:
+        return x
     rows, columns = x.value.dim(-3), x.value.dim(-2)
     top = max(columns * height // width - rows, 0) // 2
     left = max(rows * width // height - columns, 0) // 2
@@ -71,8 +73,7 @@ def resizing(layer: Layer, x: Expr) -> Expr:
     size, fill = (layer["height"], layer["width"]), layer.get("fill_value", 0)
     layer.choice("fill_mode", "constant")
     crops, pads = layer.get("crop_to_aspect_ratio"), layer.get("pad_to_aspect_ratio")
-    if crops or pads:
-        x = crop_to_aspect(x, *size) if crops else pad_to_aspect(x, *size, fill)
+    x = fit_aspect(x, size, crops, pads, fill)
     y = resize(x, size, layer["interpolation"], layer.get("antialias", False))
     if not layer.keras3 or x.element.is_float:
         return layer.floats(y)
@@ -92,15 +93,15 @@ def center_crop(layer: Layer, x: Expr) -> Expr:
     found = x.shape[-3:-1] if layer.keras3 else (x.value.dim(-3), x.value.dim(-2))
     if all(n is None or n >= wanted for n, wanted in zip(found, size)):
         return _crop_center(x, *size)
-    return resize(crop_to_aspect(x, *size), size)
+    return resize(fit_aspect(x, size), size)
 
 
 @translates("RandomCrop")
 @channels_last
 def random_crop(layer: Layer, x: Expr) -> Expr:
-    """At inference Keras 2 resizes, and Keras 3 leaves the image alone."""
+    """At inference it resizes; since Keras 3.8, it leaves the image alone."""
     x, size = layer.floats(x), (layer["height"], layer["width"])
-    return x if layer.keras3 else resize(crop_to_aspect(x, *size), size)
+    return x if layer.since(3, 8) else resize(fit_aspect(x, size), size)
 
 
 @translates("AutoContrast")

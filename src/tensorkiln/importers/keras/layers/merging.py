@@ -1,6 +1,6 @@
 """Layers that combine a list of tensors.
 
-A step of the result is masked if any input's is in Keras 2, but only if all are in Keras 3.
+A step of the result is masked if any input's is; since Keras 3.4, only if all are.
 """
 
 from __future__ import annotations
@@ -50,13 +50,13 @@ def elementwise(layer: Layer, inputs: Any, mask: Any = None) -> Expr:
     tensors, masks = _alike(layer, inputs), as_list(mask)
     tensors = [_with_rank(x, max(x.rank for x in tensors)) for x in tensors]
     present = [mask for mask in masks if mask is not None]
-    if present and layer.keras3 and layer.kind in ("Multiply", "Maximum", "Minimum"):
+    if present and layer.since(3, 4) and layer.kind in ("Multiply", "Maximum", "Minimum"):
         y = _skipping_masked(layer.kind, tensors, masks)
     else:
         y = reduce(_COMBINE[layer.kind], tensors)
     if layer.kind == "Average":
         y = layer.floats(y) / len(tensors)
-    if present and not layer.keras3:
+    if present and not layer.since(3, 4):
         layer.set_mask(y, reduce(operator.and_, present))
     elif len(present) == len(masks):
         layer.set_mask(y, reduce(operator.or_, present))
@@ -64,7 +64,7 @@ def elementwise(layer: Layer, inputs: Any, mask: Any = None) -> Expr:
 
 
 def _skipping_masked(kind: str, tensors: list[Expr], masks: _Masks) -> Expr:
-    """In Keras 3, a masked step takes no part in a product, a maximum or a minimum."""
+    """Since Keras 3.4, a masked step takes no part in a product, a maximum or a minimum."""
     masks = [None if mask is None else b.expand_dims(mask, -1) for mask in masks]
     y, kept = tensors[0], masks[0]
     for x, mask in zip(tensors[1:], masks[1:]):
@@ -91,7 +91,7 @@ def concatenate(layer: Layer, inputs: Any, mask: Any = None) -> Expr:
             b.fill(x.sizes[:-1], True, BOOL) if mask is None else mask
             for x, mask in zip(tensors, masks)
         ]
-        join = operator.or_ if layer.keras3 else operator.and_
+        join = operator.or_ if layer.since(3, 4) else operator.and_
         layer.set_mask(y, reduce(join, steps) if axis == y.rank - 1 else b.concat(steps, axis))
     return y
 

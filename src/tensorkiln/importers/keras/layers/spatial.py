@@ -20,12 +20,15 @@ def is_channels_first(layer: Layer) -> bool:
 def channels_last(translate: Callable[[Layer, Expr], Expr]) -> Callable[[Layer, Expr], Expr]:
     """Lets `translate` assume that channels come last, whatever the layer's data_format."""
 
-    def in_either_format(layer: Layer, x: Expr) -> Expr:
-        if not is_channels_first(layer):
-            return translate(layer, x)
-        return b.move_axis(translate(layer, b.move_axis(x, 1, -1)), -1, 1)
+    return lambda layer, x: in_format(layer.get("data_format"), x, lambda x: translate(layer, x))
 
-    return in_either_format
+
+def in_format(data_format: str | None, x: Expr, apply: Callable[[Expr], Expr]) -> Expr:
+    if data_format in (None, "channels_last"):
+        return apply(x)
+    if data_format != "channels_first":
+        raise Declined(f"data_format={data_format!r} is not supported")
+    return b.move_axis(apply(b.move_axis(x, 1, -1)), -1, 1)
 
 
 def per_axis(value: Any, rank: int) -> list[int]:

@@ -1,0 +1,99 @@
+"""Spectrograms."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.importers.keras.layer import Layer, translates
+from tensorkiln.importers.keras.layers.convolution import convolve
+from tensorkiln.importers.keras.layers.core import matmul
+from tensorkiln.importers.keras.layers.normalization import EPSILON
+from tensorkiln.importers.keras.layers.spatial import is_channels_first
+from tensorkiln.ir import Array
+
+MAX_FILTER_BANK = 2**26  # Entries. The configuration alone decides its size.
+
+
+def _build_stft(layer: Layer) -> None:
+    mode = layer.choice("mode", "log", "magnitude", "psd", "real", "imag", "angle", "stft")
+    layer.declare(real=mode != "imag", imag=mode != "real")
+    layer.disregard("window", "periodic", "scaling", "fft_length")  # The kernels hold these.
+
+
+@translates("STFTSpectrogram", build=_build_stft)
+def stft_spectrogram(layer: Layer, x: Expr) -> Expr:
+    """Each channel is convolved with the windowed sines and cosines."""
+    first, length = is_channels_first(layer), layer["frame_length"]
+    x = layer.floats(x if first else b.move_axis(x, -1, 1))
+    channels, signals = x.value.dim(1), b.reshape(x, [-1, x.size(2), 1])
+    window = layer.get("frame_step", length // 2), layer["padding"]
+    parts = [convolve(signals, layer.weight(n, (length, 1, None)), *window) for n in layer.slots]
+    y = _combine(layer["mode"], parts)
+    frames, bins = y.size(1), y.value.dim(2)
+    y = b.reshape(y, [-1, channels, frames, bins])
+    if layer["expand_dims"]:
+        return y if first else b.move_axis(y, 1, -1)
+    y = b.reshape(b.move_axis(y, 1, 2), [-1, frames, channels * bins])
+    return b.move_axis(y, -1, 1) if first else y
+
+
+def _combine(mode: str, parts: list[Expr]) -> Expr:
+    if mode in ("real", "imag", "stft"):
+        return b.concat(parts, -1)
+    real, imaginary = parts
+    if mode == "angle":
+        return b.atan2(imaginary, real)
+    power = b.square(real) + b.square(imaginary)
+    if mode == "psd":  # Each bin but the first and last also stands for a negative frequency.
+        return power * np.array([1, *[2] * (power.value.dim(-1) - 2), 1])
+    magnitude = b.sqrt(b.maximum(power, EPSILON))
+    return magnitude if mode == "magnitude" else b.log(magnitude)
+
+
+@translates("MelSpectrogram")
+def mel_spectrogram(layer: Layer, x: Expr) -> Expr:
+    length, hop = layer["fft_length"], layer["sequence_stride"]
+    if length * max(layer["num_mel_bins"], 1) > MAX_FILTER_BANK:
+        raise ValueError("its filter bank is too large")
+    margins = [*[(0, 0)] * (x.rank - 1), (length // 2, length // 2)]
+    x = b.op("MirrorPad", layer.floats(x), b.tensor(margins), mode="REFLECT")
+    starts = b.arange((x.size(-1) - length) // hop + 1) * hop
+    frames = b.gather(x, b.expand_dims(starts, 1) + b.arange(length), x.rank - 1)
+    spectrum = b.op("RFFT", frames * _window(layer, length), b.vector([length]))
+    y = matmul(b.op("ComplexAbs", spectrum) ** layer["mag_exp"], _mel_filters(layer, length))
+    least, reference, span = layer["min_power"], abs(layer["ref_power"]), layer["top_db"]
+    if layer["power_to_db"]:
+        y = b.log(b.maximum(y, least)) * (10 / math.log(10)) - 10 * math.log10(
+            max(reference, least)
+        )
+        y = b.maximum(y, b.reduce_max(y, range(y.rank)) - span)
+    return b.move_axis(y, -1, -2)
+
+
+def _window(layer: Layer, length: int) -> Array:
+    """Centered in `length`. As in TensorFlow, only a window of even size is periodic."""
+    size, name = layer["sequence_length"], layer.choice("window", None, "hann", "hamming")
+    if name is None:
+        return np.ones(length)
+    if not 0 < size <= length:
+        raise ValueError("its sequence_length must be from 1 to fft_length")
+    mean = 0.5 if name == "hann" else 0.54
+    window = mean - (1 - mean) * np.cos(2 * np.pi * np.arange(size) / max(size - size % 2, 1))
+    return np.pad(window, ((length - size) // 2, (length - size + 1) // 2))
+
+
+def _mel_filters(layer: Layer, length: int) -> Array:
+    """[bins, bands]: triangles that are evenly spaced in mels. The first bin is left out."""
+    nyquist = layer["sampling_rate"] / 2
+    hertz = np.linspace(0, nyquist, length // 2 + 1)[1:, None]
+    limits = np.array([layer["min_freq"], layer.get("max_freq", nyquist)])
+    mels, edges = (
+        np.log1p(hertz / 700),
+        np.linspace(*np.log1p(limits / 700), layer["num_mel_bins"] + 2),
+    )
+    triangles = np.maximum(0, 1 - np.abs(mels - edges[1:-1]) / (edges[1] - edges[0]))
+    return np.pad(triangles, ((1, 0), (0, 0))).astype(layer.element.dtype)

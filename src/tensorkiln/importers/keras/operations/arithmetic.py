@@ -1,0 +1,131 @@
+"""Elementwise functions, products and reductions, with Keras's promotion of types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from string import ascii_letters
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.importers.keras.serialization import as_list, element_named, flatten, widened
+from tensorkiln.ir import BOOL, F32, I32, Declined, Scalar
+
+Function = Callable[..., Any]
+
+
+def promoted(*operands: Any, to_float: bool = False) -> list[Expr]:
+    """All in one type: the widest of the tensors', or float32 if integers meet a float."""
+    leaves = flatten(operands)
+    elements = [x.element for x in leaves if isinstance(x, Expr) and isinstance(x.element, Scalar)]
+    if to_float or any(np.asarray(x).dtype.kind == "f" for x in leaves if not isinstance(x, Expr)):
+        elements.append(F32)
+    widest = max(elements, key=lambda x: (x.is_float, x is not BOOL, x.dtype.itemsize), default=I32)
+    return [b.cast(x, widest) for x in operands]
+
+
+def floats(x: Any) -> Expr:
+    return promoted(x, to_float=True)[0]
+
+
+def cast(x: Any, dtype: str | None) -> Expr:
+    """A cast to half precision rounds, but its result is held in float32."""
+    if dtype is None:
+        return promoted(x)[0]
+    element = element_named(dtype)
+    return b.cast(b.cast(promoted(x)[0], element), widened(element))
+
+
+def unary(name: str, *, to_float: bool = True) -> Function:
+    return lambda x: b.op(name, *promoted(x, to_float=to_float))
+
+
+def binary(name: str, *, to_float: bool = False) -> Function:
+    return lambda x, y: b.op(name, *promoted(x, y, to_float=to_float))
+
+
+def logical(name: str) -> Function:
+    return lambda x, y: b.op(name, b.cast(x, BOOL), b.cast(y, BOOL))
+
+
+def where(condition: Any, x: Any, y: Any) -> Expr:
+    return b.where(b.cast(condition, BOOL), *promoted(x, y))
+
+
+def clip(x: Any, x_min: Any, x_max: Any) -> Expr:
+    return b.clip(*promoted(x, x_min, x_max))
+
+
+def axes_of(x: Expr, axis: Any) -> list[int]:
+    return list(range(x.rank)) if axis is None else as_list(axis)
+
+
+def reduction(reduce: Function, prepare: Function = lambda x: x) -> Function:
+    return lambda x, axis=None, keepdims=False: reduce(prepare(x), axes_of(x, axis), keepdims)
+
+
+def _variance(x: Expr, axes: list[int], keep_dims: bool) -> Expr:
+    return b.reduce_mean(b.square(x - b.reduce_mean(x, axes, True)), axes, keep_dims)
+
+
+def _logsumexp(x: Expr, axes: list[int], keep_dims: bool) -> Expr:
+    peak = b.reduce_max(x, axes, True)
+    peak = b.where(b.op("IsFinite", peak), peak, 0)
+    y = b.log(b.reduce_sum(b.exp(x - peak), axes, True)) + peak
+    return y if keep_dims else b.squeeze(y, *axes)
+
+
+def _countable(x: Expr) -> Expr:
+    return b.cast(x, I32) if x.element is BOOL else x
+
+
+REDUCTIONS: dict[str, Function] = {
+    "sum": reduction(b.reduce_sum, _countable),
+    "prod": reduction(b.reduce_prod, _countable),
+    "mean": reduction(b.reduce_mean, floats),
+    "max": reduction(b.reduce_max),
+    "min": reduction(b.reduce_min),
+    "all": reduction(b.reduce_all, lambda x: b.cast(x, BOOL)),
+    "any": reduction(b.reduce_any, lambda x: b.cast(x, BOOL)),
+    "variance": reduction(_variance, floats),
+    "std": reduction(lambda *arguments: b.sqrt(_variance(*arguments)), floats),
+    "logsumexp": reduction(_logsumexp, floats),
+}
+
+
+def norm(x: Expr, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Expr:
+    """Of vectors; of matrices, only Frobenius's."""
+    axes, keep = axes_of(x, axis), bool(keepdims)
+    if ord in (None, "euclidean", "fro") or (ord == 2 and len(axes) == 1):
+        return b.sqrt(b.reduce_sum(b.square(x), axes, keep))
+    if len(axes) != 1 or not 0 < ord < np.inf:
+        raise Declined(f"ord={ord!r} over {len(axes)} axes is not supported")
+    root: Expr = b.reduce_sum(abs(x) ** ord, axes, keep) ** (1 / ord)
+    return root
+
+
+def einsum(*operands: Any, subscripts: str) -> Expr:
+    return b.op("Einsum", promoted(*operands), equation=subscripts.replace(" ", ""))
+
+
+def tensordot(x: Any, y: Any, axes: Any = 2) -> Expr:
+    x, y = promoted(x, y)
+    pairs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else map(as_list, axes)
+    left, right = list(ascii_letters[: x.rank]), list(ascii_letters[x.rank :][: y.rank])
+    for x_axis, y_axis in zip(*pairs, strict=True):
+        right[y_axis] = left[x_axis]
+    kept = [letter for letter in left + right if (letter in left) != (letter in right)]
+    return einsum(x, y, subscripts="{},{}->{}".format(*map("".join, (left, right, kept))))
+
+
+def matmul(x: Any, y: Any) -> Expr:
+    """NumPy's, which also takes vectors."""
+    x, y = promoted(x, y)
+    return x @ y if min(x.rank, y.rank) > 1 else dot(x, y)
+
+
+def dot(x: Any, y: Any) -> Expr:
+    x, y = promoted(x, y)
+    return tensordot(x, y, (-1, max(-2, -y.rank))) if x.rank and y.rank else x * y

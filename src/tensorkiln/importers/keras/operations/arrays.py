@@ -1,0 +1,159 @@
+"""Functions that move or pick elements, with NumPy's meaning."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.importers.keras.layers.spatial import padding_named
+from tensorkiln.importers.keras.operations.arithmetic import axes_of, cast, promoted
+from tensorkiln.importers.keras.serialization import as_list, element_named, widened
+from tensorkiln.ir import I32, Declined
+
+
+def sizes(shape: Any) -> Expr:
+    """A shape operand, from a tensor or from a list of numbers and scalar tensors."""
+    if isinstance(shape, Expr):
+        return b.cast(shape, I32) if shape.rank else b.vector([shape])
+    return b.vector(-1 if size is None else size for size in as_list(shape))
+
+
+def reshape(x: Any, shape: Any) -> Expr:
+    return b.reshape(*promoted(x), sizes(shape))
+
+
+def fill(shape: Any, value: Any, dtype: str | None = None) -> Expr:
+    return b.op("BroadcastTo", cast(value, dtype), sizes(shape))
+
+
+def fill_like(x: Expr, value: Any, dtype: str | None = None) -> Expr:
+    element = x.element if dtype is None else widened(element_named(dtype))
+    return b.fill(x.sizes, b.cast(value, element))
+
+
+def transpose(x: Expr, axes: Any = None) -> Expr:
+    order = reversed(range(x.rank)) if axes is None else axes
+    return b.transpose(x, [range(x.rank)[axis] for axis in order])
+
+
+def swap_axes(x: Expr, axis1: int, axis2: int) -> Expr:
+    order = list(range(x.rank))
+    order[axis1], order[axis2] = order[axis2], order[axis1]
+    return b.transpose(x, order)
+
+
+def move_axes(x: Expr, source: Any, destination: Any) -> Expr:
+    axes = range(x.rank)
+    moves = sorted((axes[to], axes[at]) for to, at in zip(as_list(destination), as_list(source)))
+    order = [axis for axis in axes if axis not in {at for _, at in moves}]
+    for to, at in moves:
+        order.insert(to, at)
+    return b.transpose(x, order)
+
+
+def expand_dims(x: Expr, axis: Any) -> Expr:
+    for place in sorted(range(x.rank + len(as_list(axis)))[each] for each in as_list(axis)):
+        x = b.expand_dims(x, place)
+    return x
+
+
+def squeeze(x: Expr, axis: Any = None) -> Expr:
+    return b.squeeze(x, *([] if axis is None else as_list(axis)))
+
+
+def concatenate(xs: Any, axis: int = 0) -> Expr:
+    return b.concat(promoted(*xs), axis)
+
+
+def stack(xs: Any, axis: int = 0) -> Expr:
+    return b.stack(promoted(*xs), axis)
+
+
+def unstack(x: Expr, num: int | None = None, axis: int = 0) -> list[Expr]:
+    if num not in (None, x.value.dim(axis)):
+        raise ValueError(f"axis {axis} does not have {num} entries")
+    return b.unstack(x, axis)
+
+
+def split_evenly(x: Expr, parts: int, axis: int) -> list[Expr]:
+    if parts > x.value.dim(axis):
+        raise ValueError(f"axis {axis} cannot be split in {parts}")
+    return b.split(x, parts, axis)
+
+
+def along(x: Expr, axis: int, subscript: slice) -> Expr:
+    return x[(*[slice(None)] * range(x.rank)[axis], subscript)]
+
+
+def tile(x: Expr, repeats: Any) -> Expr:
+    counts = sizes(repeats)
+    extra = counts.value.dim(0) - x.rank
+    if extra < 0:
+        counts = b.concat([b.vector([1] * -extra), counts], 0)
+    return b.op("Tile", expand_dims(x, list(range(extra))), counts)
+
+
+def flip(x: Expr, axis: Any = None) -> Expr:
+    return b.op("ReverseV2", x, b.vector(axes_of(x, axis)))
+
+
+def roll(x: Expr, shift: Any, axis: Any) -> Expr:
+    return b.op("Roll", x, b.vector(as_list(shift, len(as_list(axis)))), b.vector(as_list(axis)))
+
+
+def pad(x: Expr, amounts: Any, mode: str = "constant", value: Any = None) -> Expr:
+    if not isinstance(amounts, Expr):
+        rows = as_list(amounts.tolist() if hasattr(amounts, "tolist") else amounts)
+        rows = rows if isinstance(rows[0], list) else [rows]
+        rows = [as_list(row[0], 2) if len(row) == 1 else row for row in rows]
+        amounts = b.tensor(rows * x.rank if len(rows) == 1 else rows, I32)
+    if mode.upper() in ("REFLECT", "SYMMETRIC"):
+        return b.op("MirrorPad", x, amounts, mode=mode.upper())
+    if mode.upper() != "CONSTANT":
+        raise Declined(f"mode={mode!r} is not supported")
+    if not isinstance(value, Expr) and not value:
+        return b.op("Pad", x, amounts)
+    return b.op("PadV2", x, amounts, b.cast(value, x.element))
+
+
+def take(x: Any, indices: Any, axis: int | None = None) -> Expr:
+    """Negative indices count from the end."""
+    (x,), indices = promoted(x), b.cast(indices, I32)
+    x, axis = (b.reshape(x, [-1]), 0) if axis is None else (x, axis)
+    return b.gather(x, indices % x.size(axis), axis)
+
+
+def take_along_axis(x: Expr, indices: Any, axis: int) -> Expr:
+    x, indices = b.move_axis(x, axis, -1), b.move_axis(b.cast(indices, I32), axis, -1)
+    indices = b.broadcast_to(indices % x.size(-1), [*x.sizes[:-1], indices.size(-1)])
+    return b.move_axis(b.gather(x, indices, x.rank - 1, batch_dims=x.rank - 1), -1, axis)
+
+
+def subscript(x: Expr, key: Any) -> Expr:
+    if isinstance(key, Expr) and key.rank:
+        return take(x, key, 0)
+    # Keras 2 writes a slice as a dict.
+    items = [
+        slice(k["start"], k["stop"], k["step"]) if type(k) is dict else k for k in as_list(key)
+    ]
+    if any(isinstance(item, list) or (isinstance(item, Expr) and item.rank) for item in items):
+        raise Declined("indexing by arrays is not supported")
+    return x[tuple(items)]
+
+
+def sort(x: Expr, axis: int = -1) -> list[Expr]:
+    """Ascending: the values and their indices."""
+    last = b.move_axis(x, axis, -1)
+    negated, indices = b.results("TopKV2", -last, last.size(-1))
+    return [b.move_axis(-negated, -1, axis), b.move_axis(indices, -1, axis)]
+
+
+def triangle(x: Expr, k: int, *, lower: bool) -> Expr:
+    above = b.arange(x.size(-1)) - b.expand_dims(b.arange(x.size(-2)), 1)
+    return b.where(above <= k if lower else above >= k, x, 0)
+
+
+def patches(x: Expr, sizes: Any, strides: Any, rates: Any, padding: str) -> Expr:
+    window = {"ksizes": sizes, "strides": strides, "rates": rates}
+    return b.op("ExtractImagePatches", x, padding=padding_named(padding), **window)
