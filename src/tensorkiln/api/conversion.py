@@ -6,20 +6,27 @@ import io
 import os
 import time
 from collections.abc import Callable, Sequence
-from itertools import islice
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Unpack
 
 from tensorkiln import pipeline
+from tensorkiln.api.feed import Feed
+from tensorkiln.api.quantization_options import (
+    QuantizationOptions,
+    asks_for_quantization,
+    check_options,
+    has_trained_ranges,
+    image_options,
+)
 from tensorkiln.api.source import InputShapes, Model, Source, collector_paused, user_rules
 from tensorkiln.errors import UsageError
 from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.formats.atomic import replacing
-from tensorkiln.formats.samples import Data, Samples
+from tensorkiln.formats.samples import Data
 from tensorkiln.ir import Module
 from tensorkiln.passes.runtime_verify import verify_runtime_support
 from tensorkiln.report import Report, conversion_report
-from tensorkiln.runtime.values import Arrays, slots
 from tensorkiln.verify import Verdict, verify_tflite
 
 FORMATS = "tflite", "mlir"
@@ -29,13 +36,23 @@ SAMPLES_VERIFIED = 2
 class Conversion:
     """A converted model, and the `report` on it."""
 
-    def __init__(self, write: Callable[[IO[bytes]], Any], report: Report) -> None:
-        self._write, self.report = write, report
+    def __init__(
+        self,
+        write: Callable[[IO[bytes]], Any],
+        report: Report,
+        recipe_path: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._write, self.report, self._recipe_path = write, report, recipe_path
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """A failure or an interrupt leaves any file that was at `path` whole."""
         with replacing(Path(path)) as file:
             self._write(file)
+            if (quantization := self.report["quantization"]) and "search" in quantization:
+                recipe_path = Path(self._recipe_path or Path(path).with_suffix(".recipe.toml"))
+                with replacing(recipe_path) as recipe:
+                    recipe.write(quantization["recipe"].encode())
+                quantization["recipe_file"] = str(recipe_path)
 
     def to_bytes(self) -> bytes:
         self._write(buffer := io.BytesIO())
@@ -55,6 +72,7 @@ def convert(
     verify: bool = True,
     plugins: Sequence[str | os.PathLike[str]] = (),
     allow_custom_ops: bool = False,
+    **quantizing: Unpack[QuantizationOptions],
 ) -> Conversion:
     """Convert a model file or folder, or a live Keras model or tf.function.
 
@@ -63,9 +81,12 @@ def convert(
     started = time.perf_counter()
     if to not in FORMATS:
         raise UsageError(f"'{to}' is not an output format; choose from: {', '.join(FORMATS)}")
+    check_options(quantizing)
     with collector_paused(), user_rules(plugins) as rules:
         source = Source(model, signatures, inputs, output_tensors)
-        samples = _first_samples(source, calibration)
+        images = image_options(quantizing)
+        feed = None if calibration is None else Feed(calibration, source.module, images)
+        samples = feed.peek(source.signature(), SAMPLES_VERIFIED) if feed else []
         module = source.module.clone() if verify else source.module
         with source.named_in_errors():
             steps = pipeline.steps_to_tfl(
@@ -76,11 +97,21 @@ def convert(
             )
             pipeline.run(module, steps)
             verify_runtime_support(module)
-            file = export_tflite(module, strip=strip, runtime_version=runtime_version)
-            content, verdict = None, None
+            export = partial(export_tflite, strip=strip, runtime_version=runtime_version)
+            file = export(module)
+            content, verdict, reference, quantization = None, None, None, None
             if verify:
-                content = file.to_bytes()
-                verdict = verify_tflite(source.reference(samples), steps, module, file, content)
+                content, reference = file.to_bytes(), source.reference(samples)
+                verdict = verify_tflite(reference, steps, module, file, content)
+            if asks_for_quantization(quantizing) or (
+                has_trained_ranges(module) and not source.file
+            ):
+                from tensorkiln.api.quantization import quantize
+
+                module, file, quantization = quantize(
+                    module, quantizing, feed, export, reference, runtime_version=runtime_version
+                )
+                content = None
     if to == "mlir":
         content = _as_text(module)
     facts = {
@@ -91,17 +122,12 @@ def convert(
         "op_counts": file.op_counts,
         "min_runtime_version": file.min_runtime_version,
         "notes": file.notes,
+        "quantization": quantization,
         "verification": _verification(verdict),
         "seconds": time.perf_counter() - started,
     }
     write = file.write if content is None else lambda out: out.write(content)
-    return Conversion(write, conversion_report(module, facts))
-
-
-def _first_samples(source: Source, data: Data | None) -> list[Arrays]:
-    if data is None:
-        return []
-    return list(islice(Samples(data, slots(source.signature())), SAMPLES_VERIFIED))
+    return Conversion(write, conversion_report(module, facts), quantizing.get("recipe"))
 
 
 def _as_text(module: Module) -> bytes:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from pathlib import Path
 
 from tensorkiln.api.conversion import FORMATS, convert
 from tensorkiln.cli.arguments import Parser, graph_options, show
+from tensorkiln.cli.quantization import add_quantization_options, quantization_options
+from tensorkiln.errors import printable
 
 
 def run(argv: list[str]) -> None:
@@ -17,13 +20,13 @@ def run(argv: list[str]) -> None:
     add("--to", choices=FORMATS, help="the output's format (default: from OUT's suffix)")
     parser.add_signatures_option()
     parser.add_graph_options()
-    add("--calibration", metavar="DATA", help="samples to verify on, instead of seeded ones")
     add("--runtime-version", metavar="X.Y", help="write no op version that this runtime lacks")
     add("--strip", action="store_true", help="drop inner names and optional metadata")
     add("--plugin", metavar="FILE.py", action="append", default=[], help="your own composites")
     add("--allow-custom-ops", action="store_true", help="keep unsupported ops as custom ops")
     add("--no-verify", action="store_true", help="do not run the result against its source")
     parser.add_report_options()
+    add_quantization_options(parser)
     given = parser.parse_args(argv)
 
     started = time.perf_counter()
@@ -33,6 +36,7 @@ def run(argv: list[str]) -> None:
         signatures=given.signature,
         **graph_options(given),
         calibration=given.calibration,
+        **quantization_options(given),
         runtime_version=given.runtime_version,
         strip=given.strip,
         verify=not given.no_verify,
@@ -42,3 +46,5 @@ def run(argv: list[str]) -> None:
     result.save(given.output)
     result.report.update(output=str(given.output), seconds=time.perf_counter() - started)
     show(result.report, given)
+    for warning in (result.report["quantization"] or {}).get("warnings", ()):
+        print(printable(f"tensorkiln: warning: {warning}"), file=sys.stderr)

@@ -146,6 +146,10 @@ def signatures(module: Module) -> list[Signature]:
     return [_signature(key, function) for key, function in keyed]
 
 
+def signature_of(module: Module, key: str) -> Signature:
+    return next(each for each in signatures(module) if each.key == key)
+
+
 def _signature(key: str, function: Func) -> Signature:
     fed = [
         x for x in function.arguments if BOUND_INPUT not in function.argument_attributes(x.index)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Any
 
 from tensorkiln.ir import spell_shape
@@ -20,7 +21,52 @@ def conversion(report: Facts) -> list[str]:
     lines += _ops(report)
     lines += _row("size", _file(report))
     lines += _verification(report["verification"])
-    return lines + [line for note in report["notes"] for line in _row("note", note)]
+    lines += [line for note in report["notes"] for line in _row("note", note)]
+    return lines + (_quantization(report["quantization"]) if report["quantization"] else [])
+
+
+def _quantization(facts: Facts) -> list[str]:
+    how = [facts["mode"], f"weights {_shares(facts['weights'])}"]
+    if used := facts.get("calibration"):
+        steps = ", ".join(used["steps"]).replace("_", " ")
+        how.append(f"{used['method']} on {used['samples']} samples" + (steps and f" ({steps})"))
+    lines = _row("quantized", "; ".join(how))
+    reasons: dict[tuple[str, str], list[str]] = {}
+    for op in facts["left_in_float"]:
+        reasons.setdefault((op["op"], op["reason"]), []).append(f"'{_short(op['name'])}'")
+    for (op, reason), names in reasons.items():
+        lines += _row("in float", f"{op} at {', '.join(names)}: {reason}")
+    if measured := facts.get("measured_on"):
+        kind = "seeded" if measured["seeded"] else "calibration"
+        noises = ", ".join(f"{x['name']}: {_figures(x)[-1]}" for x in facts["outputs"])
+        lines += _row("dB", f"{noises} (signal to noise, on {measured['samples']} {kind} samples)")
+        rows = [
+            (_figures(x)[-1], f"{_short(x['name'])} ({x['op']})") for x in facts["worst_layers"]
+        ]
+        lines += table(("dB", "layers that add the most noise"), rows, numbers=1)
+    return lines + (_search(facts) if "search" in facts else [])
+
+
+def _search(facts: Facts) -> list[str]:
+    search = facts["search"]
+    rows = [
+        (
+            f"{x['bytes']:,}",
+            "" if x["score"] is None else f"{x['score']:.2f}",
+            f"±{x['margin']:.2f}" if "margin" in x else "",
+            f"{x['milliseconds']:.3f}",
+            _shares(x["weights"]) + "  <- chosen" * x.get("chosen", False),
+        )
+        for x in search["candidates"]
+    ]
+    lines = [*table(("bytes", search["metric"], "margin", "ms", "weights"), rows, numbers=4), ""]
+    lines += _row("budget", f"{search['budget']}, on {search['samples']} samples")
+    return lines + _row("recipe", facts.get("recipe_file", ""))
+
+
+def _shares(counts: dict[str, int]) -> str:
+    total = sum(counts.values())
+    return ", ".join(f"{count / total:.0%} {name}" for name, count in counts.items()) or "none"
 
 
 def _verification(verdict: Facts | None) -> list[str]:
@@ -87,9 +133,9 @@ def _figures(entry: Facts) -> tuple[str, ...]:
 
 def _interface(signatures: Facts) -> list[str]:
     lines = []
-    for key, signature in signatures.items():
+    for signature, alike in groupby(signatures, signatures.__getitem__):
         if len(signatures) > 1:
-            lines += _row("signature", key)
+            lines += _row("signature", ", ".join(alike))
         for side in ("inputs", "outputs"):
             for place, (name, tensor) in enumerate(signature[side].items()):
                 lines += _row("" if place else side, f"{name}: {_tensor(tensor)}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ import numpy as np
 from tensorkiln.dialects.func import DEFAULT_SIGNATURE
 from tensorkiln.errors import ModelError
 from tensorkiln.ir import Array
+
+_STDERR_LOCK = threading.RLock()  # Else one thread could restore what another had redirected.
 
 
 class LiteRTRefusal(ModelError):
@@ -63,11 +66,11 @@ class LiteRT:
         arrays = {name: _for_litert(array) for name, array in inputs.items()}
         with _refusals():
             if key in self._runners:
-                outputs = self._runners[key](**arrays)
+                outputs = self._run(self._runners[key], arrays)
             else:
                 with _quiet():  # The first call applies the delegate, which announces itself.
                     runner = self.interpreter.get_signature_runner(key) if key else self._in_order
-                    outputs = runner(**arrays)
+                    outputs = self._run(runner, arrays)
                 self._runners[key] = runner
         return {name: _from_litert(array) for name, array in outputs.items()}
 
@@ -75,6 +78,21 @@ class LiteRT:
         """An inner tensor after a call, given `keep_tensors`."""
         with _refusals():
             return _from_litert(self.interpreter.get_tensor(index, subgraph))
+
+    def _run(self, runner: Any, inputs: dict[str, Array]) -> dict[str, Array]:
+        """A signature's runner fails to fetch an output that turns out to be empty."""
+        try:
+            return dict(runner(**inputs))
+        except ValueError as error:
+            if "Invalid tensor size" not in str(error):
+                raise
+        details = runner.get_output_details().items()
+        return {name: self._output(detail, runner._subgraph_index) for name, detail in details}
+
+    def _output(self, detail: dict[str, Any], subgraph: int = 0) -> Any:
+        if 0 in detail["shape"]:
+            return np.empty(detail["shape"], detail["dtype"])
+        return self.interpreter.get_tensor(detail["index"], subgraph)
 
     def _in_order(self, /, **inputs: Array) -> dict[str, Array]:
         interpreter = self.interpreter
@@ -89,7 +107,7 @@ class LiteRT:
         interpreter.invoke()
         details = interpreter.get_output_details()
         names = self._output_names or [detail["name"] for detail in details]
-        return {name: interpreter.get_tensor(d["index"]) for name, d in zip(names, details)}
+        return dict(zip(names, map(self._output, details)))
 
 
 def _for_litert(array: Array) -> Array:
@@ -112,11 +130,12 @@ def _refusals() -> Iterator[None]:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """LiteRT logs to the process's stderr, and offers no switch. Its errors are also raised."""
-    saved = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as nowhere, warnings.catch_warnings(action="ignore"):
-            os.dup2(nowhere.fileno(), 2)
-            yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
+    with _STDERR_LOCK, Path(os.devnull).open("wb") as nowhere:
+        saved = os.dup(2)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                os.dup2(nowhere.fileno(), 2)
+                yield
+        finally:
+            os.dup2(saved, 2)
+            os.close(saved)

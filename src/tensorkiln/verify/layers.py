@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorkiln.dialects.func import signatures
+import numpy as np
+
+from tensorkiln.dialects.func import signature_of
+from tensorkiln.dialects.quant import RESCALED
 from tensorkiln.errors import ModelError
 from tensorkiln.exporters.tflite import export_tflite
-from tensorkiln.ir import Array, Handle, Module, Quantized, Tensor, Value
+from tensorkiln.ir import Array, Handle, Module, Op, Quantized, Tensor, Value
 from tensorkiln.runtime.litert import LiteRT
 from tensorkiln.runtime.values import Arrays, run_real
 from tensorkiln.verify.difference import Difference
@@ -18,7 +21,7 @@ class Layers:
 
     def __init__(self, module: Module, key: str) -> None:
         file = export_tflite(module)
-        self.signature = next(each for each in signatures(module) if each.key == key)
+        self.signature = signature_of(module, key)
         self.engine = LiteRT(file.to_bytes(), keep_tensors=True)
         self.places = file.tensor_indices()
         outputs = {value: name for name, value in self.signature.outputs.items()}
@@ -42,6 +45,7 @@ class LayerComparison:
     def __init__(self, right: Module, right_key: str, other: Module, other_key: str) -> None:
         self.differences: dict[str, Difference] = {}
         self.notes: list[str] = []
+        self._gain_sums: dict[str, Array] = {}
         try:
             self._right, self._other = Layers(right, right_key), Layers(other, other_key)
         except ModelError as error:
@@ -54,17 +58,32 @@ class LayerComparison:
         try:
             run_real(right.engine, right.signature, right_inputs)
             run_real(other.engine, other.signature, other_inputs)
-            for name in (name for name in other.values if name in right.values):
-                got, wanted = other.read(other.values[name]), right.read(right.values[name])
+            for name, value in other.values.items():
+                source = right.values.get(name) or right.values.get(name.replace(RESCALED, ""))
+                if source is None:
+                    continue
+                got, wanted = other.read(value), right.read(source)
                 if got.shape == wanted.shape:
+                    if name not in right.values:
+                        got = got / self._gains(name, got, wanted)
                     so_far = self.differences.get(name, Difference())
                     self.differences[name] = so_far.merge(Difference.between(got, wanted))
         except ModelError as error:
             self.notes.append(f"layers were not compared: {error}")
 
-    def figures(self) -> list[dict[str, Any]]:
+    def measured(self) -> list[tuple[str, Op, Difference]]:
         return [
-            {"name": name, "op": op.name, **difference.figures()}
+            (name, op, difference)
             for name, difference in self.differences.items()
             if (op := self._other.values[name].op)
         ]
+
+    def figures(self) -> list[dict[str, Any]]:
+        return [{"name": name, "op": op.name, **off.figures()} for name, op, off in self.measured()]
+
+    def _gains(self, name: str, got: Array, wanted: Array) -> Array:
+        """What the quantizer multiplied each channel by, as least squares finds it so far."""
+        got, wanted = (x.reshape(-1, x.shape[-1]) for x in (got, wanted))
+        sums = np.stack([np.einsum("rc,rc->c", x, wanted) for x in (got, wanted)])
+        sums = self._gain_sums[name] = sums + self._gain_sums.get(name, 0)
+        return np.maximum(sums[0] / sums[1].clip(1e-30), np.float32(1))

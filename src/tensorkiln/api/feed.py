@@ -1,0 +1,41 @@
+"""The user's samples, for each signature."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
+
+from tensorkiln.dialects.func import Signature, signatures
+from tensorkiln.formats.samples import Data, Images, Samples
+from tensorkiln.ir import Module
+from tensorkiln.runtime.values import Arrays, slots
+
+
+class Feed:
+    """`data` serves every signature, unless it is a dict with the data of each under its key."""
+
+    def __init__(self, data: Data, module: Module, images: Images | None = None) -> None:
+        keys = [signature.key for signature in signatures(module)]
+        if isinstance(data, Mapping) and data.keys() == {*keys}:
+            self._data = dict(data)
+        else:
+            is_shared_iterator = len(keys) > 1 and isinstance(data, Iterator)
+            self._data = dict.fromkeys(keys, [*data] if is_shared_iterator else data)
+        self._images = images
+        self._streams: dict[str, Iterable[Arrays]] = {}
+        self.counts: dict[str, int | None] = {}  # Of the streams that are open, where it is known.
+
+    def stream(self, signature: Signature) -> Iterable[Arrays]:
+        """It may be readable only once."""
+        key = signature.key
+        if key not in self._streams:
+            samples = Samples(self._data[key], slots(signature), self._images)
+            self._streams[key], self.counts[key] = samples, samples.count
+        return self._streams[key]
+
+    def peek(self, signature: Signature, count: int) -> list[Arrays]:
+        """The first samples, which stay in the stream."""
+        rest = iter(self.stream(signature))
+        first = [{name: x.copy() for name, x in sample.items()} for sample in islice(rest, count)]
+        self._streams[signature.key] = chain(first, rest)
+        return first

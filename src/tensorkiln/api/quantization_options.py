@@ -1,0 +1,89 @@
+"""The options of `convert` that concern quantization. Checking them loads no quantizer."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from tensorkiln.dialects import tfl
+from tensorkiln.errors import UsageError
+from tensorkiln.formats.samples import Data, Images
+from tensorkiln.ir import F32, Module
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+MODES = "float16", "dynamic", "weight-only", "int8", "int16x8", "int4", "auto"
+IO_TYPES = "float32", "int8", "uint8", "int16"
+RESIZES = "stretch", "crop"
+
+
+class QuantizationOptions(TypedDict, total=False):
+    """None is as good as leaving one out."""
+
+    quantize: str | None
+    calibration_method: str | None
+    recipe: str | os.PathLike[str] | None
+    io_type: str | None
+    image_resize: str | None
+    image_mean: float | Sequence[float] | None
+    image_std: float | Sequence[float] | None
+    eval: Data | None
+    labels: Any
+    metric: Callable[[Any, Any], float] | None
+    max_drop: float | None
+    min_snr: float | None
+    executor: Executor | None
+    scheduler: str | None
+
+
+def check_options(options: QuantizationOptions) -> None:
+    """Options that would be ignored are refused, since whoever gave them expects something."""
+    if unknown := options.keys() - QuantizationOptions.__annotations__.keys():
+        raise TypeError(f"convert() got an unexpected keyword argument '{min(unknown)}'")
+    given: dict[str, Any] = {name: x for name, x in options.items() if x is not None}
+    for name, choices in ("quantize", MODES), ("io_type", IO_TYPES), ("image_resize", RESIZES):
+        if given.get(name, choices[0]) not in choices:
+            raise UsageError(f"{_flag(name)} takes {', '.join(choices)}; not '{given[name]}'")
+    for name in ("eval", "labels", "metric", "max_drop", "min_snr"):
+        if name in given and given.get("quantize") != "auto":
+            raise UsageError(f"{_flag(name)} is for --quantize auto")
+    if "labels" in given or "metric" in given:
+        if "eval" not in given:
+            raise UsageError("--labels needs the samples that they belong to, as --eval")
+        if "min_snr" in given:
+            raise UsageError("--min-snr is for when there are no labels; with them, use --max-drop")
+    elif "max_drop" in given:
+        raise UsageError("--max-drop needs --eval and --labels; without labels, use --min-snr")
+    if not (0 <= given.get("max_drop", 0) < math.inf and math.isfinite(given.get("min_snr", 0))):
+        raise UsageError("--max-drop takes a number from 0 up, and --min-snr a finite one")
+    if "executor" in given and "scheduler" in given:
+        raise UsageError("give an executor or a scheduler, not both")
+
+
+def asks_for_quantization(options: QuantizationOptions) -> bool:
+    named = (options.get(name) for name in ("quantize", "recipe", "calibration_method"))
+    return any(named) or options.get("io_type") not in (None, "float32")
+
+
+def has_trained_ranges(module: Module) -> bool:
+    """FakeQuant ops, by now quantize/dequantize pairs, ask for integers all by themselves."""
+    return any(isinstance(op, tfl.Quantize) and op.input.element is F32 for op in module.walk())
+
+
+def image_options(options: QuantizationOptions) -> Images:
+    mean, std = _numbers(options.get("image_mean"), 0.0), _numbers(options.get("image_std"), 1.0)
+    if 0 in std:
+        raise UsageError("--image-std divides the pixels, so it cannot be 0")
+    return Images(options.get("image_resize") or RESIZES[0], mean, std)
+
+
+def _numbers(given: float | Sequence[float] | None, default: float) -> tuple[float, ...]:
+    given = default if given is None else given
+    return (given,) if isinstance(given, int | float) else tuple(given)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

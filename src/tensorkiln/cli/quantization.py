@@ -1,0 +1,34 @@
+"""The flags of `convert` that concern quantization."""
+
+from __future__ import annotations
+
+import argparse
+from typing import cast
+
+from tensorkiln.api.quantization_options import IO_TYPES, MODES, RESIZES, QuantizationOptions
+
+
+def add_quantization_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("quantization").add_argument
+    add("--quantize", choices=MODES, help="int8, int16x8, int4 and auto need --calibration")
+    add("--calibration", metavar="DATA", help="typical inputs, to calibrate and to verify on")
+    add("--calibration-method", metavar="METHOD", help="fitted (default), min-max, histogram-...")
+    add("--recipe", metavar="FILE.toml", help="each layer's precision; auto writes its choice here")
+    add("--io-type", choices=IO_TYPES, help="of inputs and outputs (default: float32)")
+    add("--image-resize", choices=RESIZES, help="how a folder's images are fitted to the input")
+    add("--image-mean", metavar="M[,M,M]", type=numbers, help="taken from pixels of 0 to 255")
+    add("--image-std", metavar="S[,S,S]", type=numbers, help="which are then divided by this")
+    add("--eval", metavar="DATA", help="for auto: the samples to score candidates on")
+    add("--labels", metavar="FILE", help="their classes: an .npy, or a number on each line")
+    add("--max-drop", metavar="POINTS", type=float, help="of top-1 accuracy (default: 1)")
+    add("--min-snr", metavar="DB", type=float, help="the budget without labels (default: 20)")
+    add("--scheduler", metavar="ADDRESS", help="calibrate and evaluate on this Dask cluster")
+
+
+def numbers(text: str) -> list[float]:
+    return [float(number) for number in text.split(",")]
+
+
+def quantization_options(given: argparse.Namespace) -> QuantizationOptions:
+    names = QuantizationOptions.__annotations__
+    return cast(QuantizationOptions, {name: getattr(given, name, None) for name in names})

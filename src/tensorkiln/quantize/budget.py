@@ -1,0 +1,174 @@
+"""How much worse than the float model a quantized one may be, and by what measure."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorkiln.errors import DataError
+from tensorkiln.formats.samples import load_arrays
+from tensorkiln.ir import Array
+from tensorkiln.runtime.values import Arrays
+
+# From the labels and the outputs, samples along the first axis, to a score; higher is better.
+# The outputs are one array, or for a model with several, a dict of them.
+Metric = Callable[[Any, Any], float]
+
+RESAMPLES = 100
+STANDARD_ERRORS = 1.645  # The margin: 19 times in 20, as many other samples show no more loss.
+MAX_MARGIN = 2 / 3  # Of a drop that is allowed. Few samples would else allow no loss at all.
+
+
+class Outcome(NamedTuple):
+    score: float
+    loss: float  # To hold against the budget's limit.
+    margin: float  # For the chance in which samples were drawn.
+
+
+class Budget:
+    """A loss of up to `limit`. Subclasses say what is lost."""
+
+    name: str
+    limit: float
+    float_score: float | None = None
+
+    def __init__(self, right: Sequence[Arrays]) -> None:
+        self.count, self.right = len(right), _stacked(right)
+
+    def score(self, outputs: Arrays, picked: Array) -> float:
+        raise NotImplementedError
+
+    def loss(self, outputs: Arrays, picked: Array) -> float:
+        raise NotImplementedError
+
+    def judge(self, answers: Sequence[Arrays]) -> Outcome:
+        """The margin comes from resampling the samples, which works for any metric."""
+        outputs, everything = _stacked(answers), np.arange(self.count)
+        draws = np.random.default_rng(0).integers(0, self.count, (RESAMPLES, self.count))
+        losses = [loss for picked in draws if math.isfinite(loss := self.loss(outputs, picked))]
+        margin = STANDARD_ERRORS * float(np.std(losses or [0.0]))
+        return Outcome(self.score(outputs, everything), self.loss(outputs, everything), margin)
+
+    def aim(self, outcome: Outcome) -> float:
+        """The loss that a candidate must keep to on these samples."""
+        return self.limit - outcome.margin
+
+
+class MaxDrop(Budget):
+    def __init__(
+        self, right: Sequence[Arrays], limit: float, labels: Array | None, metric: Metric | None
+    ) -> None:
+        super().__init__(right)
+        self.limit, self.labels, self.metric = limit, labels, metric or top_1
+        self.name = "top-1" if metric is None else getattr(metric, "__name__", "metric")
+        if labels is not None and len(labels) != self.count:
+            raise DataError(f"there are {len(labels)} labels for {self.count} evaluation samples")
+        self.float_score = self.score(self.right, np.arange(self.count))
+
+    def __str__(self) -> str:
+        return f"{self.name} at most {self.limit:g} below the float model's {self.float_score:.2f}"
+
+    def score(self, outputs: Arrays, picked: Array) -> float:
+        taken = {name: array[picked] for name, array in outputs.items()}
+        labels = None if self.labels is None else self.labels[picked]
+        return float(self.metric(labels, taken if len(taken) > 1 else next(iter(taken.values()))))
+
+    def loss(self, outputs: Arrays, picked: Array) -> float:
+        return round(self.score(self.right, picked) - self.score(outputs, picked), 9)
+
+    def aim(self, outcome: Outcome) -> float:
+        return self.limit - min(outcome.margin, MAX_MARGIN * abs(self.limit))
+
+
+class MinDecibels(Budget):
+    """The signal to noise of the worst real output. Its loss is that, negated."""
+
+    name = "dB"
+
+    def __init__(self, right: Sequence[Arrays], floor: float) -> None:
+        super().__init__(right)
+        self.limit = -floor
+        self._signals = {n: _powers(x) for n, x in self.right.items() if _is_real(x)}
+        self._noises: tuple[Arrays, Arrays] = {}, {}
+        if not self._signals:
+            raise DataError("the model has no float output to measure noise on; give --labels")
+
+    def __str__(self) -> str:
+        return f"at least {-self.limit:g} dB of signal to noise"
+
+    def score(self, outputs: Arrays, picked: Array) -> float:
+        if self._noises[0] is not outputs:
+            self._noises = outputs, {n: _powers(outputs[n] - self.right[n]) for n in self._signals}
+        noises = self._noises[1]
+        shares = (
+            noises[n][picked].sum() / (x[picked].sum() or 1) for n, x in self._signals.items()
+        )
+        return -10 * math.log10(max(*shares, 1e-30))
+
+    def loss(self, outputs: Arrays, picked: Array) -> float:
+        return -self.score(outputs, picked)
+
+
+def _is_real(outputs: Array) -> bool:
+    return bool(np.asarray(outputs[0]).dtype.kind == "f")
+
+
+def _powers(outputs: Array) -> Array:
+    return np.array([np.square(each, dtype=np.float64).sum() for each in outputs])
+
+
+def _stacked(answers: Sequence[Arrays]) -> Arrays:
+    """Without the batch axis of 1. Outputs of varying shape make an array of arrays."""
+    stacked = {}
+    for name in answers[0]:
+        arrays = [x[0] if (x := answer[name]).shape[:1] == (1,) else x for answer in answers]
+        is_even = len({np.shape(array) for array in arrays}) == 1
+        stacked[name] = np.stack(arrays) if is_even else np.fromiter(arrays, object)
+    return stacked
+
+
+def top_1(labels: Array, outputs: Array | Arrays) -> float:
+    """The percentage of right classes, from scores, one probability, or the classes themselves."""
+    if isinstance(outputs, dict) or outputs.dtype == object:
+        raise DataError("top-1 needs a model with one output, of fixed shape; pass `metric=`")
+    if (
+        labels.size == outputs.size
+        and outputs.dtype.kind == "f"
+        and outputs.shape[1:] in ((), (1,))
+    ):
+        classes, predicted = 2, outputs > (0.5 if 0 <= outputs.min() <= outputs.max() <= 1 else 0)
+    elif outputs.dtype.kind == "f":
+        classes, predicted = outputs.shape[-1], outputs.argmax(-1)
+        if labels.size == outputs.size:
+            labels = labels.reshape(outputs.shape).argmax(-1)
+    else:
+        classes, predicted = np.iinfo(np.int64).max, outputs
+    if labels.size != predicted.size or labels.dtype.kind not in "iubf":
+        raise DataError(f"labels of shape {labels.shape} do not suit outputs of {outputs.shape}")
+    if (wrong := (labels < 0) | (labels >= classes) | (labels % 1 != 0)).any():
+        raise DataError(f"the label {labels[wrong][0]} is no class of the model's; count from 0")
+    return 100 * float(np.mean(predicted.ravel() == labels.ravel()))
+
+
+def read_labels(labels: Any) -> Array:
+    """An array, an .npy, an .npz of one array, or text with a class number on each line."""
+    if not isinstance(labels, str | os.PathLike):
+        return np.atleast_1d(labels)
+    path = Path(labels)
+    if path.suffix.lower() in (".npy", ".npz"):
+        loaded = load_arrays(path)
+        arrays = list(loaded.values()) if isinstance(loaded, dict) else [loaded]
+        if len(arrays) != 1:
+            raise DataError(f"{path} holds {len(arrays)} arrays; the labels must be its only one")
+        return np.atleast_1d(arrays[0])
+    try:
+        return np.array(path.read_text(encoding="utf-8-sig").split(), np.int64)
+    except OSError as error:
+        raise DataError(f"{path}: {error.strerror}") from error
+    except (ValueError, OverflowError) as error:
+        raise DataError(f"{path}: labels are an .npy, or a class number on each line") from error

@@ -1,0 +1,118 @@
+"""Precisions, and the recipes that give one to each layer by name."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorkiln.errors import DataError
+from tensorkiln.ir import F16, I4, I8, I16, Op, Scalar
+
+VERSION = 1
+
+
+class Precision(NamedTuple):
+    """How a layer stores its weights and its activations. None is float32."""
+
+    name: str
+    weights: Scalar | None = None
+    activations: Scalar | None = None
+    per_channel: bool = True
+    fallback: str = "float32"  # For an op that has no kernel for this one.
+
+
+PRECISIONS = {
+    precision.name: precision
+    for precision in (
+        Precision("float32"),
+        Precision("float16", F16),
+        Precision("dynamic", I8, fallback="weight-only"),
+        Precision("weight-only", I8),
+        Precision("weight-only-int4", I4, fallback="weight-only"),
+        Precision("int16x8", I8, I16),
+        Precision("int8", I8, I8, fallback="int8-per-tensor"),
+        Precision("int8-per-tensor", I8, I8, per_channel=False),
+        Precision("int4", I4, I8, fallback="int8"),
+    )
+}
+FLOAT32 = PRECISIONS["float32"]
+
+# Why an op cannot have a precision, or "" if it can. Back ends and device targets each have one.
+Veto = Callable[[Op, Precision], str]
+
+
+def fallbacks(precision: Precision) -> Iterator[Precision]:
+    """`precision`, then those that stand in for it, short of float32."""
+    while precision is not FLOAT32:
+        yield precision
+        precision = PRECISIONS[precision.fallback]
+
+
+class Recipe:
+    """`layers` maps names, or shell patterns of them, to precisions. The last to match wins."""
+
+    def __init__(
+        self, default: str, layers: Mapping[str, str] | None = None, origin: str = "the recipe"
+    ) -> None:
+        self.default, self.layers, self.origin = default, dict(layers or {}), origin
+        for name in (default, *self.layers.values()):
+            if not isinstance(name, str) or name not in PRECISIONS:
+                known = ", ".join(PRECISIONS)
+                raise DataError(f"{origin}: {name!r} is not a precision; use one of {known}")
+        self._patterns = [key for key in self.layers if set(key) & set("*?[")]
+        self._places = {key: place for place, key in enumerate(self.layers)}
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str], default: str | None = None) -> Recipe:
+        """`default` serves where the file states none."""
+        import tomllib
+
+        try:
+            table: dict[str, Any] = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise DataError(f"{path}: {error.strerror}") from error
+        except ValueError as error:
+            raise DataError(f"{path}: not a TOML file: {error}") from error
+        if unknown := table.keys() - {"version", "default", "layers"}:
+            raise DataError(f"{path}: unknown key '{min(unknown)}'; use version, default, [layers]")
+        if table.get("version") != VERSION:
+            stated = (
+                f"is of version {table['version']!r}" if "version" in table else "has no version"
+            )
+            raise DataError(f"{path} {stated}; this tensorkiln reads `version = {VERSION}`")
+        if not isinstance(layers := table.get("layers", {}), dict):
+            raise DataError(f"{path}: [layers] must be a table of names and precisions")
+        if (default := table.get("default", default)) is None:
+            raise DataError(f'{path} has no default; add a line such as `default = "int8"`')
+        return cls(default, layers, str(path))
+
+    def to_toml(self) -> str:
+        lines = [f"version = {VERSION}", f'default = "{self.default}"', "", "[layers]"]
+        for key, name in self.layers.items():
+            quoted = json.dumps(key, ensure_ascii=False).replace("\x7f", "\\u007f")
+            lines.append(f'{quoted} = "{name}"')
+        return "\n".join(lines) + "\n"
+
+    def __call__(self, op: Op) -> Precision:
+        keys = [key for key in self._patterns if fnmatchcase(op.loc, key)]
+        keys += [op.loc] if op.loc in self.layers else []
+        return PRECISIONS[
+            self.layers[max(keys, key=self._places.__getitem__)] if keys else self.default
+        ]
+
+    @property
+    def precisions(self) -> list[Precision]:
+        return [PRECISIONS[name] for name in dict.fromkeys([self.default, *self.layers.values()])]
+
+    def check_against(self, names: Collection[str]) -> None:
+        """A pattern that matches nothing is a slip that would otherwise pass unseen."""
+        from difflib import get_close_matches
+
+        for key in self.layers:
+            if key not in names and not any(fnmatchcase(name, key) for name in names):
+                near = ", ".join(f"'{name}'" for name in get_close_matches(key, names, 3, 0))
+                raise DataError(f"{self.origin}: '{key}' matches no layer; the nearest are {near}")

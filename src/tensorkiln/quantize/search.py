@@ -1,0 +1,83 @@
+"""Chooses each layer's precision: int4 where it costs little, and more where it does not."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import NamedTuple
+
+from tensorkiln.quantize.budget import Budget, Outcome
+from tensorkiln.quantize.recipe import Recipe
+
+INT8_SHARE = 0.05  # Of the weights: what the int4 mode keeps at 8 bits.
+RUNG_SHARE = 0.01  # Of the weights: the least by which the search's candidates differ.
+BEYOND_INT8 = "int16x8", "float16"
+
+
+class Sensitivity(NamedTuple):
+    """Of the layers of one name."""
+
+    noise: float  # At the outputs, with these alone at int4.
+    weights: int
+
+
+def _ranked(layers: Mapping[str, Sensitivity]) -> list[str]:
+    """First those that take away the most noise for each byte that int8 costs them."""
+    return sorted(layers, key=lambda name: -layers[name].noise / layers[name].weights)
+
+
+def _mixed(layers: Mapping[str, Sensitivity], wide: Iterable[str]) -> Recipe:
+    """It lists every layer, so that the file invites editing."""
+    return Recipe("int4", dict.fromkeys(layers, "int4") | dict.fromkeys(wide, "int8"))
+
+
+def mostly_int4(layers: Mapping[str, Sensitivity]) -> Recipe:
+    room, wide = INT8_SHARE * sum(layer.weights for layer in layers.values()), []
+    for name in _ranked(layers):
+        if layers[name].weights <= room:
+            room -= layers[name].weights
+            wide.append(name)
+    return _mixed(layers, wide)
+
+
+def ladder(layers: Mapping[str, Sensitivity]) -> list[Recipe]:
+    """From all int4 to all int8, each larger and less noisy than the one before."""
+    rung = RUNG_SHARE * sum(layer.weights for layer in layers.values())
+    ranked, recipes, added = _ranked(layers), [], rung
+    for count, name in enumerate(ranked):
+        if added >= rung:
+            recipes.append(_mixed(layers, ranked[:count]))
+            added = 0
+        added += layers[name].weights
+    return [*recipes, Recipe("int8")]
+
+
+class Choice(NamedTuple):
+    recipe: Recipe | None  # None if nothing is within the budget.
+    has_margin: bool = False
+
+
+def smallest_within(
+    budget: Budget, recipes: list[Recipe], measure: Callable[[Recipe], Outcome]
+) -> Choice:
+    """Bisects `recipes`, whose last is all int8. Only if that fails does it try wider ones."""
+    measure = cache(measure)
+
+    def has_margin(recipe: Recipe) -> bool:
+        return measure(recipe).loss <= budget.aim(measure(recipe))
+
+    int8 = measure(recipes[-1])
+    if int8.loss <= budget.limit:
+        # Where even int8 lacks the margin, the samples cannot tell more; ask for its equal.
+        def passes(recipe: Recipe) -> bool:
+            return has_margin(recipe) or (
+                not has_margin(recipes[-1]) and measure(recipe).loss <= int8.loss
+            )
+
+        chosen = recipes[bisect_left(recipes, True, hi=len(recipes) - 1, key=passes)]
+        return Choice(chosen, has_margin(chosen))
+    for recipe in map(Recipe, BEYOND_INT8):
+        if measure(recipe).loss <= budget.limit:
+            return Choice(recipe, has_margin(recipe))
+    return Choice(None)

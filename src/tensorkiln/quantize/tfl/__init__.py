@@ -1,0 +1,1 @@
+"""The quantizer's back end for LiteRT's builtin ops."""

@@ -1,0 +1,223 @@
+"""The steps from `quantfork.stats` to integer ops, under the names that TensorFlow gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.func import Func, Return, functions, signatures
+from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.ir import I8, I16, U8, Module, Op, Quantized, Scalar, Value
+from tensorkiln.quantize.calibration import activations, annotate, is_real, take_ranges
+from tensorkiln.quantize.parameters import activation_type, with_storage
+from tensorkiln.quantize.prepare import STAYS_FLOAT, VOLATILE, computes_reals, insert_casts, resolve
+from tensorkiln.quantize.recipe import FLOAT32, PRECISIONS, Precision
+from tensorkiln.quantize.tfl import lstm
+from tensorkiln.quantize.tfl.backend import TflBackend
+from tensorkiln.quantize.tfl.weights import MIN_ELEMENTS, WeightStore
+from tensorkiln.rewrite import apply_rules, register_pass, rule
+
+_LITERT = TflBackend()
+
+
+@register_pass("tfl-default-quant")
+def assume_ranges(module: Module, *, default_min: float = -1.0, default_max: float = 1.0) -> None:
+    """Give this range to each activation that has no statistics. It serves to time a model."""
+    for function in functions(module):
+        known = take_ranges(function)
+        annotate(dict.fromkeys(activations(function), (default_min, default_max)) | known)
+
+
+@register_pass("tfl-prepare-quantize")
+def prepare_quantize(
+    module: Module,
+    *,
+    activation_number_of_bits: int = 8,
+    disable_per_channel: bool = False,
+    quantize_signed: bool = True,
+    post_training_quantize: bool = True,
+) -> None:
+    """Turn statistics and trained ranges into quantize/dequantize pairs that the kernels accept.
+
+    Without `post-training-quantize`, statistics are dropped and only trained ranges count.
+    """
+    if activation_number_of_bits not in (8, 16) or not quantize_signed:
+        raise UsageError("--tfl-prepare-quantize writes signed activations of 8 or 16 bits")
+    precision = PRECISIONS["int8" if activation_number_of_bits == 8 else "int16x8"]
+    precision = precision._replace(per_channel=not disable_per_channel)
+    for function in functions(module):
+        if not post_training_quantize:
+            take_ranges(function)
+        insert_casts(function, _LITERT, lambda op: precision, integer_io=True)
+
+
+@register_pass("tfl-prepare-quantize-dynamic-range")
+def prepare_dynamic_range(module: Module, *, min_elements_for_weights: int = MIN_ELEMENTS) -> None:
+    """Store large weights as int8, for kernels that quantize their float inputs as they run."""
+    shrink_weights(module, _LITERT, lambda op: PRECISIONS["dynamic"], min_elements_for_weights)
+
+
+def shrink_weights(
+    module: Module,
+    backend: TflBackend,
+    wanted: Callable[[Op], Precision],
+    min_elements: int = MIN_ELEMENTS,
+) -> None:
+    """For the ops whose precision leaves their activations in float."""
+    store = WeightStore(min_elements)
+    for op in module.walk():
+        if wanted(op).activations is None and computes_reals(op, backend):
+            precision, _ = resolve(op, wanted(op), backend)
+            if precision is not FLOAT32:
+                store.shrink(op, precision)
+
+
+@rule
+def store_constant(op: tfl.Quantize) -> Op:
+    """quantize(constant)  ->  its integers"""
+    element = op.result.element
+    assert isinstance(element, Quantized)
+    stored = tfl.QConst.of(element.quantize(tfl.real_values(op.input, op.input.array)), element)
+    stored.result.name = op.input.name
+    return stored
+
+
+@rule
+def requantize(op: tfl.Quantize) -> Op | Value | None:
+    """quantize(dequantize(q))  ->  q, or quantize(q) where the parameters differ"""
+    match op.input:
+        case Value(tfl.Dequantize(stored)) if element := tfl.quantized_element(stored):
+            if element == op.result.element:
+                return stored
+            is_plain = element.is_per_tensor and not tfl.is_per_channel(op.result)
+            if is_plain and {element.storage, tfl.stored(op.result)} <= {I8, U8, I16}:
+                return op.but(input=stored)
+    return None
+
+
+@rule
+def drop_unused_pair(op: tfl.Dequantize) -> Value | None:
+    """dequantize(quantize(x))  ->  x, if the pair was ours and no integer op came of it"""
+    match op.input.op:
+        case tfl.Quantize(x) as quantize if VOLATILE in quantize.attributes and is_real(x):
+            return x
+    return None
+
+
+@register_pass("tfl-quantize")
+def quantize(
+    module: Module, *, ops_blocklist: tuple[str, ...] = (), locs_blocklist: tuple[str, ...] = ()
+) -> None:
+    """Collapse each `dequantize -> op -> quantize` into an op on integers."""
+    for op in list(module.walk()):
+        is_blocked = op.name in ops_blocklist or op.loc in locs_blocklist
+        if not (is_blocked or STAYS_FLOAT in op.attributes) and computes_reals(op, _LITERT):
+            _collapse(op)
+    apply_rules(module, [store_constant, requantize], folding=False)
+
+
+def _collapse(op: Op) -> None:
+    """In place, so that its results keep their names."""
+    uses = [(op, place) for place in _LITERT.real_operands(op)]
+    results = {x: x for x in op.results if is_real(x)}
+    if isinstance(op, tfl.While):
+        uses += [(op.body.block.terminator, place) for _, place in uses]
+        results |= {region.arguments[x.index]: x for region in op.regions for x in results}
+    stored = {use: _integers_behind(use[0].operands[use[1]]) for use in uses}
+    if not stored or not all(stored.values()):
+        return
+    layer = _LITERT.layer(op)
+    first = stored[op, layer.input if layer else uses[0][1]]
+    assert first is not None
+    # Of a layer, the veto would miss the constants that now sit behind their quantize.
+    if not layer and _LITERT.veto(
+        op, PRECISIONS["int16x8" if tfl.stored(first) is I16 else "int8"]
+    ):
+        return
+    elements = {}
+    for value, result in results.items():
+        like = stored.get((op, result.index)) if isinstance(op, tfl.While) else None
+        wanted = {user.result.element if _quantizes(user) else None for user in value.users}
+        wanted |= {like.element} if like else set()
+        if None in wanted or len(wanted) > 1:
+            return
+        elements[value] = wanted.pop() if wanted else None
+    for (user, place), value in stored.items():
+        user.set_operands([*user.operands[:place], value, *user.operands[place + 1 :]])
+    for value, element in elements.items():
+        value.type = value.tensor.with_element(element or first.element)
+        for user in list(value.users):
+            user.replace([value])
+    if isinstance(op, tfl.UnidirectionalSequenceLSTM):
+        lstm.quantize_parameters(op)
+
+
+def _quantizes(op: Op) -> bool:
+    return isinstance(op, tfl.Quantize)
+
+
+def _integers_behind(value: Value | None) -> Value | None:
+    match value:
+        case Value(tfl.Dequantize(stored)) if tfl.quantized_element(stored):
+            return stored
+    return None
+
+
+@register_pass("tfl-post-quantize")
+def post_quantize(module: Module, *, emit_quant_adaptor_ops: bool = False) -> None:
+    """Tidy up, and unless adaptors are asked for, let signatures take and give integers."""
+    if not emit_quant_adaptor_ops:
+        for function in dict.fromkeys(signature.function for signature in signatures(module)):
+            _drop_adaptors(function)
+    remove_pairs(module)
+
+
+@register_pass("tfl-post-quantize-remove-qdq")
+def remove_pairs(module: Module) -> None:
+    """Remove the quantize/dequantize pairs that ended up between float ops."""
+    apply_rules(module, [drop_unused_pair], folding=False)
+    for op in module.walk():
+        op.attributes.pop(VOLATILE, None)
+        op.attributes.pop(STAYS_FLOAT, None)
+
+
+def _drop_adaptors(function: Func) -> None:
+    for argument in filter(is_real, function.arguments):
+        if argument.used_once and _quantizes(user := next(iter(argument.users))):
+            argument.type = argument.tensor.with_element(user.result.element)
+            user.replace([argument])
+    terminator = function.body.block.terminator
+    terminator.set_operands(_integers_behind(x) or x for x in terminator.operands)
+
+
+def convert_io(module: Module, storage: Scalar) -> None:
+    """After `post_quantize`: make every quantized input and output hold `storage`."""
+    for signature in signatures(module):
+        for name, value in (*signature.inputs.items(), *signature.outputs.items()):
+            if is_real(value) and value.users:
+                raise ModelError(
+                    f"'{name}' has no known range, so it cannot be an integer; "
+                    "give --calibration data that keeps it finite, or use --io-type float32"
+                )
+    for function in dict.fromkeys(signature.function for signature in signatures(module)):
+        for argument in function.arguments:
+            _convert_input(argument, storage)
+        terminator = function.body.block.terminator
+        assert isinstance(terminator, Return)
+        terminator.set_operands(_converted(value, storage) for value in terminator.values)
+
+
+def _convert_input(argument: Value, storage: Scalar) -> None:
+    if is_real(argument):  # Nothing reads it.
+        argument.type = argument.tensor.with_element(activation_type((-1, 1), storage))
+    elif (inner := tfl.quantized_element(argument)) and inner.storage is not storage:
+        adaptor = tfl.Quantize.to(argument, inner)
+        argument.replace_uses(adaptor.result)
+        argument.type = argument.tensor.with_element(with_storage(inner, storage))
+
+
+def _converted(value: Value, storage: Scalar) -> Value:
+    inner = tfl.quantized_element(value)
+    if inner is None or inner.storage is storage:
+        return value
+    return tfl.Quantize.to(value, with_storage(inner, storage)).result

@@ -1,0 +1,228 @@
+"""A float module of builtins, calibrated once and then quantized by any number of recipes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
+from copy import copy
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tensorkiln.dialects.func import Func, Signature, signatures
+from tensorkiln.ir import I4, I16, Module, Op, Scalar, Value
+from tensorkiln.passes.cleanup import eliminate_common_subexpressions
+from tensorkiln.quantize.backend import replace_constant
+from tensorkiln.quantize.calibration import Probe, Reservoir, annotate, calibrate
+from tensorkiln.quantize.equalize import equalize
+from tensorkiln.quantize.methods import Method, least_noise
+from tensorkiln.quantize.parameters import Range
+from tensorkiln.quantize.prepare import STAYS_FLOAT, computes_reals, insert_casts
+from tensorkiln.quantize.recipe import PRECISIONS, Recipe, Veto
+from tensorkiln.quantize.search import Sensitivity
+from tensorkiln.quantize.statistics import Detail, Statistics
+from tensorkiln.quantize.sweep import fit_alone, fit_layers
+from tensorkiln.quantize.tfl import equivalents, passes, weights
+from tensorkiln.quantize.tfl.backend import TflBackend
+from tensorkiln.quantize.tfl.probes import NoiseMeter
+from tensorkiln.quantize.tfl.ranges import avoid_traps, without_saturated
+from tensorkiln.rewrite import apply_rules
+from tensorkiln.runtime.values import Arrays
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+# Samples kept for fitting: as many as make this many activations, within these bounds.
+KEPT_ELEMENTS, KEPT_SAMPLES = 2e8, (12, 256)
+HEADROOM = 2  # Of 16-bit ranges: one bit is a small price for never clipping.
+
+
+class Steps(NamedTuple):
+    """What is done beyond rounding to the nearest over the extremes that were seen."""
+
+    pool_as_mean: bool = False
+    equalize: bool = False
+    clip: bool = False
+    fit_weights: bool = False
+
+
+class Quantization(NamedTuple):
+    module: Module
+    left_in_float: list[tuple[Op, str]]  # With the reason.
+
+
+class _Calibrated(NamedTuple):
+    module: Module
+    seen: dict[Value, Statistics]
+    clipped: dict[Value, Range]
+
+
+class Quantizer:
+    """`method` None is the default, which takes whichever `Steps` help."""
+
+    def __init__(
+        self,
+        module: Module,
+        method: Method | None = None,
+        io_type: Scalar | None = None,
+        vetoes: Iterable[Veto] = (),
+        executor: Executor | None = None,
+    ) -> None:
+        self.module, self.method, self.io_type = module.clone(), method, io_type
+        self.backend, self.executor = TflBackend(vetoes), executor
+        self.samples: dict[str, list[Arrays]] = {}  # By signature; a spread of those calibrated on.
+        self.sample_count = 0
+        self.steps = Steps()
+        weights.widen(self.module)
+        _name_layers(self.module)
+        self._plain = _Calibrated(self.module, {}, {})
+
+    @property
+    def layer_names(self) -> list[str]:
+        return [op.loc for op in self.module.walk() if computes_reals(op, self.backend)]
+
+    def calibrate(
+        self, data: Mapping[str, Iterable[Arrays]], counts: Mapping[str, int | None] | None = None
+    ) -> None:
+        """`data` has the samples of each signature, and is read once."""
+        detail = Detail.CHANNELS if self.method is None else self.method.detail
+        apply_rules(self.module, equivalents.FOR_KERNELS, folding=False)
+        for key, function, *_ in _distinct(self.module):
+            probe, stream = self.backend.probe(self.module, key), iter(data[key])
+            first = next(stream)
+            samples = Reservoir(chain([first], stream), _affordable(probe, first))
+            total = (counts or {}).get(key)
+            self._plain.seen.update(
+                calibrate(function, probe, samples, detail, self.executor, total)
+            )
+            self.samples[key], self.sample_count = samples.kept, samples.count
+        if self.method is None:
+            self._choose_steps()
+
+    def _choose_steps(self) -> None:
+        """Each is tried at int8 without the fit, which is slow and checks itself layer by layer."""
+        meter, recipe = NoiseMeter(self.module, self.samples), Recipe("int8")
+        has_own_weights = not _shares_weights(self.module)
+        least = meter(self.build(recipe).module, ignore_bias=True)
+        for name in ("pool_as_mean", *["equalize"] * has_own_weights, "clip"):
+            before, self.steps = self.steps, self.steps._replace(**{name: True})
+            if (noise := meter(self.build(recipe).module, ignore_bias=True)) < least:
+                least = noise
+            else:
+                self.steps = before
+        self.steps = self.steps._replace(fit_weights=has_own_weights)
+
+    @cached_property
+    def _equalized(self) -> _Calibrated:
+        mapping: dict[Value, Value] = {}
+        module = self.module.clone(mapping)
+        seen = {mapping[x]: copy(statistics) for x, statistics in self._plain.seen.items()}
+        for signature in _distinct(module):
+            equalize(signature.function, self.backend, seen)
+        return _Calibrated(module, seen, {})
+
+    def _clip(self, calibrated: _Calibrated) -> None:
+        for key, function, *_ in _distinct(calibrated.module):
+            probe = self.backend.probe(calibrated.module, key)
+            seen = calibrate(function, probe, self.samples[key], Detail.HISTOGRAM, self.executor)
+            calibrated.clipped.update({x: Method(least_noise)(each) for x, each in seen.items()})
+
+    @property
+    def _calibrated(self) -> _Calibrated:
+        calibrated = self._equalized if self.steps.equalize else self._plain
+        if self.steps.clip and not calibrated.clipped:
+            self._clip(calibrated)
+        return calibrated
+
+    def sensitivities(self) -> dict[str, Sensitivity]:
+        """By name, for the layers that can have int4 weights."""
+        module, found = self._calibrated.module, {}
+        for signature in _distinct(module) if self.samples else ():
+            samples = self.samples[signature.key]
+            meter = NoiseMeter(module, {signature.key: samples})
+            for layer, operands in fit_alone(signature, self.backend, samples, I4):
+                if not self.backend.veto(layer.op, PRECISIONS["int4"]):
+                    mapping: dict[Value, Value] = {}
+                    trial = module.clone(mapping)
+                    for place, array in operands.items():
+                        replace_constant(mapping[layer.op.result].op or layer.op, place, array)
+                    noise, size = found.get(layer.op.loc, (0.0, 0))
+                    size += operands[layer.weight].size
+                    found[layer.op.loc] = Sensitivity(noise + meter(trial), size)
+        return found
+
+    def build(self, recipe: Recipe) -> Quantization:
+        mapping: dict[Value, Value] = {}
+        module, left_in_float = self._calibrated.module.clone(mapping), []
+        if self.io_type or any(precision.activations for precision in recipe.precisions):
+            self._prepare(module, mapping, recipe)
+            marked = (op for op in module.walk() if STAYS_FLOAT in op.attributes)
+            left_in_float = [(op, op.attributes[STAYS_FLOAT]) for op in marked]
+            passes.quantize(module)
+            passes.post_quantize(module, emit_quant_adaptor_ops=self.io_type is None)
+            if self.io_type:
+                passes.convert_io(module, self.io_type)
+        passes.shrink_weights(module, self.backend, recipe)
+        eliminate_common_subexpressions(module)
+        return Quantization(module, left_in_float)
+
+    def _prepare(self, module: Module, mapping: dict[Value, Value], recipe: Recipe) -> None:
+        seen, integer_io = self._calibrated.seen, self.io_type is not None
+        extremes = {mapping[x]: statistics.range for x, statistics in seen.items()}
+        ranges = {mapping[x]: self._range(x, recipe) for x in seen}
+        for signature in _distinct(module):
+            avoid_traps(signature.function, self.backend, ranges, extremes, integer_io)
+        annotate(ranges)
+        if self.steps.pool_as_mean:
+            apply_rules(module, [equivalents.pool_by_mean], folding=False)
+        for signature in _distinct(module):
+            insert_casts(signature.function, self.backend, recipe, integer_io)
+            if self.steps.fit_weights:
+                fit_layers(signature, self.backend, self.samples[signature.key])
+
+    def _range(self, value: Value, recipe: Recipe) -> Range:
+        calibrated = self._calibrated
+        seen = calibrated.seen[value]
+        if self.method is not None:
+            return self.method(seen)
+        if any(recipe(op).activations is I16 for op in (value.op, *value.users) if op):
+            return HEADROOM * seen.range[0], HEADROOM * seen.range[1]
+        bounds = calibrated.clipped.get(value, seen.range) if self.steps.clip else seen.range
+        return without_saturated(value, bounds)
+
+
+def _distinct(module: Module) -> list[Signature]:
+    """One signature for each function, which may be exported under several keys."""
+    return list({each.function: each for each in reversed(signatures(module))}.values())[::-1]
+
+
+def _shares_weights(module: Module) -> bool:
+    """Across signatures. The file stores such weights once, but not after each has its own fit."""
+    owners: dict[Hashable, Func] = {}
+    for _, function, *_ in _distinct(module):
+        for op in function.walk():
+            for place in weights.weight_axes(op):
+                array = (value := op.operands[place]) and value.constant
+                if array is not None and array.size >= weights.MIN_ELEMENTS:
+                    key = array.shape, array.flat[: weights.MIN_ELEMENTS].tobytes()
+                    if owners.setdefault(key, function) is not function:
+                        return True
+    return False
+
+
+def _name_layers(module: Module) -> None:
+    """Recipes go by name, which the ops of a stripped file lack."""
+    counts: Counter[str] = Counter()
+    for op in module.walk():
+        if not op.loc and op.constant is None and op.results:
+            kind = op.name.rpartition(".")[2]
+            op.loc = op.results[0].name or f"{kind}_{counts[kind]}"
+            counts[kind] += 1
+
+
+def _affordable(probe: Probe, sample: Arrays) -> int:
+    sizes = [1]
+    probe.run([sample], lambda place, array: sizes.append(np.size(array)))
+    return int(np.clip(KEPT_ELEMENTS / sum(sizes), *KEPT_SAMPLES))

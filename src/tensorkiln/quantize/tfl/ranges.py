@@ -1,0 +1,46 @@
+"""The range of each activation of a signature, after the edits that make those ranges narrower."""
+
+from __future__ import annotations
+
+import math
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.func import Func
+from tensorkiln.ir import Op, Value
+from tensorkiln.quantize.backend import Backend
+from tensorkiln.quantize.parameters import Range, union
+from tensorkiln.quantize.tfl.joins import amplify_narrow_parts, keep_mixed_ranges_in_float
+from tensorkiln.quantize.tfl.masks import tame_masks
+
+EVERYTHING = -math.inf, math.inf
+
+# Outside these, an op's result moves by less than a quarter of an int8 step.
+_RESPONSIVE: dict[type[Op], Range] = {
+    tfl.Logistic: (-7.0, 7.0),
+    tfl.Tanh: (-3.5, 3.5),
+    tfl.HardSwish: (-3.0, math.inf),
+    tfl.Gelu: (-4.0, math.inf),
+    tfl.Elu: (-7.0, math.inf),
+    tfl.Relu: (0.0, math.inf),
+    tfl.Relu6: (0.0, 6.0),
+}
+
+
+def avoid_traps(
+    function: Func,
+    backend: Backend,
+    ranges: dict[Value, Range],
+    extremes: dict[Value, Range],
+    integer_io: bool,
+) -> None:
+    """Edits the graph and `ranges` where its structure would ruin any choice of ranges."""
+    ranges |= tame_masks(function, extremes)
+    amplify_narrow_parts(function, backend, ranges)
+    keep_mixed_ranges_in_float(function, backend, ranges, integer_io)
+
+
+def without_saturated(value: Value, bounds: Range) -> Range:
+    """Leaves out what all its users saturate on. It suits 8 bits."""
+    heeded = [_RESPONSIVE.get(type(user), EVERYTHING) for user in value.users]
+    low, high = union(*heeded or [EVERYTHING])
+    return min(max(bounds[0], low), high), max(min(bounds[1], high), low)

@@ -1,0 +1,188 @@
+"""Smaller weights under float activations, which needs no samples.
+
+float16, weight-only    op(x, dequantize(w)); the runtime widens `w`
+dynamic                 op(x, w); the kernel quantizes `x` by its range on each call
+weight-only-int4        likewise, with a scale for each block of 32 weights
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.ir import F16, F32, I4, I8, Array, Module, Op, Quantized, Value, const, unsplat
+from tensorkiln.quantize.calibration import is_real
+from tensorkiln.quantize.parameters import covering_scales, weight_type
+from tensorkiln.quantize.recipe import Precision, Recipe
+from tensorkiln.rewrite import erase_if_dead
+
+MIN_ELEMENTS = 1024  # Smaller weights gain too little for what they lose.
+MIN_HALVED_ELEMENTS = 64  # Below this, a dequantize op takes more room than it saves.
+MIN_BLOCKWISE_ELEMENTS = 1 << 20
+BLOCK_SIZE = 32
+BLOCK_CLIPS = 1.0, 0.92, 0.84, 0.76
+CHUNK = 1 << 20  # Elements of a large matrix that are worked on at once.
+
+_HYBRID = tfl.FullyConnected, tfl.Convolution, tfl.BatchMatMul, tfl.EmbeddingLookup
+_HYBRID_RECURRENT = tfl.LongShortTermMemory, tfl.SimpleRecurrence
+
+
+def weight_axes(op: Op) -> dict[int, int | None]:
+    """The places of the operands that are weights, each with the axis of its output channels."""
+    places: dict[int, int | None] = {}
+    match op:
+        case tfl.TflOp(quant=tfl.Weighted() as trait):
+            places = {op.fields.operands.index(trait.weight): trait.axis}
+        case tfl.Recurrent():
+            names = enumerate(op.fields.operands)
+            places = {place: None for place, name in names if name.endswith("weights")}
+        case tfl.Conv3D() | tfl.Conv3DTranspose() | tfl.BatchMatMul():
+            places = {1: None}
+        case tfl.EmbeddingLookup():
+            places = {1: 0}
+        case tfl.Gather():
+            places = {0: None}
+    return places
+
+
+def _float_weights(op: Op) -> dict[int, int | None]:
+    return {
+        place: axis for place, axis in weight_axes(op).items() if _is_finite(op.operands[place])
+    }
+
+
+def weight_only_recipe(module: Module) -> Recipe:
+    matrices = (op for op in module.walk() if isinstance(op, tfl.FullyConnected))
+    large = [op.loc for op in matrices if (op.filter.tensor.size or 0) >= MIN_BLOCKWISE_ELEMENTS]
+    return Recipe("weight-only", dict.fromkeys(large, "weight-only-int4"))
+
+
+def _is_finite(value: Value | None) -> bool:
+    if value is None or value.constant is None or not is_real(value):
+        return False
+    array = unsplat(value.array)
+    return bool(np.isfinite([array.min(initial=0), array.max(initial=0)]).all())
+
+
+def veto(op: Op, precision: Precision) -> str:
+    if precision.weights is I4:
+        is_matrix = isinstance(op, tfl.FullyConnected) and _float_weights(op)
+        if not (is_matrix and op.inputs[1].dim(-1) % BLOCK_SIZE == 0):
+            return f"blocks need a matrix whose depth is a multiple of {BLOCK_SIZE}"
+    elif precision.name == "dynamic":
+        is_grouped = isinstance(op, tfl.Conv2D) and op.input.tensor.shape is not None
+        is_grouped = is_grouped and op.inputs[0].shape[-1] != op.inputs[1].shape[-1]
+        if is_grouped or not isinstance(op, _HYBRID + _HYBRID_RECURRENT):
+            return "it has no kernel for float inputs and integer weights"
+    return ""
+
+
+class WeightStore:
+    """Stores each shared constant once for each way in which it is wanted."""
+
+    def __init__(self, min_elements: int = MIN_ELEMENTS) -> None:
+        self._min_elements = min_elements
+        self._made: dict[Hashable, Value] = {}
+
+    def shrink(self, op: Op, precision: Precision) -> bool:
+        """Returns whether `op` had weights worth it."""
+        places = self._places(op, precision)
+        if not places:
+            return False
+        old, operands = op.inputs, list(op.operands)
+        is_hybrid = precision.name in ("dynamic", "weight-only-int4")
+        is_lookup = isinstance(op, tfl.Gather | tfl.EmbeddingLookup) and precision.weights is I8
+        for place, axis in places.items():
+            operands[place] = self._stored(op, place, precision, axis, not (is_hybrid or is_lookup))
+        op.set_operands(operands)
+        if is_hybrid and "asymmetric_quantize_inputs" in op.fields.attributes:
+            op.attributes["asymmetric_quantize_inputs"] = True
+        if is_lookup and isinstance(op, tfl.Gather):  # Widen the rows picked, not the table.
+            picked = op.but().result
+            picked.type = picked.tensor.with_element(op.params.element)
+            op.replace(tfl.Dequantize(picked))
+        erase_if_dead(x.op for x in old if x.op)
+        return True
+
+    def _places(self, op: Op, precision: Precision) -> dict[int, int | None]:
+        sizes = {place: x.array.size for place, x in enumerate(op.operands) if x and _is_finite(x)}
+        if precision.weights is F16:
+            states = [op.fields.operands.index(name) for name in getattr(op, "states", ())]
+            return {
+                place: None
+                for place, size in sizes.items()
+                if size >= MIN_HALVED_ELEMENTS and place not in states and _fits_half(op, place)
+            }
+        places = _float_weights(op)  # A recurrent kernel wants all its matrices alike.
+        return places if sum(sizes[place] for place in places) >= self._min_elements else {}
+
+    def _stored(
+        self, op: Op, place: int, precision: Precision, axis: int | None, widened: bool
+    ) -> Value:
+        value = op.operands[place]
+        assert value is not None
+        key = value, precision.weights, axis, widened, op.block
+        if key not in self._made:
+            if precision.weights is F16:
+                stored = const(value.array, F16)
+            else:
+                is_blockwise = precision.weights is I4
+                element = (
+                    _block_type(value.array) if is_blockwise else weight_type(value.array, I8, axis)
+                )
+                stored = tfl.QConst.of(element.quantize(value.array), element).result
+            stored.name = value.name
+            self._made[key] = tfl.Dequantize(stored).result if widened else stored
+        return self._made[key]
+
+
+def _fits_half(op: Op, place: int) -> bool:
+    value = op.operands[place]
+    assert value is not None
+    peak = float(np.abs(unsplat(value.array)).max())
+    return peak == 0 or np.finfo(np.float16).smallest_normal <= peak <= np.finfo(np.float16).max
+
+
+def _block_type(matrix: Array) -> Quantized:
+    """For each block, the scale among a few that errs least."""
+    blocks = matrix.reshape(-1, BLOCK_SIZE)
+    step = CHUNK // BLOCK_SIZE
+    scales = [_block_scales(blocks[start : start + step]) for start in range(0, len(blocks), step)]
+    return Quantized(I4, np.concatenate(scales).reshape(len(matrix), -1), block_size=BLOCK_SIZE)
+
+
+def _block_scales(blocks: Array) -> Array:
+    trials = np.outer(BLOCK_CLIPS, covering_scales(blocks, I4.limits, 1)).astype(np.float32)
+    # Files hold them as float16 and XNNPACK as bfloat16, so they must be exact in both.
+    trials = ((trials.view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
+    trials = trials.clip(2.0**-24, 2.0**15).astype(np.float16).astype(np.float32)[..., None]
+    errors = np.square(np.rint(blocks / trials).clip(*I4.limits) * trials - blocks).sum(-1)
+    best: Array = trials[errors.argmin(0), np.arange(len(blocks)), 0]
+    return best
+
+
+def widen(module: Module) -> None:
+    """The reverse: float32 weights again, from a file that was shrunk before."""
+    for op in module.walk():
+        if isinstance(op, tfl.Dequantize | tfl.Densify):
+            if (real := _widened(op.input)) is not None:
+                old = op.input.op
+                op.replace([real])
+                erase_if_dead([old] if old else [])
+        elif isinstance(op, tfl.TflOp) and op.results and all(map(is_real, op.results)):
+            old_operands = op.inputs
+            op.set_operands(
+                x and ((tfl.quantized_element(x) and _widened(x)) or x) for x in op.operands
+            )
+            erase_if_dead(x.op for x in old_operands if x.op)
+
+
+def _widened(value: Value) -> Value | None:
+    array = value.op.compute() if isinstance(value.op, tfl.SparseConst) else value.constant
+    if array is None or not (value.element.is_float or tfl.quantized_element(value)):
+        return None
+    real = const(tfl.real_values(value, array), F32)
+    real.name = value.name
+    return real

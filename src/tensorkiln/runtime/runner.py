@@ -1,0 +1,46 @@
+"""One signature of a module, as a file that any process can run on LiteRT."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+
+from tensorkiln.dialects.func import signature_of
+from tensorkiln.exporters.tflite import export_tflite
+from tensorkiln.ir import Module, Value
+from tensorkiln.runtime.litert import LiteRT
+from tensorkiln.runtime.values import Arrays, to_real, to_stored
+
+TIMED_CALLS, TIMED_SECONDS = 200, 0.2
+
+
+class Runner:
+    """Real numbers in and out. It holds bytes and types but no graph, so it can be pickled."""
+
+    def __init__(self, module: Module, key: str, file: bytes | None = None) -> None:
+        signature = signature_of(module, key)
+        self.file, self.key = file or export_tflite(module, strip=True).to_bytes(), key
+        self._inputs = {name: Value(x.type) for name, x in signature.inputs.items()}
+        self._outputs = {name: Value(x.type) for name, x in signature.outputs.items()}
+
+    def __call__(self, samples: Iterable[Arrays]) -> list[Arrays]:
+        return list(self.stream(samples))
+
+    def stream(self, samples: Iterable[Arrays], xnnpack: bool = True) -> Iterator[Arrays]:
+        """Fused recurrent ops start each sample from their initial state."""
+        engine = LiteRT(self.file, xnnpack=xnnpack, output_names=list(self._outputs))
+        for sample in samples:
+            yield to_real(engine(to_stored(sample, self._inputs), self.key), self._outputs)
+            engine.interpreter.reset_all_variables()
+
+    def seconds_per_call(self, sample: Arrays) -> float:
+        """The fastest of a few calls, on one thread."""
+        engine = LiteRT(self.file, output_names=list(self._outputs))
+        stored = to_stored(sample, self._inputs)
+        engine(stored, self.key)
+        times: list[float] = []
+        while len(times) < TIMED_CALLS and sum(times) < TIMED_SECONDS:
+            started = time.perf_counter()
+            engine(stored, self.key)
+            times.append(time.perf_counter() - started)
+        return min(times)
