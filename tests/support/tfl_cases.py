@@ -230,7 +230,7 @@ uses("EmbeddingLookup", lambda op, g: op(ints(2, 0), g(4, 3)))
 uses("ReverseV2", lambda op, g: op(g(2, 3), ints(1)))
 uses("ReverseSequence", lambda op, g: op(g(2, 4), ints(3, 1), 1),
      lambda op, g: op(g(4, 3, 2), ints(2, 4), 0, 2))
-uses("Fill", lambda op, g: op(ints(2, 3), g()))
+uses("Fill", lambda op, g: op(ints(2, 3), g.scalar(2)))
 uses("Range", lambda op, g: op(g.scalar(1), g.scalar(3), g.scalar(1)))
 uses("OneHot", *(lambda op, g, a=a: op(ints(2, -1), const(3), g(), g(), a) for a in (0, -1)))
 uses("ScatterNd", lambda op, g: op(ints([2], [0], [2]), g(3, 2), ints(4, 2)))

@@ -116,6 +116,10 @@ def undeclared_option(model, graph):
     graph.operators[0].builtinOptions.quantizedBiasType = schema.TensorType.INT64
 
 
+def opaque_option(model, graph):
+    graph.operators[0].builtinOptions.quantSpec, model.operatorCodes[0].version = [1, 2, 250], 5
+
+
 def future_version(model, graph):
     model.operatorCodes[1].version = 9
 
@@ -186,7 +190,15 @@ def annotations(model, graph):
 
 
 IN_TEXT = [
-    *(custom_op, unmodelled_builtin, undeclared_option, future_version, composite, variable),
+    *(
+        custom_op,
+        unmodelled_builtin,
+        undeclared_option,
+        opaque_option,
+        future_version,
+        composite,
+        variable,
+    ),
     *(external_weights, intermediates, annotations),
 ]
 

@@ -1,4 +1,4 @@
-"""The layers of a network: convolutions, pools, dense products and normalizations."""
+"""The layers that have weights: convolutions and dense products."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.dialects import common
-from tensorkiln.dialects.common import functions, windows
+from tensorkiln.dialects.common import windows
 from tensorkiln.dialects.common.shapes import check_equal, divided
 from tensorkiln.dialects.common.windows import Padding as Padding
 from tensorkiln.dialects.common.windows import Window
@@ -20,7 +20,7 @@ from tensorkiln.dialects.tfl.base import (
 )
 from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.dialects.tfl.storage import SparseConst
-from tensorkiln.dialects.tfl.traits import ANY_SCALE, SAME_SCALE, FixedScale, Weighted
+from tensorkiln.dialects.tfl.traits import ANY_SCALE, Weighted
 from tensorkiln.ir import (
     F32,
     I2,
@@ -89,6 +89,8 @@ class FullyConnected(
         return divided(self.input.tensor.size, depth) if depth else None, units
 
     def product(self, input: Array, filter: Array) -> Any:
+        if self.weights_format != "DEFAULT":
+            raise NotImplementedError
         rows = input.reshape(-1, filter.shape[1]) @ filter.T
         return rows.reshape(*input.shape[:-1], len(filter)) if self.keep_num_dims else rows
 
@@ -307,103 +309,3 @@ class BatchMatMul(
         return {
             4: self.x.element.is_float and stored(self.y) is I8 and self.asymmetric_quantize_inputs
         }
-
-
-class Pool2D(TflOp, quant=SAME_SCALE):
-    input: Value
-    filter_height: int
-    filter_width: int
-    stride_h: int = 1
-    stride_w: int = 1
-    padding: Padding = Padding.VALID
-    fused_activation_function: Activation = Activation.NONE
-
-    @property
-    def window(self) -> Window:
-        sizes = self.filter_height, self.filter_width
-        return Window(sizes, (self.stride_h, self.stride_w), self.padding)
-
-    def result_shape(self) -> Shape:
-        batch, height, width, channels = self.input.tensor.shape or (None,) * 4
-        return (batch, *self.window.output_sizes((height, width)), channels)
-
-
-class AveragePool2D(Pool2D, name="tfl.average_pool_2d", builtin="AVERAGE_POOL_2D"):
-    kernel = Kernel("1.5 1.14:i8 2.3:i16", "f32 qi8 qui8 qi16 i8? i16? ui8? f16?")
-
-    def compute(self, input: Array) -> Any:
-        return self.fused_activation_function(windows.average_pool(input, self.window))
-
-
-class MaxPool2D(Pool2D, name="tfl.max_pool_2d", builtin="MAX_POOL_2D"):
-    kernel = Kernel("1.5 1.14:i8 2.3:i16", "f32 qi8 qui8 qi16 i8? i16? ui8?")
-
-    def compute(self, input: Array) -> Any:
-        return self.fused_activation_function(windows.max_pool(input, self.window))
-
-
-class L2Pool2D(Pool2D, name="tfl.l2_pool_2d", builtin="L2_POOL_2D"):
-    quant = None
-    kernel = Kernel("1.5", "f32")
-
-    def compute(self, input: Array) -> Any:
-        squares = windows.average_pool(np.square(input), self.window)
-        return self.fused_activation_function(np.sqrt(squares))
-
-
-class Softmax(TflOp, name="tfl.softmax", builtin="SOFTMAX", quant=FixedScale(1 / 256, -128)):
-    """Of `beta · input`, along the last axis."""
-
-    input: Value
-    beta: float = 1.0
-    kernel = Kernel("1.5 1.14:i8 2.3:i16 2.23:f16", "f32 f16 qi8 qui8 qi16", ranks=(1, None))
-
-    def compute(self, input: Array) -> Any:
-        return functions.softmax(input * self.beta)
-
-
-class LogSoftmax(
-    TflOp, name="tfl.log_softmax", builtin="LOG_SOFTMAX", quant=FixedScale(16 / 256, 127)
-):
-    input: Value
-    kernel = Kernel("1.14 1.14:i8", "f32 qi8 qui8")
-
-    def compute(self, input: Array) -> Any:
-        return functions.log_softmax(input)
-
-
-class L2Normalization(
-    TflOp, name="tfl.l2_normalization", builtin="L2_NORMALIZATION", quant=FixedScale(1 / 128, 0)
-):
-    """`input / max(‖input‖, 1e-6)` along the last axis."""
-
-    input: Value
-    fused_activation_function: Activation = Activation.NONE
-    kernel = Kernel("1.5 1.14:i8", "f32 qi8 qui8", ranks=(1, None))
-
-    def compute(self, input: Array) -> Any:
-        return input / np.maximum(np.linalg.norm(input, axis=-1, keepdims=True), 1e-6)
-
-
-class LocalResponseNormalization(
-    TflOp, name="tfl.local_response_normalization", builtin="LOCAL_RESPONSE_NORMALIZATION"
-):
-    input: Value
-    radius: int
-    bias: float
-    alpha: float
-    beta: float
-    kernel = Kernel("1.5", "f32", ranks=(4, 4))
-
-    def compute(self, input: Array) -> Any:
-        return common.normalize_response(input, self.radius, self.bias, self.alpha, self.beta)
-
-
-class RFFT2D(TflOp, common.RFFT2D, name="tfl.rfft2d", builtin="RFFT2D"):
-    kernel = Kernel("2.5", "f32", int32="fft_length")
-
-    def refusal(self) -> str | None:
-        lengths = self.fft_length.constant
-        if lengths is not None and (lengths & (lengths - 1)).any():
-            return f"its lengths must be powers of two, not {lengths.tolist()}"
-        return super().refusal()

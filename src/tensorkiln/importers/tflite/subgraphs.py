@@ -136,9 +136,7 @@ class Subgraph:
 
     def _annotate(self, op: tfl.TflOp, operator: Record, version: int) -> None:
         op.loc = self.tensors.name(operator["outputs"][0]) if operator["outputs"] else ""
-        is_foreign = isinstance(op, tfl.Foreign)
-        has_blob = any(isinstance(value, bytes) for value in op.attributes.values())
-        if version > (1 if is_foreign or has_blob else len(op.kernel.releases)):
+        if version > len(op.kernel.releases):
             op.attributes[conventions.VERSION] = version
         for key in conventions.OPERATOR_FIELDS:
             if operator[key] not in (schema.OPERATOR.defaults[key], ()):
@@ -187,6 +185,8 @@ class Subgraph:
         if cls.fields.regions:
             return self._structured(cls, operands, types, options)
         decoded = self._decoded(expected, options) if expected else {}
+        if any(isinstance(value, bytes) for value in decoded.values()):
+            return None  # Opaque options, such as `quant_spec`, may change what it means.
         if "init_subgraph_index" in decoded:
             decoded = {"session_init_function": decoded["init_subgraph_index"]}
         if cls is tfl.Reshape and operands and not _is_shape_vector(operands[1:]):
@@ -218,10 +218,7 @@ class Subgraph:
         gives = (1, takes) if is_loop else (len(types), len(types))
         records = [pick(self.program.subgraphs, number, "subgraph") for number in numbers]
         arities = [(len(record["inputs"]), len(record["outputs"])) for record in records]
-        if arities != [(takes, n) for n in gives] or (len(values), len(types)) != (
-            len(operands),
-            gives[1],
-        ):
+        if arities != [(takes, n) for n in gives] or None in operands or len(types) != gives[1]:
             raise Malformed(f"the operands of {cls.builtin} do not match its subgraphs")
         regions = []
         for number in numbers:

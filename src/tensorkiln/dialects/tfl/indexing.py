@@ -1,0 +1,122 @@
+"""Ops that pick or replace elements by position."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorkiln.dialects import common
+from tensorkiln.dialects.tfl.arrays import Movement
+from tensorkiln.dialects.tfl.base import TflOp, exceeds_rank, is_per_channel
+from tensorkiln.dialects.tfl.kernel import Kernel
+from tensorkiln.ir import BOOL, I16, I64, STRING, Array, Element, Shape, Value
+
+
+class Slice(Movement, common.Slice, name="tfl.slice", builtin="SLICE"):
+    kernel = Kernel("1.14 1.14:i8 1.14:string 2.4:i16 2.5 2.14:ui32 2.21:i4 2.23:f16", "* -c128")
+
+    def features(self) -> dict[int, bool]:
+        return {5: exceeds_rank(4, self.input)}
+
+
+class StridedSlice(
+    Movement, common.StridedSlice, name="tfl.strided_slice", builtin="STRIDED_SLICE"
+):
+    offset: bool = False  # Whether `end` counts from `begin`.
+    kernel = Kernel(
+        "1.6 1.14:i8 2.1:bool 2.2 2.5:string 2.6 2.14:ui32 2.14",
+        "* -c128",
+        int32="begin end strides",
+    )
+
+    def features(self) -> dict[int, bool]:
+        return {
+            4: exceeds_rank(4, self.input),
+            6: bool(self.ellipsis_mask or self.new_axis_mask),
+            8: self.offset,
+        }
+
+    def subscripts(
+        self, begin: Sequence[Any], end: Sequence[Any], strides: Sequence[Any], rank: int
+    ) -> list[Any]:
+        if self.offset:
+            end = [start + length for start, length in zip(begin, end)]
+        return super().subscripts(begin, end, strides, rank)
+
+
+class GatherNd(Movement, common.GatherNd, name="tfl.gather_nd", builtin="GATHER_ND"):
+    kernel = Kernel(
+        "1.14 2.3:string 2.5:i16 2.13 2.16:bool 2.23:f8", "f32 f16 i8 i16 i32 i64 ui8 bool string"
+    )
+
+    def features(self) -> dict[int, bool]:
+        return {4: self.indices.element is I16}
+
+
+class Gather(Movement, name="tfl.gather", builtin="GATHER"):
+    params: Value
+    indices: Value
+    axis: int = 0
+    batch_dims: int = 0
+    symbolic = True
+    kernel = Kernel(
+        "1.6 1.14:i8 1.15:bool 2.4:i16 2.5 2.13 2.15:i4 2.23:f8",
+        "f32 f16 i8 i16 i32 i64 ui8 bool string",
+    )
+
+    def result_shape(self) -> Shape:
+        return common.gathered_shape(
+            self.params.shape, self.indices.shape, self.axis, self.batch_dims
+        )
+
+    def compute(self, params: Array, indices: Array) -> Any:
+        return common.gather(params, indices, self.axis, self.batch_dims)
+
+    def features(self) -> dict[int, bool]:
+        return {5: self.batch_dims != 0, 6: self.indices.element is I16}
+
+    def refusal(self) -> str | None:
+        if self.params.element is STRING and self.params.rank > 1:
+            return "it gathers strings only from a vector"
+        return super().refusal()
+
+
+class EmbeddingLookup(Movement, name="tfl.embedding_lookup", builtin="EMBEDDING_LOOKUP"):
+    """Rows of `table`, by a vector of `ids`."""
+
+    ids: Value
+    table: Value
+    kernel = Kernel(
+        "1.13 1.14 1.14 2.18:i4 2.21:i2", "* -string", operand=1, ranks=(2, None), int32="ids"
+    )
+
+    def result_shape(self) -> Shape:
+        return self.ids.shape + self.table.shape[1:]
+
+    def result_element(self) -> Element:
+        return self.table.element
+
+    def compute(self, ids: Array, table: Array) -> Any:
+        return common.gather(table, ids, 0, 0)
+
+    def features(self) -> dict[int, bool]:
+        return {4: is_per_channel(self.table)}
+
+
+class DynamicUpdateSlice(
+    Movement,
+    common.DynamicUpdateSlice,
+    name="tfl.dynamic_update_slice",
+    builtin="DYNAMIC_UPDATE_SLICE",
+):
+    kernel = Kernel("2.9 2.17 2.19:f16 2.20:i16 2.21:i4 2.22:bf16", "* -string", ranks=(0, 8))
+
+    def features(self) -> dict[int, bool]:
+        return {2: self.start.element is I64}
+
+
+class Where(TflOp, common.Where, name="tfl.where", builtin="WHERE"):
+    kernel = Kernel("1.14 2.8", "f32 i8 i32 i64 ui8 ui32 bool", ranks=(1, None))
+
+    def features(self) -> dict[int, bool]:
+        return {2: self.condition.element is not BOOL}
