@@ -58,9 +58,8 @@ def check(function, *inputs, shapes=None, also=(), like=None, rtol=1e-5, atol=1e
 
 def refusal(function, *inputs, shapes=None):
     """The message with which the converter refuses `function`."""
-    source = traced(function, *inputs, shapes=shapes)
     with pytest.raises(ModelError) as raised:
-        converted(source)
+        converted(traced(function, *inputs, shapes=shapes))
     return str(raised.value)
 
 
@@ -69,7 +68,8 @@ def traced(function, *inputs, shapes=None):
     if shapes is None or shapes == "open":
         shapes = [[None] * np.ndim(x) if shapes else np.shape(x) for x in inputs]
     specs = [tf.TensorSpec(shape, tf.constant(x).dtype) for x, shape in zip(inputs, shapes)]
-    graph = tf.function(function, autograph=False).get_concrete_function(*specs).graph
+    without_defaults = tf.function(lambda *xs: function(*xs), autograph=False)
+    graph = without_defaults.get_concrete_function(*specs).graph
     return import_function_graph(
         graph.as_graph_def().SerializeToString(),
         {f"x{place}": x.name for place, x in enumerate(graph.inputs[: len(inputs)])},

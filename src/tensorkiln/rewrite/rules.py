@@ -55,5 +55,5 @@ def why_unmatched(op: Op, rules: Iterable[Rule]) -> str:
             try:
                 candidate.function(op)
             except Declined as declined:
-                reason = str(declined)
+                reason = str(declined) or reason
     return reason

@@ -15,6 +15,9 @@ class Random(Op):
     pure = False
     is_random = True
 
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng([abs(self.attributes.get(x, 0)) for x in ("seed", "seed2")])
+
 
 class RandomFill(Random):
     shape: Value
@@ -30,12 +33,12 @@ class RandomFill(Random):
 
 class RandomUniform(RandomFill):
     def compute(self, shape: Array) -> Any:
-        return np.random.default_rng(0).random(shape.tolist(), np.float32)
+        return self.generator().random(shape.tolist(), np.float32)
 
 
 class RandomStandardNormal(RandomFill):
     def compute(self, shape: Array) -> Any:
-        return np.random.default_rng(0).standard_normal(shape.tolist())
+        return self.generator().standard_normal(shape.tolist())
 
 
 class Multinomial(Random):
@@ -50,5 +53,5 @@ class Multinomial(Random):
         return self.logits.shape[0], described_shape(self.num_samples)[0]
 
     def compute(self, logits: Array, count: Array) -> Any:
-        noise = np.random.default_rng(0).gumbel(size=(len(logits), count.item(), logits.shape[1]))
+        noise = self.generator().gumbel(size=(len(logits), count.item(), logits.shape[1]))
         return np.argmax(logits[:, None] + noise, -1)

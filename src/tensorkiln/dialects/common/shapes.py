@@ -9,7 +9,10 @@ from tensorkiln.ir import Shape, spell_shape
 
 def broadcast(*shapes: Shape) -> Shape:
     """NumPy's rule. An open size that meets a fixed one other than 1 must equal it, or be 1."""
-    rank = max(map(len, shapes))
+    longest = max(shapes, key=len)
+    rank = len(longest)
+    if all(shape == longest[rank - len(shape) :] for shape in shapes):
+        return longest
     result: list[int | None] = []
     for sizes in zip(*((1,) * (rank - len(shape)) + shape for shape in shapes)):
         fixed = set(sizes) - {1, None}

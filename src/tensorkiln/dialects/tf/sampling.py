@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from tensorkiln.dialects import common
 from tensorkiln.ir import F32, I64, Array, Element, Value
 
@@ -35,7 +33,7 @@ class RandomUniformInt(common.RandomFill, name="tf.RandomUniformInt"):
         return self.minval.element
 
     def compute(self, shape: Array, low: Array, high: Array) -> Any:
-        return np.random.default_rng(0).integers(low, high, shape.tolist())
+        return self.generator().integers(low, high, shape.tolist())
 
 
 class Multinomial(common.Multinomial, name="tf.Multinomial"):

@@ -110,7 +110,7 @@ def widen_elements(op: Op) -> list[Value] | None:
     """f(x)  ->  narrow(f(widen(x)))"""
     if (element := _lacking_element(op)) is not None:
         for wide in _WIDER.get(element, ()):
-            if BUILTINS[type(op)].kernel.accepts(wide):
+            if wide is I64 or BUILTINS[type(op)].kernel.accepts(wide):  # Other rules see to int64.
                 return _computed_in(op, wide, b.cast)
     return None
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from tensorkiln.dialects import common, tf, tfl
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import I32, Op, Shape, Value
+from tensorkiln.ir import F32, I32, Op, Shape, Value, const
 from tensorkiln.passes.legalize_tf.kernels import BUILTINS
-from tensorkiln.passes.legalize_tf.slices import is_whole, scalars, subscripts
+from tensorkiln.passes.legalize_tf.slices import equals, is_whole, scalars, subscripts
 from tensorkiln.rewrite import rule
 
 # The ranks that every release of LiteRT takes; the newest takes more, with no new op version.
@@ -24,7 +24,8 @@ _MAX_RANKS: dict[type[Op] | None, int] = {
     **dict.fromkeys((tfl.Sub, tfl.Div, tfl.Maximum, tfl.Minimum, tfl.SelectV2), 5),
     **dict.fromkeys((tfl.Slice, tfl.StridedSlice, tfl.Pad, tfl.PadV2, tfl.BatchMatMul), 5),
     **dict.fromkeys((tfl.Add, tfl.Mul, tfl.Transpose), 6),
-    **dict.fromkeys((tfl.Squeeze, tfl.ReverseV2, tfl.BroadcastTo), 8),
+    **dict.fromkeys((tfl.Sum, tfl.Mean, tfl.ReduceMax, tfl.ReduceMin), 6),
+    **dict.fromkeys((tfl.Squeeze, tfl.BroadcastTo), 8),
 }
 
 
@@ -33,6 +34,8 @@ def exceeds_rank(op: Op) -> bool:
     limit = _MAX_RANKS.get(BUILTINS.get(type(op)))
     if limit is None or not tfl.exceeds_rank(limit, *op.inputs, *op.results):
         return False
+    if isinstance(op, common.Reduction):  # The limit is XNNPACK's, which takes only floats.
+        return op.input.element is F32
     return not (isinstance(op, common.Elementwise) and _have_one_shape(op.inputs))
 
 
@@ -124,10 +127,6 @@ def _along(x: b.Expr, axis: int, change: Callable[[b.Expr], b.Expr]) -> b.Expr:
     return b.reshape(changed, [*before, *changed.sizes[1:-1], *after])
 
 
-def _is(size: b.Size, number: int) -> bool:
-    return isinstance(size, int) and size == number
-
-
 @rule
 def slice_axis_by_axis(op: tf.Slice | tf.StridedSlice) -> Value | None:
     """x[i, j, ...]  ->  x[:, j][i], each on three axes"""
@@ -147,8 +146,8 @@ def slice_axis_by_axis(op: tf.Slice | tf.StridedSlice) -> Value | None:
 def _as_subscript(start: b.Size, size: b.Size, whole: b.Size) -> Any:
     if isinstance(size, b.Expr):
         return slice(start, b.where(size < 0, whole, size + start), 1)
-    reaches_end = size < 0 or (_is(start, 0) and _is(whole, size))
-    return slice(None if _is(start, 0) else start, None if reaches_end else start + size, 1)
+    reaches_end = size < 0 or (equals(start, 0) and equals(whole, size))
+    return slice(None if equals(start, 0) else start, None if reaches_end else start + size, 1)
 
 
 @rule
@@ -167,11 +166,14 @@ def pad_axis_by_axis(op: tf.Pad | tf.PadV2) -> Value | None:
 
 
 @rule
-def reverse_on_three_axes(op: tf.ReverseV2) -> Value | None:
-    """reverse(x, [axis])  ->  reverse(x as [before, axis, after], [1])"""
+def reduce_axis_by_axis(op: common.Reduction) -> Value | None:
+    """sum(x, [i, j])  ->  sum(sum(x, j), i), each on three axes"""
     if not exceeds_rank(op):
         return None
-    return _along(b.Expr(op.input), op.axes.item, lambda rows: b.op("ReverseV2", rows, [1])).value
+    x, middle = b.Expr(op.input), const([1])
+    for axis in reversed(op.reduced_axes):
+        x = _along(x, axis, lambda rows: b.Expr(op.but(input=rows.value, axes=middle).result))
+    return x.value
 
 
 @rule

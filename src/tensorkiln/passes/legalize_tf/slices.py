@@ -10,6 +10,8 @@ from tensorkiln.ir import I32, Value
 from tensorkiln.passes.legalize_tf.elements import as_int32
 from tensorkiln.rewrite import rule
 
+_NOTHING = slice(0, 0, 2)  # XNNPACK would read a stop of 0 as the end, but leaves this stride be.
+
 
 def scalars(vector: Value) -> list[b.Size]:
     """The entries of a vector of sizes, without taking apart what was just packed."""
@@ -26,10 +28,16 @@ def subscripts(op: tf.StridedSlice) -> list[Any]:
     return op.subscripts(scalars(op.begin), scalars(op.end), scalars(op.strides), op.input.rank)
 
 
+def equals(size: b.Size | None, number: int) -> bool:
+    return isinstance(size, int) and size == number
+
+
 def is_whole(item: Any) -> bool:
-    if not isinstance(item, slice) or not isinstance(item.step, int):
-        return False
-    return item.start is None and item.stop is None and item.step == 1
+    return isinstance(item, slice) and item.start is item.stop is None and equals(item.step, 1)
+
+
+def _stops_at_zero(item: Any) -> bool:
+    return isinstance(item, slice) and equals(item.stop, 0) and equals(item.step, 1)
 
 
 @rule
@@ -37,9 +45,11 @@ def spell_out_subscripts(op: tf.StridedSlice) -> Value | None:
     """x[..., i, None]  ->  expand_dims(x[:, :, i])"""
     has_masks = op.ellipsis_mask or op.new_axis_mask
     masks_index = op.shrink_axis_mask & (op.begin_mask | op.end_mask)
-    if not (has_masks or masks_index) and op.begin.dim(0) == op.input.rank > 0:
-        return None
     x, items = b.Expr(op.input), subscripts(op)
+    is_plain = not (has_masks or masks_index) and op.begin.dim(0) == x.rank > 0
+    if is_plain and not any(map(_stops_at_zero, items)):
+        return None
+    items = [_NOTHING if _stops_at_zero(item) else item for item in items]
     on_input = tuple(item for item in items if item is not None)
     if not all(map(is_whole, on_input)):
         x = x[on_input]

@@ -1,4 +1,8 @@
-"""Non-max suppression. The kernel pads its result, breaks ties at will, and tests with ≥."""
+"""Non-max suppression. The kernel differs from TensorFlow's in four ways.
+
+It pads its result, breaks ties at will, and drops an overlap that equals the threshold. And it
+picks a box again unless the box's overlap with itself drops it.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +16,7 @@ from tensorkiln.rewrite import rule
 
 _Suppression = tf.NonMaxSuppression | tf.NonMaxSuppressionV2
 _FLOAT = np.finfo(np.float32)
-_NO_OVERLAP_REACHES = 2.0
+_FAR = 2.0**50  # A coordinate that no real box has.
 
 
 @rule
@@ -30,14 +34,25 @@ def legalize_suppression(op: _Suppression) -> list[Value]:
     if is_padded:
         picks = [b.where(b.arange(limit) < count, each, 0) for each in picks]
     else:
-        picks = [b.op("Slice", each, [0], [count]) for each in picks]
+        # LiteRT's Python API fails to fetch an empty slice, but not an empty gather.
+        picks = [b.gather(each, b.arange(count)) for each in picks]
     indices, scores = (each.value for each in picks)
     return [[indices], [indices, count.value], [indices, scores, count.value]][len(op.results) - 1]
 
 
+def _set_apart(boxes: b.Expr, can_overlap: b.Operand) -> b.Expr:
+    """Those without area, or all, are replaced by boxes that overlap only themselves."""
+    area = b.reduce_prod(boxes[:, 2:] - boxes[:, :2], 1, keep_dims=True)
+    place = b.expand_dims(b.cast(b.arange(boxes.size(0)), F32), 1)
+    apart = place * [2, 0, 2, 0] + [0, _FAR, 1, 2 * _FAR]
+    return b.where(area * can_overlap == 0, apart, boxes)
+
+
 def _softly(op: tf.NonMaxSuppressionV5, limit: b.Expr) -> list[b.Expr]:
-    scalars = limit.value, const(_NO_OVERLAP_REACHES), op.score_threshold, op.soft_nms_sigma
-    return list(map(b.Expr, tfl.NonMaxSuppressionV5(op.boxes, op.scores, *scalars).results))
+    """A box equal to a picked one is dropped, where TensorFlow only lowers its score."""
+    boxes = _set_apart(b.Expr(op.boxes), 1).value
+    scalars = limit.value, const(1.0), op.score_threshold, op.soft_nms_sigma
+    return list(map(b.Expr, tfl.NonMaxSuppressionV5(boxes, op.scores, *scalars).results))
 
 
 def _by_rank(op: _Suppression, limit: b.Expr) -> list[b.Expr]:
@@ -48,7 +63,9 @@ def _by_rank(op: _Suppression, limit: b.Expr) -> list[b.Expr]:
     ranks = b.cast(total - b.arange(total), F32)
     if isinstance(op, tf.NonMaxSuppressionV3):
         ranks = b.where(best > op.score_threshold, ranks, 0)
-    just_above = b.tensor(op.iou_threshold, F32) * (1 + _FLOAT.eps) + _FLOAT.tiny
-    operands = b.gather(b.Expr(op.boxes), order), ranks, limit, just_above, b.tensor(0.0)
+    threshold = b.tensor(op.iou_threshold, F32)
+    just_above = b.minimum(threshold * (1 + _FLOAT.eps) + _FLOAT.tiny, 1)
+    boxes = _set_apart(b.gather(b.Expr(op.boxes), order), b.cast(threshold < 1, F32))
+    operands = boxes, ranks, limit, just_above, b.tensor(0.0)
     picked, count = tfl.NonMaxSuppressionV4(*(x.value for x in operands)).results
     return [b.gather(order, picked), b.gather(best, picked), b.Expr(count)]

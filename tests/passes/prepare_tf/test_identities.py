@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from support.mlir import op_names
+from support.oracle import check, sample
+from tensorkiln.dialects.func import signatures
+
+ops = tf.raw_ops
+
+
+def test_identities_and_asserts_leave_nothing():
+    def function(x):
+        with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(x < 99), [x])]):
+            x = tf.stop_gradient(tf.debugging.check_numerics(x, "x"))
+        x, _ = tf.identity_n([ops.Snapshot(input=ops.PreventGradient(input=x)), x])
+        return tf.exp(tf.ensure_shape(x, [2, None]))
+
+    assert op_names(check(function, sample(2, 3))) == ["tfl.exp"]
+
+
+def test_an_ensured_shape_reaches_the_ops_that_need_it():
+    def function(x, n):
+        return tf.ensure_shape(tf.reshape(x, n), [None, 3])[..., 1]
+
+    check(function, sample(6), np.int32([2, 3]), shapes=[[6], [None]])
+
+
+def test_an_ensured_shape_leaves_an_input_open():
+    module = check(lambda x: tf.exp(tf.ensure_shape(x, [None, 3])), sample(2, 3), shapes="open")
+    assert signatures(module)[0].inputs["x0"].shape == (None, None)
+
+
+PADS = [[0, 2], [1, 0]]
+OLD = {
+    "concat": lambda x: ops.Concat(concat_dim=1, values=[x, -x]),
+    "gather": lambda x: ops.Gather(params=x, indices=[3, 0]),
+    "space_to_batch": lambda x: ops.SpaceToBatch(input=x, paddings=PADS, block_size=2),
+    "batch_to_space": lambda x: ops.BatchToSpace(input=x, crops=PADS, block_size=2),
+    "empty": lambda x: ops.Empty(shape=tf.shape(x), dtype=tf.int32, init=True),
+    "bias_add": lambda x: ops.BiasAddV1(value=x, bias=sample(2)),
+}
+
+
+@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("name", OLD)
+def test_superseded_op(name, shapes):
+    check(OLD[name], sample(4, 2, 3, 2), shapes=shapes)
