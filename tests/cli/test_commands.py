@@ -147,3 +147,11 @@ def test_all_unsupported_ops_are_listed_and_names_stay_text(tmp_path):
 )
 def test_inputs_as_users_type_them(text, parsed):
     assert parse_input(text) == parsed
+
+
+def test_equal_signatures_share_one_subgraph(converted):
+    interpreter, digits = Interpreter(str(converted)), np.load(DIGITS)
+    assert interpreter.num_subgraphs() == 1
+    for key, count in (("serve", 3), ("serving_default", 5), ("serve", 2)):
+        got = interpreter.get_signature_runner(key)(image=digits[:count])["digit"]
+        assert got.argmax(1).tolist() == list(range(count))

@@ -9,7 +9,11 @@ from pathlib import Path
 
 from tensorkiln import dialects
 from tensorkiln.errors import ModelError, UsageError
-from tensorkiln.importers.selection import fix_input_shapes, select_signatures
+from tensorkiln.importers.selection import (
+    fix_input_shapes,
+    merge_equal_signatures,
+    select_signatures,
+)
 from tensorkiln.ir import Module, Shape, verify
 
 HEAD = 1 << 16  # Bytes that are read to tell a file's kind.
@@ -80,6 +84,7 @@ def import_model(
         from tensorkiln.importers.tensorflow import import_saved_model
 
         module = import_saved_model(path if path.is_dir() else path.parent, signatures)
+        merge_equal_signatures(module)
     elif kind is Kind.KERAS:
         from tensorkiln.importers.keras import import_keras
 

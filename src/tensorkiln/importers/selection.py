@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import count
 
-from tensorkiln.dialects.func import EXPORTED_NAMES, signatures
+from tensorkiln.dialects.func import EXPORTED_NAMES, Func, signatures
 from tensorkiln.errors import ModelError
-from tensorkiln.ir import Module, Shape, merge_shapes, shapes_agree, spell_shape
+from tensorkiln.ir import (
+    Module,
+    Region,
+    Shape,
+    Value,
+    attribute_key,
+    merge_shapes,
+    shapes_agree,
+    spell_shape,
+)
 
 
 def select_signatures(module: Module, keys: Sequence[str]) -> None:
@@ -25,6 +35,37 @@ def select_signatures(module: Module, keys: Sequence[str]) -> None:
         function.attributes[EXPORTED_NAMES] = kept
         if not kept:
             function.sym_visibility = "private"
+
+
+def merge_equal_signatures(module: Module) -> None:
+    """Keras exports one computation under two keys. Both then name one function."""
+    present = signatures(module)
+    firsts: dict[Hashable, Func] = {}
+    for function in dict.fromkeys(each.function for each in present) if len(present) > 1 else ():
+        interface = attribute_key((function.arg_attrs, function.res_attrs))
+        first = firsts.setdefault((interface, _structure(function.body, {})), function)
+        if first is not function:
+            first.attributes[EXPORTED_NAMES] += function.attributes[EXPORTED_NAMES]
+            function.erase()
+
+
+def _structure(region: Region, numbers: dict[Value, int]) -> Hashable:
+    """Equal for regions that differ only in their names."""
+
+    def define(values: list[Value]) -> Hashable:
+        numbers.update(zip(values, count(len(numbers))))
+        return tuple(value.type for value in values)
+
+    return define(region.arguments), *(
+        (
+            op.name,
+            tuple(operand and numbers[operand] for operand in op.operands),
+            attribute_key(op.attributes),
+            tuple(_structure(inner, numbers) for inner in op.regions),
+            define(op.results),
+        )
+        for op in region.block
+    )
 
 
 def fix_input_shapes(module: Module, shapes: Mapping[str, Shape | None]) -> None:

@@ -144,7 +144,9 @@ class Region:
     def walk(self) -> Iterator[Op]:
         for block in self.blocks:
             for op in block:
-                yield from op.walk()
+                yield op
+                for region in op.regions:
+                    yield from region.walk()
 
     def captures(self) -> list[Value]:
         """The values from outside that its ops use, in order of first use."""

@@ -51,6 +51,7 @@ class Op:
     """
 
     __slots__ = (
+        "_refined_at",
         "attributes",
         "block",
         "loc",
@@ -111,6 +112,7 @@ class Op:
         self.operands: list[Value | None] = operands
         self.attributes, self.regions, self.loc = attributes, regions, loc
         self.results: list[Value] = []
+        self._refined_at: list[Type] | None = None
         self.block: Block | None = None
         self.previous: Op | None = None
         self.next: Op | None = None
@@ -179,7 +181,7 @@ class Op:
 
     def refine(self) -> bool:
         """Add what inference knows to the results' types. Returns whether any changed."""
-        if all(map(_is_settled, self.results)):
+        if all(map(_is_settled, self.results)) or self._refined_at == self._types():
             return False
         changed = False
         for result, inferred in zip(self.results, self.inferred_types()):
@@ -189,7 +191,13 @@ class Op:
                 raise self.error(f"stated and inferred {error}") from error
             changed |= refined != result.type
             result.type = refined
+        # Types alone decide, unless a region or computed integers (a shape, say) have a part.
+        if not (self.regions or any(map(_is_computed_integer, self.inputs))):
+            self._refined_at = self._types()
         return changed
+
+    def _types(self) -> list[Type]:
+        return [value.type for value in (*self.operands, *self.results) if value]
 
     # Meaning. Most ops override `compute`; those that need a `Machine` override `execute`.
 
@@ -246,7 +254,10 @@ class Op:
 
     @property
     def is_dead(self) -> bool:
-        return not (self.is_terminator or any(x.users for x in self.results)) and self.is_pure
+        for result in self.results:
+            if result.users:
+                return False
+        return not self.is_terminator and self.is_pure
 
     def walk(self) -> Iterator[Op]:
         """This op, then all that it holds, in order."""
@@ -264,7 +275,7 @@ class Op:
 
     def set_operands(self, operands: Iterable[Value | None]) -> None:
         """New expressions among `operands` are inserted before this op."""
-        operands = list(operands)
+        operands, self._refined_at = list(operands), None
         if self.block is None:
             self.operands = operands
             return
@@ -275,7 +286,7 @@ class Op:
 
     def erase(self) -> None:
         assert not any(result.users for result in self.results), f"{self} is still used"
-        for op in list(self.walk()):
+        for op in list(self.walk()) if self.regions else (self,):
             if op.block is not None:
                 op.block.unlink(op)
 
@@ -344,6 +355,11 @@ def _merged(a: Tensor, b: Tensor) -> Shape | None:
 
 def _element(value: Value) -> Element | None:
     return value.type.element if isinstance(value.type, Tensor) else None
+
+
+def _is_computed_integer(value: Value) -> bool:
+    element = _element(value)
+    return element is not None and element.is_integer and value.constant is None
 
 
 def _is_settled(value: Value) -> bool:

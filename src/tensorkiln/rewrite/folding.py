@@ -27,12 +27,13 @@ def fold(op: Op) -> list[Value] | None:
     """Constants for all of `op`'s results, or None."""
     if not (op.foldable and op.pure and op.results) or op.regions:
         return None
-    if all(operand.constant is not None for operand in op.inputs):
-        arrays = _compute(op)
-    elif op.symbolic and all(map(has_entries, op.results)):
-        arrays = _known_entries(op)
+    for operand in op.operands:
+        if operand and operand.constant is None:
+            is_shape = op.symbolic and all(map(has_entries, op.results))
+            arrays = _known_entries(op) if is_shape else None
+            break
     else:
-        return None
+        arrays = _compute(op)
     if arrays is None:
         return None
     return [const(array, result.element) for array, result in zip(arrays, op.results)]

@@ -57,7 +57,11 @@ class Reference:
         self._steps = 0
         self._start = start or (lambda: Evaluator(source, self._count_step))
         self._engine: Engine | None = None
+        # Keys that name one function name one subgraph of the file too.
+        by_function: dict[Op, Signature] = {}
         for signature in self.signatures.values():
+            if by_function.setdefault(signature.function, signature) is not signature:
+                continue
             own = [sample for sample in samples if sample.keys() == signature.inputs.keys()]
             try:
                 self._record(signature, own)
