@@ -18,6 +18,8 @@ from tensorkiln.formats.tflite import schema
 from tensorkiln.ir import Block, Const, Module, Op, Region, Scalar, ShapeAttribute, UnknownOp
 from tensorkiln.rewrite import register_pass
 
+_TYPE_NAMES = {element: name for name, element in ELEMENTS.items()}
+
 
 @register_pass("tfl-raise-custom-ops")
 def raise_custom_ops(module: Module, *, test_raise_tf_targets: tuple[str, ...] = ()) -> None:
@@ -68,34 +70,32 @@ def _as_custom(wrapper: CustomTf) -> Op:
 
 def _options(op: Op) -> bytes:
     """A flexbuffer map, in the form that kernels written for TensorFlow's converter read."""
+    options = {
+        name: _plain(op, name, value)
+        for name, value in sorted((op.fields.defaults | op.attributes).items())
+        if not name.startswith("_") and name != "device" and value is not None
+    }
     builder = flexbuffers.Builder()
     with builder.Map():
-        for name, value in sorted((op.fields.defaults | op.attributes).items()):
-            if not name.startswith("_") and name != "device" and value is not None:
-                builder.Key(name)
-                try:
-                    _add(builder, value)
-                except (TypeError, ValueError, KeyError):
-                    raise op.error(f"a custom op cannot hold the attribute '{name}'") from None
+        for name, value in options.items():
+            builder.Key(name)
+            if isinstance(value, list) and value:
+                builder.TypedVectorFromElements(value)
+            else:
+                builder.Add(value)
     return bytes(builder.Finish())
 
 
-def _add(builder: Any, value: Any) -> None:
+def _plain(op: Op, name: str, value: Any) -> Any:
+    """A number, a string, or a flat list of one kind of them."""
     match value:
+        case Scalar() if value in _TYPE_NAMES:
+            return schema.TENSOR_TYPES.number(_TYPE_NAMES[value])
         case ShapeAttribute():
-            _add(builder, tuple(-1 if size is None else size for size in value.shape or ()))
-        case Scalar():
-            names = {element: name for name, element in ELEMENTS.items()}
-            builder.Int(schema.TENSOR_TYPES.number(names[value]))
-        case tuple() if value and all(isinstance(x, int | float | str) for x in value):
-            with builder.TypedVector():
-                for item in value:
-                    _add(builder, int(item) if isinstance(item, bool) else item)
-        case tuple():
-            with builder.Vector():
-                for item in value:
-                    _add(builder, item)
-        case float():
-            builder.Float(value, byte_width=4)
-        case _:
-            builder.Add(value)
+            return [-1 if size is None else size for size in value.shape or ()]
+        case tuple() if all(isinstance(item, int | float | str | Scalar) for item in value):
+            return [_plain(op, name, item) for item in value]
+    for kind in (bool, int, float, str, bytes):
+        if isinstance(value, kind):
+            return kind(value)
+    raise op.error(f"a custom op cannot hold the attribute '{name}'")

@@ -142,7 +142,10 @@ def _holds_tensor(x: Any) -> bool:
 def alike(*operands: Operand) -> list[Expr]:
     """All as tensors, the constants with the element type of the first that is not one."""
     element = next((tensor(x).element for x in operands if _holds_tensor(x)), None)
-    return [tensor(x, element) for x in operands]
+    tensors = [tensor(x, element) for x in operands]
+    if element and (other := next((x for x in tensors if x.element != element), None)) is not None:
+        raise TypeError(f"tensors of {element} and {other.element} meet; cast one of them")
+    return tensors
 
 
 def vector(sizes: Iterable[Size]) -> Expr:

@@ -79,6 +79,17 @@ class MatrixDiagPartV3(MatrixDiagPart, name="tf.MatrixDiagPartV3"):
     align: str = "RIGHT_LEFT"
 
 
+class ConjugateTranspose(Op, name="tf.ConjugateTranspose"):
+    x: Value
+    perm: Value
+
+    def result_shape(self) -> list[int | None]:
+        return [self.x.shape[axis] for axis in self.perm.ints]
+
+    def compute(self, x: Array, perm: Array) -> Any:
+        return x.transpose(perm.tolist()).conj()
+
+
 class Cross(Binary, name="tf.Cross"):
     function = np.cross
 

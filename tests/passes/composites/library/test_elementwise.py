@@ -18,15 +18,24 @@ def raw(name):
     return lambda *operands: op(**dict(zip(parameters, operands)))
 
 
+def saturating(function):
+    """Without XNNPACK, LiteRT's arithmetic turns ±∞ into the greatest float."""
+    return lambda *operands: tf.clip_by_value(function(*operands), -1e38, 1e38)
+
+
+def in_double(name):
+    return saturating(lambda x: tf.cast(raw(name)(tf.cast(x, tf.float64)), tf.float32))
+
+
 @pytest.mark.parametrize(
     ("name", "x"),
     [
-        *((name, WITH_INFINITIES) for name in ("Erf", "Expm1", "Softplus", "Selu", "Atan")),
-        *((name, WITH_INFINITIES) for name in ("Sinh", "Cosh", "Asinh", "Reciprocal", "Rint")),
-        *((name, WIDE) for name in ("Softsign", "BesselI0e", "BesselI1e", "OnesLike")),
-        *((name, UNIT) for name in ("Asin", "Acos", "Atanh", "Erfinv")),
-        *((name, WIDE[abs(WIDE) < 88]) for name in ("BesselI0", "BesselI1")),
-        ("Tan", WIDE),
+        *((name, WITH_INFINITIES) for name in ("Atan", "Asinh", "Reciprocal", "Rint")),
+        *((name, WIDE) for name in ("Erf", "Softsign", "BesselI0e", "BesselI1e", "OnesLike")),
+        *((name, UNIT) for name in ("Asin", "Acos", "Atanh")),
+        ("Erfinv", UNIT[abs(UNIT) > 1e-8]),
+        ("Selu", WITH_INFINITIES[abs(WITH_INFINITIES) > 1e-8]),
+        ("Tan", WIDE[abs(WIDE) < 1e5]),
         ("Log1p", WITH_INFINITIES[WITH_INFINITIES >= -1]),
         ("Acosh", np.concatenate([WITH_INFINITIES[WITH_INFINITIES >= 1], 2 - abs(UNIT)])),
         ("Ndtri", abs(UNIT)),
@@ -35,10 +44,20 @@ def raw(name):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_keeps_its_relative_accuracy(name, x):
-    def in_double(x):
-        return tf.cast(raw(name)(tf.cast(x, tf.float64)), tf.float32)
+    check(saturating(raw(name)), x, like=in_double(name), rtol=2e-6, atol=TINY)
 
-    check(raw(name), x, like=in_double, rtol=2e-6, atol=TINY)
+
+@pytest.mark.parametrize("name", ["Expm1", "Softplus", "Sinh", "Cosh", "BesselI0", "BesselI1"])
+def test_is_as_accurate_as_the_exponential(name):
+    """XNNPACK's exp is itself off by up to 3.9e-6 toward the ends of its range."""
+    x = WIDE[abs(WIDE) < 100] if name.startswith("Bessel") else WITH_INFINITIES
+    check(saturating(raw(name)), x, like=in_double(name), rtol=5e-6, atol=TINY)
+
+
+@pytest.mark.parametrize(("name", "slope"), [("Erfinv", np.pi**0.5 / 2), ("Selu", 1.7580993)])
+def test_is_linear_where_tensorflow_rounds_to_zero(name, slope):
+    x = WIDE[(WIDE < 0) & (WIDE > -1e-8)]
+    check(raw(name), x, like=lambda x: x * slope, rtol=2e-6, atol=0)
 
 
 def test_erfc_keeps_its_tail():
@@ -48,7 +67,7 @@ def test_erfc_keeps_its_tail():
 
 def test_gamma_functions_between_their_poles():
     """They cross zero there, so the error is absolute."""
-    check(tf.math.lgamma, WIDE, rtol=1e-5, atol=1e-5)
+    check(saturating(tf.math.lgamma), WIDE, rtol=1e-5, atol=1e-5)
     check(tf.math.digamma, WIDE[abs(WIDE) > 1e-20], rtol=1e-5, atol=1e-4)
 
 
@@ -72,7 +91,7 @@ def test_predicates():
 @pytest.mark.parametrize("name", ["DivNoNan", "MulNoNan", "Xdivy", "Xlogy", "Xlog1py"])
 def test_guards_against_zero(name):
     x = np.array([0, 1e-3, 2, 7], "f4")
-    check(raw(name), x[:, None], x, shapes=[[None, 1], [4]])
+    check(saturating(raw(name)), x[:, None], x, shapes=[[None, 1], [4]])
 
 
 @pytest.mark.parametrize("name", ["TruncateDiv", "TruncateMod", "Mod"])

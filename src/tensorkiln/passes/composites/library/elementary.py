@@ -13,6 +13,8 @@ from tensorkiln.passes.composites.library.polynomials import Polynomial
 from tensorkiln.passes.composites.library.registry import composite
 
 _HUGE = 1e4  # From here on, float32 cannot tell x² ± 1 from x².
+_NEARLY_INFINITE = float(np.finfo(np.float32).max)  # What LiteRT's own sums make of ∞.
+_REDUCIBLE = 1e5  # Up to here, the number of quarter turns has 16 bits.
 
 _TWICE_ATANH_OVER_S = Polynomial(lambda s2: 2 * np.arctanh(s2**0.5) / s2**0.5, 0, 1 / 9, degree=4)
 
@@ -23,9 +25,14 @@ def log1p_near_zero(x: Expr) -> Expr:
     return s * _TWICE_ATANH_OVER_S(b.square(s))
 
 
+def _log_of_large(x: Expr) -> Expr:
+    """XNNPACK's logarithm of ∞ is 88."""
+    return b.where(x < _NEARLY_INFINITE, b.log(x), x)
+
+
 @composite("Log1p")
 def log1p(x: Expr) -> Expr:
-    return b.where(abs(x) < 0.5, log1p_near_zero(b.maximum(x, -0.5)), b.log(x + 1))
+    return b.where(abs(x) < 0.5, log1p_near_zero(b.maximum(x, -0.5)), _log_of_large(x + 1))
 
 
 @composite("Expm1")
@@ -50,7 +57,14 @@ def selu(x: Expr) -> Expr:
 
 @composite("Tan")
 def tan(x: Expr) -> Expr:
-    return b.sin(x) / b.cos(x)
+    """tan(r + π/2) = −1 / tan(r). XNNPACK's sin and cos lose their digits near their zeros."""
+    quarters = b.where(abs(x) < _REDUCIBLE, b.rint(x * (2 / math.pi)), 0)
+    rest = math.pi / 2
+    for place in range(8, 49, 8):  # Eight bits of π/2 at a time, so that each product is exact.
+        piece = round(rest * 2 ** (place - 1)) / 2 ** (place - 1)
+        x, rest = x - quarters * piece, rest - piece
+    ratio = b.sin(x) / b.cos(x)
+    return b.where(quarters % 2 == 0, ratio, -1 / ratio)
 
 
 @composite("Atan")
@@ -88,14 +102,14 @@ def sinh(x: Expr) -> Expr:
 def asinh(x: Expr) -> Expr:
     a = b.minimum(abs(x), _HUGE)
     moderate = log1p(a + b.square(a) / (b.sqrt(b.square(a) + 1) + 1))
-    return b.sign(x) * b.where(abs(x) < _HUGE, moderate, b.log(abs(x)) + math.log(2))
+    return b.sign(x) * b.where(abs(x) < _HUGE, moderate, _log_of_large(abs(x)) + math.log(2))
 
 
 @composite("Acosh")
 def acosh(x: Expr) -> Expr:
     excess = b.minimum(x, _HUGE) - 1
     moderate = log1p(excess + b.sqrt(excess) * b.sqrt(x + 1))
-    return b.where(x < _HUGE, moderate, b.log(x) + math.log(2))
+    return b.where(x < _HUGE, moderate, _log_of_large(x) + math.log(2))
 
 
 @composite("Atanh")

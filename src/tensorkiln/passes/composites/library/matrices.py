@@ -47,6 +47,11 @@ def matrix_diag_part(
     return b.where(exists, b.gather(flat, places, -1), padding)
 
 
+@composite("ConjugateTranspose")
+def conjugate_transpose(x: Expr, permutation: Expr) -> Expr:
+    return b.op("Transpose", b.op("Conj", x) if x.element.is_complex else x, permutation)
+
+
 @composite("Cross")
 def cross(x: Expr, y: Expr) -> Expr:
     def turned(v: Expr) -> Expr:

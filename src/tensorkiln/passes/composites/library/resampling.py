@@ -127,8 +127,11 @@ def scale_and_translate(
 def _box_places(start: Expr, end: Expr, count: Expr, size: Size) -> tuple[Expr, Expr]:
     """The places that each box samples along an axis, [boxes, count], and whether it has them."""
     last, count = b.cast(size - 1, F32), b.cast(count, F32)
-    # Rounding decides whether the last place is still inside, so the order is TensorFlow's.
-    spread = start * last + _counting(count) * ((end - start) * last / b.maximum(count - 1, 1))
+    # Rounding decides whether the last place is still inside, so the steps are TensorFlow's.
+    # A divisor that is not constant keeps the optimizer from regrouping them.
+    span = (end - start) * last
+    step = span / b.where(span == 0, 1, b.maximum(count - 1, 1))
+    spread = start * last + _counting(count) * step
     places = b.where(count > 1, spread, (start + end) * 0.5 * last)
     return b.clip(places, 0, last), (places >= 0) & (places <= last)
 

@@ -11,7 +11,7 @@ from tensorkiln.dialects.common import special_functions as exact
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import Array
-from tensorkiln.passes.composites.library.elementary import times_exp
+from tensorkiln.passes.composites.library.elementary import log1p_near_zero, times_exp
 from tensorkiln.passes.composites.library.polynomials import Polynomial
 from tensorkiln.passes.composites.library.registry import composite
 
@@ -91,8 +91,9 @@ def lgamma(x: Expr) -> Expr:
     """Γ(a) = Γ(a + 1) / a brings small numbers into range; Γ(−a) · Γ(a) = −π / (a · sin πa)."""
     a = abs(x)
     near, log_a = b.minimum(a, 3), b.log(a)
+    log_below_one = b.where(a < 0.5, log_a, log1p_near_zero(b.minimum(a, 1) - 1))
     factors = b.where(a < 1, near, near - 2) * (near - 1)
-    small = factors * _LGAMMA(b.where(a < 1, near + 1, near)) - b.minimum(log_a, 0)
+    small = factors * _LGAMMA(b.where(a < 1, near + 1, near)) - log_below_one
     positive = b.where(a < 3, small, (a - 0.5) * (log_a - 1) + _STIRLING(1 / b.maximum(a, 3)))
     fraction = abs(a - b.rint(a))
     reflected = math.log(math.pi) - b.log(b.sin(fraction * math.pi)) - log_a - positive
