@@ -4,7 +4,7 @@ from support.rules import RELU, family_test, fires, stays, t, w
 from tensorkiln.passes.optimize import lookups
 
 TILING, RESIZE = "upscale_by_tiling", "resize_nearest_neighbor"
-IDS = {"inputs": [np.array([0, 3, -1, 4, -9, 2**31 - 1], "i4")]}
+IDS = np.array([0, 3, -1, 4, -9, 2**31 - 1], "i4")
 
 
 def repeat(x, axis, count):
@@ -35,6 +35,7 @@ test_rules = family_test(
     stays("upscale_by_gathering", "1x2x3x2", lambda x: t.Gather(x, [0, 1, 0, 1], 1)),
     fires("merge_upscalings", "1x2x2x1", lambda x: resize(resize(x, 4), 12), RESIZE),
     stays("merge_upscalings", "1x2x2x1", lambda x: resize(resize(x, 3), 6)),
-    fires("look_up_rows", "6xi32", embed(0.0), "minimum add embedding_lookup", **IDS),
-    stays("look_up_rows", "6xi32", embed(0.1), **IDS),
+    fires("look_up_rows", "6xi32", embed(0.0), "minimum add embedding_lookup", inputs=[IDS]),
+    fires("look_up_rows", "6xi64", embed(0.0), "minimum add gather", inputs=[IDS.astype("i8")]),
+    stays("look_up_rows", "6xi32", embed(0.1), inputs=[IDS]),
 )

@@ -9,6 +9,7 @@ from tensorkiln.ir import const
 from tensorkiln.passes.optimize import weights
 
 AFTER, BEFORE = "fold_arithmetic_after_layer", "fold_arithmetic_before_layer"
+TOWARD = "move_factor_toward_layer"
 IMAGE, VOLUME = "1x5x5x4", "1x3x3x3x4"
 
 # Each makes 8 channels of 4.
@@ -51,6 +52,11 @@ def twins(x, y):
     return [t.Mul(t.FullyConnected(each, w(40, 40)), w(40)) for each in (x, y)]
 
 
+def scores(x, keys, **options):
+    queries = t.Transpose(t.Reshape(dense(x, **options), [3, 2, 4]), [1, 0, 2])
+    return t.Div(t.BatchMatMul(queries, keys), 2.0)
+
+
 test_rules = family_test(
     weights,
     *(
@@ -69,6 +75,8 @@ test_rules = family_test(
         BEFORE, "?x2x2", lambda x: dense(t.Reshape(norm(x, 2), [-1, 4])), "reshape fully_connected"
     ),
     stays(AFTER, "2x4", lambda x: t.Add(dense(x), w(1, 1, 8))),  # It adds an axis.
+    fires(TOWARD, "3x4 2x4x3", scores, "fully_connected reshape transpose batch_matmul"),
+    stays(TOWARD, "3x4 2x4x3", lambda x, y: scores(x, y, fused_activation_function=RELU)),
     stays(AFTER, "8x4", lambda x: t.Add(dense(x), w(8, 1))),
     stays(AFTER, "2x4", lambda x: t.Add(t.FullyConnected(x, w(1, 4)), w(3))),
     stays(AFTER, "2x4", lambda x: t.Mul(dense(x, fused_activation_function=RELU), w(8))),

@@ -25,6 +25,7 @@ from tensorkiln.passes.optimize import (
     open_shapes,
     padding,
     reshapes,
+    trained,
     transposes,
     weights,
 )
@@ -39,7 +40,7 @@ MAX_LAYOUT_ROUNDS = 8  # Each moves every island that does not border on another
 @register_pass("canonicalize")
 def canonicalize(module: Module) -> None:
     """Refine shapes, fold constants, merge equal ops and remove unused ones."""
-    apply_rules(module)
+    apply_rules(module, [trained.fold_trained_layout])
     eliminate_common_subexpressions(module)
 
 
@@ -76,6 +77,7 @@ def push_transposes(module: Module) -> None:
         transposes.merge_transposes,
         transposes.transpose_after_squeeze,
         transposes.transpose_before_expand_dims,
+        reshapes.merge_reshapes,
         reshapes.keep_reduced_axes,
         layout.sink_transposes,
     ]

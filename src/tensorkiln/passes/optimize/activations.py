@@ -22,6 +22,7 @@ from tensorkiln.dialects.common import functions
 from tensorkiln.ir import F32, Op, Value, const
 from tensorkiln.passes.optimize.clamps import NEGATIVE, POSITIVE, Clamp, clamp
 from tensorkiln.passes.optimize.matching import (
+    MAX_RANK,
     bare,
     both_orders,
     function_of,
@@ -156,7 +157,7 @@ def _slope(formula: Polynomial, x: Value) -> Value | None:
 def _leaky(x: Value, slope: Value) -> Op:
     if (alpha := scalar(slope)) is not None:
         return tfl.LeakyRelu(x, alpha) if alpha else tfl.Relu(x)
-    require(x.rank <= 4, "prelu takes four axes at most")
+    require(x.rank <= MAX_RANK, "it has too many axes for prelu")
     prelu = tfl.PRelu(x, slope)
     require_same_shape(prelu, x)
     return prelu

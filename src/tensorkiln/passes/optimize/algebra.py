@@ -17,6 +17,7 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import Op, Value
 from tensorkiln.passes.optimize.matching import (
+    MAX_RANK,
     bare,
     both_orders,
     private,
@@ -104,7 +105,7 @@ def divide_directly(op: tfl.Mul) -> Op | None:
 def recognize_squared_difference(op: tfl.Square | tfl.Mul) -> Op | None:
     """(x − y)²  ->  squared_difference(x, y)"""
     match op.x is op.inputs[-1] and bare(op.result) and private(op.x):
-        case tfl.Sub(x, y) if op.result.rank <= 4:
+        case tfl.Sub(x, y) if op.result.rank <= MAX_RANK:
             require_float(op)
             return tfl.SquaredDifference(x, y)
     return None

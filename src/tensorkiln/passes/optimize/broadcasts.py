@@ -13,9 +13,14 @@ from __future__ import annotations
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common.shapes import broadcast
 from tensorkiln.ir import Array, Op, Value, const
-from tensorkiln.passes.optimize.matching import private, with_operands
+from tensorkiln.passes.optimize.matching import (
+    MAX_RANK,
+    private,
+    require_broadcasting,
+    with_operands,
+)
 from tensorkiln.passes.optimize.sizes import broadcast_sizes, sizes
-from tensorkiln.rewrite import require, rule
+from tensorkiln.rewrite import rule
 
 _Broadcasting = tfl.Binary | tfl.Comparison | tfl.SelectV2
 
@@ -25,7 +30,7 @@ def broadcast_implicitly(op: _Broadcasting) -> Op | None:
     """x + broadcast_to(y)  ->  x + y"""
     for place, operand in enumerate(op.inputs):
         if (source := _source(operand, op)) is not None:
-            _require_broadcasting_kernel(op)
+            require_broadcasting(op)
             operands = [*op.inputs[:place], source, *op.inputs[place + 1 :]]
             before, after = (broadcast_sizes(*map(sizes, xs)) for xs in (op.inputs, operands))
             if before == after and None not in after:
@@ -39,9 +44,7 @@ def select_with_broadcasting(op: tfl.Select) -> Op | None:
     picks_rows = op.condition.rank not in (0, op.result.rank)
     if picks_rows or not any(_source(x, op) for x in (op.x, op.y)):
         return None
-    general = tfl.SelectV2(*op.inputs)
-    _require_broadcasting_kernel(general)
-    return general
+    return tfl.SelectV2(*op.inputs) if op.result.rank <= MAX_RANK else None
 
 
 @rule
@@ -50,7 +53,7 @@ def compute_before_broadcast(op: tfl.Unary | tfl.Cast | _Broadcasting) -> Op | N
     for operand in op.inputs:
         copies = private(operand)
         if isinstance(copies, tfl.BroadcastTo) and sizes(operand) == sizes(op.result):
-            _require_broadcasting_kernel(op)
+            require_broadcasting(op)
             smaller = with_operands(op, [copies.input if x is operand else x for x in op.inputs])
             return copies.but(input=smaller.result)
     return None
@@ -71,7 +74,7 @@ def _source(value: Value, user: Op) -> Value | None:
     smaller = value.array
     for axis in range(-min(value.rank, len(supplied)), 0):
         if smaller.shape[axis] == supplied[axis] != 1 and _repeats(smaller.swapaxes(axis, 0)):
-            smaller = smaller.take([0], axis)
+            smaller = smaller.swapaxes(axis, 0)[:1].swapaxes(axis, 0)
     if smaller.size == 1 and value.rank <= len(supplied):
         smaller = smaller.reshape(())
     return None if smaller is value.array else const(smaller, value.element)
@@ -80,9 +83,3 @@ def _source(value: Value, user: Op) -> Value | None:
 def _repeats(rows: Array) -> bool:
     """Most constants fail at the second row, so weights are not read to their end."""
     return not rows.strides[0] or bool((rows[1] == rows[0]).all() and (rows == rows[0]).all())
-
-
-def _require_broadcasting_kernel(op: Op) -> None:
-    most_axes = 5 if isinstance(op, tfl.Arithmetic | tfl.Maximum | tfl.Minimum) else 4
-    can_broadcast = op.result.rank <= most_axes and not isinstance(op, tfl.Atan2 | tfl.PRelu)
-    require(can_broadcast, "its kernel cannot broadcast")

@@ -12,7 +12,7 @@ from tensorkiln.rewrite import Replacement, Rule
 
 
 class Guarded(Rule):
-    """Sees only plain ops, and makes only ops that LiteRT runs, from `release` on if given."""
+    """Sees and makes only plain ops, and only ones that LiteRT runs, in `release` if given."""
 
     def __init__(self, unguarded: Rule, release: Release | None) -> None:
         super().__init__(unguarded.function)
@@ -28,7 +28,7 @@ class Guarded(Rule):
         if all(operand.constant is not None for operand in op.inputs):
             return True  # It is about to be folded.
         with suppress(NotKnown):
-            if op.refusal() is not None:
+            if not is_plain(op) or op.refusal() is not None:
                 return False
         if self.release is None:
             return True

@@ -72,16 +72,17 @@ def look_up_rows(op: tfl.FullyConnected) -> Op | None:
     match private(op.input):
         case tfl.OneHot(ids, depth, on, off, axis) if (scalar(on), scalar(off)) == (1, 0):
             require(axis in (-1, ids.rank) and depth.item == op.filter.dim(1), "rows are cut")
-            require(op.result.rank == ids.rank + 1 and ids.element is I32, "its ids do not suit")
+            require(op.result.rank == ids.rank + 1, "it flattens the ids")
             # An id out of range is all zeros to one_hot but an error to a lookup: such ids are
             # clamped onto a row of zeros at either end.
             table = np.pad(own_weights(op).T, [(1, 1), (0, 0)])
             if op.bias is not None:
                 table += op.bias.array
             rows = const(op.fused_activation_function(table), F32)
-            capped = tfl.Minimum(ids, const(depth.item)).result
-            places = tfl.Add(capped, const(1), tfl.Activation.RELU).result
-            return tfl.EmbeddingLookup(places, rows) if ids.rank == 1 else tfl.Gather(rows, places)
+            capped = tfl.Minimum(ids, const(depth.item, ids.element)).result
+            places = tfl.Add(capped, const(1, ids.element), tfl.Activation.RELU).result
+            is_vector = ids.rank == 1 and ids.element is I32
+            return tfl.EmbeddingLookup(places, rows) if is_vector else tfl.Gather(rows, places)
     return None
 
 

@@ -17,6 +17,8 @@ SomeOp = TypeVar("SomeOp", bound=Op)
 
 Reshaping = tfl.Reshape | tfl.ExpandDims | tfl.Squeeze
 
+MAX_RANK = 4  # Up to here, every release of LiteRT and every delegate broadcasts.
+
 
 def activation_of(op: Op | None) -> tfl.Activation:
     fused: tfl.Activation = getattr(op, "fused_activation_function", tfl.Activation.NONE)
@@ -64,6 +66,12 @@ def require_float(op: Op) -> None:
 def require_same_shape(op: Op, x: Value) -> None:
     """For an op whose other operands are constants, or come from `x` itself."""
     require(op.result.shape == x.shape, "a constant broadcasts it")
+
+
+def require_broadcasting(op: Op) -> None:
+    most_axes = MAX_RANK + isinstance(op, tfl.Arithmetic | tfl.Maximum | tfl.Minimum)
+    is_able = op.result.rank <= most_axes and not isinstance(op, tfl.Atan2 | tfl.AddN)
+    require(is_able, "its kernel cannot broadcast")
 
 
 def with_operands(op: SomeOp, operands: Sequence[Value]) -> SomeOp:

@@ -20,7 +20,7 @@ from tensorkiln.passes.optimize.transposes import inverse, permutation
 from tensorkiln.passes.optimize.weights import own_weights
 from tensorkiln.rewrite import require, rule
 
-MAX_RANK = 5  # Of the operands of LiteRT's batch_matmul.
+MAX_MATMUL_RANK = 5  # Of the operands of LiteRT's batch_matmul.
 
 
 @rule
@@ -65,7 +65,11 @@ def absorb_transposed_filter(op: tfl.FullyConnected) -> Op | None:
     require_float(op)
     require(not isinstance(y.op, tfl.Dequantize), "its filter is a layer's weights")
     is_matrices = op.input.rank == op.result.rank and op.input.dim(-1) == y.dim(0)
-    return tfl.BatchMatMul(op.input, y) if is_matrices and 2 <= op.input.rank <= MAX_RANK else None
+    return (
+        tfl.BatchMatMul(op.input, y)
+        if is_matrices and 2 <= op.input.rank <= MAX_MATMUL_RANK
+        else None
+    )
 
 
 @rule
@@ -75,7 +79,7 @@ def keep_batch_axes(op: tfl.Reshape) -> Op | None:
         case tfl.BatchMatMul(Value(tfl.Reshape(x)), Value(tfl.Reshape(y))) as product:
             pairs = (x, product.x), (y, product.y), (op.result, product.result)
             batch, merged = sizes(op.result)[:-2], sizes(product.result)[:-2]
-            if op.result.rank <= MAX_RANK and all(
+            if op.result.rank <= MAX_MATMUL_RANK and all(
                 sizes(outer) == batch + sizes(inner)[-2:] and sizes(inner)[:-2] == merged
                 for outer, inner in pairs
             ):

@@ -19,6 +19,7 @@ from tensorkiln.ir import Op, Value
 from tensorkiln.passes.optimize.arithmetic import affine
 from tensorkiln.passes.optimize.clamps import Clamp, clamp
 from tensorkiln.passes.optimize.matching import (
+    MAX_RANK,
     bare,
     both_orders,
     near,
@@ -88,7 +89,7 @@ def recognize_l2_normalization(op: tfl.Mul | tfl.Div) -> Op | None:
         elif not is_product and (norm := _at_least(factor, L2_EPSILON)):
             total = norm.op.x if isinstance(norm.op, tfl.Sqrt) else None
         squares = total and _along_rows(total, tfl.Sum)
-        if squares and is_formula(squares, {(x, x): 1}) and bare(op.result) and x.rank <= 4:
+        if squares and is_formula(squares, {(x, x): 1}) and bare(op.result) and x.rank <= MAX_RANK:
             require_same_shape(op, x)
             return tfl.L2Normalization(x)
     return None

@@ -13,16 +13,16 @@ from __future__ import annotations
 from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import Op, Value, const
 from tensorkiln.passes.optimize.matching import (
+    MAX_RANK,
     Reshaping,
     per_channel,
     private,
+    require_broadcasting,
     reshaped,
     with_operands,
 )
-from tensorkiln.passes.optimize.sizes import sizes
+from tensorkiln.passes.optimize.sizes import reduced_sizes, sizes
 from tensorkiln.rewrite import require, rule
-
-MAX_RANK = 4  # Up to here, every kernel and delegate broadcasts.
 
 
 @rule
@@ -48,10 +48,9 @@ def keep_reduced_axes(op: Reshaping) -> Op | None:
     reduction = private(op.input)
     if isinstance(reduction, common.Reduction):
         axes, whole = reduction.reduced_axes, sizes(reduction.input)
-        if sizes(op.result) == tuple(1 if i in axes else n for i, n in enumerate(whole)):
-            return reduction.but(keep_dims=True)
-        if sizes(op.result) == tuple(n for i, n in enumerate(whole) if i not in axes):
-            return reduction.but(keep_dims=False)
+        for keep_dims in (True, False):
+            if sizes(op.result) == reduced_sizes(whole, axes, keep_dims):
+                return reduction.but(keep_dims=keep_dims)
     return None
 
 
@@ -62,6 +61,8 @@ def compute_before_reshape(op: common.Elementwise) -> Op | None:
     reshapes = [made for x in computed if isinstance(made := private(x), Reshaping)]
     if not reshapes or len(reshapes) < len(computed):
         return None
+    if computed != op.inputs:
+        require_broadcasting(op)
     first = reshapes[0]
     require(first.input.rank <= max(MAX_RANK, op.result.rank), "it would get too many axes")
     for each in reshapes:

@@ -71,6 +71,10 @@ def broadcast_sizes(*shapes: Sizes) -> tuple[Size | None, ...]:
     return tuple(result)
 
 
+def reduced_sizes(whole: Sizes, axes: Sequence[int], keep_dims: bool) -> Sizes:
+    return tuple(1 if i in axes else n for i, n in enumerate(whole) if keep_dims or i not in axes)
+
+
 def _size(factor: int, unknowns: list[Axis]) -> Size:
     if not (factor and unknowns):
         return factor
@@ -137,8 +141,7 @@ class _Derivation:
                 batch = broadcast_sizes(left[:-2], right[:-2])
                 return [*batch, left[-1 if adj_x else -2], right[-2 if adj_y else -1]]
             case common.Reduction(input, keep_dims=keep_dims):
-                axes, shape = op.reduced_axes, self.of(input)
-                return shape if keep_dims else [n for i, n in enumerate(shape) if i not in axes]
+                return reduced_sizes(self.of(input), op.reduced_axes, keep_dims)
             case tfl.Fill(shape) | tfl.BroadcastTo(_, shape) | tfl.Transposed(shape):
                 return self.described(shape)
         return self.derive_movement(op)
@@ -151,12 +154,12 @@ class _Derivation:
                     rest = product(size for size in wanted if size is not None)
                     wanted[wanted.index(None)] = _quotient(product(self.of(input)), rest)
                 return wanted
-            case tfl.ExpandDims(input) | tfl.Squeeze(input):
-                axes = op.squeeze_dims if isinstance(op, tfl.Squeeze) else ()
+            case tfl.ExpandDims(input, axis):
+                place = axis.item % (input.rank + 1)
+                return [*self.of(input)[:place], 1, *self.of(input)[place:]]
+            case tfl.Squeeze(input, axes) if axes:
                 gone = {axis % input.rank for axis in axes}
-                pairs = enumerate(zip(input.shape, self.of(input)))
-                open_ = (size for axis, (n, size) in pairs if n is None and axis not in gone)
-                return [next(open_, None) if n is None else n for n in op.result.shape]
+                return [size for axis, size in enumerate(self.of(input)) if axis not in gone]
             case tfl.Transpose(input, perm):
                 return [self.of(input)[axis] for axis in perm.ints]
             case common.Padded(input, paddings):

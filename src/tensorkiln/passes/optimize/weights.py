@@ -16,15 +16,18 @@ from tensorkiln.passes.optimize.arithmetic import affine, require_movable, withi
 from tensorkiln.passes.optimize.matching import (
     Reshaping,
     activation_of,
+    bare,
     per_channel,
     private,
 )
+from tensorkiln.passes.optimize.trained import scaled_trained
 from tensorkiln.rewrite import require, rule
 
 Layer = tfl.Linear | tfl.Transposed
 
 MAX_DUPLICATED = 1024  # Weights that other layers use too are copied only up to this many.
-BLOCK_ROWS, BLOCK_SIZE = 48, 1 << 16
+MAX_DISTANCE = 5  # In ops, from a factor to the layer that takes it.
+BLOCK_ROWS, BLOCK_SIZE = 48, 1 << 16  # The least that is scaled at a time.
 
 
 @rule
@@ -39,7 +42,9 @@ def fold_arithmetic_after_layer(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
         if step.scales:
             # Layers that share their batch norm too get equal weights, which are stored once.
             sharers = max(len(x.users) for x in op.inputs)
-            filter = _scaled(own_weights(layer, sharers), _along_outputs(layer, scale))
+            factors = _along_outputs(layer, scale)
+            trained = scaled_trained(filter, factors, _output_axis(layer))
+            filter = trained or _scaled(own_weights(layer, sharers), factors)
     return layer.but(filter=filter, bias=bias, fused_activation_function=activation_of(op))
 
 
@@ -64,6 +69,26 @@ def fold_arithmetic_before_layer(op: Layer) -> Op | None:
             filter = _scaled(own_weights(op), scale)
     input = step.x if reshape is None else reshape.but(input=step.x).result
     return op.but(input=input, filter=filter, bias=bias)
+
+
+@rule
+def move_factor_toward_layer(op: tfl.Mul) -> Value | None:
+    """(transpose(layer(x)) @ y) · c  ->  transpose(layer(x) · c) @ y, as in attention"""
+    step = affine(bare(op.result))
+    if step is None or step.scale.size != 1 or isinstance(step.x.op, Layer):
+        return None
+    return _scaled_at_layer(step.x, const(step.scale.reshape(())), MAX_DISTANCE)
+
+
+def _scaled_at_layer(value: Value, factor: Value, distance: int) -> Value | None:
+    op = bare(value) if value.used_once and distance else None
+    if isinstance(op, Layer):
+        return tfl.Mul(value, factor).result if op.filter.constant is not None else None
+    if isinstance(op, Reshaping | tfl.Transpose | tfl.BatchMatMul):
+        for name in ("x", "y") if isinstance(op, tfl.BatchMatMul) else ("input",):
+            if scaled := _scaled_at_layer(getattr(op, name), factor, distance - 1):
+                return op.but(**{name: scaled}).result
+    return None
 
 
 def own_weights(layer: Layer, sharers: int = 1) -> Array:
