@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -114,3 +115,4 @@ def run(module: Module, steps: Iterable[Step]) -> None:
 def load_all_passes() -> None:
     dialects.load_all()
     passes.load_all()
+    importlib.import_module("tensorkiln.quantize.tfl.passes")

@@ -9,7 +9,7 @@ from filecheck.matcher import Matcher
 from filecheck.options import Options
 from filecheck.parser import Parser, pattern_for_opts
 
-from tensorkiln import dialects, passes
+from tensorkiln import dialects, pipeline
 from tensorkiln.dialects.func import Func, Return
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.ir import BOOL, Const, Module, Quantized, verify
@@ -39,7 +39,7 @@ def _run_pass(flag, module):
         return flag(module)
     name, _, options = flag.lstrip("-").partition("=")
     if name not in PASSES:
-        passes.load_all()
+        pipeline.load_all_passes()
     return PASSES[name].function(module, **PASSES[name].parse_options(options))
 
 

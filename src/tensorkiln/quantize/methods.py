@@ -29,7 +29,8 @@ class Method:
             return seen.sum_of_lows / seen.count, seen.sum_of_highs / seen.count
         if self._choose is None or seen.histogram is None or seen.range[0] == seen.range[1]:
             return seen.range
-        return self._choose(seen.histogram)
+        low, high = np.clip(self._choose(seen.histogram), *seen.range).tolist()
+        return low, high
 
 
 def percentile(histogram: Histogram) -> Range:

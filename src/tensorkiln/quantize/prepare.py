@@ -68,7 +68,7 @@ def insert_casts(
         layer = backend.layer(op)
         trained = layer and _trained_weights(layer, backend) and layer.operand(layer.weight)
         if not all(x is trained or x.constant is not None or scales.of(x) for x in values):
-            op.attributes[STAYS_FLOAT] = "no finite range is known for its values"
+            op.attributes[STAYS_FLOAT] = "neither training nor calibration gave it a finite range"
             del precisions[op]
     _Casts(backend, scales, precisions, integer_io).insert(function)
 

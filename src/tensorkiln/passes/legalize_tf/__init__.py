@@ -13,6 +13,7 @@ from tensorkiln.passes.legalize_tf import (
     control_flow,
     convolutions,
     elements,
+    fake_quant,
     products,
     ranks,
     sampling,
@@ -26,6 +27,7 @@ from tensorkiln.rewrite import apply_rules, register_pass, rules_in
 RULES = rules_in(
     control_flow,
     state,
+    fake_quant,
     arithmetic,
     arrays,
     slices,

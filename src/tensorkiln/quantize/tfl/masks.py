@@ -19,6 +19,7 @@ from tensorkiln.quantize.parameters import Range, union
 
 HUGE = 1e3  # No logit that matters is this far from the others.
 MAX_DEPTH = 12  # Of the ops between a mask's constant and the softmax.
+CUT = " (mask cut)"  # Ends the name of a tensor that no longer compares with the source's.
 RESOLUTION = 512  # All masked entries together stay below 1/this of the result.
 
 
@@ -95,6 +96,7 @@ class _Path:
         bounds = max(low, ordinary[0] - reach), min(high, ordinary[1] + reach)
         self.tamed[value] = union(bounds, self.tamed.get(value, bounds))
         if (op := value.op) is not None:
+            value.name = (value.name or op.loc).removesuffix(CUT) + CUT
             for operand in filter(self.is_huge, dict.fromkeys(op.inputs)):
                 others = [x for x in op.inputs if x is not operand and isinstance(op, tfl.Mul)]
                 gain = max((abs(end) for x in others for end in self.range(x)), default=1) or 1

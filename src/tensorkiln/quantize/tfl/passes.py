@@ -7,7 +7,9 @@ from collections.abc import Callable
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, Return, functions, signatures
 from tensorkiln.errors import ModelError, UsageError
-from tensorkiln.ir import I8, I16, U8, Module, Op, Quantized, Scalar, Value
+from tensorkiln.ir import I8, I16, U8, Module, Op, Quantized, Scalar, Value, const
+from tensorkiln.passes.optimize.trained import trained_constant
+from tensorkiln.quantize.backend import replace_constant
 from tensorkiln.quantize.calibration import activations, annotate, is_real, take_ranges
 from tensorkiln.quantize.parameters import activation_type, with_storage
 from tensorkiln.quantize.prepare import STAYS_FLOAT, VOLATILE, computes_reals, insert_casts, resolve
@@ -45,6 +47,7 @@ def prepare_quantize(
         raise UsageError("--tfl-prepare-quantize writes signed activations of 8 or 16 bits")
     precision = PRECISIONS["int8" if activation_number_of_bits == 8 else "int16x8"]
     precision = precision._replace(per_channel=not disable_per_channel)
+    apply_rules(module, FOR_TRAINED_LAYERS, folding=False)
     for function in functions(module):
         if not post_training_quantize:
             take_ranges(function)
@@ -70,6 +73,29 @@ def shrink_weights(
             precision, _ = resolve(op, wanted(op), backend)
             if precision is not FLOAT32:
                 store.shrink(op, precision)
+
+
+@rule
+def free_unsuitable_weights(op: tfl.Linear | tfl.TransposeConv) -> Op | None:
+    """layer(x, dequantize(quantize(w)))  ->  layer(x, w on that grid), if no kernel takes it"""
+    layer, trained = _LITERT.layer(op), trained_constant(op.filter)
+    if layer is None or trained is None:
+        return None
+    weights, element = trained
+    if element.axis in (None, layer.axis) and not element.zero_points.any():
+        return None
+    replace_constant(op, layer.weight, weights)
+    return op
+
+
+@rule
+def free_trained_bias(op: tfl.Linear | tfl.TransposeConv) -> Op | None:
+    """layer(x, w, dequantize(quantize(b)))  ->  layer(x, w, b on that grid)"""
+    trained = op.bias and trained_constant(op.bias)
+    return op.but(bias=const(trained[0])) if trained else None
+
+
+FOR_TRAINED_LAYERS = [free_unsuitable_weights, free_trained_bias]
 
 
 @rule

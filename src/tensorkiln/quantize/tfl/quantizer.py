@@ -76,6 +76,7 @@ class Quantizer:
         self.sample_count = 0
         self.steps = Steps()
         weights.widen(self.module)
+        apply_rules(self.module, passes.FOR_TRAINED_LAYERS, folding=False)
         _name_layers(self.module)
         self._plain = _Calibrated(self.module, {}, {})
 
