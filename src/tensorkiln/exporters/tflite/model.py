@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import struct
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Signature, functions, signatures
@@ -127,12 +127,12 @@ def _stated_release(metadata: dict[str, bytes]) -> Release | None:
         return None
 
 
-def _renumber(metadata: dict[str, bytes], module: Module, model: dict[str, Any]) -> list[str]:
+def _renumber(metadata: dict[str, bytes], module: Module, model: Record) -> list[str]:
     """Metadata that numbers tensors or ops is kept if the graph is the same, else dropped."""
     numbered = [name for name in (MEMORY_PLAN, CONTROL_DEPENDENCIES) if name in metadata]
     if not numbered:
         return []
-    wiring = Wiring(model, lambda tensor: "buffer" in tensor)
+    wiring = Wiring(model, lambda tensor: "buffer" in tensor and 0 not in tensor["shape"])
     if wiring.digest == module.attributes.get(conventions.WIRING):
         if MEMORY_PLAN in metadata:
             metadata[MEMORY_PLAN] = wiring.attach_plan(metadata[MEMORY_PLAN])
