@@ -29,22 +29,20 @@ def test_fake_quant(options):
     assert_evaluates_alike(lambda x: per_channel(x, LOW, HIGH, **options))
 
 
-@pytest.mark.parametrize("axis", [-1, 1])
 @pytest.mark.parametrize(
     "options",
     [
         {},
+        {"axis": 1, "input_min": LOW, "input_max": HIGH},
         {"range_given": True},
         {"range_given": True, "signed_input": False, "num_bits": 4},
         {"range_given": True, "narrow_range": True, "round_mode": "HALF_UP"},
     ],
 )
-def test_quantize_and_dequantize(options, axis):
-    low, high = (LOW, abs(HIGH)) if axis >= 0 else (LOW[0], HIGH[0])
-    op = tf.raw_ops.QuantizeAndDequantizeV2 if axis >= 0 else tf.raw_ops.QuantizeAndDequantizeV4
-    assert_evaluates_alike(
-        lambda x: op(input=x, input_min=low, input_max=high, axis=axis, **options)
-    )
+def test_quantize_and_dequantize(options):
+    options = {"input_min": LOW[0], "input_max": HIGH[0]} | options
+    for op in (tf.raw_ops.QuantizeAndDequantizeV2, tf.raw_ops.QuantizeAndDequantizeV4):
+        assert_evaluates_alike(lambda x, op=op: op(input=x, **options))
 
 
 @pytest.mark.parametrize("mode", ["MIN_COMBINED", "MIN_FIRST", "SCALED"])

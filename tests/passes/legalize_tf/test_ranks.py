@@ -75,14 +75,16 @@ def test_other_movement(shapes):
 
 
 @OPEN
-def test_reductions(shapes):
-    def reduced(x):
-        return [
-            tf.reduce_sum(x, [1, 4]),
-            tf.reduce_max(x, -1, True),
-            tf.argmax(x, 2),
-            tf.nn.softmax(x),
-            tf.cumsum(x, 5),
-        ]
-
-    check(reduced, sample(2, 2, 3, 1, 2, 2, 3), shapes=shapes)
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: [tf.reduce_sum(x, [1, 4]), tf.reduce_max(x, -1, True), tf.reduce_prod(x, 0)],
+        lambda x: [tf.argmax(x, 2), tf.cumsum(x, 5)],
+        lambda x: [tf.nn.softmax(x), tf.nn.log_softmax(x)],
+        lambda x: tf.concat([x, tf.exp(x)], -3),
+        lambda x: tf.split(x, 3, 2),
+        lambda x: x @ sample(3, 2) + sample(2),
+    ],
+)
+def test_more_axes_than_xnnpack_takes(function, shapes):
+    check(function, sample(2, 2, 3, 1, 2, 2, 3), shapes=shapes)

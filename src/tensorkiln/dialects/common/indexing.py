@@ -69,7 +69,7 @@ class StridedSlice(Op):
         spare = rank - sum(item is not None and item is not ... for item in items)
         if spare < 0:
             raise ValueError(f"there are too many subscripts for rank {rank}")
-        gap = items.index(...) if ... in items else len(items)
+        gap = next((place for place, item in enumerate(items) if item is ...), len(items))
         return [*items[:gap], *[slice(None, None, 1)] * spare, *items[gap + 1 :]]
 
     def known_subscripts(self) -> list[Any]:

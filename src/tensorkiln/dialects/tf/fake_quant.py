@@ -36,10 +36,13 @@ class FakeQuantWithMinMaxArgs(FakeQuant, name="tf.FakeQuantWithMinMaxArgs"):
         return self.rounded(input, self.min, self.max)
 
 
-class FakeQuantWithMinMaxVars(FakeQuant, name="tf.FakeQuantWithMinMaxVars"):
+class _WithRange(Op):
+    input: Value
     min: Value
     max: Value
 
+
+class FakeQuantWithMinMaxVars(FakeQuant, _WithRange, name="tf.FakeQuantWithMinMaxVars"):
     def compute(self, input: Array, low: Array, high: Array) -> Any:
         return self.rounded(input, low, high)
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorkiln import ir
 from tensorkiln.dialects import common
-from tensorkiln.ir import F32, I64, Array, Element, Value
+from tensorkiln.ir import F32, I64, Array, Element, Value, described_shape
 
 
 class RandomFloats(common.RandomFill):
@@ -25,9 +26,15 @@ class RandomStandardNormal(
     pass
 
 
-class RandomUniformInt(common.RandomFill, name="tf.RandomUniformInt"):
+class RandomUniformInt(common.Random, name="tf.RandomUniformInt"):
+    shape: Value
     minval: Value
     maxval: Value
+    seed: int = 0
+    seed2: int = 0
+
+    def result_shape(self) -> ir.Shape:
+        return described_shape(self.shape)
 
     def result_element(self) -> Element:
         return self.minval.element

@@ -74,29 +74,36 @@ class NonMaxSuppressionV3(NonMaxSuppressionV2, name="tf.NonMaxSuppressionV3"):
     score_threshold: Value
 
 
-class NonMaxSuppressionV4(NonMaxSuppressionV3, name="tf.NonMaxSuppressionV4"):
-    """Also gives their number, and may pad them with zeros."""
+class CountedSuppression(NonMaxSuppressionV3):
+    """Its last result is their number. It may pad the others with zeros."""
 
-    pad_to_max_output_size: bool = False
+    @property
+    def is_padded(self) -> bool:
+        return bool(self.attributes.get("pad_to_max_output_size"))
 
     def infer(self) -> list[Tensor]:
-        shape = described_shape(self.max_output_size) if self.pad_to_max_output_size else [None]
+        shape = described_shape(self.max_output_size) if self.is_padded else [None]
         return [Tensor(shape, I32), Tensor((), I32)]
 
     def select(self, boxes: Array, scores: Array, *scalars: Any) -> list[Any]:
         found = super().select(boxes, scores, *scalars)
         count = len(found[0])
-        spare = scalars[0] - count if self.pad_to_max_output_size else 0
+        spare = scalars[0] - count if self.is_padded else 0
         return [*(np.pad(each, (0, spare)) for each in found), count]
+
+
+class NonMaxSuppressionV4(CountedSuppression, name="tf.NonMaxSuppressionV4"):
+    pad_to_max_output_size: bool = False
 
     def compute(self, *operands: Any, **_: Any) -> Any:
         return self.select(*operands)[::2]
 
 
-class NonMaxSuppressionV5(NonMaxSuppressionV4, name="tf.NonMaxSuppressionV5"):
+class NonMaxSuppressionV5(CountedSuppression, name="tf.NonMaxSuppressionV5"):
     """Also gives their scores, which overlaps lower if `soft_nms_sigma` is positive."""
 
     soft_nms_sigma: Value
+    pad_to_max_output_size: bool = False
 
     def infer(self) -> list[Tensor]:
         indices, count = super().infer()

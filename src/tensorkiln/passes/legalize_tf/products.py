@@ -5,6 +5,7 @@ from __future__ import annotations
 from tensorkiln.dialects import common, tf, tfl
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import F32, Op, Value
+from tensorkiln.passes.legalize_tf.ranks import XNNPACK_MAX_RANK
 from tensorkiln.rewrite import rule
 
 _KEEPS_WEIGHTS = (
@@ -41,6 +42,8 @@ def cast_matmul_operands(op: tf.BatchMatMulV3) -> Op:
 def legalize_dense(op: tf.BatchMatMulV2) -> Op | None:
     """x @ w  ->  fully_connected(x, wᵀ)"""
     if op.x.element is not F32 or op.y.rank != 2 or not _is_weight(op.y) or not op.y.tensor.size:
+        return None
+    if tfl.exceeds_rank(XNNPACK_MAX_RANK, op.x):
         return None
     x, filter = b.Expr(op.x), b.Expr(op.y)
     x = b.move_axis(x, -1, -2) if op.adj_x else x

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -24,18 +24,23 @@ _MAX_RANKS: dict[type[Op] | None, int] = {
     **dict.fromkeys((tfl.Sub, tfl.Div, tfl.Maximum, tfl.Minimum, tfl.SelectV2), 5),
     **dict.fromkeys((tfl.Slice, tfl.StridedSlice, tfl.Pad, tfl.PadV2, tfl.BatchMatMul), 5),
     **dict.fromkeys((tfl.Add, tfl.Mul, tfl.Transpose), 6),
-    **dict.fromkeys((tfl.Sum, tfl.Mean, tfl.ReduceMax, tfl.ReduceMin), 6),
     **dict.fromkeys((tfl.Squeeze, tfl.BroadcastTo), 8),
 }
+# XNNPACK claims these on floats of any rank, and then fails to load the model.
+XNNPACK_MAX_RANK = 6
+_CLAIMED_BY_XNNPACK = (
+    *(tfl.Sum, tfl.Mean, tfl.ReduceMax, tfl.ReduceMin),
+    *(tfl.Softmax, tfl.Concatenation, tfl.Split),
+)
 
 
 def exceeds_rank(op: Op) -> bool:
     """An unknown rank is given the benefit of the doubt."""
-    limit = _MAX_RANKS.get(BUILTINS.get(type(op)))
-    if limit is None or not tfl.exceeds_rank(limit, *op.inputs, *op.results):
+    builtin, values = BUILTINS.get(type(op)), (*op.inputs, *op.results)
+    if builtin in _CLAIMED_BY_XNNPACK:
+        return op.results[0].element is F32 and tfl.exceeds_rank(XNNPACK_MAX_RANK, *values)
+    if builtin not in _MAX_RANKS or not tfl.exceeds_rank(_MAX_RANKS[builtin], *values):
         return False
-    if isinstance(op, common.Reduction):  # The limit is XNNPACK's, which takes only floats.
-        return op.input.element is F32
     return not (isinstance(op, common.Elementwise) and _have_one_shape(op.inputs))
 
 
@@ -120,11 +125,15 @@ def transpose_in_steps(op: tf.Transpose) -> Value | None:
     return b.reshape(x, [sizes[axis] for axis in perm]).value
 
 
-def _along(x: b.Expr, axis: int, change: Callable[[b.Expr], b.Expr]) -> b.Expr:
-    """Apply `change` to x seen as [before, axis, after]. It may resize or drop the middle."""
-    before, after = x.sizes[:axis], x.sizes[axis + 1 :]
-    changed = change(b.reshape(x, [b.product(before), x.size(axis), b.product(after)]))
-    return b.reshape(changed, [*before, *changed.sizes[1:-1], *after])
+def _around(x: b.Expr, axis: int) -> b.Expr:
+    """x as [before, axis, after]."""
+    sizes = x.sizes
+    return b.reshape(x, [b.product(sizes[:axis]), sizes[axis], b.product(sizes[axis + 1 :])])
+
+
+def _restored(rows: b.Expr, x: b.Expr, axis: int) -> b.Expr:
+    """Undoes `_around(x, axis)`, after the middle axis was resized or dropped."""
+    return b.reshape(rows, [*x.sizes[:axis], *rows.sizes[1:-1], *x.sizes[axis + 1 :]])
 
 
 @rule
@@ -139,7 +148,7 @@ def slice_axis_by_axis(op: tf.Slice | tf.StridedSlice) -> Value | None:
         items = list(map(_as_subscript, scalars(op.begin), scalars(op.size), x.sizes))
     for axis, item in reversed(list(enumerate(items))):
         if not is_whole(item):
-            x = _along(x, axis, lambda rows, item=item: rows[:, item, :])
+            x = _restored(_around(x, axis)[:, item, :], x, axis)
     return x.value
 
 
@@ -156,12 +165,11 @@ def pad_axis_by_axis(op: tf.Pad | tf.PadV2) -> Value | None:
     if not exceeds_rank(op):
         return None
     x, value = b.Expr(op.input), op.constant_values if isinstance(op, tf.PadV2) else None
-    table = op.paddings.constant
+    table = b.cast(op.paddings, I32)
     for axis in range(x.rank):
-        if table is None or table[axis].any():
-            amounts = b.pad(b.cast(op.paddings, I32)[axis : axis + 1], [(1, 1), (0, 0)])
-            amounts = amounts if table is None else b.tensor([(0, 0), table[axis], (0, 0)], I32)
-            x = _along(x, axis, lambda rows, amounts=amounts: b.pad(rows, amounts, value))
+        if op.paddings.constant is None or op.paddings.array[axis].any():
+            amounts: list[list[b.Size]] = [[0, 0], [table[axis, 0], table[axis, 1]], [0, 0]]
+            x = _restored(b.pad(_around(x, axis), amounts, value), x, axis)
     return x.value
 
 
@@ -170,10 +178,38 @@ def reduce_axis_by_axis(op: common.Reduction) -> Value | None:
     """sum(x, [i, j])  ->  sum(sum(x, j), i), each on three axes"""
     if not exceeds_rank(op):
         return None
-    x, middle = b.Expr(op.input), const([1])
+    x = b.Expr(op.input)
     for axis in reversed(op.reduced_axes):
-        x = _along(x, axis, lambda rows: b.Expr(op.but(input=rows.value, axes=middle).result))
+        rows = op.but(input=_around(x, axis).value, axes=const([1])).result
+        x = _restored(b.Expr(rows), x, axis)
     return x.value
+
+
+@rule
+def concat_on_three_axes(op: tf.ConcatV2) -> Value | None:
+    """concat(xs, axis)  ->  reshape(concat(each x as [before, axis, after], 1))"""
+    if not exceeds_rank(op):
+        return None
+    parts, axis = list(map(b.Expr, op.values)), op.axis.item % op.result.rank
+    return _restored(b.concat([_around(x, axis) for x in parts], 1), parts[0], axis).value
+
+
+@rule
+def split_on_three_axes(op: tf.Split) -> list[Value] | None:
+    """split(x, axis)  ->  reshape(part) for part in split(x as [before, axis, after], 1)"""
+    if not exceeds_rank(op):
+        return None
+    x, axis = b.Expr(op.input), op.axis.item % op.input.rank
+    return [_restored(part, x, axis).value for part in b.split(_around(x, axis), op.parts, 1)]
+
+
+@rule
+def softmax_of_rows(op: tf.Softmax) -> Value | None:
+    """softmax(x)  ->  reshape(softmax(x as a matrix))"""
+    if not exceeds_rank(op):
+        return None
+    x = b.Expr(op.input)
+    return b.reshape(b.op("Softmax", b.reshape(x, [-1, x.size(-1)])), x.sizes).value
 
 
 @rule

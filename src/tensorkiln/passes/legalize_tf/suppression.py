@@ -23,7 +23,7 @@ _FAR = 2.0**50  # A coordinate that no real box has.
 def legalize_suppression(op: _Suppression) -> list[Value]:
     """nms(boxes, scores)  ->  the kernel's picks, up to its count of them"""
     require_element(tfl.NonMaxSuppressionV4, op.boxes.element)
-    is_padded = isinstance(op, tf.NonMaxSuppressionV4) and op.pad_to_max_output_size
+    is_padded = isinstance(op, tf.CountedSuppression) and op.is_padded
     limit = b.Expr(op.max_output_size)
     if not is_padded:  # Models say "no limit" with a huge one, and the kernel would allocate it.
         limit = b.minimum(limit, b.Expr(op.scores).size(0))
