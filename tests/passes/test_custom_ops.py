@@ -1,8 +1,8 @@
 import pytest
 from flatbuffers import flexbuffers
-from support.mlir import assert_unchanged, check
 
 import tensorkiln
+from support.mlir import assert_unchanged, check
 from tensorkiln.dialects import tfl
 from tensorkiln.errors import ModelError
 from tensorkiln.importers.tflite import import_tflite_bytes

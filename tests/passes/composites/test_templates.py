@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support.mlir import check, op_names, optimized, run_passes
 
 import tensorkiln
+from support.mlir import check, op_names, optimized, run_passes
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator
 

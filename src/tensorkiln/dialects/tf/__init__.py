@@ -2,6 +2,7 @@
 
 from tensorkiln.dialects.tf.arithmetic import *
 from tensorkiln.dialects.tf.arrays import *
+from tensorkiln.dialects.tf.audio import *
 from tensorkiln.dialects.tf.colors import *
 from tensorkiln.dialects.tf.control_flow import *
 from tensorkiln.dialects.tf.detection import *
@@ -11,6 +12,7 @@ from tensorkiln.dialects.tf.fake_quant import *
 from tensorkiln.dialects.tf.fourier import *
 from tensorkiln.dialects.tf.identities import *
 from tensorkiln.dialects.tf.layers import *
+from tensorkiln.dialects.tf.linear_algebra import *
 from tensorkiln.dialects.tf.matrices import *
 from tensorkiln.dialects.tf.patches import *
 from tensorkiln.dialects.tf.reductions import *
@@ -25,4 +27,6 @@ from tensorkiln.dialects.tf.state import *
 from tensorkiln.dialects.tf.statistics import *
 from tensorkiln.dialects.tf.superseded import *
 from tensorkiln.dialects.tf.tensor_list import *
+from tensorkiln.dialects.tf.updates import *
+from tensorkiln.dialects.tf.warping import *
 from tensorkiln.dialects.tf.windows import *

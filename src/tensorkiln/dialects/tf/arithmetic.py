@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkiln.dialects.common import Binary, Comparison, ComplexPart, Elementwise, Unary
 from tensorkiln.dialects.common.functions import divide
-from tensorkiln.ir import BOOL, C64, C128, F64, Array, Element, Value
+from tensorkiln.ir import BOOL, C64, C128, F64, U8, Array, Element, Value
 
 
 class Reciprocal(Unary, name="tf.Reciprocal"):
@@ -113,6 +113,14 @@ class Invert(Unary, name="tf.Invert"):
 class LeftShift(Binary, name="tf.LeftShift"):
     def compute(self, x: Array, y: Array) -> Any:
         return x << np.clip(y, 0, 8 * x.itemsize - 1)
+
+
+class PopulationCount(Unary, name="tf.PopulationCount"):
+    def result_element(self) -> Element:
+        return U8
+
+    def compute(self, x: Array) -> Any:
+        return np.bitwise_count(x.astype(f"u{x.itemsize}"))
 
 
 class Complex(Binary, name="tf.Complex"):

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dialects.common import Binary
 from tensorkiln.ir import Array, Op, Value, described_shape
 
 
@@ -90,8 +89,12 @@ class ConjugateTranspose(Op, name="tf.ConjugateTranspose"):
         return x.transpose(perm.tolist()).conj()
 
 
-class Cross(Binary, name="tf.Cross"):
-    function = np.cross
+class Cross(Op, name="tf.Cross"):
+    a: Value
+    b: Value
+
+    def compute(self, a: Array, b: Array) -> Any:
+        return np.cross(a, b)
 
 
 class Roll(Op, name="tf.Roll"):

@@ -1,4 +1,4 @@
-"""Sliding windows that no builtin has: volumes, patches and morphology."""
+"""Sliding windows that no builtin has: volumes, patches, morphology, transposed depthwise."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dialects.common.windows import Padding, Window
+from tensorkiln.dialects.common.windows import Padding, Window, convolve_transposed
 from tensorkiln.dialects.tf import windows
-from tensorkiln.ir import I64, Array, Element, Op, Tensor, Value, shape_size
+from tensorkiln.ir import I64, Array, Element, Op, Tensor, Value, described_shape, shape_size
 
 
 class MaxPool3D(windows.MaxPool, name="tf.MaxPool3D"):
@@ -94,3 +94,31 @@ class Dilation2D(Op, name="tf.Dilation2D"):
         taps = _stacked_taps(input.astype(np.float64), self.window_of(filter.shape), -np.inf)
         lowest = np.finfo(input.dtype).min if input.dtype.kind == "f" else np.iinfo(input.dtype).min
         return (taps + filter.reshape(taps.shape[-2:])).max(-2, initial=lowest)
+
+
+class DepthwiseConv2dNativeBackpropInput(
+    windows.Windowed, name="tf.DepthwiseConv2dNativeBackpropInput"
+):
+    """The adjoint of the depthwise convolution from `input_sizes`."""
+
+    input_sizes: Value
+    filter: Value
+    out_backprop: Value
+    strides: tuple[int, ...]
+    padding: Padding
+    explicit_paddings: tuple[int, ...] | None = None
+    data_format: str | None = None
+    dilations: tuple[int, ...] | None = None
+
+    def result_shape(self) -> list[int | None]:
+        return [*described_shape(self.input_sizes)]
+
+    def result_element(self) -> Element:
+        return self.filter.element
+
+    def compute(self, input_sizes: Array, filter: Array, out_backprop: Array) -> Any:
+        window, sizes = self.window_of(filter.shape[:2]), self.spatial(input_sizes.tolist())
+        groups = np.split(self.to_channels_last(out_backprop), filter.shape[2], -1)
+        parts = zip(groups, np.split(filter, filter.shape[2], 2))
+        channels = [convolve_transposed(*part, window, sizes) for part in parts]
+        return self.to_own_order(np.concatenate(channels, -1))

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorkiln.dialects import common
 from tensorkiln.dialects.common.indexing import check_range
 from tensorkiln.ir import Array, Element, Op, Value, described_shape
 
@@ -20,9 +19,18 @@ def _by_segment(reduce: Any, data: Array, ids: Array, count: int, empty: int = 0
     return result
 
 
-class SortedSegment(common.SegmentSum):
+def _segmented_shape(data: Value, num_segments: Value | None) -> list[int | None]:
+    return [described_shape(num_segments)[0] if num_segments else None, *data.shape[1:]]
+
+
+class SortedSegment(Op):
+    data: Value
+    segment_ids: Value
     function: ClassVar[Any]
     empty: ClassVar[int] = 0
+
+    def result_shape(self) -> list[int | None]:
+        return _segmented_shape(self.data, None)
 
     def compute(self, data: Array, ids: Array) -> Any:
         return _by_segment(type(self).function, data, ids, ids.max(initial=-1) + 1, self.empty)
@@ -55,8 +63,7 @@ class SparseSegmentSum(Op, name="tf.SparseSegmentSum"):
     power: ClassVar[float] = 0  # Each sum is divided by its number of rows to this power.
 
     def result_shape(self) -> list[int | None]:
-        count = described_shape(self.num_segments)[0] if self.num_segments else None
-        return [count, *self.data.shape[1:]]
+        return _segmented_shape(self.data, self.num_segments)
 
     def compute(self, data: Array, indices: Array, ids: Array, count: Array | None) -> Any:
         check_range(indices, len(data))

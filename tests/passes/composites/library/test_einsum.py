@@ -1,5 +1,6 @@
 import pytest
 import tensorflow as tf
+
 from support.oracle import check, sample
 
 SIZES = {"a": 2, "b": 3, "c": 4, "d": 5, "e": 2, "f": 3, "g": 1}

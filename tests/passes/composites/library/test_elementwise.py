@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+
 from support.oracle import check, refusal, sample
 
 MAGNITUDES = np.concatenate([np.geomspace(1e-30, 1e30, 601), np.linspace(0.01, 100, 4001)])
@@ -110,7 +111,12 @@ def test_bitwise(dtype):
 
     def function(x, y, shifts):
         both = tf.bitwise.bitwise_and(x, y), tf.bitwise.bitwise_or(x, y)
-        return *both, tf.bitwise.invert(x), tf.bitwise.left_shift(x, shifts)
+        return (
+            *both,
+            tf.bitwise.invert(x),
+            tf.bitwise.left_shift(x, shifts),
+            tf.raw_ops.PopulationCount(x=x),
+        )
 
     check(function, x[:, None], x, shifts)
 

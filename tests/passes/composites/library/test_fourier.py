@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+
 from support.oracle import check, refusal, sample
 
 
@@ -98,3 +99,16 @@ def test_complex_arithmetic(function):
 def test_magnitudes_neither_overflow_nor_vanish():
     x = np.array([0, 1e-30, 3, 1e30], "f4")
     check(lambda x, y: tf.abs(tf.complex(x, y)), x[:, None], x, atol=0)
+
+
+@pytest.mark.parametrize("shapes", [None, [[None, 2], []]])
+def test_the_speech_front_end(shapes):
+    def features(x, rate):
+        powers, magnitudes = (
+            tf.raw_ops.AudioSpectrogram(input=x, window_size=200, stride=90, magnitude_squared=flag)
+            for flag in (True, False)
+        )
+        cepstra = (tf.raw_ops.Mfcc(spectrogram=powers, sample_rate=each) for each in (8000, rate))
+        return magnitudes, *cepstra
+
+    check(features, sample(500, 2), np.int32(16000), shapes=shapes, atol=1e-4)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+
 from support.oracle import check, refusal, sample
 
 PADDINGS = ["SAME", "VALID"]
@@ -121,3 +122,34 @@ def test_suppresses_over_classes(box_sets, total, pad):
         return tf.image.combined_non_max_suppression(*x, 4, total, 0.3, 0.5, pad, not pad)
 
     check(suppress, boxes, scores, also=[(boxes, scores / 2)])
+
+
+@pytest.mark.parametrize("interpolation", ["NEAREST", "BILINEAR"])
+@pytest.mark.parametrize("fill_mode", ["CONSTANT", "NEAREST", "REFLECT", "WRAP"])
+def test_warps(interpolation, fill_mode):
+    def warp(images, transforms):
+        return tf.raw_ops.ImageProjectiveTransformV3(
+            images=images,
+            transforms=transforms,
+            output_shape=[9, 12],
+            fill_value=2.0,
+            interpolation=interpolation,
+            fill_mode=fill_mode,
+        )
+
+    turned = [0.83, -1.61, 2.37, 1.29, 0.77, -6.13, 0.011, 0.023]
+    transforms, x = np.array([turned, [1, 0, -0.5, 0, 1, 0.5, -0.25, 0]], "f4"), sample(2, 5, 6, 2)
+    check(warp, x, transforms, also=[(x, transforms[:1])], shapes=[[None] * 4, [None, 8]])
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize(("stride", "multiplier"), [(1, 1), (2, 2), (3, 1)])
+@pytest.mark.parametrize("shapes", [None, [[None, None, None, 3]]])
+def test_transposed_depthwise(padding, stride, multiplier, shapes):
+    filter, strides = sample(3, 2, 3, multiplier), [1, stride, stride, 1]
+
+    def there_and_back(x):
+        y = tf.nn.depthwise_conv2d(x, filter, strides, padding)
+        return tf.nn.depthwise_conv2d_backprop_input(tf.shape(x), filter, y, strides, padding)
+
+    check(there_and_back, sample(2, 8, 7, 3), shapes=shapes)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+
 from support.oracle import check, refusal, sample
 
 pytestmark = pytest.mark.parametrize("shapes", [None, "open"])
@@ -130,3 +131,30 @@ def test_cross_entropies(shapes):
         return dense, tf.raw_ops.SparseSoftmaxCrossEntropyWithLogits(features=x, labels=classes)
 
     check(losses, sample(3, 4) * 50, abs(sample(3, 4)), np.array([3, 0, 1]), shapes=shapes)
+
+
+def test_updates_slices_and_rows(shapes):
+    def update(x, value):
+        sliced = tf.raw_ops.TensorStridedSliceUpdate(
+            input=x, begin=[1, -1], end=[2, 0], strides=[1, -2], value=value, shrink_axis_mask=1
+        )
+        return sliced, tf.raw_ops.InplaceUpdate(x=x + 1, i=[2, 0], v=x[:2])
+
+    check(update, sample(3, 5, 2), sample(2, 2), shapes=shapes)
+
+
+@pytest.mark.parametrize("adjoint", [False, True])
+def test_sparse_product(adjoint, shapes):
+    def product(indices, values, y):
+        sparse = tf.SparseTensor(indices, values, [4, 4])
+        return tf.sparse.sparse_dense_matmul(sparse, y, adjoint, adjoint)
+
+    check(product, np.array([[0, 1], [2, 0], [2, 3]]), sample(3), sample(4, 4), shapes=shapes)
+
+
+def test_positions(shapes):
+    def function(x, y):
+        counts = tf.histogram_fixed_width(tf.cast(x, tf.float32), [-4.0, 8.0], 6)
+        return counts, tf.raw_ops.ListDiff(x=x, y=y), tf.unravel_index(x + 9, [2, 5, 3])
+
+    check(function, sample(20, dtype="int32"), sample(6, dtype="int32"), shapes=shapes)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.ir import I32, U32
+from tensorkiln.ir import I32, U8, U32
 from tensorkiln.passes.composites.library.registry import composite
 from tensorkiln.rewrite import require
 
@@ -131,6 +131,15 @@ def bitwise_or(x: Expr, y: Expr) -> Expr:
 @composite("Invert")
 def invert(x: Expr) -> Expr:
     return -1 - x if x.dtype == np.int64 else _in_int32(lambda x: _xor(x, -1), x)
+
+
+@composite("PopulationCount")
+def population_count(x: Expr) -> Expr:
+    def count(word: Expr) -> Expr:
+        bits = b.op("RightShift", word[..., None], np.arange(8 * x.dtype.itemsize)) % 2
+        return b.reduce_sum(bits, -1)
+
+    return b.cast(_in_int32(count, x), U8)
 
 
 @composite("LeftShift")

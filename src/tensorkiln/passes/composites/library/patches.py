@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkiln.dialects.common.windows import Padding, Pads, Window
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.ir import I32, Element
 from tensorkiln.passes.composites.library.registry import composite
 from tensorkiln.rewrite import require
@@ -105,3 +105,44 @@ def max_pool_with_argmax(
     place = (row * width + column) * channels + b.arange(channels)
     pooled = b.op("MaxPool", x, ksize=ksize, strides=strides, padding=padding)
     return [pooled, b.cast(place, Targmax)]
+
+
+@composite("DepthwiseConv2dNativeBackpropInput")
+def transposed_depthwise(
+    sizes: Expr,
+    filter: Expr,
+    x: Expr,
+    *,
+    strides: Ints,
+    padding: Padding,
+    data_format: str | None,
+    dilations: Ints | None,
+) -> Expr:
+    """Zeros between the pixels, then a plain depthwise convolution with the filter reversed."""
+    require(data_format != "NCHW" and padding != "EXPLICIT", "it needs NHWC, and SAME or VALID")
+    *taps, channels, multiplier = filter.value.static_shape
+    window = Window(taps, strides[1:-1], padding, dilations and dilations[1:-1])
+    pads: list[Sequence[Size]] = [(0, 0)] * 4
+    for axis, (span, stride) in enumerate(zip(window.spans, window.strides), 1):
+        x = _spread(x, axis, stride)
+        excess = x.size(axis) + span - 1 - sizes[axis]
+        before = b.maximum(excess, 0) // 2 if padding is Padding.SAME else 0
+        pads[axis] = span - 1 - before, span - 1 + before - excess
+    reversed_filter = b.reshape(filter[::-1, ::-1], [*taps, -1, 1])
+    plain = {"strides": [1] * 4, "padding": "VALID", "dilations": dilations}
+    x = b.op("DepthwiseConv2dNative", b.pad(x, pads), reversed_filter, **plain)
+    if multiplier == 1:
+        return x
+    return b.reduce_sum(b.reshape(x, [*x.sizes[:3], channels, multiplier]), -1)
+
+
+def _spread(x: Expr, axis: int, stride: int) -> Expr:
+    """With `stride − 1` zeros between neighbours."""
+    if stride == 1:
+        return x
+    outer, size, inner = x.sizes[:axis], x.size(axis), x.sizes[axis + 1 :]
+    rows = b.reshape(x, [b.product([*outer, size]), 1, b.product(inner)])
+    spread = b.reshape(
+        b.pad(rows, [(0, 0), (0, stride - 1), (0, 0)]), [*outer, size * stride, *inner]
+    )
+    return spread[*[slice(None)] * axis, : 1 - stride]

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr, Size
+from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.dialects.tf.resampling import CUBIC_STEPS, ResamplingKernel, cubic_pieces
 from tensorkiln.ir import F32, I32
 from tensorkiln.passes.composites.library.registry import composite
@@ -122,48 +122,3 @@ def scale_and_translate(
         weights = b.where((centers >= 0) & (centers <= old), weights, 0)
         x = _blend(x, axis, pixels, _normalized(weights, pixels, old))
     return x
-
-
-def _box_places(start: Expr, end: Expr, count: Expr, size: Size) -> tuple[Expr, Expr]:
-    """The places that each box samples along an axis, [boxes, count], and whether it has them."""
-    last, count = b.cast(size - 1, F32), b.cast(count, F32)
-    # Rounding decides whether the last place is still inside, so the steps are TensorFlow's.
-    # A divisor that is not constant keeps the optimizer from regrouping them.
-    span = (end - start) * last
-    step = span / b.where(span == 0, 1, b.maximum(count - 1, 1))
-    spread = start * last + _counting(count) * step
-    places = b.where(count > 1, spread, (start + end) * 0.5 * last)
-    return b.clip(places, 0, last), (places >= 0) & (places <= last)
-
-
-@composite("CropAndResize")
-def crop_and_resize(
-    image: Expr,
-    boxes: Expr,
-    box_ind: Expr,
-    crop_size: Expr,
-    *,
-    method: str,
-    extrapolation_value: float,
-) -> Expr:
-    _, height, width, channels = image.sizes
-    top, left, bottom, right = b.split(boxes, 4, 1)
-    y, y_inside = (each[:, :, None] for each in _box_places(top, bottom, crop_size[0], height))
-    x, x_inside = (each[:, None, :] for each in _box_places(left, right, crop_size[1], width))
-    flat = b.reshape(b.cast(image, F32), [-1, channels])
-
-    def pixels(row: Expr, column: Expr) -> Expr:
-        rows = (box_ind * height)[:, None, None] + b.cast(row, I32)
-        return b.gather(flat, rows * width + b.cast(column, I32))
-
-    def between(low: Expr, high: Expr, place: Expr) -> Expr:
-        return low + (high - low) * (place - b.floor(place))[..., None]
-
-    def along(row: Expr) -> Expr:
-        return between(pixels(row, b.floor(x)), pixels(row, b.ceil(x)), x)
-
-    if method == "nearest":
-        crops = pixels(b.floor(y + 0.5), b.floor(x + 0.5))
-    else:
-        crops = between(along(b.floor(y)), along(b.ceil(y)), y)
-    return b.where((y_inside & x_inside)[..., None], crops, extrapolation_value)

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import F32, I32
+from tensorkiln.ir import F32, I32, Element
 from tensorkiln.passes.composites.library.registry import composite
+from tensorkiln.rewrite import require
 
 
 def _combined(how: str, rows: Expr, ids: Expr, count: Size) -> Expr:
@@ -127,6 +128,52 @@ def _scattered(
     count, width = b.product(outer), b.product(inner)
     rows = b.concat([b.reshape(x, [count, width]), b.reshape(updates, [places.size(0), width])], 0)
     return b.reshape(combine(rows, b.concat([b.arange(count), places], 0), count), x.sizes)
+
+
+@composite("InplaceUpdate")
+def update_rows(x: Expr, rows: Expr, updates: Expr) -> Expr:
+    return scatter_update(x, rows[:, None], updates)
+
+
+@composite("TensorStridedSliceUpdate")
+def update_slice(x: Expr, begin: Expr, end: Expr, strides: Expr, value: Expr, **masks: int) -> Expr:
+    """The same slice, taken of the elements' numbers, says where the values go."""
+    numbers = b.reshape(b.arange(b.product(x.sizes)), x.sizes)
+    places = b.op("StridedSlice", numbers, begin, end, strides, **masks)
+    updates = b.broadcast_to(value, places.sizes)
+    return b.reshape(scatter_update(b.reshape(x, [-1]), places[..., None], updates), x.sizes)
+
+
+@composite("SparseTensorDenseMatMul")
+def sparse_product(
+    indices: Expr, values: Expr, shape: Expr, y: Expr, *, adjoint_a: bool, adjoint_b: bool
+) -> Expr:
+    require(not y.element.is_complex, "only its real form can be made of builtin ops")
+    row = int(adjoint_a)
+    terms = values[:, None] * b.gather(
+        b.transpose(y, [1, 0]) if adjoint_b else y, indices[:, 1 - row]
+    )
+    return _combined("Sum", terms, indices[:, row], shape[row])
+
+
+@composite("HistogramFixedWidth")
+def histogram(values: Expr, value_range: Expr, count: Expr, *, dtype: Element) -> Expr:
+    values, (low, high) = b.reshape(values, [-1]), (value_range[0], value_range[1])
+    offsets = b.cast(b.clip(values, low, high) - low, F32)
+    bins = b.cast(offsets * b.cast(count, F32) / b.cast(high - low, F32), I32)
+    return b.cast(_sizes(values, b.minimum(bins, count - 1), count), dtype)
+
+
+@composite("ListDiff")
+def difference(x: Expr, y: Expr, *, out_idx: Element) -> list[Expr]:
+    places = b.op("Where", b.reduce_all(x[:, None] != y, 1))[:, 0]
+    return [b.gather(x, places), b.cast(places, out_idx)]
+
+
+@composite("UnravelIndex")
+def unravel_index(indices: Expr, dims: Expr) -> Expr:
+    strides = b.op("Cumprod", dims, 0, exclusive=True, reverse=True)
+    return b.move_axis(indices[..., None] // strides % dims, -1, 0)
 
 
 @composite("InvertPermutation")
