@@ -206,7 +206,13 @@ def convolve(g, shape):
     if len(shape) == 4 and g.chance(0.35):
         strides, filter = [1, stride, stride, 1], filter[..., : g.pick(1, 2)]
         return lambda x: tf.nn.depthwise_conv2d(x, filter, strides, padding, dilations=[rate] * 2)
-    return lambda x: tf.nn.convolution(x, filter, stride, padding, dilations=rate)
+
+    def function(x):
+        if x.shape[-1] not in (None, shape[-1]):
+            raise ValueError("XNNPACK cannot change the number of groups between calls")
+        return tf.nn.convolution(x, filter, stride, padding, dilations=rate)
+
+    return function
 
 
 @move(2)

@@ -64,7 +64,7 @@ BINARY = {
     **dict.fromkeys(("Equal", "NotEqual"), (f"{NUMBERS} bool",)),
     **dict.fromkeys(("Div", "FloorDiv", "FloorMod"), (NUMBERS,)),
     **dict.fromkeys(("LogicalAnd", "LogicalOr"), ("bool",)),
-    **dict.fromkeys(("SigmoidGrad", "TanhGrad", "SqrtGrad", "RsqrtGrad"), ("float32",)),
+    **dict.fromkeys(("SigmoidGrad", "TanhGrad", "SqrtGrad", "RsqrtGrad", "ReluGrad"), ("float32",)),
     **dict.fromkeys(("BitwiseXor", "RightShift"), (f"{NARROW} int32 uint32",)),
     "Add": ("float32 int32",),
     "Mul": (f"{NUMBERS} complex64",),

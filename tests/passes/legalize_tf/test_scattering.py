@@ -6,7 +6,6 @@ from tensorflow.compiler.tf2xla.python import xla
 from support.mlir import op_names
 from support.oracle import check, sample
 
-ops = tf.raw_ops
 OPEN = pytest.mark.parametrize("shapes", [None, "open"])
 
 
@@ -42,11 +41,9 @@ def test_sparse_to_dense(rank):
 
 
 @OPEN
-def test_unique(shapes):
-    def function(x):
-        return [*tf.unique(x, tf.int64), *tf.unique_with_counts(x)]
-
-    check(function, np.float32([4, 1, 4, 7, 1, 4]), shapes=shapes)
+def test_long_segment_sum(shapes):
+    inputs = sample(2, 3, 2, dtype="int64") << 40, np.int32([[3, 0, -1], [0, 3, 1]]), np.int32(5)
+    check(tf.math.unsorted_segment_sum, *inputs, shapes=shapes)
 
 
 @OPEN

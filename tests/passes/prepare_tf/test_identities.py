@@ -14,7 +14,7 @@ def test_identities_and_asserts_leave_nothing():
         with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(x < 99), [x])]):
             x = tf.stop_gradient(tf.debugging.check_numerics(x, "x"))
         x, _ = tf.identity_n([ops.Snapshot(input=ops.PreventGradient(input=x)), x])
-        return tf.exp(tf.ensure_shape(x, [2, None]))
+        return tf.exp(ops.Print(input=ops.DeepCopy(x=tf.ensure_shape(x, [2, None])), data=[x]))
 
     assert op_names(check(function, sample(2, 3))) == ["tfl.exp"]
 
@@ -31,6 +31,7 @@ def test_an_ensured_shape_leaves_an_input_open():
     assert signatures(module)[0].inputs["x0"].shape == (None, None)
 
 
+LAYOUTS = "NHWC", "NCHW"
 PADS = [[0, 2], [1, 0]]
 OLD = {
     "concat": lambda x: ops.Concat(concat_dim=1, values=[x, -x]),
@@ -38,6 +39,8 @@ OLD = {
     "space_to_batch": lambda x: ops.SpaceToBatch(input=x, paddings=PADS, block_size=2),
     "batch_to_space": lambda x: ops.BatchToSpace(input=x, crops=PADS, block_size=2),
     "empty": lambda x: ops.Empty(shape=tf.shape(x), dtype=tf.int32, init=True),
+    "sparse_matmul": lambda x: ops.SparseMatMul(a=x[0, 0], b=x[1, 1], transpose_a=True),
+    "bias_gradient": lambda x: [ops.BiasAddGrad(out_backprop=x, data_format=f) for f in LAYOUTS],
     "bias_add": lambda x: ops.BiasAddV1(value=x, bias=sample(2)),
 }
 

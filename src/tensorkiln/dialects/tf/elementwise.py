@@ -224,12 +224,7 @@ class RightShift(Binary, name="tf.RightShift"):
 
 
 class Gradient(Binary):
-    """Of a function, from its result `x` and that result's gradient `y`."""
-
-    @staticmethod
-    def function(x: Any, y: Any) -> Any:
-        """Only operators, so that it serves for arrays and for tensors."""
-        raise NotImplementedError
+    """Its `function` uses only operators, so it serves for tensors as well as for arrays."""
 
 
 class SigmoidGrad(Gradient, name="tf.SigmoidGrad"):
@@ -246,3 +241,8 @@ class SqrtGrad(Gradient, name="tf.SqrtGrad"):
 
 class RsqrtGrad(Gradient, name="tf.RsqrtGrad"):
     function = staticmethod(lambda x, y: -0.5 * y * x * x * x)
+
+
+class ReluGrad(Binary, name="tf.ReluGrad"):
+    def compute(self, gradients: Array, features: Array) -> Any:
+        return np.where(features > 0, gradients, 0)

@@ -46,6 +46,18 @@ class DebugIdentity(Identity, name="tf.DebugIdentity"):
     pass
 
 
+class DeepCopy(Identity, name="tf.DeepCopy"):
+    pass
+
+
+class Print(Identity, name="tf.Print"):
+    data: list[Value]
+    symbolic = False
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        return operands[:1]
+
+
 class GuaranteeConst(Identity, name="tf.GuaranteeConst"):
     pass
 

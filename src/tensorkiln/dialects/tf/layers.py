@@ -83,8 +83,8 @@ class FusedBatchNorm(Formatted, name="tf.FusedBatchNorm"):
     scratch_results = 2
 
     def infer(self) -> list[Tensor]:
-        scratch = [self.scale.tensor.with_shape(None)] * self.scratch_results
-        return [self.x.tensor, self.scale.tensor, self.scale.tensor, *scratch]
+        moment = self.offset.tensor
+        return [self.x.tensor, moment, moment, *[moment.with_shape(None)] * self.scratch_results]
 
     def compute(self, x: Array, scale: Array, offset: Array, mean: Array, variance: Array) -> Any:
         x, running = self.to_channels_last(x), [mean, variance]

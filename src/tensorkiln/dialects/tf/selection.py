@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln import ir
 from tensorkiln.dialects import common
+from tensorkiln.dialects.common.shapes import with_size
 from tensorkiln.ir import I32, Array, Element, Op, Tensor, Value, described_shape
 
 
@@ -33,6 +35,46 @@ class UniqueWithCounts(Unique, name="tf.UniqueWithCounts"):
     def compute(self, input: Array) -> Any:
         values, places = super().compute(input)
         return values, places, np.bincount(places)
+
+
+class ListDiff(Op, name="tf.ListDiff"):
+    """The elements of `x` that are not in `y`, and their places."""
+
+    x: Value
+    y: Value
+    out_idx: Element = I32
+
+    def infer(self) -> list[Tensor]:
+        return [Tensor([None], self.x.element), Tensor([None], self.out_idx)]
+
+    def compute(self, x: Array, y: Array) -> Any:
+        places = np.flatnonzero(~np.isin(x, y))
+        return x[places], places
+
+
+class ApproxTopK(Op, name="tf.ApproxTopK"):
+    """The exact answer, which meets any recall target."""
+
+    input: Value
+    k: int
+    reduction_dimension: int = -1
+    is_max_k: bool = True
+    aggregate_to_topk: bool = True
+
+    def result_shape(self) -> ir.Shape:
+        if not self.aggregate_to_topk:
+            raise ValueError("without aggregate_to_topk, its result's length is up to the device")
+        return with_size(self.input.shape, self.reduction_dimension, self.k)
+
+    def infer(self) -> list[Any]:
+        values: Any = super().infer()
+        return [values, values.with_element(I32)]
+
+    def compute(self, input: Array) -> Any:
+        axis = self.reduction_dimension
+        order = np.argsort(-input if self.is_max_k else input, axis, stable=True)
+        order = order.take(range(self.k), axis)
+        return np.take_along_axis(input, order, axis), order
 
 
 def _suppress(

@@ -1,4 +1,4 @@
-"""Ops of older graphs. Each means a newer op, with its operands in other places."""
+"""Ops, mostly of older graphs, that each mean one other op with its operands in other places."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.dialects.tf import arrays, layers, reductions
-from tensorkiln.ir import Element, Machine, Op, Type, Value, const
+from tensorkiln.ir import F32, Element, Machine, Op, Type, Value, const
 
 
 class Superseded(Op):
@@ -73,6 +73,31 @@ class Empty(Superseded, name="tf.Empty"):
 
     def successor(self) -> Op:
         return arrays.Fill(self.shape, const(0, self.dtype))
+
+
+class SparseMatMul(Superseded, name="tf.SparseMatMul"):
+    """Of dense matrices: sparsity is only a hint."""
+
+    a: Value
+    b: Value
+    transpose_a: bool = False
+    transpose_b: bool = False
+
+    def successor(self) -> Op:
+        return layers.BatchMatMulV3(self.a, self.b, self.transpose_a, self.transpose_b, F32)
+
+
+class BiasAddGrad(Superseded, name="tf.BiasAddGrad"):
+    out_backprop: Value
+    data_format: str = "NHWC"
+
+    def successor(self) -> Op:
+        axes = list(range(self.out_backprop.rank))
+        del axes[1 if self.data_format == "NCHW" else -1]
+        return reductions.Sum(self.out_backprop, const(axes))
+
+    def infer(self) -> Sequence[Type]:
+        return [self.out_backprop.tensor.with_shape([None])]
 
 
 class BatchNormWithGlobalNormalization(Superseded, name="tf.BatchNormWithGlobalNormalization"):

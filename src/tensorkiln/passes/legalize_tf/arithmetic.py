@@ -92,5 +92,11 @@ def drop_empty_reduction(op: common.Reduction) -> Value | None:
 @rule
 def expand_gradient(op: tf.Gradient) -> Value:
     """sigmoid_grad(y, dy)  ->  dy · y · (1 − y), and the like"""
-    result: b.Expr = op.function(b.Expr(op.x), b.Expr(op.y))
+    result: b.Expr = type(op).function(b.Expr(op.x), b.Expr(op.y))
     return result.value
+
+
+@rule
+def expand_relu_gradient(op: tf.ReluGrad) -> Value:
+    """relu_grad(dy, x)  ->  where(x > 0, dy, 0)"""
+    return b.where(b.Expr(op.y) > 0, op.x, 0).value

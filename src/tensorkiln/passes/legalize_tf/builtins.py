@@ -33,6 +33,12 @@ def legalize_cast(op: tf.Cast) -> Op | Value:
 
 
 @rule
+def legalize_bitcast(op: tf.Bitcast) -> Op:
+    """tf.Bitcast  ->  tfl.bitcast"""
+    return tfl.Bitcast.to(op.input, op.result.element)
+
+
+@rule
 def legalize_one_to_one(op: Op) -> Op | None:
     """tf.F(operands, attributes)  ->  tfl.f(operands, attributes)"""
     builtin = BUILTINS.get(type(op))

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorkiln.dialects import tf, tfl
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import I32, Op, Value
+from tensorkiln.ir import I32, I64, Op, Value
 from tensorkiln.rewrite import rule
 
 
@@ -23,12 +23,15 @@ def sum_segments_unsorted(op: tf.SegmentSum) -> Value:
 
 
 @rule
-def count_unique(op: tf.UniqueWithCounts) -> list[Value]:
-    """unique_with_counts(x)  ->  unique(x), and a sum of ones for each of its values"""
-    values, places = b.results("Unique", op.input, out_idx=op.results[1].element)
-    ones = b.fill(places.sizes, 1)
-    counts = b.op("UnsortedSegmentSum", ones, places, values.size(0))
-    return [values.value, places.value, b.cast(counts, places.element).value]
+def sum_long_segments(op: tf.UnsortedSegmentSum) -> Value | None:
+    """unsorted_segment_sum(x, ids, n)  ->  scatter_nd(ids, x)[:n] in int64; row n takes ids < 0"""
+    if op.data.element is not I64:
+        return None
+    data, ids, count = b.Expr(op.data), b.cast(op.segment_ids, I32), b.cast(op.num_segments, I32)
+    rows = b.expand_dims(b.where(ids < 0, count, ids), -1)
+    return b.op("ScatterNd", rows, data, b.vector([count + 1, *data.sizes[ids.rank :]]))[
+        :count
+    ].value
 
 
 @rule
@@ -90,9 +93,3 @@ def expand_matrix_diag(op: tf.MatrixDiagV2) -> Op | Value:
 def expand_matrix_set_diag(op: tf.MatrixSetDiagV2) -> Op | Value:
     """matrix_set_diag(x, d, k)  ->  where(in the band, gather(d), x), unless k is 0"""
     return _spread(op, op.input) if op.k.array.any() else tf.MatrixSetDiag(op.input, op.diagonal)
-
-
-@rule
-def legalize_bitcast(op: tf.Bitcast) -> Op:
-    """tf.Bitcast  ->  tfl.bitcast"""
-    return tfl.Bitcast.to(op.input, op.result.element)
