@@ -95,7 +95,6 @@ def _plain(op: Op, name: str, value: Any) -> Any:
             return [-1 if size is None else size for size in value.shape or ()]
         case tuple() if all(isinstance(item, int | float | str | Scalar) for item in value):
             return [_plain(op, name, item) for item in value]
-    for kind in (bool, int, float, str, bytes):
-        if isinstance(value, kind):
-            return kind(value)
+        case int() | float() | str() | bytes():
+            return value
     raise op.error(f"a custom op cannot hold the attribute '{name}'")

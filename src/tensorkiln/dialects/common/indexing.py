@@ -115,6 +115,11 @@ def check_range(indices: Array, sizes: Any) -> None:
         raise IndexError(f"an index is outside [0, {sizes})")
 
 
+def check_sorted(rows: Array) -> None:
+    if (rows[..., 1:] < rows[..., :-1]).any():
+        raise ValueError("an operand that must be sorted is not")
+
+
 class GatherNd(Op):
     """The last axis of `indices` holds positions in the leading axes of `params`."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects.common.indexing import check_range
 from tensorkiln.dialects.common.shapes import broadcast
 from tensorkiln.ir import Array, Element, Op, Tensor, Value, described_shape
 
@@ -66,7 +67,7 @@ class Cholesky(Op, name="tf.Cholesky"):
     input: Value
 
     def compute(self, input: Array) -> Any:
-        is_definite = (np.linalg.eigvalsh(input) > 0).all(-1)[..., None, None]
+        is_definite = np.linalg.eigvalsh(input)[..., :1, None] > 0
         factor = np.linalg.cholesky(np.where(is_definite, input, np.eye(input.shape[-1])))
         return np.tril(np.where(is_definite, factor, np.nan))
 
@@ -86,6 +87,7 @@ class SparseTensorDenseMatMul(Op, name="tf.SparseTensorDenseMatMul"):
         return self.b.element
 
     def compute(self, a_indices: Array, a_values: Array, a_shape: Array, b: Array) -> Any:
+        check_range(a_indices, a_shape)
         a = np.zeros(a_shape.tolist(), b.dtype)
         np.add.at(a, tuple(a_indices.T), a_values)
         return (a.T.conj() if self.adjoint_a else a) @ (b.T.conj() if self.adjoint_b else b)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dialects.common import Resize
+from tensorkiln.dialects.common.indexing import check_range
 from tensorkiln.ir import F32, Array, Element, Op, Value, described_shape
 
 CUBIC_STEPS = 1024  # TensorFlow rounds a position between two pixels to one of this many.
@@ -67,7 +67,14 @@ def _with_edges_repeated(weights: Array, margin: int, old: int) -> Any:
     return inside
 
 
-class Resampling(Resize):
+class Resampling(Op):
+    images: Value
+    size: Value
+
+    def result_shape(self) -> list[int | None]:
+        batch, _, _, channels = self.images.tensor.shape or (None,) * 4
+        return [batch, *described_shape(self.size), channels]
+
     def result_element(self) -> Element:
         return F32
 
@@ -82,18 +89,28 @@ class Resampling(Resize):
         return input
 
 
+def _step(old: int, new: int, align_corners: bool) -> np.float32:
+    aligned = align_corners and new > 1
+    return np.float32(old - aligned) / np.float32(new - aligned)
+
+
 class ResizeArea(Resampling, name="tf.ResizeArea"):
+    align_corners: bool = False
+
     def matrix(self, old: int, new: int, *parameters: Any) -> Any:
-        aligned = self.align_corners and new > 1
-        scale = np.float32(old - aligned) / np.float32(new - aligned)
+        scale = _step(old, new, self.align_corners)
         edges = np.arange(new + 1, dtype=np.float32)[:, None] * scale
         covered = np.clip(edges - np.arange(2 * old), 0, 1)
         return _with_edges_repeated(np.diff(covered, axis=0) / scale, 0, old)
 
 
 class ResizeBicubic(Resampling, name="tf.ResizeBicubic"):
+    align_corners: bool = False
+    half_pixel_centers: bool = False
+
     def matrix(self, old: int, new: int, *parameters: Any) -> Any:
-        exact = self.centers(old, new) - np.float32(self.half_pixel_centers / 2)
+        half, step = self.half_pixel_centers / 2, _step(old, new, self.align_corners)
+        exact = (np.arange(new, dtype=np.float32) + half) * step - half
         centers = np.rint(exact * CUBIC_STEPS)[:, None] / CUBIC_STEPS
         if self.half_pixel_centers:
             return _normalized(_cubic(np.abs(centers - np.arange(old)), 0, 0.5))
@@ -135,6 +152,7 @@ class CropAndResize(Op, name="tf.CropAndResize"):
         return F32
 
     def compute(self, image: Array, boxes: Array, box_ind: Array, crop_size: Array) -> Any:
+        check_range(box_ind, len(image))
         crops = np.empty((len(boxes), *crop_size.tolist(), image.shape[3]), np.float32)
         for crop, box, index in zip(crops, boxes, box_ind):
             pixels, inside = image[index].astype(np.float32), []

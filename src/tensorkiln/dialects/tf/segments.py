@@ -6,12 +6,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorkiln.dialects.common.indexing import check_range
+from tensorkiln.dialects.common.indexing import check_range, check_sorted
 from tensorkiln.ir import Array, Element, Op, Value, described_shape
 
 
 def _by_segment(reduce: Any, data: Array, ids: Array, count: int, empty: int = 0) -> Array:
-    """The ids are sorted."""
+    check_sorted(ids)
+    check_range(ids, count)
     result = np.full((count, *data.shape[1:]), empty, data.dtype)
     present, starts = np.unique(ids, return_index=True)
     for segment, rows in zip(present, np.split(data, starts[1:])):
@@ -173,4 +174,6 @@ class InvertPermutation(Op, name="tf.InvertPermutation"):
     x: Value
 
     def compute(self, x: Array) -> Any:
+        if not np.array_equal(np.sort(x), np.arange(len(x))):
+            raise ValueError("its input is not a permutation")
         return np.argsort(x)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkiln.dialects import common
 from tensorkiln.dialects.common.functions import log_softmax
-from tensorkiln.dialects.common.indexing import check_range
+from tensorkiln.dialects.common.indexing import check_range, check_sorted
 from tensorkiln.dialects.common.shapes import broadcast
 from tensorkiln.ir import BOOL, I32, Array, Element, Op, Tensor, Value
 
@@ -63,6 +63,7 @@ class LowerBound(Op, name="tf.LowerBound"):
         return self.values.tensor.with_element(self.out_type)
 
     def compute(self, sorted_inputs: Array, values: Array) -> Any:
+        check_sorted(sorted_inputs)
         rows = [np.searchsorted(*pair, self.side) for pair in zip(sorted_inputs, values)]
         return np.reshape(rows, values.shape)
 

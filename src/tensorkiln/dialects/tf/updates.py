@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects.common.indexing import check_range
 from tensorkiln.dialects.tf import arrays
 from tensorkiln.ir import I32, Array, Element, Op, Tensor, Value, described_shape
 
@@ -34,6 +35,7 @@ class InplaceUpdate(Op, name="tf.InplaceUpdate"):
     v: Value
 
     def compute(self, x: Array, i: Array, v: Array) -> Any:
+        check_range(i, len(x))
         result = x.copy()
         result[i] = v
         return result

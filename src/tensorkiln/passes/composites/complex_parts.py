@@ -21,7 +21,7 @@ Linear = (
     | (common.Slice | common.StridedSlice | tf.GatherV2 | common.GatherNd | common.Splitting)
     | (common.Pack | common.Unpack | tf.ConcatV2 | common.Select | common.SelectV2)
     | (common.Sum | common.Mean | common.Cumsum | common.AddN | common.ZerosLike | common.Fill)
-    | (tf.AddV2 | tf.Sub | tf.Neg)
+    | (tf.AddV2 | tf.Sub | tf.Neg | tf.Identity)
 )
 
 

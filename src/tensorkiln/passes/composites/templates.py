@@ -187,5 +187,5 @@ FOLDS = [
 
 def rules_for(module: Module) -> list[Rule]:
     inliner = _Inliner(module)
-    copying = inliner.call_definition, inliner.inline_call, inliner.take_branch, inliner.unroll_loop
-    return [*map(rule, copying), *FOLDS]
+    calls = rule(inliner.call_definition), rule(inliner.inline_call)
+    return [*calls, rule(inliner.take_branch), rule(inliner.unroll_loop), *FOLDS]
