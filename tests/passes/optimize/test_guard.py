@@ -32,7 +32,13 @@ def variable(x):
     return t.Mul(state, 1.0)  # A copy, which a later update must not reach.
 
 
-@pytest.mark.parametrize("graph", [quantized_relu, hybrid_dense, half_weights, variable])
+def seven_axes(x):
+    return t.Reshape(t.FullyConnected(t.Reshape(x, [1, 4]), w(3, 4)), [1, 1, 1, 1, 1, 1, 3])
+
+
+@pytest.mark.parametrize(
+    "graph", [quantized_relu, hybrid_dense, half_weights, variable, seven_axes]
+)
 def test_leaves_alone(graph):
     assert_unchanged(as_text("2x2", graph), *pipeline.optimize_tfl())
 

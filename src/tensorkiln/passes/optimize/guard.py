@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from tensorkiln.dialects import tfl
+from tensorkiln.dialects.tfl.base import exceeds_rank
 from tensorkiln.dialects.tfl.kernel import Release, parse_release
 from tensorkiln.ir import NotKnown, Op, Scalar, Tensor, Value
 from tensorkiln.rewrite import Replacement, Rule
+
+XNNPACK_RANK = 6  # The default delegate claims some ops with more axes, then fails to load them.
 
 
 class Guarded(Rule):
@@ -28,7 +31,7 @@ class Guarded(Rule):
         if all(operand.constant is not None for operand in op.inputs):
             return True  # It is about to be folded.
         with suppress(NotKnown):
-            if not is_plain(op) or op.refusal() is not None:
+            if not is_plain(op) or _has_too_many_axes(op) or op.refusal() is not None:
                 return False
         if self.release is None:
             return True
@@ -44,6 +47,10 @@ def is_plain(op: Op) -> bool:
         ):
             return False
     return True
+
+
+def _has_too_many_axes(op: Op) -> bool:
+    return not isinstance(op, tfl.Reshape) and exceeds_rank(XNNPACK_RANK, *op.inputs, *op.results)
 
 
 def _new_ops(replacement: Replacement) -> Iterator[tfl.TflOp]:
