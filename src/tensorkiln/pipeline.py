@@ -86,7 +86,7 @@ def optimize_tfl(runtime_version: str = "") -> list[Step]:
 
     return [
         optimize.optimize_broadcasts,
-        eliminate_common_subexpressions,
+        optimize.canonicalize,
         optimize.optimize_batch_matmuls,
         optimize.push_transposes,
         partial(optimize.optimize, runtime_version=runtime_version),
