@@ -102,6 +102,14 @@ def test_long_division_is_exact():
     check(lambda x, y: [x // y, ops.Div(x=x, y=y)], x, nonzero(y))
 
 
+def test_a_ratio_of_integers_needs_no_float64():
+    def function(m, n):
+        ratios = m / n, m / 4, tf.floor(m / n), tf.math.ceil(m / n)
+        return [tf.cast(ratio, dtype) for ratio in ratios for dtype in (tf.int32, tf.float32)]
+
+    check(function, np.int32([7, -7, 2**31 - 1, 0, 6]), np.int32([2, 2, 3, 5, -3]), rtol=2e-7)
+
+
 def test_floor_division_rounds_the_quotient_first():
     check(lambda x, y: x // y, np.float32([1, 6, -1]), np.float32([0.1, 0.3, 0.1]))
 
@@ -217,6 +225,7 @@ def test_long_index_operands():
     [
         (lambda x: x + x, "float64", "on float64; compute in float32"),
         (lambda x: tf.nn.conv2d(x, x, 1, "SAME"), "float64", "on float64"),
+        (lambda x: tf.cast(tf.cast(x, tf.float64) / 0.3, tf.int32), "int32", "tf.RealDiv"),
         (lambda x: x**x, "int64", "tf.Pow"),
         (lambda x: tf.cast(x, tf.float32), "uint64", "on uint64"),
         (lambda x: tf.nn.max_pool2d(x, 2, 1, "SAME"), "int32", "on int32"),
