@@ -64,7 +64,7 @@ from tensorkiln.ir.types import (
     spell_shape,
 )
 from tensorkiln.ir.value import Declined, NotKnown, Value
-from tensorkiln.ir.verifier import verify
+from tensorkiln.ir.verifier import verify, verify_fields
 
 __all__ = [
     "BF16",
@@ -145,4 +145,5 @@ __all__ = [
     "spell_shape",
     "unsplat",
     "verify",
+    "verify_fields",
 ]

@@ -22,7 +22,7 @@ def _verify_op(op: Op, visible: set[Value], symbols: Container[str], depth: int)
     if depth > MAX_NESTING:
         raise op.error(f"regions nest deeper than {MAX_NESTING}")
     if not isinstance(op, UnknownOp):
-        _verify_fields(op, symbols)
+        verify_fields(op, symbols)
     if isinstance(op, Module):
         symbols = op.symbols()
     for region in op.regions:
@@ -56,7 +56,8 @@ def _verify_block(
     return defined
 
 
-def _verify_fields(op: Op, symbols: Container[str]) -> None:
+def verify_fields(op: Op, symbols: Container[str] = ()) -> None:
+    """That an op has the operands and the attributes which its class declares."""
     fields = op.fields
     declared, given = len(fields.operands), len(op.operands)
     if given != declared if fields.variadic is None else given < declared - 1:
