@@ -121,4 +121,4 @@ def _ordered(number: int) -> bytes:
     if number < 0:
         return b"\x7f"
     size = number.bit_length() // 7 + 1
-    return ((2**size - 1) << 7 * size | number).to_bytes(size, "big")
+    return (((1 << size) - 1) << 7 * size | number).to_bytes(size, "big")

@@ -9,12 +9,6 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import Module, Op, Value
 from tensorkiln.rewrite import apply_rules, register_pass, rule, rules_in
 
-_SCATTERS: dict[type[Op], str] = {
-    tf.ResourceScatterUpdate: "TensorScatterUpdate",
-    tf.ResourceScatterAdd: "TensorScatterAdd",
-    tf.ResourceScatterSub: "TensorScatterSub",
-}
-
 
 @register_pass("tf-device-decompose-resource-ops")
 def decompose_resource_ops(module: Module) -> None:
@@ -56,10 +50,24 @@ def assign_update(op: tf.VariableUpdate) -> Op:
 
 
 @rule
-def assign_scatter(op: tf.ResourceScatter) -> Op:
+def assign_scatter(op: tf.ResourceScatterNd) -> Op:
     """v[i] ∘= x  ->  assign(v, scatter(read(v), i, x))"""
-    old, indices = _read(op.resource, op.updates), b.Expr(op.indices)
-    updates = b.broadcast_to(b.Expr(op.updates), [*indices.sizes, *old.sizes[1:]])
-    rows = b.reshape(updates, [-1, *old.sizes[1:]])
-    new = b.op(_SCATTERS[type(op)], old, b.reshape(indices, [-1, 1]), rows)
+    old, indices, updates = _read(op.resource, op.updates), b.Expr(op.indices), b.Expr(op.updates)
+    if isinstance(op, tf.ResourceScatter):
+        updates = b.broadcast_to(updates, [*indices.sizes, *old.sizes[1:]])
+        indices = b.expand_dims(indices, -1)
+    return tf.AssignVariableOp(
+        op.resource, op.scatter(old.value, indices.value, updates.value).result
+    )
+
+
+@rule
+def assign_slice(op: tf.ResourceStridedSliceAssign) -> Op:
+    """v[s] = x  ->  assign(v, scatter(read(v), positions[s], x)), on the flattened variable"""
+    old = _read(op.resource, op.value)
+    positions = b.reshape(b.arange(b.product(old.sizes)), old.sizes)
+    picked = b.Expr(op.slice_of(positions.value).result)
+    updates = b.op("BroadcastTo", op.value, b.op("Shape", picked))
+    flat = b.reshape(old, [-1]), b.reshape(picked, [-1, 1]), b.reshape(updates, [-1])
+    new = b.reshape(b.op("TensorScatterUpdate", *flat), old.sizes)
     return tf.AssignVariableOp(op.resource, new.value)

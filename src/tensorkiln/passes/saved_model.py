@@ -3,78 +3,86 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TypeVar
 
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import BOUND_INPUT, EXPORTED_NAMES, Func, Return, functions
-from tensorkiln.ir import Module, Op, ShapeAttribute, Value, const
+from tensorkiln.ir import Module, ShapeAttribute, Value, const
 from tensorkiln.passes.control_flow.liveness import remove_unobserved
 from tensorkiln.rewrite import register_pass
+
+Declared = TypeVar("Declared", bound=tf.Declaration)
 
 
 @register_pass("tf-saved-model-dedup-bound-input-binding-pass")
 def merge_bound_inputs(module: Module) -> None:
     """Leave each function one argument for each global."""
     for function in functions(module):
-        last: dict[str, Value] = {}
+        firsts: dict[str, Value] = {}
+        repeats = set()
         for argument, name in _bound_arguments(function):
-            if name in last:
-                last[name].replace_uses(argument)
-                function.erase_argument(last[name].index)
-            last[name] = argument
+            if firsts.setdefault(name, argument) is not argument:
+                argument.replace_uses(firsts[name])
+                repeats.add(argument)
+        _erase_arguments(function, repeats)
 
 
 @register_pass("tf-saved-model-optimize-global-tensors")
 def optimize_global_tensors(module: Module) -> None:
     """Remove the globals that nothing uses, and mark those that are only read as immutable."""
-    for variable, bindings in _bindings(module, tf.GlobalTensor).items():
-        users = [user for _, argument in bindings for user in argument.users]
+    unused = {}
+    for variable, arguments in _bindings(module, tf.GlobalTensor).items():
+        users = [user for argument in arguments for user in argument.users]
         if EXPORTED_NAMES in variable.attributes:
-            continue  # Its users are outside the model.
+            continue  # It has users outside the model.
         if not users:
-            _erase(variable, bindings)
+            unused[variable] = arguments
         elif all(isinstance(user, tf.VariableReader) for user in users):
             variable.attributes.pop("is_mutable", None)
+    _erase(module, unused)
 
 
 @register_pass("tf-saved-model-freeze-global-tensors")
 def freeze_global_tensors(module: Module, *, allow_mutable_tensors: bool = False) -> None:
     """Replace each read of an immutable global by its value."""
-    for variable, bindings in _bindings(module, tf.GlobalTensor).items():
-        assert isinstance(variable, tf.GlobalTensor)
-        reads = [user for _, argument in bindings for user in argument.users]
-        if variable.is_mutable or not all(isinstance(op, tf.ReadVariableOp) for op in reads):
-            if allow_mutable_tensors:
-                continue
+    frozen = {}
+    for variable, arguments in _bindings(module, tf.GlobalTensor).items():
+        reads = [user for argument in arguments for user in argument.users]
+        if not variable.is_mutable and all(isinstance(op, tf.ReadVariableOp) for op in reads):
+            frozen[variable] = arguments
+            for read in reads:
+                read.result.name = variable.loc or read.result.name
+                read.replace([const(variable.value, variable.type.element)])
+        elif not allow_mutable_tensors:
             raise variable.error(f"'{variable.sym_name}' is not only read, so it cannot be frozen")
-        for read in reads:
-            value = const(variable.value, variable.type.element)
-            read.replace([value])
-            value.name = variable.loc or value.name
-        _erase(variable, bindings)
+    _erase(module, frozen)
 
 
 @register_pass("tf-saved-model-freeze-assets")
 def freeze_assets(module: Module) -> None:
     """Replace each argument that is bound to an asset by the file's name."""
-    for asset, bindings in _bindings(module, tf.Asset).items():
-        for _, argument in bindings:
-            _define(argument, const(asset.attributes["filename"].encode()))
-        _erase(asset, bindings)
+    bindings = _bindings(module, tf.Asset)
+    for asset, arguments in bindings.items():
+        for argument in arguments:
+            _define(argument, const(asset.filename.encode()))
+    _erase(module, bindings)
 
 
 @register_pass("tf-saved-model-lower-globals-to-variables")
 def lower_globals(module: Module) -> None:
     """Make each global a variable, which the initializer assigns before it does anything else."""
-    for variable, bindings in _bindings(module, tf.GlobalTensor).items():
-        assert isinstance(variable, tf.GlobalTensor)
+    bindings, writes = _bindings(module, tf.GlobalTensor), []
+    for variable, arguments in bindings.items():
         type = variable.type
         handle = tf.VarHandleOp(type.element, ShapeAttribute(type.shape), variable.sym_name)
-        for _, argument in bindings:
+        writes.append(tf.AssignVariableOp(handle.result, const(variable.value, type.element)))
+        handle.loc = writes[-1].loc = variable.loc
+        for argument in arguments:
             _define(argument, handle.clone().result)
+    if writes:
         block = _initializer(module).body.block
-        first = tf.AssignVariableOp(handle.result, const(variable.value, type.element))
-        block.insert([first], block.first, variable.loc)
-        _erase(variable, bindings)
+        block.insert(writes, block.first)
+    _erase(module, bindings)
 
 
 @register_pass("tf-saved-model-freeze-variables")
@@ -100,20 +108,19 @@ def _initializer(module: Module) -> Func:
 
 
 def _bound_arguments(function: Func) -> Iterator[tuple[Value, str]]:
-    """Last first, since erasing an argument renumbers those after it."""
-    for argument in function.arguments[::-1]:
+    for argument in function.arguments:
         if name := function.argument_attributes(argument.index).get(BOUND_INPUT):
             yield argument, name
 
 
-def _bindings(module: Module, kind: type[Op]) -> dict[Op, list[tuple[Func, Value]]]:
-    """For each global of this kind, last first, the arguments that are bound to it."""
+def _bindings(module: Module, kind: type[Declared]) -> dict[Declared, list[Value]]:
+    """For each global of this kind, the arguments that are bound to it."""
     named = {name: op for name, op in module.symbols().items() if isinstance(op, kind)}
-    bindings: dict[Op, list[tuple[Func, Value]]] = {op: [] for op in reversed(named.values())}
+    bindings: dict[Declared, list[Value]] = {op: [] for op in named.values()}
     for function in functions(module):
         for argument, name in _bound_arguments(function):
             if name in named:
-                bindings[named[name]].append((function, argument))
+                bindings[named[name]].append(argument)
     return bindings
 
 
@@ -124,7 +131,19 @@ def _define(argument: Value, value: Value) -> None:
     argument.replace_uses(value)
 
 
-def _erase(declaration: Op, bindings: list[tuple[Func, Value]]) -> None:
-    for function, argument in bindings:
-        function.erase_argument(argument.index)
-    declaration.erase()
+def _erase(module: Module, bindings: dict[Declared, list[Value]]) -> None:
+    for declaration in bindings:
+        declaration.erase()
+    unbound = {argument for arguments in bindings.values() for argument in arguments}
+    for function in functions(module):
+        _erase_arguments(function, unbound)
+
+
+def _erase_arguments(function: Func, erased: set[Value]) -> None:
+    """All at once: one by one, each would renumber the rest."""
+    if not erased.isdisjoint(function.arguments):
+        kept = [argument for argument in function.arguments if argument not in erased]
+        function.arg_attrs = tuple(function.argument_attributes(x.index) for x in kept)
+        function.arguments[:] = kept
+        for index, argument in enumerate(kept):
+            argument.index = index

@@ -9,23 +9,34 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorkiln.ir import (
+    MALFORMED,
+    Array,
     Handle,
     Machine,
+    NotKnown,
     Op,
+    Open,
     Region,
+    Scalar,
     Tensor,
     Type,
     Value,
+    entries,
+    has_entries,
     join_shapes,
     merge_shapes,
 )
 
 Body = TypeVar("Body")
 
+SELECTOR_DEPTH, SELECTOR_SIZE = 6, 16  # Of the ops that `known_selector` runs, and their results.
+
 
 def either_type(a: Tensor, b: Tensor) -> Tensor:
     """What is known of a value that has one of two types. A list's items all have one shape."""
     element = a.element
+    if isinstance(element, Scalar) and element is not b.element:
+        raise ValueError(f"a value is {a} on one path and {b} on another")
     if isinstance(element, Handle) and isinstance(b.element, Handle):
         combine = merge_shapes if element.kind == "variant" else join_shapes
         held = [
@@ -41,6 +52,27 @@ def without_shape(type: Tensor) -> Tensor:
     if isinstance(element, Handle) and element.kind == "variant":
         element = Handle(element.kind, map(without_shape, element.held))
     return Tensor(None, element)
+
+
+def known_selector(value: Value) -> Any:
+    """The number that picks a branch, if a few ops on constants and known sizes give it."""
+    try:
+        return _computed(value, SELECTOR_DEPTH).item()
+    except (NotKnown, NotImplementedError, *MALFORMED):
+        return None
+
+
+def _computed(value: Value, depth: int) -> Array:
+    if value.constant is not None:
+        return value.constant
+    if has_entries(value) and not any(isinstance(entry, Open) for entry in entries(value)):
+        return np.array(entries(value), value.dtype).reshape(value.static_shape)
+    op = value.op
+    if op is None or not (depth and op.pure and op.foldable) or op.regions or len(op.inputs) > 2:
+        raise NotKnown
+    if not 0 < (value.tensor.size or 0) <= SELECTOR_SIZE:
+        raise NotKnown
+    return np.asarray(op.execute(None, [_computed(x, depth - 1) for x in op.inputs])[value.index])
 
 
 class Loop(Op):
@@ -65,6 +97,12 @@ class Branch(Op):
 
     def chosen(self, selector: Any) -> Region:
         raise NotImplementedError
+
+    @property
+    def taken(self) -> Region | None:
+        """The region that always runs, if that is known."""
+        selector = known_selector(self.inputs[0])
+        return None if selector is None else self.chosen(selector)
 
     def infer(self) -> list[Type]:
         columns = zip(*(region.yielded for region in self.regions), strict=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects import common
+from tensorkiln.dialects.tf import arrays, segments
 from tensorkiln.ir import Array, Element, Handle, Machine, Op, ShapeAttribute, Tensor, Type, Value
 
 
@@ -34,7 +35,7 @@ class VarHandleOp(Op, name="tf.VarHandleOp"):
     def infer(self) -> Type:
         if self.dtype is None:
             return self.result.type
-        return resource_type(Tensor(self.shape and self.shape.shape, self.dtype))
+        return resource_type(Tensor(None if self.shape is None else self.shape.shape, self.dtype))
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         return [self.shared_name]
@@ -111,31 +112,71 @@ class AssignSubVariableOp(VariableUpdate, name="tf.AssignSubVariableOp"):
     function = np.subtract
 
 
-class ResourceScatter(common.Stateful):
-    """`variable[indices] = function(variable[indices], updates)`, or with none, `updates`."""
+class ResourceScatterNd(common.Stateful):
+    """`variable = scatter(variable, indices, updates)`."""
 
     indices: Value
     updates: Value
-    function: ClassVar[np.ufunc | None] = None
+    scatter: ClassVar[type[segments.TensorScatter]]
 
     def apply(self, state: dict[Any, Any], key: str, indices: Array, updates: Array) -> Any:
-        state[key] = np.array(common.contents(state, key))
-        if self.function is None:
-            state[key][indices] = updates
-        else:
-            self.function.at(state[key], indices, updates)
+        old = common.contents(state, key)
+        scatter = self.scatter(Value(Tensor.of(old)), self.indices, self.updates)
+        state[key] = scatter.compute(old, indices, updates)
+
+
+class ResourceScatterNdUpdate(ResourceScatterNd, name="tf.ResourceScatterNdUpdate"):
+    scatter = segments.TensorScatterUpdate
+
+
+class ResourceScatterNdAdd(ResourceScatterNd, name="tf.ResourceScatterNdAdd"):
+    scatter = segments.TensorScatterAdd
+
+
+class ResourceScatterNdSub(ResourceScatterNd, name="tf.ResourceScatterNdSub"):
+    scatter = segments.TensorScatterSub
+
+
+class ResourceScatter(ResourceScatterNd):
+    """Its indices pick whole rows, and a scalar update stands for all of them."""
+
+    def apply(self, state: dict[Any, Any], key: str, indices: Array, updates: Array) -> Any:
+        super().apply(state, key, indices[..., None], updates)
 
 
 class ResourceScatterUpdate(ResourceScatter, name="tf.ResourceScatterUpdate"):
-    pass
+    scatter = segments.TensorScatterUpdate
 
 
 class ResourceScatterAdd(ResourceScatter, name="tf.ResourceScatterAdd"):
-    function = np.add
+    scatter = segments.TensorScatterAdd
 
 
 class ResourceScatterSub(ResourceScatter, name="tf.ResourceScatterSub"):
-    function = np.subtract
+    scatter = segments.TensorScatterSub
+
+
+class ResourceStridedSliceAssign(common.Stateful, name="tf.ResourceStridedSliceAssign"):
+    """`variable[subscripts] = value`, with the subscripts of a StridedSlice."""
+
+    begin: Value
+    end: Value
+    strides: Value
+    value: Value
+    begin_mask: int = 0
+    end_mask: int = 0
+    ellipsis_mask: int = 0
+    new_axis_mask: int = 0
+    shrink_axis_mask: int = 0
+
+    def slice_of(self, whole: Value) -> Op:
+        masks = {name: getattr(self, name) for name in self.fields.attributes}
+        return arrays.StridedSlice(whole, self.begin, self.end, self.strides, **masks)
+
+    def apply(self, state: dict[Any, Any], key: str, *operands: Array) -> Any:
+        *bounds, value = operands
+        state[key] = np.array(common.contents(state, key))
+        self.slice_of(Value(Tensor.of(state[key]))).compute(state[key], *bounds)[...] = value
 
 
 class HashTableV2(Op, name="tf.HashTableV2"):

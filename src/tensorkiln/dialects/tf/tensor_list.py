@@ -75,6 +75,8 @@ class ListOp(Op):
         )
         shape = _described(described)
         for each in known:
+            if each.element != element:
+                raise ValueError(f"its list has items of two types, {element} and {each.element}")
             if not ir.shapes_agree(shape, each.shape):
                 shapes = f"{ir.spell_shape(shape)} and {ir.spell_shape(each.shape)}"
                 raise ValueError(f"its list has items of two shapes, {shapes}. Pad them to one.")
@@ -257,21 +259,22 @@ class TensorListConcat(ListOp, name="tf.TensorListConcat"):
     """The items joined along their first axis, and the size of each one's."""
 
     input_handle: Value
+    hints: list[Value]  # In V2, for items that were never written: their shape and first sizes.
     element_dtype: Element | None = None
 
     def infer(self) -> Sequence[Type]:
         item = self.item_type()
         return item.with_shape(item.shape and (None, *item.shape[1:])), Tensor([None], ir.I64)
 
-    def compute(self, items: Items, *shapes: Array) -> Any:
-        rows = items.stacked(range(len(items.items)), np.array(-1), self.results[0].dtype)
-        count, size, *rest = rows.shape
-        return rows.reshape(count * size, *rest), np.full(count, size)
+    def compute(self, items: Items, hints: list[Array]) -> Any:
+        unknown, dtype = np.array(-1), self.results[0].dtype
+        pieces = [items.stacked([index], unknown, dtype)[0] for index in range(len(items.items))]
+        nothing = np.zeros([0, *(size or 0 for size in (items.shape or ())[1:])], dtype)
+        return np.concatenate(pieces or [nothing]), [len(piece) for piece in pieces]
 
 
 class TensorListConcatV2(TensorListConcat, name="tf.TensorListConcatV2"):
-    element_shape: Value
-    leading_dims: Value
+    pass
 
 
 class TensorListLength(ListOp, name="tf.TensorListLength"):

@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import re
+from collections import ChainMap
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.formats.tf_protos import Message
@@ -28,6 +33,24 @@ _ELEMENTS_BY_NAME: dict[str, ir.Element] = {
 }
 _ELEMENTS = {number: _ELEMENTS_BY_NAME[known.name] for number, known in DATA_TYPES.items()}
 _LIST_FIELDS = ("i", "s", "f", "b", "type", "shape", "tensor", "func")
+
+# How an op class annotates an attribute, and the kind of value that suits it.
+_KINDS: dict[str, Any] = {
+    **{kind.__name__: kind for kind in (bool, int, float, tuple, ir.Element, ir.ShapeAttribute)},
+    "Array": np.ndarray,
+    "str": str | bytes,
+}
+
+
+@cache
+def attribute_kinds(op_name: str) -> dict[str, Any]:
+    """For each attribute of a declared op, the type of its value."""
+    declared = ir.OPS[op_name]
+    annotations = ChainMap(*(getattr(base, "__annotations__", {}) for base in declared.__mro__))
+    spelled = {
+        name: str(annotations[name]).removeprefix("ir.") for name in declared.fields.attributes
+    }
+    return {name: _KINDS.get(re.split(r"\W", text)[0], object) for name, text in spelled.items()}
 
 
 def element_for(data_type: int) -> ir.Element:

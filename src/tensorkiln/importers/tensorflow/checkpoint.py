@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import Any
 
 from tensorkiln.formats.tensor_bundle import TensorBundle
 from tensorkiln.formats.tf_protos import Message
@@ -32,7 +33,7 @@ class Checkpoint:
         if variable.name not in self._restored:
             return None
         key, partition = self._restored[variable.name]
-        return self._bundle.read(key)[(*_window(partition), ...)]
+        return self._bundle.read(key)[_window(partition)]
 
     @cached_property
     def _bundle(self) -> TensorBundle:
@@ -44,7 +45,7 @@ class Checkpoint:
         functions = self._meta_graph.object_graph_def.concrete_functions
         if not functions:
             return {}
-        keys, found = self._keys_by_object(), {}
+        keys, found = self._keys_by_object(), dict[str, str]()
         for _, node in self._library.node_defs.values():
             if node.op == "StatefulPartitionedCall" and node.attr["f"].func.name in functions:
                 objects = functions[node.attr["f"].func.name].bound_inputs
@@ -113,7 +114,8 @@ def _strings_of(constant: Node) -> Array:
     return strings
 
 
-def _window(partition: str) -> list[slice]:
+def _window(partition: str) -> tuple[Any, ...]:
     """`10 4 5,3:-` is rows 5 to 7 of a 10×4 tensor. The empty string is the whole tensor."""
     extents = re.findall(r"(\d+),(\d+)|-", partition)
-    return [slice(int(at), int(at) + int(size)) if at else slice(None) for at, size in extents]
+    windows = [slice(int(at), int(at) + int(size)) if at else slice(None) for at, size in extents]
+    return *windows, ...

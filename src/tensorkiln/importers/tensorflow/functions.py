@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from tensorkiln.dialects import common, tf
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import BOUND_INPUT, Func, Return
 from tensorkiln.errors import ModelError
 from tensorkiln.importers.tensorflow.graph import Graph, Node
 from tensorkiln.importers.tensorflow.library import Library
 from tensorkiln.importers.tensorflow.reference_ops import VARIABLES, variable_handle
 from tensorkiln.importers.tensorflow.translate import Translator
-from tensorkiln.ir import UNIT, Array, Module, Symbol, Tensor, Value, const, shapes_agree
+from tensorkiln.ir import RESOURCE, UNIT, Array, Module, Symbol, Tensor, Value, const, shapes_agree
 
 
 class ModuleBuilder:
@@ -27,7 +27,7 @@ class ModuleBuilder:
     ) -> None:
         self._library, self._assets = library, assets
         self._stored, self._constants = stored, constants
-        self._globals: dict[str, tf.GlobalTensor | None] = {}
+        self._globals: dict[str, tf.GlobalTensor] = {}
         self.module = Module.of()
         self.module.attributes[tf.SAVED_MODEL_SEMANTICS] = UNIT
 
@@ -70,9 +70,9 @@ class ModuleBuilder:
         def bind(node: Node) -> Value | None:
             if node not in top_level:
                 return None
-            if node.name in self._constants:
+            if node.name in self._constants and node.get("dtype") is not RESOURCE:
                 return self._constant(node, function)
-            if node.op not in VARIABLES or (variable := self._global(node)) is None:
+            if (variable := self._global(node)) is None:
                 return None
             if variable.sym_name not in bound:
                 bound[variable.sym_name] = block.add_argument(variable.handle_type)
@@ -90,15 +90,19 @@ class ModuleBuilder:
         return value
 
     def _global(self, node: Node) -> tf.GlobalTensor | None:
-        handle = variable_handle(node)
-        name = handle.shared_name
+        if node.op in VARIABLES:
+            handle = variable_handle(node)
+            name, type = handle.shared_name, tf.variable_type(handle.result)
+        elif node.name in self._constants:  # A variable that a live function captured.
+            name, type = node.name, Tensor.of(self._constants[node.name])
+        else:
+            return None
         if name not in self._globals:
-            value, (type,) = self._stored(node), common.held_types(handle.result)
-            self._globals[name] = None
-            if value is not None:
-                if value.dtype != type.element.dtype or not shapes_agree(value.shape, type.shape):
-                    raise node.error(f"it is a {type}, but the checkpoint's is {Tensor.of(value)}")
-                variable = tf.GlobalTensor(f"variables/{name}", value, type, UNIT)
-                self.module.body.block.insert([variable], None, node.name)
-                self._globals[name] = variable
+            value = self._stored(node) if node.op in VARIABLES else self._constants[name]
+            if value is None:
+                return None
+            if value.dtype != type.element.dtype or not shapes_agree(value.shape, type.shape):
+                raise node.error(f"it is a {type}, but the checkpoint's is {Tensor.of(value)}")
+            self._globals[name] = tf.GlobalTensor(f"variables/{name}", value, type, UNIT)
+            self.module.body.block.insert([self._globals[name]], None, node.name)
         return self._globals[name]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorkiln.errors import ModelError
 from tensorkiln.formats.tf_protos import Message
@@ -12,6 +12,8 @@ from tensorkiln.importers.tensorflow.attributes import attribute_from
 from tensorkiln.ir import MAX_NESTING
 
 MAX_NODES = 1_000_000  # With calls expanded. Functions that each call the next twice explode.
+
+Kind = TypeVar("Kind")
 
 NEXT_ITERATION = ("NextIteration", "RefNextIteration")
 
@@ -36,6 +38,13 @@ class Node:
             return attribute_from(self.attr[name]) if name in self.attr else default
         except ValueError as error:
             raise self.error(f"its attribute '{name}' is damaged: {error}") from None
+
+    def typed(self, name: str, kind: type[Kind], default: Kind | None = None) -> Kind:
+        """An attribute that must be of this kind, and be there unless it has a default."""
+        value = self.get(name, default)
+        if not isinstance(value, kind):
+            raise self.error(f"its attribute '{name}' is missing or of the wrong kind")
+        return value
 
     def sources(self) -> list[Node]:
         return [node for node, _ in self.inputs] + self.after

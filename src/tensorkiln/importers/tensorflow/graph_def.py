@@ -148,9 +148,8 @@ class _FrozenGraph:
         return type if shape is None else type.with_shape(shape)
 
     def _declared_type(self, node: Node) -> Tensor:
-        element, stated = node.get("dtype"), node.get("shape", ShapeAttribute(None))
-        if not isinstance(element, Element) or not isinstance(stated, ShapeAttribute):
-            raise node.error("it does not state its type")
+        element = node.typed("dtype", Element)
+        stated = node.typed("shape", ShapeAttribute, ShapeAttribute(None))
         is_old = 0 < self._producer <= _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS
         return Tensor(None if is_old and not stated.shape else stated.shape, element)
 

@@ -8,47 +8,9 @@ from typing import Any
 from tensorkiln.formats.tf_protos import Message
 from tensorkiln.importers.tensorflow.attributes import attribute_from, element_for
 from tensorkiln.importers.tensorflow.graph import Node
+from tensorkiln.importers.tensorflow.output_arguments import OUTPUT_ARGUMENTS
 from tensorkiln.ir import F32, OPS, Element
 
-# Ops that have several output arguments. A GraphDef lists no OpDefs, and some SavedModels few.
-_BATCH_NORM = "y batch_mean batch_variance reserve_space_1 reserve_space_2"
-_LSTM = "i cs f o ci co h"
-OUTPUT_ARGUMENTS = {
-    "BlockLSTM": _LSTM,
-    "BlockLSTMV2": _LSTM,
-    "BroadcastGradientArgs": "r0 r1",
-    "CombinedNonMaxSuppression": "nmsed_boxes nmsed_scores nmsed_classes valid_detections",
-    "FusedBatchNorm": _BATCH_NORM,
-    "FusedBatchNormV2": _BATCH_NORM,
-    "FusedBatchNormV3": f"{_BATCH_NORM} reserve_space_3",
-    "GRUBlockCell": "r u c h",
-    "LSTMBlockCell": _LSTM,
-    "ListDiff": "out idx",
-    "MaxPoolWithArgmax": "output argmax",
-    "Merge": "output value_index",
-    "NonMaxSuppressionV4": "selected_indices valid_outputs",
-    "NonMaxSuppressionV5": "selected_indices selected_scores valid_outputs",
-    "SoftmaxCrossEntropyWithLogits": "loss backprop",
-    "SparseFillEmptyRows": "output_indices output_values empty_row_indicator reverse_index_map",
-    "SparseReshape": "output_indices output_shape",
-    "SparseSoftmaxCrossEntropyWithLogits": "loss backprop",
-    "StatelessRandomGetKeyCounter": "key counter",
-    "StatelessRandomGetKeyCounterAlg": "key counter alg",
-    "StringNGrams": "ngrams ngrams_splits",
-    "StringSplit": "indices values shape",
-    "StringSplitV2": "indices values shape",
-    "Switch": "output_false output_true",
-    "TensorArrayConcatV3": "value lengths",
-    "TensorArrayV3": "handle flow",
-    "TensorListConcat": "tensor lengths",
-    "TensorListConcatV2": "tensor lengths",
-    "TensorListPopBack": "output_handle tensor",
-    "TopK": "values indices",
-    "TopKV2": "values indices",
-    "Unique": "y idx",
-    "UniqueV2": "y idx",
-    "UniqueWithCounts": "y idx count",
-}
 _TYPE_ATTRIBUTES = ("out_type", "output_type", "output_types", "Tout", "dtype", "dtypes", "T")
 
 

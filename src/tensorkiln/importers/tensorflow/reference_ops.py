@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tensorkiln.dialects import common, tf
 from tensorkiln.importers.tensorflow.graph import Node
-from tensorkiln.ir import Op, Value, create_op
+from tensorkiln.ir import Element, Op, ShapeAttribute, Value, create_op
 
 # From a node and its operands: the ops to run for their effects, and the node's outputs.
 Rewrite = Callable[..., tuple[list[Op], list[Value]]]
@@ -26,8 +26,8 @@ _GIVE_REFERENCES = {"Variable", "VariableV2", "RefIdentity", *_WRITES}
 
 def variable_handle(node: Node) -> tf.VarHandleOp:
     """For any of `VARIABLES`. Nodes with one `shared_name` are one variable."""
-    name = node.get("shared_name") or node.name
-    return tf.VarHandleOp(node.get("dtype"), node.get("shape"), name)
+    name = node.typed("shared_name", str, "") or node.name
+    return tf.VarHandleOp(node.typed("dtype", Element), node.typed("shape", ShapeAttribute), name)
 
 
 def is_reference(source: Node, value: Value) -> bool:

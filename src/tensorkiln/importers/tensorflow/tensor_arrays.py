@@ -11,22 +11,22 @@ from collections.abc import Callable
 from tensorkiln.dialects import tf
 from tensorkiln.importers.tensorflow.graph import Node
 from tensorkiln.importers.tensorflow.reference_ops import Rewrite
-from tensorkiln.ir import Op, ShapeAttribute, Value, const
+from tensorkiln.ir import Element, Op, ShapeAttribute, Value, const
 
 
 def _create(node: Node, size: Value) -> tuple[list[Op], list[Value]]:
-    empty = tf.TensorListReserve(_element_shape(node), size, node.get("dtype"))
-    empty.attributes["dynamic_size"] = node.get("dynamic_size", False)
+    empty = tf.TensorListReserve(_element_shape(node), size, node.typed("dtype", Element))
+    empty.attributes["dynamic_size"] = node.typed("dynamic_size", bool, False)
     return [], [empty.result] * 2
 
 
 def _element_shape(node: Node) -> Value:
-    shape = node.get("element_shape", ShapeAttribute(None)).shape
+    shape = node.typed("element_shape", ShapeAttribute, ShapeAttribute(None)).shape
     return const(-1 if shape is None else [-1 if size is None else size for size in shape])
 
 
 def _read(node: Node, handle: Value, index: Value, flow: Value) -> Op:
-    return tf.TensorListGetItem(flow, index, const(-1), node.get("dtype"))
+    return tf.TensorListGetItem(flow, index, const(-1), node.typed("dtype", Element))
 
 
 def _write(node: Node, handle: Value, index: Value, item: Value, flow: Value) -> Op:
@@ -35,7 +35,7 @@ def _write(node: Node, handle: Value, index: Value, item: Value, flow: Value) ->
 
 
 def _gather(node: Node, handle: Value, indices: Value, flow: Value) -> Op:
-    return tf.TensorListGather(flow, indices, _element_shape(node), node.get("dtype"))
+    return tf.TensorListGather(flow, indices, _element_shape(node), node.typed("dtype", Element))
 
 
 def _scatter(node: Node, handle: Value, indices: Value, items: Value, flow: Value) -> Op:
@@ -43,7 +43,7 @@ def _scatter(node: Node, handle: Value, indices: Value, items: Value, flow: Valu
 
 
 def _concatenate(node: Node, handle: Value, flow: Value) -> Op:
-    return tf.TensorListConcat(flow, node.get("dtype"))
+    return tf.TensorListConcat(flow, [], node.typed("dtype", Element))
 
 
 def _size(node: Node, handle: Value, flow: Value) -> Op:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tensorkiln.dialects import common, tf
 from tensorkiln.errors import ModelError
+from tensorkiln.importers.tensorflow.attributes import attribute_kinds
 from tensorkiln.importers.tensorflow.graph import Graph, Node, Output
 from tensorkiln.importers.tensorflow.op_defs import OpDefs
 from tensorkiln.importers.tensorflow.reference_ops import (
@@ -22,11 +23,14 @@ from tensorkiln.ir import (
     MALFORMED,
     OPS,
     Block,
+    Element,
+    Handle,
     Op,
     Region,
     Tensor,
+    UnknownOp,
     Value,
-    create_op,
+    verify_fields,
 )
 
 # Gives the value of a node that stands for something outside the graph, such as a variable.
@@ -124,18 +128,21 @@ class Translator:
             names = [x for x in node.attr if x[:1] != "_" or x in _KEPT_PRIVATE_ATTRIBUTES]
             attributes = {name: node.get(name) for name in sorted(names)}
             types = [Tensor(None, element) for element in self._op_defs.output_elements(node)]
-            op = create_op(f"tf.{kind}", operands, attributes, types, loc=node.name)
-            op.pure = self._op_defs.is_stateless(node)
-            return op
-        attributes = {x: node.get(x) for x in declared.fields.attributes if x in node.attr}
+            unknown = UnknownOp.build(operands, attributes, types, loc=node.name)
+            unknown.name, unknown.pure = f"tf.{kind}", self._op_defs.is_stateless(node)
+            return unknown
+        kinds = attribute_kinds(declared.name)
+        attributes = {name: node.typed(name, kinds[name]) for name in kinds if name in node.attr}
+        stated = None
         if kind == "Const":
-            type = Tensor(attributes["value"].shape, node.get("dtype"))
-            if type.element.dtype != attributes["value"].dtype:
+            stated = [Tensor(attributes["value"].shape, node.typed("dtype", Element))]
+            if stated[0].element.dtype != attributes["value"].dtype:
                 raise ValueError("its value is not of its data type")
-            return declared.build((), attributes, [type], loc=node.name)
-        if kind == "HashTableV2":
+        elif kind == "HashTableV2":
             attributes["shared_name"] = attributes.get("shared_name") or node.name
-        return declared.build(operands, attributes, loc=node.name)
+        op = declared.build(operands, attributes, stated, loc=node.name)
+        verify_fields(op)
+        return op
 
     def _structured(
         self, node: Node, operands: list[Value], block: Block, values: Values
@@ -147,16 +154,20 @@ class Translator:
             return self.translate(node.bodies[0], operands, block)
         if node.op == "While":
             return self._loop(node, operands, block, values)
+        selector = operands[0] if node.op == "Case" else tf.as_condition(operands[0])
+        if (known := common.known_selector(selector)) is not None:
+            # The other branches may be meant for other shapes, and make no sense with these.
+            taken = common.picked(node.bodies, known if node.op == "Case" else int(not known))
+            return self.translate(taken, passed, block, values)
         regions = []
         for body in node.bodies:
             inner = Block()
             inner.append(tf.Yield(self.translate(body, passed, inner, values)))
             regions.append(Region(inner))
-        selector = operands[0]
         if node.op == "Case":
             op: Op = tf.CaseRegion(selector, regions)
         else:
-            op = tf.IfRegion(tf.as_condition(selector), *regions)
+            op = tf.IfRegion(selector, *regions)
         block.insert([op], None, node.name)
         return op.results
 
@@ -174,7 +185,13 @@ class Translator:
         (condition,) = self.translate(node.bodies[0], with_carried(cond.arguments), cond, values)
         cond.insert([tf.Yield([tf.as_condition(condition)])], None, node.name)
         results = self.translate(node.bodies[1], with_carried(body.arguments), body, values)
+        if any(_kind_of(old) != _kind_of(new) for old, new in zip(operands, results, strict=True)):
+            raise ValueError("its body changes the type of a value")
         body.append(tf.Yield([results[place] for place in carried]))
         loop = tf.WhileRegion([operands[place] for place in carried], Region(cond), Region(body))
         block.insert([loop], None, node.name)
         return with_carried(loop.results)
+
+
+def _kind_of(value: Value) -> object:
+    return value.element.kind if isinstance(value.element, Handle) else value.element

@@ -19,15 +19,15 @@ _LINE_NUMBER, _WHOLE_LINE = -1, -2  # Otherwise, an index is a column's.
 def import_text_file(node: Node, operands: list[Value], assets: Path | None) -> Op:
     table, filename = operands
     lines = _read_lines(node, _constant_behind(filename), assets)
-    size = node.get("vocab_size", -1)
+    size = node.typed("vocab_size", int, -1)
     if size > len(lines):
         raise node.error(f"it wants {size} lines, but its file has {len(lines)}")
     lines = lines if size < 0 else lines[:size]
     key, value = (held.element for held in common.held_types(table))
     return tf.LookupTableImportV2(
         table,
-        _column(node, lines, node.get("key_index"), key),
-        _column(node, lines, node.get("value_index"), value),
+        _column(node, lines, node.typed("key_index", int), key),
+        _column(node, lines, node.typed("value_index", int), value),
     )
 
 
@@ -53,8 +53,8 @@ def _read_lines(node: Node, filename: Any, assets: Path | None) -> list[bytes]:
 
 def _column(node: Node, lines: list[bytes], index: int, element: Element) -> Value:
     if index == _LINE_NUMBER:
-        return const(np.arange(len(lines)) + node.get("offset", 0), element)
+        return const(np.arange(len(lines)) + node.typed("offset", int, 0), element)
     if index != _WHOLE_LINE:
-        delimiter = node.get("delimiter", "\t").encode()
+        delimiter = node.typed("delimiter", str, "\t").encode()
         lines = [line.split(delimiter)[index] for line in lines]
     return const(np.array(lines, object) if element is STRING else np.array(lines), element)

@@ -16,15 +16,17 @@ def simplify_control_flow(module: Module) -> None:
     """Take constant branches, carry only what changes and is used, and infer carried shapes."""
     changed = any(isinstance(op, common.Loop | common.Branch) for op in module.walk())
     while changed:
-        changed = False
-        for op in module.walk():
-            if isinstance(op, common.Loop):
-                changed |= simplify_loop(op)
-            elif isinstance(op, common.Branch):
-                changed |= simplify_branch(op)
-        remove_unobserved(module)
-        if not changed:  # Shapes wait until branches that never run have gone.
-            changed = apply_rules(module, rules_in(identities))
-        if not changed:
-            infer_shapes(module)
-            changed = apply_rules(module)
+        _simplify_structure(module)
+        infer_shapes(module)
+        changed = _simplify_structure(module) or apply_rules(module, rules_in(identities))
+
+
+def _simplify_structure(module: Module) -> bool:
+    changed = False
+    for op in module.walk():
+        if isinstance(op, common.Loop):
+            changed |= simplify_loop(op)
+        elif isinstance(op, common.Branch):
+            changed |= simplify_branch(op)
+    remove_unobserved(module)
+    return changed

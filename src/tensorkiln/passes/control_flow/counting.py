@@ -6,6 +6,11 @@ from tensorkiln.dialects import common, tf
 from tensorkiln.ir import Op, Value
 
 
+def source_of(value: Value) -> Op | None:
+    """The op that gives `value`, as a result or as an argument of one of its regions."""
+    return value.op if value.argument_of is None else value.argument_of.owner
+
+
 def known_scalar(value: Value) -> int | None:
     constant = value.constant
     is_count = constant is not None and constant.ndim == 0 and value.element.is_integer
@@ -25,13 +30,12 @@ def counter_of(loop: common.Loop, index: int) -> tuple[int, int] | None:
 
 def is_turn(loop: common.Loop, value: Value) -> bool:
     """Whether `value` is the argument that counts 0, 1, 2, ..."""
-    owner: Op | None = value.argument_of and value.argument_of.owner
-    return owner is loop and counter_of(loop, value.index) == (0, 1)
+    return value.op is None and source_of(value) is loop and counter_of(loop, value.index) == (0, 1)
 
 
 def limits_of(loop: common.Loop) -> list[Value] | None:
     """If its condition is `turn < a and turn < b ...`, those limits, which come from outside."""
-    limits, tests = [], list(loop.cond.yielded)
+    limits, tests = list[Value](), list(loop.cond.yielded)
     while tests:
         match tests.pop():
             case Value(tf.LogicalAnd(x, y)) if len(limits) + len(tests) < 8:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from tensorkiln.dialects import common, tf
 from tensorkiln.dialects.func import BOUND_INPUT, EXPORTED_NAMES, Func, functions
 from tensorkiln.ir import Module, Op, Value
+from tensorkiln.passes.control_flow.counting import source_of
 from tensorkiln.rewrite import register_pass
 
 _STRUCTURED = common.Loop, common.Branch
@@ -22,7 +23,7 @@ def remove_unobserved(module: Module) -> None:
     """Remove the ops, the carried values and the writes to state on which no output depends."""
     ops = [op for function in functions(module) for op in function.body.walk()]
     live = _Liveness(module, ops).marked
-    structured = [op for op in ops if isinstance(op, _STRUCTURED) and op in live]
+    structured: list[Op] = [op for op in ops if isinstance(op, _STRUCTURED) and op in live]
     for op in structured:
         _stop_passing_dead_values(op, live)
     for op in reversed(ops):
@@ -48,7 +49,7 @@ class _Liveness:
     def __init__(self, module: Module, ops: list[Op]) -> None:
         self._symbols = module.symbols()
         self._writers: dict[str, list[Op]] = defaultdict(list)
-        escaped = set()  # State with a use that we cannot follow.
+        escaped: set[str] = set()  # State with a use that we cannot follow.
         stack: list[Op | Value] = []
         for op in ops:
             uses = op.inputs[isinstance(op, common.Stateful) :]
@@ -72,7 +73,7 @@ class _Liveness:
         """The name of the variable or table, or "" if it is unknown or is seen from outside."""
         if isinstance(handle.op, tf.VarHandleOp | tf.HashTableV2):
             return handle.op.shared_name
-        function = handle.argument_of and handle.argument_of.owner
+        function = source_of(handle)
         if isinstance(function, Func):
             name = function.argument_attributes(handle.index).get(BOUND_INPUT, "")
             if name in self._symbols and EXPORTED_NAMES not in self._symbols[name].attributes:
@@ -93,7 +94,7 @@ class _Liveness:
 
 
 def _value_needs(value: Value) -> Iterator[Op | Value]:
-    op = value.op or (value.argument_of and value.argument_of.owner)
+    op = source_of(value)
     if op is not None:
         yield op
     if isinstance(op, common.Loop):

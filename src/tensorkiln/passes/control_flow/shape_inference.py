@@ -17,7 +17,9 @@ def infer_shapes(module: Module) -> None:
 
 
 def _infer_within(op: Op, depth: int) -> None:
-    for region in op.regions:
+    """A branch that never runs is left alone: it may be meant for other shapes."""
+    taken = op.taken if isinstance(op, common.Branch) else None
+    for region in op.regions if taken is None else [taken]:
         for block in region.blocks:
             for inner in block:
                 if isinstance(inner, common.Loop) and depth < MAX_SEARCH_DEPTH:

@@ -12,9 +12,8 @@ from tensorkiln.passes.inline import inline_region
 
 def simplify_branch(op: common.Branch) -> bool:
     """if(true, a, b)  ->  a;   a result that every branch takes from outside  ->  that value"""
-    (selector,) = op.inputs
-    if selector.constant is not None and selector.constant.size == 1:
-        inline_region(op.chosen(selector.item), (), op)
+    if (taken := op.taken) is not None:
+        inline_region(taken, (), op)
         return True
     changed = False
     for result, first, *others in zip(op.results, *(region.yielded for region in op.regions)):

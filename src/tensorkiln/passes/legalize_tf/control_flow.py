@@ -33,6 +33,7 @@ def lift_growing_values(op: tf.WhileRegion) -> list[Value] | None:
     for region in op.regions:
         block = Block(x.type for x in lift(region.arguments))
         mapping = dict(zip(region.arguments, drop(block.arguments)))
+        block.insert([x.op for x in mapping.values() if x.op], None)
         for inner in list(region.block)[:-1]:
             block.append(inner.clone(mapping))
         yielded = [mapping.get(x, x) for x in region.yielded]

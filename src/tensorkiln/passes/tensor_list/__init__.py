@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from tensorkiln.dialects import common, tf
-from tensorkiln.ir import Module
+from tensorkiln.ir import Module, Op
 from tensorkiln.passes.control_flow import simplify_control_flow
 from tensorkiln.passes.control_flow.liveness import remove_unobserved
 from tensorkiln.passes.control_flow.shape_inference import infer_shapes
 from tensorkiln.passes.prepare_tf import identities
 from tensorkiln.passes.tensor_list.families import families_in
 from tensorkiln.passes.tensor_list.last_step import keep_only_last_steps
-from tensorkiln.passes.tensor_list.rows import Rows
+from tensorkiln.passes.tensor_list.rows import Pieces, Rows
 from tensorkiln.rewrite import apply_rules, register_pass, rules_in
 
 
@@ -26,14 +26,15 @@ def lower_tensor_lists(module: Module) -> None:
             keep_only_last_steps(op)
     remove_unobserved(module)
 
-    rows = {}
+    lowerings: dict[Op, Rows] = {}
     for family in families_in(module):
         if (item := family.item) is not None:
-            rows.update(dict.fromkeys(family.ops, Rows(family, item)))
+            lowering = (Pieces if family.is_ragged(item.shape or ()) else Rows)(family, item)
+            lowerings.update(dict.fromkeys(family.ops, lowering))
             for value in family.values:
-                value.type = item.with_shape((None, *(item.shape or ())))
+                value.type = lowering.type
     for op in module.walk():
-        if op in rows:
-            op.replace(rows[op].lower(op))
+        if op in lowerings:
+            op.replace(lowerings[op].lower(op))
     apply_rules(module)
     simplify_control_flow(module)

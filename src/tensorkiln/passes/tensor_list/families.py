@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 
 from tensorkiln.dialects import common, tf
-from tensorkiln.ir import Module, Op, Tensor, Value, merge_shapes
+from tensorkiln.ir import Module, Op, Shape, Tensor, Value, merge_shapes
+from tensorkiln.passes.control_flow.counting import is_turn, source_of
 
 
 class Family:
@@ -25,15 +26,38 @@ class Family:
             shape = reduce(merge_shapes, (type.shape for type in held))
         except ValueError:
             return None
-        return None if shape is None or self._may_be_ragged(shape) else held[0].with_shape(shape)
+        is_lost = shape is None or (self.is_ragged(shape) and not self._is_only_appended_to())
+        return None if is_lost else held[0].with_shape(shape)
 
-    def _may_be_ragged(self, shape: Sequence[int | None]) -> bool:
-        """Items are joined end to end just when their first sizes may differ."""
-        is_joined = any(isinstance(op, tf.TensorListConcat) for op in self.ops)
-        is_written = any(
-            isinstance(op, tf.TensorListSetItem | tf.TensorListPushBack) for op in self.ops
+    def is_ragged(self, item_shape: Shape) -> bool:
+        """Whether its items are joined end to end, and may differ in their first size."""
+        has = {type(op) for op in self.ops}
+        is_joined = has & {tf.TensorListConcat, tf.TensorListConcatV2}
+        is_written = has & {tf.TensorListSetItem, tf.TensorListPushBack}
+        return bool(is_joined) and bool(is_written) and item_shape[:1] == (None,)
+
+    def _is_only_appended_to(self) -> bool:
+        """Then the items can be joined as they come."""
+        sets = [op for op in self.ops if isinstance(op, tf.TensorListSetItem)]
+        makers = (tf.TensorListReserve,) if sets else (tf.EmptyTensorList, tf.TensorListPushBack)
+        return len(sets) <= 1 and all(
+            isinstance(op, makers)
+            or (isinstance(op, tf.TensorListSetItem) and _fills_in_order(op))
+            or (isinstance(op, tf.TensorListConcat) and not op.results[1].users)
+            for op in self.ops
         )
-        return is_joined and (not shape or (shape[0] is None and is_written))
+
+
+def _fills_in_order(write: tf.TensorListSetItem) -> bool:
+    loop, place = write.parent, write.input_handle.index
+    return (
+        isinstance(loop, common.Loop)
+        and write.input_handle.argument_of is loop.body.block
+        and write.input_handle.used_once
+        and loop.body.yielded[place] is write.result
+        and isinstance(loop.initial[place].op, tf.TensorListReserve)
+        and is_turn(loop, write.index)
+    )
 
 
 def families_in(module: Module) -> list[Family]:
@@ -67,7 +91,7 @@ def _same_lists(op: Op) -> Iterator[Sequence[Value]]:
 
 def _touching(value: Value) -> Iterator[Op]:
     yield from value.users
-    if source := value.op or (value.argument_of and value.argument_of.owner):
+    if source := source_of(value):
         yield source
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import numpy as np
 
 from tensorkiln.dialects import tf
@@ -21,14 +23,13 @@ class Rows:
     starts with size 1 on those axes, and each write broadcasts it to the sizes of its item.
     """
 
+    joined_axes: ClassVar[int] = 0  # How many leading axes of an item lie along the tensor's first.
+
     def __init__(self, family: Family, item: Tensor) -> None:
         self._shape, self._element = item.shape or (), item.element
-        self._starts_narrow = any(
-            size is None
-            for op in family.ops
-            if isinstance(op, _CREATORS)
-            for size in self._first_sizes(op.inputs[0])
-        )
+        self.type = item.with_shape((None, *self._shape[self.joined_axes :]))
+        made = [self._first_sizes(op.inputs[0]) for op in family.ops if isinstance(op, _CREATORS)]
+        self._starts_narrow = any(size is None for sizes in made for size in sizes)
         self._has_one_row = all(map(_keeps_one_row, family.ops))
 
     def lower(self, op: Op) -> list[Value]:
@@ -65,8 +66,8 @@ class Rows:
                 empty = self._blank([_size(b.maximum(count, 0)), *first.sizes[1:]])
                 return [_scattered(empty, first, indices)]
             case tf.TensorListConcat(), _:
-                count, size, *rest = first.sizes
-                return [b.reshape(first, [count * size, *rest]), b.fill([count], b.cast(size, I64))]
+                items, size, *rest = first.sizes
+                return [b.reshape(first, [items * size, *rest]), b.fill([items], b.cast(size, I64))]
             case tf.TensorListLength(), _:
                 return [first.size(0)]
         assert isinstance(op, tf.TensorListElementShape)
@@ -82,7 +83,7 @@ class Rows:
         for axis, entry in enumerate(given):
             if sizes[axis] is None and isinstance(entry, Open):
                 sizes[axis] = b.cast(Expr(element_shape)[axis], I32)
-        return sizes
+        return sizes[self.joined_axes :]
 
     def _zeros(self, count: Size, element_shape: Value) -> Expr:
         return self._blank(
@@ -104,6 +105,19 @@ class Rows:
         if not self._starts_narrow:
             return rows
         return b.broadcast_to(rows, [rows.size(0), *like.sizes[1:]])
+
+
+class Pieces(Rows):
+    """For items of different lengths: the tensor is their concatenation so far."""
+
+    joined_axes = 1
+
+    def _results(self, op: Op, first: Expr, *others: Expr) -> list[b.Operand]:
+        if isinstance(op, _CREATORS):
+            return [self._zeros(0, first.value)]
+        if isinstance(op, tf.TensorListConcat):
+            return [first, np.zeros(0, np.int64)]  # Nothing uses the lengths.
+        return [b.concat([self._fitted(first, others[-1]), others[-1]], 0)]
 
 
 def _keeps_one_row(op: Op) -> bool:
