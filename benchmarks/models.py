@@ -24,13 +24,15 @@ def ds_cnn() -> keras.Model:
     return keras.Model(features, layers.Dense(12, "softmax")(x))
 
 
-def save_network(model: keras.Model, folder: Path) -> None:
+def save_network(model: keras.Model, folder: Path, samples: np.ndarray | None = None) -> None:
     """Untrained outputs vanish unless the batch-norm statistics are fitted first."""
     for layer in model.layers:
         if isinstance(layer, layers.BatchNormalization):
             layer.momentum = 0.0
-    shape = [size or 224 for size in model.input_shape[1:]]
-    model(np.random.default_rng(0).standard_normal((4, *shape), np.float32), training=True)
+    if samples is None:
+        shape = [size or 224 for size in model.input_shape[1:]]
+        samples = np.random.default_rng(0).standard_normal((4, *shape), np.float32)
+    model(samples, training=True)
     model.save(folder / "model.keras")
     model.export(folder / "saved_model", verbose=False)
 

@@ -24,7 +24,7 @@ def resolve_custom_layers(model: Layer) -> None:
             f"{EXPORT_INSTEAD}"
         )
     missing: dict[str, dict[str, None]] = {}
-    for layer in model.walk():
+    for layer in model.walk(used_only=True):
         if layer.is_custom and _composite_name(layer) in composites.USERS:
             layer.translator = Translator(_through_composite, None, False)
         elif what := layer.kind if layer.is_custom else missing_function(layer):

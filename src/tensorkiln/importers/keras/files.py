@@ -74,6 +74,8 @@ def _read_legacy(data: Array) -> LegacyFile:
         if config is None:
             raise ModelError(_WEIGHTS_ONLY)
         saved = LegacyFile(config, file.attribute("/", "keras_version"))
+        if file.attribute("/", "backend") == "theano" and "Conv" in config:
+            raise ModelError("Theano mirrors convolution kernels; save it from TensorFlow instead")
         saved.weights = {}
         for layer in file.names("model_weights", "layer_names"):
             group = f"model_weights/{layer}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,13 +25,20 @@ from tensorkiln.ir import (
     spell_shape,
 )
 
+if TYPE_CHECKING:
+    from tensorkiln.importers.keras.topology import Topology
+
 MAX_CALLS = 10**6  # Nested models that share layers could otherwise double the graph at each level.
 EXPORT_INSTEAD = "Export a SavedModel with model.export('folder') and convert that"
 
 # Options that have no bearing on inference.
 _OF_TRAINING = ("initializer", "regularizer", "constraint", "dropout", "seed", "rng_type")
 _OF_BUILDING = {"name", "trainable", "dtype", "batch_input_shape", "dynamic", "autocast"}
-_ALIASES = {"GroupQueryAttention": "GroupedQueryAttention", "Model": "Functional"}
+_ALIASES = {
+    "Custom>CustomScaleLayer": "CustomScaleLayer",
+    "GroupQueryAttention": "GroupedQueryAttention",
+    "Model": "Functional",
+}
 _REQUIRED: Any = object()
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -70,7 +77,7 @@ class Layer:
         if depth > MAX_NESTING:
             raise ModelError(f"layers nest deeper than {MAX_NESTING}")
         self.entry, self.program, self.depth = entry, program, depth
-        self.kind: str = _ALIASES.get(entry["class_name"], entry["class_name"])
+        self.kind = str(_ALIASES.get(entry["class_name"], entry["class_name"]))
         options = entry["config"]
         # Before Keras 2.2.3, a Sequential model's configuration was just its list of layers.
         self.options: dict[str, Any] = {"layers": options} if type(options) is list else options
@@ -85,6 +92,7 @@ class Layer:
         self.weights: dict[str, Array] = {}
         self.parts: dict[str, Layer] = {}  # Inner layers, by the attribute that holds them.
         self.layers: list[Layer] = []  # Inner layers that are held in a list.
+        self.graph: Topology | None = None  # Of a Functional model.
         self.vocabulary: bytes | None = None
         self.state: list[Value] = []  # Handles of the variables of a stateful layer.
         self.translator = self._translator()
@@ -125,10 +133,11 @@ class Layer:
     def inner(self) -> list[Layer]:
         return [*self.parts.values(), *self.layers]
 
-    def walk(self) -> Iterator[Layer]:
+    def walk(self, *, used_only: bool = False) -> Iterator[Layer]:
+        """Itself and all inside it. A model may hold layers that only its losses use."""
         yield self
-        for layer in self.inner:
-            yield from layer.walk()
+        for layer in self.graph.used_layers if used_only and self.graph else self.inner:
+            yield from layer.walk(used_only=used_only)
 
     # Options.
 
@@ -183,12 +192,12 @@ class Layer:
         self.layers = [Layer(entry, self.program, self.depth + 1) for entry in self[option]]
 
     def weight(self, name: str, shape: Shape | None = None) -> Array:
-        """In the layer's type. It must have `shape`, whose open sizes match any."""
+        """As the layer's floats. It must have `shape`, whose open sizes match any."""
         array = self.weights[name]
         if not shapes_agree(array.shape, shape):
             found, wanted = spell_shape(array.shape), spell_shape(shape)
             raise ValueError(f"its {name} has shape {found}, but {wanted} is needed")
-        return np.asarray(array, self.element.dtype)
+        return np.asarray(array, self.element.dtype if self.element.is_float else np.float32)
 
     # Translation.
 
@@ -213,7 +222,8 @@ class Layer:
         self, translator: Translator, arguments: list[Any], named: dict[str, Any]
     ) -> Any:
         if not arguments:
-            arguments = [named.pop(next(iter(named)))]
+            arguments = [named.pop("query" if "query" in named else next(iter(named)))]
+        named = {key: value for key, value in named.items() if value is not None}
         mask = named.pop("mask", None)
         if all(leaf is None for leaf in flatten(mask)):
             mask = map_leaves(self.mask_of, arguments[0])

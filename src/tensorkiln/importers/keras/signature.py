@@ -8,8 +8,7 @@ from typing import Any
 from tensorkiln.errors import UsageError
 from tensorkiln.importers.keras.layer import Layer
 from tensorkiln.importers.keras.serialization import element_named, flatten
-from tensorkiln.importers.keras.topology import Topology
-from tensorkiln.ir import F32, Shape, Tensor, merge_shapes, shapes_agree
+from tensorkiln.ir import Shape, Tensor, merge_shapes, shapes_agree
 
 
 def input_types(model: Layer, shapes: Mapping[str, Shape]) -> dict[str, Tensor]:
@@ -29,14 +28,13 @@ def output_names(model: Layer, outputs: Any) -> list[str]:
     """The keys of a dict, or else the names of the layers that compute them."""
     if isinstance(outputs, dict):
         return unique_names(leaf_names(outputs))
-    if model.kind == "Functional":
-        return unique_names([x.layer for x in flatten(Topology(model).outputs)])
+    if model.graph:
+        return unique_names([x.layer for x in flatten(model.graph.outputs)])
     return unique_names([model.layers[-1].name] * len(flatten(outputs)))
 
 
 def _declared_inputs(model: Layer) -> dict[str, Tensor]:
-    if model.kind == "Functional":
-        graph = Topology(model)
+    if graph := model.graph:
         layers = [graph.layers[x.layer] for x in flatten(graph.inputs)]
         is_keyed = isinstance(graph.inputs, dict)
         names = leaf_names(graph.inputs) if is_keyed else [layer.name for layer in layers]
@@ -52,7 +50,7 @@ def _declared_inputs(model: Layer) -> dict[str, Tensor]:
         or model.options.get("build_input_shape")
         or model.entry.get("build_config", {}).get("input_shape")
     )
-    return {f"{first.name}_input": Tensor(_checked(shape), F32)}
+    return {f"{first.name}_input": Tensor(_checked(shape), first.element)}
 
 
 def _input_type(layer: Layer) -> Tensor:

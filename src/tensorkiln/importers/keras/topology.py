@@ -35,6 +35,8 @@ class Topology:
             for number, call in enumerate(layer.entry["inbound_nodes"])
         ]
         self._renumber(keras3=model.keras3)
+        self._drop_unused()
+        self.used_layers = list(dict.fromkeys(node.layer for node in self.nodes))
 
     def in_order(self) -> Iterator[Node]:
         """Each call after those that it uses, and otherwise in the file's order, as in Keras."""
@@ -97,6 +99,16 @@ class Topology:
             if x.layer in self.layers and self.layers[x.layer].layers:
                 is_called_once = len(self.layers[x.layer].entry["inbound_nodes"]) == 1
                 x.node = 0 if is_called_once else x.node - first[x.layer]
+
+    def _drop_unused(self) -> None:
+        by_key = {(node.layer.name, node.number): node for node in self.nodes}
+        pending, used = flatten(self.outputs), set[NodeKey]()
+        while pending:
+            x = pending.pop()
+            if (key := (x.layer, x.node)) in by_key and key not in used:
+                used.add(key)
+                pending += _references(by_key[key])
+        self.nodes = [node for key, node in by_key.items() if key in used]
 
 
 def _references(node: Node) -> list[Reference]:

@@ -17,9 +17,16 @@ def load_weights(model: Layer, saved: LegacyFile | Archive) -> None:
     if isinstance(saved, Archive):
         _ArchiveLoader(saved).load(model, "")
         return
+    # Before Keras 2.2.3 a nested Sequential model's name was not saved, but its place was.
+    names = {layer.name for layer in model.layers}
+    unclaimed = iter(
+        [group for name, group in saved.weights.items() if name not in names and group]
+    )
     for layer in model.layers:
+        is_nameless = "name" not in layer.entry and "name" not in layer.options
+        group = next(unclaimed, {}) if is_nameless else saved.weights.get(layer.name, {})
         with layer.blamed():
-            _load_flat(layer, dict(saved.weights.get(layer.name, {})))
+            _load_flat(layer, dict(group))
 
 
 def _fill(slots: Sequence[_Slot], arrays: Sequence[Array]) -> None:
@@ -107,27 +114,25 @@ class _ArchiveLoader:
         layer.weights = {f"{key}/{n}": x for key in inside for n, x in enumerate(self._own(key))}
 
     def _load_list(self, owner: Layer, path: str) -> None:
-        by_kind: dict[str, list[Layer]] = {}
-        for layer in owner.layers:
-            if not layer.is_operation:
-                by_kind.setdefault(layer.kind, []).append(layer)
-        counts: Counter[str] = Counter()
-        for layer in (layer for layer in owner.layers if not layer.is_operation):
+        layers = [layer for layer in owner.layers if not layer.is_operation]
+        totals, counts = Counter(layer.kind for layer in layers), Counter[str]()
+        for layer in layers:
             own_path = self._path(path, layer.kind, counts[layer.kind])
-            last_path = self._path(path, layer.kind, len(by_kind[layer.kind]) - 1)
-            earlier = self.loaded.setdefault(_identity(layer), [])
             # Keras 3 skips the number of a layer that it has stored; Keras 2 gives it to the next.
-            is_shared = (
-                earlier and (own_path if layer.keras3 else last_path) not in self.archive.weights
-            )
-            if is_shared and any(inner.slots for inner in layer.walk()):
-                if len(earlier) > 1:
-                    raise ValueError(f"{layer} is shared, but several layers have its name")
-                _share(earlier[0], layer)
-            else:
+            gap = own_path if layer.keras3 else self._path(path, layer.kind, totals[layer.kind] - 1)
+            earlier = self.loaded.setdefault(_identity(layer), [])
+            is_shared = bool(earlier) and gap not in self.archive.weights
+            if not is_shared:
                 self.load(layer, own_path)
                 earlier.append(layer)
-            counts[layer.kind] += layer.keras3 or not is_shared
+            elif len(earlier) == 1:
+                _share(earlier[0], layer)
+            elif any(inner.slots for inner in layer.walk()):
+                raise ValueError(f"{layer} is shared, but several layers have its name")
+            if is_shared and not layer.keras3:
+                totals[layer.kind] -= 1
+            else:
+                counts[layer.kind] += 1
 
     @staticmethod
     def _path(container: str, kind: str, number: int) -> str:

@@ -110,6 +110,7 @@ ACTIVATIONS: dict[str, Callable[..., Expr]] = {
     "tanh_shrink": lambda x: x - b.tanh(x),
     "threshold": lambda x, threshold, default_value: b.where(x > threshold, x, default_value),
 }
+ALONG_AN_AXIS = {"glu", "log_softmax", "softmax", "sparsemax"}
 _SYNONYMS = {
     "swish": "silu",
     "hard_swish": "hard_silu",

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import numpy as np
+
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
@@ -43,9 +45,18 @@ def _build_discretization(layer: Layer) -> None:
     layer.declare(trained=False, summary=not layer.keras3 and layer.options.get("num_bins"))
 
 
+def _quantiles(layer: Layer) -> Any:
+    """Keras 2 stores learned boundaries only as weighted samples of the data."""
+    (values, weights), bins = layer.weights["summary"], layer["num_bins"]
+    if len(values) < bins:
+        return values[:-1]
+    return np.interp(np.arange(1, bins) / bins, weights.cumsum() / weights.sum(), values)
+
+
 @translates("Discretization", build=_build_discretization)
 def discretization(layer: Layer, x: Expr) -> Expr:
-    boundaries = [float(boundary) for boundary in layer["bin_boundaries"]]
+    stated = _quantiles(layer) if "summary" in layer.slots else layer["bin_boundaries"]
+    boundaries = [float(boundary) for boundary in stated]
     bins = b.op("Bucketize", b.cast(x, F32), boundaries=boundaries)
     if layer["output_mode"] != "int":
         return layer.floats(_encode(layer, bins, len(boundaries) + 1))
@@ -70,6 +81,7 @@ def lookup(layer: Layer, x: Expr) -> Expr:
     tokens = tokens if tokens[: len(special)] == special else special + tokens
     depth = layer.get("max_tokens") if layer["pad_to_max_tokens"] else len(tokens)
     layer.disregard("max_tokens", "sparse")
+    layer.choice("oov_method", "floormod")
     element = STRING if layer.kind == "StringLookup" else I64
     if layer["invert"]:
         table, x = b.tensor([*tokens, unknown], element), b.cast(x, I64)
@@ -80,7 +92,7 @@ def lookup(layer: Layer, x: Expr) -> Expr:
         known[mask] = 0 if is_index else -1
     otherwise: b.Size = len(special) - unknowns if unknowns else -1
     x = b.cast(x, element)
-    if layer.choice("oov_method", "floormod") and unknowns > 1:
+    if unknowns > 1:
         if element is STRING:
             raise Declined("LiteRT cannot hash strings, as num_oov_indices above 1 needs")
         otherwise = x % unknowns + otherwise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from tensorkiln.importers.keras.layers.spatial import (
     with_batch_and_channels,
 )
 from tensorkiln.ir import Array
+
+_Product = Callable[[Layer, Expr], Expr]
 
 
 def convolve(
@@ -54,48 +56,51 @@ def _window(strides: Sequence[int], padding: str, dilations: Sequence[int]) -> d
     }
 
 
+def _convolves(*kinds: str, build: Any = kernel_and_bias) -> Callable[[_Product], _Product]:
+    """Registers a layer by its product alone. The activation sees the layer's own format."""
+
+    def register(product: _Product) -> _Product:
+        biased = channels_last(lambda layer, x: add_bias(layer, product(layer, layer.floats(x))))
+        translates(*kinds, build=build)(lambda layer, x: activate(layer, biased(layer, x)))
+        return product
+
+    return register
+
+
 def geometry(layer: Layer) -> tuple[Any, str, Any]:
     return layer["strides"], layer["padding"], layer.get("dilation_rate", 1)
 
 
-def _kernel(layer: Layer, inputs: int | None, outputs: int, name: str = "kernel") -> Array:
-    return layer.weight(name, (*per_axis(layer["kernel_size"], layer.rank), inputs, outputs))
+def _kernel(layer: Layer, inputs: int | None, outputs: int) -> Array:
+    return layer.weight("kernel", (*per_axis(layer["kernel_size"], layer.rank), inputs, outputs))
 
 
-@translates("Conv1D", "Conv2D", "Conv3D", build=kernel_and_bias)
-@channels_last
+@_convolves("Conv1D", "Conv2D", "Conv3D")
 def convolution(layer: Layer, x: Expr) -> Expr:
     channels, groups = x.shape[-1], layer.get("groups", 1)
     kernel = _kernel(layer, channels and channels // groups, layer["filters"])
-    return activate(layer, add_bias(layer, convolve(layer.floats(x), kernel, *geometry(layer))))
+    return convolve(x, kernel, *geometry(layer))
 
 
-def _depthwise(layer: Layer, x: Expr) -> Expr:
+@_convolves("DepthwiseConv1D", "DepthwiseConv2D")
+def depthwise_convolution(layer: Layer, x: Expr) -> Expr:
     layer.choice("groups", 1)
     kernel = _kernel(layer, x.shape[-1], layer["depth_multiplier"])
-    return convolve(layer.floats(x), kernel, *geometry(layer), depthwise=True)
-
-
-@translates("DepthwiseConv1D", "DepthwiseConv2D", build=kernel_and_bias)
-@channels_last
-def depthwise_convolution(layer: Layer, x: Expr) -> Expr:
-    return activate(layer, add_bias(layer, _depthwise(layer, x)))
+    return convolve(x, kernel, *geometry(layer), depthwise=True)
 
 
 def _build_separable(layer: Layer) -> None:
     layer.declare(kernel=True, pointwise_kernel=True, bias=layer["use_bias"])
 
 
-@translates("SeparableConv1D", "SeparableConv2D", build=_build_separable)
-@channels_last
+@_convolves("SeparableConv1D", "SeparableConv2D", build=_build_separable)
 def separable_convolution(layer: Layer, x: Expr) -> Expr:
-    x = _depthwise(layer, x)
-    kernel = layer.weight("pointwise_kernel", (*[1] * layer.rank, x.shape[-1], layer["filters"]))
-    return activate(layer, add_bias(layer, convolve(x, kernel)))
+    x = depthwise_convolution(layer, x)
+    shape = (*[1] * layer.rank, x.shape[-1], layer["filters"])
+    return convolve(x, layer.weight("pointwise_kernel", shape))
 
 
-@translates("Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose", build=kernel_and_bias)
-@channels_last
+@_convolves("Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose")
 def transposed_convolution(layer: Layer, x: Expr) -> Expr:
     layer.choice("groups", 1)
     rank, (strides, padding, dilations) = layer.rank, geometry(layer)
@@ -114,8 +119,7 @@ def transposed_convolution(layer: Layer, x: Expr) -> Expr:
     name = "Conv3DBackpropInputV2" if rank == 3 else "Conv2DBackpropInput"
     shape = b.vector([x.size(0), *[1] * (rank == 1), *sizes, layer["filters"]])
     kernel, window = kernel[None] if rank == 1 else kernel, _window(strides, padding, dilations)
-    y = as_image(layer.floats(x), lambda x: b.op(name, shape, kernel, x, **window))
-    return activate(layer, add_bias(layer, y))
+    return as_image(x, lambda x: b.op(name, shape, kernel, x, **window))
 
 
 @translates("LocallyConnected1D", "LocallyConnected2D", build=kernel_and_bias)

@@ -97,7 +97,7 @@ def masking(layer: Layer, x: Expr) -> Expr:
 
 @translates(
     *("Dropout", "SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D", "AlphaDropout"),
-    *("GaussianDropout", "GaussianNoise", "ActivityRegularization", "AddLoss", "AddMetric"),
+    *("GaussianDropout", "GaussianNoise", "ActivityRegularization"),
     keeps_mask=True,
 )
 def training_only(layer: Layer, x: Any) -> Any:

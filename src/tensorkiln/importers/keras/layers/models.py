@@ -16,6 +16,11 @@ def _build(model: Layer) -> None:
     model.disregard("build_input_shape")
 
 
+def _build_functional(model: Layer) -> None:
+    _build(model)
+    model.graph = Topology(model)
+
+
 @translates("InputLayer", keeps_mask=True)
 def input_layer(layer: Layer, x: Expr) -> Expr:
     layer.choice("sparse", False)
@@ -24,9 +29,10 @@ def input_layer(layer: Layer, x: Expr) -> Expr:
     return b.cast(x, layer.element)
 
 
-@translates("Functional", build=_build)
+@translates("Functional", build=_build_functional)
 def functional(model: Layer, inputs: Any, mask: Any = None) -> Any:
-    graph = Topology(model)
+    graph = model.graph
+    assert graph is not None
     if isinstance(inputs, dict) and not isinstance(graph.inputs, dict):
         inputs = [inputs[x.layer] for x in flatten(graph.inputs)]
     model.set_mask(inputs, mask)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
-from tensorkiln.importers.keras.layers.activations import as_mask
+from tensorkiln.importers.keras.layers.activations import ALONG_AN_AXIS, as_mask
 from tensorkiln.importers.keras.layers.cells import (
     States,
     project,
@@ -27,6 +29,11 @@ _CELL_OPTIONS = (
     *("units", "activation", "recurrent_activation", "use_bias", "reset_after"),
     *("filters", "kernel_size", "strides", "padding", "dilation_rate"),
 )
+
+
+def _passes_masks(layer: Layer) -> bool:
+    """In Keras 3.16 the layers of this file heed a mask, but do not hand it on."""
+    return not layer.since(3, 16)
 
 
 def _build(layer: Layer) -> None:
@@ -50,6 +57,8 @@ def recurrent(layer: Layer, inputs: Any, initial_state: Any = None, mask: Any = 
         None if mask is None else b.move_axis(mask, time_axis, 1),
     )
     if first := is_channels_first(layer):
+        if {layer.get("activation"), layer.get("recurrent_activation")} & ALONG_AN_AXIS:
+            raise Declined("with channels first, its activation would mix positions")
         x, given = b.move_axis(x, 2, -1), [b.move_axis(state, 1, -1) for state in given]
 
     cells = stacked_cells(layer.parts["cell"])
@@ -69,8 +78,27 @@ def recurrent(layer: Layer, inputs: Any, initial_state: Any = None, mask: Any = 
         )
     if layer["return_sequences"]:
         y = b.move_axis(y, 1, time_axis)
-        layer.set_mask(y, stated_mask)
+        layer.set_mask(y, stated_mask if _passes_masks(layer) else None)
     return [y, *states] if layer.get("return_state") else y
+
+
+@translates(
+    "CuDNNLSTM",
+    "CuDNNGRU",
+    build=lambda layer: layer.declare(kernel=True, recurrent_kernel=True, bias=True),
+)
+def cudnn_recurrent(layer: Layer, inputs: Any, initial_state: Any = None) -> Any:
+    """cuDNN keeps each gate's matrix transposed, and a bias for each of the two products."""
+    layer.disregard("unit_forget_bias")
+    is_gru, units = layer.kind == "CuDNNGRU", layer["units"]
+    fixed = {"activation": "tanh", "recurrent_activation": "sigmoid", "reset_after": is_gru}
+    cell = layer.add_own_part("cell", f"{layer.kind[5:]}Cell", units=units, **fixed)
+    for name in ("kernel", "recurrent_kernel"):
+        gates = np.hsplit(layer.weight(name), 3 if is_gru else 4)
+        cell.weights[name] = np.hstack([gate.reshape(units, -1).T for gate in gates])
+    biases = layer.weight("bias").reshape(2, -1)
+    cell.weights["bias"] = biases if is_gru else biases.sum(0)
+    return recurrent(layer, inputs, initial_state)
 
 
 def _first_states(layer: Layer, projected: Expr, widths: list[int], given: States) -> States:
@@ -84,7 +112,7 @@ def _first_states(layer: Layer, projected: Expr, widths: list[int], given: State
         layer.state += [
             layer.program.add_variable(layer.name, (*sizes, n), layer.element) for n in widths
         ]
-    stored = [Expr(tf.read_variable(handle).result) for handle in layer.state]
+    stored = [Expr(tf.ReadVariableOp(handle).result) for handle in layer.state]
     layer.emit(stored)
     if layer.keras3 or not given:
         return given or stored
@@ -184,7 +212,7 @@ def bidirectional(layer: Layer, inputs: Any, initial_state: Any = None, mask: An
         "ave": lambda: [(ahead + behind) / 2],
     }
     outputs = merged[layer.choice("merge_mode", *merged)]()
-    if forward["return_sequences"] and not layer.since(3, 16):
+    if forward["return_sequences"] and _passes_masks(layer):
         layer.set_mask(outputs, [mask] * len(outputs))
     outputs += [*states, *more_states]
     return outputs[0] if len(outputs) == 1 else outputs
@@ -223,7 +251,7 @@ def time_distributed(layer: Layer, inputs: Any, mask: Any = None) -> Any:
             mask = _split_steps(own_mask, x)
         elif not layer.keras3 and mask is not None and mask.rank > 2:
             mask = b.reduce_any(mask, range(2, mask.rank))
-        layer.set_mask(y, None if layer.since(3, 16) else mask)
+        layer.set_mask(y, mask if _passes_masks(layer) else None)
         return y
 
     return map_leaves(restore, layer.parts["layer"](merged, mask=inner_mask))

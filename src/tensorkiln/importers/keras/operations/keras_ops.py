@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import Any
 
 from tensorkiln.dialects.tf import builder as b
@@ -136,7 +137,7 @@ def _split(x: Expr, indices_or_sections: Any, axis: int = 0) -> list[Expr]:
     if isinstance(indices_or_sections, int):
         return arrays.split_evenly(x, indices_or_sections, axis)
     cuts = [None, *indices_or_sections, None]
-    return [arrays.along(x, axis, slice(start, stop)) for start, stop in zip(cuts, cuts[1:])]
+    return [arrays.along(x, axis, slice(start, stop)) for start, stop in pairwise(cuts)]
 
 
 OPERATIONS |= {

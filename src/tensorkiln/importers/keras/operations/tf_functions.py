@@ -57,6 +57,12 @@ def _gather(x: Any, indices: Any, axis: int | None = None, batch_dims: int = 0) 
     return b.gather(*promoted(x), indices, batch_dims if axis is None else axis, batch_dims)
 
 
+def _gather_nd(x: Any, indices: Any, batch_dims: int = 0, bad_indices_policy: str = "") -> Expr:
+    if batch_dims or bad_indices_policy == "IGNORE":
+        raise Declined("batch_dims, and ignoring bad indices, are not supported")
+    return b.op("GatherNd", *promoted(x), indices)
+
+
 def _range(start: Any, limit: Any = None, delta: Any = 1, dtype: str | None = None) -> Expr:
     bounds = promoted(0, start, delta) if limit is None else promoted(start, limit, delta)
     return cast(b.op("Range", *bounds), dtype)
@@ -170,7 +176,7 @@ FUNCTIONS: dict[str, Function] = {
     "getitem": lambda x, slice_spec: arrays.subscript(x, slice_spec),
     "slice": lambda x, begin, size: b.op("Slice", x, arrays.sizes(begin), arrays.sizes(size)),
     "gather": _gather,
-    "gather_nd": lambda x, indices: b.op("GatherNd", *promoted(x), indices),
+    "gather_nd": _gather_nd,
     "band_part": lambda x, num_lower, num_upper: b.op("MatrixBandPart", x, num_lower, num_upper),
     "range": _range,
     "fill": lambda dims, value: arrays.fill(dims, value),
@@ -192,7 +198,8 @@ FUNCTIONS: dict[str, Function] = {
 }
 
 # Keras names these by the first version of the API that had them, in which they mean the same.
-_SINCE_V1 = "shape size transpose squeeze gather gather_nd pad norm depth_to_space space_to_depth"
+_SINCE_V1 = """shape size transpose squeeze gather gather_nd pad norm floor_div depth_to_space
+    space_to_depth"""
 
 
 def find(symbol: str) -> Function | None:

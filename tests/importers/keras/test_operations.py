@@ -1,0 +1,166 @@
+"""Functions that are applied to tensors between layers: keras.ops, and tf.* in Keras 2."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_keras
+from keras import ops
+
+from support.keras_models import check_cases, engines, sample_for, saved
+from tensorkiln.importers.keras import import_keras
+
+MATRIX = np.linspace(-1, 1, 12, dtype="float32").reshape(4, 3)
+KERNEL = np.linspace(-1, 1, 32, dtype="float32").reshape(2, 2, 4, 2)
+
+
+def each(module, names, *arguments, **named):
+    return [getattr(module, name)(*arguments, **named) for name in names.split()]
+
+
+KERAS_ARITHMETIC = [
+    lambda t: each(ops, "sin cos tan sinh cosh tanh exp expm1 exp2 erf erfc", t.vector / 3),
+    lambda t: each(ops, "log log1p log2 log10 sqrt rsqrt lgamma reciprocal", abs(t.vector) + 1),
+    lambda t: each(ops, "arcsin arccos arctan arcsinh arctanh erfinv", ops.tanh(t.vector / 3)),
+    lambda t: ops.arccosh(abs(t.vector) + 1),
+    lambda t: each(ops, "floor ceil round trunc isnan isinf isfinite", t.vector),
+    lambda t: each(ops, "abs absolute negative sign square copy stop_gradient", t.tokens - 2),
+    lambda t: ops.round(t.vector, 1),
+    lambda t: each(ops, "add subtract multiply divide true_divide arctan2", t.steps, t.other_steps),
+    lambda t: each(ops, "add maximum minimum divide_no_nan", t.float_tokens, t.tokens),
+    lambda t: each(ops, "floor_divide mod divide power", t.tokens + 5, 3),
+    lambda t: each(ops, "equal not_equal less less_equal greater greater_equal", t.tokens, 2),
+    lambda t: each(ops, "logical_and logical_or logical_xor", t.tokens, t.other_tokens > 1),
+    lambda t: [~(t.tokens > 1), 1 - t.vector, 2.0**t.vector, t.tokens * 0.5],
+    lambda t: [t.vector * MATRIX[:, 0], t.vector + ops.ones(4), ops.clip(t.vector, -1, 0.5)],
+    lambda t: ops.where(t.tokens > 1, t.float_tokens, 0.5),
+    lambda t: [ops.cast(t.vector, "int32"), ops.cast(t.allowed, "float32")],
+    lambda t: ops.cast(ops.cast(t.vector, "float16"), "float32"),
+    lambda t: each(ops, "relu relu6 sigmoid silu hard_sigmoid hard_silu selu elu celu", t.steps),
+    lambda t: each(ops, "gelu glu softplus softsign log_sigmoid leaky_relu hard_tanh", t.steps),
+    lambda t: each(ops, "hard_shrink soft_shrink tanh_shrink squareplus sparse_plus", t.steps),
+    lambda t: each(ops, "softmax log_softmax sparsemax", t.steps, axis=1),
+    lambda t: [ops.threshold(t.steps, 0.5, 2.0), ops.softmax(t.steps, None)],
+    lambda t: keras.activations.relu(t.steps, 0.1, 2.0),
+    lambda t: each(ops, "sum prod mean max min amax amin var std logsumexp", t.steps, axis=1),
+    lambda t: each(ops, "sum mean any all", t.allowed, axis=(1, 2), keepdims=True),
+    lambda t: each(ops, "argmax argmin cumsum cumprod average sort argsort", t.steps, axis=1),
+    lambda t: [ops.max(t.steps), ops.argmax(t.steps, -1, True), ops.count_nonzero(t.tokens, 1)],
+    lambda t: [ops.moments(t.steps, [1]), ops.top_k(t.steps, 2)],
+    lambda t: [ops.norm(t.steps, axis=1), ops.normalize(t.steps), ops.normalize(t.steps, 1, 1)],
+    lambda t: each(ops, "matmul dot", t.steps, MATRIX),
+    lambda t: [t.steps @ MATRIX[:, 0], ops.tensordot(t.steps, MATRIX, 1)],
+    lambda t: ops.einsum("bik,bjk->bij", t.steps, t.few_steps),
+]
+
+KERAS_ARRAYS = [
+    lambda t: [ops.reshape(t.steps, (-1, 2, 10)), ops.ravel(t.steps), ops.transpose(t.steps)],
+    lambda t: [ops.transpose(t.image, (0, 3, 1, 2)), ops.swapaxes(t.image, 1, -1)],
+    lambda t: ops.moveaxis(t.image, (1, 2), (-1, 1)),
+    lambda t: ops.squeeze(ops.expand_dims(t.steps, -2), 2),
+    lambda t: each(ops, "concatenate stack", [t.steps, t.other_steps], axis=-1),
+    lambda t: [ops.append(t.steps, t.few_steps, 1), ops.hstack([t.steps, t.few_steps])],
+    lambda t: [ops.unstack(t.few_steps, axis=1), ops.split(t.steps, 2, -1)],
+    lambda t: ops.split(t.steps, [1, 3], 1),
+    lambda t: [ops.tile(t.steps, (2, 1)), ops.repeat(t.steps, 2, 1), ops.flip(t.steps, 1)],
+    lambda t: ops.broadcast_to(ops.sum(t.vector, 0), (3, 4)),
+    lambda t: ops.roll(t.image, (1, -2), (1, 2)),
+    lambda t: ops.pad(t.steps, ((0, 0), (1, 2), (0, 1)), constant_values=3.0),
+    lambda t: ops.pad(t.steps, ((0, 0), (1, 2), (0, 1)), "reflect"),
+    lambda t: [t.steps[:, 0], t.open_steps[:, -1], t.image[..., ::-2], t.image[:, None, 1:3]],
+    lambda t: ops.slice(t.steps, (0, 1, 1), (1, 2, 3)),
+    lambda t: [ops.take(t.steps, [0, -1], 1), ops.take(MATRIX, t.tokens, 0)],
+    lambda t: ops.take_along_axis(t.vector, t.tokens, 1),
+    lambda t: [ops.tril(t.steps), ops.triu(t.steps, 1)],
+    lambda t: [ops.zeros_like(t.tokens), ops.ones_like(t.open_steps), ops.full_like(t.vector, 3)],
+    lambda t: ops.one_hot(t.tokens, 4),
+    lambda t: [ops.conv(t.image, KERNEL, 2, "same"), ops.depthwise_conv(t.image, KERNEL)],
+    lambda t: each(ops, "max_pool average_pool", t.image, 2, padding="same"),
+    lambda t: ops.space_to_depth(ops.depth_to_space(t.image, 2), 2),
+    lambda t: [ops.image.resize(t.image, (3, 4)), ops.image.extract_patches(t.image, 2)],
+]
+
+TF_ARITHMETIC = [
+    lambda t: each(tf.math, "sin cos tan sinh cosh tanh exp expm1 erf erfc abs", t.vector / 3),
+    lambda t: each(tf.math, "log log1p sqrt rsqrt lgamma digamma acosh", abs(t.vector) + 1),
+    lambda t: each(tf.math, "asin acos atan asinh atanh erfinv", tf.tanh(t.vector / 3)),
+    lambda t: each(tf.math, "floor ceil round rint sign square negative reciprocal", t.vector),
+    lambda t: each(tf.math, "is_nan is_inf is_finite log_sigmoid", t.vector),
+    lambda t: each(tf.math, "add subtract multiply divide atan2", t.steps, t.other_steps),
+    lambda t: each(tf.math, "maximum minimum squared_difference xdivy xlogy", t.vector, 0.5),
+    lambda t: tf.math.divide_no_nan(t.float_tokens, t.float_tokens),
+    lambda t: [t.tokens // 3, t.tokens % 3, t.vector**2, 1 - t.vector, 2 / t.vector, -t.vector],
+    lambda t: [t.vector + 1, t.vector * [1.0, 2.0, 3.0, 4.0], np.float32(2) * t.vector],
+    lambda t: [t.tokens < 2, t.tokens >= 2, t.tokens > 2],
+    lambda t: each(tf.math, "equal not_equal less_equal", t.tokens, t.other_tokens),
+    lambda t: each(tf.math, "logical_and logical_or logical_xor", t.tokens > 1, ~(t.tokens > 2)),
+    lambda t: [tf.add_n([t.steps, t.other_steps]), tf.nn.bias_add(t.steps, MATRIX[:, 0])],
+    lambda t: [tf.where(t.vector > 0, t.vector, 0.5), tf.clip_by_value(t.vector, -1, 0.5)],
+    lambda t: [tf.cast(t.pixels, tf.float32), tf.identity(t.vector), tf.stop_gradient(t.vector)],
+    lambda t: each(tf.nn, "relu relu6 elu selu gelu silu sigmoid softplus softsign", t.steps),
+    lambda t: [tf.nn.leaky_relu(t.steps, 0.1), tf.nn.gelu(t.steps, approximate=True)],
+    lambda t: each(tf.nn, "softmax log_softmax l2_normalize", t.steps, axis=1),
+    lambda t: each(tf.math, "reduce_sum reduce_mean reduce_max reduce_min", t.steps, 1, True),
+    lambda t: each(tf.math, "reduce_prod reduce_std reduce_variance reduce_logsumexp", t.steps, -1),
+    lambda t: each(tf.math, "reduce_any reduce_all", t.allowed, [1]),
+    lambda t: each(tf, "argmax argmin cumsum norm", t.steps, axis=1),
+    lambda t: [tf.math.cumprod(t.vector, 1, True, True), *tf.math.top_k(t.steps, 2)],
+    lambda t: [t.steps @ MATRIX, tf.matmul(t.steps, t.few_steps, transpose_b=True)],
+    lambda t: tf.tensordot(t.steps, MATRIX, 1),
+]
+
+TF_ARRAYS = [
+    lambda t: tf.reshape(t.open_steps, [tf.shape(t.open_steps)[0], -1, 2]),
+    lambda t: [tf.transpose(t.image, [0, 3, 1, 2]), tf.linalg.matrix_transpose(t.steps)],
+    lambda t: [tf.squeeze(tf.expand_dims(t.steps, -2), 2), tf.size(t.steps)],
+    lambda t: each(tf, "concat stack", [t.steps, t.other_steps], axis=-1),
+    lambda t: tf.concat([t.steps], 1),
+    lambda t: [tf.unstack(t.few_steps, axis=1), tf.split(t.steps, 2, -1)],
+    lambda t: tf.split(t.steps, [1, -1, 2], 1),
+    lambda t: [tf.tile(t.steps, [1, 2, 1]), tf.repeat(t.steps, 2, 1), tf.reverse(t.steps, [1])],
+    lambda t: [tf.broadcast_to(t.token, tf.shape(t.tokens)), tf.roll(t.steps, 2, 1)],
+    lambda t: [tf.pad(t.vector, [[0, 0], [1, 2]], way) for way in ("CONSTANT", "SYMMETRIC")],
+    lambda t: [t.steps[:, 0], t.open_steps[:, -1], t.steps[:, ::-2], t.image[:, None, 1:3]],
+    lambda t: t.open_steps[:, : tf.shape(t.open_steps)[1] // 2],
+    lambda t: tf.slice(t.steps, [0, 1, 1], [-1, 2, 3]),
+    lambda t: [tf.gather(t.steps, [0, 3], axis=1), tf.gather(t.vector, t.tokens, batch_dims=1)],
+    lambda t: [tf.gather_nd(t.steps, [[0, 1]]), tf.linalg.band_part(t.steps, 1, 0)],
+    lambda t: [tf.range(tf.shape(t.open_steps)[1]), tf.fill(tf.shape(t.vector), 2.0)],
+    lambda t: each(tf, "zeros ones", tf.shape(t.vector)),
+    lambda t: [tf.zeros_like(t.tokens), tf.ones_like(t.open_steps), tf.one_hot(t.tokens, 4)],
+    lambda t: each(tf.nn, "max_pool2d avg_pool2d max_pool avg_pool", t.image, 2, 2, "SAME"),
+    lambda t: tf.nn.space_to_depth(tf.nn.depth_to_space(t.image, 2), 2),
+    lambda t: tf.image.resize(t.image, tf.shape(t.open_image)[1:3], "nearest"),
+    lambda t: tf.image.extract_patches(t.image, [1, 2, 2, 1], [1, 2, 2, 1], [1] * 4, "VALID"),
+]
+
+FAMILIES = {
+    "keras arithmetic": (KERAS_ARITHMETIC, 3),
+    "keras arrays": (KERAS_ARRAYS, 3),
+    "tf arithmetic": (TF_ARITHMETIC, 2),
+    "tf arrays": (TF_ARRAYS, 2),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_functions_agree_with_keras(family, tmp_path):
+    check_cases(*FAMILIES[family], tmp_path)
+
+
+def test_graph_nodes_of_early_tensorflow_2(tmp_path):
+    node = tf_keras.src.engine.base_layer.TensorFlowOpLayer
+    floats = {"T": {"type": "DT_FLOAT"}}
+    sub = {"name": "a", "op": "Sub", "input": ["c", "x"], "attr": floats}
+    mean = {
+        "name": "b",
+        "op": "Mean",
+        "input": ["a", "i"],
+        "attr": floats | {"keep_dims": {"b": True}},
+    }
+    x = tf_keras.Input((5, 4), name="x")
+    y = node(sub, "a", {0: np.float32(2)})([x])
+    model = tf_keras.Model(x, node(mean, "b", {1: np.int32([1])})([y]))
+    path = saved(model, tmp_path / "model.h5")
+    for run in engines(import_keras(path)).values():
+        (got,) = run({"x": sample_for("steps")}).values()
+        np.testing.assert_allclose(got, (2 - sample_for("steps")).mean(1, keepdims=True), atol=1e-6)
