@@ -210,6 +210,7 @@ def test_long_index_operands():
             tf.reduce_sum(x, one),
             tf.gather(x, n, axis=one),
             tf.strided_slice(x, [one, one], np.int64([2**63 - 1] * 2), [one, n]),
+            tf.strided_slice(x, [one, one], [tf.constant(2**63 - 1, tf.int64), n]),
             tf.fill(tf.stack([n, n]), 1.5),
             tf.range(n),
             tf.argmax(x, one, tf.int16),

@@ -10,6 +10,7 @@ from tensorkiln.dialects.tf.einsum import *
 from tensorkiln.dialects.tf.elementwise import *
 from tensorkiln.dialects.tf.fake_quant import *
 from tensorkiln.dialects.tf.fourier import *
+from tensorkiln.dialects.tf.fused import *
 from tensorkiln.dialects.tf.identities import *
 from tensorkiln.dialects.tf.layers import *
 from tensorkiln.dialects.tf.linear_algebra import *
@@ -22,6 +23,7 @@ from tensorkiln.dialects.tf.saved_model import *
 from tensorkiln.dialects.tf.scattering import *
 from tensorkiln.dialects.tf.segments import *
 from tensorkiln.dialects.tf.selection import *
+from tensorkiln.dialects.tf.sparse import *
 from tensorkiln.dialects.tf.special import *
 from tensorkiln.dialects.tf.state import *
 from tensorkiln.dialects.tf.statistics import *
@@ -29,4 +31,6 @@ from tensorkiln.dialects.tf.superseded import *
 from tensorkiln.dialects.tf.tensor_list import *
 from tensorkiln.dialects.tf.updates import *
 from tensorkiln.dialects.tf.warping import *
+from tensorkiln.dialects.tf.uniform import *
 from tensorkiln.dialects.tf.windows import *
+from tensorkiln.dialects.tf.xla import *

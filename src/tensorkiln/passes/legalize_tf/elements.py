@@ -53,7 +53,6 @@ _MOVES = (
     *(common.SpaceToDepth, common.DepthToSpace, common.SparseToDense),
     *(common.MatrixDiag, common.MatrixSetDiag),
 )
-_SATURATING = tfl.Arithmetic, tfl.Abs, tfl.Neg, tfl.ReduceProd  # Where TensorFlow wraps.
 _TAKES_LONG_INDICES = tf.GatherV2, tf.GatherNd, tf.OneHot
 
 
@@ -86,11 +85,9 @@ def fit_index_operands(op: Op) -> Op | None:
 
 def _lacking_element(op: Op) -> Element | None:
     builtin = BUILTINS.get(type(op))
-    if builtin is None:
+    if builtin is None or builtin.kernel.accepts(element := data_element(op)):
         return None
-    element = data_element(op)
-    saturates = element in (I8, U8, I16) and issubclass(builtin, _SATURATING)
-    return element if saturates or not builtin.kernel.accepts(element) else None
+    return element
 
 
 def _computed_in(op: Op, element: Element, convert: Callable[..., b.Expr]) -> list[Value]:

@@ -47,7 +47,7 @@ def spell_out_subscripts(op: tf.StridedSlice) -> Value | None:
     masks_index = op.shrink_axis_mask & (op.begin_mask | op.end_mask)
     x, items = b.Expr(op.input), subscripts(op)
     is_plain = not (has_masks or masks_index) and op.begin.dim(0) == x.rank > 0
-    if is_plain and not any(map(_stops_at_zero, items)):
+    if is_plain and op.end.element is I32 and not any(map(_stops_at_zero, items)):
         return None
     items = [_NOTHING if _stops_at_zero(item) else item for item in items]
     on_input = tuple(item for item in items if item is not None)
