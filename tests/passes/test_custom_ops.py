@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from flatbuffers import flexbuffers
 
@@ -6,6 +8,7 @@ from support.mlir import assert_unchanged, check
 from tensorkiln.dialects import tfl
 from tensorkiln.errors import ModelError
 from tensorkiln.importers.tflite import import_tflite_bytes
+from tensorkiln.ir import Quantized
 
 
 def model(op="Denoise", attributes=""):
@@ -66,7 +69,7 @@ def test_an_attribute_that_cannot_be_stored_is_refused(convert):
 
 
 @pytest.mark.parametrize("trait", ["", '_tfl_quant_trait = "fully_quantizable"'])
-def test_the_quant_trait_opts_into_quantization(trait):
-    module = check(model(attributes=trait) + "// CHECK: tfl.custom", "tfl-keep-as-custom-ops")
-    (op,) = (x for x in module.walk() if isinstance(x, tfl.Custom) and x.custom_code == "Denoise")
-    assert op.quant is (tfl.traits.ANY_SCALE if trait else None)
+def test_the_quant_trait_opts_into_quantization(convert, trait):
+    ranged = '"tf.FakeQuantWithMinMaxArgs"(\\1) {min = -1.0 : f32, max = 1.0 : f32}'
+    op = custom_op(convert(re.sub(r'"tf.Tanh"\((%\w+)\)', ranged, model(attributes=trait))))
+    assert isinstance(op.result.element, Quantized) == bool(trait)

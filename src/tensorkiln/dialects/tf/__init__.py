@@ -29,8 +29,8 @@ from tensorkiln.dialects.tf.state import *
 from tensorkiln.dialects.tf.statistics import *
 from tensorkiln.dialects.tf.superseded import *
 from tensorkiln.dialects.tf.tensor_list import *
+from tensorkiln.dialects.tf.uniform import *
 from tensorkiln.dialects.tf.updates import *
 from tensorkiln.dialects.tf.warping import *
-from tensorkiln.dialects.tf.uniform import *
 from tensorkiln.dialects.tf.windows import *
 from tensorkiln.dialects.tf.xla import *

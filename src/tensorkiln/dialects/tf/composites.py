@@ -10,6 +10,7 @@ from tensorkiln.dialects import tfr
 from tensorkiln.dialects.tf.builder import Expr, tensor
 from tensorkiln.errors import TensorkilnError
 from tensorkiln.ir import (
+    MALFORMED,
     Block,
     Declined,
     Element,
@@ -41,7 +42,10 @@ class Composite:
             Expr(argument) if x.constant is None else tensor(x.constant, x.element)
             for x, argument in zip(op.inputs, block.arguments)
         ]
-        results = self.call(op, operands)
+        try:
+            results = self.call(op, operands)
+        except MALFORMED as error:
+            raise op.error(str(error)) from error
         return tfr.Func.of(tfr.function_name(op.name), block, (x.value for x in results))
 
     def call(self, op: Op, operands: list[Expr]) -> list[Expr]:

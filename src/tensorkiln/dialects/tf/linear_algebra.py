@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dialects.common.indexing import check_range
 from tensorkiln.dialects.common.shapes import broadcast
-from tensorkiln.ir import Array, Element, Op, Tensor, Value, described_shape
+from tensorkiln.ir import Array, Op, Tensor, Value
 
 
 class MatrixInverse(Op, name="tf.MatrixInverse"):
@@ -70,24 +69,3 @@ class Cholesky(Op, name="tf.Cholesky"):
         is_definite = np.linalg.eigvalsh(input)[..., :1, None] > 0
         factor = np.linalg.cholesky(np.where(is_definite, input, np.eye(input.shape[-1])))
         return np.tril(np.where(is_definite, factor, np.nan))
-
-
-class SparseTensorDenseMatMul(Op, name="tf.SparseTensorDenseMatMul"):
-    a_indices: Value
-    a_values: Value
-    a_shape: Value
-    b: Value
-    adjoint_a: bool = False
-    adjoint_b: bool = False
-
-    def result_shape(self) -> list[int | None]:
-        return [described_shape(self.a_shape)[self.adjoint_a], self.b.shape[not self.adjoint_b]]
-
-    def result_element(self) -> Element:
-        return self.b.element
-
-    def compute(self, a_indices: Array, a_values: Array, a_shape: Array, b: Array) -> Any:
-        check_range(a_indices, a_shape)
-        a = np.zeros(a_shape.tolist(), b.dtype)
-        np.add.at(a, tuple(a_indices.T), a_values)
-        return (a.T.conj() if self.adjoint_a else a) @ (b.T.conj() if self.adjoint_b else b)

@@ -169,6 +169,20 @@ def split_exponential(op: tf.Exp) -> Value:
 
 
 @rule
+def split_logarithm(op: tf.Log) -> Value:
+    """log(z)  ->  log |z| + i · angle(z)"""
+    x, y = _parts(op.x)
+    return _joined(b.log(b.op("ComplexAbs", op.x)), b.atan2(y, x))
+
+
+@rule
+def split_equality(op: tf.Equal | tf.NotEqual) -> Value:
+    """p + iq == r + is  ->  p == r and q == s"""
+    (p, q), (r, s) = _parts(op.x), _parts(op.y)
+    return ((p == r) & (q == s) if isinstance(op, tf.Equal) else (p != r) | (q != s)).value
+
+
+@rule
 def split_cast(op: tf.Cast) -> Value | None:
     """complex(x)  ->  x + 0i;  float(x + iy)  ->  x"""
     wanted = op.result.element

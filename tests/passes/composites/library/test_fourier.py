@@ -89,6 +89,7 @@ def test_mfcc():
         ),
         lambda z, w: (tf.where(tf.math.real(z) > 0, z, w), tf.split(z, 2, 1), tf.shape(z * w)),
         lambda z, w: (tf.complex(tf.math.imag(z), tf.math.real(w)), tf.complex(0.0, tf.abs(z))),
+        lambda z, w: (tf.math.log(z), z == z[0], z != z[0], tf.math.divide_no_nan(w, z - z[0])),
         lambda z, w: (tf.einsum("ab,cb->ac", z, z), tf.roll(z, 1, 1), tf.linalg.adjoint(z)),
     ],
 )

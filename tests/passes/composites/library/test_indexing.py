@@ -143,15 +143,6 @@ def test_updates_slices_and_rows(shapes):
     check(update, sample(3, 5, 2), sample(2, 2), shapes=shapes)
 
 
-@pytest.mark.parametrize("adjoint", [False, True])
-def test_sparse_product(adjoint, shapes):
-    def product(indices, values, y):
-        sparse = tf.SparseTensor(indices, values, [4, 4])
-        return tf.sparse.sparse_dense_matmul(sparse, y, adjoint, adjoint)
-
-    check(product, np.array([[0, 1], [2, 0], [2, 3]]), sample(3), sample(4, 4), shapes=shapes)
-
-
 def test_positions(shapes):
     def function(x, y):
         counts = tf.histogram_fixed_width(tf.cast(x, tf.float32), [-4.0, 8.0], 6)

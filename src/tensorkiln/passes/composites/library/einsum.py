@@ -87,7 +87,8 @@ def _contracted(x: _Term, y: _Term, order: Labels) -> _Term:
     rows, columns = ([label for label in free if label in term.labels] for term in (x, y))
     # Without a batch, a matrix on the right broadcasts over all of the left's leading axes.
     row_groups = _each(rows) if rows and not batch else [rows]
-    is_adjoint = not y.is_constant and y.labels[-1] in depth
+    # Saves a transpose, but would conjugate too.
+    is_adjoint = y.labels[-1] in depth and not (y.is_constant or y.tensor.element.is_complex)
     matrix = [columns, depth] if is_adjoint else [depth, columns]
     left = x.arranged([*_each(batch), *row_groups, depth])
     product = b.op("BatchMatMulV2", left, y.arranged(_each(batch) + matrix), adj_y=is_adjoint)

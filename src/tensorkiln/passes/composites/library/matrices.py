@@ -8,6 +8,9 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import I32
 from tensorkiln.passes.composites.library.registry import composite
+from tensorkiln.rewrite import require
+
+_MAX_DIAGONALS = 1 << 16
 
 
 @composite("MatrixBandPart")
@@ -35,6 +38,7 @@ def matrix_diag_part(
     """In the flattened matrix, each step along a diagonal is a row and one more."""
     (*batch, rows, columns), bounds = x.sizes, (0,) if k is None else k.value.ints
     flat, offsets = b.reshape(x, [*batch, rows * columns]), range(bounds[-1], bounds[0] - 1, -1)
+    require(0 < len(offsets) <= _MAX_DIAGONALS, f"it must take 1 to {_MAX_DIAGONALS:,} diagonals")
     down, right = (b.tensor(np.maximum(sign * np.array(offsets), 0), I32) for sign in (-1, 1))
     starts, lengths = down * columns + right, b.minimum(rows - down, columns - right)
     longest = b.reduce_max(lengths, 0)

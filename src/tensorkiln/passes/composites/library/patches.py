@@ -15,6 +15,7 @@ from tensorkiln.passes.composites.library.registry import composite
 from tensorkiln.rewrite import require
 
 Ints = Sequence[int]
+_MAX_SLICES = 4096
 _LOWEST = np.finfo(np.float32).min
 
 
@@ -56,6 +57,7 @@ def _pads(x: Expr, window: Window) -> Pads:
 
 def _patches(x: Expr, window: Window, padding_value: float | None = None) -> Expr:
     """[batch, *positions, taps · channels], from a slice for each tap of each axis."""
+    require(sum(window.sizes) <= _MAX_SLICES, "its window is too large to unroll")
     if any(map(any, pads := _pads(x, window))):
         x = b.pad(x, [(0, 0), *pads, (0, 0)], padding_value)
     axes = list(enumerate(zip(window.spans, window.strides, window.dilations), 1))

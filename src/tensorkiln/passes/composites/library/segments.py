@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.ir import F32, I32, Element
 from tensorkiln.passes.composites.library.registry import composite
-from tensorkiln.rewrite import require
 
 
-def _combined(how: str, rows: Expr, ids: Expr, count: Size) -> Expr:
+def combined(how: str, rows: Expr, ids: Expr, count: Size) -> Expr:
     return b.op(f"UnsortedSegment{how}", rows, b.cast(ids, I32), b.cast(count, I32))
 
 
@@ -19,21 +19,24 @@ def _count(ids: Expr) -> Expr:
     return b.maximum(b.reduce_max(b.cast(ids, I32), 0) + 1, 0)
 
 
+def segment_sizes(ids: Expr, count: Size) -> Expr:
+    return combined("Sum", b.fill(ids.sizes, 1, I32), ids, count)
+
+
 def _sizes(rows: Expr, ids: Expr, count: Expr) -> Expr:
     """Of the segments, shaped to broadcast over their rows."""
-    sizes = _combined("Sum", b.fill(ids.sizes, 1, I32), ids, count)
-    return sizes[:, *[None] * (rows.rank - 1)]
+    return segment_sizes(ids, count)[:, *[None] * (rows.rank - 1)]
 
 
 @composite("SegmentProd")
 def segment_product(data: Expr, ids: Expr) -> Expr:
-    return _combined("Prod", data, ids, _count(ids))
+    return combined("Prod", data, ids, _count(ids))
 
 
 def _segment_extreme(how: str) -> Callable[[Expr, Expr], Expr]:
     def extreme(data: Expr, ids: Expr) -> Expr:
         count = _count(ids)
-        return b.where(_sizes(data, ids, count) > 0, _combined(how, data, ids, count), 0)
+        return b.where(_sizes(data, ids, count) > 0, combined(how, data, ids, count), 0)
 
     return extreme
 
@@ -46,12 +49,12 @@ composite("SegmentMin")(_segment_extreme("Min"))
 def segment_mean(data: Expr, ids: Expr, count: Expr | None = None) -> Expr:
     count = _count(ids) if count is None else count
     sizes = b.maximum(_sizes(data, ids, count), 1)
-    return _combined("Sum", data, ids, count) / b.cast(sizes, data.element)
+    return combined("Sum", data, ids, count) / b.cast(sizes, data.element)
 
 
 @composite("SparseSegmentSum", "SparseSegmentSumWithNumSegments")
 def sparse_segment_sum(data: Expr, indices: Expr, ids: Expr, count: Expr | None = None) -> Expr:
-    return _combined("Sum", b.gather(data, indices), ids, _count(ids) if count is None else count)
+    return combined("Sum", b.gather(data, indices), ids, _count(ids) if count is None else count)
 
 
 @composite("SparseSegmentMean", "SparseSegmentMeanWithNumSegments")
@@ -84,14 +87,14 @@ def dense_bincount(values: Expr, size: Expr, weights: Expr, *, binary_output: bo
         amounts = b.fill(ids.sizes, 1, I32 if weights.element.is_integer else F32)
     else:
         amounts = b.reshape(weights, [-1])
-    counts = _combined("Sum", amounts, ids, b.product([*rows, size]))
+    counts = combined("Sum", amounts, ids, b.product([*rows, size]))
     counts = b.minimum(counts, 1) if binary_output else counts
     return b.cast(b.reshape(counts, [*rows, size]), weights.element)
 
 
 @composite("TensorScatterAdd")
 def scatter_add(x: Expr, indices: Expr, updates: Expr) -> Expr:
-    return _scattered(x, indices, updates, lambda *joined: _combined("Sum", *joined))
+    return _scattered(x, indices, updates, partial(combined, "Sum"))
 
 
 @composite("TensorScatterSub")
@@ -101,18 +104,18 @@ def scatter_subtract(x: Expr, indices: Expr, updates: Expr) -> Expr:
 
 @composite("TensorScatterMax")
 def scatter_max(x: Expr, indices: Expr, updates: Expr) -> Expr:
-    return _scattered(x, indices, updates, lambda *joined: _combined("Max", *joined))
+    return _scattered(x, indices, updates, partial(combined, "Max"))
 
 
 @composite("TensorScatterMin")
 def scatter_min(x: Expr, indices: Expr, updates: Expr) -> Expr:
-    return _scattered(x, indices, updates, lambda *joined: _combined("Min", *joined))
+    return _scattered(x, indices, updates, partial(combined, "Min"))
 
 
 @composite("TensorScatterUpdate")
 def scatter_update(x: Expr, indices: Expr, updates: Expr) -> Expr:
     def last(rows: Expr, ids: Expr, count: Size) -> Expr:
-        return b.gather(rows, _combined("Max", b.arange(ids.size(0)), ids, count))
+        return b.gather(rows, combined("Max", b.arange(ids.size(0)), ids, count))
 
     return _scattered(x, indices, updates, last)
 
@@ -144,24 +147,12 @@ def update_slice(x: Expr, begin: Expr, end: Expr, strides: Expr, value: Expr, **
     return b.reshape(scatter_update(b.reshape(x, [-1]), places[..., None], updates), x.sizes)
 
 
-@composite("SparseTensorDenseMatMul")
-def sparse_product(
-    indices: Expr, values: Expr, shape: Expr, y: Expr, *, adjoint_a: bool, adjoint_b: bool
-) -> Expr:
-    require(not y.element.is_complex, "only its real form can be made of builtin ops")
-    row = int(adjoint_a)
-    terms = values[:, None] * b.gather(
-        b.transpose(y, [1, 0]) if adjoint_b else y, indices[:, 1 - row]
-    )
-    return _combined("Sum", terms, indices[:, row], shape[row])
-
-
 @composite("HistogramFixedWidth")
 def histogram(values: Expr, value_range: Expr, count: Expr, *, dtype: Element) -> Expr:
     values, (low, high) = b.reshape(values, [-1]), (value_range[0], value_range[1])
     offsets = b.cast(b.clip(values, low, high) - low, F32)
     bins = b.cast(offsets * b.cast(count, F32) / b.cast(high - low, F32), I32)
-    return b.cast(_sizes(values, b.minimum(bins, count - 1), count), dtype)
+    return b.cast(segment_sizes(b.minimum(bins, count - 1), count), dtype)
 
 
 @composite("ListDiff")
@@ -170,12 +161,6 @@ def difference(x: Expr, y: Expr, *, out_idx: Element) -> list[Expr]:
     return [b.gather(x, places), b.cast(places, out_idx)]
 
 
-@composite("UnravelIndex")
-def unravel_index(indices: Expr, dims: Expr) -> Expr:
-    strides = b.op("Cumprod", dims, 0, exclusive=True, reverse=True)
-    return b.move_axis(indices[..., None] // strides % dims, -1, 0)
-
-
 @composite("InvertPermutation")
 def invert_permutation(x: Expr) -> Expr:
-    return b.cast(_combined("Sum", b.arange(x.size(0)), x, x.size(0)), x.element)
+    return b.cast(combined("Sum", b.arange(x.size(0)), x, x.size(0)), x.element)
