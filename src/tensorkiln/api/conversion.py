@@ -2,35 +2,26 @@
 
 from __future__ import annotations
 
+import importlib
 import io
 import os
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import IO, Any, Unpack
 
-from tensorkiln import pipeline
 from tensorkiln.api.feed import Feed
-from tensorkiln.api.quantization_options import (
-    QuantizationOptions,
-    asks_for_quantization,
-    check_options,
-    has_trained_ranges,
-    image_options,
-)
+from tensorkiln.api.outputs import Folder, Job, Output
+from tensorkiln.api.quantization_options import QuantizationOptions, check_options, image_options
 from tensorkiln.api.source import InputShapes, Model, Source, collector_paused, user_rules
 from tensorkiln.errors import UsageError
-from tensorkiln.exporters.tflite import export_tflite
-from tensorkiln.formats.atomic import replacing
+from tensorkiln.formats.atomic import replace_folder, replacing
 from tensorkiln.formats.samples import Data
-from tensorkiln.ir import Module
-from tensorkiln.passes.runtime_verify import verify_runtime_support
 from tensorkiln.report import Report, conversion_report
-from tensorkiln.verify import Verdict, verify_tflite
+from tensorkiln.verify import Verdict
 
-FORMATS = "tflite", "mlir"
-SAMPLES_VERIFIED = 2
+# Each format's file in outputs/, which is imported only when it is asked for.
+FORMATS = {"tflite": "tflite", "mlir": "tflite", "saved-model": "saved_model"}
 
 
 class Conversion:
@@ -38,16 +29,19 @@ class Conversion:
 
     def __init__(
         self,
-        write: Callable[[IO[bytes]], Any],
+        content: Callable[[IO[bytes]], Any] | Folder,
         report: Report,
         recipe_path: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._write, self.report, self._recipe_path = write, report, recipe_path
+        self._content, self.report, self._recipe_path = content, report, recipe_path
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """A failure or an interrupt leaves any file that was at `path` whole."""
+        """A failure or an interrupt leaves whatever was at `path` whole."""
+        if isinstance(self._content, Folder):
+            replace_folder(Path(path), *self._content)
+            return
         with replacing(Path(path)) as file:
-            self._write(file)
+            self._content(file)
             if (quantization := self.report["quantization"]) and "search" in quantization:
                 recipe_path = Path(self._recipe_path or Path(path).with_suffix(".recipe.toml"))
                 with replacing(recipe_path) as recipe:
@@ -55,7 +49,9 @@ class Conversion:
                 quantization["recipe_file"] = str(recipe_path)
 
     def to_bytes(self) -> bytes:
-        self._write(buffer := io.BytesIO())
+        if isinstance(self._content, Folder):
+            raise UsageError(f"a {self.report['format']} is a folder; write it with .save(path)")
+        self._content(buffer := io.BytesIO())
         return buffer.getvalue()
 
 
@@ -81,59 +77,29 @@ def convert(
     started = time.perf_counter()
     if to not in FORMATS:
         raise UsageError(f"'{to}' is not an output format; choose from: {', '.join(FORMATS)}")
-    check_options(quantizing)
+    check_options(quantizing, to)
     with collector_paused(), user_rules(plugins) as rules:
         source = Source(model, signatures, inputs, output_tensors)
         images = image_options(quantizing)
         feed = None if calibration is None else Feed(calibration, source.module, images)
-        samples = feed.peek(source.signature(), SAMPLES_VERIFIED) if feed else []
-        module = source.module.clone() if verify else source.module
+        options = rules, verify, strip, runtime_version, allow_custom_ops
+        produce = importlib.import_module(f"tensorkiln.api.outputs.{FORMATS[to]}").produce
         with source.named_in_errors():
-            steps = pipeline.steps_to_tfl(
-                module,
-                user_rules=rules,
-                allow_custom_ops=allow_custom_ops,
-                runtime_version=runtime_version or "",
-            )
-            pipeline.run(module, steps)
-            verify_runtime_support(module)
-            export = partial(export_tflite, strip=strip, runtime_version=runtime_version)
-            file = export(module)
-            content, verdict, reference, quantization = None, None, None, None
-            if verify:
-                content, reference = file.to_bytes(), source.reference(samples)
-                verdict = verify_tflite(reference, steps, module, file, content)
-            if asks_for_quantization(quantizing) or (
-                has_trained_ranges(module) and not source.file
-            ):
-                from tensorkiln.api.quantization import quantize
-
-                module, file, quantization = quantize(
-                    module, quantizing, feed, export, reference, runtime_version=runtime_version
-                )
-                content = None
-    if to == "mlir":
-        content = _as_text(module)
+            output: Output = produce(Job(source, to, feed, quantizing, *options))
     facts = {
         "source": source.name,
         "source_format": source.kind,
         "format": to,
-        "bytes": file.size if content is None else len(content),
-        "op_counts": file.op_counts,
-        "min_runtime_version": file.min_runtime_version,
-        "notes": file.notes,
-        "quantization": quantization,
-        "verification": _verification(verdict),
+        "bytes": output.size,
+        "op_counts": output.op_counts,
+        "min_runtime_version": output.min_runtime_version,
+        "notes": [*output.notes],
+        "quantization": output.quantization,
+        "verification": _verification(output.verdict),
         "seconds": time.perf_counter() - started,
     }
-    write = file.write if content is None else lambda out: out.write(content)
-    return Conversion(write, conversion_report(module, facts), quantizing.get("recipe"))
-
-
-def _as_text(module: Module) -> bytes:
-    from tensorkiln.text import print_module
-
-    return print_module(module, locations=True).encode()
+    report = conversion_report(output.module, facts)
+    return Conversion(output.content, report, quantizing.get("recipe"))
 
 
 def _verification(verdict: Verdict | None) -> dict[str, Any] | None:

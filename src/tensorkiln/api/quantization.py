@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from itertools import chain
 from typing import Any
-
-import numpy as np
 
 from tensorkiln.api.feed import Feed
 from tensorkiln.api.quantization_options import (
@@ -24,10 +21,11 @@ from tensorkiln.exporters.tflite import TfliteFile
 from tensorkiln.formats.samples import Samples
 from tensorkiln.ir import I8, I16, U8, Module, Op
 from tensorkiln.quantize.budget import Budget, MaxDrop, MinDecibels, Outcome, read_labels
+from tensorkiln.quantize.calibration import data_warnings
 from tensorkiln.quantize.methods import FITTED, method_named
 from tensorkiln.quantize.recipe import Precision, Recipe, Veto
 from tensorkiln.quantize.search import ladder, mostly_int4, smallest_within
-from tensorkiln.quantize.spread import cluster, map_batches
+from tensorkiln.quantize.spread import executor_for, map_batches
 from tensorkiln.quantize.tfl.quantizer import Quantization, Quantizer
 from tensorkiln.quantize.tfl.weights import weight_axes, weight_only_recipe
 from tensorkiln.runtime.runner import Runner
@@ -83,9 +81,8 @@ class _Job:
 
     def run(self) -> Module:
         mode, recipe = self._plan()
-        with ExitStack() as stack:
-            address, executor = self.options.get("scheduler"), self.options.get("executor")
-            self.quantizer.executor = stack.enter_context(cluster(address)) if address else executor
+        with executor_for(self.options.get("scheduler"), self.options.get("executor")) as executor:
+            self.quantizer.executor = executor
             self._calibrate(mode, recipe)
             if mode == "auto":
                 recipe, result = self._search()
@@ -116,13 +113,7 @@ class _Job:
     def _plan(self) -> tuple[str, Recipe]:
         mode, path = self.options.get("quantize"), self.options.get("recipe")
         if path and mode != "auto":
-            recipe = Recipe.read(path, mode)
-            recipe.check_against(self.quantizer.layer_names)
-            if mode not in (None, recipe.default):
-                raise UsageError(
-                    f"--quantize {mode} contradicts {path}'s default, {recipe.default}"
-                )
-            return "recipe", recipe
+            return "recipe", Recipe.chosen(path, mode, self.quantizer.layer_names)
         if mode == "weight-only":
             return mode, weight_only_recipe(self.quantizer.module)
         if mode is None and not has_trained_ranges(self.plain):
@@ -151,7 +142,7 @@ class _Job:
         steps = [name for name, taken in quantizer.steps._asdict().items() if taken]
         count = quantizer.sample_count
         self.facts["calibration"] = {"method": self.method, "samples": count, "steps": steps}
-        self.facts["warnings"] += _data_warnings(quantizer.samples)
+        self.facts["warnings"] += data_warnings(quantizer.samples)
 
     def _search(self) -> tuple[Recipe, Quantization]:
         signature = signatures(self.plain)[0]
@@ -252,17 +243,3 @@ def _weights_by_type(module: Module) -> dict[str, int]:
     for value, name in stored.items():
         counts[name] += value.array.size
     return dict(counts.most_common())
-
-
-def _data_warnings(samples: Mapping[str, Sequence[Arrays]]) -> list[str]:
-    warnings = []
-    for kept in samples.values():
-        for name, first in kept[0].items():
-            is_repeated = all(np.array_equal(sample[name], first) for sample in kept)
-            is_flat = first.size > 1 and first.dtype.kind == "f" and first.min() == first.max()
-            if first.dtype.kind == "f" and is_repeated and (len(kept) > 1 or is_flat):
-                warnings.append(
-                    f"the calibration data of '{name}' is constant, so the ranges will not suit "
-                    "real inputs; give samples like those that the model will meet"
-                )
-    return warnings

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MODES = "float16", "dynamic", "weight-only", "int8", "int16x8", "int4", "auto"
 IO_TYPES = "float32", "int8", "uint8", "int16"
+OP_SETS = "xla", "tf", "uniform-quantized"
 RESIZES = "stretch", "crop"
 
 
@@ -27,6 +28,7 @@ class QuantizationOptions(TypedDict, total=False):
     calibration_method: str | None
     recipe: str | os.PathLike[str] | None
     io_type: str | None
+    op_set: str | None
     image_resize: str | None
     image_mean: float | Sequence[float] | None
     image_std: float | Sequence[float] | None
@@ -39,12 +41,13 @@ class QuantizationOptions(TypedDict, total=False):
     scheduler: str | None
 
 
-def check_options(options: QuantizationOptions) -> None:
+def check_options(options: QuantizationOptions, to: str) -> None:
     """Options that would be ignored are refused, since whoever gave them expects something."""
     if unknown := options.keys() - QuantizationOptions.__annotations__.keys():
         raise TypeError(f"convert() got an unexpected keyword argument '{min(unknown)}'")
     given: dict[str, Any] = {name: x for name, x in options.items() if x is not None}
-    for name, choices in ("quantize", MODES), ("io_type", IO_TYPES), ("image_resize", RESIZES):
+    known = {"quantize": MODES, "io_type": IO_TYPES, "op_set": OP_SETS, "image_resize": RESIZES}
+    for name, choices in known.items():
         if given.get(name, choices[0]) not in choices:
             raise UsageError(f"{_flag(name)} takes {', '.join(choices)}; not '{given[name]}'")
     for name in ("eval", "labels", "metric", "max_drop", "min_snr"):
@@ -59,6 +62,8 @@ def check_options(options: QuantizationOptions) -> None:
         raise UsageError("--max-drop needs --eval and --labels; without labels, use --min-snr")
     if not (0 <= given.get("max_drop", 0) < math.inf and math.isfinite(given.get("min_snr", 0))):
         raise UsageError("--max-drop takes a number from 0 up, and --min-snr a finite one")
+    if "op_set" in given and not (to == "saved-model" and asks_for_quantization(options)):
+        raise UsageError("--op-set is for --to saved-model with --quantize or --recipe")
     if "executor" in given and "scheduler" in given:
         raise UsageError("give an executor or a scheduler, not both")
 

@@ -5,7 +5,13 @@ from __future__ import annotations
 import argparse
 from typing import cast
 
-from tensorkiln.api.quantization_options import IO_TYPES, MODES, RESIZES, QuantizationOptions
+from tensorkiln.api.quantization_options import (
+    IO_TYPES,
+    MODES,
+    OP_SETS,
+    RESIZES,
+    QuantizationOptions,
+)
 
 
 def add_quantization_options(parser: argparse.ArgumentParser) -> None:
@@ -15,6 +21,7 @@ def add_quantization_options(parser: argparse.ArgumentParser) -> None:
     add("--calibration-method", metavar="METHOD", help="fitted (default), min-max, histogram-...")
     add("--recipe", metavar="FILE.toml", help="each layer's precision; auto writes its choice here")
     add("--io-type", choices=IO_TYPES, help="of inputs and outputs (default: float32)")
+    add("--op-set", choices=OP_SETS, help="the integer ops of a SavedModel (default: xla)")
     add("--image-resize", choices=RESIZES, help="how a folder's images are fitted to the input")
     add("--image-mean", metavar="M[,M,M]", type=numbers, help="taken from pixels of 0 to 255")
     add("--image-std", metavar="S[,S,S]", type=numbers, help="which are then divided by this")

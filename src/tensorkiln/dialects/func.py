@@ -146,6 +146,11 @@ def signatures(module: Module) -> list[Signature]:
     return [_signature(key, function) for key, function in keyed]
 
 
+def distinct_signatures(module: Module) -> list[Signature]:
+    """One signature for each function, which may be exported under several keys."""
+    return list({each.function: each for each in reversed(signatures(module))}.values())[::-1]
+
+
 def signature_of(module: Module, key: str) -> Signature:
     return next(each for each in signatures(module) if each.key == key)
 

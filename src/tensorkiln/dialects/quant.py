@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.ir import Array, Op, Value
+from tensorkiln.ir import Array, Element, Op, Quantized, Value
 
 RESCALED = " (rescaled)"  # Ends the name of a tensor that is its source's times a gain per channel.
 
@@ -33,3 +33,43 @@ class Stats(Op, name="quantfork.stats"):
 
     def compute(self, arg: Array) -> Any:
         return arg
+
+
+class QuantizeCast(Op, name="quantfork.qcast"):
+    """The integers that stand for `arg`, by the parameters of the result's type."""
+
+    arg: Value
+
+    @classmethod
+    def to(cls, arg: Value, element: Quantized) -> Value:
+        return cls.build([arg], {}, [arg.tensor.with_element(element)]).result
+
+    @property
+    def element(self) -> Quantized:
+        return _parameters_of(self.result)
+
+    def result_element(self) -> Element:
+        return self.element
+
+    def compute(self, arg: Array) -> Any:
+        return self.element.quantize(arg)
+
+
+class DequantizeCast(Op, name="quantfork.dcast"):
+    arg: Value
+
+    @property
+    def element(self) -> Quantized:
+        return _parameters_of(self.arg)
+
+    def result_element(self) -> Element:
+        return self.element.expressed
+
+    def compute(self, arg: Array) -> Any:
+        return self.element.dequantize(arg)
+
+
+def _parameters_of(stored: Value) -> Quantized:
+    if not isinstance(stored.element, Quantized):
+        raise ValueError(f"{stored.type} is not a quantized type")
+    return stored.element

@@ -1,10 +1,10 @@
-"""Writing a file so that a failure or an interrupt leaves the old one whole."""
+"""Writing a file or folder so that a failure or an interrupt leaves the old one whole."""
 
 from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -16,7 +16,7 @@ from tensorkiln.errors import TensorkilnError
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file beside `path`, which takes its place when the block ends well."""
     final = path.resolve()  # Through a link, so that the link stays.
-    partial = final.with_name(f".{final.name[:64]}.{os.urandom(4).hex()}.partial")
+    partial = _beside(final, "partial")
     try:
         if path.exists() and not path.is_file():  # A pipe or device is written to, not replaced.
             with path.open("wb") as file:
@@ -33,3 +33,33 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise TensorkilnError(f"{path}: cannot be written: {error.strerror}") from error
+
+
+def replace_folder(path: Path, files: Mapping[str, bytes], parts: Collection[str]) -> None:
+    """An old folder is replaced only if empty, or if it has the first file and only `parts`."""
+    final, marker = path.resolve(), next(iter(files))
+    try:
+        held = sorted(each.name for each in final.iterdir()) if final.exists() else []
+        foreign = [name for name in held if name not in parts]
+        if held and (foreign or marker not in held):
+            cause = f"holds '{foreign[0]}'" if foreign else f"holds no {marker}"
+            raise TensorkilnError(f"{path}: the folder {cause}, so it is kept. Name another.")
+        partial, old = _beside(final, "partial"), _beside(final, "old")
+        try:
+            partial.mkdir(parents=True)
+            for name, content in files.items():
+                (partial / name).write_bytes(content)
+            if held:
+                final.rename(old)
+            partial.replace(final)
+        finally:
+            if old.exists() and not final.exists():
+                old.rename(final)
+            for leftover in (partial, old):
+                shutil.rmtree(leftover, ignore_errors=True)
+    except OSError as error:
+        raise TensorkilnError(f"{path}: cannot be written: {error.strerror}") from error
+
+
+def _beside(final: Path, suffix: str) -> Path:
+    return final.with_name(f".{final.name[:64]}.{os.urandom(4).hex()}.{suffix}")

@@ -69,6 +69,20 @@ _MESSAGES = {
     "SavedObject": "children=1:[ObjectReference]",
     "ObjectReference": "node_id=1:int32 local_name=2:string",
     "SavedConcreteFunction": "bound_inputs=2:[int32]",
+    # Dimension numbers, which attributes hold as bytes. The fields have StableHLO's names.
+    "DotDimensionNumbers": """lhs_contracting_dimensions=1:[int64]
+        rhs_contracting_dimensions=2:[int64] lhs_batching_dimensions=3:[int64]
+        rhs_batching_dimensions=4:[int64]""",
+    "ConvolutionDimensionNumbers": """kernel_input_feature_dimension=3:int64
+        kernel_output_feature_dimension=4:int64 kernel_spatial_dimensions=6:[int64]
+        input_batch_dimension=7:int64 input_feature_dimension=8:int64
+        output_batch_dimension=9:int64 output_feature_dimension=10:int64
+        input_spatial_dimensions=11:[int64] output_spatial_dimensions=12:[int64]""",
+    "UniformConvolutionDimensionNumbers": """input_batch_dimension=1:int64
+        input_feature_dimension=2:int64 input_spatial_dimensions=3:[int64]
+        kernel_input_feature_dimension=4:int64 kernel_output_feature_dimension=5:int64
+        kernel_spatial_dimensions=6:[int64] output_batch_dimension=7:int64
+        output_feature_dimension=8:int64 output_spatial_dimensions=9:[int64]""",
     # Checkpoints.
     "BundleHeaderProto": "num_shards=1:int32 endianness=2:int32",
     "BundleEntryProto": """dtype=1:DataType shape=2:TensorShapeProto shard_id=3:int32

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkiln.dialects.common.windows import Window
-from tensorkiln.ir import F32, Array, Module, Op, Quantized, Scalar, Value, const
+from tensorkiln.ir import F32, Array, Module, Op, Quantized, Region, Scalar, Value, const
 from tensorkiln.quantize.calibration import EvaluatorProbe, Probe, is_real
 from tensorkiln.quantize.recipe import Precision
 from tensorkiln.rewrite import erase_if_dead
@@ -125,6 +125,10 @@ class Backend:
     def keeps_channels(self, op: Op) -> bool:
         """Whether scaling a channel of all its real operands scales just that one of its result."""
         return False
+
+    def body_of(self, function: str) -> Region:
+        """Of a function that layers call."""
+        raise NotImplementedError
 
     def probe(self, module: Module, key: str) -> Probe:
         return EvaluatorProbe(module, key)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 Watcher = Callable[[int, Array], None]  # Sees an activation's place in `activations`, and a value.
 
+# Samples kept for fitting: as many as make this many activations, within these bounds.
+KEPT_ELEMENTS, KEPT_SAMPLES = 2e8, (12, 256)
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -142,6 +145,29 @@ class Reservoir:
     def kept(self) -> list[Arrays]:
         """In an order that has nothing to do with the stream's, which may be sorted by class."""
         return [sample for *_, sample in sorted(self._heap)]
+
+
+def spread_of(samples: Iterable[Arrays], probe: Probe) -> Reservoir:
+    """It keeps as many samples as the size of their activations affords."""
+    stream, sizes = iter(samples), [1]
+    first = next(stream)
+    probe.run([first], lambda place, array: sizes.append(np.size(array)))
+    size = int(np.clip(KEPT_ELEMENTS / sum(sizes), *KEPT_SAMPLES))
+    return Reservoir(chain([first], stream), size)
+
+
+def data_warnings(samples: Mapping[str, Sequence[Arrays]]) -> list[str]:
+    warnings = []
+    for kept in samples.values():
+        for name, first in kept[0].items():
+            is_repeated = all(np.array_equal(sample[name], first) for sample in kept)
+            is_flat = first.size > 1 and first.dtype.kind == "f" and first.min() == first.max()
+            if first.dtype.kind == "f" and is_repeated and (len(kept) > 1 or is_flat):
+                warnings.append(
+                    f"the calibration data of '{name}' is constant, so the ranges will not suit "
+                    "real inputs; give samples like those that the model will meet"
+                )
+    return warnings
 
 
 def annotate(ranges: Mapping[Value, Range]) -> None:

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensorkiln.errors import DataError
+from tensorkiln.errors import DataError, UsageError
 from tensorkiln.ir import F16, I4, I8, I16, Op, Scalar
 
 VERSION = 1
@@ -90,6 +90,17 @@ class Recipe:
             raise DataError(f'{path} has no default; add a line such as `default = "int8"`')
         return cls(default, layers, str(path))
 
+    @classmethod
+    def chosen(
+        cls, path: str | os.PathLike[str], mode: str | None, names: Collection[str]
+    ) -> Recipe:
+        """By `--recipe`, beside `--quantize mode`, for a model with layers of these names."""
+        recipe = cls.read(path, mode)
+        recipe.check_against(names)
+        if mode not in (None, recipe.default):
+            raise UsageError(f"--quantize {mode} contradicts {path}'s default, {recipe.default}")
+        return recipe
+
     def to_toml(self) -> str:
         lines = [f"version = {VERSION}", f'default = "{self.default}"', "", "[layers]"]
         for key, name in self.layers.items():
@@ -98,8 +109,12 @@ class Recipe:
         return "\n".join(lines) + "\n"
 
     def __call__(self, op: Op) -> Precision:
-        keys = [key for key in self._patterns if fnmatchcase(op.loc, key)]
-        keys += [op.loc] if op.loc in self.layers else []
+        return self.of(op.loc)
+
+    def of(self, *names: str) -> Precision:
+        """Of the layer that goes by these names."""
+        keys = [key for key in self._patterns for name in names if fnmatchcase(name, key)]
+        keys += [name for name in names if name in self.layers]
         return PRECISIONS[
             self.layers[max(keys, key=self._places.__getitem__)] if keys else self.default
         ]

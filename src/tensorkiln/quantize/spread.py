@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, TypeVar
 
 from tensorkiln.errors import DataError, UsageError
@@ -68,6 +68,12 @@ def _batches(samples: Iterable[Arrays]) -> Iterator[list[Arrays]]:
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def executor_for(
+    address: str | None, executor: Executor | None
+) -> AbstractContextManager[Executor | None]:
+    return cluster(address) if address else nullcontext(executor)
 
 
 @contextmanager

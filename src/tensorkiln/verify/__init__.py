@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tensorkiln.dialects.func import signatures
@@ -13,7 +13,7 @@ from tensorkiln.rewrite import Step
 from tensorkiln.runtime.litert import LiteRT, LiteRTRefusal
 from tensorkiln.runtime.values import Arrays
 from tensorkiln.verify.blame import blame_kernel, blame_passes
-from tensorkiln.verify.reference import TOLERANCE, Reference
+from tensorkiln.verify.reference import TOLERANCE, Call, Reference
 
 WAY_OUT = "Nothing was written. This is a fault in the conversion; --no-verify writes it anyway."
 
@@ -29,7 +29,6 @@ def verify_tflite(
     reference: Reference, steps: Sequence[Step], result: Module, file: TfliteFile, content: bytes
 ) -> Verdict:
     """`steps` turned the reference's source into `result`, whose file holds `content`."""
-    unchecked = list(reference.unchecked)
     try:
         engine = LiteRT(content)
         answers = reference.replay(engine, {each.key: each for each in signatures(result)})
@@ -42,14 +41,25 @@ def verify_tflite(
     del engine
 
     reference.is_quantized = _is_quantized(result) and not _is_quantized(reference.source)
+
+    def blame(call: Call) -> str:
+        return blame_passes(reference, steps) or blame_kernel(call, result, file, content)
+
+    return judge(reference, answers, result, blame)
+
+
+def judge(
+    reference: Reference, answers: list[Arrays], result: Module, blame: Callable[[Call], str]
+) -> Verdict:
+    """`answers` are those of `result`. `blame` gives the cause of a wrong one."""
+    unchecked = list(reference.unchecked)
     random_op = next((op for op in result.walk() if op.is_random), None)
     if mismatch := reference.mismatch(answers, shapes_only=random_op is not None):
         call = reference.calls[mismatch.call]
         shapes = ", ".join(f"{name} {spell_shape(x.shape)}" for name, x in call.inputs.items())
-        cause = blame_passes(reference, steps) or blame_kernel(call, result, file, content)
         raise VerificationError(
             f"verification failed: {mismatch.description} (call {mismatch.call + 1}: {shapes})\n"
-            f"{cause}\n{WAY_OUT}"
+            f"{blame(call)}\n{WAY_OUT}"
         )
     if random_op is not None:
         unchecked.append(f"the outputs' values, since {random_op} is random; their shapes agree")

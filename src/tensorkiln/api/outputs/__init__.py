@@ -1,0 +1,55 @@
+"""A file for each format that `convert` writes. Each has `produce(job) -> Output`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import IO, Any, NamedTuple
+
+from tensorkiln.api.feed import Feed
+from tensorkiln.api.quantization_options import QuantizationOptions
+from tensorkiln.api.source import Source
+from tensorkiln.ir import Module
+from tensorkiln.rewrite import Rule
+from tensorkiln.verify import Verdict
+from tensorkiln.verify.reference import Reference
+
+SAMPLES_VERIFIED = 2
+
+
+class Job(NamedTuple):
+    """A source, and the options of `convert` that concern what is made of it."""
+
+    source: Source
+    to: str
+    feed: Feed | None
+    quantizing: QuantizationOptions
+    user_rules: Sequence[Rule]
+    verify: bool
+    strip: bool
+    runtime_version: str | None
+    allow_custom_ops: bool
+
+    def module(self) -> Module:
+        """The source's graph, to rewrite."""
+        return self.source.module.clone() if self.verify else self.source.module
+
+    def reference(self) -> Reference:
+        """Ask before calibrating, which may use up the samples."""
+        samples = self.feed.peek(self.source.signature(), SAMPLES_VERIFIED) if self.feed else []
+        return self.source.reference(samples)
+
+
+class Folder(NamedTuple):
+    files: Mapping[str, bytes]  # The first one's name marks a folder of this kind.
+    parts: Collection[str]  # All that one may hold. A folder with anything else is never replaced.
+
+
+class Output(NamedTuple):
+    module: Module
+    content: Callable[[IO[bytes]], Any] | Folder  # What writes the file, or else a folder.
+    size: int
+    op_counts: Mapping[str, int]
+    notes: Sequence[str] = ()
+    min_runtime_version: str | None = None
+    quantization: dict[str, Any] | None = None
+    verdict: Verdict | None = None

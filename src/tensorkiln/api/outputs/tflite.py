@@ -1,0 +1,53 @@
+"""`--to tflite`, and `--to mlir`, which is the same module as text."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from tensorkiln import pipeline
+from tensorkiln.api.outputs import Job, Output
+from tensorkiln.api.quantization_options import asks_for_quantization, has_trained_ranges
+from tensorkiln.exporters.tflite import export_tflite
+from tensorkiln.passes.runtime_verify import verify_runtime_support
+from tensorkiln.verify import verify_tflite
+
+
+def produce(job: Job) -> Output:
+    module = job.module()
+    steps = pipeline.steps_to_tfl(
+        module,
+        user_rules=job.user_rules,
+        allow_custom_ops=job.allow_custom_ops,
+        runtime_version=job.runtime_version or "",
+    )
+    pipeline.run(module, steps)
+    verify_runtime_support(module)
+    export = partial(export_tflite, strip=job.strip, runtime_version=job.runtime_version)
+    file = export(module)
+    content, verdict, reference, quantization = None, None, None, None
+    if job.verify:
+        content, reference = file.to_bytes(), job.reference()
+        verdict = verify_tflite(reference, steps, module, file, content)
+    if asks_for_quantization(job.quantizing) or (
+        has_trained_ranges(module) and not job.source.file
+    ):
+        from tensorkiln.api.quantization import quantize
+
+        module, file, quantization = quantize(
+            module, job.quantizing, job.feed, export, reference, runtime_version=job.runtime_version
+        )
+        content = None
+    if job.to == "mlir":
+        from tensorkiln.text import print_module
+
+        content = print_module(module, locations=True).encode()
+    return Output(
+        module,
+        file.write if content is None else lambda out: out.write(content),
+        file.size if content is None else len(content),
+        file.op_counts,
+        file.notes,
+        file.min_runtime_version,
+        quantization,
+        verdict,
+    )

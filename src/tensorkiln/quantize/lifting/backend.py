@@ -1,0 +1,182 @@
+"""The call of a composite function, as a layer between quantize and dequantize casts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorkiln.dialects.func import CallLike, Func, functions
+from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
+from tensorkiln.ir import I8, Array, Module, Op, Quantized, Region, Value, const
+from tensorkiln.quantize.backend import Backend, Layer, replace_constant, replace_operand
+from tensorkiln.quantize.calibration import is_real, take_ranges
+from tensorkiln.quantize.lifting.outline import COMPOSITE, TRAIT, Composite, composites_in
+from tensorkiln.quantize.parameters import activation_type, weight_type
+from tensorkiln.quantize.prepare import STAYS_FLOAT, VOLATILE, insert_casts
+from tensorkiln.quantize.recipe import Precision
+from tensorkiln.rewrite import apply_rules, rule
+
+GATHER = "gather"  # The kind of spot that is no layer. Its first operand is its table.
+MIN_WEIGHTS = 1024  # Under float activations, fewer gain too little for what they lose.
+
+
+class IntegerCall(NamedTuple):
+    """A call that reads only dequantized values, and whose result is only quantized."""
+
+    call: CallLike
+    composite: Composite
+    operands: list[Value]  # The real ones as they are stored.
+    result: Quantized
+    wants_float: bool  # Nothing reads the result's integers.
+
+
+class SpotBackend(Backend):
+    """A subclass knows its dialect's contractions."""
+
+    quantize_op, dequantize_op = QuantizeCast, DequantizeCast
+
+    def __init__(self, module: Module) -> None:
+        self.module, self.composites = module, composites_in(module)
+
+    def spot_layer(self, call: Op, composite: Composite) -> Layer | None:
+        """The call's operands are the input, the weights and the bias."""
+        raise NotImplementedError
+
+    def spot_veto(self, call: Op, composite: Composite, precision: Precision) -> str:
+        return ""
+
+    def composite(self, op: Op) -> Composite | None:
+        return self.composites.get(op.target) if isinstance(op, CallLike) else None
+
+    @property
+    def callers(self) -> list[Func]:
+        """The functions that call composites."""
+        others = [each for each in functions(self.module) if COMPOSITE not in each.attributes]
+        return [each for each in others if any(map(self.composite, each.walk()))]
+
+    @property
+    def calls(self) -> list[tuple[CallLike, Composite]]:
+        ops = (op for op in self.module.walk() if isinstance(op, CallLike))
+        return [(op, composite) for op in ops if (composite := self.composite(op))]
+
+    def quantize(self, value: Value, element: Quantized) -> Value:
+        return QuantizeCast.to(value, element)
+
+    def dequantize(self, value: Value) -> Value:
+        return DequantizeCast(value).result
+
+    def layer(self, op: Op) -> Layer | None:
+        composite = self.composite(op)
+        is_layer = composite and composite.form.kind != GATHER
+        return self.spot_layer(op, composite) if composite and is_layer else None
+
+    def body_of(self, function: str) -> Region:
+        composite = self.composites.get(function)
+        return composite.function.body if composite else super().body_of(function)
+
+    def shares_scale(self, op: Op) -> bool:
+        composite = self.composite(op)
+        return composite is not None and composite.form.kind == GATHER
+
+    def weights(self, call: Op) -> Value:
+        return call.inputs[0 if self.shares_scale(call) else 1]
+
+    def veto(self, op: Op, precision: Precision) -> str:
+        if (composite := self.composite(op)) is None:
+            return "it has no integer form"
+        if not (self.shares_scale(op) or self.layer(op)):
+            return "the shapes of its input and weights are not known"
+        if any(real_values(x) is None for x in (self.weights(op), *op.inputs[2:])):
+            return "its weights or its bias are computed"
+        if reason := self.spot_veto(op, composite, precision):
+            return reason
+        return "" if TRAIT in op.attributes else "it is not marked as quantizable"
+
+    def insert_casts(self, wanted: Callable[[Op], Precision]) -> dict[Op, str]:
+        """Consumes the `quantfork.stats`. Returns the calls that stay in float, with the reason."""
+        for call, _ in self.calls:
+            self._free_trained_constants(call)
+        for function in self.callers:
+            if any(wanted(op).activations for op in function.walk() if self.composite(op)):
+                insert_casts(function, self, wanted)
+            take_ranges(function)
+        reasons = {op: op.attributes.pop(STAYS_FLOAT, "") for op in self.module.walk()}
+        for call, _ in self.calls:
+            if not (precision := wanted(call)).activations:
+                is_shrunk = precision.weights is not None
+                reasons[call] = self._shrink(call, precision) if is_shrunk else "the recipe says so"
+        return {call: reasons[call] for call, _ in self.calls if reasons[call]}
+
+    def _free_trained_constants(self, call: Op) -> None:
+        """Those whose trained parameters no integer form takes become floats on their grid."""
+        layer = self.layer(call)
+        for place, value in enumerate(call.inputs):
+            if isinstance(value.op, DequantizeCast) and (array := real_values(value)) is not None:
+                element = value.op.element
+                suits = layer and element.axis in (None, layer.axis)
+                if not (suits and place == 1 and not element.zero_points.any()):
+                    replace_constant(call, place, array)
+
+    def _shrink(self, call: Op, precision: Precision) -> str:
+        """Under float activations. A table's rows stay integers until they are picked."""
+        if reason := self.veto(call, precision):
+            return reason
+        weights, layer = self.weights(call), self.layer(call)
+        if (array := weights.constant) is None:
+            return ""
+        if array.size < MIN_WEIGHTS or not np.isfinite(array).all():
+            return f"it has fewer than {MIN_WEIGHTS} weights, or some that are not finite"
+        if layer:
+            element = weight_type(array, I8, layer.axis if precision.per_channel else None)
+        else:
+            element = activation_type((float(array.min()), float(array.max())))
+            restored = self.dequantize(self.quantize(call.result, element))
+            call.result.replace_uses(restored)
+        replace_operand(call, bool(layer), self.dequantize(self.quantize(weights, element)))
+        return ""
+
+    def integer_calls(self) -> Iterator[IntegerCall]:
+        """First stores the quantized constants, and joins casts that undo each other."""
+        apply_rules(self.module, [store_constant, join_casts], folding=False)
+        for call, composite in self.calls:
+            users, reals = list(call.result.users), list(filter(is_real, call.inputs))
+            is_fed = all(isinstance(x.op, DequantizeCast) for x in reals)
+            elements = {user.result.element for user in users if isinstance(user, QuantizeCast)}
+            is_read = len(elements) == 1 and all(isinstance(user, QuantizeCast) for user in users)
+            if is_fed and is_read and isinstance(result := elements.pop(), Quantized):
+                operands = [x.op.inputs[0] if x.op and x in reals else x for x in call.inputs]
+                readers = (x for cast in users for op in cast.result.users for x in op.result.users)
+                is_ours = all(VOLATILE in cast.attributes for cast in users)
+                wants_float = is_ours and not any(map(self._reads_integers, readers))
+                yield IntegerCall(call, composite, operands, result, wants_float)
+
+    def _reads_integers(self, op: Op) -> bool:
+        users = op.results[0].users if self.composite(op) else ()
+        return any(isinstance(user, QuantizeCast) for user in users)
+
+
+def real_values(value: Value) -> Array | None:
+    """Of a constant, seen through any casts."""
+    if isinstance(value.op, QuantizeCast | DequantizeCast):
+        array = real_values(value.op.arg)
+        return None if array is None else value.op.execute(None, [array])[0]
+    return value.constant
+
+
+@rule
+def store_constant(op: QuantizeCast) -> Value:
+    """quantize(constant)  ->  its integers"""
+    stored = const(op.element.quantize(op.arg.array), op.element)
+    stored.name = op.arg.name
+    return stored
+
+
+@rule
+def join_casts(op: QuantizeCast) -> Value | None:
+    """quantize(dequantize(q))  ->  q, where the parameters agree"""
+    match op.arg:
+        case Value(DequantizeCast(stored)) if stored.element == op.element:
+            return stored
+    return None

@@ -1,0 +1,102 @@
+"""Moves each spot that can be quantized into a function, whose name says what it holds."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tensorkiln.dialects.func import Call, CallLike, Func, Return, functions
+from tensorkiln.ir import UNIT, Module, Op, Value
+from tensorkiln.rewrite import erase_if_dead
+
+COMPOSITE = "tf_quant.composite_function"  # On the function.
+TRAIT, QUANTIZABLE = "_tfl_quant_trait", "fully_quantizable"  # On its call.
+
+_NAME = re.compile(r"composite_(\w+?)(_with_bias)?(?:_(?:and|with)_(relu6?))?(_dynamic)?_fn(_\d+)?")
+
+
+class Form(NamedTuple):
+    kind: str  # Of the contraction: "conv2d", "dot_general".
+    has_bias: bool = False
+    activation: str = ""  # "relu" or "relu6".
+    is_dynamic: bool = False
+
+    def __str__(self) -> str:
+        parts = [*["bias"] * self.has_bias, *filter(None, [self.activation])]
+        extras = "_with_" + "_and_".join(parts) if parts else ""
+        return self.kind + extras + "_dynamic" * self.is_dynamic
+
+
+class Spot(NamedTuple):
+    """`ops` are in order, the contraction first. Only the last has users elsewhere."""
+
+    form: Form
+    ops: Sequence[Op]
+    arguments: Sequence[Value]  # Input, weights and bias. Other constants are copied in.
+
+
+class Composite(NamedTuple):
+    """An outlined spot."""
+
+    function: Func
+    form: Form
+
+    @property
+    def name(self) -> str:
+        return self.function.sym_name
+
+    @property
+    def contraction(self) -> Op:
+        return next(op for op in self.function.body.block if op.constant is None)
+
+
+def composites_in(module: Module) -> dict[str, Composite]:
+    found = {}
+    for function in functions(module):
+        if COMPOSITE in function.attributes and (match := _NAME.fullmatch(function.sym_name)):
+            form = Form(match[1], bool(match[2]), match[3] or "", bool(match[4]))
+            found[function.sym_name] = Composite(function, form)
+    return found
+
+
+def outline(
+    module: Module,
+    spot_at: Callable[[Op], Spot | None],
+    call: Callable[[Func, Sequence[Value]], CallLike] = Call.to,
+) -> list[CallLike]:
+    """`spot_at` gives the longest spot that starts at an op. Returns the new calls.
+
+    Each call has its contraction's location. As in TensorFlow, names count from the last spot.
+    """
+    callers = [function for function in functions(module) if COMPOSITE not in function.attributes]
+    taken, counts, calls = set(module.symbols()), Counter[Form](), []
+    for op in [op for function in callers for op in reversed(list(function.body.walk()))]:
+        if op.block is None or (spot := spot_at(op)) is None:
+            continue
+        name = ""
+        while not name or name in taken:
+            counts[spot.form] += 1
+            name = f"composite_{spot.form}_fn_{counts[spot.form]}"
+        new = call(module.body.block.append(_function(name, spot)), spot.arguments)
+        new.loc, new.attributes[TRAIT] = op.loc, QUANTIZABLE
+        released = [x.op for each in spot.ops for x in each.inputs if x.op]
+        spot.ops[-1].replace(new)
+        erase_if_dead(released)
+        calls.append(new)
+    return calls
+
+
+def _function(name: str, spot: Spot) -> Func:
+    function = Func.empty(name, (x.type for x in spot.arguments), private=True)
+    function.attributes[COMPOSITE] = UNIT
+    block, mapping = function.body.block, dict(zip(spot.arguments, function.arguments))
+    for op in spot.ops:
+        for operand in op.inputs:
+            if operand not in mapping:
+                assert operand.op is not None and operand.constant is not None
+                block.append(operand.op.clone(mapping))
+        block.append(op.clone(mapping))
+    block.append(Return([mapping[spot.ops[-1].result]]))
+    return function

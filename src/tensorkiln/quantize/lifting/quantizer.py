@@ -1,0 +1,97 @@
+"""A float module, lifted, calibrated on the evaluator and quantized in place."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tensorkiln.dialects import tf
+from tensorkiln.dialects.func import distinct_signatures
+from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
+from tensorkiln.ir import Op
+from tensorkiln.quantize.calibration import calibrate, spread_of
+from tensorkiln.quantize.lifting.aggregators import aggregators_to_stats, insert_aggregators
+from tensorkiln.quantize.lifting.backend import SpotBackend, real_values
+from tensorkiln.quantize.methods import Method, least_noise, method_named
+from tensorkiln.quantize.recipe import Precision, Recipe
+from tensorkiln.quantize.sweep import fit_layers
+from tensorkiln.runtime.values import Arrays
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+
+class SpotQuantizer:
+    """`backend` has the module, with its spots outlined. A subclass writes their integer forms."""
+
+    def __init__(self, backend: SpotBackend) -> None:
+        self.backend, self.module = backend, backend.module
+        self.executor: Executor | None = None
+        self.samples: dict[str, list[Arrays]] = {}  # By signature; a spread of those calibrated on.
+        self.sample_count = 0
+        self.fits_weights = False
+
+    def lower(self) -> None:
+        """From calls between casts to what the exporter takes."""
+        raise NotImplementedError
+
+    @property
+    def names(self) -> list[str]:
+        """What a recipe may select: each spot's layer, and its function."""
+        return [name for call, spot in self.backend.calls for name in (call.loc, spot.name)]
+
+    @property
+    def has_trained_ranges(self) -> bool:
+        casts = (op for op in self.module.walk() if isinstance(op, QuantizeCast))
+        return any(real_values(op.arg) is None for op in casts)
+
+    def calibrate(
+        self, data: Mapping[str, Iterable[Arrays]], counts: Mapping[str, int | None], name: str
+    ) -> None:
+        """`data` has the samples of each signature, and is read once. `name` is the method's."""
+        method, signatures = method_named(name), distinct_signatures(self.module)
+        # Each signature would fit, and so store, its own copy of the weights that they share.
+        self.fits_weights = method is None and len(signatures) == 1
+        choose = method or Method(least_noise)
+        insert_aggregators(self.module, calibration_method=name)
+        for key, function, *_ in signatures:
+            probe = self.backend.probe(self.module, key)
+            samples = spread_of(data[key], probe)
+            total = counts.get(key)
+            seen = calibrate(function, probe, samples, choose.detail, self.executor, total)
+            self.samples[key], self.sample_count = samples.kept, samples.count
+            for op in function.walk():
+                if isinstance(op, tf.CustomAggregator) and (found := seen.get(op.results[0])):
+                    # Clipping buys resolution, which only an integer reader needs.
+                    is_clipped = method or any(map(self.backend.composite, op.results[0].users))
+                    bounds = choose(found) if is_clipped else found.range
+                    op.attributes["min"], op.attributes["max"] = bounds
+        aggregators_to_stats(self.module)
+
+    def quantize(self, recipe: Recipe) -> dict[str, Any]:
+        """Returns the report's `weights` and `left_in_float`."""
+
+        def wanted(op: Op) -> Precision:
+            spot = self.backend.composite(op)
+            return recipe.of(op.loc, spot.name) if spot else recipe(op)
+
+        reasons = self.backend.insert_casts(wanted)
+        for signature in distinct_signatures(self.module) if self.fits_weights else ():
+            fit_layers(signature, self.backend, self.samples[signature.key])
+        left_in_float = [
+            {"name": call.loc, "op": spot.name, "reason": reasons[call]}
+            for call, spot in self.backend.calls
+            if call in reasons
+        ]
+        facts = {"weights": self._weights_by_type(), "left_in_float": left_in_float}
+        self.lower()
+        return facts
+
+    def _weights_by_type(self) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for weights in dict.fromkeys(self.backend.weights(call) for call, _ in self.backend.calls):
+            is_integer = isinstance(weights.op, DequantizeCast)
+            if is_integer or weights.constant is not None:
+                counts["int8" if is_integer else "float32"] += weights.tensor.size or 0
+        return dict(counts.most_common())
