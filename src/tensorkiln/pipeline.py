@@ -27,8 +27,10 @@ def steps_to_tfl(
     plugged = [apply_user_rules] if user_rules else []
     present = {op.name.partition(".")[0] for op in module.walk()}
     steps: list[Step] = []
-    if present & {"tf", "tf_saved_model", "keras"}:
-        steps += [*simplify_tf(), *plugged, *legalize_tf(runtime_version)]
+    is_stablehlo = bool(present & {"stablehlo", "chlo"})
+    if is_stablehlo or present & {"tf", "tf_saved_model"}:
+        to_tf = legalize_stablehlo() if is_stablehlo else simplify_tf()
+        steps += [*to_tf, *plugged, *legalize_tf(runtime_version)]
     if allow_custom_ops:
         from tensorkiln.passes.custom_ops import keep_as_custom_ops, raise_custom_ops
 
@@ -55,6 +57,19 @@ def simplify_tf() -> list[Step]:
         freeze_variables,
         simplify_control_flow,
         lower_tensor_lists,
+    ]
+
+
+def legalize_stablehlo() -> list[Step]:
+    """Leaves what `simplify_tf` does. A graph from jax2tf holds both dialects."""
+    from tensorkiln.passes.legalize_stablehlo import legalize_stablehlo, prepare
+
+    return [
+        prepare.drop_shape_assertions,
+        prepare.lower_composites,
+        prepare.prepare_hlo,
+        *simplify_tf(),
+        legalize_stablehlo,
     ]
 
 
@@ -100,7 +115,12 @@ def refuse_leftovers(module: Module) -> None:
     from tensorkiln.passes.runtime_verify import verify_runtime_support
     from tensorkiln.passes.unsupported import refuse_unsupported
 
-    refuse_unsupported(module, [*legalize_tf.RULES, *decompose.RULES])
+    rules = [*legalize_tf.RULES, *decompose.RULES]
+    if any(op.name.startswith("stablehlo.") for op in module.walk()):
+        from tensorkiln.passes import legalize_stablehlo
+
+        rules += legalize_stablehlo.RULES
+    refuse_unsupported(module, rules)
     verify_runtime_support(module)
 
 

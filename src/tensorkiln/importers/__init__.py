@@ -14,9 +14,10 @@ from tensorkiln.importers.selection import (
     merge_equal_signatures,
     select_signatures,
 )
-from tensorkiln.ir import Module, Shape, verify
+from tensorkiln.ir import Module, Op, Shape, verify
 
 HEAD = 1 << 16  # Bytes that are read to tell a file's kind.
+MLIR_BYTECODE = b"ML\xefR"
 
 
 class Kind(StrEnum):
@@ -25,6 +26,8 @@ class Kind(StrEnum):
     KERAS = "Keras"
     TFLITE = "TFLite"
     MLIR = "MLIR"
+    BYTECODE = "StableHLO bytecode"
+    JAX_EXPORT = "jax.export"
 
 
 def kind_of(path: Path) -> Kind:
@@ -44,6 +47,8 @@ def kind_of(path: Path) -> Kind:
         raise ModelError(f"{path}: {error.strerror}") from error
     if head[4:8] == b"TFL3":
         return Kind.TFLITE
+    if head.startswith(MLIR_BYTECODE):
+        return Kind.BYTECODE
     if head.startswith((b"\x89HDF\r\n", b"PK\x03\x04")):
         return Kind.KERAS
     if head.startswith((b"\x08\x01\x12", b"saved_model_schema_version")):
@@ -52,6 +57,8 @@ def kind_of(path: Path) -> Kind:
 
     if is_graph_def(head):
         return Kind.GRAPH_DEF
+    if MLIR_BYTECODE in head:
+        return Kind.JAX_EXPORT
     if re.search(rb'^(\xef\xbb\xbf)?\s*(module\b|"?func\.func|"builtin\.|#loc)', head, re.M):
         return Kind.MLIR
     raise ModelError(f"{path}: {_what_else(head)}")
@@ -64,7 +71,7 @@ def _what_else(head: bytes) -> str:
         return "this is a Git LFS pointer, not the model; fetch it with `git lfs pull`"
     if head.startswith(b"\x80"):
         return "this looks like a Python pickle, which is never loaded; export the model instead"
-    return "not a SavedModel, GraphDef, Keras, .tflite or MLIR file"
+    return "not a SavedModel, GraphDef, Keras, .tflite, StableHLO or MLIR file"
 
 
 def import_model(
@@ -93,8 +100,12 @@ def import_model(
         from tensorkiln.importers.tflite import import_tflite
 
         module = import_tflite(path)
-    else:
+    elif kind is Kind.MLIR:
         module = _import_text(path)
+    else:
+        from tensorkiln.importers.stablehlo import import_bytecode, import_exported
+
+        module = import_bytecode(path) if kind is Kind.BYTECODE else import_exported(path)
     return narrowed(module, signatures, inputs, outputs)
 
 
@@ -106,15 +117,24 @@ def narrowed(
 ) -> Module:
     if outputs:
         raise UsageError("--output-tensor cuts only a GraphDef; others give their whole signature")
+    if sites := [op for op in module.walk() if _embeds_stablehlo(op)]:
+        from tensorkiln.importers.stablehlo import expand_embedded
+
+        expand_embedded(module, sites)
     select_signatures(module, signatures)
     fix_input_shapes(module, inputs)
     return module
 
 
+def _embeds_stablehlo(op: Op) -> bool:
+    return op.name == "tf.XlaCallModule" and bool(op.attributes.get("module"))
+
+
 def _import_text(path: Path) -> Module:
+    from tensorkiln.importers.stablehlo import adapt_entry
     from tensorkiln.text import parse
 
     dialects.load_all()
     module = parse(path.read_text(encoding="utf-8-sig", errors="replace"), str(path))
     verify(module)
-    return module
+    return adapt_entry(module)

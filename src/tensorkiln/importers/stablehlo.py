@@ -1,0 +1,163 @@
+"""StableHLO as portable bytecode: alone, in a serialized `jax.export`, or in a TensorFlow graph."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tensorkiln import dialects
+from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects.func import (
+    DEFAULT_SIGNATURE,
+    ENTRY_FUNCTION,
+    EXPORTED_NAMES,
+    Call,
+    Func,
+    functions,
+)
+from tensorkiln.errors import ModelError
+from tensorkiln.formats import flatbuffer
+from tensorkiln.ir import Module, Op, Symbol, Value, verify
+from tensorkiln.text import parse
+
+_EXPORTED = flatbuffer.Table(
+    "Exported",
+    **dict.fromkeys(map(str, range(13))),  # Fields that come before the module.
+    module=flatbuffer.Field(flatbuffer.ARRAY, "B"),
+)
+_PATH = re.compile(r"\w+(\.\w+|\[\d+\]|\['[^']*'\])*")  # Of a leaf in a pytree: params['w'][0].
+
+
+def import_bytecode(path: Path) -> Module:
+    return adapt_entry(_read_bytecode(path.read_bytes(), str(path)))
+
+
+def import_exported(path: Path) -> Module:
+    """From what `Exported.serialize()` gives."""
+    try:
+        record = flatbuffer.Reader(memoryview(path.read_bytes()), flatbuffer.Table).root(_EXPORTED)
+    except flatbuffer.Malformed as error:
+        raise ModelError(f"{path}: it is not a whole serialized jax.export: {error}") from None
+    bytecode = b"" if record["module"] is None else record["module"].tobytes()
+    return adapt_entry(_read_bytecode(bytecode, str(path)))
+
+
+def _read_bytecode(bytecode: bytes, origin: str) -> Module:
+    try:
+        from jaxlib.mlir import ir
+        from jaxlib.mlir.dialects import sdy, stablehlo
+    except ImportError:
+        raise ModelError(
+            f"{origin}: StableHLO bytecode is read with jaxlib; "
+            "run: pip install 'tensorkiln[stablehlo]'"
+        ) from None
+    causes: list[str] = []
+    with ir.Context() as context:
+        context.attach_diagnostic_handler(lambda found: not causes.append(found.message))
+        stablehlo.register_dialect(context)
+        sdy.register_dialect(context)
+        try:
+            read = stablehlo.deserialize_portable_artifact(context, bytecode)
+        except ValueError:
+            raise ModelError(
+                f"{origin}: jaxlib cannot read its StableHLO bytecode ({'; '.join(causes[:1])}); "
+                "export it again, or upgrade jaxlib"
+            ) from None
+        text = read.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
+    dialects.load_all()
+    module = parse(text, origin)
+    verify(module)
+    return module
+
+
+def adapt_entry(module: Module) -> Module:
+    """Give `main` a signature of plain tensors, named as the exported function names them."""
+    main = module.symbols().get("main")
+    if not isinstance(main, Func) or not any(
+        op.name.startswith("stablehlo.") for op in module.walk()
+    ):
+        return module
+    if not main.body.blocks or any(
+        {EXPORTED_NAMES, ENTRY_FUNCTION} & each.attributes.keys() for each in functions(module)
+    ):
+        return module
+    _choose_platform(main, 0)
+    while any(isinstance(x.op, hlo.Tuple) for x in main.returned):
+        parts = [x.op.values if isinstance(x.op, hlo.Tuple) else [x] for x in main.returned]
+        main.body.block.terminator.set_operands(x for part in parts for x in part)
+        main.res_attrs = ()
+    inputs = [_argument_path(x, module) for x in main.arguments]
+    outputs = [
+        str(main.result_attributes(place).get("jax.result_info", "")).removeprefix("result")
+        for place in range(len(main.returned))
+    ]
+    main.export(DEFAULT_SIGNATURE, _names(inputs, "input"), _names(outputs, "output"))
+    return module
+
+
+def _choose_platform(main: Func, index: int) -> None:
+    """A module for several platforms takes the number of one as its first argument."""
+    if main.argument_attributes(0).get("jax.global_constant") == "_platform_index":
+        number = hlo.Constant(np.array(index, main.arguments[0].dtype))
+        main.body.block.insert([number], main.body.block.first)
+        main.arguments[0].replace_uses(number.result)
+        main.erase_argument(0)
+
+
+def _argument_path(argument: Value, module: Module) -> str:
+    """With symbolic shapes, `main` is a wrapper, and the function that it calls has the names."""
+    named = [argument]
+    for call in argument.users:
+        if isinstance(call, Call) and isinstance(callee := module.symbols()[call.target], Func):
+            passed = zip(call.arguments, callee.arguments if callee.body.blocks else ())
+            named += [parameter for given, parameter in passed if given is argument]
+    return next((x.name for x in named if _PATH.fullmatch(x.name)), "")
+
+
+def _names(paths: Sequence[str], kind: str) -> list[str]:
+    """`batch['image']` becomes batch_image. A path that starts with no name gets `kind`."""
+    names = ["_".join(re.findall(r"\w+", path)) for path in paths]
+    names = [f"{kind}_{name}" if name[:1].isdigit() else name for name in names]
+    if all(names) and len(set(names)) == len(names):
+        return names
+    return [f"{kind}_{place}" for place in range(len(names))]
+
+
+def expand_embedded(module: Module, sites: Sequence[Op]) -> None:
+    """Turn each `tf.XlaCallModule`, which jax2tf writes, into a call of the module's own code."""
+    taken = set(module.symbols())
+    for site in sites:
+        bytecode = site.attributes["module"]
+        inner = _read_bytecode(
+            bytecode.encode() if isinstance(bytecode, str) else bytecode, str(site)
+        )
+        main = inner.symbols().get("main")
+        if not isinstance(main, Func):
+            raise site.error("its StableHLO has no function 'main'")
+        platforms = [str(name).lower() for name in site.attributes.get("platforms", ())]
+        _choose_platform(main, platforms.index("cpu") if "cpu" in platforms else 0)
+        if (len(main.arguments), len(main.returned)) != (len(site.inputs), len(site.results)):
+            raise site.error("its operands and results do not match those of its StableHLO")
+        _move_functions(inner, module, taken)
+        site.replace(Call.to(main, site.inputs))
+
+
+def _move_functions(source: Module, target: Module, taken: set[str]) -> None:
+    renamed = {}
+    for function in functions(source):
+        name = function.sym_name
+        while name in taken:
+            name += f"_{len(taken)}"
+        taken.add(name)
+        renamed[function.sym_name] = name
+        function.sym_name, function.sym_visibility = name, "private"
+    for function in functions(source):
+        for op in function.walk():
+            for key, value in op.attributes.items():
+                if isinstance(value, Symbol):
+                    op.attributes[key] = Symbol(renamed.get(value, value))
+        source.body.block.unlink(function)
+        target.body.block.append(function)

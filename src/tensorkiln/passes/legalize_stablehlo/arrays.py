@@ -1,0 +1,155 @@
+"""Ops that move or make elements. A static form and its dynamic form share one lowering."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr, Size
+from tensorkiln.ir import I32, Value
+from tensorkiln.passes.legalize_stablehlo.broadcasts import (
+    broadcast,
+    compact,
+    differs,
+    number,
+    sizes_in,
+    with_unit_axes,
+)
+from tensorkiln.rewrite import rule
+
+
+def _shape_of(result: Value, vector: Value | None) -> Expr:
+    """From the type where that tells it all. A static op has no `vector`."""
+    if vector is None or result.tensor.is_static:
+        return b.vector(result.static_shape)
+    return b.cast(vector, I32)
+
+
+@rule
+def lower_size(op: hlo.GetDimensionSize) -> Value:
+    """get_dimension_size(x, i)  ->  shape(x)[i]"""
+    return b.tensor(Expr(op.input).size(op.dimension), I32).value
+
+
+@rule
+def lower_reshape(op: hlo.Reshape | hlo.DynamicReshape) -> Value:
+    """reshape(x)  ->  reshape(x, sizes)"""
+    return b.reshape(Expr(op.input), _shape_of(op.result, op.operands[-1])).value
+
+
+@rule
+def lower_broadcast(op: hlo.Broadcasting) -> Value:
+    """broadcast_in_dim(x, axes)  ->  broadcast_to(x with axes of size 1 between its own)"""
+    x = compact(op.input)
+    axes = op.broadcast_dimensions[op.input.rank - x.rank :]
+    x = b.transpose(x, np.argsort(axes).tolist())
+    first = min(axes, default=op.result.rank)
+    added = [axis - first for axis in range(first, op.result.rank) if axis not in axes]
+    return broadcast(with_unit_axes(x, added), _shape_of(op.result, op.operands[-1])).value
+
+
+@rule
+def lower_iota(op: hlo.Iota | hlo.DynamicIota) -> Value:
+    """iota(axis)  ->  broadcast_to([0, 1, 2, …] along that axis)"""
+    shape, axis = _shape_of(op.result, next(iter(op.inputs), None)), op.iota_dimension
+    counts = b.cast(b.arange(sizes_in(shape.value)[axis]), op.result.element)
+    return broadcast(with_unit_axes(counts, range(1, op.result.rank - axis)), shape).value
+
+
+@rule
+def lower_transpose(op: hlo.Transpose) -> Value:
+    """transpose(x)  ->  transpose(x, permutation)"""
+    return b.transpose(Expr(op.input), op.permutation).value
+
+
+@rule
+def lower_reverse(op: hlo.Reverse) -> Value:
+    """reverse(x)  ->  reverse(x, axes)"""
+    return flipped(Expr(op.input), op.dimensions).value
+
+
+def flipped(x: Expr, axes: Sequence[int]) -> Expr:
+    return b.op("ReverseV2", x, b.vector(axes)) if axes else x
+
+
+@rule
+def lower_concatenate(op: hlo.Concatenate) -> Value:
+    """concatenate(x, y)  ->  concat(x, y)"""
+    return b.concat(op.values, op.dimension).value
+
+
+@rule
+def lower_slice(op: hlo.Slice) -> Value:
+    """slice(x)  ->  x[start:limit:stride]"""
+    ranges = map(slice, op.start_indices, op.limit_indices, op.strides)
+    return sliced(Expr(op.input), list(ranges)).value
+
+
+@rule
+def lower_real_dynamic_slice(op: hlo.RealDynamicSlice) -> Value:
+    """real_dynamic_slice(x)  ->  x[start:limit:stride], moved back inside x if it sticks out"""
+    x, ranges = Expr(op.input), []
+    for axis, (start, limit, stride) in enumerate(zip(*map(sizes_in, op.inputs[1:]))):
+        if isinstance(start, Expr):
+            length = limit - start
+            start = clamped(start, x.size(axis) - length)
+            limit = start + length
+        ranges.append(slice(start, limit, stride))
+    return sliced(x, ranges).value
+
+
+def sliced(x: Expr, ranges: Sequence[slice]) -> Expr:
+    """`x[ranges]`, or `x` if they are known to take all of it."""
+    for size, item in zip(x.shape, ranges):
+        stops_early = item.stop is not None and (size is None or differs(item.stop, size))
+        if stops_early or differs(item.start, 0) or differs(item.step, 1):
+            return x[tuple(ranges)]
+    return x
+
+
+def clamped(index: Expr, greatest: Size) -> Expr:
+    """Into [0, greatest], as int32."""
+    if not np.can_cast(index.dtype, np.int32):
+        return b.cast(b.clip(index, 0, b.cast(greatest, index.element)), I32)
+    return b.clip(b.cast(index, I32), 0, greatest)
+
+
+@rule
+def lower_pad(op: hlo.Pad | hlo.DynamicPad) -> Value:
+    """pad(x)  ->  x spread out, padded where an amount is positive and cut where it is negative"""
+    amounts = op.edge_padding_low, op.edge_padding_high, op.interior_padding
+    low, high, gaps = (sizes_in(x) if isinstance(x, Value) else x for x in amounts)
+    return padded(Expr(op.input), list(zip(low, high)), gaps, op.padding_value).value
+
+
+def padded(
+    x: Expr,
+    edges: Sequence[tuple[Size, Size]],
+    gaps: Sequence[Size] = (),
+    value: Value | None = None,
+) -> Expr:
+    """`gaps[axis]` elements go between neighbours, and `edges[axis]` before and after."""
+    filler = None if value is None or number(value) == 0 else value
+    edges = list(edges)
+    for axis, gap in enumerate(gaps):
+        if differs(gap, 0) and x.shape[axis] != 0:
+            sizes = x.sizes
+            sizes[axis] *= gap + 1
+            after_each = [(0, gap if each == axis + 1 else 0) for each in range(x.rank + 1)]
+            x = b.reshape(b.pad(b.expand_dims(x, axis + 1), after_each, filler), sizes)
+            edges[axis] = edges[axis][0], edges[axis][1] - gap
+    added = [[_positive_part(amount) for amount in pair] for pair in edges]
+    if any(differs(amount, 0) for pair in added for amount in pair):
+        x = b.pad(x, added, filler)
+    kept = []
+    for axis, pair in enumerate(edges):
+        before, after = (_positive_part(-amount) for amount in pair)
+        kept.append(slice(before, x.size(axis) - after if differs(after, 0) else None, 1))
+    return sliced(x, kept)
+
+
+def _positive_part(amount: Size) -> Size:
+    return b.maximum(amount, 0) if isinstance(amount, Expr) else max(int(amount), 0)

@@ -1,0 +1,75 @@
+"""StableHLO broadcasts by an op of its own; builtins do it as they compute.
+
+So a broadcast is lowered to `BroadcastTo`, and whatever can look through that does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from tensorkiln.dialects import tf
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr, Size
+from tensorkiln.ir import I32, Value, const, described_shape, unsplat
+
+
+def compact(x: Value) -> Expr:
+    """The least that is known to broadcast to `x`."""
+    if isinstance(x.op, tf.BroadcastTo):
+        return compact(x.op.input)
+    if x.constant is None or 0 in x.shape:
+        return Expr(x)
+    least = unsplat(x.array)
+    while least.shape[:1] == (1,):
+        least = least[0, ...]
+    return Expr(x if least.shape == x.shape else const(least, x.element))
+
+
+def number(x: Value) -> object:
+    """The one value that fills `x`, or None."""
+    least = compact(x).value.constant
+    return least.item() if least is not None and least.size == 1 else None
+
+
+def broadcast(x: Expr, shape: Expr) -> Expr:
+    """`shape` is a vector of sizes."""
+    wanted = described_shape(shape.value)
+    if None not in x.shape and (1,) * (len(wanted) - x.rank) + x.shape == wanted:
+        return x if x.rank == len(wanted) else b.reshape(x, shape)
+    return b.op("BroadcastTo", x, shape)
+
+
+def without_broadcasts(formula: Callable[..., Expr], operands: Sequence[Value]) -> Value:
+    """`formula` of operands that have one shape, or none, computed before they are broadcast."""
+    parts = list(map(compact, operands))
+    result, rank = formula(*parts), max(x.rank for x in operands)
+    if any(part.value is x and x.rank == rank for part, x in zip(parts, operands)):
+        return result.value
+    whole = next(x for x in operands if x.rank == rank)
+    shape = Expr(whole.op.shape) if isinstance(whole.op, tf.BroadcastTo) else None
+    return broadcast(result, b.vector(whole.static_shape) if shape is None else shape).value
+
+
+def with_unit_axes(x: Expr, axes: Iterable[int]) -> Expr:
+    """`axes` count in the result."""
+    axes, sizes = sorted(axes), [-1 if size is None else size for size in x.shape]
+    if axes and sizes.count(-1) <= 1 and 0 not in sizes:
+        for axis in axes:
+            sizes.insert(axis, 1)
+        return b.reshape(x, sizes)
+    for axis in axes:
+        x = b.expand_dims(x, axis)
+    return x
+
+
+def sizes_in(vector: Value) -> list[Size]:
+    """The entries of an integer vector: numbers where they are known, else scalar tensors."""
+    if vector.constant is not None:
+        return list(vector.ints)
+    entries = b.cast(vector, I32)
+    return [entries[i] if n is None else n for i, n in enumerate(described_shape(vector))]
+
+
+def differs(size: Size, wanted: int) -> bool:
+    """Whether it may."""
+    return isinstance(size, Expr) or size != wanted

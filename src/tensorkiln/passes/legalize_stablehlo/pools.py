@@ -1,0 +1,135 @@
+"""`reduce_window`: a running sum, a pool, or else a few slices combined."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects import tf
+from tensorkiln.dialects.common.windows import Padding, Window
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.ir import Value
+from tensorkiln.passes.legalize_stablehlo.arrays import padded, sliced
+from tensorkiln.passes.legalize_stablehlo.broadcasts import number, with_unit_axes
+from tensorkiln.passes.legalize_stablehlo.elementwise import formula_for
+from tensorkiln.passes.legalize_stablehlo.reductions import monoid_of, with_initial
+from tensorkiln.rewrite import require, rule
+
+
+def on_image(x: Expr, axes: Sequence[int], function: Callable[[Expr], Expr]) -> Expr:
+    """`function` of x as an NHWC image whose height and width are `axes`, or whose width is."""
+    rest = hlo.others(x.rank, axes)
+    require(len(rest) <= 2, "it has more axes than an image")
+    batch, channels = (rest[:1], rest[1:]) if len(rest) == 2 else ([], rest)
+    order = [*batch, *axes, *channels]
+    present = bool(batch), len(axes) == 2, True, bool(channels)
+    added = [axis for axis, is_there in enumerate(present) if not is_there]
+    image = function(with_unit_axes(b.transpose(x, order), added))
+    return b.transpose(b.squeeze(image, *added) if added else image, np.argsort(order).tolist())
+
+
+def _moving_axes(op: hlo.ReduceWindow) -> list[int]:
+    steps = zip(op.window.sizes, op.window.strides)
+    return [axis for axis, step in enumerate(steps) if step != (1, 1)]
+
+
+@rule
+def recognize_cumsum(op: hlo.ReduceWindow) -> Value | None:
+    """A sum over a window as long as the axis, padded on one side  ->  cumsum(x)"""
+    axes, window = _moving_axes(op), op.window
+    if len(axes) != 1 or any(op.gaps) or {*window.strides, *window.dilations} != {1}:
+        return None
+    (axis,), x = axes, op.values[0]
+    reach = x.dim(axis) - 1
+    if monoid_of(op).kind is not hlo.Add or number(op.initial[0]) != 0:
+        return None
+    for reverse, ends in (False, (reach, 0)), (True, (0, reach)):
+        wanted = [ends if each == axis else (0, 0) for each in range(x.rank)]
+        if window.sizes[axis] == reach + 1 and op.edges == wanted:
+            return b.op("Cumsum", x, axis, reverse=reverse).value
+    return None
+
+
+@rule
+def recognize_pool(op: hlo.ReduceWindow) -> Value | None:
+    """A maximum over windows  ->  max_pool(x);  a sum  ->  average_pool(x) · count"""
+    x, monoid, axes = Expr(op.values[0]), monoid_of(op), _moving_axes(op)
+    if x.rank == 4 and len(axes) == 1 and axes[0] > 0:
+        axes = [2, 3] if axes == [3] else [1, 2]
+    if not (x.element.is_float and monoid.kind in (hlo.Add, hlo.Maximum) and 1 <= len(axes) <= 2):
+        return None
+    if {*op.window.dilations} != {1} or not set(_moving_axes(op)) <= set(axes):
+        return None
+    sizes, strides = (
+        [each[axis] for axis in axes] for each in (op.window.sizes, op.window.strides)
+    )
+    counts = _counts_under_same_padding(op, axes, Window(sizes, strides, Padding.SAME))
+    if counts is None:
+        x = padded(x, op.edges, op.gaps, _filler(op))
+
+    def pool(image: Expr) -> Expr:
+        name = "AvgPool" if monoid.kind is hlo.Add else "MaxPool"
+        ksize, steps = ((1, *[1, *each][-2:], 1) for each in (sizes, strides))
+        padding = Padding.VALID if counts is None else Padding.SAME
+        return b.op(name, image, ksize=ksize, strides=steps, padding=padding)
+
+    pooled = on_image(x, axes, pool)
+    if monoid.kind is hlo.Add:
+        pooled = pooled * (np.prod(sizes) if counts is None else counts)
+    return with_initial(op, pooled)
+
+
+def _counts_under_same_padding(op: hlo.ReduceWindow, axes: list[int], same: Window) -> object:
+    """How many elements of x each window holds, if the padding is what SAME adds. Else None."""
+    x = op.values[0]
+    extents = [x.shape[axis] or 0 for axis in axes]
+    pads = dict(zip(axes, same.pads(extents)))
+    if not all(extents) or any(op.gaps) or not any(map(any, op.edges)):
+        return None
+    if op.edges != [pads.get(axis, (0, 0)) for axis in range(x.rank)]:
+        return None
+    if number(op.initial[0]) != monoid_of(op).identity:
+        return None
+    counts = np.ones(())
+    for axis, extent, size, stride in zip(axes, extents, same.sizes, same.strides):
+        starts = np.arange(0, extent, stride) - pads[axis][0]
+        inside = np.minimum(starts + size, extent) - np.maximum(starts, 0)
+        counts = counts * inside.reshape(-1, *[1] * (x.rank - 1 - axis))
+    return counts
+
+
+def _filler(op: hlo.ReduceWindow) -> Value:
+    """Under a maximum, a ReLU's floor pads as well as −∞ does, and it can be quantized."""
+    source, initial = op.values[0].op, op.initial[0]
+    meets_input = all(max(pair) < size for pair, size in zip(op.edges, op.window.sizes))
+    if op.combiner is hlo.Maximum and meets_input and not any(op.gaps):
+        floors = source.inputs if isinstance(source, tf.Maximum) else []
+        return next((x for x in floors if x.rank == 0 and x.constant is not None), initial)
+    return initial
+
+
+@rule
+def expand_reduce_window(op: hlo.ReduceWindow) -> Value:
+    """Any other  ->  slices combined along each axis in turn, doubling their reach each time"""
+    x = padded(Expr(op.values[0]), op.edges, op.gaps, op.initial[0])
+    combine, window = formula_for(monoid_of(op).kind, x), op.window
+
+    def part(whole: Expr, axis: int, skipped: int, cut: int, stride: int = 1) -> Expr:
+        return sliced(whole, [slice(0, None, 1)] * axis + [slice(skipped, -cut or None, stride)])
+
+    def joined(first: Expr, taps: int, second: Expr, more: int, axis: int) -> Expr:
+        """Windows of `taps` + `more` taps, from those of each length."""
+        step = window.dilations[axis]
+        return combine(part(first, axis, 0, more * step), part(second, axis, taps * step, 0))
+
+    for axis in _moving_axes(op):
+        total, taps = x, 1
+        for bit in f"{window.sizes[axis]:b}"[1:]:
+            total, taps = joined(total, taps, total, taps, axis), 2 * taps
+            if bit == "1":
+                total, taps = joined(total, taps, x, 1, axis), taps + 1
+        x = part(total, axis, 0, 0, window.strides[axis])
+    return with_initial(op, x)

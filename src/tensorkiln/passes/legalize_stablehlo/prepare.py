@@ -1,0 +1,77 @@
+"""Takes away what only XLA needs, and names what portable bytecode cannot."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects.common.functions import erfc
+from tensorkiln.ir import Module, Op, Value
+from tensorkiln.passes.inline import inline
+from tensorkiln.passes.legalize_stablehlo.probing import compute
+from tensorkiln.rewrite import apply_rules, register_pass, require, rule
+
+_ERFC_SPAN = 10.0  # Past this, erfc is 0 or 2 in float32.
+
+
+@register_pass("drop-shape-assertions")
+def drop_shape_assertions(module: Module) -> None:
+    """Remove JAX's checks of symbolic sizes. No builtin can raise an error."""
+    apply_rules(module, [drop_shape_assertion], folding=False)
+
+
+@register_pass("composite-lowering")
+def lower_composites(module: Module) -> None:
+    """Replace composites and custom calls by the ops that they name; inline all other calls."""
+    apply_rules(module, [name_op], folding=False)
+    inline(module)
+
+
+@register_pass("prepare-hlo")
+def prepare_hlo(module: Module) -> None:
+    """Remove tuples, barriers and sharding, and find erfc in its expansion."""
+    apply_rules(module, [take_from_tuple, drop_annotation, recognize_erfc], folding=False)
+
+
+@rule
+def drop_shape_assertion(op: hlo.CustomCall) -> tuple[()] | None:
+    """shape_assertion(…)  ->  nothing"""
+    return () if op.call_target_name == hlo.SHAPE_ASSERTION else None
+
+
+@rule
+def name_op(op: hlo.Composite | hlo.CustomCall) -> Op | None:
+    """composite "chlo.erf"(x)  ->  erf(x)"""
+    known = op.equivalent()
+    if isinstance(op, hlo.CustomCall):
+        require(known, f"only XLA has the code of its target '{op.call_target_name}'")
+    return known
+
+
+@rule
+def take_from_tuple(op: hlo.GetTupleElement) -> Value | None:
+    """tuple(x, y)[1]  ->  y"""
+    return op.input.op.values[op.index] if isinstance(op.input.op, hlo.Tuple) else None
+
+
+@rule
+def drop_annotation(op: hlo.Annotation) -> list[Value]:
+    """optimization_barrier(x)  ->  x"""
+    return op.values
+
+
+@rule
+def recognize_erfc(op: hlo.Select) -> Op | None:
+    """|x| < 1 ? series(x) : tail(x)  ->  erfc(x)
+
+    Export expands erfc, and with it exact GELU, into some 60 ops whose constants are the
+    exporter's own choice. So they are told by what they compute.
+    """
+    match op.condition:
+        case Value(hlo.Compare(Value(hlo.Abs(x)), _, hlo.Direction.LT)) if x.type == op.result.type:
+            require(x.element.is_float, "it is not on floats")
+            far = np.geomspace(_ERFC_SPAN, 1e18, 64)
+            probes = np.float32([*-far, *np.linspace(-_ERFC_SPAN, _ERFC_SPAN, 4001), *far])
+            (values,) = compute([op.result], {x: probes})
+            return hlo.Erfc(x) if np.allclose(values, erfc(probes), 2e-5, 1e-30) else None
+    return None
