@@ -5,10 +5,12 @@ from flatbuffers import flexbuffers
 
 import tensorkiln
 from support.mlir import assert_unchanged, check
+from tensorkiln import pipeline
 from tensorkiln.dialects import tfl
 from tensorkiln.errors import ModelError
 from tensorkiln.importers.tflite import import_tflite_bytes
-from tensorkiln.ir import Quantized
+from tensorkiln.ir import F16, Quantized
+from tensorkiln.text import parse
 
 
 def model(op="Denoise", attributes=""):
@@ -61,6 +63,14 @@ def test_attributes_become_a_flexbuffer_and_the_result_is_unverified(convert):
     assert options.Value == {"gain": 0.5, "mode": "a", "on": True, "taps": [1, -300], "to": 2}
     assert options.AsMap["taps"].IsTypedVector
     assert "tf.Denoise" in result.report["verification"]["unchecked"][0]
+
+
+def test_a_custom_op_keeps_half_precision():
+    module = parse(model().replace("f32", "f16"), "model.mlir")
+    (op,) = (op for op in module.walk() if op.name == "tf.Denoise")
+    op.pure = True  # As the importer marks an op whose OpDef is stateless.
+    pipeline.run(module, pipeline.steps_to_tfl(module, allow_custom_ops=True))
+    assert [x.result.element for x in module.walk() if isinstance(x, tfl.Custom)] == [F16]
 
 
 def test_an_attribute_that_cannot_be_stored_is_refused(convert):

@@ -43,7 +43,7 @@ def _candidates(module: Module) -> list[Op]:
     return [
         op
         for op in module.walk()
-        if op.name.startswith(("tf.", "keras."))
+        if op.name.startswith("tf.")
         and not (op.regions or op.is_terminator or isinstance(op, Const))
         and not isinstance(op.parent, CustomTf)
     ]

@@ -70,7 +70,17 @@ def test_opt_takes_plugins(convert, tmp_path, capsys):
 
 def test_redefining_a_known_op_is_verified(convert):
     with pytest.raises(VerificationError, match=r"tf\.Softplus"):
-        convert(BLEND + 'composite("Softplus")(lambda x: ops.Relu(x))')
+        convert(BLEND + 'composite("tf.Softplus")(lambda x: ops.Relu(x))')
+
+
+def test_a_layers_name_does_not_redefine_an_op(convert):
+    y, _ = convert(BLEND + 'composite("Softplus")(lambda x: -ops.Relu(x))')(input_0=X).values()
+    assert (y > 0).all()
+
+
+def test_a_composite_in_half_precision(convert):
+    y, _ = convert(BLEND, MODEL.replace("xf32", "xf16"))(input_0=X.astype("f2")).values()
+    np.testing.assert_allclose(y, convert(BLEND)(input_0=X)["output_0"], 5e-3)
 
 
 def test_a_plugins_rules_run(convert):
@@ -106,7 +116,7 @@ def test_a_faulty_composite_is_named(convert, parameters, body, message):
 
 def test_a_composite_that_uses_its_own_op_is_refused(convert):
     with pytest.raises(ModelError, match="uses the op that it defines"):
-        convert(BLEND + 'composite("Softplus")(lambda x: ops.Softplus(x))')
+        convert(BLEND + 'composite("tf.Softplus")(lambda x: ops.Softplus(x))')
 
 
 @pytest.mark.parametrize(

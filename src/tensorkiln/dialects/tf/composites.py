@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from tensorkiln.dialects import tfr
 from tensorkiln.dialects.tf.builder import Expr, tensor
@@ -18,6 +18,7 @@ from tensorkiln.ir import (
     Op,
     Tensor,
     Type,
+    UnknownOp,
     Value,
     refined_type,
     shapes_agree,
@@ -152,26 +153,25 @@ USERS = Library(UserComposite)
 
 
 def defined_for(op: Op) -> Composite | None:
-    """The user's definition of a TensorFlow op or a custom layer."""
-    return USERS.find(op) if op.name.partition(".")[0] in ("tf", LAYER_DIALECT) else None
+    """The user's definition. An op that we know needs its full name: a layer may be `Pad` too."""
+    is_foreign = isinstance(op, UnknownOp | Composed) and op.name.startswith("tf.")
+    return USERS.get(op.name) or (USERS.find(op) if is_foreign else None)
 
 
 class Composed(Op):
     """An op without a class, whose types and meaning come from the user's composite."""
 
     values: list[Value]
+    composite: ClassVar[Composite]
     foldable = False
 
-    @classmethod
-    def standing_for(cls, unknown: Op) -> Composed:
+    @staticmethod
+    def standing_for(unknown: Op, composite: Composite) -> Composed:
+        """It has a class of its own, so passes can rebuild it like any other op."""
+        members = {"name": unknown.name, "composite": composite}
+        kind: type[Composed] = type(Composed.__name__, (Composed,), members)
         types = [x.type for x in unknown.results]
-        op = cls.build(unknown.operands, unknown.attributes, types, loc=unknown.loc)
-        op.name = unknown.name
-        return op
-
-    @property
-    def composite(self) -> Composite:
-        return USERS[self.name.partition(".")[2]]
+        return kind.build(unknown.operands, unknown.attributes, types, loc=unknown.loc)
 
     def infer(self) -> Sequence[Type]:
         stated = [x.type for x in self.results]

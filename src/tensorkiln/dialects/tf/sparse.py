@@ -20,7 +20,7 @@ class SparseReshape(Op, name="tf.SparseReshape"):
         return [Tensor([count, rank], I64), Tensor([rank], I64)]
 
     def compute(self, indices: Array, shape: Array, new_shape: Array) -> Any:
-        sizes = np.broadcast_to(False, np.prod(shape)).reshape(new_shape.tolist()).shape
+        sizes = np.broadcast_to(False, int(shape.prod())).reshape(new_shape.tolist()).shape
         flat = np.ravel_multi_index(tuple(indices.T), shape.tolist())
         return np.stack(np.unravel_index(flat, sizes), 1), np.array(sizes)
 

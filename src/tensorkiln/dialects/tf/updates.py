@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkiln.dialects.common.indexing import check_range
 from tensorkiln.dialects.tf import arrays
-from tensorkiln.ir import I32, Array, Element, Op, Tensor, Value, described_shape
+from tensorkiln.ir import I32, Array, Element, Op, Value, described_shape
 
 
 class TensorStridedSliceUpdate(Op, name="tf.TensorStridedSliceUpdate"):
@@ -50,21 +50,6 @@ class UnravelIndex(Op, name="tf.UnravelIndex"):
 
     def compute(self, indices: Array, dims: Array) -> Any:
         return np.array(np.unravel_index(indices, dims.tolist()))
-
-
-class ListDiff(Op, name="tf.ListDiff"):
-    """The elements of `x` that are not in `y`, and their positions."""
-
-    x: Value
-    y: Value
-    out_idx: Element = I32
-
-    def infer(self) -> list[Tensor]:
-        return [Tensor([None], self.x.element), Tensor([None], self.out_idx)]
-
-    def compute(self, x: Array, y: Array) -> Any:
-        (places,) = np.nonzero(~np.isin(x, y))
-        return x[places], places
 
 
 class HistogramFixedWidth(Op, name="tf.HistogramFixedWidth"):

@@ -66,5 +66,5 @@ def resolve_user_ops(module: Module) -> None:
         _expand_templates(module)
         raise_to_tf(module)
     for op in list(module.walk()):
-        if isinstance(op, UnknownOp) and not op.regions and defined_for(op):
-            op.replace(Composed.standing_for(op))
+        if isinstance(op, UnknownOp) and not op.regions and (composite := defined_for(op)):
+            op.replace(Composed.standing_for(op, composite))

@@ -21,7 +21,7 @@ def composite(name: str) -> Callable[[Function], Function]:
     """
     if not isinstance(name, str):
         raise TypeError('write @composite("OpName"), with the name of the op or layer')
-    return USERS.define(name.removeprefix("tf."))
+    return USERS.define(name)
 
 
 def load_plugin(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorkiln.dialects import tf
-from tensorkiln.ir import BF16, F16, F32, Const, Handle, Module, Op, Tensor, Type, Value
+from tensorkiln.ir import BF16, F16, F32, Const, Handle, Module, Op, Tensor, Type, UnknownOp, Value
 from tensorkiln.rewrite import erase_if_dead, register_pass
 
 
@@ -23,7 +23,7 @@ def _computes(op: Op) -> bool:
     """Whether it is a tf op on plain tensors, whose meaning does not hang on their width."""
     if not op.name.startswith("tf.") or op.regions or op.is_terminator:
         return False
-    if isinstance(op, Const | tf.Cast) or op.name == "tf.Bitcast":
+    if isinstance(op, Const | tf.Cast | UnknownOp) or op.name == "tf.Bitcast":
         return False
     values = (*op.inputs, *op.results)
     on_handles = any(isinstance(x.type, Tensor) and isinstance(x.element, Handle) for x in values)

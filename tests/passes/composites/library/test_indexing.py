@@ -144,8 +144,8 @@ def test_updates_slices_and_rows(shapes):
 
 
 def test_positions(shapes):
-    def function(x, y):
+    def function(x):
         counts = tf.histogram_fixed_width(tf.cast(x, tf.float32), [-4.0, 8.0], 6)
-        return counts, tf.raw_ops.ListDiff(x=x, y=y), tf.unravel_index(x + 9, [2, 5, 3])
+        return counts, tf.unravel_index(x + 9, [2, 5, 3])
 
-    check(function, sample(20, dtype="int32"), sample(6, dtype="int32"), shapes=shapes)
+    check(function, sample(20, dtype="int32"), shapes=shapes)

@@ -155,12 +155,6 @@ def histogram(values: Expr, value_range: Expr, count: Expr, *, dtype: Element) -
     return b.cast(segment_sizes(b.minimum(bins, count - 1), count), dtype)
 
 
-@composite("ListDiff")
-def difference(x: Expr, y: Expr, *, out_idx: Element) -> list[Expr]:
-    places = b.op("Where", b.reduce_all(x[:, None] != y, 1))[:, 0]
-    return [b.gather(x, places), b.cast(places, out_idx)]
-
-
 @composite("InvertPermutation")
 def invert_permutation(x: Expr) -> Expr:
     return b.cast(combined("Sum", b.arange(x.size(0)), x, x.size(0)), x.element)
