@@ -67,7 +67,7 @@ def measure(model: Path, x: np.ndarray, y: np.ndarray) -> tuple[float, int]:
     converted = tensorkiln.convert(model)
     run = Interpreter(model_content=converted.to_bytes()).get_signature_runner()
     (got,) = run(**dict.fromkeys(run.get_input_details(), x)).values()
-    return abs(got - y).max() / abs(y[0] - y[1]).max(), sum(converted.report["op_counts"].values())
+    return abs(got - y).max() / abs(y[0] - y[1]).max(), converted.report["ops"]
 
 
 def main() -> None:

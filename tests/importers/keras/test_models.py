@@ -76,9 +76,14 @@ def keyed(t):
     return inner({"a": t.vector, "b": t.other_vector})
 
 
+def column(t):
+    token = t.keras.Input((1,), dtype="int32")
+    return t.keras.Model(token, t.Embedding(4, 2)(token))(t.tokens[:, :1, None])
+
+
 @each_version
 def test_nested_and_shared_layers(version, tmp_path):
-    cases = [shared_layer, shared_model, shared_between_models, frozen, namesakes, keyed]
+    cases = [shared_layer, shared_model, shared_between_models, frozen, namesakes, keyed, column]
     check_cases(cases, version, tmp_path)
 
 

@@ -18,6 +18,10 @@ def each(module, names, *arguments, **named):
     return [getattr(module, name)(*arguments, **named) for name in names.split()]
 
 
+def preprocess(t, mode):
+    return t.keras.applications.imagenet_utils.preprocess_input(t.rgb * 50, mode=mode)
+
+
 KERAS_ARITHMETIC = [
     lambda t: each(ops, "sin cos tan sinh cosh tanh exp expm1 exp2 erf erfc", t.vector / 3),
     lambda t: each(ops, "log log1p log2 log10 sqrt rsqrt lgamma reciprocal", abs(t.vector) + 1),
@@ -76,6 +80,10 @@ KERAS_ARRAYS = [
     lambda t: ops.one_hot(t.tokens, 4),
     lambda t: [ops.conv(t.image, KERNEL, 2, "same"), ops.depthwise_conv(t.image, KERNEL)],
     lambda t: each(ops, "max_pool average_pool", t.image, 2, padding="same"),
+    lambda t: ops.layer_normalization(t.image, MATRIX[:, 0], MATRIX[:, 1], epsilon=0.1),
+    lambda t: [ops.rms_normalization(t.steps, MATRIX[:, 0]), ops.image.rgb_to_grayscale(t.rgb)],
+    lambda t: ops.dot_product_attention(t.image, t.image, t.image * 2, is_causal=True),
+    lambda t: [preprocess(t, mode) for mode in ("caffe", "tf", "torch")],
     lambda t: ops.space_to_depth(ops.depth_to_space(t.image, 2), 2),
     lambda t: [ops.image.resize(t.image, (3, 4)), ops.image.extract_patches(t.image, 2)],
 ]
@@ -129,6 +137,7 @@ TF_ARRAYS = [
     lambda t: each(tf, "zeros ones", tf.shape(t.vector)),
     lambda t: [tf.zeros_like(t.tokens), tf.ones_like(t.open_steps), tf.one_hot(t.tokens, 4)],
     lambda t: each(tf.nn, "max_pool2d avg_pool2d max_pool avg_pool", t.image, 2, 2, "SAME"),
+    lambda t: [tf.image.rgb_to_grayscale(t.rgb), *tf.nn.moments(t.steps, [1])],
     lambda t: tf.nn.space_to_depth(tf.nn.depth_to_space(t.image, 2), 2),
     lambda t: tf.image.resize(t.image, tf.shape(t.open_image)[1:3], "nearest"),
     lambda t: tf.image.extract_patches(t.image, [1, 2, 2, 1], [1, 2, 2, 1], [1] * 4, "VALID"),
@@ -145,6 +154,12 @@ FAMILIES = {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_functions_agree_with_keras(family, tmp_path):
     check_cases(*FAMILIES[family], tmp_path)
+
+
+def test_the_image_preprocessing_of_keras_2(tmp_path):
+    """It has an ellipsis, which Keras 2 can write only to .h5."""
+    cases = [lambda t: [preprocess(t, mode) for mode in ("caffe", "tf", "torch")]]
+    check_cases(cases, 2, tmp_path, ["h5"])
 
 
 def test_graph_nodes_of_early_tensorflow_2(tmp_path):

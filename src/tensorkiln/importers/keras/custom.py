@@ -13,8 +13,6 @@ from tensorkiln.importers.keras.operations import missing_function
 from tensorkiln.importers.keras.serialization import flatten
 from tensorkiln.ir import F32, Tensor, create_op
 
-MAX_LISTED = 5  # Layers of one class in the error.
-
 
 def resolve_custom_layers(model: Layer) -> None:
     """Gives each unknown layer its composite, or refuses them all at once."""
@@ -30,7 +28,7 @@ def resolve_custom_layers(model: Layer) -> None:
         elif what := layer.kind if layer.is_custom else missing_function(layer):
             missing.setdefault(what, {})[f"'{layer.name}'"] = None
     if missing:
-        lines = [f"  {what}: {_some_of(list(names))}" for what, names in missing.items()]
+        lines = [f"  {what}: {', '.join(names)}" for what, names in missing.items()]
         way_out = (
             f'{EXPORT_INSTEAD}, or define each with @composite("ClassName") (for a Lambda, '
             "the layer's name) in a file given to --plugin."
@@ -39,18 +37,13 @@ def resolve_custom_layers(model: Layer) -> None:
         raise ModelError("\n".join([heading, *lines, way_out]))
 
 
-def _some_of(names: list[str]) -> str:
-    more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
-    return ", ".join(names[:MAX_LISTED]) + more
-
-
 def _composite_name(layer: Layer) -> str:
     """Without the package of a class that was registered as `package>Name`."""
     return layer.name if layer.kind == "Lambda" else layer.kind.rpartition(">")[2]
 
 
 def _through_composite(layer: Layer, *arguments: Any, **named: Any) -> Any:
-    """Its tensors and then its weights are operands; its options and other arguments, attributes."""
+    """Its tensors, then its weights, are operands. Options and other arguments are attributes."""
     layer.disregard(*layer.options)
     tensors = [x for x in flatten([arguments, named]) if isinstance(x, Expr)]
     operands = [x.value for x in (*tensors, *map(b.tensor, layer.weights.values()))]

@@ -59,13 +59,13 @@ class Hdf5:
         shape, dtype, offset = dataset.shape, dataset.dtype, dataset.get_offset()
         size = math.prod(shape) * dtype.itemsize
         if offset is not None and dtype.kind in "biufV" and dtype.isnative:
-            array = self._data[offset : offset + size].view(dtype).reshape(shape)
+            array: Array = self._data[offset : offset + size].view(dtype).reshape(shape)
         else:
             self._unpacked += size
             check_expansion(self._unpacked, self._data.size)
             array = np.asarray(Dataset(dataset)[()], dtype.newbyteorder("="))
         if dtype == "V2":  # HDF5 has no bfloat16, which is the upper half of a float32.
-            return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+            array = (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
         return array
 
 

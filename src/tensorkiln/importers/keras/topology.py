@@ -36,7 +36,8 @@ class Topology:
         ]
         self._renumber(keras3=model.keras3)
         self._drop_unused()
-        self.used_layers = list(dict.fromkeys(node.layer for node in self.nodes))
+        self.used_layers = [self.layers[x.layer] for x in flatten(self.inputs)]
+        self.used_layers += dict.fromkeys(node.layer for node in self.nodes)
 
     def in_order(self) -> Iterator[Node]:
         """Each call after those that it uses, and otherwise in the file's order, as in Keras."""

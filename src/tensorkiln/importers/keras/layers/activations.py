@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
@@ -173,7 +171,7 @@ def thresholded_relu(layer: Layer, x: Expr) -> Expr:
 def prelu(layer: Layer, x: Expr) -> Expr:
     shared = as_list(layer.get("shared_axes", []))
     shape = tuple(1 if axis in shared else n for axis, n in enumerate(x.shape))
-    return b.relu(x) + np.negative(layer.weight("alpha", shape[1:])) * b.relu(-x)
+    return b.relu(x) + b.relu(-x) * -layer.weight("alpha", shape[1:])
 
 
 @translates("Softmax", keeps_mask=True)

@@ -16,7 +16,7 @@ from tensorkiln.importers.keras.layers.reshaping import repeat
 from tensorkiln.importers.keras.serialization import as_list
 
 
-def _lag(query: Expr, value: Expr, axis: int = 1) -> Expr:
+def lag(query: Expr, value: Expr, axis: int = 1) -> Expr:
     """[1, queries, values]: how many steps each value lies before each query."""
     return b.arange(query.size(axis))[None, :, None] - b.arange(value.size(axis))[None, None, :]
 
@@ -65,7 +65,7 @@ def single_head(
     else:
         scores = scaled(b.op("BatchMatMulV2", query, key, adj_y=True))
     is_causal = layer.get("causal") or use_causal_mask
-    allowed = _all_of(_along(value_mask, -2), _lag(query, key, -2) >= 0 if is_causal else None)
+    allowed = _all_of(_along(value_mask, -2), lag(query, key, -2) >= 0 if is_causal else None)
     is_recent = layer.since(3, 16)
     weights = _weights(scores, -1, allowed, adds=not is_recent, zeroes=is_recent)
     y = weights @ value
@@ -122,8 +122,8 @@ def many_heads(
     allowed = _all_of(
         None if attention_mask is None else as_mask(b.tensor(attention_mask)),
         *(_along(query_mask, -1), _along(value_mask, -2), _along(key_mask, -2)),
-        _lag(query, value) >= 0 if use_causal_mask else None,
-        None if window is None else abs(_lag(query, value)) < window,
+        lag(query, value) >= 0 if use_causal_mask else None,
+        None if window is None else abs(lag(query, value)) < window,
     )
     y, weights = _attend(layer, query, key, value, allowed, return_attention_scores)
     if "gate_dense" in layer.parts:

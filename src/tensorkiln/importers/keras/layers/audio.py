@@ -89,11 +89,11 @@ def _window(layer: Layer, length: int) -> Array:
 def _mel_filters(layer: Layer, length: int) -> Array:
     """[bins, bands]: triangles that are evenly spaced in mels. The first bin is left out."""
     nyquist = layer["sampling_rate"] / 2
-    hertz = np.linspace(0, nyquist, length // 2 + 1)[1:, None]
-    limits = np.array([layer["min_freq"], layer.get("max_freq", nyquist)])
-    mels, edges = (
-        np.log1p(hertz / 700),
-        np.linspace(*np.log1p(limits / 700), layer["num_mel_bins"] + 2),
+    mels = np.log1p(np.linspace(0, nyquist, length // 2 + 1)[1:, None] / 700)
+    low, high = (
+        math.log1p(layer["min_freq"] / 700),
+        math.log1p(layer.get("max_freq", nyquist) / 700),
     )
+    edges = np.linspace(low, high, layer["num_mel_bins"] + 2)
     triangles = np.maximum(0, 1 - np.abs(mels - edges[1:-1]) / (edges[1] - edges[0]))
     return np.pad(triangles, ((1, 0), (0, 0))).astype(layer.element.dtype)

@@ -112,7 +112,7 @@ def _token(layer: Layer, token: Any) -> int | bytes | None:
 
 
 def _vocabulary(layer: Layer) -> list[Any]:
-    """It is in the configuration if the user gave it, and in a file of its own if it was learned."""
+    """In the configuration if the user gave it, and in a file of its own if it was learned."""
     if layer.get("vocabulary") is None and layer.vocabulary is not None:
         return [_token(layer, line) for line in re.split(rb"\r?\n", layer.vocabulary)]
     if not isinstance(layer.get("vocabulary"), list):

@@ -133,7 +133,7 @@ def locally_connected(layer: Layer, x: Expr) -> Expr:
     kernel = layer.weight("kernel", (None, math.prod(window) * shape[0 if first else -1], filters))
     places = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
     spatial = tuple(range(first, first + rank))
-    patches = np.lib.stride_tricks.sliding_window_view(places, window, spatial)  # type: ignore[call-overload]
+    patches = np.lib.stride_tricks.sliding_window_view(places, window, spatial)
     patches = np.moveaxis(patches, 0, rank) if first else np.moveaxis(patches, rank, -1)
     patches = patches[tuple(slice(None, None, stride) for stride in strides)]
     gathered = b.gather(b.reshape(x, [-1, places.size]), patches.reshape(kernel.shape[:2]), axis=1)

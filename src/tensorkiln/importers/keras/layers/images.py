@@ -170,5 +170,7 @@ def _nearest_tiles(places: Expr, size: int, count: int) -> list[tuple[Expr, Expr
 )
 def augmentation(layer: Layer, x: Expr) -> Expr:
     """These change images only in training."""
+    if layer.kind == "Equalization" and not layer.since(3, 8):
+        raise Declined("before Keras 3.8 it also acted at inference, which is not supported")
     layer.disregard(*layer.options)
     return layer.floats(x)

@@ -25,7 +25,13 @@ def _build_functional(model: Layer) -> None:
 def input_layer(layer: Layer, x: Expr) -> Expr:
     layer.choice("sparse", False)
     layer.choice("ragged", False)
-    layer.disregard("batch_shape", "optional")
+    layer.disregard("optional")
+    # Keras adds or drops a last axis of size 1 to give a nested model the rank that it expects.
+    shape = layer.get("batch_shape", layer.get("batch_input_shape", x.shape))
+    if x.rank == len(shape) + 1:
+        x = b.squeeze(x, -1)
+    elif x.rank == len(shape) - 1:
+        x = b.expand_dims(x, -1)
     return b.cast(x, layer.element)
 
 

@@ -31,6 +31,10 @@ def standardize(x: Expr, axes: Sequence[int], epsilon: float) -> Expr:
     return (x - mean) * b.rsqrt(variance + epsilon)
 
 
+def divide_by_rms(x: Expr, axes: Sequence[int], epsilon: float) -> Expr:
+    return x * b.rsqrt(b.reduce_mean(b.square(x), axes, keep_dims=True) + epsilon)
+
+
 def l2_normalize(x: Expr, axis: Any, least_square: float) -> Expr:
     squares = b.reduce_sum(b.square(x), as_list(axis), keep_dims=True)
     return x * b.rsqrt(b.maximum(squares, least_square))
@@ -93,8 +97,7 @@ def layer_normalization(layer: Layer, x: Expr) -> Expr:
 @translates("RMSNormalization", build=lambda layer: layer.declare(gamma=True))
 def rms_normalization(layer: Layer, x: Expr) -> Expr:
     axes = sorted_axes(x, layer["axis"])
-    mean_square = b.reduce_mean(b.square(x), axes, keep_dims=True)
-    return _scale_and_center(layer, x * b.rsqrt(mean_square + layer["epsilon"]), axes)
+    return _scale_and_center(layer, divide_by_rms(x, axes, layer["epsilon"]), axes)
 
 
 @translates("GroupNormalization", build=_gamma_and_beta, keeps_mask=True)
@@ -154,6 +157,6 @@ def normalization(layer: Layer, x: Expr, mask: Expr | None = None) -> Expr:
 
 @translates("Rescaling")
 def rescaling(layer: Layer, x: Expr, mask: Expr | None = None) -> Expr:
-    y = layer.floats(x) * layer["scale"] + layer["offset"]
+    y: Expr = layer.floats(x) * layer["scale"] + layer["offset"]
     layer.set_mask(y, mask if layer.keras3 else None)
     return y

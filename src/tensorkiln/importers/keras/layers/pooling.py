@@ -15,6 +15,9 @@ from tensorkiln.importers.keras.layers.spatial import (
     per_axis,
     with_batch_and_channels,
 )
+from tensorkiln.ir import Declined
+
+MAX_UNEVEN_OUTPUTS = 1024  # Along one axis. Each costs a slice and a reduction.
 
 
 def _kinds(prefix: str) -> list[str]:
@@ -57,6 +60,8 @@ def adaptive_pooling(layer: Layer, x: Expr) -> Expr:
     sizes = [x.value.dim(axis + 1) for axis in range(layer.rank)]
     if all(m % n == 0 for m, n in zip(sizes, counts)):
         return pool(x, [m // n for m, n in zip(sizes, counts)], None, "valid", is_max=is_max)
+    if max(counts) > MAX_UNEVEN_OUTPUTS:
+        raise Declined(f"uneven windows are supported for at most {MAX_UNEVEN_OUTPUTS} outputs")
     reduce = b.reduce_max if is_max else b.reduce_mean
     for axis, (m, n) in enumerate(zip(sizes, counts), 1):
         spans = [slice(i * m // n, -(-(i + 1) * m // n)) for i in range(n)]

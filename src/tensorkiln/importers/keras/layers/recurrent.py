@@ -187,6 +187,15 @@ class _Scan:
         return [Expr(result) for result in loop.results[1:]]
 
 
+_MERGES: dict[str | None, Callable[[Expr, Expr], Any]] = {
+    None: lambda ahead, behind: [ahead, behind],
+    "concat": lambda ahead, behind: b.concat([ahead, behind], -1),
+    "sum": lambda ahead, behind: ahead + behind,
+    "mul": lambda ahead, behind: ahead * behind,
+    "ave": lambda ahead, behind: (ahead + behind) / 2,
+}
+
+
 def _build_bidirectional(layer: Layer) -> None:
     forward = layer["layer"]
     turned = forward["config"] | {"go_backwards": not forward["config"]["go_backwards"]}
@@ -204,14 +213,8 @@ def bidirectional(layer: Layer, inputs: Any, initial_state: Any = None, mask: An
     behind, *more_states = as_list(backward(x, initial_state=given[half:] or None, mask=mask))
     if forward["return_sequences"]:
         behind = b.op("ReverseV2", behind, b.vector([0 if forward.get("time_major") else 1]))
-    merged = {
-        None: lambda: [ahead, behind],
-        "concat": lambda: [b.concat([ahead, behind], -1)],
-        "sum": lambda: [ahead + behind],
-        "mul": lambda: [ahead * behind],
-        "ave": lambda: [(ahead + behind) / 2],
-    }
-    outputs = merged[layer.choice("merge_mode", *merged)]()
+    merge = _MERGES[layer.choice("merge_mode", *_MERGES)]
+    outputs = as_list(merge(ahead, behind))
     if forward["return_sequences"] and _passes_masks(layer):
         layer.set_mask(outputs, [mask] * len(outputs))
     outputs += [*states, *more_states]

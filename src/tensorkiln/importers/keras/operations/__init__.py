@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorkiln.importers.keras.layer import Layer
+from tensorkiln.importers.keras.operations import keras_nn as keras_nn
 from tensorkiln.importers.keras.operations import keras_ops as keras_ops
 from tensorkiln.importers.keras.operations import nodes, tf_functions
 

@@ -95,6 +95,16 @@ REDUCTIONS: dict[str, Function] = {
 }
 
 
+def moments(x: Expr, axes: Any, keepdims: bool) -> list[Expr]:
+    return [REDUCTIONS[name](x, axes, keepdims) for name in ("mean", "variance")]
+
+
+def grayscale(x: Expr) -> Expr:
+    if not x.element.is_float:
+        raise Declined("it needs an image of floats")
+    return x @ np.array([[0.2989], [0.587], [0.114]])
+
+
 def norm(x: Expr, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Expr:
     """Of vectors; of matrices, only Frobenius's."""
     axes, keep = axes_of(x, axis), bool(keepdims)

@@ -20,7 +20,7 @@ def sizes(shape: Any) -> Expr:
 
 
 def reshape(x: Any, shape: Any) -> Expr:
-    return b.reshape(*promoted(x), sizes(shape))
+    return b.reshape(promoted(x)[0], sizes(shape))
 
 
 def fill(shape: Any, value: Any, dtype: str | None = None) -> Expr:

@@ -9,13 +9,10 @@ from typing import Any
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import OPERATIONS
-from tensorkiln.importers.keras.layers import images, normalization
 from tensorkiln.importers.keras.layers.activations import ACTIVATIONS, gelu, relu
 from tensorkiln.importers.keras.layers.categories import one_hot
-from tensorkiln.importers.keras.layers.convolution import convolve
-from tensorkiln.importers.keras.layers.pooling import pool
 from tensorkiln.importers.keras.layers.reshaping import repeat
-from tensorkiln.importers.keras.layers.spatial import in_format, per_axis
+from tensorkiln.importers.keras.layers.spatial import per_axis
 from tensorkiln.importers.keras.operations import arithmetic, arrays
 from tensorkiln.importers.keras.operations.arithmetic import (
     REDUCTIONS,
@@ -24,11 +21,10 @@ from tensorkiln.importers.keras.operations.arithmetic import (
     cast,
     floats,
     logical,
-    promoted,
     unary,
 )
 from tensorkiln.importers.keras.serialization import element_named, widened
-from tensorkiln.ir import BOOL, I32, Declined
+from tensorkiln.ir import BOOL, I32
 
 _SAME_NAME = "Sin Cos Tan Sinh Cosh Tanh Exp Expm1 Log Log1p Sqrt Rsqrt Erf Erfc Erfinv Lgamma"
 
@@ -115,9 +111,9 @@ OPERATIONS |= {
     "Var": REDUCTIONS["variance"],
     "Average": lambda x, axis=None: REDUCTIONS["mean"](x, axis),
     "CountNonzero": lambda x, axis=None: REDUCTIONS["sum"](x != 0, axis),
-    "Moments": lambda x, axes, keepdims=False, synchronized=False: [
-        REDUCTIONS[name](x, axes, keepdims) for name in ("mean", "variance")
-    ],
+    "Moments": lambda x, axes, keepdims=False, synchronized=False: arithmetic.moments(
+        x, axes, keepdims
+    ),
     "Norm": arithmetic.norm,
     "Argmax": _arg_reduction("ArgMax"),
     "Argmin": _arg_reduction("ArgMin"),
@@ -155,7 +151,7 @@ OPERATIONS |= {
     "Unstack": arrays.unstack,
     "Split": _split,
     "Tile": arrays.tile,
-    "Repeat": lambda x, repeats, axis: repeat(x, *per_axis(repeats, 1), axis),
+    "Repeat": lambda x, repeats, axis: repeat(x, per_axis(repeats, 1)[0], axis),
     "BroadcastTo": lambda x, shape: arrays.fill(shape, x),
     "Flip": arrays.flip,
     "Roll": arrays.roll,
@@ -176,87 +172,4 @@ OPERATIONS |= {
     "OneHot": lambda x, num_classes, axis=-1, dtype=None, sparse=False: one_hot(
         x, num_classes, widened(element_named(dtype or "float32")), axis
     ),
-}
-
-
-def _convolution(*, depthwise: bool) -> Function:
-    def apply(
-        x: Expr,
-        kernel: Any,
-        strides: Any = 1,
-        padding: str = "valid",
-        data_format: str | None = None,
-        dilation_rate: Any = 1,
-    ) -> Expr:
-        x, kernel = promoted(x, kernel)
-        window = strides, padding, dilation_rate
-        return in_format(
-            data_format, x, lambda x: convolve(x, kernel, *window, depthwise=depthwise)
-        )
-
-    return apply
-
-
-def _pool(*, is_max: bool) -> Function:
-    return lambda x, pool_size, strides=None, padding="valid", data_format=None: in_format(
-        data_format, x, lambda x: pool(x, pool_size, strides, padding, is_max=is_max)
-    )
-
-
-def _blocks(name: str) -> Function:
-    def move(x: Expr, block_size: int, data_format: str = "channels_last") -> Expr:
-        if data_format != "channels_last":
-            raise Declined(f"data_format={data_format!r} is not supported")
-        return b.op(name, x, block_size=block_size)
-
-    return move
-
-
-def _normalize(x: Expr, axis: Any = -1, order: int = 2, epsilon: float | None = None) -> Expr:
-    least = normalization.EPSILON if epsilon is None else epsilon
-    if order == 2:
-        return normalization.l2_normalize(x, axis, least**2)
-    return x / b.maximum(arithmetic.norm(x, order, axis, keepdims=True), least)
-
-
-def _resize(
-    x: Expr,
-    size: list[int],
-    interpolation: str = "bilinear",
-    antialias: bool = False,
-    crop_to_aspect_ratio: bool = False,
-    pad_to_aspect_ratio: bool = False,
-    fill_mode: str = "constant",  # Keras allows no other.
-    fill_value: float = 0.0,
-    data_format: str | None = None,
-) -> Expr:
-    def resize(x: Expr) -> Expr:
-        x = images.fit_aspect(x, size, crop_to_aspect_ratio, pad_to_aspect_ratio, fill_value)
-        return images.resize(x, size, interpolation, antialias)
-
-    return in_format(data_format, x, resize)
-
-
-def _patches(
-    x: Expr,
-    size: Any,
-    strides: Any = None,
-    dilation_rate: Any = 1,
-    padding: str = "valid",
-    data_format: str | None = None,
-) -> Expr:
-    window = [[1, *per_axis(each, 2), 1] for each in (size, strides or size, dilation_rate)]
-    return in_format(data_format, x, lambda x: arrays.patches(x, *window, padding=padding))
-
-
-OPERATIONS |= {
-    "Conv": _convolution(depthwise=False),
-    "DepthwiseConv": _convolution(depthwise=True),
-    "MaxPool": _pool(is_max=True),
-    "AveragePool": _pool(is_max=False),
-    "DepthToSpace": _blocks("DepthToSpace"),
-    "SpaceToDepth": _blocks("SpaceToDepth"),
-    "Normalize": _normalize,
-    "Resize": _resize,
-    "ExtractPatches": _patches,
 }

@@ -40,10 +40,8 @@ def _op_name(function: str) -> str:
     return "".join(word.capitalize() for word in function.split("_"))
 
 
-def _matmul(x: Any, b: Any, transpose_a: bool = False, transpose_b: bool = False) -> Expr:
-    x, y = promoted(x, b)
-    x = arrays.swap_axes(x, -1, -2) if transpose_a else x
-    return x @ (arrays.swap_axes(y, -1, -2) if transpose_b else y)
+def _matmul(x: Any, y: Any, transpose_x: bool, transpose_y: bool) -> Expr:
+    return b.op("BatchMatMulV2", *promoted(x, y), adj_x=transpose_x, adj_y=transpose_y)
 
 
 def _split(x: Expr, num_or_size_splits: Any, axis: int = 0) -> list[Expr]:
@@ -54,7 +52,7 @@ def _split(x: Expr, num_or_size_splits: Any, axis: int = 0) -> list[Expr]:
 
 
 def _gather(x: Any, indices: Any, axis: int | None = None, batch_dims: int = 0) -> Expr:
-    return b.gather(*promoted(x), indices, batch_dims if axis is None else axis, batch_dims)
+    return b.gather(promoted(x)[0], indices, batch_dims if axis is None else axis, batch_dims)
 
 
 def _gather_nd(x: Any, indices: Any, batch_dims: int = 0, bad_indices_policy: str = "") -> Expr:
@@ -129,7 +127,9 @@ FUNCTIONS: dict[str, Function] = {
     "logical_or": logical("LogicalOr"),
     "logical_xor": logical("NotEqual"),
     "add_n": lambda xs: b.op("AddN", promoted(*xs)),
-    "bias_add": lambda x, bias: b.op("BiasAdd", *promoted(x, bias)),
+    "bias_add": lambda x, bias, data_format=None: b.op(
+        "BiasAdd", *promoted(x, bias), data_format=data_format
+    ),
     "where": arithmetic.where,
     "clip_by_value": lambda x, clip_value_min, clip_value_max: arithmetic.clip(
         x, clip_value_min, clip_value_max
@@ -147,12 +147,15 @@ FUNCTIONS: dict[str, Function] = {
     "norm": lambda x, ord=None, axis=None, keepdims=None: arithmetic.norm(
         x if axis is not None or keepdims else b.reshape(x, [-1]), ord, axis, keepdims
     ),
+    "moments": lambda x, axes, keepdims=False: arithmetic.moments(x, axes, keepdims),
     "argmax": _arg_reduction("ArgMax"),
     "argmin": _arg_reduction("ArgMin"),
     "cumsum": _scan("Cumsum"),
     "cumprod": _scan("Cumprod"),
     "top_k": lambda x, k=1, sorted=True: b.results("TopKV2", x, k),
-    "matmul": _matmul,
+    "matmul": lambda a, b, transpose_a=False, transpose_b=False: _matmul(
+        a, b, transpose_a, transpose_b
+    ),
     "tensordot": lambda x, b, axes: arithmetic.tensordot(x, b, axes),
     "shape": lambda x, out_type=None: cast(b.op("Shape", x), out_type),
     "size": lambda x, out_type=None: cast(b.op("Size", x), out_type),
@@ -166,7 +169,7 @@ FUNCTIONS: dict[str, Function] = {
     "unstack": arrays.unstack,
     "split": _split,
     "tile": lambda x, multiples: arrays.tile(x, multiples),
-    "repeat": lambda x, repeats, axis: repeat(x, *per_axis(repeats, 1), axis),
+    "repeat": lambda x, repeats, axis: repeat(x, per_axis(repeats, 1)[0], axis),
     "broadcast_to": lambda x, shape: arrays.fill(shape, x),
     "reverse": arrays.flip,
     "roll": arrays.roll,
@@ -193,6 +196,7 @@ FUNCTIONS: dict[str, Function] = {
     "avg_pool2d": _pool(is_max=False),
     "depth_to_space": _blocks("DepthToSpace"),
     "space_to_depth": _blocks("SpaceToDepth"),
+    "image.rgb_to_grayscale": arithmetic.grayscale,
     "image.resize": _resize,
     "image.extract_patches": arrays.patches,
 }

@@ -1,0 +1,158 @@
+"""The operations of keras.ops.nn and keras.ops.image that are more than elementwise."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.importers.keras.layer import OPERATIONS
+from tensorkiln.importers.keras.layers import images, normalization
+from tensorkiln.importers.keras.layers.activations import MASKED_LOGIT, as_mask, softmax
+from tensorkiln.importers.keras.layers.attention import lag
+from tensorkiln.importers.keras.layers.convolution import convolve
+from tensorkiln.importers.keras.layers.normalization import EPSILON, sorted_axes
+from tensorkiln.importers.keras.layers.pooling import pool
+from tensorkiln.importers.keras.layers.reshaping import repeat
+from tensorkiln.importers.keras.layers.spatial import in_format, per_axis
+from tensorkiln.importers.keras.operations import arithmetic, arrays
+from tensorkiln.importers.keras.operations.arithmetic import Function, promoted
+from tensorkiln.ir import Declined
+
+
+def _convolution(*, depthwise: bool) -> Function:
+    def apply(
+        x: Expr,
+        kernel: Any,
+        strides: Any = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        dilation_rate: Any = 1,
+    ) -> Expr:
+        x, kernel = promoted(x, kernel)
+        window = strides, padding, dilation_rate
+        return in_format(
+            data_format, x, lambda x: convolve(x, kernel, *window, depthwise=depthwise)
+        )
+
+    return apply
+
+
+def _pool(*, is_max: bool) -> Function:
+    return lambda x, pool_size, strides=None, padding="valid", data_format=None: in_format(
+        data_format, x, lambda x: pool(x, pool_size, strides, padding, is_max=is_max)
+    )
+
+
+def _blocks(name: str) -> Function:
+    def move(x: Expr, block_size: int, data_format: str = "channels_last") -> Expr:
+        if data_format != "channels_last":
+            raise Declined(f"data_format={data_format!r} is not supported")
+        return b.op(name, x, block_size=block_size)
+
+    return move
+
+
+def _normalize(x: Expr, axis: Any = -1, order: int = 2, epsilon: float | None = None) -> Expr:
+    least = EPSILON if epsilon is None else epsilon
+    if order == 2:
+        return normalization.l2_normalize(x, axis, least**2)
+    return x / b.maximum(arithmetic.norm(x, order, axis, keepdims=True), least)
+
+
+def _affine(x: Expr, axes: list[int], scale: Any, offset: Any = None) -> Expr:
+    """`scale` and `offset` have one axis for each of `axes`."""
+    shape = [size if axis in axes else 1 for axis, size in enumerate(x.sizes)]
+    x = x if scale is None else x * b.reshape(b.cast(scale, x.element), shape)
+    return x if offset is None else x + b.reshape(b.cast(offset, x.element), shape)
+
+
+def _layer_norm(
+    x: Expr,
+    gamma: Any = None,
+    beta: Any = None,
+    axis: Any = -1,
+    epsilon: float | None = None,
+    rms_scaling: bool = False,
+) -> Expr:
+    if rms_scaling:
+        raise Declined("rms_scaling=True is not supported")
+    axes = sorted_axes(x, axis)
+    y = normalization.standardize(x, axes, EPSILON if epsilon is None else epsilon)
+    return _affine(y, axes, gamma, beta)
+
+
+def _rms_norm(x: Expr, scale: Any = None, axis: Any = -1, epsilon: float | None = None) -> Expr:
+    y = normalization.divide_by_rms(
+        x, sorted_axes(x, axis), EPSILON if epsilon is None else epsilon
+    )
+    return y if scale is None else y * scale
+
+
+def _attention(
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    bias: Any = None,
+    mask: Any = None,
+    scale: float | None = None,
+    is_causal: bool = False,
+    flash_attention: bool | None = None,
+) -> Expr:
+    """Each is [batch, steps, heads, depth]."""
+    key, value = (repeat(x, query.value.dim(2) // x.value.dim(2), 2) for x in (key, value))
+    query = query * (1 / math.sqrt(query.value.dim(3)) if scale is None else scale)
+    scores = b.op("Einsum", [query, key], equation="bqhd,bkhd->bhqk")
+    scores = scores if bias is None else scores + bias
+    for allowed in (mask, lag(query, key) >= 0 if is_causal else None):
+        if allowed is not None:
+            scores = b.where(as_mask(b.tensor(allowed)), scores, MASKED_LOGIT)
+    return b.op("Einsum", [softmax(scores), value], equation="bhqk,bkhd->bqhd")
+
+
+def _resize(
+    x: Expr,
+    size: list[int],
+    interpolation: str = "bilinear",
+    antialias: bool = False,
+    crop_to_aspect_ratio: bool = False,
+    pad_to_aspect_ratio: bool = False,
+    fill_mode: str = "constant",  # Keras allows no other.
+    fill_value: float = 0.0,
+    data_format: str | None = None,
+) -> Expr:
+    def resize(x: Expr) -> Expr:
+        x = images.fit_aspect(x, size, crop_to_aspect_ratio, pad_to_aspect_ratio, fill_value)
+        return images.resize(x, size, interpolation, antialias)
+
+    return in_format(data_format, x, resize)
+
+
+def _patches(
+    x: Expr,
+    size: Any,
+    strides: Any = None,
+    dilation_rate: Any = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+) -> Expr:
+    sizes, steps, rates = ([1, *per_axis(n, 2), 1] for n in (size, strides or size, dilation_rate))
+    return in_format(data_format, x, lambda x: arrays.patches(x, sizes, steps, rates, padding))
+
+
+OPERATIONS |= {
+    "Conv": _convolution(depthwise=False),
+    "DepthwiseConv": _convolution(depthwise=True),
+    "MaxPool": _pool(is_max=True),
+    "AveragePool": _pool(is_max=False),
+    "DepthToSpace": _blocks("DepthToSpace"),
+    "SpaceToDepth": _blocks("SpaceToDepth"),
+    "Normalize": _normalize,
+    "LayerNorm": _layer_norm,
+    "RMSNorm": _rms_norm,
+    "DotProductAttention": _attention,
+    "RGBToGrayscale": lambda x, data_format=None: in_format(data_format, x, arithmetic.grayscale),
+    "Resize": _resize,
+    "ExtractPatches": _patches,
+}
