@@ -39,9 +39,9 @@ def select_signatures(module: Module, keys: Sequence[str]) -> None:
 
 def merge_equal_signatures(module: Module) -> None:
     """Keras exports one computation under two keys. Both then name one function."""
-    present = signatures(module)
+    present = dict.fromkeys(each.function for each in signatures(module))
     firsts: dict[Hashable, Func] = {}
-    for function in dict.fromkeys(each.function for each in present) if len(present) > 1 else ():
+    for function in present if len(present) > 1 else ():
         interface = attribute_key((function.arg_attrs, function.res_attrs))
         first = firsts.setdefault((interface, _structure(function.body, {})), function)
         if first is not function:
