@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
+from typing import Any
 
 from tensorkiln.dialects.func import Signature, signatures
 from tensorkiln.formats.samples import Data, Images, Samples
@@ -15,12 +16,11 @@ class Feed:
     """`data` serves every signature, unless it is a dict with the data of each under its key."""
 
     def __init__(self, data: Data, module: Module, images: Images | None = None) -> None:
-        keys = [signature.key for signature in signatures(module)]
-        if isinstance(data, Mapping) and data.keys() == {*keys}:
-            self._data = dict(data)
-        else:
-            is_shared_iterator = len(keys) > 1 and isinstance(data, Iterator)
-            self._data = dict.fromkeys(keys, [*data] if is_shared_iterator else data)
+        keys = {signature.key for signature in signatures(module)}
+        if isinstance(data, Iterator) and len(keys) > 1:
+            data = list(data)
+        is_keyed = isinstance(data, Mapping) and set(data) == keys
+        self._data: Any = data if is_keyed else dict.fromkeys(keys, data)
         self._images = images
         self._streams: dict[str, Iterable[Arrays]] = {}
         self.counts: dict[str, int | None] = {}  # Of the streams that are open, where it is known.

@@ -154,21 +154,22 @@ class _Job:
             batches = map_batches(runner, samples, quantizer.executor, "evaluating", count)
             return list(chain.from_iterable(batches))
 
-        def row(runner: Runner, score: float | None) -> dict[str, Any]:
+        def row(runner: Runner, module: Module, score: float | None) -> dict[str, Any]:
             seconds = runner.seconds_per_call(next(iter(samples)))
-            return {"bytes": len(runner.file), "score": score, "milliseconds": 1000 * seconds}
+            figures = {"bytes": len(runner.file), "score": score, "milliseconds": 1000 * seconds}
+            return {**figures, "weights": _weights_by_type(module)}
 
         plain = Runner(self.plain, signature.key, self.export(self.plain))
         budget = self._budget(answers(plain))
-        rows = [row(plain, budget.float_score) | {"weights": _weights_by_type(self.plain)}]
+        rows = [row(plain, self.plain, budget.float_score)]
         tried: dict[Recipe, tuple[Quantization, dict[str, Any]]] = {}
 
         def measure(recipe: Recipe) -> Outcome:
             result = quantizer.build(recipe)
             runner = Runner(result.module, signature.key, self.export(result.module))
             outcome = budget.judge(answers(runner))
-            figures = {"margin": outcome.margin, "weights": _weights_by_type(result.module)}
-            tried[recipe] = result, row(runner, outcome.score) | figures
+            figures = row(runner, result.module, outcome.score)
+            tried[recipe] = result, {**figures, "margin": outcome.margin}
             return outcome
 
         recipe, has_margin = smallest_within(budget, ladder(quantizer.sensitivities()), measure)

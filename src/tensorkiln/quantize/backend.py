@@ -44,6 +44,7 @@ class Layer(NamedTuple):
     window: Window | None = None  # None for a matrix product.
     groups: int = 1
     has_patches: bool = True  # Each result is one patch of the input times one row of weights.
+    clamp: tuple[float | None, float | None] = (None, None)  # Its activation, such as ReLU6.
 
     def operand(self, place: int) -> Value:
         value = self.op.operands[place]
@@ -78,7 +79,7 @@ class Layer(NamedTuple):
         offsets = np.array([view.flat[0] for view in taps]) if corners.size else corners
         picked = corners[_pick(len(corners), most, seed), None] + offsets
         found = padded.reshape(-1, self.groups, input.shape[-1] // self.groups)[picked]
-        return np.swapaxes(found, 1, 2).reshape(len(picked), self.groups, depth)
+        return np.reshape(found.swapaxes(1, 2), (len(picked), self.groups, depth))
 
 
 def _pick(count: int, most: int, seed: int) -> Array | slice:

@@ -64,7 +64,8 @@ class MaxDrop(Budget):
         self, right: Sequence[Arrays], limit: float, labels: Array | None, metric: Metric | None
     ) -> None:
         super().__init__(right)
-        self.limit, self.labels, self.metric = limit, labels, metric or top_1
+        self.limit, self.labels = limit, labels
+        self.metric: Metric = metric or top_1
         self.name = "top-1" if metric is None else getattr(metric, "__name__", "metric")
         if labels is not None and len(labels) != self.count:
             raise DataError(f"there are {len(labels)} labels for {self.count} evaluation samples")

@@ -23,7 +23,7 @@ from tensorkiln.quantize.parameters import (
     weight_type,
 )
 from tensorkiln.quantize.recipe import FLOAT32, Precision, fallbacks
-from tensorkiln.quantize.scales import Scales
+from tensorkiln.quantize.scales import Scales, producer_of
 
 STAYS_FLOAT = "quant.stays_float"  # On an op, with the reason.
 VOLATILE = "volatile"  # On a quantize that we inserted, and may take out again.
@@ -104,7 +104,7 @@ class _Casts:
 
     def cast(self, value: Value, element: Quantized | None, user: Op) -> Value:
         """`value` as `user` reads it: as `element`, or in float."""
-        producer = value.op or (value.block and value.block.owner)
+        producer = producer_of(value)
         is_made_integer = producer in self.precisions or (
             self.integer_io and isinstance(producer, Func)
         )

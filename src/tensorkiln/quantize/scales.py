@@ -23,6 +23,11 @@ Use = tuple[Op, int]  # An op, and the place of one of its operands.
 MAX_WIDENING = 2  # Past this, a value with other users keeps its scale and is requantized.
 
 
+def producer_of(value: Value) -> Op | None:
+    """For an argument, the function or loop that passes it in."""
+    return value.op if value.argument_of is None else value.argument_of.owner
+
+
 class _Group:
     __slots__ = ("members", "pinned", "range", "storage")
 
@@ -67,9 +72,9 @@ class Scales:
 
     def of(self, value: Value) -> Quantized | None:
         group = self._groups.get(value)
-        if group is None or group.range is None or group.pinned:
-            return group and group.pinned
-        return activation_type(group.range, group.storage)
+        if group is None:
+            return None
+        return group.pinned or (group.range and activation_type(group.range, group.storage))
 
     def of_use(self, op: Op, place: int, storage: Scalar) -> Quantized | None:
         """What `op` needs there. It differs from the operand's own where a requantize is due."""
@@ -83,8 +88,8 @@ class Scales:
         return element and with_storage(element, storage)
 
     def _storage_of(self, value: Value) -> Scalar:
-        producer = value.op or (value.block and value.block.owner)
-        if producer in self._storages:
+        producer = producer_of(value)
+        if producer is not None and producer in self._storages:
             return self._storages[producer]
         wanted = [self._storages[user] for user in value.users if user in self._storages]
         return max(wanted, key=lambda storage: storage.bits, default=I8)

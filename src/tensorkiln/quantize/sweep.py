@@ -15,7 +15,13 @@ from tensorkiln.dialects.func import Signature
 from tensorkiln.evaluate import schedule
 from tensorkiln.ir import MALFORMED, Array, Op, Quantized, Region, Scalar, Value, const
 from tensorkiln.quantize.backend import Backend, Layer, replace_operand
-from tensorkiln.quantize.parameters import bias_type, least_weight_scales, round_trip, weight_limits
+from tensorkiln.quantize.parameters import (
+    bias_type,
+    least_weight_scales,
+    range_of,
+    round_trip,
+    weight_limits,
+)
 from tensorkiln.quantize.prepare import VOLATILE
 from tensorkiln.quantize.rounding import Fit, Grid, fit_weights
 from tensorkiln.runtime.values import Arrays
@@ -45,6 +51,8 @@ class _Run:
         if isinstance(op, self.backend.quantize_op):
             if self.noisy or VOLATILE not in op.attributes:
                 results = [round_trip(self[op.inputs[0]], _element(op.result))]
+            elif op.inputs[0].op is None:  # What an input's range cuts off was found not to matter.
+                results = [np.clip(self[op.inputs[0]], *range_of(_element(op.result)))]
         elif not isinstance(op, self.backend.dequantize_op) or op.inputs[0].constant is not None:
             results = op.execute(self, operands)
         is_constant = op.pure and not op.regions and all(x in self.constants for x in op.inputs)
@@ -58,7 +66,8 @@ class _Run:
         return [self[value] for value in terminator.inputs]
 
     def call(self, function: str, arguments: Sequence[Any]) -> list[Any]:
-        raise NotImplementedError
+        callee = _Run(self.backend, self.noisy, self.constants)
+        return callee.run(self.backend.body_of(function), arguments)
 
 
 def fit_layers(signature: Signature, backend: Backend, samples: Sequence[Arrays]) -> None:
@@ -140,6 +149,12 @@ def _fit(layer: Layer, exact: list[_Run], noisy: list[_Run], grid: Grid) -> Fit 
     targets = (inputs if exact is noisy else patches(exact)[0]) @ matrices.mT
     if not (0 < held_out < inputs.shape[1] and np.isfinite(targets).all()):
         return None
+    if layer.clamp != (None, None):  # An error that the activation hides is not worth mending.
+        bias = (
+            0 if layer.bias is None else exact[0][layer.operand(layer.bias)].reshape(groups, 1, -1)
+        )
+        plain = inputs @ matrices.mT
+        targets = plain + (targets + bias).clip(*layer.clamp) - (plain + bias).clip(*layer.clamp)
     return fit_weights(matrices, inputs, targets, held_out, grid, layer.bias is not None)
 
 

@@ -34,19 +34,20 @@ class _Part(NamedTuple):
     """Some of an output's elements, once it is reshaped to `shape`."""
 
     label: str = ""
-    index: tuple[Any, ...] = (...,)
+    subscripts: tuple[Any, ...] = (...,)
     shape: tuple[int, ...] | None = None
     cause: str = ""
 
     def of(self, array: Array) -> Array:
-        return (array if self.shape is None else array.reshape(self.shape))[self.index]
+        return np.asarray(array.reshape(self.shape or array.shape)[self.subscripts])
 
 
 def verify_quantized(
     plain: Module, quantized: Module, file: bytes, samples: Mapping[str, Sequence[Arrays]]
 ) -> dict[str, Any]:
     """Returns the report's `outputs`, `worst_layers` and `warnings`."""
-    outputs, layers, warnings, collapses = [], [], [], []
+    outputs, layers, warnings = [], [], []
+    collapses: list[str] = []
     is_erratic = any(op.is_random or isinstance(op, _REORDERING) for op in plain.walk())
     for key, inputs in samples.items():
         try:

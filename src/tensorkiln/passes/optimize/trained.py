@@ -16,13 +16,13 @@ def fold_trained_layout(op: tfl.Transpose | Reshaping) -> Value | None:
     if (trained := trained_constant(op.inputs[0])) is None:
         return None
     weights, element = trained
-    (moved,) = op.execute(None, [weights, *(x.array for x in op.inputs[1:])])
+    others = [x.array for x in op.inputs[1:]]
+    (moved,) = op.execute(None, [weights, *others])
     if element.axis is None:
         return _paired(moved, element, element.scales, element.zero_points, None)
     # Follow each weight's channel through the op, and find the axis along which it varies now.
-    channels = np.indices(weights.shape, np.float32, sparse=True)[element.axis]
-    spread = np.broadcast_to(channels, weights.shape)
-    (places,) = op.execute(None, [spread, *(x.array for x in op.inputs[1:])])
+    channels = np.indices(weights.shape)[element.axis].astype(np.float32)
+    (places,) = op.execute(None, [channels, *others])
     axes = [axis for axis in range(moved.ndim) if np.diff(places, axis=axis).any()]
     require(len(axes) <= 1, "its channels would lie along several axes")
     axis = axes[0] if axes else moved.ndim - 1

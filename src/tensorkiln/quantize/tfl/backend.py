@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.func import signature_of
 from tensorkiln.ir import I4, I8, I16, Module, NotKnown, Op, Quantized, Scalar, Value
+from tensorkiln.passes.optimize.matching import activation_of
 from tensorkiln.quantize.backend import Backend, Layer
 from tensorkiln.quantize.calibration import Probe, is_real
 from tensorkiln.quantize.parameters import weight_type
@@ -15,7 +16,9 @@ from tensorkiln.quantize.recipe import Precision, Veto
 from tensorkiln.quantize.tfl import lstm, weights
 from tensorkiln.quantize.tfl.probes import LiteRTProbe
 
-MAX_MULTIPLIER = 128  # XNNPACK takes ratios of scales below 256.
+MAX_MULTIPLIER = (
+    100  # Of ratios of scales. XNNPACK takes those below 256, and hard swish below 128.
+)
 
 _SCALE_FREE = {tfl.Activation.NONE, tfl.Activation.RELU, tfl.Activation.RELU6}
 
@@ -67,6 +70,7 @@ class TflBackend(Backend):
         place = op.fields.operands.index
         bias = place(trait.bias) if trait.bias and getattr(op, trait.bias) else None
         layer = Layer(op, place("input"), place(trait.weight), bias, trait.axis)
+        layer = layer._replace(clamp=activation_of(op).bounds)
         try:
             if isinstance(op, tfl.DepthwiseConv2D):
                 groups = op.input.shape[-1] or op.filter.dim(3) // max(op.depth_multiplier, 1)
@@ -107,7 +111,7 @@ class TflBackend(Backend):
         return max(scales) / MAX_MULTIPLIER if isinstance(op, _RESCALING) else 0.0
 
     def keeps_channels(self, op: Op) -> bool:
-        if getattr(op, "fused_activation_function", tfl.Activation.NONE) not in _SCALE_FREE:
+        if activation_of(op) not in _SCALE_FREE:
             return False
         if isinstance(_trait(op), tfl.Weighted):
             return True

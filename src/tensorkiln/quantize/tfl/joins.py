@@ -48,7 +48,7 @@ def amplify_narrow_parts(function: Func, backend: Backend, ranges: dict[Value, R
             ranges[joined] = union(ranges[joined], *(ranges[x] for x in op.values if x in ranges))
             joined.name = (joined.name or op.loc) + RESCALED
             for layer in layers:
-                scale_inputs(layer, 1 / np.repeat(np.float32(gains), [w or 0 for w in widths]))
+                scale_inputs(layer, 1 / np.repeat(np.array(gains, "f4"), [w or 0 for w in widths]))
 
 
 def _gain(part: Range | None, whole: float) -> float:

@@ -20,28 +20,37 @@ from tensorkiln.quantize.parameters import Range, union
 HUGE = 1e3  # No logit that matters is this far from the others.
 MAX_DEPTH = 12  # Of the ops between a mask's constant and the softmax.
 CUT = " (mask cut)"  # Ends the name of a tensor that no longer compares with the source's.
+TYPICAL_WIDTH = 256  # Of a softmax whose width is open.
 RESOLUTION = 512  # All masked entries together stay below 1/this of the result.
 
 
 def tame_masks(function: Func, extremes: dict[Value, Range]) -> dict[Value, Range]:
     """Edits the masks' constants. Returns the ranges to use in place of those that were seen."""
-    tamed: dict[Value, Range] = {}
+    masks = _Masks(extremes)
     for op in function.walk():
-        if isinstance(op, tfl.Softmax) and op.beta > 0:
-            path = _Path(extremes, tamed)
-            logits = path.unmasked(op.input, MAX_DEPTH) if path.is_huge(op.input) else None
+        if isinstance(op, tfl.Softmax) and op.beta > 0 and masks.is_huge(op.input):
+            logits = masks.unmasked(op.input, MAX_DEPTH)
             if logits is not None and logits[1] > logits[0]:
-                margin = (
-                    math.log(RESOLUTION * ((op.input.tensor.shape or (0,))[-1] or 64)) / op.beta
-                )
-                path.limit(op, op.input, logits[1] - logits[0] + margin, margin)
-    return tamed
+                width = (op.input.tensor.shape or (None,))[-1] or TYPICAL_WIDTH
+                margin = math.log(RESOLUTION * width) / op.beta
+                masks.limit(op, 0, logits[1] - logits[0] + margin, margin)
+    for (user, place), drop in masks.drops.items():
+        array = user.inputs[place].array
+        replace_constant(user, place, np.where(np.abs(array) < HUGE, array, np.sign(array) * drop))
+    for value in masks.tamed:
+        if value.op is not None:
+            value.name = (value.name or value.op.loc) + CUT
+    return masks.tamed
 
 
-class _Path:
-    def __init__(self, extremes: dict[Value, Range], tamed: dict[Value, Range]) -> None:
-        self.extremes, self.tamed = extremes, tamed
+class _Masks:
+    """A mask that several softmaxes share gets the deepest cut that any of them needs."""
+
+    def __init__(self, extremes: dict[Value, Range]) -> None:
+        self.extremes = extremes
         self.ordinary: dict[Value, Range | None] = {}
+        self.tamed: dict[Value, Range] = {}
+        self.drops: dict[tuple[Op, int], float] = {}  # For each use of a huge constant.
 
     def range(self, value: Value) -> Range:
         if (array := value.constant) is not None:
@@ -76,29 +85,28 @@ class _Path:
             case tfl.Sub():
                 return known[0][0] - known[1][1], known[0][1] - known[1][0]
             case tfl.Mul():
-                products = np.outer(*known)
-                return float(products.min()), float(products.max())
+                products = [x * y for x in known[0] for y in known[1]]
+                return min(products), max(products)
             case tfl.TflOp(quant=tfl.SameScale()):
                 return union(*known)
         return None
 
-    def limit(self, user: Op, value: Value, drop: float, margin: float) -> None:
-        """Make masked entries lie `drop` below the others, instead of hugely."""
-        ordinary = self.ordinary[value]
-        assert ordinary is not None
-        low, high = self.range(value)
+    def limit(self, user: Op, place: int, drop: float, margin: float) -> None:
+        """Make the operand's masked entries lie `drop` from the others, instead of hugely far."""
+        value = user.inputs[place]
         if value.constant is not None:
-            array = np.where(np.abs(value.array) < HUGE, value.array, np.sign(value.array) * drop)
-            replace_constant(user, user.operands.index(value), array)
+            self.drops[user, place] = max(drop, self.drops.get((user, place), 0))
             return
+        ordinary, (low, high) = self.ordinary[value], self.range(value)
+        assert ordinary is not None
         # What holds the logits too may saturate: `margin` below the lowest of them is enough.
-        reach = margin if ordinary[1] - ordinary[0] >= drop - margin else drop
+        reach = max(drop - (ordinary[1] - ordinary[0]), margin)
         bounds = max(low, ordinary[0] - reach), min(high, ordinary[1] + reach)
         self.tamed[value] = union(bounds, self.tamed.get(value, bounds))
-        if (op := value.op) is not None:
-            value.name = (value.name or op.loc).removesuffix(CUT) + CUT
-            for operand in filter(self.is_huge, dict.fromkeys(op.inputs)):
-                others = [x for x in op.inputs if x is not operand and isinstance(op, tfl.Mul)]
-                gain = max((abs(end) for x in others for end in self.range(x)), default=1) or 1
-                if operand in self.ordinary:  # Else it was cut for another softmax meanwhile.
-                    self.limit(op, operand, drop / gain, margin / gain)
+        if (op := value.op) is None:
+            return
+        for inner, operand in enumerate(op.inputs):
+            if self.is_huge(operand):
+                factor = self.range(op.inputs[1 - inner]) if isinstance(op, tfl.Mul) else (1, 1)
+                gain = max(map(abs, factor)) or 1
+                self.limit(op, inner, drop / gain, margin / gain)

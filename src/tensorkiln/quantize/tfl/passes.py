@@ -168,8 +168,8 @@ def _collapse(op: Op) -> None:
         if None in wanted or len(wanted) > 1:
             return
         elements[value] = wanted.pop() if wanted else None
-    for (user, place), value in stored.items():
-        user.set_operands([*user.operands[:place], value, *user.operands[place + 1 :]])
+    for (user, place), integers in stored.items():
+        user.set_operands([*user.operands[:place], integers, *user.operands[place + 1 :]])
     for value, element in elements.items():
         value.type = value.tensor.with_element(element or first.element)
         for user in list(value.users):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from tensorkiln.ir import Array, Module, Value
 from tensorkiln.quantize.calibration import Watcher, activations
 from tensorkiln.runtime.runner import Runner
 from tensorkiln.runtime.values import Arrays
+
+HOPELESS = 16  # A logit this far below the greatest has a probability of 1e-7.
 
 
 class LiteRTProbe:
@@ -41,36 +43,55 @@ class NoiseMeter:
     """
 
     def __init__(self, module: Module, samples: Mapping[str, list[Arrays]]) -> None:
-        self._samples = samples
-        self._right = self._outputs(module)
+        self._module, self._samples = module, samples
+        self._right = {key: _outputs(module, key, inputs) for key, inputs in samples.items()}
 
-    def __call__(self, module: Module, ignore_bias: bool = False) -> float:
+    def __call__(self, variant: Module, ignore_bias: bool = False) -> float:
         """`ignore_bias` leaves out the error that all samples share, which a fit will remove."""
-        total = 0.0
-        for got, right in zip(self._outputs(module), self._right):
-            errors = [a - b for a, b in zip(got, right) if a.shape == b.shape]
-            is_even = len(errors) > 1 and len({error.shape for error in errors}) == 1
-            bias = np.mean(errors, 0) if ignore_bias and is_even else 0
-            noise = sum(np.nansum(np.square(error - bias)) for error in errors)
-            total += noise / (sum(np.nansum(np.square(x)) for x in right) or math.inf)
-        return total
+        return sum(
+            _noise(_outputs(variant, key, inputs), self._right[key], ignore_bias)
+            for key, inputs in self._samples.items()
+        )
 
-    def _outputs(self, module: Module) -> list[list[Array]]:
-        """For each output, its value on each sample."""
-        module, outputs = module.clone(), []
-        for key, samples in self._samples.items():
-            named = signature_of(module, key).outputs
-            logits = {name: _logits_behind(value) for name, value in named.items()}
-            terminator = signature_of(module, key).function.body.block.terminator
-            terminator.set_operands(logits[name] or value for name, value in named.items())
-            answers = Runner(module, key)(samples)
-            for name, value in named.items():
-                if value.dtype.kind in "fiub":
-                    arrays = [answer[name].astype(np.float64) for answer in answers]
-                    outputs.append(
-                        [x - x.mean(-1)[..., None] if logits[name] else x for x in arrays]
-                    )
-        return outputs
+    def of_inputs(self, key: str, change: Callable[[Arrays], Arrays]) -> float:
+        """The float module's, on changed samples."""
+        outputs = _outputs(self._module, key, map(change, self._samples[key]))
+        return _noise(outputs, self._right[key], ignore_bias=False)
+
+
+@np.errstate(all="ignore")
+def _noise(outputs: list[list[Array]], rights: list[list[Array]], ignore_bias: bool) -> float:
+    total = 0.0
+    for got, right in zip(outputs, rights):
+        errors = [a - b for a, b in zip(got, right) if a.shape == b.shape]
+        is_even = len(errors) > 1 and len({error.shape for error in errors}) == 1
+        bias = np.mean(errors, 0) if ignore_bias and is_even else 0
+        noise = sum(np.nansum(np.square(error - bias)) for error in errors)
+        total += noise / (sum(np.nansum(np.square(x)) for x in right) or math.inf)
+    return total
+
+
+def _outputs(module: Module, key: str, samples: Iterable[Arrays]) -> list[list[Array]]:
+    """For each numeric output, its value on each sample."""
+    module = module.clone()
+    signature = signature_of(module, key)
+    logits = {name: _logits_behind(value) for name, value in signature.outputs.items()}
+    shown = [logits[name] or value for name, value in signature.outputs.items()]
+    signature.function.body.block.terminator.set_operands(shown)
+    answers, outputs = Runner(module, key)(samples), []
+    for name, value in signature.outputs.items():
+        if value.dtype.kind in "fiub":
+            arrays = [answer[name].astype(np.float32) for answer in answers]
+            outputs.append([*map(_centred, arrays)] if logits[name] else arrays)
+    return outputs
+
+
+@np.errstate(all="ignore")
+def _centred(logits: Array) -> Array:
+    """A softmax heeds neither their level, nor how far the hopeless ones are behind."""
+    behind = np.maximum(logits - logits.max(-1, keepdims=True), -HOPELESS)
+    centred: Array = behind - behind.mean(-1, keepdims=True)
+    return centred
 
 
 def _logits_behind(value: Value) -> Value | None:

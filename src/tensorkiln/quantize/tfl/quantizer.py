@@ -6,16 +6,13 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from copy import copy
 from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from tensorkiln.dialects.func import Func, Signature, signatures
+from tensorkiln.dialects.func import Func, distinct_signatures
 from tensorkiln.ir import I4, I16, Module, Op, Scalar, Value
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 from tensorkiln.quantize.backend import replace_constant
-from tensorkiln.quantize.calibration import Probe, Reservoir, annotate, calibrate
+from tensorkiln.quantize.calibration import annotate, calibrate, spread_of
 from tensorkiln.quantize.equalize import equalize
 from tensorkiln.quantize.methods import Method, least_noise
 from tensorkiln.quantize.parameters import Range
@@ -26,6 +23,7 @@ from tensorkiln.quantize.statistics import Detail, Statistics
 from tensorkiln.quantize.sweep import fit_alone, fit_layers
 from tensorkiln.quantize.tfl import equivalents, passes, weights
 from tensorkiln.quantize.tfl.backend import TflBackend
+from tensorkiln.quantize.tfl.inputs import copies_of, input_range
 from tensorkiln.quantize.tfl.probes import NoiseMeter
 from tensorkiln.quantize.tfl.ranges import avoid_traps, without_saturated
 from tensorkiln.rewrite import apply_rules
@@ -34,8 +32,7 @@ from tensorkiln.runtime.values import Arrays
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-# Samples kept for fitting: as many as make this many activations, within these bounds.
-KEPT_ELEMENTS, KEPT_SAMPLES = 2e8, (12, 256)
+NEGLIGIBLE = 0.05  # Of all the noise.
 HEADROOM = 2  # Of 16-bit ranges: one bit is a small price for never clipping.
 
 
@@ -75,6 +72,7 @@ class Quantizer:
         self.samples: dict[str, list[Arrays]] = {}  # By signature; a spread of those calibrated on.
         self.sample_count = 0
         self.steps = Steps()
+        self._inputs: dict[tuple[str, str], Range] = {}
         weights.widen(self.module)
         apply_rules(self.module, passes.FOR_TRAINED_LAYERS, folding=False)
         _name_layers(self.module)
@@ -90,10 +88,9 @@ class Quantizer:
         """`data` has the samples of each signature, and is read once."""
         detail = Detail.CHANNELS if self.method is None else self.method.detail
         apply_rules(self.module, equivalents.FOR_KERNELS, folding=False)
-        for key, function, *_ in _distinct(self.module):
-            probe, stream = self.backend.probe(self.module, key), iter(data[key])
-            first = next(stream)
-            samples = Reservoir(chain([first], stream), _affordable(probe, first))
+        for key, function, *_ in distinct_signatures(self.module):
+            probe = self.backend.probe(self.module, key)
+            samples = spread_of(data[key], probe)
             total = (counts or {}).get(key)
             self._plain.seen.update(
                 calibrate(function, probe, samples, detail, self.executor, total)
@@ -106,6 +103,12 @@ class Quantizer:
         """Each is tried at int8 without the fit, which is slow and checks itself layer by layer."""
         meter, recipe = NoiseMeter(self.module, self.samples), Recipe("int8")
         has_own_weights = not _shares_weights(self.module)
+        least = meter(self.build(recipe).module, ignore_bias=True)
+        for signature in distinct_signatures(self.module):
+            for name, value in signature.inputs.items():
+                if value in self._plain.seen:
+                    seen, key = self._plain.seen[value].range, signature.key
+                    self._inputs[key, name] = input_range(meter, key, name, seen, least)
         least = meter(self.build(recipe).module, ignore_bias=True)
         for name in ("pool_as_mean", *["equalize"] * has_own_weights, "clip"):
             before, self.steps = self.steps, self.steps._replace(**{name: True})
@@ -120,12 +123,12 @@ class Quantizer:
         mapping: dict[Value, Value] = {}
         module = self.module.clone(mapping)
         seen = {mapping[x]: copy(statistics) for x, statistics in self._plain.seen.items()}
-        for signature in _distinct(module):
+        for signature in distinct_signatures(module):
             equalize(signature.function, self.backend, seen)
         return _Calibrated(module, seen, {})
 
     def _clip(self, calibrated: _Calibrated) -> None:
-        for key, function, *_ in _distinct(calibrated.module):
+        for key, function, *_ in distinct_signatures(calibrated.module):
             probe = self.backend.probe(calibrated.module, key)
             seen = calibrate(function, probe, self.samples[key], Detail.HISTOGRAM, self.executor)
             calibrated.clipped.update({x: Method(least_noise)(each) for x, each in seen.items()})
@@ -139,8 +142,9 @@ class Quantizer:
 
     def sensitivities(self) -> dict[str, Sensitivity]:
         """By name, for the layers that can have int4 weights."""
-        module, found = self._calibrated.module, {}
-        for signature in _distinct(module) if self.samples else ():
+        module = self._calibrated.module
+        found: dict[str, Sensitivity] = {}
+        for signature in distinct_signatures(module) if self.samples else ():
             samples = self.samples[signature.key]
             meter = NoiseMeter(module, {signature.key: samples})
             for layer, operands in fit_alone(signature, self.backend, samples, I4):
@@ -173,12 +177,17 @@ class Quantizer:
         seen, integer_io = self._calibrated.seen, self.io_type is not None
         extremes = {mapping[x]: statistics.range for x, statistics in seen.items()}
         ranges = {mapping[x]: self._range(x, recipe) for x in seen}
-        for signature in _distinct(module):
+        for signature in distinct_signatures(module):
+            for name, value in signature.inputs.items():
+                if (signature.key, name) in self._inputs:
+                    ranges |= dict.fromkeys(
+                        copies_of(value, self.backend), self._inputs[signature.key, name]
+                    )
             avoid_traps(signature.function, self.backend, ranges, extremes, integer_io)
         annotate(ranges)
         if self.steps.pool_as_mean:
             apply_rules(module, [equivalents.pool_by_mean], folding=False)
-        for signature in _distinct(module):
+        for signature in distinct_signatures(module):
             insert_casts(signature.function, self.backend, recipe, integer_io)
             if self.steps.fit_weights:
                 fit_layers(signature, self.backend, self.samples[signature.key])
@@ -194,18 +203,13 @@ class Quantizer:
         return without_saturated(value, bounds)
 
 
-def _distinct(module: Module) -> list[Signature]:
-    """One signature for each function, which may be exported under several keys."""
-    return list({each.function: each for each in reversed(signatures(module))}.values())[::-1]
-
-
 def _shares_weights(module: Module) -> bool:
     """Across signatures. The file stores such weights once, but not after each has its own fit."""
     owners: dict[Hashable, Func] = {}
-    for _, function, *_ in _distinct(module):
+    for _, function, *_ in distinct_signatures(module):
         for op in function.walk():
             for place in weights.weight_axes(op):
-                array = (value := op.operands[place]) and value.constant
+                array = value.constant if (value := op.operands[place]) else None
                 if array is not None and array.size >= weights.MIN_ELEMENTS:
                     key = array.shape, array.flat[: weights.MIN_ELEMENTS].tobytes()
                     if owners.setdefault(key, function) is not function:
@@ -221,9 +225,3 @@ def _name_layers(module: Module) -> None:
             kind = op.name.rpartition(".")[2]
             op.loc = op.results[0].name or f"{kind}_{counts[kind]}"
             counts[kind] += 1
-
-
-def _affordable(probe: Probe, sample: Arrays) -> int:
-    sizes = [1]
-    probe.run([sample], lambda place, array: sizes.append(np.size(array)))
-    return int(np.clip(KEPT_ELEMENTS / sum(sizes), *KEPT_SAMPLES))

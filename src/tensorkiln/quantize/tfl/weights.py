@@ -21,6 +21,7 @@ from tensorkiln.rewrite import erase_if_dead
 MIN_ELEMENTS = 1024  # Smaller weights gain too little for what they lose.
 MIN_HALVED_ELEMENTS = 64  # Below this, a dequantize op takes more room than it saves.
 MIN_BLOCKWISE_ELEMENTS = 1 << 20
+HALF_RANGE = 2.0**-14, 65504.0  # Of float16's normal numbers.
 BLOCK_SIZE = 32
 BLOCK_CLIPS = 1.0, 0.92, 0.84, 0.76
 CHUNK = 1 << 20  # Elements of a large matrix that are worked on at once.
@@ -142,7 +143,7 @@ def _fits_half(op: Op, place: int) -> bool:
     value = op.operands[place]
     assert value is not None
     peak = float(np.abs(unsplat(value.array)).max())
-    return peak == 0 or np.finfo(np.float16).smallest_normal <= peak <= np.finfo(np.float16).max
+    return peak == 0 or HALF_RANGE[0] <= peak <= HALF_RANGE[1]
 
 
 def _block_type(matrix: Array) -> Quantized:

@@ -1,0 +1,33 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from support.quantization import classifier, fed, model, pictures
+from tensorkiln.dialects.func import signatures
+from tensorkiln.quantize.calibration import EvaluatorProbe, Reservoir, calibrate
+from tensorkiln.quantize.tfl.probes import LiteRTProbe
+
+
+def test_litert_and_the_evaluator_see_the_same_also_from_a_pickle():
+    module = model("1x8x8x3", classifier)
+    key, function, *_ = signatures(module)[0]
+    probes = [
+        pickle.loads(pickle.dumps(kind(module, key))) for kind in (LiteRTProbe, EvaluatorProbe)
+    ]
+    ours, theirs = (calibrate(function, probe, fed(pictures(3))) for probe in probes)
+    assert len(ours) == 7 and ours.keys() == theirs.keys()
+    for value, seen in ours.items():
+        assert seen.count == 3 and seen.range == pytest.approx(theirs[value].range, 1e-4)
+
+
+def test_a_reservoir_spreads_over_a_stream_that_reuses_its_array():
+    def stream():
+        array = np.zeros(1)
+        for array[0] in range(1000):
+            yield {"x": array}
+
+    reservoir = Reservoir(stream(), 20)
+    assert sum(1 for _ in reservoir) == reservoir.count == 1000
+    kept = [sample["x"][0] for sample in reservoir.kept]
+    assert len(kept) == 20 and np.diff(sorted([0, *kept, 1000])).max() < 100
