@@ -97,6 +97,7 @@ def legalize_tf(runtime_version: str = "") -> list[Step]:
 
 def optimize_tfl(runtime_version: str = "") -> list[Step]:
     from tensorkiln.passes import optimize
+    from tensorkiln.passes.aliasing import separate_aliases
     from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 
     return [
@@ -106,6 +107,7 @@ def optimize_tfl(runtime_version: str = "") -> list[Step]:
         optimize.push_transposes,
         partial(optimize.optimize, runtime_version=runtime_version),
         eliminate_common_subexpressions,
+        separate_aliases,
     ]
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tensorkiln.dialects.func import Func, distinct_signatures
 from tensorkiln.ir import I4, I16, Module, Op, Scalar, Value
+from tensorkiln.passes.aliasing import separate_aliases
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 from tensorkiln.quantize.backend import replace_constant
 from tensorkiln.quantize.calibration import annotate, calibrate, spread_of
@@ -171,6 +172,7 @@ class Quantizer:
                 passes.convert_io(module, self.io_type)
         passes.shrink_weights(module, self.backend, recipe)
         eliminate_common_subexpressions(module)
+        separate_aliases(module)
         return Quantization(module, left_in_float)
 
     def _prepare(self, module: Module, mapping: dict[Value, Value], recipe: Recipe) -> None:
