@@ -70,6 +70,18 @@ def test_gathers_and_scatters(tmp_path):
     check_saved_model(tmp_path, X | {"i": np.int32([2, 2])}, X | {"i": np.int32([0, 3])})
 
 
+def test_training_step(tmp_path):
+    m = holding(weights=tf.Variable(sample(3, 3)), parity=tf.Variable(False))
+
+    def train(x):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square(tf.tanh(x[None] @ m.weights) - 1))
+        m.weights.assign_sub(0.1 * tape.gradient(loss, m.weights))
+        return loss, m.parity.assign(~m.parity)
+
+    check_saved_model(save(tmp_path, m, serving_default=(train, VECTOR)), X, X, X)
+
+
 def test_state_that_no_output_depends_on_vanishes(tmp_path):
     m = holding(calls=tf.Variable(0))
 

@@ -78,6 +78,15 @@ def test_recorded_shapes_yield_to_the_users(tmp_path):
     assert_answers(module, [(None, {"x": X}, {"y0": np.exp(X)})])
 
 
+def test_unknown_ops_that_only_an_assert_uses_vanish(tmp_path):
+    def build():
+        x = v1.placeholder(tf.float32, [2, 3], "x")
+        with tf.control_dependencies([tf.Assert(x[0, 0] < 99, [tf.strings.as_string(x)])]):
+            return -x
+
+    assert "tfl.if" not in check_graph(tmp_path / "graph.pb", build, {"x": X})
+
+
 def test_table(tmp_path):
     def build():
         filled = v1.lookup.KeyValueTensorInitializer(np.int64([3, 9]), np.float32([0.5, 2]))

@@ -47,6 +47,34 @@ def test_dropout_leaves_no_state(tmp_path):
     assert not {"tfl.var_handle", "tfl.call_once"} & ops.keys()
 
 
+def test_words_are_looked_up_and_masked(tmp_path):
+    layers, words = tf_keras.layers, tf_keras.Input((3,), dtype="string", name="x")
+    ids = layers.StringLookup(vocabulary=["a", "b"], mask_token="")(words)
+    model = tf_keras.Model(words, layers.SimpleRNN(2)(layers.Embedding(4, 2, mask_zero=True)(ids)))
+    model.save(str(tmp_path), save_traces=False)
+    check_saved_model(tmp_path, {"x": np.array([[b"b", b"?", b""]], object)})
+
+
+def test_greedy_decoder(tmp_path):
+    root = tf.Module()
+    root.weights = tf.Variable(sample(3, 3))
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 3])])
+    def decode(x):
+        tokens = tf.TensorArray(tf.int64, 0, dynamic_size=True).write(0, np.int64([1]))
+        for step in tf.range(6):
+            x = tf.tanh(x @ root.weights + tf.cast(tf.reduce_sum(tokens.stack()), tf.float32) / 9)
+            token = tf.argmax(x[-1:], -1)
+            tokens = tokens.write(step + 1, token)
+            if token[0] == 2:
+                break
+        tf.print("decoded", x)
+        return tokens.stack(), x
+
+    tf.saved_model.save(root, str(tmp_path), decode)
+    check_saved_model(tmp_path, {"x": sample(2, 3)}, {"x": -sample(1, 3)}, {"x": sample(1, 3)})
+
+
 def test_stateful_layer_remembers(tmp_path):
     layer = tf_keras.layers.LSTM(3, stateful=True)
     layer.build((1, 4, 2))

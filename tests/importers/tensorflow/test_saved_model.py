@@ -70,6 +70,18 @@ def test_names_and_order(folder):
     assert [each.key for each in signatures(import_saved_model(folder, ["many"]))] == ["many"]
 
 
+def test_signatures_share_a_function_only_if_they_wrap_the_same_one(tmp_path):
+    root = tf.Module()
+    root.gains = [tf.Variable(2.0), tf.Variable(3.0)]
+    scale = tf.function(lambda x, gain: x * gain)
+    first = (lambda x: scale(x, root.gains[0]), ROWS)
+    second = (lambda x: scale(x, root.gains[1]), ROWS)
+    save(tmp_path, root, a=first, b=first, c=second)
+    a, b, c = signatures(import_saved_model(tmp_path))
+    assert a.function is b.function is not c.function
+    check_saved_model(tmp_path, *((key, {"x": X}) for key in "abc"))
+
+
 def test_text_form(folder):
     with editing(folder) as message:
         (folder / "saved_model.pbtxt").write_text(text_format.MessageToString(message))

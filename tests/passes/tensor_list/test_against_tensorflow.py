@@ -141,3 +141,10 @@ def test_pieces_written_out_of_order_are_refused():
         return repeat(4, lambda i, pieces: [pieces.write(3 - i, x[: i + 1])], pieces)[0].concat()
 
     assert "not known to have one shape" in refusal(prefixes, np.float32(X))
+
+
+def test_no_items():
+    def double(x):
+        return tf.map_fn(lambda row: row * 2, x)
+
+    check(double, X, shapes=[[None, 2, 3]], also=[(X[:0],), (X,)], like=lambda x: x * 2)

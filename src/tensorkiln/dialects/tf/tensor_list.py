@@ -75,7 +75,7 @@ class ListOp(Op):
         )
         shape = _described(described)
         for each in known:
-            if each.element != element:
+            if isinstance(element, ir.Scalar) and each.element is not element:
                 raise ValueError(f"its list has items of two types, {element} and {each.element}")
             if not ir.shapes_agree(shape, each.shape):
                 shapes = f"{ir.spell_shape(shape)} and {ir.spell_shape(each.shape)}"

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 
 from tensorkiln.dialects import tf
-from tensorkiln.dialects.func import BOUND_INPUT, Func, Return
+from tensorkiln.dialects.func import BOUND_INPUT, EXPORTED_NAMES, Func, Return
 from tensorkiln.errors import ModelError
 from tensorkiln.importers.tensorflow.graph import Graph, Node
 from tensorkiln.importers.tensorflow.library import Library
 from tensorkiln.importers.tensorflow.reference_ops import VARIABLES, variable_handle
 from tensorkiln.importers.tensorflow.translate import Translator
-from tensorkiln.ir import RESOURCE, UNIT, Array, Module, Symbol, Tensor, Value, const, shapes_agree
+from tensorkiln.ir import (
+    RESOURCE,
+    UNIT,
+    Array,
+    Module,
+    Symbol,
+    Tensor,
+    UnknownOp,
+    Value,
+    const,
+    shapes_agree,
+)
+from tensorkiln.rewrite import erase_if_dead
 
 
 class ModuleBuilder:
@@ -28,13 +40,19 @@ class ModuleBuilder:
         self._library, self._assets = library, assets
         self._stored, self._constants = stored, constants
         self._globals: dict[str, tf.GlobalTensor] = {}
+        self._signatures: dict[Hashable, Func] = {}
         self.module = Module.of()
         self.module.attributes[tf.SAVED_MODEL_SEMANTICS] = UNIT
 
     def add_signature(
         self, key: str, graph: Graph, inputs: Sequence[tuple[str, Tensor]], outputs: Sequence[str]
     ) -> None:
-        function = self.function(key, graph, [type for _, type in inputs])
+        """Keras exports one function under two keys. It is translated once, and gets both."""
+        identity = graph.outline(), tuple(inputs), tuple(outputs)
+        if identity in self._signatures:
+            self._signatures[identity].attributes[EXPORTED_NAMES] += (key,)
+            return
+        function = self._signatures[identity] = self.function(key, graph, [x for _, x in inputs])
         function.export(key, [name for name, _ in inputs], outputs)
         for argument, (name, _) in zip(function.arguments, inputs):
             argument.name = name
@@ -47,7 +65,10 @@ class ModuleBuilder:
 
     def finish(self) -> Module:
         """Refuses a variable that is read, but that nothing ever gives a value."""
-        handles = [op for op in self.module.walk() if isinstance(op, tf.VarHandleOp)]
+        ops = list(self.module.walk())
+        if any(isinstance(op, UnknownOp) for op in ops):
+            erase_if_dead(ops)  # One that only a print or an assert uses would stop the evaluator.
+        handles = [op for op in ops if isinstance(op, tf.VarHandleOp)]
         assigned = {
             handle.shared_name
             for handle in handles

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -80,6 +80,19 @@ class Graph:
             raise ModelError(f"its calls expand to more than {MAX_NODES:,} nodes")
         if self.depth > MAX_NESTING:
             raise ModelError(f"its calls, loops and branches nest deeper than {MAX_NESTING}")
+
+    def outline(self, is_top_level: bool = True) -> Hashable:
+        """Equal for graphs that only wrap the same function around the same top-level nodes."""
+        places = {node: place for place, node in enumerate([*self.arguments, *self.nodes])}
+        steps = []
+        for node in self.nodes:
+            if node.op not in ("Call", "Identity", "NoOp") and (node.inputs or not is_top_level):
+                return self
+            inputs = tuple((places[source], index) for source, index in node.inputs)
+            bodies = tuple(body.outline(is_top_level=False) for body in node.bodies)
+            is_source = is_top_level and not (inputs or bodies)
+            steps.append((node.name if is_source else node.op, inputs, bodies))
+        return tuple(steps), tuple((places[node], index) for node, index in self.results)
 
 
 def reachable(roots: Iterable[Node], known: Collection[Node] = ()) -> list[Node]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 
 from tensorkiln.errors import ModelError
 from tensorkiln.formats.tf_protos import Message
@@ -28,6 +27,8 @@ def split_tensor_name(name: str) -> tuple[str, int]:
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> ModelError:
+    from difflib import get_close_matches
+
     near = get_close_matches(name, list(known), cutoff=0.5)
     hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
     return ModelError(f"there is no {kind} '{name}'.{hint}")

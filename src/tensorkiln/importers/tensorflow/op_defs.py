@@ -58,9 +58,10 @@ class OpDefs:
         return None if shape is None else len(shape)
 
     def is_stateless(self, node: Node) -> bool:
+        """Without its OpDef, an op is taken to be there for its results, if any is used."""
         if node.op in self._definitions:
             return not self._definitions[node.op].is_stateful
-        return node.op.startswith("Stateless")
+        return node.outputs_used > 0 and not node.op.startswith(("Random", "Stateful"))
 
     def _elements(self, node: Node, output: Message) -> list[Element]:
         try:

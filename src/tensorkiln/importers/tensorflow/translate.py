@@ -129,7 +129,9 @@ class Translator:
             attributes = {name: node.get(name) for name in sorted(names)}
             types = [Tensor(None, element) for element in self._op_defs.output_elements(node)]
             unknown = UnknownOp.build(operands, attributes, types, loc=node.name)
-            unknown.name, unknown.pure = f"tf.{kind}", self._op_defs.is_stateless(node)
+            has_state = any(map(common.is_resource, operands))
+            unknown.name = f"tf.{kind}"
+            unknown.pure = self._op_defs.is_stateless(node) and not has_state
             return unknown
         kinds = attribute_kinds(declared.name)
         attributes = {name: node.typed(name, kinds[name]) for name in kinds if name in node.attr}

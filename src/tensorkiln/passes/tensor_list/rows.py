@@ -34,7 +34,10 @@ class Rows:
 
     def lower(self, op: Op) -> list[Value]:
         """Its list operand is a tensor by now."""
-        return [b.tensor(x).value for x in self._results(op, *map(Expr, op.inputs))]
+        try:
+            return [b.tensor(x).value for x in self._results(op, *map(Expr, op.inputs))]
+        except NotKnown as reason:
+            raise op.error(f"{reason}. Give the model's input shapes with --input.") from None
 
     def _results(self, op: Op, first: Expr, *others: Expr) -> list[b.Operand]:
         match op, others:
