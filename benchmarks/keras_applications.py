@@ -16,9 +16,11 @@ from harness import WORK, print_table
 import tensorkiln
 from tensorkiln.errors import TensorkilnError
 
-NAMES = """ConvNeXtTiny DenseNet121 EfficientNetB0 EfficientNetV2B0 InceptionResNetV2 InceptionV3
-    MobileNet MobileNetV2 MobileNetV3Small NASNetMobile ResNet50 ResNet50V2 VGG16 Xception
-    Transformer""".split()
+NAMES = [
+    *("ConvNeXtTiny", "DenseNet121", "EfficientNetB0", "EfficientNetV2B0", "InceptionResNetV2"),
+    *("InceptionV3", "MobileNet", "MobileNetV2", "MobileNetV3Small", "NASNetMobile", "ResNet50"),
+    *("ResNet50V2", "VGG16", "Xception", "Transformer"),
+]
 SIDE, TOKENS, VOCABULARY = 96, 24, 500
 TOLERANCE = 1e-3  # Of the largest difference between two samples' outputs.
 
@@ -55,7 +57,7 @@ def generate(name: str, folder: Path) -> None:
         samples = patches.repeat(8, 1).repeat(8, 2)
     # Biases and scales start as 0, 1 or 1e-6, which would hide their misuse.
     for weight in model.trainable_weights:
-        if weight.ndim == 1:
+        if weight.ndim == 1 or weight.name == "bias":
             weight.assign(weight + random.uniform(-0.1, 0.1, weight.shape).astype(np.float32))
     folder.mkdir(parents=True, exist_ok=True)
     save_network(model, folder, samples)
@@ -64,7 +66,7 @@ def generate(name: str, folder: Path) -> None:
 
 def measure(model: Path, x: np.ndarray, y: np.ndarray) -> tuple[float, int]:
     """The greatest error, as a share of what the input changes in the output; and the op count."""
-    converted = tensorkiln.convert(model)
+    converted = tensorkiln.convert(model, signatures=["serving_default"])
     run = Interpreter(model_content=converted.to_bytes()).get_signature_runner()
     (got,) = run(**dict.fromkeys(run.get_input_details(), x)).values()
     return abs(got - y).max() / abs(y[0] - y[1]).max(), converted.report["ops"]

@@ -75,6 +75,18 @@ def refusal(model, folder):
     return str(raised.value)
 
 
+def test_a_composite_is_not_given_a_masked_input(tmp_path):
+    class Double(keras.layers.Layer):
+        def call(self, x, mask=None):
+            return x * 2
+
+    t = Toolkit(3)
+    model = keras.Model(t.tokens, Double()(t.embedded()))
+    with plugins_loaded([]):
+        composite("Double")(lambda x: x * 2)
+        assert "its input has a mask" in refusal(model, tmp_path)
+
+
 def test_a_users_class_is_not_taken_for_its_namesake(tmp_path):
     class ReLU(keras.layers.ReLU):
         def call(self, x):

@@ -199,6 +199,21 @@ def test_models_may_not_nest_without_end(folder):
     assert "nest deeper than 64" in refusal(edited(folder / "m.h5", nest))
 
 
+def test_nesting_may_not_double_the_work_without_end(folder, monkeypatch):
+    def nest(model):
+        layers = model["config"]["layers"]
+        for _ in range(40):
+            options = {"layer": layers[1], "go_backwards": False, "return_sequences": False}
+            layers[1] = {"class_name": "Bidirectional", "config": options}
+        options = layers[1]["config"]
+        while "layer" in options:
+            options = options["layer"]["config"]
+        options |= {"go_backwards": False, "return_sequences": False}
+
+    monkeypatch.setattr("tensorkiln.importers.keras.program.MAX_STEPS", 1000)
+    assert "over 1000 layers" in refusal(edited(folder / "m.h5", nest))
+
+
 JUNK = [None, True, -1, 0, 1, 2, 7, 2**40, 0.5, "", "same", "Dense", [], [0], [1, 1], [[]], {}]
 
 

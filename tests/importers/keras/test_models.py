@@ -221,6 +221,15 @@ def test_the_layers_of_keras_applications(version, tmp_path):
     check_cases([scaled], version, tmp_path)
 
 
+def test_augmentation_is_off_even_where_keras_3_0_recorded_training(tmp_path):
+    t = Toolkit(3)
+    model = keras.Model(t.rgb, t.RandomFlip(name="y")(t.rgb, training=True))
+    got = Evaluator(import_keras(saved(model, tmp_path / "model.keras")))(
+        {"rgb": sample_for("rgb")}
+    )
+    np.testing.assert_array_equal(got["y"], sample_for("rgb"))
+
+
 def test_masks_follow_the_version_that_saved_the_file(tmp_path):
     """Keras 3.15 hands a mask on through a recurrent layer, as Keras 2 does; 3.16 does not."""
     answers = {}

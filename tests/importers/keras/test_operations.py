@@ -7,8 +7,9 @@ import tensorflow as tf
 import tf_keras
 from keras import ops
 
-from support.keras_models import check_cases, engines, sample_for, saved
-from tensorkiln.importers.keras import import_keras
+from support.keras_models import Toolkit, check_cases, edited, engines, sample_for, saved
+from tensorkiln.evaluate import Evaluator
+from tensorkiln.importers.keras import import_keras, supported_functions
 
 MATRIX = np.linspace(-1, 1, 12, dtype="float32").reshape(4, 3)
 KERNEL = np.linspace(-1, 1, 32, dtype="float32").reshape(2, 2, 4, 2)
@@ -45,6 +46,7 @@ KERAS_ARITHMETIC = [
     lambda t: each(ops, "hard_shrink soft_shrink tanh_shrink squareplus sparse_plus", t.steps),
     lambda t: each(ops, "softmax log_softmax sparsemax", t.steps, axis=1),
     lambda t: [ops.threshold(t.steps, 0.5, 2.0), ops.softmax(t.steps, None)],
+    lambda t: [ops.sparse_sigmoid(t.steps), ops.convert_to_tensor(t.tokens, "float32")],
     lambda t: keras.activations.relu(t.steps, 0.1, 2.0),
     lambda t: each(ops, "sum prod mean max min amax amin var std logsumexp", t.steps, axis=1),
     lambda t: each(ops, "sum mean any all", t.allowed, axis=(1, 2), keepdims=True),
@@ -154,6 +156,34 @@ FAMILIES = {
 @pytest.mark.parametrize("family", FAMILIES)
 def test_functions_agree_with_keras(family, tmp_path):
     check_cases(*FAMILIES[family], tmp_path)
+
+
+def test_only_real_operations_are_listed():
+    modules = [
+        *(
+            getattr(keras.src.ops, name)
+            for name in ["numpy", "nn", "core", "math", "image", "linalg"]
+        )
+    ]
+    real = {
+        name for module in (*modules, keras.src.activations.activations) for name in dir(module)
+    }
+    assert set(supported_functions()["keras.ops"]) <= real
+
+
+def test_equality_operators(tmp_path):
+    """tf-keras forgets their second operand when it saves them, so it is put back here."""
+
+    def mend(model):
+        for layer in model["config"]["layers"][1:]:
+            layer["inbound_nodes"][0][3] = {"other": 2}
+
+    t = Toolkit(2)
+    path = saved(tf_keras.Model(t.tokens, [t.tokens == 2, t.tokens != 2]), tmp_path / "model.h5")
+    equal, unequal = Evaluator(import_keras(edited(path, mend)))(
+        {"tokens": sample_for("tokens")}
+    ).values()
+    np.testing.assert_array_equal([equal, ~unequal], [sample_for("tokens") == 2] * 2)
 
 
 def test_the_image_preprocessing_of_keras_2(tmp_path):

@@ -11,7 +11,7 @@ from tensorkiln.errors import ModelError
 from tensorkiln.importers.keras.layer import EXPORT_INSTEAD, Layer, Translator
 from tensorkiln.importers.keras.operations import missing_function
 from tensorkiln.importers.keras.serialization import flatten
-from tensorkiln.ir import F32, Tensor, create_op
+from tensorkiln.ir import F32, Declined, Tensor, create_op
 
 
 def resolve_custom_layers(model: Layer) -> None:
@@ -46,6 +46,8 @@ def _through_composite(layer: Layer, *arguments: Any, **named: Any) -> Any:
     """Its tensors, then its weights, are operands. Options and other arguments are attributes."""
     layer.disregard(*layer.options)
     tensors = [x for x in flatten([arguments, named]) if isinstance(x, Expr)]
+    if layer.kind != "Lambda" and any(layer.mask_of(x) is not None for x in tensors):
+        raise Declined("its input has a mask, and the file does not say what it does with one")
     operands = [x.value for x in (*tensors, *map(b.tensor, layer.weights.values()))]
     given = layer.options | (layer.get("arguments", {}) if layer.kind == "Lambda" else {}) | named
     attributes = {

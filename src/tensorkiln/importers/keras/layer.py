@@ -28,7 +28,6 @@ from tensorkiln.ir import (
 if TYPE_CHECKING:
     from tensorkiln.importers.keras.topology import Topology
 
-MAX_CALLS = 10**6  # Nested models that share layers could otherwise double the graph at each level.
 EXPORT_INSTEAD = "Export a SavedModel with model.export('folder') and convert that"
 
 # Options that have no bearing on inference.
@@ -76,6 +75,7 @@ class Layer:
     def __init__(self, entry: Mapping[str, Any], program: Program, depth: int = 0) -> None:
         if depth > MAX_NESTING:
             raise ModelError(f"layers nest deeper than {MAX_NESTING}")
+        program.count_step()
         self.entry, self.program, self.depth = entry, program, depth
         self.kind = str(_ALIASES.get(entry["class_name"], entry["class_name"]))
         options = entry["config"]
@@ -205,10 +205,9 @@ class Layer:
         """Append this layer's ops to the program."""
         assert self.translator is not None
         with self.blamed():
-            self.program.calls += 1
-            if self.program.calls > MAX_CALLS:
-                raise ValueError(f"the model calls layers more than {MAX_CALLS} times")
-            if named.pop("training", None):
+            self.program.count_step()
+            # Keras 3.0 records augmentation's default of True, though `predict` overrides it.
+            if named.pop("training", None) and not (self.keras3 and self.kind.startswith("Random")):
                 raise Declined("it is called with training=True, but only inference is converted")
             if self.is_operation or self.kind.endswith("OpLambda"):
                 outputs = self.translator.call(self, *arguments, **named)

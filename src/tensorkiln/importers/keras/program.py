@@ -10,7 +10,10 @@ import numpy as np
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import BOUND_INPUT, DEFAULT_SIGNATURE, Func, Return
 from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.errors import ModelError
 from tensorkiln.ir import UNIT, Block, Module, Op, Scalar, Symbol, Tensor, Value
+
+MAX_STEPS = 200_000
 
 
 class Program:
@@ -21,9 +24,15 @@ class Program:
         self.main = Func.empty("main", ())
         self.block = self.main.body.block  # Where ops go at present.
         self.masks: dict[Value, Expr] = {}  # Keras hangs these on the tensors themselves.
-        self.calls = 0
+        self._steps = 0
         self._variables: list[tf.GlobalTensor] = []
         self._table_imports: list[Op] = []
+
+    def count_step(self) -> None:
+        """Wrappers and shared models can double the work at each level of nesting."""
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise ModelError(f"the model has over {MAX_STEPS} layers and calls of layers")
 
     def add_input(self, name: str, type: Tensor) -> Expr:
         argument = self.main.body.block.add_argument(type)

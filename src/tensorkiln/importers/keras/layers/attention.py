@@ -12,6 +12,7 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
 from tensorkiln.importers.keras.layers.activations import MASKED_LOGIT, as_mask, softmax
+from tensorkiln.importers.keras.layers.merging import joins_masks
 from tensorkiln.importers.keras.layers.reshaping import repeat
 from tensorkiln.importers.keras.serialization import as_list
 
@@ -71,7 +72,7 @@ def single_head(
     y = weights @ value
     if (shown := _along(query_mask, -1)) is not None:
         y = b.where(shown, y, 0)
-    layer.set_mask(y, query_mask)
+    layer.set_mask(y, query_mask if joins_masks(layer) else None)
     return [y, weights] if return_attention_scores else y
 
 

@@ -37,6 +37,8 @@ def _encode(layer: Layer, indices: Expr, depth: int, weights: Expr | None = None
 
 @translates("CategoryEncoding")
 def category_encoding(layer: Layer, x: Expr, count_weights: Expr | None = None) -> Expr:
+    if layer["output_mode"] == "one_hot" and layer.keras3 and not layer.since(3, 4):
+        x = b.expand_dims(x, -1)  # These versions keep a last axis of size 1.
     return layer.floats(_encode(layer, x, layer["num_tokens"], count_weights))
 
 

@@ -77,12 +77,9 @@ def resizing(layer: Layer, x: Expr) -> Expr:
     y = resize(x, size, layer["interpolation"], layer.get("antialias", False))
     if not layer.keras3 or x.element.is_float:
         return layer.floats(y)
-    limits = np.iinfo(x.dtype)  # Keras 3 gives integer images back as integers.
-    return (
-        y
-        if y.element is x.element
-        else b.cast(b.clip(b.rint(y), limits.min, limits.max), x.element)
-    )
+    if y.element is not x.element and layer.since(3, 6):
+        y = b.clip(b.rint(y), np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    return b.cast(y, x.element)  # Keras 3 gives integer images back as integers.
 
 
 @translates("CenterCrop")

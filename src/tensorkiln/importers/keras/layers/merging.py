@@ -1,6 +1,6 @@
 """Layers that combine a list of tensors.
 
-A step of the result is masked if any input's is; since Keras 3.4, only if all are.
+A step of the result is masked if any input's is in Keras 2, but only if all are in Keras 3.
 """
 
 from __future__ import annotations
@@ -38,6 +38,11 @@ def _alike(layer: Layer, inputs: Any) -> list[Expr]:
     return tensors
 
 
+def joins_masks(layer: Layer) -> bool:
+    """Keras 3.0 to 3.3 give no mask to the result of a layer that takes a list."""
+    return not layer.keras3 or layer.since(3, 4)
+
+
 def _with_rank(x: Expr, rank: int) -> Expr:
     """Keras adds the missing axes after the batch."""
     while 0 < x.rank < rank:
@@ -56,9 +61,9 @@ def elementwise(layer: Layer, inputs: Any, mask: Any = None) -> Expr:
         y = reduce(_COMBINE[layer.kind], tensors)
     if layer.kind == "Average":
         y = layer.floats(y) / len(tensors)
-    if present and not layer.since(3, 4):
+    if present and not layer.keras3:
         layer.set_mask(y, reduce(operator.and_, present))
-    elif len(present) == len(masks):
+    elif len(present) == len(masks) and joins_masks(layer):
         layer.set_mask(y, reduce(operator.or_, present))
     return y
 
@@ -86,12 +91,12 @@ def concatenate(layer: Layer, inputs: Any, mask: Any = None) -> Expr:
     tensors, masks = _alike(layer, inputs), as_list(mask)
     axis = range(tensors[0].rank)[layer["axis"]]
     y = b.concat(tensors, axis)
-    if any(mask is not None for mask in masks):
+    if any(mask is not None for mask in masks) and joins_masks(layer):
         steps = [
             b.fill(x.sizes[:-1], True, BOOL) if mask is None else mask
             for x, mask in zip(tensors, masks)
         ]
-        join = operator.or_ if layer.since(3, 4) else operator.and_
+        join = operator.or_ if layer.keras3 else operator.and_
         layer.set_mask(y, reduce(join, steps) if axis == y.rank - 1 else b.concat(steps, axis))
     return y
 

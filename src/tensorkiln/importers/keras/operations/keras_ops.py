@@ -45,7 +45,11 @@ OPERATIONS |= {
         "GreaterEqual",
     ]
 }
-OPERATIONS |= {name.title().replace("_", ""): function for name, function in ACTIVATIONS.items()}
+OPERATIONS |= {
+    name.title().replace("_", ""): function
+    for name, function in ACTIVATIONS.items()
+    if name not in ("exponential", "linear")
+}
 OPERATIONS |= {
     "Abs": unary("Abs", to_float=False),
     "Absolute": unary("Abs", to_float=False),
@@ -104,7 +108,9 @@ def _scan(name: str) -> Function:
     return scan
 
 
-OPERATIONS |= {name.title(): function for name, function in REDUCTIONS.items()}
+OPERATIONS |= {
+    name.title(): function for name, function in REDUCTIONS.items() if name != "variance"
+}
 OPERATIONS |= {
     "Amax": REDUCTIONS["max"],
     "Amin": REDUCTIONS["min"],
