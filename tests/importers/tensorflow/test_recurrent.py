@@ -51,7 +51,7 @@ def test_words_are_looked_up_and_masked(tmp_path):
     layers, words = tf_keras.layers, tf_keras.Input((3,), dtype="string", name="x")
     ids = layers.StringLookup(vocabulary=["a", "b"], mask_token="")(words)
     model = tf_keras.Model(words, layers.SimpleRNN(2)(layers.Embedding(4, 2, mask_zero=True)(ids)))
-    model.save(str(tmp_path), save_traces=False)
+    model.save(str(tmp_path))
     check_saved_model(tmp_path, {"x": np.array([[b"b", b"?", b""]], object)})
 
 

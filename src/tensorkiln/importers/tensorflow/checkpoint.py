@@ -33,7 +33,8 @@ class Checkpoint:
         if variable.name not in self._restored:
             return None
         key, partition = self._restored[variable.name]
-        return self._bundle.read(key)[_window(partition)]
+        part: Array = self._bundle.read(key)[_window(partition)]
+        return part
 
     @cached_property
     def _bundle(self) -> TensorBundle:

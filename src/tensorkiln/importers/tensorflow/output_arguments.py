@@ -10,6 +10,7 @@ OUTPUT_ARGUMENTS = {
     "BlockLSTMV2": "i cs f o ci co h",
     "CombinedNonMaxSuppression": "nmsed_boxes nmsed_scores nmsed_classes valid_detections",
     "ComputeAccidentalHits": "indices ids weights",
+    "CustomAggregator": "output min max histogram",
     "DecodeProtoV2": "sizes values",
     "DecodeWav": "audio sample_rate",
     "Eig": "e v",

@@ -26,11 +26,9 @@ def keep_only_last_steps(loop: common.Loop) -> None:
         ):
             continue
         stacks = list(loop.results[index].users)
-        reads = (
-            [user for stack in stacks for user in stack.results[0].users]
-            if _all_stack(stacks)
-            else []
-        )
+        if not all(isinstance(op, tf.TensorListStack) for op in stacks):
+            continue
+        reads = [user for stack in stacks for user in stack.result.users]
         if not reads or not all(map(_reads_last_row, reads)):
             continue
         size, limits = reserve.num_elements, limits_of(loop)
@@ -48,10 +46,6 @@ def keep_only_last_steps(loop: common.Loop) -> None:
             write.set_operands([argument, const(0), write.item])
             for stack in stacks:
                 stack.replace(stack.but(num_elements=1))
-
-
-def _all_stack(ops: list[Op]) -> bool:
-    return all(isinstance(op, tf.TensorListStack) for op in ops)
 
 
 def _reads_last_row(op: Op) -> bool:

@@ -31,6 +31,8 @@ class Rows:
         made = [self._first_sizes(op.inputs[0]) for op in family.ops if isinstance(op, _CREATORS)]
         self._starts_narrow = any(size is None for sizes in made for size in sizes)
         self._has_one_row = all(map(_keeps_one_row, family.ops))
+        self._keeps_spare_row = _may_have_no_rows(family.ops)
+        self._count: Size | None = None  # Of its items, if the tensor may have a spare row.
 
     def lower(self, op: Op) -> list[Value]:
         """Its list operand is a tensor by now."""
@@ -41,6 +43,11 @@ class Rows:
 
     def _results(self, op: Op, first: Expr, *others: Expr) -> list[b.Operand]:
         match op, others:
+            case tf.TensorListReserve(), [count] if self._keeps_spare_row:
+                self._count = _size(count)
+                return [self._zeros(b.maximum(self._count, 1), first.value)]
+            case tf.TensorListStack(), _ if self._count is not None:
+                return [first[: self._count]]
             case tf.TensorListReserve(), [count]:
                 return [self._zeros(_size(count), first.value)]
             case tf.EmptyTensorList(), _:
@@ -121,6 +128,18 @@ class Pieces(Rows):
         if isinstance(op, tf.TensorListConcat):
             return [first, np.zeros(0, np.int64)]  # Nothing uses the lengths.
         return [b.concat([self._fitted(first, others[-1]), others[-1]], 0)]
+
+
+def _may_have_no_rows(ops: list[tf.ListOp]) -> bool:
+    """LiteRT checks that a write fits its tensor even in a loop that never runs."""
+    reserves = [op for op in ops if isinstance(op, tf.TensorListReserve)]
+    writes = [op for op in ops if isinstance(op, tf.TensorListSetItem)]
+    reads = [op for op in ops if isinstance(op, tf.TensorListStack | tf.TensorListGetItem)]
+    return (
+        len(reserves) == 1 == len(ops) - len(writes) - len(reads)
+        and known_scalar(reserves[0].num_elements) is None
+        and not any(op.resize_if_index_out_of_bounds for op in writes)
+    )
 
 
 def _keeps_one_row(op: Op) -> bool:
