@@ -63,11 +63,5 @@ def assign_scatter(op: tf.ResourceScatterNd) -> Op:
 
 @rule
 def assign_slice(op: tf.ResourceStridedSliceAssign) -> Op:
-    """v[s] = x  ->  assign(v, scatter(read(v), positions[s], x)), on the flattened variable"""
-    old = _read(op.resource, op.value)
-    positions = b.reshape(b.arange(b.product(old.sizes)), old.sizes)
-    picked = b.Expr(op.slice_of(positions.value).result)
-    updates = b.op("BroadcastTo", op.value, b.op("Shape", picked))
-    flat = b.reshape(old, [-1]), b.reshape(picked, [-1, 1]), b.reshape(updates, [-1])
-    new = b.reshape(b.op("TensorScatterUpdate", *flat), old.sizes)
-    return tf.AssignVariableOp(op.resource, new.value)
+    """v[s] = x  ->  assign(v, update_slice(read(v), s, x))"""
+    return tf.AssignVariableOp(op.resource, op.update_of(_read(op.resource, op.value).value).result)

@@ -8,7 +8,8 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects import common
-from tensorkiln.dialects.tf import arrays, segments
+from tensorkiln.dialects.tf import segments
+from tensorkiln.dialects.tf.updates import TensorStridedSliceUpdate
 from tensorkiln.ir import Array, Element, Handle, Machine, Op, ShapeAttribute, Tensor, Type, Value
 
 
@@ -157,7 +158,7 @@ class ResourceScatterSub(ResourceScatter, name="tf.ResourceScatterSub"):
 
 
 class ResourceStridedSliceAssign(common.Stateful, name="tf.ResourceStridedSliceAssign"):
-    """`variable[subscripts] = value`, with the subscripts of a StridedSlice."""
+    """`variable[subscripts] = value`. Its other fields are TensorStridedSliceUpdate's."""
 
     begin: Value
     end: Value
@@ -169,14 +170,12 @@ class ResourceStridedSliceAssign(common.Stateful, name="tf.ResourceStridedSliceA
     new_axis_mask: int = 0
     shrink_axis_mask: int = 0
 
-    def slice_of(self, whole: Value) -> Op:
-        masks = {name: getattr(self, name) for name in self.fields.attributes}
-        return arrays.StridedSlice(whole, self.begin, self.end, self.strides, **masks)
+    def update_of(self, old: Value) -> Op:
+        return TensorStridedSliceUpdate.build([old, *self.inputs[1:]], self.attributes)
 
     def apply(self, state: dict[Any, Any], key: str, *operands: Array) -> Any:
-        *bounds, value = operands
-        state[key] = np.array(common.contents(state, key))
-        self.slice_of(Value(Tensor.of(state[key]))).compute(state[key], *bounds)[...] = value
+        old = common.contents(state, key)
+        state[key] = self.update_of(Value(Tensor.of(old))).compute(old, *operands)
 
 
 class HashTableV2(Op, name="tf.HashTableV2"):
