@@ -20,11 +20,7 @@ def steps_to_tfl(
     runtime_version: str = "",
 ) -> list[Step]:
     """From any source dialect to optimized builtin ops."""
-
-    def apply_user_rules(module: Module) -> None:
-        apply_rules(module, user_rules)
-
-    plugged = [apply_user_rules] if user_rules else []
+    plugged = _plugged(user_rules)
     present = {op.name.partition(".")[0] for op in module.walk()}
     steps: list[Step] = []
     is_stablehlo = bool(present & {"stablehlo", "chlo"})
@@ -40,7 +36,31 @@ def steps_to_tfl(
     return steps if present <= {"builtin", "func", "arith", "tfl"} else [*steps, refuse_leftovers]
 
 
-def simplify_tf() -> list[Step]:
+def steps_to_tf(module: Module, user_rules: Sequence[Rule] = ()) -> list[Step]:
+    """To ops that TensorFlow itself runs. It has tensor lists, so they stay."""
+    from tensorkiln.dialects.tf.composites import defined_for
+    from tensorkiln.passes.composites.decompose import decompose
+    from tensorkiln.passes.composites.raise_to_tf import raise_to_tf
+
+    expansion = [decompose, raise_to_tf] if any(map(defined_for, module.walk())) else []
+    return [*simplify_tf(keep_lists=True), *_plugged(user_rules), *expansion]
+
+
+def optimize_tf() -> list[Step]:
+    from tensorkiln.passes.fused_kernels import fuse_kernels
+    from tensorkiln.passes.optimize_tf import optimize_tf
+
+    return [optimize_tf, fuse_kernels]
+
+
+def _plugged(user_rules: Sequence[Rule]) -> list[Step]:
+    def apply_user_rules(module: Module) -> None:
+        apply_rules(module, user_rules)
+
+    return [apply_user_rules] if user_rules else []
+
+
+def simplify_tf(*, keep_lists: bool = False) -> list[Step]:
     """Leaves one self-contained function for each signature, still in the tf dialect."""
     from tensorkiln.passes.control_flow import simplify_control_flow
     from tensorkiln.passes.control_flow.regions import control_flow_to_regions
@@ -56,7 +76,7 @@ def simplify_tf() -> list[Step]:
         decompose_resource_ops,
         freeze_variables,
         simplify_control_flow,
-        lower_tensor_lists,
+        *([] if keep_lists else [lower_tensor_lists]),
     ]
 
 
@@ -138,3 +158,4 @@ def load_all_passes() -> None:
     dialects.load_all()
     passes.load_all()
     importlib.import_module("tensorkiln.quantize.tfl.passes")
+    importlib.import_module("tensorkiln.quantize.tf.quantizer")

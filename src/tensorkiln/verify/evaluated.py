@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -20,9 +20,14 @@ from tensorkiln.verify.reference import Reference
 _EXPORTER = "No pass changes the answers; the cause is in how the result is written."
 
 
-def verify_evaluated(reference: Reference, steps: Sequence[Step], written: Module) -> Verdict:
-    """`steps` turned the reference's source into what was written."""
+def verify_evaluated(
+    reference: Reference, steps: Sequence[Step], read: Callable[[], Module]
+) -> Verdict:
+    """`steps` turned the reference's source into what was written, and `read` gives that."""
+    if not reference.calls:
+        return Verdict(unchecked=tuple(reference.unchecked))
     try:
+        written = read()
         evaluator = Evaluator(written)
         answers = reference.replay(evaluator, evaluator.signatures)
     except NoSemantics as gap:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tensorkiln import pipeline
@@ -56,11 +57,16 @@ class EvaluatedFormat:
         module = self.job.module()
         steps = self.steps(module)
         pipeline.run(module, steps)
-        output = self.export(module)
         reference = self.job.reference() if self.job.verify else None
-        verdict = reference and verify_evaluated(reference, steps, self.read_back(output))
         if self.is_quantizing:
+            # The float module is judged as it is, and the written one is measured against it.
+            verdict = reference and verify_evaluated(reference, steps, lambda: module)
             output = self._quantized(module, reference)
+        else:
+            output = self.export(module)
+            verdict = reference and verify_evaluated(
+                reference, steps, partial(self.read_back, output)
+            )
         return output._replace(verdict=verdict)
 
     @property

@@ -119,6 +119,19 @@ class UniformQuantizedAdd(UniformBinary, name="tf.UniformQuantizedAdd"):
         return lhs + rhs
 
 
+class _Clipped(Op):
+    operand: Value
+    min: Value
+    max: Value
+    scales: Value
+    zero_points: Value
+
+
+class UniformQuantizedClipByValue(_OneTensor, _Clipped, name="tf.UniformQuantizedClipByValue"):
+    def compute(self, operand: Array, low: Array, high: Array, *parameters: Array) -> Any:
+        return np.clip(operand, *self.spread("", operand.ndim, low, high))
+
+
 class UniformProduct(Typed, UniformBinary, WideProduct):
     def combine(self, lhs: Array, rhs: Array) -> Any:
         return self.product(lhs, rhs)

@@ -13,10 +13,21 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import F32, I8, Array, Quantized, Value
 from tensorkiln.rewrite import rule
 
+Grid = tuple[Value, Quantized]  # What is rounded, and to which integers.
+
 
 @rule
-def fake_quant_to_pair(op: tf.FakeQuant) -> Value | None:
+def fake_quant_to_pair(op: tf.FakeQuant | tf.QuantizeAndDequantizeV2) -> Value | None:
     """fake_quant(x, min, max)  ->  dequantize(quantize(x))"""
+    grid = trained_grid(op)
+    return grid and tfl.Dequantize(tfl.Quantize.to(*grid).result).result
+
+
+def trained_grid(op: tf.FakeQuant | tf.QuantizeAndDequantizeV2) -> Grid | None:
+    return _affine_grid(op) if isinstance(op, tf.FakeQuant) else _symmetric_grid(op)
+
+
+def _affine_grid(op: tf.FakeQuant) -> Grid | None:
     low, high = (x.value.array for x in _bounds(op))
     if op.num_bits > 8 or not np.all(low < high):
         return None
@@ -26,7 +37,7 @@ def fake_quant_to_pair(op: tf.FakeQuant) -> Value | None:
     middle = 2 ** (op.num_bits - 1)
     limits = int(first) - middle, int(last) - middle
     axis = op.input.rank - 1 if scale.ndim else None
-    return _pair(op.input, scale, zero_point.astype(int) - middle, limits, axis)
+    return _grid(op.input, scale, zero_point.astype(int) - middle, limits, axis)
 
 
 @rule
@@ -49,9 +60,7 @@ def _bounds(op: tf.FakeQuant) -> list[b.Expr]:
     return [b.tensor(bound, F32) for bound in (op.min, op.max)]
 
 
-@rule
-def quantize_and_dequantize_to_pair(op: tf.QuantizeAndDequantizeV2) -> Value | None:
-    """quantize_and_dequantize(x, min, max)  ->  dequantize(quantize(x))"""
+def _symmetric_grid(op: tf.QuantizeAndDequantizeV2) -> Grid | None:
     axis = None if op.axis == -1 else op.axis
     if op.range_given:
         scale = op.step(op.input_min.array, op.input_max.array)
@@ -62,7 +71,7 @@ def quantize_and_dequantize_to_pair(op: tf.QuantizeAndDequantizeV2) -> Value | N
         return None
     middle = 0 if op.signed_input else 2 ** (op.num_bits - 1)
     limits = op.limits[0] - middle, op.limits[1] - middle
-    return _pair(op.input, scale if axis is not None else scale.reshape(()), -middle, limits, axis)
+    return _grid(op.input, scale if axis is not None else scale.reshape(()), -middle, limits, axis)
 
 
 @rule
@@ -80,9 +89,9 @@ def quantize_and_dequantize_to_arithmetic(op: tf.QuantizeAndDequantizeV2) -> Val
     return ((b.op("Round", steps) if is_even else b.op("Floor", steps + 0.5)) * step).value
 
 
-def _pair(
+def _grid(
     x: Value, scale: Array, zero_point: Array | int, limits: tuple[int, int], axis: int | None
-) -> Value | None:
+) -> Grid | None:
     """Activations have one scale, and a file cannot narrow their limits, so a clip does."""
     element = Quantized(I8, scale, zero_point, axis=axis, limits=limits)
     if x.constant is None:
@@ -91,4 +100,4 @@ def _pair(
         if limits != I8.limits:
             x = b.clip(b.Expr(x), *element.dequantize(np.array(limits)).tolist()).value
             element = Quantized(I8, scale, zero_point)
-    return tfl.Dequantize(tfl.Quantize.to(x, element).result).result
+    return x, element

@@ -28,8 +28,10 @@ def insert_aggregators(module: Module, *, calibration_method: str = "min-max") -
         if is_real(value) and value.constant is None and value.block and not is_watched:
             id = f"{name}_calibration_method_{number}"
             aggregator = tf.CustomAggregator(value, id, number, bins, *percentiles)
-            value.replace_uses(aggregator.results[0])
+            users = list(value.users)
             value.block.insert([aggregator], after_definition(value))
+            for user in users:
+                user.set_operands(aggregator.results[0] if x is value else x for x in user.operands)
 
     for op in module.walk():
         if isinstance(op, CallLike) and TRAIT in op.attributes:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkiln.dialects.func import CallLike, Func, functions
 from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
-from tensorkiln.ir import I8, Array, Module, Op, Quantized, Region, Value, const
+from tensorkiln.ir import I8, UNIT, Array, Module, Op, Quantized, Region, Value, const
 from tensorkiln.quantize.backend import Backend, Layer, replace_constant, replace_operand
 from tensorkiln.quantize.calibration import is_real, take_ranges
 from tensorkiln.quantize.lifting.outline import COMPOSITE, TRAIT, Composite, composites_in
@@ -124,16 +124,15 @@ class SpotBackend(Backend):
         if reason := self.veto(call, precision):
             return reason
         weights, layer = self.weights(call), self.layer(call)
-        if (array := weights.constant) is None:
+        if (array := weights.constant) is None or array.size < MIN_WEIGHTS:
             return ""
-        if array.size < MIN_WEIGHTS or not np.isfinite(array).all():
-            return f"it has fewer than {MIN_WEIGHTS} weights, or some that are not finite"
+        if not np.isfinite(array).all():
+            return "its weights hold infinity or NaN"
         if layer:
             element = weight_type(array, I8, layer.axis if precision.per_channel else None)
         else:
             element = activation_type((float(array.min()), float(array.max())))
-            restored = self.dequantize(self.quantize(call.result, element))
-            call.result.replace_uses(restored)
+            pair_result(call, element).attributes[VOLATILE] = UNIT
         replace_operand(call, bool(layer), self.dequantize(self.quantize(weights, element)))
         return ""
 
@@ -155,6 +154,16 @@ class SpotBackend(Backend):
     def _reads_integers(self, op: Op) -> bool:
         users = op.results[0].users if self.composite(op) else ()
         return any(isinstance(user, QuantizeCast) for user in users)
+
+
+def pair_result(op: Op, element: Quantized) -> Op:
+    """Have its users read it through a quantize and a dequantize. Returns the quantize."""
+    assert op.block is not None
+    users, restored = list(op.result.users), DequantizeCast(QuantizeCast.to(op.result, element))
+    quantize, _ = op.block.insert([restored], op.next, op.loc)
+    for user in users:
+        user.set_operands(restored.result if x is op.result else x for x in user.operands)
+    return quantize
 
 
 def real_values(value: Value) -> Array | None:

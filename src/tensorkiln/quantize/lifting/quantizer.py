@@ -70,7 +70,7 @@ class SpotQuantizer:
         aggregators_to_stats(self.module)
 
     def quantize(self, recipe: Recipe) -> dict[str, Any]:
-        """Returns the report's `weights` and `left_in_float`."""
+        """Returns the report's `weights`, `left_in_float` and `functions`."""
 
         def wanted(op: Op) -> Precision:
             spot = self.backend.composite(op)
@@ -80,11 +80,15 @@ class SpotQuantizer:
         for signature in distinct_signatures(self.module) if self.fits_weights else ():
             fit_layers(signature, self.backend, self.samples[signature.key])
         left_in_float = [
-            {"name": call.loc, "op": spot.name, "reason": reasons[call]}
+            {"name": call.loc, "op": spot.contraction.name, "reason": reasons[call]}
             for call, spot in self.backend.calls
             if call in reasons
         ]
-        facts = {"weights": self._weights_by_type(), "left_in_float": left_in_float}
+        facts = {
+            "weights": self._weights_by_type(),
+            "left_in_float": left_in_float,
+            "functions": {spot.name: call.loc for call, spot in self.backend.calls},
+        }
         self.lower()
         return facts
 

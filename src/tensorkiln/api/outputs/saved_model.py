@@ -1,0 +1,58 @@
+"""`--to saved-model`: a folder that TensorFlow serves."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tensorkiln import pipeline
+from tensorkiln.api.outputs import Folder, Job, Output
+from tensorkiln.api.outputs.evaluated import EvaluatedFormat
+from tensorkiln.api.quantization_options import OP_SETS
+from tensorkiln.errors import ModelError
+from tensorkiln.exporters.saved_model import GRAPH_FILE, PARTS, export_saved_model
+from tensorkiln.importers import Kind
+from tensorkiln.importers.tensorflow import import_saved_model
+from tensorkiln.ir import Module
+from tensorkiln.rewrite import Step
+
+if TYPE_CHECKING:
+    from tensorkiln.quantize.lifting.quantizer import SpotQuantizer
+
+
+def produce(job: Job) -> Output:
+    return _SavedModel(job).produce()
+
+
+class _SavedModel(EvaluatedFormat):
+    def steps(self, module: Module) -> Sequence[Step]:
+        if foreign := {op.name.partition(".")[0] for op in module.walk()} & {"tfl", "stablehlo"}:
+            raise ModelError(
+                f"it holds {min(foreign)} ops, and a SavedModel is made only of TensorFlow's. "
+                "Start from a SavedModel, GraphDef or Keras model, or choose another --to"
+            )
+        steps = pipeline.steps_to_tf(module, self.job.user_rules)
+        if self.is_quantizing:
+            from tensorkiln.quantize.tf.lifting import fake_quant_to_casts, prepare_lifting
+
+            return [*steps, fake_quant_to_casts, prepare_lifting]
+        return [*steps, *pipeline.optimize_tf()]
+
+    def quantizer(self, module: Module) -> SpotQuantizer:
+        from tensorkiln.quantize.tf.quantizer import TfQuantizer
+
+        return TfQuantizer(module, self.job.quantizing.get("op_set") or OP_SETS[0])
+
+    def export(self, module: Module) -> Output:
+        # A SavedModel lists the definitions of its ops, so the types of those we lack are right.
+        keep = self.job.allow_custom_ops or self.job.source.kind == Kind.SAVED_MODEL
+        content, counts = export_saved_model(module, strip=self.job.strip, keep_unknown_ops=keep)
+        return Output(module, Folder({GRAPH_FILE: content}, PARTS), len(content), counts)
+
+    def read_back(self, output: Output) -> Module:
+        assert isinstance(output.content, Folder)
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, GRAPH_FILE).write_bytes(output.content.files[GRAPH_FILE])
+            return import_saved_model(Path(folder))

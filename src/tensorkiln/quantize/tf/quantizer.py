@@ -1,0 +1,31 @@
+"""The passes of this back end, as `convert` runs them."""
+
+from __future__ import annotations
+
+from tensorkiln.ir import Module
+from tensorkiln.passes.inline import inline
+from tensorkiln.quantize.lifting.quantizer import SpotQuantizer
+from tensorkiln.quantize.tf.backend import OpSet, TfBackend
+from tensorkiln.quantize.tf.composites import call_twins, insert_library
+from tensorkiln.quantize.tf.lifting import lift_spots
+from tensorkiln.quantize.tf.optimize import optimize_integers
+from tensorkiln.quantize.tf.xla import use_xla_ops
+
+
+class TfQuantizer(SpotQuantizer):
+    backend: TfBackend
+
+    def __init__(self, module: Module, op_set: str) -> None:
+        # The trait is left to the op set that has every integer form; `spot_veto` knows the rest.
+        lift_spots(module, target_opset=OpSet.TF)
+        super().__init__(TfBackend(module, OpSet.named(op_set)))
+
+    def lower(self) -> None:
+        module, op_set = self.module, self.backend.op_set
+        insert_library(module, target_opset=op_set)
+        call_twins(self.backend)
+        inline(module)
+        optimize_integers(module)
+        if op_set is OpSet.XLA:
+            use_xla_ops(module)
+            optimize_integers(module)

@@ -1,0 +1,124 @@
+"""Contractions of int8 values cast to int32 become XLA's, which take the int8 values themselves.
+
+(x − z) ∗ w  =  x ∗ w − z · Σw,      where a convolution pads x with z
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorkiln.dialects import tf
+from tensorkiln.dialects.common.windows import Window
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.ir import I8, I32, Array, Module, Op, Value
+from tensorkiln.ir.dimension_numbers import ConvDimensions, DotDimensions
+from tensorkiln.quantize.tf.backend import groups_of
+from tensorkiln.quantize.tf.library import kept_as_integers
+from tensorkiln.rewrite import apply_rules, register_pass, require, rule
+
+
+@register_pass("quant-replace-cast-hacks-with-tf-xla-ops")
+def use_xla_ops(module: Module) -> None:
+    """Replace int32 contractions of int8 values by XlaConvV2 and XlaDotV2. Run after inlining."""
+    apply_rules(module, [convolve_int8, multiply_int8], folding=False)
+
+
+def channels_last(rank: int) -> ConvDimensions:
+    space = [*map(str, range(rank - 2))]
+    return ConvDimensions.of_layouts(["b", *space, "f"], [*space, "i", "o"], ["b", *space, "f"])
+
+
+def _narrow_operands(op: Op) -> tuple[b.Expr, int, Array] | None:
+    """The int8 input, its zero point and the int8 weights."""
+    x, zero_point = op.inputs[0], 0
+    if isinstance(x.op, tf.Sub):
+        x, zero_point = x.op.x, x.op.y.item if x.op.y.array.size == 1 else None
+    match x, op.inputs[-1]:
+        case Value(tf.Cast(input)), Value(tf.Cast(Value(tf.Identity(weights)))) if (
+            (input.element, weights.element, x.element) == (I8, I8, I32)
+            and zero_point in range(-128, 128)
+            and len(op.inputs) == 2
+        ):
+            return b.Expr(input), zero_point, weights.array
+    return None
+
+
+@rule
+def convolve_int8(op: tf.Convolution) -> Value | None:
+    """conv(cast(x) − z, cast(w))  ->  xla_conv(pad(x, z), w) − z · Σw"""
+    if (found := _narrow_operands(op)) is None or op.channels_first:
+        return None
+    (x, zero_point, weights), window = found, op.window
+    if isinstance(op, tf.DepthwiseConv2dNative):
+        weights = weights.reshape(*window.sizes, 1, -1)
+    pads = _pads(window, x)
+    if any(isinstance(end, b.Expr) or end for ends in pads for end in ends):
+        x = b.pad(x, [(0, 0), *pads, (0, 0)], zero_point)
+    rank = len(window.sizes)
+    geometry = window.strides, [(0, 0)] * rank, [1] * rank, window.dilations, groups_of(op)
+    sums = b.op(
+        "XlaConvV2",
+        *(x, kept_as_integers(b.tensor(weights, I8)), *geometry),
+        dimension_numbers=tf.serialized(channels_last(rank + 2), tf.XlaConvV2.message),
+        preferred_element_type=I32,
+    )
+    return (sums + -zero_point * weights.sum(tuple(range(rank + 1)), np.int32)).value
+
+
+def _pads(window: Window, x: b.Expr) -> list[tuple[b.Size, b.Size]]:
+    """As `Window.pads`, for sizes that may be open. At stride 1 the size does not matter."""
+    pads: list[tuple[b.Size, b.Size]] = [*window.pads([size or 1 for size in x.shape[1:-1]])]
+    for axis, (span, stride) in enumerate(zip(window.spans, window.strides)):
+        size = x.size(axis + 1)
+        if isinstance(size, b.Expr) and stride > 1 and window.padding is tf.Padding.SAME:
+            total = b.maximum(span - ((size - 1) % stride + 1), 0)
+            pads[axis] = total // 2, total - total // 2
+    return pads
+
+
+@rule
+def multiply_int8(op: tf.MatMul | tf.BatchMatMulV2 | tf.Einsum) -> Value | None:
+    """(cast(x) − z) @ cast(w)  ->  xla_dot(x, w) − z · Σw"""
+    if (found := _narrow_operands(op)) is None:
+        return None
+    x, zero_point, weights = found
+    (left, right), result = tf.einsum_labels(_equation(op), [x.rank, weights.ndim])
+    shared = [label for label in left if label in right]
+    batch = [label for label in shared if label in result]
+    summed = [label for label in shared if label not in result]
+    made = [*batch, *(label for label in (*left, *right) if label not in shared)]
+    is_plain = sorted(made) == sorted(result) and all(
+        left.count(label) == 1 == right.count(label)
+        and x.shape[left.index(label)]
+        in (weights.shape[right.index(label)], *[None] * (label in summed))
+        for label in shared
+    )
+    require(is_plain and len({*made}) == len(made), "it broadcasts, or takes a diagonal")
+    numbers = DotDimensions(
+        lhs_batching_dimensions=tuple(map(left.index, batch)),
+        rhs_batching_dimensions=tuple(map(right.index, batch)),
+        lhs_contracting_dimensions=tuple(map(left.index, summed)),
+        rhs_contracting_dimensions=tuple(map(right.index, summed)),
+    )
+    sums = b.op(
+        "XlaDotV2",
+        *(x, kept_as_integers(b.tensor(weights, I8))),
+        dimension_numbers=tf.serialized(numbers, tf.XlaDotV2.message),
+        preferred_element_type=I32,
+    )
+    kept = [right.index(label) for label in result if label in right]
+    totals = np.einsum(weights.astype(np.int32), range(weights.ndim), kept)
+    totals = np.expand_dims(totals, [axis for axis, x in enumerate(result) if x not in right])
+    return (b.transpose(sums, map(made.index, result)) + -zero_point * totals).value
+
+
+def _equation(op: Op) -> str:
+    if isinstance(op, tf.Einsum):
+        return op.equation
+    flips = (any(map(op.attributes.get, names)) for names in _TRANSPOSITIONS)
+    return "...{},...{}->...ik".format(
+        *(x[::-1] if flip else x for x, flip in zip(("ij", "jk"), flips))
+    )
+
+
+_TRANSPOSITIONS = ("transpose_a", "adj_x"), ("transpose_b", "adj_y")
