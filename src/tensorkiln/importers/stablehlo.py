@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -23,11 +24,12 @@ from tensorkiln.formats import flatbuffer
 from tensorkiln.ir import Module, Op, Symbol, Value, verify
 from tensorkiln.text import parse
 
+_MODULE = "13"  # Its slot in a serialized Exported. We skip the others, and any that JAX adds.
+_SLOTS: dict[str, flatbuffer.Field | None] = dict.fromkeys(map(str, range(128)))
 _EXPORTED = flatbuffer.Table(
-    "Exported",
-    **dict.fromkeys(map(str, range(13))),  # Fields that come before the module.
-    module=flatbuffer.Field(flatbuffer.ARRAY, "B"),
+    "Exported", **_SLOTS | {_MODULE: flatbuffer.Field(flatbuffer.ARRAY, "B")}
 )
+_RESULT_PATH = "jax.result_info"
 _PATH = re.compile(r"\w+(\.\w+|\[\d+\]|\['[^']*'\])*")  # Of a leaf in a pytree: params['w'][0].
 
 
@@ -41,7 +43,7 @@ def import_exported(path: Path) -> Module:
         record = flatbuffer.Reader(memoryview(path.read_bytes()), flatbuffer.Table).root(_EXPORTED)
     except flatbuffer.Malformed as error:
         raise ModelError(f"{path}: it is not a whole serialized jax.export: {error}") from None
-    bytecode = b"" if record["module"] is None else record["module"].tobytes()
+    bytecode = b"" if record[_MODULE] is None else record[_MODULE].tobytes()
     return adapt_entry(_read_bytecode(bytecode, str(path)))
 
 
@@ -76,13 +78,13 @@ def _read_bytecode(bytecode: bytes, origin: str) -> Module:
 def adapt_entry(module: Module) -> Module:
     """Give `main` a signature of plain tensors, named as the exported function names them."""
     main = module.symbols().get("main")
-    if not isinstance(main, Func) or not any(
-        op.name.startswith("stablehlo.") for op in module.walk()
-    ):
+    if not isinstance(main, Func) or not main.body.blocks:
         return module
-    if not main.body.blocks or any(
-        {EXPORTED_NAMES, ENTRY_FUNCTION} & each.attributes.keys() for each in functions(module)
-    ):
+    has_signatures = any(
+        {EXPORTED_NAMES, ENTRY_FUNCTION} & f.attributes.keys() for f in functions(module)
+    )
+    is_stablehlo = any(op.name.startswith("stablehlo.") for op in module.walk())
+    if has_signatures or not (is_stablehlo or _RESULT_PATH in main.result_attributes(0)):
         return module
     _choose_platform(main, 0)
     while any(isinstance(x.op, hlo.Tuple) for x in main.returned):
@@ -91,7 +93,7 @@ def adapt_entry(module: Module) -> Module:
         main.res_attrs = ()
     inputs = [_argument_path(x, module) for x in main.arguments]
     outputs = [
-        str(main.result_attributes(place).get("jax.result_info", "")).removeprefix("result")
+        str(main.result_attributes(place).get(_RESULT_PATH, "")).removeprefix("result")
         for place in range(len(main.returned))
     ]
     main.export(DEFAULT_SIGNATURE, _names(inputs, "input"), _names(outputs, "output"))
@@ -156,8 +158,12 @@ def _move_functions(source: Module, target: Module, taken: set[str]) -> None:
         function.sym_name, function.sym_visibility = name, "private"
     for function in functions(source):
         for op in function.walk():
-            for key, value in op.attributes.items():
-                if isinstance(value, Symbol):
-                    op.attributes[key] = Symbol(renamed.get(value, value))
+            op.attributes = {key: _renamed(x, renamed) for key, x in op.attributes.items()}
         source.body.block.unlink(function)
         target.body.block.append(function)
+
+
+def _renamed(attribute: Any, names: Mapping[str, str]) -> Any:
+    if type(attribute) is tuple:
+        return tuple(_renamed(item, names) for item in attribute)
+    return Symbol(names.get(attribute, attribute)) if isinstance(attribute, Symbol) else attribute

@@ -3,6 +3,7 @@
 from tensorkiln.ir.attributes import (
     UNIT,
     OpaqueAttribute,
+    Placed,
     ShapeAttribute,
     Symbol,
     TypedFloat,
@@ -116,6 +117,7 @@ __all__ = [
     "OpaqueAttribute",
     "OpaqueType",
     "Open",
+    "Placed",
     "Quantized",
     "Region",
     "Scalar",

@@ -33,6 +33,18 @@ class OpaqueAttribute(str):
 UNIT = OpaqueAttribute("unit")  # Its presence is its whole meaning.
 
 
+class Placed(str):
+    """An op's location that is a name, and also knows the line of code that made the op."""
+
+    source: str
+
+    @classmethod
+    def at(cls, name: str, source: str) -> Self:
+        location = cls(name)
+        location.source = source
+        return location
+
+
 class TypedInt(int):
     """An integer of a stated type: `1 : i32`."""
 

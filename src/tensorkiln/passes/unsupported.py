@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tensorkiln.errors import ModelError
-from tensorkiln.ir import STRING, Const, Module, Op, Tensor, UnknownOp
+from tensorkiln.ir import STRING, Const, Module, Op, Placed, Tensor, UnknownOp
 from tensorkiln.rewrite import Rule, why_unmatched
 
 WRITABLE = "tfl.", "func.", "builtin."
@@ -50,7 +50,12 @@ def _places(ops: list[Op]) -> str:
     if not places:
         return ""
     more = f" and {len(places) - PLACES_SHOWN} more" if len(places) > PLACES_SHOWN else ""
-    return " at " + ", ".join(f"'{place}'" for place in places[:PLACES_SHOWN]) + more
+    return " at " + ", ".join(map(_spell_place, places[:PLACES_SHOWN])) + more
+
+
+def _spell_place(place: str) -> str:
+    source = place.source if isinstance(place, Placed) else place
+    return f"'{place}'" if source == place else f"'{place}' ({source})"
 
 
 def _tensors(op: Op) -> list[Tensor]:

@@ -13,6 +13,7 @@ from tensorkiln.ir import (
     UNIT,
     Array,
     OpaqueAttribute,
+    Placed,
     Scalar,
     Symbol,
     Tensor,
@@ -261,9 +262,11 @@ class AttributeParser(TypeParser):
             return ";".join(dict.fromkeys(names))[:_LONGEST_LOCATION]
         name = self.string()
         if place := self.match(_LINE_AND_COLUMN):
-            return f"{name}:{place[1]}:{place[2] or 0}"
+            return Placed.at(*[f"{name}:{place[1]}:{place[2] or 0}"] * 2)
         inner = self.enclosed("()", self.location) if self.at("(") else []
-        return name if _is_telling(name) or not inner else inner[0]
+        if not inner or not _is_telling(name):
+            return inner[0] if inner else name
+        return Placed.at(name, inner[0].source) if isinstance(inner[0], Placed) else name
 
 
 def _is_telling(name: str) -> bool:

@@ -10,6 +10,10 @@ def with_sizes_of(x, y):
     return t.Reshape(x, t.Pack([size(y, 0), size(y, 1), 1]))
 
 
+def rows_up_to(x, y):
+    return t.StridedSlice(x, [0, 1], t.Pack([size(y, 0), 3]), [1, 1])
+
+
 test_rules = family_test(
     open_shapes,
     fires("make_shape_constant", "?x5x5x1", flatten, "conv_2d reshape"),
@@ -29,6 +33,8 @@ test_rules = family_test(
         lambda x: size(t.Transpose(t.FullyConnected(x, w(2, 4)), [1, 0]), 1),
         "shape strided_slice",
     ),
+    fires("slice_to_the_end", "?x4", lambda x: rows_up_to(t.Abs(x), x), "abs strided_slice"),
+    stays("slice_to_the_end", "?x4 ?x4", rows_up_to),
     stays("read_earliest_size", "?x4", lambda x: size(t.Reshape(x, [-1, 2]), 0)),
     stays("read_earliest_size", "?x4", lambda x: size(t.Pad(x, [[1, 0], [0, 0]]), 0)),
 )

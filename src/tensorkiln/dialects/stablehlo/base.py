@@ -11,6 +11,8 @@ from tensorkiln import ir
 from tensorkiln.dialects.func import Terminator
 from tensorkiln.ir import Array, Block, Element, Machine, Op, Quantized, Region, Tensor, Type, Value
 
+_COMMUTATIVE = np.add, np.multiply, np.maximum, np.minimum, np.bitwise_and, np.bitwise_or
+
 
 class Constant(ir.Const, name="stablehlo.constant"):
     pass
@@ -71,10 +73,12 @@ class Combining(Op):
 
     @property
     def combiner(self) -> type[Op] | None:
-        """The class of `op`, if the body is just `op(a, b)`."""
+        """The class of `op`, if the body is just `op(a, b)`, or `op(b, a)` and that is equal."""
         match self.body.yielded:
-            case [Value(Op() as op)] if op.inputs == self.body.arguments:
-                return type(op)
+            case [Value(Op() as op)]:
+                commutes = getattr(op, "function", None) in _COMMUTATIVE
+                operands = sorted(op.inputs, key=lambda x: x.index) if commutes else op.inputs
+                return type(op) if operands == self.body.arguments else None
         return None
 
     def apply(self, machine: Machine | None, *arguments: Array) -> list[Array]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorkiln.dialects.func import CallLike
+from tensorkiln.dialects.func import Call, CallLike
+from tensorkiln.dialects.stablehlo.base import Return
 from tensorkiln.dialects.stablehlo.chlo import TopK
 from tensorkiln.dialects.stablehlo.control_flow import OptimizationBarrier
 from tensorkiln.dialects.stablehlo.elementwise import Unary
-from tensorkiln.ir import OPS, Machine, Op, Symbol, Type, Value
+from tensorkiln.dialects.stablehlo.reductions import DynamicReduceWindow
+from tensorkiln.ir import OPS, Block, Machine, Op, Region, Symbol, Tensor, Type, Value
 
 SHAPE_ASSERTION = "shape_assertion"
 _ANNOTATIONS = "Sharding", "LayoutConstraint", "annotate_device_placement"
@@ -55,8 +57,22 @@ class CustomCall(Op, name="stablehlo.custom_call"):
         """A new op of the same meaning, if we know the target."""
         if self.call_target_name in _ANNOTATIONS:
             return OptimizationBarrier(self.arguments)
+        if self.call_target_name == DynamicReduceWindow.name:
+            return self._reduce_window()
         stated = self.attributes.get("mhlo.attributes", {})
         return _chlo_op(self.call_target_name, self.arguments, stated)
+
+    def _reduce_window(self) -> Op:
+        """Its body is a call of the function that this names."""
+        match self.attributes.get("called_computations"):
+            case [Symbol() as reducer]:
+                types = [Tensor((), x.element) for x in self.results]
+                block = Block(types * 2)
+                call = block.append(Call.build(block.arguments, {"callee": reducer}, types))
+                block.append(Return(call.results))
+                stated = [x.type for x in self.results]
+                return DynamicReduceWindow.build(self.arguments, {}, stated, [Region(block)])
+        raise self.error("it names no function to reduce with")
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         if self.call_target_name == SHAPE_ASSERTION:

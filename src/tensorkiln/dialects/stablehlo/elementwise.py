@@ -121,7 +121,7 @@ class Direction(StrEnum):
     LT = "LT"
 
 
-_COMPARISONS = dict(
+COMPARISONS = dict(
     zip(Direction, (np.equal, np.not_equal, np.greater_equal, np.greater, np.less_equal, np.less))
 )
 
@@ -135,7 +135,7 @@ class Compare(OnReals, common.Comparison, name="stablehlo.compare"):
     def compute(self, x: Array, y: Array) -> Any:
         if self.compare_type == "TOTALORDER":
             x, y = total_order(x), total_order(y)
-        return _COMPARISONS[self.comparison_direction](x, y)
+        return COMPARISONS[self.comparison_direction](x, y)
 
 
 def total_order(x: Array) -> Any:

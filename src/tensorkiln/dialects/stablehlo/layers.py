@@ -64,6 +64,17 @@ class DotGeneral(Product, name="stablehlo.dot_general"):
         return (matrices[0] @ matrices[1].mT).reshape(shape)
 
 
+class Dot(DotGeneral, name="stablehlo.dot"):
+    """The older form, for vectors and matrices."""
+
+    dot_dimension_numbers: DotDimensions = DotDimensions()
+
+    @property
+    def roles(self) -> list[tuple[list[int], list[int], list[int]]]:
+        *rows, depth = range(self.lhs.rank)
+        return [([], rows, [depth]), ([], list(range(1, self.rhs.rank)), [0])]
+
+
 class Convolving(Product):
     """`lhs_dilation` spreads the input, as a transposed convolution does, before it is padded."""
 

@@ -74,6 +74,19 @@ class BroadcastInDim(Broadcasting, Stated, name="stablehlo.broadcast_in_dim"):
         return self.spread(input, self.result.static_shape)
 
 
+class Broadcast(Op, name="stablehlo.broadcast"):
+    """The older form, which adds leading axes."""
+
+    input: Value
+    broadcast_sizes: tuple[int, ...]
+
+    def result_shape(self) -> ir.Shape:
+        return (*self.broadcast_sizes, *self.input.shape)
+
+    def compute(self, input: Array) -> Any:
+        return np.broadcast_to(input, (*self.broadcast_sizes, *input.shape))
+
+
 class DynamicBroadcastInDim(Broadcasting, name="stablehlo.dynamic_broadcast_in_dim"):
     output_dimensions: Value
 

@@ -100,6 +100,29 @@ class ReduceWindow(Reducing, name="stablehlo.reduce_window"):
         return totals
 
 
+class DynamicReduceWindow(Reducing, name="stablehlo.dynamic_reduce_window"):
+    """Files hold it as a custom call of this name."""
+
+    window_dimensions: Value
+    window_strides: Value
+    base_dilations: Value
+    window_dilations: Value
+    padding: Value
+
+    def result_shape(self) -> Shape:
+        return (None,) * self.values[0].rank
+
+    def settled(self, values: list[Value], *geometry: Any) -> ReduceWindow:
+        """The static form, from an array for each of the last five operands."""
+        *vectors, padding = geometry
+        lists = (tuple(vector.tolist()) for vector in vectors)
+        return ReduceWindow(self.body.clone(), values, *lists, padding=padding)
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        count = len(self.values)
+        return self.settled(self.values, *operands[count:]).execute(machine, operands[:count])
+
+
 class Sort(Combining, name="stablehlo.sort"):
     """Sorts `values` together. The body takes two elements of each, and tells "comes before"."""
 

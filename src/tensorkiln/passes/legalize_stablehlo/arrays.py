@@ -52,6 +52,13 @@ def lower_broadcast(op: hlo.Broadcasting) -> Value:
 
 
 @rule
+def lower_leading_broadcast(op: hlo.Broadcast) -> Value:
+    """broadcast(x, sizes)  ->  broadcast_to(x)"""
+    x = Expr(op.input)
+    return broadcast(x, b.vector([*op.broadcast_sizes, *x.sizes])).value
+
+
+@rule
 def lower_iota(op: hlo.Iota | hlo.DynamicIota) -> Value:
     """iota(axis)  ->  broadcast_to([0, 1, 2, …] along that axis)"""
     shape, axis = _shape_of(op.result, next(iter(op.inputs), None)), op.iota_dimension

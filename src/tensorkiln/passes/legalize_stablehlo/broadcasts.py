@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import I32, Value, const, described_shape, unsplat
+from tensorkiln.ir import I32, Open, Value, const, described_shape, entries, unsplat
 
 
 def compact(x: Value) -> Expr:
@@ -64,10 +64,14 @@ def with_unit_axes(x: Expr, axes: Iterable[int]) -> Expr:
 
 def sizes_in(vector: Value) -> list[Size]:
     """The entries of an integer vector: numbers where they are known, else scalar tensors."""
-    if vector.constant is not None:
-        return list(vector.ints)
-    entries = b.cast(vector, I32)
-    return [entries[i] if n is None else n for i, n in enumerate(described_shape(vector))]
+    narrow = b.cast(vector, I32)
+    return [narrow[i] if isinstance(n, Open) else n for i, n in enumerate(entries(vector))]
+
+
+def pairs_in(padding: Value) -> list[tuple[Size, Size]]:
+    """`sizes_in`, of a matrix with two columns."""
+    amounts = sizes_in(b.reshape(Expr(padding), [-1]).value)
+    return list(zip(amounts[::2], amounts[1::2]))
 
 
 def differs(size: Size, wanted: int) -> bool:

@@ -10,11 +10,11 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.ir import Value
 from tensorkiln.passes.legalize_stablehlo.arrays import flipped, padded
-from tensorkiln.passes.legalize_stablehlo.broadcasts import sizes_in, with_unit_axes
+from tensorkiln.passes.legalize_stablehlo.broadcasts import pairs_in, with_unit_axes
 from tensorkiln.passes.legalize_stablehlo.channels_last import has_channels_last
 from tensorkiln.rewrite import require, rule
 
-Edges = list[tuple[Size, Size]]
+Edges = Sequence[tuple[Size, Size]]
 
 
 @rule
@@ -33,7 +33,8 @@ def lower_convolution(op: hlo.Convolving) -> Value:
         (1,) * added + hlo.or_ones(each, op.spatial_rank)
         for each in (op.window_strides, op.rhs_dilation)
     )
-    edges, gaps = [(0, 0)] * added + _edges(op), [0] * added + op.gaps
+    stated = op.edges if isinstance(op, hlo.Convolution) else pairs_in(op.inputs[2])
+    edges, gaps = [*[(0, 0)] * added, *stated], [0] * added + op.gaps
     if any(gaps) and {*strides, *dilations, op.feature_group_count, op.batch_group_count} == {1}:
         result = _transposed(x, kernel, edges, [gap + 1 for gap in gaps])
     else:
@@ -46,13 +47,6 @@ def lower_convolution(op: hlo.Convolving) -> Value:
             dilations=(1, *dilations, 1),
         )
     return (b.squeeze(result, *range(1, added + 1)) if added else result).value
-
-
-def _edges(op: hlo.Convolving) -> Edges:
-    if isinstance(op, hlo.Convolution):
-        return list(op.edges)
-    amounts = sizes_in(b.reshape(Expr(op.inputs[2]), [-1]).value)
-    return list(zip(amounts[::2], amounts[1::2]))
 
 
 def _transposed(x: Expr, kernel: Expr, edges: Edges, strides: Sequence[int]) -> Expr:

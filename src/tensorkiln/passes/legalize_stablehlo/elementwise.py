@@ -180,5 +180,6 @@ def lower_reduce_precision(op: hlo.ReducePrecision) -> Value:
         x = b.where(abs(scaled) < np.inf, scaled - (scaled - x), x)
     if op.exponent_bits < np.finfo(np.float32).nexp:
         limit = 2.0 ** (2 ** (op.exponent_bits - 1))
-        x = x * b.where(abs(x) >= limit, np.inf, b.cast(abs(x) >= 4 / limit, F32))
+        x = b.where(abs(x) < 4 / limit, 0, x)
+        x = b.where(x >= limit, np.inf, b.where(x <= -limit, -np.inf, x))
     return b.cast(x, op.result.element).value

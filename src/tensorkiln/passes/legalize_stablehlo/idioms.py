@@ -13,8 +13,8 @@ from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import F32, I32, I64, Value
-from tensorkiln.passes.legalize_stablehlo.broadcasts import compact, number
-from tensorkiln.rewrite import rule
+from tensorkiln.passes.legalize_stablehlo.broadcasts import compact, number, without_broadcasts
+from tensorkiln.rewrite import require, rule
 
 
 @rule
@@ -38,17 +38,14 @@ def cancel_count(op: hlo.Divide | hlo.Multiply) -> Value | None:
 @rule
 def recognize_one_hot(op: hlo.Convert) -> Value | None:
     """float(i == [0, 1, 2, …])  ->  one_hot(i)"""
-    test, element = op.x.op, op.result.element
+    test, element = compact(op.x).value.op, op.result.element
     if not isinstance(test, tf.Equal) or test.x.element not in (I32, I64):
         return None
-    for ids, classes in (test.inputs, test.inputs[::-1]):
-        depth = classes.tensor.size
-        if classes.constant is None or ids.rank != op.result.rank or element not in (F32, I32):
-            continue
-        axis = -classes.rank
-        counts_up = classes.rank and np.array_equal(classes.array.ravel(), range(classes.dim(0)))
-        if counts_up and ids.shape[axis] == 1:
-            on, off = b.tensor(1, element), b.tensor(0, element)
-            indices = b.squeeze(b.Expr(ids), axis)
-            return b.op("OneHot", indices, depth, on, off, axis=axis % ids.rank).value
-    return None
+    ids, classes = sorted(test.inputs, key=lambda x: x.constant is not None)
+    require(0 < classes.rank <= ids.rank and element in (F32, I32), "it has another form")
+    axis, depth = ids.rank - classes.rank, classes.dim(0)
+    if ids.shape[axis] != 1 or not np.array_equal(classes.array.ravel(), range(depth)):
+        return None
+    indices, on, off = b.squeeze(b.Expr(ids), axis), b.tensor(1, element), b.tensor(0, element)
+    hot = b.op("OneHot", indices, depth, on, off, axis=axis)
+    return without_broadcasts(lambda _: hot, op.inputs)

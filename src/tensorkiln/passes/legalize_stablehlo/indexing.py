@@ -14,7 +14,7 @@ from functools import reduce
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import I32, Op, Open, Value, entries
+from tensorkiln.ir import I32, Op, Value
 from tensorkiln.ir.dimension_numbers import GatherDimensions
 from tensorkiln.passes.legalize_stablehlo.arrays import clamped, sliced
 from tensorkiln.passes.legalize_stablehlo.broadcasts import differs, sizes_in, with_unit_axes
@@ -118,8 +118,7 @@ def lower_gather(op: hlo.Gathering) -> Value:
     sizes = sizes_in(op.slice_sizes) if isinstance(op, hlo.DynamicGather) else list(op.window)
     starts, pairing = _columns(op.start_indices, numbers), _pairing(numbers)
     rest = hlo.others(x.rank, list(starts), list(pairing))
-    whole = [axis for axis in range(x.rank) if axis not in rest or _takes_all(op, axis)]
-    x = sliced(x, [slice(0, None if axis in whole else n, 1) for axis, n in enumerate(sizes)])
+    x = sliced(x, [slice(0, n if axis in rest else None, 1) for axis, n in enumerate(sizes)])
 
     indexed, index_rank = sorted(starts), next(iter(starts.values())).rank
     starts = {axis: clamped(starts[axis], x.size(axis) - sizes[axis]) for axis in indexed}
@@ -142,12 +141,6 @@ def lower_gather(op: hlo.Gathering) -> Value:
     if collapsed := [place for place, label in enumerate(found) if label not in wanted]:
         picked, found = b.squeeze(picked, *collapsed), [x for x in found if x in wanted]
     return b.transpose(picked, map(found.index, wanted)).value
-
-
-def _takes_all(op: hlo.Gathering, axis: int) -> bool:
-    """Whether an open window is as long as the operand by construction."""
-    size = entries(op.slice_sizes)[axis] if isinstance(op, hlo.DynamicGather) else None
-    return isinstance(size, Open) and size.source == (op.operand, axis)
 
 
 @rule

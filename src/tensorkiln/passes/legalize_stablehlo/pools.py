@@ -11,11 +11,21 @@ from tensorkiln.dialects import tf
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.ir import Value
+from tensorkiln.ir import Op, Value
 from tensorkiln.passes.legalize_stablehlo.arrays import padded, sliced
-from tensorkiln.passes.legalize_stablehlo.broadcasts import number, with_unit_axes
-from tensorkiln.passes.legalize_stablehlo.elementwise import formula_for
-from tensorkiln.passes.legalize_stablehlo.reductions import monoid_of, with_initial
+from tensorkiln.passes.legalize_stablehlo.broadcasts import (
+    differs,
+    pairs_in,
+    sizes_in,
+    with_unit_axes,
+)
+from tensorkiln.passes.legalize_stablehlo.reductions import (
+    SUM,
+    combined,
+    monoid_of,
+    starts_at_identity,
+    with_initial,
+)
 from tensorkiln.rewrite import require, rule
 
 
@@ -44,7 +54,7 @@ def recognize_cumsum(op: hlo.ReduceWindow) -> Value | None:
         return None
     (axis,), x = axes, op.values[0]
     reach = x.dim(axis) - 1
-    if monoid_of(op).kind is not hlo.Add or number(op.initial[0]) != 0:
+    if monoid_of(op) != SUM or not starts_at_identity(op):
         return None
     for reverse, ends in (False, (reach, 0)), (True, (0, reach)):
         wanted = [ends if each == axis else (0, 0) for each in range(x.rank)]
@@ -56,12 +66,12 @@ def recognize_cumsum(op: hlo.ReduceWindow) -> Value | None:
 @rule
 def recognize_pool(op: hlo.ReduceWindow) -> Value | None:
     """A maximum over windows  ->  max_pool(x);  a sum  ->  average_pool(x) · count"""
-    x, monoid, axes = Expr(op.values[0]), monoid_of(op), _moving_axes(op)
+    x, kind, axes = Expr(op.values[0]), op.combiner, _moving_axes(op)
     if x.rank == 4 and len(axes) == 1 and axes[0] > 0:
         axes = [2, 3] if axes == [3] else [1, 2]
-    if not (x.element.is_float and monoid.kind in (hlo.Add, hlo.Maximum) and 1 <= len(axes) <= 2):
+    if not (x.element.is_float and kind in (hlo.Add, hlo.Maximum) and 1 <= len(axes) <= 2):
         return None
-    if {*op.window.dilations} != {1} or not set(_moving_axes(op)) <= set(axes):
+    if {*op.window.dilations} != {1} or x.element is not op.result.element:
         return None
     sizes, strides = (
         [each[axis] for axis in axes] for each in (op.window.sizes, op.window.strides)
@@ -71,13 +81,13 @@ def recognize_pool(op: hlo.ReduceWindow) -> Value | None:
         x = padded(x, op.edges, op.gaps, _filler(op))
 
     def pool(image: Expr) -> Expr:
-        name = "AvgPool" if monoid.kind is hlo.Add else "MaxPool"
+        name = "AvgPool" if kind is hlo.Add else "MaxPool"
         ksize, steps = ((1, *[1, *each][-2:], 1) for each in (sizes, strides))
         padding = Padding.VALID if counts is None else Padding.SAME
         return b.op(name, image, ksize=ksize, strides=steps, padding=padding)
 
     pooled = on_image(x, axes, pool)
-    if monoid.kind is hlo.Add:
+    if kind is hlo.Add:
         pooled = pooled * (np.prod(sizes) if counts is None else counts)
     return with_initial(op, pooled)
 
@@ -91,7 +101,7 @@ def _counts_under_same_padding(op: hlo.ReduceWindow, axes: list[int], same: Wind
         return None
     if op.edges != [pads.get(axis, (0, 0)) for axis in range(x.rank)]:
         return None
-    if number(op.initial[0]) != monoid_of(op).identity:
+    if not starts_at_identity(op):
         return None
     counts = np.ones(())
     for axis, extent, size, stride in zip(axes, extents, same.sizes, same.strides):
@@ -114,8 +124,9 @@ def _filler(op: hlo.ReduceWindow) -> Value:
 @rule
 def expand_reduce_window(op: hlo.ReduceWindow) -> Value:
     """Any other  ->  slices combined along each axis in turn, doubling their reach each time"""
-    x = padded(Expr(op.values[0]), op.edges, op.gaps, op.initial[0])
-    combine, window = formula_for(monoid_of(op).kind, x), op.window
+    require(len(op.reduced) == 1, "it reduces several tensors together")
+    x = padded(b.cast(op.values[0], op.result.element), op.edges, op.gaps, op.initial[0])
+    window = op.window
 
     def part(whole: Expr, axis: int, skipped: int, cut: int, stride: int = 1) -> Expr:
         return sliced(whole, [slice(0, None, 1)] * axis + [slice(skipped, -cut or None, stride)])
@@ -123,7 +134,7 @@ def expand_reduce_window(op: hlo.ReduceWindow) -> Value:
     def joined(first: Expr, taps: int, second: Expr, more: int, axis: int) -> Expr:
         """Windows of `taps` + `more` taps, from those of each length."""
         step = window.dilations[axis]
-        return combine(part(first, axis, 0, more * step), part(second, axis, taps * step, 0))
+        return combined(op, part(first, axis, 0, more * step), part(second, axis, taps * step, 0))
 
     for axis in _moving_axes(op):
         total, taps = x, 1
@@ -133,3 +144,35 @@ def expand_reduce_window(op: hlo.ReduceWindow) -> Value:
                 total, taps = joined(total, taps, x, 1, axis), taps + 1
         x = part(total, axis, 0, 0, window.strides[axis])
     return with_initial(op, x)
+
+
+@rule
+def settle_window(op: hlo.DynamicReduceWindow) -> Op:
+    """A fixed window over computed padding  ->  reduce_window(pad(x))"""
+    sizes, strides, steps, dilations = (x.array for x in op.inputs[-5:-1])
+    if op.padding.constant is not None:
+        return op.settled(op.values, sizes, strides, steps, dilations, op.padding.array)
+    edges = pairs_in(op.padding)
+    values = [
+        padded(Expr(x), edges, (steps - 1).tolist(), initial).value
+        for x, initial in zip(op.reduced, op.initial)
+    ]
+    return op.settled(values + op.initial, sizes, strides, np.ones_like(steps), dilations, None)
+
+
+@rule
+def subtract_running_sums(op: hlo.DynamicReduceWindow) -> Value:
+    """A sum over a window of open length  ->  cumsum(x) at its end − cumsum(x) at its start"""
+    x, lengths = Expr(op.values[0]), sizes_in(op.window_dimensions)
+    steps = {n for each in op.inputs[-4:-1] for n in each.ints}
+    is_plain_sum = monoid_of(op) == SUM and starts_at_identity(op) and steps == {1}
+    require(is_plain_sum, "only a plain sum can have a window of open length")
+    for axis, (length, (low, high)) in enumerate(zip(lengths, pairs_in(op.padding))):
+        if differs(length, 1) or differs(low, 0) or differs(high, 0):
+            size = x.size(axis)
+            from_zero = [(int(each == axis), 0) for each in range(x.rank)]
+            sums = b.pad(b.op("Cumsum", x, axis), from_zero)
+            starts = b.arange(size + low + high - length + 1) - low
+            ends = (b.gather(sums, b.clip(at, 0, size), axis) for at in (starts + length, starts))
+            x = next(ends) - next(ends)
+    return x.value

@@ -6,7 +6,8 @@ import numpy as np
 
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.common.functions import erfc
-from tensorkiln.ir import Module, Op, Value
+from tensorkiln.dialects.func import CallLike
+from tensorkiln.ir import Module, Op, Placed, Value
 from tensorkiln.passes.inline import inline
 from tensorkiln.passes.legalize_stablehlo.probing import compute
 from tensorkiln.rewrite import apply_rules, register_pass, require, rule
@@ -24,7 +25,18 @@ def drop_shape_assertions(module: Module) -> None:
 def lower_composites(module: Module) -> None:
     """Replace composites and custom calls by the ops that they name; inline all other calls."""
     apply_rules(module, [name_op], folding=False)
+    _place_callees(module)
     inline(module)
+
+
+def _place_callees(module: Module) -> None:
+    """JAX gives no line of code to the ops of a nested `jit`, so they take that of a call."""
+    unplaced = module.symbols()
+    for call in module.walk():
+        if isinstance(call, CallLike) and isinstance(call.loc, Placed) and call.target in unplaced:
+            for op in unplaced.pop(call.target).walk():
+                if op.loc and not isinstance(op.loc, Placed):
+                    op.loc = Placed.at(op.loc, call.loc.source)
 
 
 @register_pass("prepare-hlo")

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorkiln.dialects import common, tf
 from tensorkiln.dialects import stablehlo as hlo
-from tensorkiln.dialects import tf
+from tensorkiln.dialects.common.shapes import broadcast
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.ir import BOOL, I32, Op, Value
+from tensorkiln.ir import BOOL, I32, Const, Declined, Value
 from tensorkiln.passes.legalize_stablehlo.broadcasts import compact, number
-from tensorkiln.passes.legalize_stablehlo.elementwise import formula_for
 from tensorkiln.passes.legalize_stablehlo.probing import run_body, telling_values
 from tensorkiln.rewrite import require, rule
 
@@ -20,40 +20,60 @@ _SORT_PROBES = 4096
 
 
 class Monoid(NamedTuple):
-    kind: type[Op]
     reduction: str  # The tf op.
     identity: Any
 
 
-def monoid_of(op: hlo.Reducing) -> Monoid:
+SUM = Monoid("Sum", 0)
+
+
+def monoid_of(op: hlo.Reducing) -> Monoid | None:
+    """None unless the body is a single op that a tf reduction also applies."""
     x, kind = op.initial[0], op.combiner
     if x.element is BOOL and kind in (hlo.And, hlo.Multiply, hlo.Minimum):
-        return Monoid(hlo.And, "All", True)
+        return Monoid("All", True)
     if x.element is BOOL and kind in (hlo.Or, hlo.Add, hlo.Maximum):
-        return Monoid(hlo.Or, "Any", False)
-    if kind in (hlo.Add, hlo.Multiply):
-        return Monoid(hlo.Add, "Sum", 0) if kind is hlo.Add else Monoid(hlo.Multiply, "Prod", 1)
-    require(kind in (hlo.Maximum, hlo.Minimum), "its body is not a sum, product or extreme")
-    least, *_, greatest = telling_values(x)
-    if kind is hlo.Maximum:
-        return Monoid(hlo.Maximum, "Max", least)
-    return Monoid(hlo.Minimum, "Min", greatest)
+        return Monoid("Any", False)
+    if kind in (hlo.Maximum, hlo.Minimum):
+        least, *_, greatest = telling_values(x)
+        return Monoid("Max", least) if kind is hlo.Maximum else Monoid("Min", greatest)
+    return SUM if kind is hlo.Add else Monoid("Prod", 1) if kind is hlo.Multiply else None
+
+
+def starts_at_identity(op: hlo.Reducing) -> bool:
+    monoid = monoid_of(op)
+    return monoid is not None and number(op.initial[0]) == monoid.identity
+
+
+def combined(op: hlo.Combining, *arguments: Expr) -> Expr:
+    """A copy of the body that works on whole tensors."""
+    known = {old: new.value for old, new in zip(op.body.arguments, arguments, strict=True)}
+    for step in list(op.body.block)[:-1]:
+        require(isinstance(step, common.Elementwise | Const), "its body is not elementwise")
+        operands = [known.get(x, x) for x in step.inputs]
+        shape = broadcast(*(x.shape for x in operands), ())
+        type = step.result.tensor.with_shape(shape)
+        known[step.result] = step.build(operands, step.attributes, [type]).result
+    (result,) = op.body.yielded
+    require(result in known, "its body ignores its arguments")
+    return Expr(known[result])
 
 
 def with_initial(op: hlo.Reducing, reduced: Expr) -> Value:
-    monoid = monoid_of(op)
-    if number(op.initial[0]) == monoid.identity:
-        return reduced.value
-    return formula_for(monoid.kind, reduced)(reduced, op.initial[0]).value
+    return (reduced if starts_at_identity(op) else combined(op, Expr(op.initial[0]), reduced)).value
 
 
 @rule
 def lower_reduce(op: hlo.Reduce) -> Value | None:
-    """reduce(x, 0, add)  ->  sum(x), and so on"""
+    """reduce(x, 0, add)  ->  sum(x), and so on;  any other body  ->  one window over the axes"""
     if len(op.reduced) != 1:
         return None
     x = b.cast(op.reduced[0], op.result.element)
-    return with_initial(op, b.op(monoid_of(op).reduction, x, b.vector(op.dimensions)))
+    if monoid := monoid_of(op):
+        return with_initial(op, b.op(monoid.reduction, x, b.vector(op.dimensions)))
+    sizes = tuple(x.value.dim(axis) if axis in op.dimensions else 1 for axis in range(x.rank))
+    window = hlo.ReduceWindow(op.body.clone(), [x.value, *op.initial], sizes)
+    return b.squeeze(Expr(window.result), *op.dimensions).value
 
 
 @rule
@@ -77,8 +97,7 @@ def recognize_arg_reduction(op: hlo.Reduce) -> list[Value] | None:
         ):
             place = b.op(f"Arg{name}", x, axis, output_type=indices.element)
             return [b.op(name, x, b.vector([axis])).value, place.value]
-    require(False, unknown)
-    return None
+    raise Declined(unknown)
 
 
 def _counts_along(x: Value, axis: int) -> bool:

@@ -3,6 +3,7 @@
     reshape(x, [shape(x)[0], 490])       ->  reshape(x, [-1, 490])
     reshape(x, [b, t, 1]) of x: [b, t]   ->  expand_dims(x, 2)
     shape(conv(x))[0]                    ->  shape(x)[0], which `cse` then shares
+    x[0 : shape(x)[0]]                   ->  x[0:]
 
 These change no element, so they also apply to quantized tensors.
 """
@@ -66,6 +67,21 @@ def read_earliest_size(op: tfl.StridedSlice) -> Op | Value | None:
                 earlier = shape.but(input=origin[0]).result
                 return tfl.StridedSlice(earlier, begin, end, step, shrink_axis_mask=1)
     return None
+
+
+@rule
+def slice_to_the_end(op: tfl.StridedSlice) -> Op | None:
+    """x[0 : shape(x)[0], 2:4]  ->  x[0:, 2:4]"""
+    if op.end.constant is not None or op.ellipsis_mask or op.new_axis_mask or op.offset:
+        return None
+    ends, mask = entries(op.end), op.end_mask
+    for axis, (end, step) in enumerate(zip(ends, op.strides.ints)):
+        if isinstance(end, Open) and not mask >> axis & 1:
+            size = end.source and sizes(end.source[0])[end.source[1]]
+            if size != sizes(op.input)[axis] or step < 0 or op.shrink_axis_mask >> axis & 1:
+                return None
+            mask |= 1 << axis
+    return op.but(end=ints(0 if isinstance(end, Open) else end for end in ends), end_mask=mask)
 
 
 def _origin(size: Size) -> tuple[Value, int] | None:

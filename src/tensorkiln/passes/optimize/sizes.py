@@ -171,6 +171,8 @@ class _Derivation:
                 return self.all_but(op.input, op.axis.item)
             case tfl.Gather(params, indices, axis, 0):
                 return [*self.of(params)[: axis % params.rank], *self.of(indices)]
+            case tfl.OneHot(indices, axis=axis) if axis in (-1, indices.rank):
+                return self.of(indices)
             case tfl.StridedSlice(input):
                 whole, kept = iter(self.of(input)), list[Size | None]()
                 for item in op.known_subscripts():

@@ -268,3 +268,19 @@ def _read_convolution(parser: Parser, parts: Parts) -> None:
     parser.expect(",", "window", "=")
     parser.enclosed("{}", read_window_entry)
     _finish(parser, parts)
+
+
+@SYNTAX.readers.add("sdy.mesh")
+def _read_mesh(parser: Parser, parts: Parts) -> None:
+    """`@name = <axes> {attributes}`."""
+    parts.set(sym_name=str(parser.symbol()))
+    parser.expect("=")
+    parts.set(mesh=OpaqueAttribute("#sdy.mesh" + parser.opaque_body()))
+    parser.attributes(parts)
+
+
+@SYNTAX.readers.add("sdy.sharding_constraint")
+def _read_sharding_constraint(parser: Parser, parts: Parts) -> None:
+    parts.operands = [parser.operand()]
+    parts.set(sharding=OpaqueAttribute("#sdy.sharding" + parser.opaque_body()))
+    _finish(parser, parts)
