@@ -35,7 +35,7 @@ def _endangering_views(block: Block) -> dict[Op, Op]:
     """Follows the planner, to each view that is overwritten and the op that it is a view of."""
     owners: dict[Value, Value] = {}
     places = {op: place for place, op in enumerate(block)}
-    views = {}
+    views: dict[Op, Op] = {}
     for op in block:
         if isinstance(op, _VIEWS):
             if _is_in_arena(source := op.inputs[0], block):

@@ -110,6 +110,14 @@ def test_a_ratio_of_integers_needs_no_float64():
     check(function, np.int32([7, -7, 2**31 - 1, 0, 6]), np.int32([2, 2, 3, 5, -3]), rtol=2e-7)
 
 
+@pytest.mark.parametrize("shapes", [None, "open"])
+def test_a_product_with_zero_keeps_its_shape(shapes):
+    def function(x, y):
+        return [tf.maximum(tf.tanh(x) * 0 + 1, y), y * np.zeros((2, 1, 3), np.float32)]
+
+    check(function, sample(6, 4), sample(6, 1), shapes=shapes)
+
+
 def test_floor_division_rounds_the_quotient_first():
     check(lambda x, y: x // y, np.float32([1, 6, -1]), np.float32([0.1, 0.3, 0.1]))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkiln.dialects import common, tf
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import F32, F64, I32, I64, Op, Value
+from tensorkiln.ir import F32, F64, I32, I64, Op, Value, unsplat
 from tensorkiln.passes.legalize_tf.kernels import BUILTINS
 from tensorkiln.rewrite import require, rule
 
@@ -50,6 +50,17 @@ def expand_add_n(op: tf.AddN) -> Value | None:
     if len(op.terms) > 2 and op.result.element in (F32, I32):
         return None
     return reduce(lambda x, y: tf.AddV2(x, y).result, op.terms)
+
+
+@rule
+def subtract_for_zeros(op: tf.Mul) -> Op | None:
+    """x · 0  ->  x − x. XNNPACK takes the product for a scalar, and may lose its shape."""
+    for x, factor in (op.inputs, op.inputs[::-1]):
+        zeros = factor.constant
+        if zeros is not None and x.element is F32 and not unsplat(zeros).any():
+            fits = all(n in (1, size) for n, size in zip(zeros.shape[::-1], x.shape[::-1]))
+            return tf.Sub(x, x) if fits and zeros.ndim <= x.rank else None
+    return None
 
 
 @rule
