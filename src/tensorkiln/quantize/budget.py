@@ -21,7 +21,9 @@ Metric = Callable[[Any, Any], float]
 
 RESAMPLES = 100
 STANDARD_ERRORS = 1.645  # The margin: 19 times in 20, as many other samples show no more loss.
-MAX_MARGIN = 2 / 3  # Of a drop that is allowed. Few samples would else allow no loss at all.
+# A few thousand samples cannot prove a drop of a point, so the full margin would allow no loss at
+# all. Past half of the allowed drop, this many allowed drops of it are waived.
+WAIVED = 1.5
 
 
 class Outcome(NamedTuple):
@@ -83,7 +85,8 @@ class MaxDrop(Budget):
         return round(self.score(self.right, picked) - self.score(outputs, picked), 9)
 
     def aim(self, outcome: Outcome) -> float:
-        return self.limit - min(outcome.margin, MAX_MARGIN * abs(self.limit))
+        least = min(outcome.margin, self.limit / 2)
+        return self.limit - max(least, outcome.margin - WAIVED * self.limit)
 
 
 class MinDecibels(Budget):

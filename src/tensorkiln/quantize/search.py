@@ -12,6 +12,7 @@ from tensorkiln.quantize.recipe import Recipe
 
 INT8_SHARE = 0.05  # Of the weights: what the int4 mode keeps at 8 bits.
 RUNG_SHARE = 0.01  # Of the weights: the least by which the search's candidates differ.
+TRIED_IN_TURN = 8  # The smallest candidates; they differ too little for bisection to rank them.
 BEYOND_INT8 = "int16x8", "float16"
 
 
@@ -61,7 +62,7 @@ class Choice(NamedTuple):
 def smallest_within(
     budget: Budget, recipes: list[Recipe], measure: Callable[[Recipe], Outcome]
 ) -> Choice:
-    """Bisects `recipes`, whose last is all int8. Only if that fails does it try wider ones."""
+    """The last of `recipes` is all int8. Only if that fails are wider ones tried."""
     measure = cache(measure)
 
     def has_margin(recipe: Recipe) -> bool:
@@ -75,7 +76,11 @@ def smallest_within(
                 not has_margin(recipes[-1]) and measure(recipe).loss <= int8.loss
             )
 
-        chosen = recipes[bisect_left(recipes, True, hi=len(recipes) - 1, key=passes)]
+        chosen = next(filter(passes, recipes[:TRIED_IN_TURN]), None)
+        if chosen is None:
+            chosen = recipes[
+                bisect_left(recipes, True, TRIED_IN_TURN, len(recipes) - 1, key=passes)
+            ]
         return Choice(chosen, has_margin(chosen))
     for recipe in map(Recipe, BEYOND_INT8):
         if measure(recipe).loss <= budget.limit:

@@ -15,6 +15,7 @@ class FakeQuant(Op):
     input: Value
     num_bits: int = 8
     narrow_range: bool = False
+    foldable = False  # On weights it carries the range that they were trained for.
 
     def rounded(self, x: Array, low: Any, high: Any) -> Any:
         """In float32 throughout, as TensorFlow's kernel is."""
@@ -65,6 +66,7 @@ class QuantizeAndDequantizeV2(Op, name="tf.QuantizeAndDequantizeV2"):
     round_mode: str = "HALF_TO_EVEN"
     narrow_range: bool = False
     axis: int = -1  # -1: one range for the whole tensor.
+    foldable = False
 
     @property
     def limits(self) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl.base import exceeds_rank
 from tensorkiln.dialects.tfl.kernel import Release, parse_release
 from tensorkiln.ir import NotKnown, Op, Scalar, Tensor, Value
+from tensorkiln.passes.optimize.trained import trained_constant
 from tensorkiln.rewrite import Replacement, Rule
 
 XNNPACK_RANK = 6  # The default delegate claims some ops with more axes, then fails to load them.
@@ -30,6 +31,8 @@ class Guarded(Rule):
     def runs(self, op: tfl.TflOp) -> bool:
         if all(operand.constant is not None for operand in op.inputs):
             return True  # It is about to be folded.
+        if isinstance(op, tfl.Dequantize) and trained_constant(op.result):
+            return True  # Weights that keep the range which they had.
         with suppress(NotKnown):
             if not is_plain(op) or _has_too_many_axes(op) or op.refusal() is not None:
                 return False

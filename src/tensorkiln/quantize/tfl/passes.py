@@ -20,6 +20,7 @@ from tensorkiln.quantize.tfl.weights import MIN_ELEMENTS, WeightStore
 from tensorkiln.rewrite import apply_rules, register_pass, rule
 
 _LITERT = TflBackend()
+_REQUANTIZED = {I8}, {U8}, {I16}, {I8, U8}, {I8, I16}  # What one QUANTIZE converts between.
 
 
 @register_pass("tfl-default-quant")
@@ -116,7 +117,7 @@ def requantize(op: tfl.Quantize) -> Op | Value | None:
             if element == op.result.element:
                 return stored
             is_plain = element.is_per_tensor and not tfl.is_per_channel(op.result)
-            if is_plain and {element.storage, tfl.stored(op.result)} <= {I8, U8, I16}:
+            if is_plain and {element.storage, tfl.stored(op.result)} in _REQUANTIZED:
                 return op.but(input=stored)
     return None
 
@@ -246,4 +247,6 @@ def _converted(value: Value, storage: Scalar) -> Value:
     inner = tfl.quantized_element(value)
     if inner is None or inner.storage is storage:
         return value
+    if (inner.storage, storage) == (I16, U8):  # No kernel goes there directly.
+        return _converted(_converted(value, I8), U8)
     return tfl.Quantize.to(value, with_storage(inner, storage)).result

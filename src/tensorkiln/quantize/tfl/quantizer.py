@@ -177,7 +177,7 @@ class Quantizer:
 
     def _prepare(self, module: Module, mapping: dict[Value, Value], recipe: Recipe) -> None:
         seen, integer_io = self._calibrated.seen, self.io_type is not None
-        extremes = {mapping[x]: statistics.range for x, statistics in seen.items()}
+        cloned = {mapping[x]: statistics for x, statistics in seen.items()}
         ranges = {mapping[x]: self._range(x, recipe) for x in seen}
         for signature in distinct_signatures(module):
             for name, value in signature.inputs.items():
@@ -185,7 +185,7 @@ class Quantizer:
                     ranges |= dict.fromkeys(
                         copies_of(value, self.backend), self._inputs[signature.key, name]
                     )
-            avoid_traps(signature.function, self.backend, ranges, extremes, integer_io)
+            avoid_traps(signature.function, self.backend, ranges, cloned, integer_io)
         annotate(ranges)
         if self.steps.pool_as_mean:
             apply_rules(module, [equivalents.pool_by_mean], folding=False)

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import Op, Value
 from tensorkiln.quantize.backend import Backend
 from tensorkiln.quantize.parameters import Range, union
+from tensorkiln.quantize.prepare import STAYS_FLOAT
+from tensorkiln.quantize.statistics import Statistics
 from tensorkiln.quantize.tfl.joins import amplify_narrow_parts, keep_mixed_ranges_in_float
 from tensorkiln.quantize.tfl.masks import tame_masks
 
+SOFTMAX_STEP = 1 / 256
 EVERYTHING = -math.inf, math.inf
 
 # Outside these, an op's result moves by less than a quarter of an int8 step.
@@ -30,13 +34,23 @@ def avoid_traps(
     function: Func,
     backend: Backend,
     ranges: dict[Value, Range],
-    extremes: dict[Value, Range],
+    seen: Mapping[Value, Statistics],
     integer_io: bool,
 ) -> None:
     """Edits the graph and `ranges` where its structure would ruin any choice of ranges."""
-    ranges |= tame_masks(function, extremes)
+    ranges |= tame_masks(function, {value: each.range for value, each in seen.items()})
+    for op in function.walk():
+        if isinstance(op, tfl.Softmax) and op.result in seen and _is_too_flat(op, seen[op.result]):
+            op.attributes[STAYS_FLOAT] = "its probabilities are too small for steps of 1/256"
     amplify_narrow_parts(function, backend, ranges)
     keep_mixed_ranges_in_float(function, backend, ranges, integer_io)
+
+
+def _is_too_flat(op: tfl.Softmax, seen: Statistics) -> bool:
+    """Whether a row's power, at least max² + 1/n, may be under ten times its rounding noise."""
+    width = (op.result.tensor.shape or (None,))[-1] or 1
+    noise = min(width * SOFTMAX_STEP**2 / 12, SOFTMAX_STEP / 2)
+    return (seen.sum_of_highs / seen.count) ** 2 + 1 / width < 10 * noise
 
 
 def without_saturated(value: Value, bounds: Range) -> Range:
