@@ -1,8 +1,15 @@
-"""How conversion grows: time from 2,000 to 20,000 ops, and memory for 2.5 GB of weights."""
+"""How conversion grows: time from 2,000 to 20,000 ops, planning, and memory for 2.5 GB."""
+
+import time
+from collections import Counter
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from harness import TENSORKILN, WORK, fastest, generated, measure, print_table, processor
+
+from tensorkiln.api.source import Source, collector_paused
+from tensorkiln.api.targeting import Targeting
+from tensorkiln.targets.placement import place
 
 OUT = WORK / "scale.tflite"
 
@@ -15,6 +22,21 @@ def many_ops() -> None:
         each = f"{quick.seconds / ops * 1e6:.0f} µs"
         rows.append((f"{ops:,}", f"{quick.seconds:.2f} s", each, f"{verified.seconds:.2f} s"))
     print_table(("Ops", "--no-verify", "for each op", "verified"), rows)
+
+
+def planning() -> None:
+    """For a device that lacks one op in three, so that the plan has thousands of parts."""
+    target = WORK / "no-tanh.toml"
+    target.write_text('version = 1\nextends = "gpu"\n[ops]\nTANH = false\n')
+    source = Source(generated("chain-33335") / "model.pb")
+    targeting = Targeting(f"{target},cpu", source.module, None)
+    module = source.lowered()
+    with collector_paused():
+        started = time.perf_counter()
+        counts = Counter(each.target.name for each in place(module, targeting.targets))
+    print(
+        f"{counts.total():,} ops planned in {time.perf_counter() - started:.1f} s: {dict(counts)}\n"
+    )
 
 
 def many_weights() -> None:
@@ -33,4 +55,5 @@ def many_weights() -> None:
 if __name__ == "__main__":
     print(f"{processor()}\n")
     many_ops()
+    planning()
     many_weights()

@@ -46,11 +46,34 @@ def steps_to_tf(module: Module, user_rules: Sequence[Rule] = ()) -> list[Step]:
     return [*simplify_tf(keep_lists=True), *_plugged(user_rules), *expansion]
 
 
+def steps_to_stablehlo(
+    module: Module, user_rules: Sequence[Rule] = (), quantizing: bool = False
+) -> list[Step]:
+    """By way of optimized builtins, unless it is StableHLO already and is only to be written."""
+    from tensorkiln.passes.export_stablehlo import legalize_to_stablehlo
+    from tensorkiln.passes.export_stablehlo.integers import lower_to_integers
+    from tensorkiln.passes.export_stablehlo.quant_types import convert_quant_types
+    from tensorkiln.passes.export_stablehlo.quantized import dequantize_interface
+    from tensorkiln.passes.export_stablehlo.refinement import make_static
+    from tensorkiln.passes.export_stablehlo.refusal import refuse_unexportable
+    from tensorkiln.passes.legalize_stablehlo import prepare
+
+    present = {op.name.partition(".")[0] for op in module.walk()}
+    if quantizing or present - {"builtin", "func", "stablehlo", "chlo", "sdy"}:
+        to_tfl = steps_to_tfl(module, user_rules=user_rules)
+        steps = [convert_quant_types, *(x for x in to_tfl if x is not refuse_leftovers)]
+    else:
+        steps = [prepare.drop_shape_assertions, prepare.lower_composites, prepare.prepare_hlo]
+        steps += _plugged(user_rules)
+    steps += [dequantize_interface, legalize_to_stablehlo, make_static, refuse_unexportable]
+    return steps if quantizing else [*steps, lower_to_integers]
+
+
 def optimize_tf() -> list[Step]:
-    from tensorkiln.passes.fused_kernels import fuse_kernels
+    from tensorkiln.passes.fused_kernels import fuse_kernels, unfuse_groups
     from tensorkiln.passes.optimize_tf import optimize_tf
 
-    return [optimize_tf, fuse_kernels]
+    return [optimize_tf, fuse_kernels, unfuse_groups]
 
 
 def _plugged(user_rules: Sequence[Rule]) -> list[Step]:
@@ -157,5 +180,7 @@ def run(module: Module, steps: Iterable[Step]) -> None:
 def load_all_passes() -> None:
     dialects.load_all()
     passes.load_all()
+    importlib.import_module("tensorkiln.targets.tac")
     importlib.import_module("tensorkiln.quantize.tfl.passes")
     importlib.import_module("tensorkiln.quantize.tf.quantizer")
+    importlib.import_module("tensorkiln.quantize.stablehlo.quantizer")

@@ -13,7 +13,14 @@ from typing import IO, Any, Unpack
 from tensorkiln.api.feed import Feed
 from tensorkiln.api.outputs import Folder, Job, Output
 from tensorkiln.api.quantization_options import QuantizationOptions, check_options, image_options
-from tensorkiln.api.source import InputShapes, Model, Source, collector_paused, user_rules
+from tensorkiln.api.source import (
+    InputShapes,
+    Model,
+    Source,
+    TargetNames,
+    collector_paused,
+    user_rules,
+)
 from tensorkiln.errors import UsageError
 from tensorkiln.formats.atomic import replace_folder, replacing
 from tensorkiln.formats.samples import Data
@@ -21,7 +28,13 @@ from tensorkiln.report import Report, conversion_report
 from tensorkiln.verify import Verdict
 
 # Each format's file in outputs/, which is imported only when it is asked for.
-FORMATS = {"tflite": "tflite", "mlir": "tflite", "saved-model": "saved_model"}
+FORMATS = {
+    "tflite": "tflite",
+    "mlir": "tflite",
+    "stablehlo": "stablehlo",
+    "stablehlo-bytecode": "stablehlo",
+    "saved-model": "saved_model",
+}
 
 
 class Conversion:
@@ -32,7 +45,9 @@ class Conversion:
         content: Callable[[IO[bytes]], Any] | Folder,
         report: Report,
         recipe_path: str | os.PathLike[str] | None = None,
+        runtime_metadata: Callable[[], bytes] | None = None,
     ) -> None:
+        self._runtime_metadata = runtime_metadata
         self._content, self.report, self._recipe_path = content, report, recipe_path
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -54,6 +69,12 @@ class Conversion:
         self._content(buffer := io.BytesIO())
         return buffer.getvalue()
 
+    def runtime_metadata(self) -> bytes:
+        """TAC's .rtmeta file: each op's device, and its cost on every device."""
+        if self._runtime_metadata is None:
+            raise UsageError("runtime metadata needs a --target")
+        return self._runtime_metadata()
+
 
 def convert(
     model: Model,
@@ -63,6 +84,8 @@ def convert(
     inputs: InputShapes | None = None,
     output_tensors: Sequence[str] = (),
     calibration: Data | None = None,
+    target: TargetNames | None = None,
+    fallback: bool = True,
     runtime_version: str | None = None,
     strip: bool = False,
     verify: bool = True,
@@ -78,11 +101,21 @@ def convert(
     if to not in FORMATS:
         raise UsageError(f"'{to}' is not an output format; choose from: {', '.join(FORMATS)}")
     check_options(quantizing, to)
+    if not fallback and target is None:
+        raise UsageError("--no-fallback needs a --target")
+    if target is not None and FORMATS[to] != "tflite":
+        raise UsageError(f"--target is for .tflite files, not for --to {to}")
     with collector_paused(), user_rules(plugins) as rules:
         source = Source(model, signatures, inputs, output_tensors)
+        targeting = None
+        if target is not None:
+            from tensorkiln.api.targeting import Targeting
+
+            mode = quantizing.get("quantize") or ("recipe" if quantizing.get("recipe") else None)
+            targeting = Targeting(target, source.module, mode, fallback)
         images = image_options(quantizing)
         feed = None if calibration is None else Feed(calibration, source.module, images)
-        options = rules, verify, strip, runtime_version, allow_custom_ops
+        options = rules, verify, strip, runtime_version, allow_custom_ops, targeting
         produce = importlib.import_module(f"tensorkiln.api.outputs.{FORMATS[to]}").produce
         with source.named_in_errors():
             output: Output = produce(Job(source, to, feed, quantizing, *options))
@@ -95,11 +128,12 @@ def convert(
         "min_runtime_version": output.min_runtime_version,
         "notes": [*output.notes],
         "quantization": output.quantization,
+        "placement": output.placement,
         "verification": _verification(output.verdict),
         "seconds": time.perf_counter() - started,
     }
     report = conversion_report(output.module, facts)
-    return Conversion(output.content, report, quantizing.get("recipe"))
+    return Conversion(output.content, report, quantizing.get("recipe"), output.runtime_metadata)
 
 
 def _verification(verdict: Verdict | None) -> dict[str, Any] | None:

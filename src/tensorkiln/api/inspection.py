@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
-from tensorkiln.api.source import InputShapes, Model, Source, collector_paused
+from tensorkiln.api.source import InputShapes, Model, Source, TargetNames, collector_paused
 from tensorkiln.errors import ModelError
 from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.report import Report, inspection_report
@@ -16,6 +17,7 @@ def inspect(
     signatures: Sequence[str] = (),
     inputs: InputShapes | None = None,
     output_tensors: Sequence[str] = (),
+    target: TargetNames | None = None,
 ) -> Report:
     """Describe a .tflite as it is, and any other model as it would convert.
 
@@ -23,9 +25,17 @@ def inspect(
     """
     with collector_paused():
         source = Source(model, signatures, inputs, output_tensors)
-        facts = {"source": source.name, "source_format": source.kind}
+        facts: dict[str, Any] = {"source": source.name, "source_format": source.kind}
+        targeting = None
+        if target is not None:
+            from tensorkiln.api.targeting import Targeting
+
+            targeting = Targeting(target, source.module, None)
         try:
             module = source.lowered()
+            if targeting:
+                facts["placement"] = targeting.inspected(module, source.file is not None)
+                facts["notes"] = targeting.notes
             file = export_tflite(module)
         except ModelError as error:
             return inspection_report(source.module, facts | {"problem": str(error)})

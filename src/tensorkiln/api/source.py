@@ -22,6 +22,7 @@ from tensorkiln.verify.reference import Reference
 
 Model = str | os.PathLike[str] | Any  # A path, or a live Keras model, tf.function or tf.Module.
 InputShapes = Mapping[str, Sequence[int | None] | None]
+TargetNames = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 class Source:

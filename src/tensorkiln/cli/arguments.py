@@ -46,6 +46,13 @@ class Parser(argparse.ArgumentParser):
             help="a signature to keep; repeatable (default: all)",
         )
 
+    def add_target_option(self) -> None:
+        self.add_argument(
+            "--target",
+            metavar="T",
+            help="cpu, gpu, ethos-u, micro, nnapi or FILE.toml; a list such as gpu,cpu partitions",
+        )
+
     def add_report_options(self) -> None:
         self.add_argument("--json", action="store_true", help="print the report as JSON")
 

@@ -10,6 +10,20 @@ from tensorkiln.api.conversion import FORMATS, convert
 from tensorkiln.cli.arguments import Parser, graph_options, show
 from tensorkiln.cli.quantization import add_quantization_options, quantization_options
 from tensorkiln.errors import printable
+from tensorkiln.formats.atomic import replacing
+
+_SUFFIXES = {
+    ".stablehlo.mlir": "stablehlo",
+    ".stablehlo": "stablehlo",
+    ".mlirbc": "stablehlo-bytecode",
+    ".mlir": "mlir",
+}
+
+
+def _format(given: str | None, output: Path) -> str:
+    found = (to for suffix, to in _SUFFIXES.items() if output.name.lower().endswith(suffix))
+    implied = next(found, "tflite")
+    return implied if given is None or implied == f"{given}-bytecode" else given
 
 
 def run(argv: list[str]) -> None:
@@ -20,6 +34,9 @@ def run(argv: list[str]) -> None:
     add("--to", choices=FORMATS, help="the output's format (default: from OUT's suffix)")
     parser.add_signatures_option()
     parser.add_graph_options()
+    parser.add_target_option()
+    add("--no-fallback", action="store_true", help="fail if any op stays off the target")
+    add("--runtime-metadata", metavar="FILE", type=Path, help="write each op's device and costs")
     add("--runtime-version", metavar="X.Y", help="write no op version that this runtime lacks")
     add("--strip", action="store_true", help="drop inner names and optional metadata")
     add("--plugin", metavar="FILE.py", action="append", default=[], help="your own composites")
@@ -32,17 +49,22 @@ def run(argv: list[str]) -> None:
     started = time.perf_counter()
     result = convert(
         given.model,
-        to=given.to or ("mlir" if given.output.suffix.lower() == ".mlir" else "tflite"),
+        to=_format(given.to, given.output),
         signatures=given.signature,
         **graph_options(given),
         calibration=given.calibration,
         **quantization_options(given),
+        target=given.target,
+        fallback=not given.no_fallback,
         runtime_version=given.runtime_version,
         strip=given.strip,
         verify=not given.no_verify,
         plugins=given.plugin,
         allow_custom_ops=given.allow_custom_ops,
     )
+    if given.runtime_metadata:
+        with replacing(given.runtime_metadata) as file:
+            file.write(result.runtime_metadata())
     result.save(given.output)
     result.report.update(output=str(given.output), seconds=time.perf_counter() - started)
     show(result.report, given)

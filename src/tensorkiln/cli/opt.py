@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorkiln import pipeline
-from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.errors import ModelError, UsageError, printable
 from tensorkiln.formats.atomic import replacing
 from tensorkiln.ir import verify
 from tensorkiln.passes.composites.plugins import plugins_loaded
@@ -88,11 +88,17 @@ def _read(source: str) -> tuple[str, str]:
 
 def _optimize(text: str, origin: str, steps: list[tuple[Pass, dict[str, Any]]]) -> str:
     module = parse(text, origin)
-    verify(module)
+    verify(module, shapes=False)
+    try:
+        verify(module)
+        shapes = True
+    except ModelError as error:  # MLIR's tools let this pass, and hand-written tests rely on it.
+        print(printable(f"tensorkiln: warning: {error}"), file=sys.stderr)
+        shapes = False
     for step, options in steps:
         step.function(module, **options)
         try:
-            verify(module)
+            verify(module, shapes=shapes)
         except ModelError as error:
             raise ModelError(f"after --{step.flag}: {error}") from None
     return print_module(module)

@@ -13,9 +13,12 @@ from tensorkiln.ir.types import Tensor, shapes_agree
 from tensorkiln.ir.value import Declined, Value
 
 
-def verify(root: Op) -> None:
+def verify(root: Op, *, shapes: bool = True) -> None:
     """Raises a ModelError that names the first op at fault."""
     _verify_op(root, set(), (), depth=0)
+    for op in root.walk() if shapes else ():
+        if not isinstance(op, UnknownOp):
+            _verify_types(op)
 
 
 def _verify_op(op: Op, visible: set[Value], symbols: Container[str], depth: int) -> None:
@@ -31,8 +34,6 @@ def _verify_op(op: Op, visible: set[Value], symbols: Container[str], depth: int)
         for block in region.blocks:
             defined += _verify_block(block, inner, symbols, depth + 1)
         inner.difference_update(defined)
-    if not isinstance(op, UnknownOp):
-        _verify_types(op)
 
 
 def _verify_block(

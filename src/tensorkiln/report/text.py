@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from tensorkiln.ir import spell_shape
+from tensorkiln.report import placement
 
 Facts = dict[str, Any]
 WIDTH = 100
@@ -21,8 +22,18 @@ def conversion(report: Facts) -> list[str]:
     lines += _ops(report)
     lines += _row("size", _file(report))
     lines += _verification(report["verification"])
+    lines += _placement(report["placement"])
     lines += [line for note in report["notes"] for line in _row("note", note)]
     return lines + (_quantization(report["quantization"]) if report["quantization"] else [])
+
+
+def _placement(facts: Facts | None) -> list[str]:
+    if facts is None:
+        return []
+    reasons = placement.off_device_lines(facts["ops"])
+    lines = _row("runs", placement.summary(facts))
+    lines += [line for reason in reasons for line in _row("", reason)]
+    return lines + _row("cost", placement.cost(facts))
 
 
 def _quantization(facts: Facts) -> list[str]:
@@ -91,6 +102,14 @@ def inspection(report: Facts) -> list[str]:
     lines += _row("weights", f"{report['weight_bytes']:,} bytes")
     lines += _row("arithmetic", f"{report['macs']:,} MACs")
     lines += _row("memory", f"{report['peak_activation_bytes']:,} bytes of activations at the peak")
+    lines += [line for note in report.get("notes", ()) for line in _row("note", note)]
+    if facts := report.get("placement"):
+        ops = [
+            (x["device"] or "nowhere", x["op"], _short(x["name"]), x["cause"] or "")
+            for x in facts["ops"]
+        ]
+        heads = "device", "op", "name", f"why not on {facts['targets'][0]}"
+        return lines + _placement(facts) + table(heads, ops, numbers=0)
     costliest = sorted(report["layers"], key=lambda layer: -layer["macs"])[:LAYERS_SHOWN]
     rows = [
         (

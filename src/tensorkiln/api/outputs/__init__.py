@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from tensorkiln.api.feed import Feed
 from tensorkiln.api.quantization_options import QuantizationOptions
@@ -12,6 +12,9 @@ from tensorkiln.ir import Module
 from tensorkiln.rewrite import Rule
 from tensorkiln.verify import Verdict
 from tensorkiln.verify.reference import Reference
+
+if TYPE_CHECKING:
+    from tensorkiln.api.targeting import Targeting
 
 SAMPLES_VERIFIED = 2
 
@@ -28,6 +31,7 @@ class Job(NamedTuple):
     strip: bool
     runtime_version: str | None
     allow_custom_ops: bool
+    targeting: Targeting | None
 
     def module(self) -> Module:
         """The source's graph, to rewrite."""
@@ -53,3 +57,5 @@ class Output(NamedTuple):
     min_runtime_version: str | None = None
     quantization: dict[str, Any] | None = None
     verdict: Verdict | None = None
+    placement: dict[str, Any] | None = None
+    runtime_metadata: Callable[[], bytes] | None = None

@@ -20,6 +20,8 @@ def produce(job: Job) -> Output:
         allow_custom_ops=job.allow_custom_ops,
         runtime_version=job.runtime_version or "",
     )
+    if job.targeting:
+        steps.append(job.targeting.fit_to_device)
     pipeline.run(module, steps)
     verify_runtime_support(module)
     export = partial(export_tflite, strip=job.strip, runtime_version=job.runtime_version)
@@ -41,7 +43,7 @@ def produce(job: Job) -> Output:
         from tensorkiln.text import print_module
 
         content = print_module(module, locations=True).encode()
-    return Output(
+    output = Output(
         module,
         file.write if content is None else lambda out: out.write(content),
         file.size if content is None else len(content),
@@ -51,3 +53,4 @@ def produce(job: Job) -> Output:
         quantization,
         verdict,
     )
+    return job.targeting.placed(output, file) if job.targeting else output

@@ -30,6 +30,7 @@ class TfliteFile:
         self, parts: list[bytes | Blob], program: Program, release: Release, notes: list[str]
     ) -> None:
         self._parts, self._subgraphs = parts, program.subgraphs
+        self.subgraph_count = len(program.subgraphs)
         self.size = container.size_of(parts)
         self.min_runtime_version = spell_release(release)
         self.op_counts = dict(program.codes.counts.most_common())  # By builtin or custom code.
@@ -43,6 +44,11 @@ class TfliteFile:
             for value, index in graph.indices.items()
             if value not in graph.captures
         }
+
+    def op_indices(self) -> dict[Op, tuple[int, int]]:
+        """The subgraph and index of each op's operator."""
+        graphs = self._subgraphs
+        return {op: (graph.number, n) for graph in graphs for op, n in graph.op_indices.items()}
 
     def write(self, file: IO[bytes]) -> None:
         for part in self._parts:

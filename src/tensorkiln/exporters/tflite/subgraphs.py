@@ -77,6 +77,7 @@ class Subgraph:
         self.program, self.facts, self.number = program, facts, 0
         self.tensors = Tensors(program.buffers, program.strip)
         self.indices: dict[Value, int] = {}
+        self.op_indices: dict[Op, int] = {}
         self.captures: Sequence[Value] = ()
         self.inputs: list[int] = []
         self.outputs: list[int] = []
@@ -139,6 +140,7 @@ class Subgraph:
         return self._add(tfl.Reshape.build([value, shape], {}, [value.type], loc="copy")).result
 
     def _add(self, op: tfl.TflOp) -> Op:
+        self.op_indices[op] = len(self.operators)
         try:
             self.operators.append(self._operator(op))
         except MALFORMED as error:

@@ -1,0 +1,131 @@
+"""The `--target` part of `convert` and `inspect`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tensorkiln.api.outputs import Output
+from tensorkiln.api.source import TargetNames, listed
+from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.exporters.tflite import TfliteFile
+from tensorkiln.formats.tflite.runtime_metadata import OpEntry, write_runtime_metadata
+from tensorkiln.ir import Module
+from tensorkiln.report.placement import off_device_lines
+from tensorkiln.targets.files import find_targets
+from tensorkiln.targets.placement import (
+    Placed,
+    fit_to_targets,
+    fix_open_batch,
+    place,
+    running_ops,
+    with_host,
+)
+from tensorkiln.targets.tac.costing import UNSUPPORTED
+from tensorkiln.targets.target import HOST, Target
+
+# The type of the activations, by `--quantize`. A recipe is taken to be int8.
+ACTIVATIONS = {"int8": "int8", "int4": "int8", "auto": "int8", "recipe": "int8", "int16x8": "int16"}
+
+
+class Targeting:
+    """It fixes the source's open batch at once, so that all is verified at the same shapes."""
+
+    def __init__(
+        self, names: TargetNames, source: Module, quantize: str | None, fallback: bool = True
+    ) -> None:
+        is_list = isinstance(names, str) and not Path(names).is_file()
+        self.targets = find_targets(str(names).split(",") if is_list else listed(names))
+        if not self.targets:
+            raise UsageError("the list of targets is empty")
+        self.floats_as, self.fallback = ACTIVATIONS.get(quantize or "", "float32"), fallback
+        self.notes: list[str] = []
+        if fixed := fix_open_batch(source, self.targets[0]):
+            self.notes.append(
+                f"{self.targets[0].name} needs fixed shapes, so the batch size of "
+                f"{', '.join(fixed)} is 1; --input sets another"
+            )
+
+    @property
+    def assumed(self) -> list[Target]:
+        """The targets, judging float ops as they will be once quantized."""
+        return [target._replace(floats_as=self.floats_as) for target in self.targets]
+
+    def fit_to_device(self, module: Module) -> None:
+        fit_to_targets(module, self.assumed)
+
+    def placed(self, output: Output, file: TfliteFile) -> Output:
+        """`output`, with where its ops run."""
+        placed = place(output.module, self.targets)
+        facts = self._facts(placed)
+        self._check(facts)
+        return output._replace(
+            notes=[*output.notes, *self.notes],
+            placement=facts,
+            runtime_metadata=partial(self._runtime_metadata, placed, file),
+        )
+
+    def inspected(self, module: Module, is_written: bool) -> dict[str, Any]:
+        """Of a file as it is, or else of the model as `convert` would fit it."""
+        first = self.targets[0]
+        forms = [form for each in first.ops.values() for form in each]
+        if not is_written and not any("float32" in (form.types or ["float32"]) for form in forms):
+            self.floats_as = "int8"
+            self.notes.append(f"{first.name} runs no float, so this supposes --quantize int8")
+        fitted = module.clone() if is_written else module
+        self.fit_to_device(fitted)
+        facts = self._facts(place(module, self.assumed))
+        stuck = {op.loc for op in running_ops(fitted) if not self.assumed[0].supports(op)}
+        for op in facts["ops"] if is_written else ():
+            if op["per_device_costs"][first.name] is None and op["name"] not in stuck:
+                op["advice"] = f"`convert --target {first.name}` rewrites it"
+        return facts
+
+    def _facts(self, placed: Sequence[Placed]) -> dict[str, Any]:
+        targets = with_host(self.targets)
+        ops = [
+            {
+                "name": op.loc,
+                "op": op.name,
+                "device": target and target.name,
+                "cause": refusal and refusal.cause,
+                "advice": refusal and refusal.advice,
+                "per_device_costs": costs,
+            }
+            for op, target, refusal, costs in placed
+        ]
+        return {
+            "targets": [target.name for target in self.targets],
+            "op_counts": dict(Counter(op["device"] or "none" for op in ops)),
+            "microseconds": sum(x.costs[x.target.name] or 0 for x in placed if x.target),
+            "measured_costs": {target.name: target.costs.measured or None for target in targets},
+            "ops": ops,
+        }
+
+    def _check(self, facts: dict[str, Any]) -> None:
+        """An op with nowhere to run is always an error; one on the CPU, unless that is allowed."""
+        devices = [target.name for target in self.targets if target.device != HOST]
+        strays = [
+            op
+            for op in facts["ops"]
+            if op["device"] is None
+            or (devices and op["device"] not in devices and not self.fallback)
+        ]
+        if strays:
+            count = f"{len(strays)} of {len(facts['ops'])} ops"
+            head = f"{count} do not run on {' or '.join(devices) or 'the CPU'}:"
+            raise ModelError("\n  ".join([head, *off_device_lines(strays)]))
+
+    def _runtime_metadata(self, placed: Sequence[Placed], file: TfliteFile) -> bytes:
+        targets, places = with_host(self.targets), file.op_indices()
+        names = [target.name for target in targets]
+        subgraphs: list[list[OpEntry]] = [[] for _ in range(file.subgraph_count)]
+        for op, target, _, costs in placed:
+            if target is not None and op in places:
+                subgraph, index = places[op]
+                known = [UNSUPPORTED if cost is None else cost for cost in costs.values()]
+                subgraphs[subgraph].append((index, names.index(target.name), known))
+        return write_runtime_metadata([target.device for target in targets], subgraphs)

@@ -1,0 +1,115 @@
+"""Fits a module to its targets, and says where each op then runs and why.
+
+One target takes all that it can. With several, the TAC passes find the cheapest split, so an op is
+rewritten for a device only where running there pays for the transfers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorkiln.dialects.func import signatures
+from tensorkiln.ir import Module, Op
+from tensorkiln.passes.cleanup import eliminate_common_subexpressions
+from tensorkiln.passes.inline import inline
+from tensorkiln.targets import tac
+from tensorkiln.targets.costs import op_cost
+from tensorkiln.targets.facts import is_weight
+from tensorkiln.targets.files import find_targets
+from tensorkiln.targets.rewrites import fit
+from tensorkiln.targets.tac.annotation import DEVICE, INFERENCE_TYPE, is_work
+from tensorkiln.targets.tac.outlining import GROUP
+from tensorkiln.targets.target import HOST, Refusal, Target
+
+_NUMBER = "tac.number"
+
+
+class Placed(NamedTuple):
+    op: Op
+    target: Target | None  # None where nothing runs it.
+    refusal: Refusal | None  # Why it is not on the first target.
+    costs: dict[str, float | None]  # By target; None where it does not run.
+
+
+def with_host(targets: Sequence[Target]) -> list[Target]:
+    if any(target.device == HOST or not target.has_host for target in targets):
+        return list(targets)
+    return [*targets, find_targets([HOST])[0]._replace(floats_as=targets[0].floats_as)]
+
+
+def fix_open_batch(module: Module, target: Target) -> list[str]:
+    """Set it to 1, if the target needs static shapes. Returns the inputs that changed."""
+    if not any(form.static for forms in target.ops.values() for form in forms):
+        return []
+    fixed = {}
+    for signature in signatures(module):
+        for name, argument in signature.inputs.items():
+            shape = argument.tensor.shape
+            if shape and shape[0] is None and len(shape) > 1:
+                fixed[name] = argument.type = argument.tensor.with_shape((1, *shape[1:]))
+    return list(fixed)
+
+
+def fit_to_targets(module: Module, targets: Sequence[Target]) -> None:
+    if len(targets) == 1:
+        fit(module, targets[0])
+        return
+    # An op that no rewrite helps must not share a function with those that one does.
+    fitted = module.clone()
+    fit(fitted, targets[0])
+    stuck = {op.loc for op in running_ops(fitted) if not targets[0].supports(op)}
+    for op in running_ops(module):
+        if op.loc in stuck:
+            op.attributes[GROUP] = "stuck"
+    _plan(module, targets, rewrite=True)
+    eliminate_common_subexpressions(module)
+
+
+def _plan(module: Module, targets: Sequence[Target], *, rewrite: bool) -> None:
+    """Leaves each op's device in `tac.device`."""
+    for op in module.walk():
+        for name in (DEVICE, INFERENCE_TYPE):
+            op.attributes.pop(name, None)
+    specs = with_host(targets)
+    tac.annotate(module, device_specs=specs)
+    tac.raise_subgraphs(module)
+    tac.fold_constants(module, fold_all_constants=True)
+    tac.add_alternatives(module, device_specs=specs, float_versions=False, rewrite=rewrite)
+    tac.compute_costs(module, device_specs=specs)
+    tac.pick_subgraphs(module, device_specs=specs, host_io=True)
+    inline(module)
+
+
+def running_ops(module: Module) -> list[Op]:
+    """Without those that only widen a constant, which runtimes do once."""
+    return [op for op in module.walk() if is_work(op) and not any(map(is_weight, op.results))]
+
+
+def place(module: Module, targets: Sequence[Target]) -> list[Placed]:
+    """The module is left as it is."""
+    ops, all_targets = running_ops(module), with_host(targets)
+    planned = _planned_devices(module, targets) if len(targets) > 1 else {}
+    placed = []
+    for number, op in enumerate(ops):
+        refusals = [target.refusal(op) for target in all_targets]
+        able = [target for target, refusal in zip(all_targets, refusals) if refusal is None]
+        chosen = [target for target in able if target.device == planned.get(number)] or able
+        refusal = refusals[0]
+        if refusal is None and chosen[0] is not targets[0]:
+            refusal = Refusal(f"it is cheaper on {chosen[0].name}, counting the transfers")
+        costs = {
+            target.name: None if cause else op_cost(op, target)
+            for target, cause in zip(all_targets, refusals)
+        }
+        placed.append(Placed(op, chosen[0] if chosen else None, refusal, costs))
+    return placed
+
+
+def _planned_devices(module: Module, targets: Sequence[Target]) -> dict[int, str | None]:
+    copy = module.clone()
+    for number, op in enumerate(running_ops(copy)):
+        op.attributes[_NUMBER] = number
+    _plan(copy, targets, rewrite=False)
+    numbered = (op.attributes for op in copy.walk() if _NUMBER in op.attributes)
+    return {attributes[_NUMBER]: attributes.get(DEVICE) for attributes in numbered}

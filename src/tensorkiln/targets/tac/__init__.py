@@ -1,0 +1,24 @@
+"""Target-aware conversion, under upstream's pass names and attributes.
+
+    annotate -> raise subgraphs -> fold constants -> alternatives -> costs -> pick -> inline
+
+In `device_specs`, a name stands for upstream's constants; `convert` passes the real targets.
+"""
+
+from tensorkiln.targets.tac.alternatives import add_alternatives, fold_constants
+from tensorkiln.targets.tac.annotation import annotate, filter_ops
+from tensorkiln.targets.tac.costing import attach_device_costs, compute_costs, get_op_costs
+from tensorkiln.targets.tac.outlining import raise_subgraphs
+from tensorkiln.targets.tac.picking import pick_subgraphs
+
+__all__ = [
+    "add_alternatives",
+    "annotate",
+    "attach_device_costs",
+    "compute_costs",
+    "filter_ops",
+    "fold_constants",
+    "get_op_costs",
+    "pick_subgraphs",
+    "raise_subgraphs",
+]
