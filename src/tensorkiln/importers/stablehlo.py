@@ -34,7 +34,7 @@ _PATH = re.compile(r"\w+(\.\w+|\[\d+\]|\['[^']*'\])*")  # Of a leaf in a pytree:
 
 
 def import_bytecode(path: Path) -> Module:
-    return adapt_entry(_read_bytecode(path.read_bytes(), str(path)))
+    return adapt_entry(read_bytecode(path.read_bytes(), str(path)))
 
 
 def import_exported(path: Path) -> Module:
@@ -44,10 +44,10 @@ def import_exported(path: Path) -> Module:
     except flatbuffer.Malformed as error:
         raise ModelError(f"{path}: it is not a whole serialized jax.export: {error}") from None
     bytecode = b"" if record[_MODULE] is None else record[_MODULE].tobytes()
-    return adapt_entry(_read_bytecode(bytecode, str(path)))
+    return adapt_entry(read_bytecode(bytecode, str(path)))
 
 
-def _read_bytecode(bytecode: bytes, origin: str) -> Module:
+def read_bytecode(bytecode: bytes, origin: str) -> Module:
     try:
         from jaxlib.mlir import ir
         from jaxlib.mlir.dialects import sdy, stablehlo
@@ -57,8 +57,13 @@ def _read_bytecode(bytecode: bytes, origin: str) -> Module:
             "run: pip install 'tensorkiln[stablehlo]'"
         ) from None
     causes: list[str] = []
+
+    def note(diagnostic: Any) -> bool:
+        causes.append(diagnostic.message)
+        return True  # So that MLIR does not print it too.
+
     with ir.Context() as context:
-        context.attach_diagnostic_handler(lambda found: not causes.append(found.message))
+        context.attach_diagnostic_handler(note)
         stablehlo.register_dialect(context)
         sdy.register_dialect(context)
         try:
@@ -68,7 +73,7 @@ def _read_bytecode(bytecode: bytes, origin: str) -> Module:
                 f"{origin}: jaxlib cannot read its StableHLO bytecode ({'; '.join(causes[:1])}); "
                 "export it again, or upgrade jaxlib"
             ) from None
-        text = read.operation.get_asm(enable_debug_info=True, print_generic_op_form=True)
+        text = str(read.operation.get_asm(enable_debug_info=True, print_generic_op_form=True))
     dialects.load_all()
     module = parse(text, origin)
     verify(module)
@@ -133,7 +138,7 @@ def expand_embedded(module: Module, sites: Sequence[Op]) -> None:
     taken = set(module.symbols())
     for site in sites:
         bytecode = site.attributes["module"]
-        inner = _read_bytecode(
+        inner = read_bytecode(
             bytecode.encode() if isinstance(bytecode, str) else bytecode, str(site)
         )
         main = inner.symbols().get("main")

@@ -31,18 +31,24 @@ def refuse_unsupported(module: Module, rules: Sequence[Rule] = ()) -> None:
         if not (unknown and not isinstance(op, UnknownOp) and _lacks_shapes(op)):
             kinds[op.name, why_unmatched(op, rules)].append(op)
 
-    lines = [f"{len(kinds)} kind{'s' * (len(kinds) > 1)} of op cannot be written as builtins:"]
-    listed = sorted(kinds.items())
-    for (name, reason), ops in listed[:MAX_LINES]:
-        lines.append(f"  {name}{_places(ops)}{': ' * bool(reason)}{reason}")
-    if rest := listed[MAX_LINES:]:
-        lines.append("  and " + ", ".join(dict.fromkeys(name for (name, _), _ in rest)))
+    lines = listing(kinds, "builtins")
     if any(map(_handles_text, left)):
         lines.append("Builtins cannot process text: do that outside, and export the numeric part.")
     if any(map(_lacks_shapes, left)) and not unknown:
         lines.append("Where a shape is missing, give it with --input NAME:1,224,224,3.")
     lines.append("Define an op as a @composite (--plugin), or keep it with --allow-custom-ops.")
     raise ModelError("\n".join(lines))
+
+
+def listing(kinds: dict[tuple[str, str], list[Op]], target: str) -> list[str]:
+    """`kinds` has the ops of each name and reason."""
+    lines = [f"{len(kinds)} kind{'s' * (len(kinds) > 1)} of op cannot be written as {target}:"]
+    listed = sorted(kinds.items())
+    for (name, reason), ops in listed[:MAX_LINES]:
+        lines.append(f"  {name}{_places(ops)}{': ' * bool(reason)}{reason}")
+    if rest := listed[MAX_LINES:]:
+        lines.append("  and " + ", ".join(dict.fromkeys(name for (name, _), _ in rest)))
+    return lines
 
 
 def _places(ops: list[Op]) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tensorkiln.dialects.common.windows import Padding
-from tensorkiln.dialects.tf import layers, windows
+from tensorkiln.dialects.tf import elementwise, layers, windows
 from tensorkiln.dialects.tf.superseded import Superseded
-from tensorkiln.ir import OPS, Declined, Machine, Op, Type, Value
+from tensorkiln.ir import F32, I8, OPS, QINT8, Declined, Machine, Op, Type, Value, const
 
 _ACTIVATIONS = "Relu", "Relu6", "Elu", "Tanh", "Sigmoid"
 
@@ -22,7 +22,7 @@ class Fused(Superseded):
         raise NotImplementedError
 
     def parts(self) -> list[Op]:
-        """Each takes the result of the one before."""
+        """In order. The last one gives the result."""
         first, *others = self.fused_ops or ("",)
         is_known = first == "BiasAdd" and set(others) <= {*_ACTIVATIONS} and len(self.inputs) == 3
         if not (is_known and self.inputs[0].element.is_float):
@@ -65,6 +65,35 @@ class FusedConv2D(Fused, name="tf._FusedConv2D"):
     def contraction(self) -> Op:
         names = windows.Conv2D.fields.attributes
         return windows.Conv2D.build(self.inputs[:2], _only(self.attributes, names))
+
+    def parts(self) -> list[Op]:
+        """On int8: round(clamp(relu(conv · scale + bias + side · side_scale))), in float32."""
+        if self.input.element not in (I8, QINT8):
+            return super().parts()
+        layouts = self.data_format or "NHWC", self.attributes.get("filter_format", "HWIO")
+        is_known = self.fused_ops in (("BiasAdd",), ("BiasAdd", "Relu")) and len(self.args) == 4
+        if not is_known or layouts not in (("NHWC", "HWIO"), ("NCHW", "HWIO")):
+            raise Declined("on int8, only BiasAdd and Relu in NHWC or NCHW are known")
+        parts: list[Op] = []
+
+        def then(op: Op | None) -> Value:
+            assert op is not None
+            parts.append(op)
+            return op.result
+
+        def real(x: Value) -> Value:
+            return x if x.element is F32 else then(elementwise.Cast(x, F32))
+
+        bias, side, scale, side_scale = self.args
+        x = then(self.contraction().but(input=real(self.input), filter=real(self.filter)))
+        x = then(layers.BiasAdd(then(elementwise.Mul(x, scale)), real(bias), self.data_format))
+        if side.tensor.size != 0:
+            x = then(elementwise.AddV2(x, then(elementwise.Mul(real(side), side_scale))))
+        low = 0.0 if "Relu" in self.fused_ops else -128.0
+        x = then(elementwise.Maximum(x, then(const(low).op)))
+        x = then(elementwise.Minimum(x, then(const(127.0).op)))
+        then(elementwise.Cast(then(elementwise.Round(x)), self.input.element))
+        return parts
 
 
 class FusedMatMul(Fused, name="tf._FusedMatMul"):

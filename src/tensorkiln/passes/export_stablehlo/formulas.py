@@ -1,0 +1,164 @@
+"""Arithmetic that StableHLO has no op for, written with the ops that it has."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from tensorkiln.dialects import common, tf, tfl
+from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.ir import BOOL, F32, I32, I64, Value
+from tensorkiln.passes.export_stablehlo.rearranging import positions
+from tensorkiln.rewrite import require, rule
+
+_CLAMPS = {"RELU": tfl.Relu, "RELU6": tfl.Relu6, "RELU_N1_TO_1": tfl.ReluN1To1}
+
+
+@rule
+def unfuse_activation(op: tfl.TflOp) -> Value | None:
+    """f(x, activation)  ->  activation(f(x))"""
+    kind = _CLAMPS.get(op.attributes.get("fused_activation_function", ""))
+    if kind is None or op.states or isinstance(op, tfl.L2Normalization):
+        return None
+    return kind(op.but(fused_activation_function=tfl.Activation.NONE).result).result
+
+
+@rule
+def unfuse_bias(op: tfl.Linear | tfl.Transposed) -> Value | None:
+    """f(x, w, bias)  ->  f(x, w) + bias"""
+    if op.bias is None or op.fused_activation_function is not tfl.Activation.NONE:
+        return None
+    return (Expr(op.but(bias=None).result) + op.bias).value
+
+
+@rule
+def expand_softmax(op: tfl.Softmax | tfl.LogSoftmax) -> Value:
+    """softmax(x)  ->  exp(s) / Σ exp(s), where s = x − max(x)"""
+    x, beta = Expr(op.input), float(op.attributes.get("beta", 1))
+    x = x if beta == 1 else x * beta
+    shifted = x - b.reduce_max(x, -1, True)
+    total = b.reduce_sum(powers := b.exp(shifted), -1, True)
+    return (powers / total if isinstance(op, tfl.Softmax) else shifted - b.log(total)).value
+
+
+@rule
+def expand_l2_normalization(op: tfl.L2Normalization) -> Value:
+    """l2_normalization(x)  ->  x / max(‖x‖, 1e-6)"""
+    x = Expr(op.input)
+    return (x / b.maximum(b.sqrt(b.reduce_sum(x * x, -1, True)), 1e-6)).value
+
+
+@rule
+def expand_response_normalization(op: tfl.LocalResponseNormalization) -> Value:
+    """lrn(x)  ->  x / (bias + alpha · x² @ band) ^ beta"""
+    x, channels = Expr(op.input), np.arange(op.input.dim(-1))
+    band = np.abs(channels[:, None] - channels) <= op.radius
+    return (x / (float(op.bias) + float(op.alpha) * ((x * x) @ band)) ** float(op.beta)).value
+
+
+@rule
+def expand_activation(op: tfl.Elu | tfl.HardSwish | tfl.LeakyRelu | tfl.PRelu | tfl.Gelu) -> Value:
+    """elu(x)  ->  x > 0 ? x : exp(x) − 1, and the like"""
+    x = Expr(op.x)
+    match op:
+        case tfl.Elu():
+            return b.where(x > 0, x, hlo.ExponentialMinusOne(op.x).result).value
+        case tfl.HardSwish():
+            return (x * tfl.Relu6((x + 3).value).result / 6).value
+        case tfl.Gelu(approximate=True):
+            return (x * b.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))).value
+        case tfl.Gelu():
+            return (x * b.op("Erfc", x * -math.sqrt(0.5)) / 2).value
+    slope = op.y if isinstance(op, tfl.PRelu) else float(op.alpha)
+    return b.where(x > 0, x, x * slope).value
+
+
+@rule
+def expand_square(
+    op: tfl.Square | tf.Square | tfl.SquaredDifference | tf.SquaredDifference,
+) -> Value:
+    """squared_difference(x, y)  ->  (x − y) · (x − y)"""
+    x = Expr(op.x) - op.y if isinstance(op, common.Binary) else Expr(op.x)
+    return (x * x).value
+
+
+@rule
+def expand_sum_of_terms(op: common.AddN) -> Value:
+    """add_n(x, y, …)  ->  x + y + …"""
+    return reduce(Expr.__add__, map(Expr, op.terms)).value
+
+
+@rule
+def align_condition(op: common.Select) -> Value:
+    """select(rows, x, y)  ->  select_v2(rows[:, None, …], x, y)"""
+    condition = Expr(op.condition)
+    while 0 < condition.rank < op.x.rank:
+        condition = b.expand_dims(condition, -1)
+    return b.where(condition, op.x, op.y).value
+
+
+@rule
+def expand_mean(op: common.Mean) -> Value:
+    """mean(x)  ->  sum(x) / count"""
+    x = Expr(op.input)
+    wide = x if x.element.is_float else b.cast(x, I64)
+    count = b.cast(b.product(map(x.size, op.reduced_axes)), wide.element)
+    total = b.reduce_sum(wide, op.reduced_axes, op.keep_dims)
+    return b.cast(b.op("Div", total, count), x.element).value
+
+
+@rule
+def expand_arg_reduction(op: common.ArgReduction) -> Value:
+    """argmax(x)  ->  the least index at which x is not below max(x)"""
+    x, axis = Expr(op.input), op.axis.item
+    x = b.cast(x, I32) if x.element is BOOL else x
+    if type(op).function is np.argmax:
+        loses = x < b.reduce_max(x, axis, True)
+    else:
+        loses = x > b.reduce_min(x, axis, True)
+    first = b.reduce_min(b.where(loses, I32.limits[1], positions(x, axis)), axis)
+    return b.cast(first, op.result.element).value
+
+
+@rule
+def expand_one_hot(op: common.OneHot) -> Value:
+    """one_hot(i)  ->  i[…, None] = range(depth) ? on : off"""
+    indices = b.expand_dims(b.cast(op.indices, I32), -1)
+    is_hot = indices == b.arange(b.cast(b.reshape(Expr(op.depth), []), I32))
+    return b.move_axis(b.where(is_hot, op.on_value, op.off_value), -1, op.axis).value
+
+
+@rule
+def expand_bucketize(op: common.Bucketize) -> Value:
+    """bucketize(x)  ->  Σ (x ≥ boundary)"""
+    x = Expr(op.input)
+    x = b.expand_dims(x if x.element.is_float else b.cast(x, F32), -1)
+    return b.reduce_sum(b.cast(x >= np.array(op.boundaries, np.float32), I32), -1).value
+
+
+@rule
+def expand_resize(op: tfl.ResizeBilinear | tfl.ResizeNearestNeighbor) -> Value:
+    """resize(x)  ->  along each axis, the nearest rows, or the two around each new one, mixed"""
+    x, shift = Expr(op.input), op.half_pixel_centers / 2
+    is_bilinear = isinstance(op, tfl.ResizeBilinear)
+    require(x.element is F32 or not is_bilinear, "it interpolates only float32")
+    for axis in (2, 1):
+        old, new = b.tensor(x.size(axis)), Expr(op.size)[axis - 1]
+        aligned = b.cast(new > 1, I32) * int(op.align_corners)
+        scale = b.cast(old - aligned, F32) / b.cast(new - aligned, F32)
+        centers = (b.cast(b.arange(new), F32) + shift) * scale
+        if is_bilinear:
+            below = b.floor(source := centers - shift)
+            low, high = _rows(x, axis, below), _rows(x, axis, b.ceil(source))
+            x = low + (high - low) * b.reshape(source - below, [-1, *[1] * (3 - axis)])
+        else:
+            x = _rows(x, axis, b.floor(centers + op.align_corners / 2))
+    return x.value
+
+
+def _rows(x: Expr, axis: int, places: Expr) -> Expr:
+    return b.gather(x, b.clip(b.cast(places, I32), 0, x.size(axis) - 1), axis)

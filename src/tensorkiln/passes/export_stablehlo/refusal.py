@@ -1,0 +1,52 @@
+"""Lists, all at once, what XLA could not compile."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from tensorkiln.dialects import common, tfl
+from tensorkiln.dialects.func import functions
+from tensorkiln.errors import ModelError
+from tensorkiln.ir import STRING, Const, Handle, Module, Op, Tensor
+from tensorkiln.passes.export_stablehlo import RULES
+from tensorkiln.passes.export_stablehlo.refinement import unrefinable
+from tensorkiln.passes.unsupported import listing
+from tensorkiln.rewrite import why_unmatched
+
+_WRITABLE = "stablehlo.", "chlo.", "func."
+_BY_VALUES = "its shape depends on values, and XLA fixes all shapes before it runs"
+
+
+def refuse_unexportable(module: Module) -> None:
+    kinds: dict[tuple[str, str], list[Op]] = defaultdict(list)
+    is_open = False
+    for function in functions(module):
+        is_open |= not all(x.tensor.is_static for x in function.arguments)
+        for op in function.walk():
+            if not (op.name.startswith(_WRITABLE) or op.is_terminator or isinstance(op, Const)):
+                kinds[op.name, _reason(op)].append(op)
+        if any(x.tensor.shape is None or x.element is STRING for x in function.arguments):
+            kinds["an input", "it is text, or its rank is not known"].append(function)
+    # What is left over hides the shapes that follow from it.
+    for op in () if kinds else (op for each in functions(module) for op in unrefinable(each)):
+        kinds[op.name, _BY_VALUES].append(op)
+    if kinds:
+        lines = listing(kinds, "StableHLO")
+        if is_open:
+            lines.append("Where a size is open, fixing it may help: --input NAME:1,224,224,3.")
+        lines.append("Export the model without these, or define an op as a @composite (--plugin).")
+        raise ModelError("\n".join(lines))
+
+
+def _reason(op: Op) -> str:
+    elements = [x.element for x in (*op.inputs, *op.results) if isinstance(x.type, Tensor)]
+    has_state = isinstance(op, tfl.CallOnce) or getattr(op, "states", ())
+    if STRING in elements:
+        return "StableHLO has no text"
+    if has_state or any(isinstance(x, Handle) and x.kind == "resource" for x in elements):
+        return "StableHLO keeps no state between calls; pass it as an input and an output"
+    if op.is_random:
+        return "StableHLO has no seeded generator of this kind; pass the noise as an input"
+    if isinstance(op, common.Where | common.Unique):
+        return _BY_VALUES
+    return why_unmatched(op, RULES)

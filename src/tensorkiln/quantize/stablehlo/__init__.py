@@ -1,0 +1,7 @@
+"""The StableHLO back end.
+
+lifting      a convolution, product or gather, with its bias and activation, becomes a function
+backend      the call of such a function is a layer
+composites   each gets a twin on quantized types
+quantizer    those in order, then down to plain integers
+"""
