@@ -27,6 +27,10 @@ def steps_to_tfl(
     if is_stablehlo or present & {"tf", "tf_saved_model"}:
         to_tf = legalize_stablehlo() if is_stablehlo else simplify_tf()
         steps += [*to_tf, *plugged, *legalize_tf(runtime_version)]
+    if allow_custom_ops and is_stablehlo:
+        from tensorkiln.passes.legalize_stablehlo.prepare import expose_custom_calls
+
+        steps.append(expose_custom_calls)
     if allow_custom_ops:
         from tensorkiln.passes.custom_ops import keep_as_custom_ops, raise_custom_ops
 

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 from jax import lax, nn
 
 import tensorkiln
@@ -116,7 +117,8 @@ def test_a_returned_tuple_is_flattened(tmp_path):
     func.func @main(%x: tensor<2xf32>) -> tuple<tensor<2xf32>, tensor<2xf32>> {
       %0 = stablehlo.negate %x : tensor<2xf32>
       %1 = stablehlo.tuple %x, %0 : tuple<tensor<2xf32>, tensor<2xf32>>
-      %2 = stablehlo.get_tuple_element %1[1] : (tuple<tensor<2xf32>, tensor<2xf32>>) -> tensor<2xf32>
+      %2 = stablehlo.get_tuple_element %1[1]
+        : (tuple<tensor<2xf32>, tensor<2xf32>>) -> tensor<2xf32>
       %3 = stablehlo.abs %2 : tensor<2xf32>
       %4 = stablehlo.tuple %3, %0 : tuple<tensor<2xf32>, tensor<2xf32>>
       return %4 : tuple<tensor<2xf32>, tensor<2xf32>>
@@ -165,3 +167,36 @@ def test_jax2tf_in_a_saved_model(tmp_path):
     file = tensorkiln.convert(tmp_path).to_bytes()
     assert op_names(import_tflite_bytes(file)) == ["tfl.fully_connected", "tfl.softmax"]
     assert_runs_as(both, file, x=floats(5, 4))
+
+
+def _with_custom_call(tmp_path):
+    def scaled(x):
+        return {"y": jax.ffi.ffi_call("scale", X)(jnp.sin(x), by=np.float32(3))}
+
+    allowed = [jax.export.DisabledSafetyCheck.custom_call("scale")]
+    export = jax.export.export(jax.jit(scaled), disabled_checks=allowed)(X)
+    return written(tmp_path, export.mlir_module().encode())
+
+
+def test_a_plugin_defines_a_custom_call(tmp_path):
+    (plugin := tmp_path / "plugin.py").write_text(
+        "import tensorkiln\n@tensorkiln.composite('scale')\ndef scale(x, *, by): return x * by"
+    )
+    file = tensorkiln.convert(_with_custom_call(tmp_path), plugins=[plugin]).to_bytes()
+    assert_runs_as(lambda x: {"y": 3 * jnp.sin(x)}, file, x=X)
+
+
+def test_a_custom_call_can_stay_a_custom_op(tmp_path):
+    file = tensorkiln.convert(_with_custom_call(tmp_path), allow_custom_ops=True).to_bytes()
+    (custom,) = (op for op in import_tflite_bytes(file).walk() if op.name == "tfl.custom")
+    assert custom.custom_code == "scale"
+    assert flexbuffers.Loads(custom.custom_option) == {"by": 3}
+
+
+def test_verification_keeps_to_the_constraints_between_sizes(tmp_path):
+    def verification(*shapes):
+        export = exported(lambda x, y: x.sum(0) * y, X, X, shapes=shapes)
+        return tensorkiln.convert(written(tmp_path, export.serialize())).report["verification"]
+
+    assert verification("b, 4", "b, 4")["calls"] > 0
+    assert "break a constraint" in verification("b, 4", "b + 3, 4")["unchecked"][0]

@@ -19,6 +19,7 @@ from tensorkiln.dialects.func import (
     Func,
     functions,
 )
+from tensorkiln.dialects.tf.composites import defined_for
 from tensorkiln.errors import ModelError
 from tensorkiln.formats import flatbuffer
 from tensorkiln.ir import Module, Op, Symbol, Value, verify
@@ -91,6 +92,7 @@ def adapt_entry(module: Module) -> Module:
     is_stablehlo = any(op.name.startswith("stablehlo.") for op in module.walk())
     if has_signatures or not (is_stablehlo or _RESULT_PATH in main.result_attributes(0)):
         return module
+    _expose_defined_calls(module)
     _choose_platform(main, 0)
     while any(isinstance(x.op, hlo.Tuple) for x in main.returned):
         parts = [x.op.values if isinstance(x.op, hlo.Tuple) else [x] for x in main.returned]
@@ -103,6 +105,13 @@ def adapt_entry(module: Module) -> Module:
     ]
     main.export(DEFAULT_SIGNATURE, _names(inputs, "input"), _names(outputs, "output"))
     return module
+
+
+def _expose_defined_calls(module: Module) -> None:
+    """A custom call whose target the user defines becomes the op of that name."""
+    for op in list(module.walk()):
+        if isinstance(op, hlo.CustomCall) and defined_for(foreign := op.as_foreign_op()):
+            op.replace(foreign)
 
 
 def _choose_platform(main: Func, index: int) -> None:
@@ -148,6 +157,7 @@ def expand_embedded(module: Module, sites: Sequence[Op]) -> None:
         _choose_platform(main, platforms.index("cpu") if "cpu" in platforms else 0)
         if (len(main.arguments), len(main.returned)) != (len(site.inputs), len(site.results)):
             raise site.error("its operands and results do not match those of its StableHLO")
+        _expose_defined_calls(inner)
         _move_functions(inner, module, taken)
         site.replace(Call.to(main, site.inputs))
 

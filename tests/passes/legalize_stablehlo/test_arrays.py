@@ -60,3 +60,15 @@ def test_shape_arithmetic_folds_away():
 
     builtins = check(flatten, X, X, shapes=["b, 3, 4"] * 2, also=[[LONGER, LONGER]])
     assert builtins == ["mul", "add", "reshape"]
+
+
+@cases({"reflect": ("reflect", None), "symmetric, open": ("symmetric", ["b, 3, 4"])})
+def test_mirrored_padding_is_one_builtin(case):
+    mode, shapes = case
+    amounts = (0, 0), (1, 2), (2, 2)
+    assert check(lambda x: jnp.pad(x, amounts, mode), X, shapes=shapes) == ["mirror_pad"]
+
+
+def test_other_reversed_parts_stay():
+    check(lambda x: jnp.pad(x, ((0, 0), (4, 5), (0, 3)), "reflect"), X)
+    assert "mirror_pad" not in check(lambda x: jnp.concatenate([x[..., 2:][..., ::-1], x], 2), X)

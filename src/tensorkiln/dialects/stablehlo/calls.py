@@ -11,7 +11,7 @@ from tensorkiln.dialects.stablehlo.chlo import TopK
 from tensorkiln.dialects.stablehlo.control_flow import OptimizationBarrier
 from tensorkiln.dialects.stablehlo.elementwise import Unary
 from tensorkiln.dialects.stablehlo.reductions import DynamicReduceWindow
-from tensorkiln.ir import OPS, Block, Machine, Op, Region, Symbol, Tensor, Type, Value
+from tensorkiln.ir import OPS, Block, Machine, Op, Region, Symbol, Tensor, Type, UnknownOp, Value
 
 SHAPE_ASSERTION = "shape_assertion"
 _ANNOTATIONS = "Sharding", "LayoutConstraint", "annotate_device_placement"
@@ -61,6 +61,15 @@ class CustomCall(Op, name="stablehlo.custom_call"):
             return self._reduce_window()
         stated = self.attributes.get("mhlo.attributes", {})
         return _chlo_op(self.call_target_name, self.arguments, stated)
+
+    def as_foreign_op(self) -> Op:
+        """An unknown op named as the target, which a composite or a custom kernel may define."""
+        configs = (self.attributes.get(key) for key in ("backend_config", "mhlo.backend_config"))
+        attributes = next((config for config in configs if isinstance(config, dict)), {})
+        types = [x.type for x in self.results]
+        op = UnknownOp.build(self.arguments, attributes, types)
+        op.name = f"tf.{self.call_target_name}"
+        return op
 
     def _reduce_window(self) -> Op:
         """Its body is a call of the function that this names."""

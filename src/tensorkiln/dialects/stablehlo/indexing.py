@@ -79,7 +79,7 @@ class Gathering(Op):
     def window(self) -> ir.Shape:
         raise NotImplementedError
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> Any:
         return self._arranged(self.start_indices.shape, self.window)
 
     def _arranged(self, indices: ir.Shape, window: ir.Shape) -> Any:

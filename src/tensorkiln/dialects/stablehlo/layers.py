@@ -55,7 +55,7 @@ class DotGeneral(Product, name="stablehlo.dot_general"):
         return (*(lhs[axis] for axis in batch + rows), *(rhs[axis] for axis in columns))
 
     def compute(self, lhs: Array, rhs: Array) -> Any:
-        matrices, shape = [], []
+        matrices, shape = [], list[int]()
         for x, roles in zip((lhs, rhs), self.roles):
             sizes = [[x.shape[axis] for axis in axes] for axes in roles]
             ordered = self.widened(x).transpose([axis for axes in roles for axis in axes])
@@ -157,7 +157,7 @@ class Convolution(Convolving, name="stablehlo.convolution"):
 
 
 class DynamicConv(Convolving, name="stablehlo.dynamic_conv"):
-    padding: Value
+    padding: Value  # type: ignore[misc]  # It is only ever built from generic parts.
 
     def compute(self, lhs: Array, rhs: Array, padding: Array) -> Any:
         return self.convolve(lhs, rhs, pairs_of(padding, self.spatial_rank))

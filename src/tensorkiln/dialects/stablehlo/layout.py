@@ -156,6 +156,11 @@ class Concatenate(Op, name="stablehlo.concatenate"):
         return np.concatenate(values, self.dimension)
 
 
+def _sliced(x: Array, *bounds: Any) -> Any:
+    subscripts: Any = (*map(slice, *bounds), ...)
+    return x[subscripts]
+
+
 class Slice(Op, name="stablehlo.slice"):
     input: Value
     start_indices: tuple[int, ...]
@@ -171,7 +176,7 @@ class Slice(Op, name="stablehlo.slice"):
         return tuple(map(len, ranges))
 
     def compute(self, input: Array) -> Any:
-        return input[*map(slice, self.start_indices, self.limit_indices, self.strides), ...]
+        return _sliced(input, self.start_indices, self.limit_indices, self.strides)
 
 
 class RealDynamicSlice(Op, name="stablehlo.real_dynamic_slice"):
@@ -188,9 +193,7 @@ class RealDynamicSlice(Op, name="stablehlo.real_dynamic_slice"):
         )
 
     def compute(self, input: Array, starts: Array, limits: Array, strides: Array) -> Any:
-        """JAX writes a dynamic slice of open size so, and counts on its start being clamped."""
-        clamped = np.clip(starts, 0, input.shape - (limits - starts))
-        return input[*map(slice, clamped, clamped + limits - starts, strides), ...]
+        return _sliced(input, starts, limits, strides)
 
 
 def padded_size(size: int | None, low: int, high: int, interior: int) -> int | None:

@@ -115,8 +115,8 @@ class DynamicReduceWindow(Reducing, name="stablehlo.dynamic_reduce_window"):
     def settled(self, values: list[Value], *geometry: Any) -> ReduceWindow:
         """The static form, from an array for each of the last five operands."""
         *vectors, padding = geometry
-        lists = (tuple(vector.tolist()) for vector in vectors)
-        return ReduceWindow(self.body.clone(), values, *lists, padding=padding)
+        sizes, strides, steps, dilations = (tuple(vector.tolist()) for vector in vectors)
+        return ReduceWindow(self.body.clone(), values, sizes, strides, steps, dilations, padding)
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         count = len(self.values)

@@ -97,15 +97,8 @@ def lower_slice(op: hlo.Slice) -> Value:
 
 @rule
 def lower_real_dynamic_slice(op: hlo.RealDynamicSlice) -> Value:
-    """real_dynamic_slice(x)  ->  x[start:limit:stride], moved back inside x if it sticks out"""
-    x, ranges = Expr(op.input), []
-    for axis, (start, limit, stride) in enumerate(zip(*map(sizes_in, op.inputs[1:]))):
-        if isinstance(start, Expr):
-            length = limit - start
-            start = clamped(start, x.size(axis) - length)
-            limit = start + length
-        ranges.append(slice(start, limit, stride))
-    return sliced(x, ranges).value
+    """real_dynamic_slice(x, starts, limits, strides)  ->  strided_slice of the same"""
+    return b.op("StridedSlice", op.input, *(b.cast(x, I32) for x in op.inputs[1:])).value
 
 
 def sliced(x: Expr, ranges: Sequence[slice]) -> Expr:
@@ -115,13 +108,6 @@ def sliced(x: Expr, ranges: Sequence[slice]) -> Expr:
         if stops_early or differs(item.start, 0) or differs(item.step, 1):
             return x[tuple(ranges)]
     return x
-
-
-def clamped(index: Expr, greatest: Size) -> Expr:
-    """Into [0, greatest], as int32."""
-    if not np.can_cast(index.dtype, np.int32):
-        return b.cast(b.clip(index, 0, b.cast(greatest, index.element)), I32)
-    return b.clip(b.cast(index, I32), 0, greatest)
 
 
 @rule

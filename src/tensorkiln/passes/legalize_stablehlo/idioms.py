@@ -3,6 +3,7 @@
 max(x, −∞)                  ->  x
 x · n / n                   ->  x, which leaves the average of a pool that was a sum
 float(i == [0, 1, 2, …])    ->  one_hot(i)
+[x[k:0:−1], x]              ->  mirror_pad(x)
 """
 
 from __future__ import annotations
@@ -11,8 +12,9 @@ import numpy as np
 
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects import tf
+from tensorkiln.dialects.common import MirrorMode
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import F32, I32, I64, Value
+from tensorkiln.ir import F32, I32, I64, Op, Value, const
 from tensorkiln.passes.legalize_stablehlo.broadcasts import compact, number, without_broadcasts
 from tensorkiln.rewrite import require, rule
 
@@ -49,3 +51,38 @@ def recognize_one_hot(op: hlo.Convert) -> Value | None:
     indices, on, off = b.squeeze(b.Expr(ids), axis), b.tensor(1, element), b.tensor(0, element)
     hot = b.op("OneHot", indices, depth, on, off, axis=axis)
     return without_broadcasts(lambda _: hot, op.inputs)
+
+
+@rule
+def recognize_mirror(op: hlo.Concatenate) -> Op | None:
+    """[x[k:0:−1], x]  ->  mirror_pad(x), and so at the other end"""
+    axis = op.dimension
+    match op.values:
+        case [Value(tf.ReverseV2(Value(tf.StridedSlice() as edge), axes)), x] if edge.input is x:
+            amounts = edge.result.dim(axis), 0
+        case [x, Value(tf.ReverseV2(Value(tf.StridedSlice() as edge), axes))] if edge.input is x:
+            amounts = 0, edge.result.dim(axis)
+        case _:
+            return None
+    taken, places = edge.known_subscripts()[axis], np.arange(x.dim(axis))
+    is_edge = axes.ints == (axis,) and edge.result.rank == x.rank and number(edge.strides) == 1
+    require(is_edge and isinstance(taken.start, int), "it is no fixed edge")
+    mirrored, paddings = places[taken][::-1], np.zeros((x.rank, 2), np.int32)
+    joined = np.concatenate([mirrored, places] if amounts[0] else [places, mirrored])
+    paddings[axis] = amounts
+    for mode in MirrorMode:
+        if np.array_equal(joined, np.pad(places, amounts, mode.lower())):
+            return _merged(tf.MirrorPad(x, const(paddings), mode))
+    return None
+
+
+def _merged(pad: tf.MirrorPad) -> Op:
+    """With the pad before it, if they add to different ends and this copies none of that."""
+    inner = pad.input.op
+    if not isinstance(inner, tf.MirrorPad) or inner.mode is not pad.mode:
+        return pad
+    first, second = inner.paddings.array, pad.paddings.array
+    reaches = zip(second.max(1), inner.input.shape)
+    if (first * second).any() or any(size is not None and n >= size for n, size in reaches):
+        return pad
+    return inner.but(paddings=const(first + second))

@@ -11,12 +11,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
+import numpy as np
+
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.ir import I32, Op, Value
 from tensorkiln.ir.dimension_numbers import GatherDimensions
-from tensorkiln.passes.legalize_stablehlo.arrays import clamped, sliced
+from tensorkiln.passes.legalize_stablehlo.arrays import sliced
 from tensorkiln.passes.legalize_stablehlo.broadcasts import differs, sizes_in, with_unit_axes
 from tensorkiln.passes.legalize_stablehlo.elementwise import formula_for
 from tensorkiln.rewrite import require, rule
@@ -31,6 +33,13 @@ _SEGMENT_OPS: dict[type[Op] | None, str] = {
 }
 
 
+def _clamped(index: Expr, greatest: Size) -> Expr:
+    """Into [0, greatest], as int32."""
+    if not np.can_cast(index.dtype, np.int32):
+        return b.cast(b.clip(index, 0, b.cast(greatest, index.element)), I32)
+    return b.clip(b.cast(index, I32), 0, greatest)
+
+
 @rule
 def lower_dynamic_slice(op: hlo.DynamicSlice) -> Value:
     """dynamic_slice(x, i)  ->  gather(x, clamp(i) + [0, 1, …]), whose shape LiteRT knows ahead"""
@@ -43,15 +52,15 @@ def _window_at(x: Expr, starts: Sequence[Expr], sizes: Sequence[Size]) -> Expr:
         known = start.value.constant
         if extent is not None and not differs(size, extent):
             ranges.append(slice(0, None, 1))
-        elif known is not None and (known <= 0 or (extent and isinstance(size, int))):
-            first = 0 if known <= 0 else min(int(known), x.size(axis) - size)
-            ranges.append(slice(first, first + size, 1))
+        elif known is not None and extent is not None and isinstance(size, int):
+            at = min(max(int(known), 0), extent - size)
+            ranges.append(slice(at, at + size, 1))
         else:
             ranges.append(slice(0, None, 1))
             moving.append(axis)
     x = sliced(x, ranges)
     for axis in moving:
-        first = clamped(starts[axis], x.size(axis) - sizes[axis])
+        first = _clamped(starts[axis], x.size(axis) - sizes[axis])
         if differs(sizes[axis], 1):
             x = b.gather(x, first + b.arange(sizes[axis]), axis)
         else:
@@ -68,7 +77,7 @@ def lower_dynamic_update_slice(op: hlo.DynamicUpdateSlice) -> Value:
 def _updated(x: Expr, update: Expr, starts: Sequence[Expr]) -> Expr:
     if not starts:
         return update
-    narrow = [i if i.element is I32 else clamped(i, n) for i, n in zip(starts, x.sizes)]
+    narrow = [i if i.element is I32 else _clamped(i, n) for i, n in zip(starts, x.sizes)]
     return b.op("XlaDynamicUpdateSlice", x, update, b.stack(narrow))
 
 
@@ -112,16 +121,17 @@ def _places(x: Expr, starts: dict[int, Expr], window: dict[int, Size]) -> Expr:
 
 
 @rule
-def lower_gather(op: hlo.Gathering) -> Value:
+def lower_gather(op: hlo.Gather | hlo.DynamicGather) -> Value:
     """gather(x, i)  ->  gather(x with its indexed axes merged, clamped places) along that axis"""
     x, numbers = Expr(op.operand), op.dimension_numbers
-    sizes = sizes_in(op.slice_sizes) if isinstance(op, hlo.DynamicGather) else list(op.window)
+    stated = op.slice_sizes
+    sizes: Sequence[Size] = sizes_in(stated) if isinstance(stated, Value) else stated
     starts, pairing = _columns(op.start_indices, numbers), _pairing(numbers)
     rest = hlo.others(x.rank, list(starts), list(pairing))
     x = sliced(x, [slice(0, n if axis in rest else None, 1) for axis, n in enumerate(sizes)])
 
     indexed, index_rank = sorted(starts), next(iter(starts.values())).rank
-    starts = {axis: clamped(starts[axis], x.size(axis) - sizes[axis]) for axis in indexed}
+    starts = {axis: _clamped(starts[axis], x.size(axis) - sizes[axis]) for axis in indexed}
     window = {axis: sizes[axis] for axis in indexed if axis not in numbers.collapsed_slice_dims}
     unpaired = hlo.others(index_rank, list(pairing.values()))
     places = _places(x, starts, window)

@@ -11,7 +11,7 @@ from tensorkiln.dialects import tf
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.ir import Op, Value
+from tensorkiln.ir import Array, Op, Value
 from tensorkiln.passes.legalize_stablehlo.arrays import padded, sliced
 from tensorkiln.passes.legalize_stablehlo.broadcasts import (
     differs,
@@ -92,7 +92,7 @@ def recognize_pool(op: hlo.ReduceWindow) -> Value | None:
     return with_initial(op, pooled)
 
 
-def _counts_under_same_padding(op: hlo.ReduceWindow, axes: list[int], same: Window) -> object:
+def _counts_under_same_padding(op: hlo.ReduceWindow, axes: list[int], same: Window) -> Array | None:
     """How many elements of x each window holds, if the padding is what SAME adds. Else None."""
     x = op.values[0]
     extents = [x.shape[axis] or 0 for axis in axes]

@@ -45,6 +45,14 @@ def prepare_hlo(module: Module) -> None:
     apply_rules(module, [take_from_tuple, drop_annotation, recognize_erfc], folding=False)
 
 
+@register_pass("stablehlo-expose-custom-calls")
+def expose_custom_calls(module: Module) -> None:
+    """Name each custom call as its target, so that it can be kept as a custom op."""
+    for op in list(module.walk()):
+        if isinstance(op, hlo.CustomCall):
+            op.replace(op.as_foreign_op())
+
+
 @rule
 def drop_shape_assertion(op: hlo.CustomCall) -> tuple[()] | None:
     """shape_assertion(…)  ->  nothing"""
@@ -83,7 +91,9 @@ def recognize_erfc(op: hlo.Select) -> Op | None:
         case Value(hlo.Compare(Value(hlo.Abs(x)), _, hlo.Direction.LT)) if x.type == op.result.type:
             require(x.element.is_float, "it is not on floats")
             far = np.geomspace(_ERFC_SPAN, 1e18, 64)
-            probes = np.float32([*-far, *np.linspace(-_ERFC_SPAN, _ERFC_SPAN, 4001), *far])
+            probes = np.array(
+                [*-far, *np.linspace(-_ERFC_SPAN, _ERFC_SPAN, 4001), *far], np.float32
+            )
             (values,) = compute([op.result], {x: probes})
             return hlo.Erfc(x) if np.allclose(values, erfc(probes), 2e-5, 1e-30) else None
     return None

@@ -142,6 +142,12 @@ class _Derivation:
                 return [*batch, left[-1 if adj_x else -2], right[-2 if adj_y else -1]]
             case common.Reduction(input, keep_dims=keep_dims):
                 return reduced_sizes(self.of(input), op.reduced_axes, keep_dims)
+            case common.ArgReduction(input, axis):
+                return reduced_sizes(self.of(input), [axis.item % input.rank], False)
+            case tfl.TopKV2(input):
+                return self.of(input)[:-1]
+            case tfl.Range(start, limit, delta) if (start.item, delta.item) == (0, 1):
+                return self.described(limit)
             case tfl.Fill(shape) | tfl.BroadcastTo(_, shape) | tfl.Transposed(shape):
                 return self.described(shape)
         return self.derive_movement(op)
@@ -169,8 +175,8 @@ class _Derivation:
                 return self.all_but(values[0], axis)
             case tfl.Split() | tfl.SplitV():
                 return self.all_but(op.input, op.axis.item)
-            case tfl.Gather(params, indices, axis, 0):
-                return [*self.of(params)[: axis % params.rank], *self.of(indices)]
+            case tfl.Gather(params, indices, axis, batch_dims):
+                return [*self.of(params)[: axis % params.rank], *self.of(indices)[batch_dims:]]
             case tfl.OneHot(indices, axis=axis) if axis in (-1, indices.rank):
                 return self.of(indices)
             case tfl.StridedSlice(input):
