@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from tensorkiln.errors import DataError
-from tensorkiln.formats.samples import Images, Samples, Slot
+from tensorkiln.formats.samples import Images, Samples, Slot, load_arrays
 
 FLOAT = np.dtype("float32")
 ONE = {"x": Slot((None, 2, 3), FLOAT)}
@@ -67,3 +67,12 @@ def test_images_of_any_size_case_and_mode_are_fitted_and_strays_passed_over(tmp_
     samples = Samples(tmp_path, {"x": Slot(shape, FLOAT)}, Images(mean=(10,), std=(20,)))
     expected = [np.full([size or 1 for size in shape], value) for value in (1, 2)]
     np.testing.assert_array_equal([sample["x"] for sample in samples], expected)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_large_member_of_an_npz_is_mapped(tmp_path, monkeypatch, save):
+    monkeypatch.setattr("tensorkiln.formats.samples.MAX_UNMAPPED_BYTES", 0)
+    save(path := tmp_path / "data.npz", x=(rows := np.arange(6.0).reshape(3, 2)))
+    assert isinstance(load_arrays(path)["x"], np.memmap)
+    samples = Samples(path, {"x": Slot((2,), rows.dtype)})
+    np.testing.assert_array_equal([sample["x"] for sample in samples], rows)

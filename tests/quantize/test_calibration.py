@@ -3,9 +3,11 @@ import pickle
 import numpy as np
 import pytest
 
-from support.quantization import classifier, fed, model, pictures
+from support.quantization import classifier, fed, model, normal_samples, pictures
+from support.rules import t, w
 from tensorkiln.dialects.func import signatures
 from tensorkiln.quantize.calibration import EvaluatorProbe, Reservoir, calibrate
+from tensorkiln.quantize.statistics import Detail
 from tensorkiln.quantize.tfl.probes import LiteRTProbe
 
 
@@ -19,6 +21,20 @@ def test_litert_and_the_evaluator_see_the_same_also_from_a_pickle():
     assert len(ours) == 7 and ours.keys() == theirs.keys()
     for value, seen in ours.items():
         assert seen.count == 3 and seen.range == pytest.approx(theirs[value].range, 1e-4)
+
+
+def test_extremes_found_in_the_graph_are_the_same():
+    module = model("1x64x64x8", lambda x: t.Tanh(t.Conv2D(x, w(5, 1, 1, 8))))
+    key, function, *_ = signatures(module)[0]
+    probes, samples = (
+        [LiteRTProbe(module, key, flag) for flag in (True, False)],
+        normal_samples(module, 2),
+    )
+    ours, theirs = (calibrate(function, probe, samples, Detail.CHANNELS) for probe in probes)
+    for value, seen in ours.items():
+        np.testing.assert_array_equal(
+            [seen.lows, seen.highs], [theirs[value].lows, theirs[value].highs]
+        )
 
 
 def test_a_reservoir_spreads_over_a_stream_that_reuses_its_array():

@@ -12,6 +12,7 @@ from tensorkiln.api.quantization_options import (
     QuantizationOptions,
     has_trained_ranges,
     image_options,
+    io_types,
 )
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Signature, signatures
@@ -19,7 +20,7 @@ from tensorkiln.dialects.tfl.kernel import parse_release
 from tensorkiln.errors import ModelError, UsageError, VerificationError
 from tensorkiln.exporters.tflite import TfliteFile
 from tensorkiln.formats.samples import Samples
-from tensorkiln.ir import I8, I16, U8, Module, Op
+from tensorkiln.ir import Module, Op
 from tensorkiln.quantize.budget import Budget, MaxDrop, MinDecibels, Outcome, read_labels
 from tensorkiln.quantize.calibration import data_warnings
 from tensorkiln.quantize.methods import FITTED, method_named
@@ -33,8 +34,9 @@ from tensorkiln.runtime.values import Arrays, slots
 from tensorkiln.verify.quantized import verify_quantized
 from tensorkiln.verify.reference import Reference
 
-STORAGES = {"int8": I8, "uint8": U8, "int16": I16}
 DEFAULT_MAX_DROP, DEFAULT_MIN_SNR = 1.0, 20.0
+EFFORTS = dict.fromkeys(("int4", "auto", "recipe"), 3)  # Coarse weights gain from more samples.
+MIN_MEASURED = 12
 MEASURED_SAMPLES = 64  # For the modes that read samples only to measure their error.
 PER_CHANNEL_DENSE = parse_release("2.17")  # The op's version does not tell older runtimes of it.
 
@@ -75,8 +77,7 @@ class _Job:
         _refuse_integer_ops(module)
         self.plain, self.options, self.feed, self.export = module, options, feed, export
         self.method = options.get("calibration_method") or FITTED
-        io_type = STORAGES.get(options.get("io_type") or "")
-        self.quantizer = Quantizer(module, method_named(self.method), io_type, vetoes)
+        self.quantizer = Quantizer(module, method_named(self.method), io_types(options), vetoes)
         self.facts: dict[str, Any] = {"warnings": []}
 
     def run(self) -> Module:
@@ -102,7 +103,9 @@ class _Job:
         return result.module
 
     def verify(self, module: Module, file: bytes, seeded: Mapping[str, Sequence[Arrays]]) -> None:
-        samples = self.quantizer.samples or seeded
+        # The later half, among which are those that the fit held out.
+        kept = self.quantizer.samples.items()
+        samples = {key: each[-max(len(each) // 2, MIN_MEASURED) :] for key, each in kept} or seeded
         if self.feed and not self.quantizer.samples:
             samples = {x.key: self.feed.peek(x, MEASURED_SAMPLES) for x in signatures(self.plain)}
         found = verify_quantized(self.plain, module, file, samples)
@@ -138,7 +141,7 @@ class _Job:
             self.facts["calibration"] = None
             return
         streams = {each.key: feed.stream(each) for each in signatures(self.plain)}
-        quantizer.calibrate(streams, feed.counts)
+        quantizer.calibrate(streams, feed.counts, EFFORTS.get(mode, 1))
         steps = [name for name, taken in quantizer.steps._asdict().items() if taken]
         count = quantizer.sample_count
         self.facts["calibration"] = {"method": self.method, "samples": count, "steps": steps}

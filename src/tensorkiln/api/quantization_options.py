@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from tensorkiln.dialects import tfl
 from tensorkiln.errors import UsageError
 from tensorkiln.formats.samples import Data, Images
-from tensorkiln.ir import F32, Module
+from tensorkiln.ir import F32, I8, I16, U8, Module, Scalar
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 MODES = "float16", "dynamic", "weight-only", "int8", "int16x8", "int4", "auto"
-IO_TYPES = "float32", "int8", "uint8", "int16"
+IO_TYPES = {"float32": F32, "int8": I8, "uint8": U8, "int16": I16}
 OP_SETS = "xla", "tf", "uniform-quantized"
 RESIZES = "stretch", "crop"
 
@@ -46,10 +46,11 @@ def check_options(options: QuantizationOptions, to: str) -> None:
     if unknown := options.keys() - QuantizationOptions.__annotations__.keys():
         raise TypeError(f"convert() got an unexpected keyword argument '{min(unknown)}'")
     given: dict[str, Any] = {name: x for name, x in options.items() if x is not None}
-    known = {"quantize": MODES, "io_type": IO_TYPES, "op_set": OP_SETS, "image_resize": RESIZES}
+    known = {"quantize": MODES, "op_set": OP_SETS, "image_resize": RESIZES}
     for name, choices in known.items():
         if given.get(name, choices[0]) not in choices:
             raise UsageError(f"{_flag(name)} takes {', '.join(choices)}; not '{given[name]}'")
+    io_types(options)
     for name in ("eval", "labels", "metric", "max_drop", "min_snr"):
         if name in given and given.get("quantize") != "auto":
             raise UsageError(f"{_flag(name)} is for --quantize auto")
@@ -70,7 +71,15 @@ def check_options(options: QuantizationOptions, to: str) -> None:
 
 def asks_for_quantization(options: QuantizationOptions) -> bool:
     named = (options.get(name) for name in ("quantize", "recipe", "calibration_method"))
-    return any(named) or options.get("io_type") not in (None, "float32")
+    return any(named) or io_types(options) is not None
+
+
+def io_types(options: QuantizationOptions) -> tuple[Scalar, Scalar] | None:
+    """Of inputs and of outputs, from one name or two. None if both stay float."""
+    names = [name.strip() for name in (options.get("io_type") or "float32").split(",")]
+    if len(names) > 2 or not set(names) <= IO_TYPES.keys():
+        raise UsageError(f"--io-type takes {', '.join(IO_TYPES)}; not '{options['io_type']}'")
+    return None if set(names) == {"float32"} else (IO_TYPES[names[0]], IO_TYPES[names[-1]])
 
 
 def has_trained_ranges(module: Module) -> bool:

@@ -20,7 +20,7 @@ def add_quantization_options(parser: argparse.ArgumentParser) -> None:
     add("--calibration", metavar="DATA", help="typical inputs, to calibrate and to verify on")
     add("--calibration-method", metavar="METHOD", help="fitted (default), min-max, histogram-...")
     add("--recipe", metavar="FILE.toml", help="each layer's precision; auto writes its choice here")
-    add("--io-type", choices=IO_TYPES, help="of inputs and outputs (default: float32)")
+    add("--io-type", metavar="T[,T]", help=f"of inputs[, outputs]: {', '.join(IO_TYPES)}")
     add("--op-set", choices=OP_SETS, help="the integer ops of a SavedModel (default: xla)")
     add("--image-resize", choices=RESIZES, help="how a folder's images are fitted to the input")
     add("--image-mean", metavar="M[,M,M]", type=numbers, help="taken from pixels of 0 to 255")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import zipfile
 import zlib
@@ -16,6 +17,7 @@ from tensorkiln.errors import DataError
 Array = np.ndarray[Any, np.dtype[Any]]
 Data = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any]
 
+MAX_UNMAPPED_BYTES = 1 << 24
 IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
 
@@ -141,23 +143,50 @@ class _Rows(Sequence[dict[str, Array]]):
 
     def __getitem__(self, index: Any) -> Any:
         row = range(self.length)[index]
-        return {name: column[row] for name, column in self.columns.items()}
+        return {name: _read_row(column, row) for name, column in self.columns.items()}
+
+
+def _read_row(column: Array, row: int) -> Any:
+    """Pages of a mapped file would stay resident, so memory would grow with the samples read."""
+    owner: Any = column
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if column.flags.writeable or not hasattr(owner, "madvise"):
+        return column[row]
+    copy = column[row].copy()
+    owner.madvise(mmap.MADV_DONTNEED)
+    return copy
 
 
 def load_arrays(path: Path) -> Array | dict[str, Array]:
-    """An .npy, mapped, or an .npz."""
+    """An .npy or an .npz. Large arrays are mapped."""
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return loaded
         with loaded:
-            return dict(loaded)
+            return {name: _member(loaded, name) for name in loaded.files}
     except OSError as error:
         raise DataError(f"{path}: {error.strerror or error}") from error
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(
             f"{path}: not a whole .npy or .npz file of plain arrays; write one with numpy.save"
         ) from error
+
+
+def _member(archive: Any, name: str) -> Any:
+    """A large one is unpacked into a temporary file, which lasts as long as its mapping."""
+    entry = archive.zip.NameToInfo.get(f"{name}.npy")
+    if entry is None or entry.file_size <= MAX_UNMAPPED_BYTES:
+        return archive[name]
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = Path(folder) / "member.npy"
+        with archive.zip.open(entry) as packed, path.open("wb") as unpacked:
+            shutil.copyfileobj(packed, unpacked)
+        return np.load(path, mmap_mode="r", allow_pickle=False)
 
 
 def image_files(folder: Path) -> list[Path]:

@@ -131,5 +131,6 @@ class Backend:
         """Of a function that layers call."""
         raise NotImplementedError
 
-    def probe(self, module: Module, key: str) -> Probe:
+    def probe(self, module: Module, key: str, extremes_only: bool = False) -> Probe:
+        """With `extremes_only`, it may show any array whose channels have the same ranges."""
         return EvaluatorProbe(module, key)

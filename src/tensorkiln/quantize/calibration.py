@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Watcher = Callable[[int, Array], None]  # Sees an activation's place in `activations`, and a value.
 
 # Samples kept for fitting: as many as make this many activations, within these bounds.
-KEPT_ELEMENTS, KEPT_SAMPLES = 2e8, (12, 256)
+KEPT_ELEMENTS, KEPT_SAMPLES = 1.5e8, (12, 256)
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -147,12 +147,12 @@ class Reservoir:
         return [sample for *_, sample in sorted(self._heap)]
 
 
-def spread_of(samples: Iterable[Arrays], probe: Probe) -> Reservoir:
+def spread_of(samples: Iterable[Arrays], probe: Probe, effort: int = 1) -> Reservoir:
     """It keeps as many samples as the size of their activations affords."""
     stream, sizes = iter(samples), [1]
     first = next(stream)
     probe.run([first], lambda place, array: sizes.append(np.size(array)))
-    size = int(np.clip(KEPT_ELEMENTS / sum(sizes), *KEPT_SAMPLES))
+    size = int(np.clip(effort * KEPT_ELEMENTS / sum(sizes), *KEPT_SAMPLES))
     return Reservoir(chain([first], stream), size)
 
 

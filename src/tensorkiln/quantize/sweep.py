@@ -28,8 +28,8 @@ from tensorkiln.runtime.values import Arrays
 
 MIN_SAMPLES = 4
 HELD_OUT = 5  # One sample in this many judges the fit.
-PATCH_ELEMENTS = 1 << 21  # Of a layer's patches, unless that leaves too few rows for their depth.
-ROWS_FOR_EACH_INPUT = 16
+PATCH_ELEMENTS = 1 << 21  # Of a layer's patches and targets, unless that leaves too few rows.
+ROWS_FOR_EACH_INPUT, MAX_ROWS = 16, 1 << 14
 
 
 class _Run:
@@ -136,8 +136,9 @@ def _is_free(layer: Layer, backend: Backend) -> bool:
 def _fit(layer: Layer, exact: list[_Run], noisy: list[_Run], grid: Grid) -> Fit | None:
     input = layer.operand(layer.input)
     matrices = layer.to_matrices(exact[0][layer.operand(layer.weight)])
-    groups, _, depth = matrices.shape
-    rows = max(PATCH_ELEMENTS // (groups * depth), ROWS_FOR_EACH_INPUT * min(depth, 1024))
+    groups, outputs, depth = matrices.shape
+    rows = min(PATCH_ELEMENTS // (groups * (depth + outputs)), MAX_ROWS)
+    rows = max(rows, ROWS_FOR_EACH_INPUT * min(depth, 1024))
 
     def patches(runs: list[_Run]) -> tuple[Array, int]:
         most = -(-rows // len(runs))

@@ -125,10 +125,10 @@ class TflBackend(Backend):
                 return is_homogeneous and op.input.rank - 1 not in op.reduced_axes
         return isinstance(op, _CHANNELWISE)
 
-    def probe(self, module: Module, key: str) -> Probe:
+    def probe(self, module: Module, key: str, extremes_only: bool = False) -> Probe:
         if any(op.regions for op in signature_of(module, key).function.body.block):
             return super().probe(module, key)
-        return LiteRTProbe(module, key)
+        return LiteRTProbe(module, key, extremes_only)
 
 
 _RESCALING = tfl.Add, tfl.Sub, tfl.Mean, tfl.Sum, tfl.Relu, tfl.Relu6, tfl.LeakyRelu, tfl.HardSwish

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, Return, functions, signatures
 from tensorkiln.errors import ModelError, UsageError
-from tensorkiln.ir import I8, I16, U8, Module, Op, Quantized, Scalar, Value, const
+from tensorkiln.ir import F32, I8, I16, U8, Module, Op, Quantized, Scalar, Value, const
 from tensorkiln.passes.optimize.trained import trained_constant
 from tensorkiln.quantize.backend import replace_constant
 from tensorkiln.quantize.calibration import activations, annotate, is_real, take_ranges
@@ -217,8 +217,8 @@ def _drop_adaptors(function: Func) -> None:
     terminator.set_operands(_integers_behind(x) or x for x in terminator.operands)
 
 
-def convert_io(module: Module, storage: Scalar) -> None:
-    """After `post_quantize`: make every quantized input and output hold `storage`."""
+def convert_io(module: Module, inputs: Scalar, outputs: Scalar) -> None:
+    """After `post_quantize`: make the quantized inputs hold one type, and the outputs another."""
     for signature in signatures(module):
         for name, value in (*signature.inputs.items(), *signature.outputs.items()):
             if is_real(value) and value.users:
@@ -228,25 +228,28 @@ def convert_io(module: Module, storage: Scalar) -> None:
                 )
     for function in dict.fromkeys(signature.function for signature in signatures(module)):
         for argument in function.arguments:
-            _convert_input(argument, storage)
+            _convert_input(argument, inputs)
         terminator = function.body.block.terminator
         assert isinstance(terminator, Return)
-        terminator.set_operands(_converted(value, storage) for value in terminator.values)
+        terminator.set_operands(_converted(value, outputs) for value in terminator.values)
 
 
 def _convert_input(argument: Value, storage: Scalar) -> None:
-    if is_real(argument):  # Nothing reads it.
+    if is_real(argument) and storage is not F32:  # Nothing reads it.
         argument.type = argument.tensor.with_element(activation_type((-1, 1), storage))
     elif (inner := tfl.quantized_element(argument)) and inner.storage is not storage:
         adaptor = tfl.Quantize.to(argument, inner)
         argument.replace_uses(adaptor.result)
-        argument.type = argument.tensor.with_element(with_storage(inner, storage))
+        outer = F32 if storage is F32 else with_storage(inner, storage)
+        argument.type = argument.tensor.with_element(outer)
 
 
 def _converted(value: Value, storage: Scalar) -> Value:
     inner = tfl.quantized_element(value)
     if inner is None or inner.storage is storage:
         return value
+    if storage is F32:
+        return tfl.Dequantize(value).result
     if (inner.storage, storage) == (I16, U8):  # No kernel goes there directly.
         return _converted(_converted(value, I8), U8)
     return tfl.Quantize.to(value, with_storage(inner, storage)).result

@@ -7,25 +7,31 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 
+from tensorkiln.analysis import elements
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signature_of
-from tensorkiln.ir import Array, Module, Value
-from tensorkiln.quantize.calibration import Watcher, activations
+from tensorkiln.ir import Array, Module, Value, const
+from tensorkiln.quantize.calibration import Watcher, activations, after_definition
 from tensorkiln.runtime.runner import Runner
 from tensorkiln.runtime.values import Arrays
 
+MIN_REDUCED = 1 << 14
 HOPELESS = 16  # A logit this far below the greatest has a probability of 1e-7.
 
 
 class LiteRTProbe:
-    """Makes every activation an output. Unlike keeping all tensors, that leaves XNNPACK on."""
+    """Makes every activation an output. Unlike keeping all tensors, that leaves XNNPACK on.
 
-    def __init__(self, module: Module, key: str) -> None:
+    With `extremes_only`, a large one is shown as two rows, each channel's least and greatest,
+    which the graph finds far sooner than it can be copied out.
+    """
+
+    def __init__(self, module: Module, key: str, extremes_only: bool = False) -> None:
         module = module.clone()
         signature = signature_of(module, key)
-        function = signature.function
-        shown = activations(function)
-        function.body.block.terminator.set_operands([*shown, *function.returned])
+        function, block = signature.function, signature.function.body.block
+        shown = [_extremes(x) if extremes_only else x for x in activations(function)]
+        block.terminator.set_operands([*shown, *function.returned])
         function.export(key, list(signature.inputs), [*map(str, range(len(function.returned)))])
         self._runner, self._count = Runner(module, key), len(shown)
 
@@ -33,6 +39,18 @@ class LiteRTProbe:
         for outputs in self._runner.stream(samples):
             for place in range(self._count):
                 watch(place, outputs[str(place)])
+
+
+def _extremes(value: Value) -> Value:
+    """An open size past the first might be zero, and nothing has no extremes."""
+    shape = value.tensor.shape or ()
+    if not 2 < len(shape) <= 4 or None in shape[1:] or elements(value) < MIN_REDUCED:
+        return value
+    assert value.block is not None
+    axes = const(list(range(len(shape) - 1)))
+    both = tfl.Pack([kind(value, axes).result for kind in (tfl.ReduceMin, tfl.ReduceMax)], 0)
+    value.block.insert([both], after_definition(value))
+    return both.result
 
 
 class NoiseMeter:

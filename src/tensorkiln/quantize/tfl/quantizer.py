@@ -8,6 +8,7 @@ from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, distinct_signatures
 from tensorkiln.ir import I4, I16, Module, Op, Scalar, Value
 from tensorkiln.passes.aliasing import separate_aliases
@@ -64,11 +65,12 @@ class Quantizer:
         self,
         module: Module,
         method: Method | None = None,
-        io_type: Scalar | None = None,
+        io_type: Scalar | tuple[Scalar, Scalar] | None = None,  # A pair is for inputs, outputs.
         vetoes: Iterable[Veto] = (),
         executor: Executor | None = None,
     ) -> None:
-        self.module, self.method, self.io_type = module.clone(), method, io_type
+        self.module, self.method = module.clone(), method
+        self.io_type = (io_type, io_type) if isinstance(io_type, Scalar) else io_type
         self.backend, self.executor = TflBackend(vetoes), executor
         self.samples: dict[str, list[Arrays]] = {}  # By signature; a spread of those calibrated on.
         self.sample_count = 0
@@ -84,37 +86,47 @@ class Quantizer:
         return [op.loc for op in self.module.walk() if computes_reals(op, self.backend)]
 
     def calibrate(
-        self, data: Mapping[str, Iterable[Arrays]], counts: Mapping[str, int | None] | None = None
+        self,
+        data: Mapping[str, Iterable[Arrays]],
+        counts: Mapping[str, int | None] | None = None,
+        effort: int = 1,
     ) -> None:
-        """`data` has the samples of each signature, and is read once."""
+        """`data` has each signature's samples, and is read once. `effort` keeps more to fit on."""
         detail = Detail.CHANNELS if self.method is None else self.method.detail
         apply_rules(self.module, equivalents.FOR_KERNELS, folding=False)
         for key, function, *_ in distinct_signatures(self.module):
-            probe = self.backend.probe(self.module, key)
-            samples = spread_of(data[key], probe)
-            total = (counts or {}).get(key)
-            self._plain.seen.update(
-                calibrate(function, probe, samples, detail, self.executor, total)
+            samples = spread_of(data[key], self.backend.probe(self.module, key), effort)
+            probe = self.backend.probe(self.module, key, detail is not Detail.HISTOGRAM)
+            seen = calibrate(
+                function, probe, samples, detail, self.executor, (counts or {}).get(key)
             )
+            self._plain.seen.update(seen)
             self.samples[key], self.sample_count = samples.kept, samples.count
         if self.method is None:
             self._choose_steps()
 
     def _choose_steps(self) -> None:
         """Each is tried at int8 without the fit, which is slow and checks itself layer by layer."""
-        meter, recipe = NoiseMeter(self.module, self.samples), Recipe("int8")
-        has_own_weights = not _shares_weights(self.module)
-        least = meter(self.build(recipe).module, ignore_bias=True)
-        for signature in distinct_signatures(self.module):
-            for name, value in signature.inputs.items():
-                if value in self._plain.seen:
-                    seen, key = self._plain.seen[value].range, signature.key
-                    self._inputs[key, name] = input_range(meter, key, name, seen, least)
-        least = meter(self.build(recipe).module, ignore_bias=True)
-        for name in ("pool_as_mean", *["equalize"] * has_own_weights, "clip"):
+        meter, has_own_weights = (
+            NoiseMeter(self.module, self.samples),
+            not _shares_weights(self.module),
+        )
+
+        def noise() -> float:
+            return meter(self.build(Recipe("int8")).module, ignore_bias=True)
+
+        least = noise()
+        for key, _, inputs, _ in distinct_signatures(self.module):
+            for name in (name for name, value in inputs.items() if value in self._plain.seen):
+                seen = self._plain.seen[inputs[name]].range
+                self._inputs[key, name] = input_range(meter, key, name, seen, least)
+                least = least if self._inputs[key, name] == seen else noise()
+        has_pools = any(isinstance(op, tfl.AveragePool2D) for op in self.module.walk())
+        applies = {"pool_as_mean": has_pools, "equalize": has_own_weights, "clip": True}
+        for name in filter(applies.get, applies):
             before, self.steps = self.steps, self.steps._replace(**{name: True})
-            if (noise := meter(self.build(recipe).module, ignore_bias=True)) < least:
-                least = noise
+            if (found := noise()) < least:
+                least = found
             else:
                 self.steps = before
         self.steps = self.steps._replace(fit_weights=has_own_weights)
@@ -169,19 +181,20 @@ class Quantizer:
             passes.quantize(module)
             passes.post_quantize(module, emit_quant_adaptor_ops=self.io_type is None)
             if self.io_type:
-                passes.convert_io(module, self.io_type)
+                passes.convert_io(module, *self.io_type)
         passes.shrink_weights(module, self.backend, recipe)
         eliminate_common_subexpressions(module)
         separate_aliases(module)
         return Quantization(module, left_in_float)
 
     def _prepare(self, module: Module, mapping: dict[Value, Value], recipe: Recipe) -> None:
-        seen, integer_io = self._calibrated.seen, self.io_type is not None
+        seen = self._calibrated.seen
+        integer_io = self.io_type is not None and self.io_type[1].is_integer
         cloned = {mapping[x]: statistics for x, statistics in seen.items()}
         ranges = {mapping[x]: self._range(x, recipe) for x in seen}
         for signature in distinct_signatures(module):
             for name, value in signature.inputs.items():
-                if (signature.key, name) in self._inputs:
+                if (signature.key, name) in self._inputs and not _is_wide(value, recipe):
                     ranges |= dict.fromkeys(
                         copies_of(value, self.backend), self._inputs[signature.key, name]
                     )
@@ -199,10 +212,14 @@ class Quantizer:
         seen = calibrated.seen[value]
         if self.method is not None:
             return self.method(seen)
-        if any(recipe(op).activations is I16 for op in (value.op, *value.users) if op):
+        if _is_wide(value, recipe):
             return HEADROOM * seen.range[0], HEADROOM * seen.range[1]
         bounds = calibrated.clipped.get(value, seen.range) if self.steps.clip else seen.range
         return without_saturated(value, bounds)
+
+
+def _is_wide(value: Value, recipe: Recipe) -> bool:
+    return any(recipe(op).activations is I16 for op in (value.op, *value.users) if op)
 
 
 def _shares_weights(module: Module) -> bool:
