@@ -1,0 +1,49 @@
+"""Compiles runs of tfl ops to vector code for this CPU. docs/native.md has the ideas.
+
+support.py says which ops have kernels. lowering/ gives each tensor a view of the arena and each
+op its kernels/, which are written with builder.py. plan.py links them, cache.py keeps the result
+and program.py calls it, on the threads of pool.py.
+"""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from tensorkiln.dialects.func import Func
+from tensorkiln.errors import UsageError
+from tensorkiln.runtime.native.support import check_function, supports
+
+if TYPE_CHECKING:
+    from tensorkiln.runtime.native.program import Program
+
+__all__ = ["compile_function", "is_available", "require", "supports"]
+
+
+def is_available() -> bool:
+    return find_spec("llvmlite") is not None
+
+
+def require() -> None:
+    if not is_available():
+        raise UsageError("the native engine needs llvmlite: pip install 'tensorkiln[native]'")
+
+
+def compile_function(function: Func, threads: int = 1) -> Program:
+    """`function` holds only constants, and ops of which `supports` is true."""
+    require()
+    from tensorkiln.runtime.native import cache, llvm
+    from tensorkiln.runtime.native.image import Image
+    from tensorkiln.runtime.native.program import Program
+
+    check_function(function)
+    processor = llvm.host()
+    key = cache.key_of(function, processor)
+    image = cache.read(key)
+    if image is None:
+        from tensorkiln.runtime.native.lowering import lower
+
+        text, constants, layout = lower(function, processor.target)
+        image = Image(processor.compile(text), constants, layout)
+        cache.write(key, image)
+    return Program(image, list(function.body.block), threads)

@@ -1,0 +1,237 @@
+"""Writes one kernel as LLVM text. Only numbers go in, so no text of a model can reach it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from tensorkiln.runtime.native.targets import Target
+from tensorkiln.runtime.native.vectors import FLOAT, INDEX, INT, Index, Register, literal
+from tensorkiln.runtime.native.views import Buffer, View
+
+T = TypeVar("T")
+
+# A kernel does the tasks first ≤ t < stop. `places` holds the offset of each of its buffers, so
+# layers of one shape share their code.
+PARAMETERS = "ptr %arena, ptr %constants, ptr %places, i64 %first, i64 %stop"
+
+
+class Builder:
+    """A Python loop over `range`, `cases` or `chunks` runs once for each body that is emitted."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.buffers: dict[Buffer, Register] = {}
+        self.declarations: set[str] = set()
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+        self._block, self._names = "entry", 0
+
+    def text(self) -> str:
+        return "\n".join(["entry:", *self._entry, *self._lines, "ret void"])
+
+    def _fresh(self) -> str:
+        self._names += 1
+        return f"v{self._names}"
+
+    def emit(self, instruction: str, kind: str, lanes: int = 0) -> Register:
+        name = f"%{self._fresh()}"
+        self._lines.append(f"{name} = {instruction}")
+        return Register(self, kind, lanes, name)
+
+    def splat(self, value: float, kind: str, lanes: int = 0) -> Register:
+        number = literal(value, kind)
+        return Register(self, kind, lanes, f"splat ({kind} {number})" if lanes else number)
+
+    def index(self, value: Index) -> Register:
+        return value if isinstance(value, Register) else self.splat(value, INDEX)
+
+    def call(self, intrinsic: str, kind: str, lanes: int, *arguments: Register) -> Register:
+        head = f"{Register(self, kind, lanes, '').type} @llvm.{intrinsic}"
+        self.declarations.add(f"declare {head}({', '.join(x.type for x in arguments)})")
+        call = f"call {head}({', '.join(map(str, arguments))})"
+        if kind == "void":
+            self._lines.append(call)
+            return Register(self, kind, 0, "")
+        return self.emit(call, kind, lanes)
+
+    # Control flow.
+
+    def _enter(self, block: str, branch: str = "") -> None:
+        self._lines += [branch or f"br label %{block}", f"{block}:"]
+        self._block = block
+
+    def _loop(self, start: Index, stop: Index, carried: list[Register]) -> Iterator[Index]:
+        """At least one turn. The body reads `carried`, and updates it in place."""
+        if isinstance(start, int) and isinstance(stop, int) and stop == start + 1:
+            yield start
+            return
+        before, body, after = self._block, self._fresh(), self._fresh()
+        self._enter(body)
+        initial, top = [self.index(start), *carried], len(self._lines)
+        counter, *carried[:] = phis = [self.emit("phi", x.kind, x.lanes) for x in initial]
+        yield counter
+        following = counter + 1
+        for line, (phi, old, new) in enumerate(zip(phis, initial, [following, *carried]), top):
+            sources = f"[{old.name}, %{before}], [{new.name}, %{self._block}]"
+            self._lines[line] = f"{phi.name} = phi {phi.type} {sources}"
+        self._enter(after, f"br {following < stop}, label %{body}, label %{after}")
+
+    def range(self, start: Index, stop: Index) -> Iterator[Index]:
+        return self._loop(start, stop, [])
+
+    def tasks(self) -> Iterator[Index]:
+        return self.range(Register(self, INDEX, 0, "%first"), Register(self, INDEX, 0, "%stop"))
+
+    def fold(
+        self,
+        sizes: Sequence[int],
+        initial: list[Register],
+        step: Callable[[list[Index], list[Register]], list[Register]],
+    ) -> list[Register]:
+        """`step(indices, values)` for every index into `sizes`, in nested loops."""
+        if 0 in sizes:
+            return initial
+        if not sizes:
+            return step([], initial)
+        carried = list(initial)
+        for index in self._loop(0, sizes[0], carried):
+
+            def inner(
+                rest: list[Index], values: list[Register], i: Index = index
+            ) -> list[Register]:
+                return step([i, *rest], values)
+
+            carried[:] = self.fold(sizes[1:], carried, inner)
+        return carried
+
+    def when(self, condition: Register | bool) -> Iterator[None]:
+        if isinstance(condition, Register):
+            then, after = self._fresh(), self._fresh()
+            self._enter(then, f"br {condition}, label %{then}, label %{after}")
+            yield
+            self._enter(after)
+        elif condition:
+            yield
+
+    def cases(self, index: Index, bound: int, count: int, below: T, others: T) -> Iterator[T]:
+        """`below` if index < bound, else `others`, for an index that is less than `count`."""
+        if bound >= count or below == others:
+            yield below
+        elif bound <= 0:
+            yield others
+        else:
+            for _ in self.when(index < bound):
+                yield below
+            for _ in self.when(index > bound - 1):
+                yield others
+
+    def chunks(self, size: int, lanes: int) -> Iterator[tuple[Index, int]]:
+        """The start and length of each whole vector in `size` elements, then of the rest."""
+        whole, rest = divmod(size, lanes)
+        if whole:
+            for chunk in self.range(0, whole):
+                yield chunk * lanes, lanes
+        if rest:
+            yield whole * lanes, rest
+
+    # Memory.
+
+    def at(self, view: View, *indices: Index) -> Cursor:
+        """The element of `view` at these leading indices."""
+        buffer = view.buffer
+        if buffer not in self.buffers:
+            name, slot = f"%buffer{len(self.buffers)}", len(self.buffers)
+            base = "%constants" if buffer.is_constant else "%arena"
+            self._entry += [
+                f"{name}.place = getelementptr i64, ptr %places, i64 {slot}",
+                f"{name}.offset = load i64, ptr {name}.place",
+                f"{name} = getelementptr i8, ptr {base}, i64 {name}.offset",
+            ]
+            self.buffers[buffer] = Register(self, "ptr", 0, name)
+        return Cursor(view, self.buffers[buffer]) + (offset(indices, view.strides) + view.offset)
+
+
+class Cursor:
+    """An address in a view. Vectors lie along the view's last axis; `+` counts elements."""
+
+    __slots__ = ("pointer", "view")
+
+    def __init__(self, view: View, pointer: Register) -> None:
+        self.view, self.pointer = view, pointer
+
+    def __add__(self, elements: Index) -> Cursor:
+        if elements == 0:
+            return self
+        b = self.pointer.builder
+        address = f"getelementptr {self.view.kind}, {self.pointer}, {b.index(elements)}"
+        return Cursor(self.view, b.emit(address, "ptr"))
+
+    def along(self, elements: Index) -> Cursor:
+        return self + offset([elements], self.view.strides[-1:])
+
+    def read(self, count: int = 0, kind: str = "") -> Register:
+        """`count` adjacent values as they are held, or one scalar."""
+        b, kind = self.pointer.builder, kind or self.view.kind
+        type = Register(b, kind, count, "").type
+        return b.emit(f"load {type}, {self.pointer}, align 1", kind, count)
+
+    def write(self, value: Register) -> None:
+        value.builder._lines.append(f"store {value}, {self.pointer}, align 1")
+
+    def prefetch(self) -> None:
+        b = self.pointer.builder
+        for_reading, into_level_2, as_data = (b.splat(flag, INT) for flag in (0, 2, 1))
+        b.call("prefetch.p0", "void", 0, self.pointer, for_reading, into_level_2, as_data)
+
+    def gather(self, lanes: int, count: int) -> Register:
+        """`count` values as they are held, in a vector of `lanes`. No others are touched."""
+        stride = self.view.strides[-1]
+        if stride == 0:
+            return self.read(1).shuffle([0] * lanes)
+        if stride == 1:
+            return self.read(count).first(count, lanes)
+        b, kind = self.pointer.builder, self.view.kind
+        vector = b.splat(0, kind, lanes)
+        for lane in range(count):
+            inserted = f"insertelement {vector}, {self.along(lane).read()}, i32 {lane}"
+            vector = b.emit(inserted, kind, lanes)
+        return vector
+
+    def scatter(self, vector: Register, count: int) -> None:
+        if self.view.strides[-1] == 1:
+            self.write(vector.first(count, count))
+        else:
+            for lane in range(count):
+                self.along(lane).write(vector.shuffle([lane]))
+
+    def load(self, lanes: int, count: int) -> Register:
+        """Steps: floats, or int32 distances from the zero point."""
+        held, view = self.gather(lanes, count), self.view
+        if held.kind == FLOAT:
+            return held
+        return held.to(INT, unsigned=view.array.dtype.kind == "u") - view.zero
+
+    def store(self, steps: Register, count: int) -> None:
+        kind = self.view.kind
+        held = (steps.rounded() if steps.kind == FLOAT != kind else steps) + self.view.zero
+        if kind == "i16":
+            held = held.clamp(-(2**15), 2**15 - 1)  # Changes nothing, but narrows in one pack.
+        self.scatter(held.to(kind), count)
+
+
+def offset(indices: Sequence[Index], strides: Sequence[int]) -> Index:
+    total: Index = 0
+    for index, stride in zip(indices, strides):
+        if stride:
+            total = total + index * stride
+    return total
+
+
+def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
+    """The indices into `sizes` of the element that is `index`-th in row-major order."""
+    indices: list[Index] = []
+    for size in reversed(sizes[1:]):
+        indices.append(index % size if size > 1 else 0)
+        index = index // size
+    return [index if sizes[0] > 1 else 0, *reversed(indices)] if sizes else []

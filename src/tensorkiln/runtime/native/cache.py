@@ -1,0 +1,116 @@
+"""Compiled functions on disk. An entry is a header, then the layout, the code and the constants."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import struct
+import zlib
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from tensorkiln.dialects.func import Func
+from tensorkiln.errors import TensorkilnError
+from tensorkiln.formats.atomic import replacing
+from tensorkiln.ir import Array, Quantized, Value, unsplat
+from tensorkiln.runtime.native import llvm
+from tensorkiln.runtime.native.image import Image, Layout, Port, pages
+
+MAX_BYTES = 2 << 30  # Beyond this, the entries that were used longest ago go.
+_HEADER = struct.Struct("<32sQQQI")  # The key, the sizes of the three parts, and their checksum.
+
+
+def key_of(function: Func, processor: llvm.Processor) -> bytes:
+    """A digest of all that the code depends on. Names are no part of it."""
+    digest = hashlib.sha256(repr((_generator(), processor)).encode())
+    numbers: dict[Value | None, int] = {None: -1}
+
+    def add_array(array: Array) -> None:
+        distinct = np.ascontiguousarray(unsplat(array))
+        digest.update(repr((array.shape, distinct.shape, array.dtype.str)).encode())
+        digest.update(distinct.reshape(-1).view(np.uint8).data)
+
+    def define(value: Value) -> None:
+        numbers[value], element = len(numbers), value.element
+        if isinstance(element, Quantized):
+            add_array(element.scales)
+            add_array(element.zero_points)
+            kind = element.storage, element.limits, element.axis, element.block_size
+        digest.update(
+            repr((value.shape, kind if isinstance(element, Quantized) else element)).encode()
+        )
+
+    for argument in function.arguments:
+        define(argument)
+    for op in function.body.block:
+        if op.constant is not None:
+            add_array(op.constant)
+        else:
+            attributes = [getattr(op, name) for name in op.fields.attributes]
+            digest.update(repr((op.name, [numbers[x] for x in op.operands], attributes)).encode())
+        for result in op.results:
+            define(result)
+    return digest.digest()
+
+
+@cache
+def _generator() -> tuple[str, str]:
+    """The version of this package is its text, so that an edit or an upgrade starts afresh."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return llvm.VERSION, hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
+
+
+def read(key: bytes) -> Image | None:
+    """None if there is no entry, or it is damaged."""
+    with suppress(OSError, RuntimeError, struct.error), _path(key).open("rb") as file:
+        stated_key, *sizes, checksum = _HEADER.unpack(file.read(_HEADER.size))
+        if stated_key != key or _HEADER.size + sum(sizes) != os.fstat(file.fileno()).st_size:
+            return None
+        text, code, constants = file.read(sizes[0]), file.read(sizes[1]), pages(sizes[2])
+        file.readinto(constants.data)
+        if _checksum(text, code, constants) != checksum:
+            return None
+        with suppress(OSError):
+            os.utime(file.name)
+        arena_size, *ports, groups = json.loads(text)
+        inputs, outputs = ([Port(*port) for port in side] for side in ports)
+        return Image(code, constants, Layout(arena_size, inputs, outputs, groups))
+    return None
+
+
+def write(key: bytes, image: Image) -> None:
+    """A cache that cannot be written only costs time."""
+    text, code, constants = json.dumps(image.layout).encode(), image.code, image.constants
+    checksum = _checksum(text, code, constants)
+    with suppress(OSError, RuntimeError, TensorkilnError):
+        path = _path(key)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)  # It holds code that we will run.
+        with replacing(path) as file:
+            file.write(_HEADER.pack(key, len(text), len(code), len(constants), checksum))
+            file.writelines([text, code, constants.data])
+        _trim(path.parent)
+
+
+def _checksum(text: bytes, code: bytes, constants: Array) -> int:
+    return zlib.crc32(constants.data, zlib.crc32(b"%d %d" % (len(text), len(code)) + text + code))
+
+
+def _path(key: bytes) -> Path:
+    """Raises RuntimeError for a user who has no home."""
+    folder = os.environ.get("TENSORKILN_CACHE") or (
+        Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorkiln"
+    )
+    return Path(folder, "native", f"{key.hex()}.kernels")
+
+
+def _trim(folder: Path) -> None:
+    entries = {path: path.stat() for path in folder.glob("*.kernels")}
+    total = 0
+    for path in sorted(entries, key=lambda path: -entries[path].st_mtime):
+        total += entries[path].st_size
+        if total > MAX_BYTES:
+            path.unlink()

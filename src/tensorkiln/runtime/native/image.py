@@ -1,0 +1,60 @@
+"""A compiled function: all that is needed to run it, and all that the cache keeps."""
+
+from __future__ import annotations
+
+import mmap
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorkiln.errors import ModelError
+from tensorkiln.ir import Array
+
+ALIGNMENT = 64
+HUGE_PAGE = 2 << 20
+
+
+class Port(NamedTuple):
+    """Where an input or output lies in the arena, in bytes."""
+
+    shape: list[int]
+    dtype: str
+    offset: int
+    strides: list[int]
+
+    def within(self, arena: Array) -> Array:
+        return np.ndarray(self.shape, self.dtype, arena, self.offset, self.strides)
+
+
+class Layout(NamedTuple):
+    arena_size: int
+    inputs: list[Port]
+    outputs: list[Port]
+    groups: list[
+        tuple[list[int], int]
+    ]  # Ops that were fused, by position, and their last step + 1.
+
+
+class Image(NamedTuple):
+    code: bytes  # An object file that defines `run`.
+    constants: Array
+    layout: Layout
+
+
+def aligned(size: int, alignment: int = ALIGNMENT) -> int:
+    return -(-size // alignment) * alignment
+
+
+def pages(size: int) -> Array:
+    """Zeroed bytes that start on a page; a huge one, if they are many and the system has them."""
+    alignment = HUGE_PAGE if size > HUGE_PAGE // 8 else mmap.PAGESIZE
+    try:
+        memory = mmap.mmap(-1, aligned(size, alignment) + alignment, access=mmap.ACCESS_COPY)
+    except OSError as error:
+        raise ModelError(f"it needs {size:,} bytes of memory: {error.strerror}") from error
+    if alignment == HUGE_PAGE:
+        with suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    whole = np.frombuffer(memory, np.uint8)
+    return whole[-whole.ctypes.data % alignment :][:size]

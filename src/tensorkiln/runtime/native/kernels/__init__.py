@@ -1,0 +1,1 @@
+"""Loops over views, each specialized to its shapes. They know nothing of ops."""

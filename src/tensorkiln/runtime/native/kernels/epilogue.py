@@ -1,0 +1,46 @@
+"""What happens to a kernel's results while they are in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tensorkiln.runtime.native.builder import Cursor
+from tensorkiln.runtime.native.vectors import Register
+from tensorkiln.runtime.native.views import View
+
+
+class Stage(NamedTuple):
+    """`function(value, *operands)`, where the operands broadcast to the result."""
+
+    function: Callable[..., Register]
+    operands: Sequence[View] = ()
+
+
+class Epilogue(NamedTuple):
+    """Stages, then the store. `views` are their operands and last the result, all of one shape."""
+
+    stages: Sequence[Stage]
+    views: list[View]
+
+    @staticmethod
+    def into(result: View, *stages: Stage) -> Epilogue:
+        return Epilogue((), [result]).after(*stages)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.views[-1].shape
+
+    def after(self, *stages: Stage) -> Epilogue:
+        operands = [view.broadcast_to(self.shape) for stage in stages for view in stage.operands]
+        return Epilogue((*stages, *self.stages), operands + self.views)
+
+    def rearranged(self, rearrange: Callable[[View], View]) -> Epilogue:
+        return Epilogue(self.stages, [*map(rearrange, self.views)])
+
+    def finish(self, value: Register, cursors: Sequence[Cursor], count: int) -> None:
+        """For the `count` elements at `cursors`, one into each view."""
+        remaining = iter(cursors)
+        for function, operands in self.stages:
+            value = function(value, *(next(remaining).load(value.lanes, count) for _ in operands))
+        next(remaining).store(value, count)

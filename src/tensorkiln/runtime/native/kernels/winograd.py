@@ -1,0 +1,180 @@
+"""3×3 convolution with fewer multiplies: Y = Aᵀ[(G g Gᵀ) ⊙ (Bᵀ d B)]A, for each tile d.
+
+Every matrix is scaled to integers, so the same steps are exact for int8 layers: transformed
+inputs and weights fit int16, sums may wrap in int32, and the scale is divided out at the end.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorkiln.ir import Array
+from tensorkiln.runtime.native.builder import Builder, offset, unravel
+from tensorkiln.runtime.native.image import ALIGNMENT, aligned
+from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
+from tensorkiln.runtime.native.kernels.product import multiply
+from tensorkiln.runtime.native.plan import Plan
+from tensorkiln.runtime.native.targets import Target
+from tensorkiln.runtime.native.vectors import FLOAT, Index, Register
+from tensorkiln.runtime.native.views import View
+
+Transform = Callable[[Sequence[Register]], list[Register]]
+
+BYTES_PER_CYCLE = 4  # At which weights that no cache holds arrive.
+
+
+class Winograd(NamedTuple):
+    tile: int  # The results along each side.
+    weights: list[list[int]]  # G
+    inputs: Transform  # Bᵀ
+    outputs: Transform  # Aᵀ
+    gain: int  # How many times too large the results come out.
+
+    @property
+    def span(self) -> int:
+        return self.tile + 2
+
+
+def _inputs_2(d: Sequence[Register]) -> list[Register]:
+    return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]]
+
+
+def _outputs_2(m: Sequence[Register]) -> list[Register]:
+    return [m[0] + m[1] + m[2], m[1] - m[2] + m[3]]
+
+
+def _inputs_4(d: Sequence[Register]) -> list[Register]:
+    a, b, c, e = d[4] - d[2] * 4, d[3] - d[1] * 4, d[4] - d[2], d[3] - d[1]
+    return [(d[0] - d[2]) * 4 + c, a + b, a - b, c + e * 2, c - e * 2, d[5] - d[3] - e * 4]
+
+
+def _outputs_4(m: Sequence[Register]) -> list[Register]:
+    p, q, r, s = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+    return [m[0] + p + r, q + s * 2, p + r * 4, q + s * 8 + m[5] * 2]
+
+
+_G2 = [[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]
+_G4 = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 12]]
+VARIANTS = (
+    Winograd(2, _G2, _inputs_2, _outputs_2, 2**2),
+    Winograd(4, _G4, _inputs_4, _outputs_4, 24**2),
+)
+
+
+def best_variant(target: Target, image: View, filter: Array) -> Winograd | None:
+    """For a padded image and a [3, 3, depth, columns] filter. None if direct is fastest."""
+    batch, *sizes, depth = image.shape
+    columns, itemsize = filter.shape[-1], image.array.itemsize
+    if itemsize == 1:  # Transformed inputs outgrow the bytes that these dot products take.
+        return None
+    rate = 2 * target.lanes * (1 if image.kind == FLOAT else target.dot.group)
+
+    def cycles(variant: Winograd | None) -> float:
+        tile, planes = (variant.tile, variant.span**2) if variant else (1, 9)
+        tiles = batch * math.prod(-(-(size - 2) // tile) for size in sizes)
+        product = planes * depth * columns * max(tiles / rate, itemsize / BYTES_PER_CYCLE)
+        transforms = planes * tiles * (depth + columns) * 4 / min(target.lanes, depth)
+        return product + (transforms if variant else 0)
+
+    def is_exact(variant: Winograd) -> bool:
+        if image.kind == FLOAT:
+            return True
+        magnitudes, twos = np.abs(filter), variant.gain & -variant.gain
+        fits_int16 = magnitudes.max() * np.abs(variant.weights).sum(1).max() ** 2 < 2**15
+        return bool(fits_int16 and 255 * int(magnitudes.sum((0, 1, 2)).max()) * twos < 2**31)
+
+    usable = [x for x in VARIANTS if min(sizes) >= x.span and is_exact(x)]
+    return min([None, *usable], key=cycles)
+
+
+def convolve(
+    plan: Plan, variant: Winograd, image: View, filter: Array, bias: Array, epilogue: Epilogue
+) -> None:
+    batch, height, width, columns = epilogue.shape
+    grid = batch, -(-height // variant.tile), -(-width // variant.tile)
+    is_float, gain = image.kind == FLOAT, variant.gain
+    g = np.array(variant.weights, np.float32)
+    both = np.kron(g, g) / np.float32(gain if is_float else 1)
+    weights = (both @ filter.reshape(9, -1).astype(np.float32)).reshape(-1, *filter.shape[2:])
+    inputs = _planes(variant, grid, image.shape[-1], image.array.dtype.name)
+    products = _planes(variant, grid, columns, "float32" if is_float else "int32")
+    twos = (gain & -gain).bit_length() - 1
+    inverse = pow(gain >> twos, -1, 2**32)  # Multiplying by it divides exactly, modulo 2³².
+
+    def restore(total: Register, bias: Register) -> Register:
+        return (total if is_float else total * inverse >> twos) + bias
+
+    biased = epilogue.after(Stage(restore, [View.constant(bias, products.array.dtype)]))
+    _transform_inputs(plan, variant, image, inputs)
+    multiply(plan, inputs, weights, None, Epilogue.into(products), batch_rank=1)
+    _transform_outputs(plan, variant, products, biased)
+
+
+def _planes(variant: Winograd, grid: Sequence[int], channels: int, dtype: str) -> View:
+    """[plane, *grid, channels]. Planes are an odd number of cache lines apart, to share no set."""
+    size, line = math.prod(grid) * channels, ALIGNMENT // np.dtype(dtype).itemsize
+    planes = View.empty((variant.span**2, aligned(size, line) | line), dtype)
+    return planes[:, :size].reshape(-1, *grid, channels)
+
+
+def _tiles(
+    b: Builder, variant: Winograd, planes: View, sizes: Sequence[int]
+) -> Iterator[tuple[list[Index], list[Index]]]:
+    """Each tile's place in the grid and in the image. The last on each side overlaps."""
+    _, batch, rows, columns, _ = planes.shape
+    for task in b.tasks():
+        image, row = unravel(task, [batch, rows])
+        for column in b.range(0, columns):
+            corner = [
+                b.index(index * variant.tile).min(size - variant.tile)
+                for index, size in zip((row, column), sizes)
+            ]
+            yield [image, row, column], [image, *corner]
+
+
+def _both_ways(
+    transform: Transform, size: int, read: Callable[[int, int], Register]
+) -> Iterator[list[Register]]:
+    """The rows of T x Tᵀ, each computed only when it is asked for."""
+    columns = [transform([read(y, x) for y in range(size)]) for x in range(size)]
+    return map(transform, zip(*columns))
+
+
+def _transform_inputs(plan: Plan, variant: Winograd, image: View, planes: View) -> None:
+    span, lanes = variant.span, plan.target.lanes * 4 // image.array.itemsize
+    with plan.kernel(math.prod(planes.shape[1:3]), planes.array.size * 3 / lanes) as b:
+        for place, corner in _tiles(b, variant, planes, [size - 2 for size in image.shape[1:3]]):
+            for channel, count in b.chunks(image.shape[-1], lanes):
+                source, target = b.at(image, *corner, channel), b.at(planes, 0, *place, channel)
+
+                def read(y: int, x: int) -> Register:
+                    return (source + offset([y, x], image.strides[1:])).gather(lanes, count)  # noqa: B023
+
+                for y, row in enumerate(_both_ways(variant.inputs, span, read)):
+                    for x, value in enumerate(row):
+                        (target + (y * span + x) * planes.strides[0]).scatter(value, count)
+
+
+def _transform_outputs(plan: Plan, variant: Winograd, planes: View, epilogue: Epilogue) -> None:
+    span, lanes = variant.span, plan.target.lanes
+    _, height, width, channels = epilogue.shape
+    with plan.kernel(math.prod(planes.shape[1:3]), planes.array.size * 3 / lanes) as b:
+        for place, corner in _tiles(b, variant, planes, [height, width]):
+            for channel, count in b.chunks(channels, lanes):
+                source = b.at(planes, 0, *place, channel)
+                targets = [b.at(view, *corner, channel) for view in epilogue.views]
+
+                def read(y: int, x: int) -> Register:
+                    return (source + (y * span + x) * planes.strides[0]).gather(lanes, count)  # noqa: B023
+
+                for y, row in enumerate(_both_ways(variant.outputs, span, read)):
+                    # A row that overlaps belongs to the tile above, which another thread may have.
+                    may_overlap = y < -height % variant.tile
+                    for _ in b.when(place[1] < planes.shape[2] - 1 if may_overlap else True):
+                        for x, value in enumerate(row):
+                            cursors = [at + offset([y, x], at.view.strides[1:]) for at in targets]
+                            epilogue.finish(value, cursors, count)

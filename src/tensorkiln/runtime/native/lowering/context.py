@@ -1,0 +1,178 @@
+"""Where each tensor lives and how it is held, and which ops fuse into the kernel before them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.common.windows import Pads
+from tensorkiln.dialects.tfl.base import quantized_element, real_values
+from tensorkiln.ir import Array, Op, Value
+from tensorkiln.runtime.native import support
+from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
+from tensorkiln.runtime.native.kernels.sweep import fill_margin, sweep
+from tensorkiln.runtime.native.lowering.formulas import formula
+from tensorkiln.runtime.native.plan import Plan
+from tensorkiln.runtime.native.vectors import Register
+from tensorkiln.runtime.native.views import Margin, View
+
+import os
+
+MAX_FUSED = 4  # Each is repeated for every register of a tile, and has an address for every row.
+SMALL_TENSOR = (
+    int(os.environ.get("ST", 64)) << 10
+)  # Elements that stay in the second-level cache, even as floats.
+
+
+class Context:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.views: dict[Value, View] = {}
+        self.fused: set[Op] = set()
+        self.group: list[Op] = []  # The op that is being lowered, and those fused into it.
+
+    def view(self, value: Value) -> View:
+        if value not in self.views:
+            array = constant_array(value)
+            self.views[value] = View.constant(array, zero=_zero_in(array.dtype, value))
+        return self.views[value]
+
+    def input_port(self, value: Value) -> View:
+        if self._dtype_of(value) == value.dtype:
+            return self.allocate(value)
+        port = _empty_port(value)
+        sweep(self.plan, port, Epilogue.into(self.allocate(value)))
+        return port
+
+    def output_port(self, value: Value) -> View:
+        view = self.view(value)
+        if view.array.dtype == value.dtype and not view.buffer.is_constant:
+            return view
+        return self.copy(view, _empty_port(value))
+
+    def allocate(self, value: Value) -> View:
+        """With the margin that its users want."""
+        dtype, margin = self._dtype_of(value), _wanted_margin(value)
+        view = self._image(value.static_shape, dtype, _zero_in(dtype, value), margin)
+        self.views[value] = view
+        return view
+
+    def _dtype_of(self, value: Value) -> np.dtype[Any]:
+        """Integers are held as the target's dot product takes them, or as depthwise layers do."""
+        is_small = math.prod(value.static_shape) <= SMALL_TENSOR
+        as_floats = is_small and all(isinstance(op, tfl.DepthwiseConv2D) for op in value.users)
+        if as_floats or not quantized_element(value):
+            return np.dtype(np.float32)
+        return np.dtype(self.plan.target.dot.activation)
+
+    def _image(self, shape: tuple[int, ...], dtype: Any, zero: int, margin: Margin | None) -> View:
+        if margin is None:
+            return View.empty(shape, dtype, zero)
+        batch, height, width, channels = shape
+        (top, bottom), (left, right) = margin.pads
+        padded_shape = batch, top + height + bottom, left + width + right, channels
+        padded = View.empty(padded_shape, dtype, zero)
+        fill_margin(self.plan, padded, margin)
+        inner = padded[:, top : top + height, left : left + width]
+        inner.margin = margin
+        return inner
+
+    def copy(self, source: View, target: View | None = None) -> View:
+        target = target or View.empty(source.shape, source.array.dtype, source.zero)
+        sweep(self.plan, source, Epilogue.into(target))
+        return target
+
+    def dense(self, view: View) -> View:
+        return view if view.is_dense else self.copy(view)
+
+    def held_as(self, value: Value, dtype: Any) -> View:
+        view = self.view(value)
+        if view.array.dtype == dtype:
+            return view
+        return self.copy(view, View.empty(view.shape, dtype, _zero_in(np.dtype(dtype), value)))
+
+    def padded(self, image: View, margin: Margin) -> View:
+        """At no cost if its producer left the margin; else by a copy."""
+        if not np.any(margin.pads):
+            return image
+        if not (image.margin and image.margin.covers(margin)):
+            image = self.copy(
+                image, self._image(image.shape, image.array.dtype, image.zero, margin)
+            )
+        return image.grown(margin.pads)
+
+    def epilogue(self, op: Op, *stages: Stage) -> Epilogue:
+        """`stages` give the op's result; the elementwise ops that alone use it come after."""
+        value, chain = op.result, list(stages)
+        while len(self.group) <= MAX_FUSED and (user := self._fusible_user(value)):
+            chain.append(self.stage(user, value))
+            self.fused.add(user)
+            self.group.append(user)
+            value = user.result
+        return Epilogue.into(self.allocate(value), *chain)
+
+    def _fusible_user(self, value: Value) -> Op | None:
+        if not value.used_once:
+            return None
+        (user,) = value.users
+        is_ready = all(x is value or x in self.views or support.is_constant(x) for x in user.inputs)
+        if isinstance(user, support.ELEMENTWISE) and is_ready and user.result.shape == value.shape:
+            return user
+        return None
+
+    def stage(self, op: Op, incoming: Value) -> Stage:
+        """An elementwise op as a function of one of its operands."""
+        place, function = op.inputs.index(incoming), formula(op)
+
+        def apply(value: Register, *others: Register) -> Register:
+            return function(*others[:place], value, *others[place:])
+
+        return Stage(apply, [self.view(x) for at, x in enumerate(op.inputs) if at != place])
+
+
+def constant_array(value: Value) -> Array:
+    if isinstance(value.op, tfl.Dequantize):
+        return np.asarray(real_values(value.op.input, value.op.input.array), np.float32)
+    return value.array
+
+
+def margin_for(op: Op) -> Margin | None:
+    """The border that `op` reads around its input, if that is an image."""
+    pads: Pads
+    match op:
+        case tfl.Convolution(input) | tfl.Pool2D(input):
+            pads = op.window.pads(input.static_shape[1:3])
+        case tfl.Pad(input, paddings) if input.rank == 4 and not paddings.array[::3].any():
+            pads = paddings.array[1:3].tolist()
+        case _:
+            return None
+    if not isinstance(op, tfl.MaxPool2D):
+        return Margin(pads, 0)
+    element = quantized_element(input)
+    return Margin(
+        pads, element.storage.limits[0] - int(element.zero_points) if element else -math.inf
+    )
+
+
+def _wanted_margin(value: Value) -> Margin | None:
+    """One that serves the first user that wants any, and all that want the same filling."""
+    margins = [margin for op in value.users if (margin := margin_for(op)) and np.any(margin.pads)]
+    if not margins:
+        return None
+    alike = [margin.pads for margin in margins if margin.fill == margins[0].fill]
+    return Margin(np.max(alike, 0).tolist(), margins[0].fill)
+
+
+def _empty_port(value: Value) -> View:
+    return View.empty(value.static_shape, value.dtype, _zero_in(value.dtype, value))
+
+
+def _zero_in(dtype: np.dtype[Any], value: Value) -> int:
+    """Bytes keep their place in the range; wider types hold distances from the zero point."""
+    element = quantized_element(value)
+    if element is None or dtype.itemsize > 1:
+        return 0
+    return int(element.zero_points) - element.storage.limits[0] + int(np.iinfo(dtype).min)

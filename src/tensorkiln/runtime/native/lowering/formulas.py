@@ -1,0 +1,108 @@
+"""Elementwise ops on vectors of steps. Quantized results round as XNNPACK's do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.tfl.base import quantized_element
+from tensorkiln.ir import Op, Value
+from tensorkiln.runtime.native import functions
+from tensorkiln.runtime.native.vectors import FLOAT, Register
+
+Formula = Callable[..., Register]
+
+_ON_REALS: dict[type[Op], Formula] = {
+    tfl.Add: lambda x, y: x + y,
+    tfl.Sub: lambda x, y: x - y,
+    tfl.Mul: lambda x, y: x * y,
+    tfl.Div: lambda x, y: x / y,
+    tfl.Maximum: Register.max,
+    tfl.Minimum: Register.min,
+    tfl.SquaredDifference: lambda x, y: functions.square(x - y),
+    tfl.PRelu: functions.leaky_relu,
+    tfl.Relu: lambda x: x.max(0),
+    tfl.Relu6: lambda x: x.clamp(0, 6),
+    tfl.ReluN1To1: lambda x: x.clamp(-1, 1),
+    tfl.Relu0To1: lambda x: x.clamp(0, 1),
+    tfl.Elu: lambda x: (x > 0).select(x, functions.exp(x) - 1),
+    tfl.Logistic: functions.sigmoid,
+    tfl.Tanh: functions.tanh,
+    tfl.HardSwish: lambda x: x * (x * (1 / 6) + 0.5).clamp(0, 1),
+    tfl.Exp: functions.exp,
+    tfl.Sqrt: lambda x: x.apply("sqrt"),
+    tfl.Rsqrt: lambda x: 1 / x.apply("sqrt"),
+    tfl.Abs: abs,
+    tfl.Neg: lambda x: -x,
+    tfl.Square: functions.square,
+    tfl.Floor: lambda x: x.apply("floor"),
+    tfl.Ceil: lambda x: x.apply("ceil"),
+    tfl.Quantize: lambda x: x,
+    tfl.Dequantize: lambda x: x,
+}
+
+
+def formula(op: Op) -> Formula:
+    """From the steps of the op's operands to those of its result."""
+    if isinstance(op, tfl.Add | tfl.Sub) and (integer_sum := _integer_sum(op)):
+        return integer_sum
+    function = _on_reals(op)
+    return lambda *steps: encode(function(*map(decode, steps, op.inputs)), op)
+
+
+def _on_reals(op: Op) -> Formula:
+    match op:
+        case tfl.LeakyRelu(_, alpha):
+            return lambda x: functions.leaky_relu(x, alpha)
+        case tfl.Gelu(_, approximate):
+            return functions.tanh_gelu if approximate else functions.gelu
+    return _ON_REALS[type(op)]
+
+
+def _integer_sum(op: tfl.Arithmetic) -> Formula | None:
+    """(a·x ± b·y + half) >> shift, where the greater multiplier has 21 bits."""
+    if not all(map(quantized_element, (op.x, op.y, op.result))):
+        return None
+    ratios = [float(scale_of(x) / scale_of(op.result)) for x in (op.x, op.y)]
+    if not 2**-10 <= max(ratios) < 2**8:
+        return None
+    shift = 21 - math.frexp(max(ratios))[1]
+    a, b = (round(ratio * 2**shift) for ratio in ratios)
+    b = -b if isinstance(op, tfl.Sub) else b
+    return lambda x, y: (x * a + y * b + 2 ** (shift - 1) >> shift).clamp(*bounds(op))
+
+
+def scale_of(value: Value) -> np.float32:
+    element = quantized_element(value)
+    return np.float32(element.scales if element else 1)
+
+
+def bounds(op: Op) -> tuple[int | None, int | None]:
+    """Of the result in steps: its activation's, within its type's."""
+    low, high = getattr(op, "fused_activation_function", tfl.Activation.NONE).bounds
+    element = quantized_element(op.result)
+    if element is None:
+        return low, high
+    least, most = (
+        (limit if bound is None else int(element.quantize(np.array(bound)))) - element.zero_points
+        for bound, limit in zip((low, high), element.limits)
+    )
+    return int(least), int(most)
+
+
+def decode(steps: Register, value: Value) -> Register:
+    return steps.to(FLOAT) * float(scale_of(value))
+
+
+def encode(real: Register, op: Op) -> Register:
+    """The op's result in steps, after its activation."""
+    return settle(real * float(1 / scale_of(op.result)), op)
+
+
+def settle(steps: Register, op: Op) -> Register:
+    """Fractional steps, clamped, and rounded if the result is quantized."""
+    clamped = steps.clamp(*bounds(op))
+    return clamped.rounded() if quantized_element(op.result) else clamped

@@ -1,0 +1,114 @@
+"""Convolutions and matrix products."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.tfl.base import quantized_element, real_values
+from tensorkiln.ir import F32, Array
+from tensorkiln.runtime.native.kernels import winograd
+from tensorkiln.runtime.native.kernels.depthwise import convolve_depthwise
+from tensorkiln.runtime.native.kernels.epilogue import Stage
+from tensorkiln.runtime.native.kernels.product import multiply
+from tensorkiln.runtime.native.lowering.context import Context, constant_array, margin_for
+from tensorkiln.runtime.native.lowering.formulas import scale_of, settle
+from tensorkiln.runtime.native.vectors import FLOAT, Register
+from tensorkiln.runtime.native.views import View
+
+
+class _Weights(NamedTuple):
+    """In steps, with the result's channels last. `stage` makes sums into the result's steps."""
+
+    filter: Array
+    bias: Array
+    stage: Stage
+
+
+def _weights(op: tfl.Linear, channel_axis: int) -> _Weights:
+    """Narrow weights of a float layer are widened here, once."""
+    filter, element = constant_array(op.filter), quantized_element(op.filter)
+    bias = np.zeros(op.result.dim(-1), np.int32) if op.bias is None else constant_array(op.bias)
+    if op.input.element is F32 or element is None:
+        real = np.moveaxis(real_values(op.filter, filter), channel_axis, -1)
+        return _Weights(real, bias, Stage(lambda total: settle(total, op)))
+    steps = np.moveaxis(filter, channel_axis, -1) - element.zero_points.astype(np.int16)
+    scales = scale_of(op.input) * element.scales.astype(np.float32) / scale_of(op.result)
+
+    def requantize(total: Register, scale: Register) -> Register:
+        return settle(total.to(FLOAT) * scale, op)
+
+    return _Weights(steps, bias, Stage(requantize, [View.constant(scales)]))
+
+
+def _multiplicand(context: Context, op: tfl.Linear, filter: Array) -> View:
+    """As the target's dot product takes it; as floats, if the weights are too wide for that."""
+    dot = context.plan.target.dot
+    limits = np.iinfo(dot.weight)
+    fits = op.input.element is not F32 and limits.min <= filter.min() and filter.max() <= limits.max
+    return context.held_as(op.input, dot.activation if fits else np.float32)
+
+
+def _padded(context: Context, op: tfl.Convolution, image: View) -> View:
+    margin = margin_for(op)
+    assert margin is not None
+    return context.padded(image if image.has_dense_rows else context.copy(image), margin)
+
+
+def convolution(context: Context, op: tfl.Conv2D) -> None:
+    _convolve(context, op, _weights(op, 0))
+
+
+def depthwise(context: Context, op: tfl.DepthwiseConv2D) -> None:
+    filter, bias, stage = _weights(op, 3)
+    if op.result.dim(-1) > op.input.dim(-1):  # With a multiplier, it is groups of depth one.
+        _convolve(context, op, _Weights(np.moveaxis(filter, 0, 2), bias, stage))
+    else:
+        windows = _padded(context, op, context.view(op.input)).windows(op.window)
+        convolve_depthwise(context.plan, windows, filter[0], bias, context.epilogue(op, stage))
+
+
+def _convolve(context: Context, op: tfl.Convolution, weights: _Weights) -> None:
+    """The filter is [height, width, depth of a group, channels]."""
+    plan, window, (filter, bias, stage) = context.plan, op.window, weights
+    image = _padded(context, op, _multiplicand(context, op, filter))
+    epilogue = context.epilogue(op, stage)
+    groups = image.shape[-1] // filter.shape[2]
+    is_plain = (window.sizes, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
+    if is_plain and groups == 1 and (variant := winograd.best_variant(plan.target, image, filter)):
+        winograd.convolve(plan, variant, image, filter, bias, epilogue)
+        return
+
+    def by_group(view: View) -> View:
+        return view.reshape(*view.shape[:-1], groups, -1).moveaxis(-2, 0)
+
+    matrices = filter.reshape(-1, groups, len(bias) // groups).swapaxes(0, 1)
+    left, biases = by_group(image.windows(window)), bias.reshape(groups, -1)
+    multiply(plan, left, matrices, biases, epilogue.rearranged(by_group), batch_rank=1)
+
+
+def fully_connected(context: Context, op: tfl.FullyConnected) -> None:
+    filter, bias, stage = _weights(op, 0)
+    rows = context.dense(_multiplicand(context, op, filter))
+    left = rows.reshape(*op.result.static_shape[:-1], len(filter))
+    multiply(context.plan, left, filter, bias, context.epilogue(op, stage))
+
+
+def batch_matmul(context: Context, op: tfl.BatchMatMul) -> None:
+    """In floats, which for quantized operands is exact while sums stay below 2²⁴."""
+    x, y = (
+        context.held_as(value, np.float32).moveaxis(-1, -2 if is_adjoint else -1)
+        for value, is_adjoint in ((op.x, op.adj_x), (op.y, op.adj_y))
+    )
+    x, y = (view if view.has_dense_rows else context.copy(view) for view in (x, y))
+    scale = float(scale_of(op.x) * scale_of(op.y) / scale_of(op.result))
+    epilogue = context.epilogue(op, Stage(lambda total: settle(total * scale, op)))
+    batch = epilogue.shape[:-2]
+    x = x.broadcast_to([*batch, *x.shape[-2:]])
+    if y.buffer.is_constant and len(y.shape) == 2:  # Weights: packed, and met by all rows alike.
+        multiply(context.plan, x, y.array, None, epilogue)
+    else:
+        y = y.broadcast_to([*batch, *y.shape[-2:]])
+        multiply(context.plan, x, y, None, epilogue, len(batch))

@@ -1,0 +1,69 @@
+"""Ops that visit each element at most once. Many only make a new view, and cost nothing."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from tensorkiln.dialects import common, tfl
+from tensorkiln.ir import Op, Value
+from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
+from tensorkiln.runtime.native.kernels.sweep import sweep
+from tensorkiln.runtime.native.lowering.context import Context, margin_for
+from tensorkiln.runtime.native.lowering.formulas import decode, encode
+from tensorkiln.runtime.native.support import source_of
+from tensorkiln.runtime.native.vectors import Register
+from tensorkiln.runtime.native.views import View
+
+
+def elementwise(context: Context, op: Op) -> None:
+    first = op.inputs[0]
+    epilogue = context.epilogue(op, context.stage(op, first))
+    sweep(context.plan, context.view(first).broadcast_to(epilogue.shape), epilogue)
+
+
+def reshape(context: Context, op: Op) -> None:
+    dense = context.dense(context.view(source_of(op)))
+    context.views[op.result] = dense.reshape(*op.result.static_shape)
+
+
+def selection(context: Context, op: Op) -> None:
+    """The op's own NumPy semantics pick the views."""
+    source = source_of(op)
+    view = context.view(source)
+    arrays = op.compute_all([view.array if x is source else x.array for x in op.inputs])
+    for result, array in zip(op.results, arrays):
+        context.views[result] = View(view.buffer, array, view.zero)
+
+
+def join(context: Context, op: tfl.Concatenation | tfl.Pack) -> None:
+    def convert(value: Value, steps: Register) -> Register:
+        return encode(decode(steps, value), op)
+
+    whole, start = context.allocate(op.result).moveaxis(op.axis, 0), 0
+    for value in op.values:
+        part = context.view(value)
+        part = part[None] if isinstance(op, tfl.Pack) else part.moveaxis(op.axis, 0)
+        place = whole[start : (start := start + part.shape[0])]
+        stages = [] if value.element == op.result.element else [Stage(partial(convert, value))]
+        epilogue = Epilogue.into(place.moveaxis(0, op.axis), *stages)
+        sweep(context.plan, part.moveaxis(0, op.axis), epilogue)
+
+
+def pad(context: Context, op: common.Padded) -> None:
+    source = context.view(op.input)
+    if margin := margin_for(op):
+        context.views[op.result] = context.padded(source, margin)
+        return
+    is_given = isinstance(op, tfl.PadV2)
+    filling = context.view(op.inputs[2]).reshape() if is_given else View.constant(0, np.float32)
+    inner = context.allocate(op.result)
+    for axis, (before, _) in enumerate(op.paddings.array.tolist()):
+        leading, end = [slice(None)] * axis, before + source.shape[axis]
+        for start, stop in (0, before), (end, inner.shape[axis]):
+            if start < stop:
+                side = inner[*leading, start:stop]
+                context.copy(filling.broadcast_to(side.shape), side)
+        inner = inner[*leading, before:end]
+    context.copy(source, inner)

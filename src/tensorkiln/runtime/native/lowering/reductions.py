@@ -1,0 +1,95 @@
+"""Pools, reductions and normalizations, as sweeps that combine trailing axes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorkiln.dialects import common, tfl
+from tensorkiln.dialects.tfl.base import quantized_element
+from tensorkiln.runtime.native import functions
+from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
+from tensorkiln.runtime.native.kernels.sweep import MAX, MIN, SUM, Combiner, sweep
+from tensorkiln.runtime.native.lowering.context import Context, margin_for
+from tensorkiln.runtime.native.lowering.formulas import decode, encode, scale_of, settle
+from tensorkiln.runtime.native.vectors import FLOAT, Register
+from tensorkiln.runtime.native.views import View
+
+
+def _pool(context: Context, op: tfl.Pool2D, combiner: Combiner, stage: Stage) -> None:
+    margin = margin_for(op)
+    assert margin is not None
+    windows = context.padded(context.view(op.input), margin).windows(op.window)
+    sweep(context.plan, windows.moveaxis(-1, 3), context.epilogue(op, stage), combiner)
+
+
+def max_pool(context: Context, op: tfl.MaxPool2D) -> None:
+    _pool(context, op, MAX, Stage(lambda greatest: settle(greatest.to(FLOAT), op)))
+
+
+def average_pool(context: Context, op: tfl.AveragePool2D) -> None:
+    """Padding does not count. LiteRT rounds the stored integers' halves away from zero."""
+    window, sizes, element = op.window, op.input.static_shape[1:3], quantized_element(op.result)
+    overlaps = []
+    for axis, (before, _) in enumerate(window.pads(sizes)):
+        starts = np.arange(op.result.dim(1 + axis)) * window.strides[axis] - before
+        overlaps.append(np.minimum(starts + window.sizes[axis], sizes[axis]) - starts.clip(0))
+    counts = np.outer(*overlaps)[..., None]
+
+    def average(total: Register, count: Register) -> Register:
+        mean = total.to(FLOAT) / count
+        if element is not None:
+            stored = mean + int(element.zero_points)
+            nudged = (stored < 0).select(stored - 0.5, stored + 0.5)
+            mean = nudged.apply("trunc") - int(element.zero_points)
+        return settle(mean, op)
+
+    _pool(context, op, SUM, Stage(average, [View.constant(counts, np.float32)]))
+
+
+def reduction(context: Context, op: common.Reduction) -> None:
+    axes = op.reduced_axes
+    sizes = [op.input.dim(axis) for axis in axes]
+    source = context.view(op.input).moveaxis(axes, range(-len(axes), 0))
+    terms = math.prod(sizes) if isinstance(op, tfl.Mean) else 1
+    factor = float(scale_of(op.input) / (scale_of(op.result) * terms))
+    epilogue = context.epilogue(op, Stage(lambda total: settle(total.to(FLOAT) * factor, op)))
+    combiner = (
+        MAX if isinstance(op, tfl.ReduceMax) else MIN if isinstance(op, tfl.ReduceMin) else SUM
+    )
+    sweep(context.plan, source.reshape(*epilogue.shape, *sizes), epilogue, combiner)
+
+
+def softmax(context: Context, op: tfl.Softmax) -> None:
+    """exp(β(x − max x)) / Σ, along the last axis."""
+    logits, beta = context.view(op.input), op.beta * float(scale_of(op.input))
+    peaks = _of_rows(context, logits, MAX if beta >= 0 else MIN)
+    shift = Stage(lambda x, peak: functions.exp((x.to(FLOAT) - peak) * beta), [peaks])
+    powers = _mapped(context, logits, shift)
+    share = Stage(lambda power, total: encode(power / total, op), [_of_rows(context, powers, SUM)])
+    sweep(context.plan, powers, context.epilogue(op, share))
+
+
+def l2_normalization(context: Context, op: tfl.L2Normalization) -> None:
+    source = context.view(op.input)
+    squares = _mapped(context, source, Stage(lambda x: functions.square(decode(x, op.input))))
+
+    def normalize(x: Register, total: Register) -> Register:
+        return encode(decode(x, op.input) / total.apply("sqrt").max(1e-6), op)
+
+    stage = Stage(normalize, [_of_rows(context, squares, SUM)])
+    sweep(context.plan, source, context.epilogue(op, stage))
+
+
+def _mapped(context: Context, source: View, stage: Stage) -> View:
+    result = View.empty(source.shape, np.float32)
+    sweep(context.plan, source, Epilogue.into(result, stage))
+    return result
+
+
+def _of_rows(context: Context, source: View, combiner: Combiner) -> View:
+    """The last axis combined, and kept with a size of one."""
+    result = View.empty(source.shape[:-1], np.float32)
+    sweep(context.plan, source, Epilogue.into(result), combiner)
+    return result[..., None]

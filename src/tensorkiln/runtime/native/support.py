@@ -1,0 +1,205 @@
+"""Which ops have kernels. Generated code checks nothing, so all that it relies on is checked here.
+
+A file may lie about any type. An op passes only if its stated shapes are those that follow from
+its operands, and its constants are what their types say.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorkiln.dialects import common, tfl
+from tensorkiln.dialects.func import Func
+from tensorkiln.dialects.tfl.base import quantized_element, stored
+from tensorkiln.errors import ModelError
+from tensorkiln.ir import (
+    F16,
+    F32,
+    I8,
+    I32,
+    MALFORMED,
+    U8,
+    Declined,
+    Op,
+    Quantized,
+    Tensor,
+    Value,
+)
+from tensorkiln.rewrite import require
+
+MAX_ELEMENTS = 1 << 28  # So that offsets fit 32 bits.
+MAX_RANK = 8
+
+ELEMENTWISE = (
+    *(tfl.Add, tfl.Sub, tfl.Mul, tfl.Div, tfl.Maximum, tfl.Minimum, tfl.SquaredDifference),
+    *(tfl.Relu, tfl.Relu6, tfl.ReluN1To1, tfl.Relu0To1, tfl.LeakyRelu, tfl.PRelu, tfl.Elu),
+    *(tfl.Logistic, tfl.Tanh, tfl.HardSwish, tfl.Gelu, tfl.Exp, tfl.Sqrt, tfl.Rsqrt),
+    *(tfl.Abs, tfl.Neg, tfl.Square, tfl.Floor, tfl.Ceil, tfl.Quantize, tfl.Dequantize),
+)
+RESHAPES = tfl.Reshape, tfl.Squeeze, tfl.ExpandDims
+SELECTIONS = (  # NumPy gives their results as views.
+    *(tfl.Transpose, tfl.Slice, tfl.StridedSlice, tfl.ReverseV2, tfl.BroadcastTo),
+    *(tfl.Split, tfl.SplitV, tfl.Unpack),
+)
+REDUCTIONS = tfl.Sum, tfl.Mean, tfl.ReduceMax, tfl.ReduceMin
+POOLS = tfl.MaxPool2D, tfl.AveragePool2D
+LAYERS = tfl.Conv2D, tfl.DepthwiseConv2D, tfl.FullyConnected
+_ON_ALL_OPERANDS = *ELEMENTWISE, tfl.Concatenation, tfl.Pack, tfl.BatchMatMul
+_KEEPING_ELEMENT = *RESHAPES, *SELECTIONS, *POOLS, tfl.Pad, tfl.PadV2
+_ON_INPUT = *_KEEPING_ELEMENT, *REDUCTIONS, *LAYERS, tfl.Softmax, tfl.L2Normalization
+
+
+def supports(op: Op) -> bool:
+    return _refusal(op) is None
+
+
+def check_function(function: Func) -> None:
+    for op in function.body.block:
+        if op.constant is None and not op.is_terminator and (cause := _refusal(op)):
+            raise op.error(f"it has no native kernel: {cause}")
+    for value in (*function.arguments, *function.returned):
+        try:
+            _check_tensor(value)
+        except Declined as cause:
+            raise ModelError(f"native code cannot take or return {value.type}: {cause}") from None
+
+
+def is_constant(value: Value) -> bool:
+    """Weights that are stored narrow are widened as they are packed."""
+    source = value.op.input if isinstance(value.op, tfl.Dequantize) else value
+    return source.constant is not None
+
+
+def source_of(op: Op) -> Value:
+    """The tensor that it works on; its other operands are parameters."""
+    return op.inputs[op.fields.operands.index("input")]
+
+
+def _refusal(op: Op) -> str | None:
+    try:
+        _check(op)
+    except (Declined, ModelError, AttributeError, *MALFORMED) as cause:
+        return str(cause) or "it is malformed"
+    return None
+
+
+def _check(op: Op) -> None:
+    require(isinstance(op, _ON_ALL_OPERANDS + _ON_INPUT), "none is written for it")
+    for value in (*op.inputs, *op.results):
+        _check_size(value)
+        if value.constant is not None:
+            _check_constant(value)
+    shapes = [type.shape for type in op.inferred_types() if isinstance(type, Tensor)]
+    require(shapes == [x.shape for x in op.results], "its stated shapes do not follow")
+    if is_constant(op.results[0]):
+        require(op.result.element is F32, "it dequantizes to another type than f32")
+        require(op.inputs[0].element is F16 or quantized_element(op.inputs[0]), "it is not narrow")
+        return
+    tensors = op.inputs if isinstance(op, _ON_ALL_OPERANDS) else [source_of(op)]
+    for value in op.inputs:
+        require(value in tensors or is_constant(value), "a parameter is computed")
+    for value in (*tensors, *op.results):
+        _check_tensor(value)
+    if isinstance(op, _KEEPING_ELEMENT):
+        require(all(x.element == tensors[0].element for x in op.results), "it changes the scale")
+    activation = getattr(op, "fused_activation_function", tfl.Activation.NONE)
+    require(activation is tfl.Activation.NONE or activation.bounds[0] is not None, "no clamp")
+    _check_particulars(op)
+
+
+def _check_size(value: Value) -> None:
+    shape = value.static_shape
+    require(len(shape) <= MAX_RANK, "a tensor has too many axes")
+    require(min(shape, default=1) > 0, "a tensor is empty")
+    require(math.prod(shape) <= MAX_ELEMENTS, "a tensor is too large")
+
+
+def _check_constant(value: Value) -> None:
+    array, element = value.array, value.element
+    require((array.shape, array.dtype) == (value.shape, value.dtype), "a constant belies its type")
+    if isinstance(element, Quantized) and not element.is_per_tensor:
+        if size := element.block_size:
+            fits = (*element.scales.shape[:-1], element.scales.shape[-1] * size) == array.shape
+        else:
+            fits = element.scales.shape == (array.shape[element.axis or 0],)
+        require(fits and (element.block_size or element.axis in range(array.ndim)), "odd scales")
+
+
+def _check_tensor(value: Value) -> None:
+    """Of a value that kernels read or write."""
+    _check_size(value)
+    element = value.element
+    if isinstance(element, Quantized):
+        require(element.storage in (I8, U8) and element.is_per_tensor, "it is not 8-bit per tensor")
+        low, high = element.storage.limits
+        require(low <= element.limits[0] <= element.limits[1] <= high, "its limits are not 8-bit")
+        require(low <= element.zero_points <= high, "its zero point is out of range")
+        require(1e-18 < element.scales < 1e18, "its scale is out of range")
+    else:
+        require(element is F32, "it is neither f32 nor quantized")
+
+
+def _check_particulars(op: Op) -> None:
+    match op:
+        case tfl.Linear():
+            _check_layer(op)
+        case tfl.Pool2D():
+            _check_window(op.input, op.window)
+        case tfl.Softmax(input) | tfl.L2Normalization(input):
+            require(input.rank > 0, "its input is a scalar")
+            require(abs(getattr(op, "beta", 1)) < 1e18, "its beta is out of range")
+        case tfl.LeakyRelu():
+            require(abs(op.alpha) < 1e18, "its slope is out of range")
+        case common.Padded():
+            require(op.paddings.shape == (op.input.rank, 2), "its paddings are not pairs")
+            require(min(op.paddings.ints) >= 0, "a padding is negative")
+            if isinstance(op, tfl.PadV2):
+                fill = op.constant_values
+                require(fill.array.size == 1 and fill.element == op.input.element, "an odd filling")
+        case _ if isinstance(op, SELECTIONS + RESHAPES):
+            # A stand-in of one element shows, at no cost, whether the indices stay in bounds.
+            source = source_of(op)
+            stand_in = np.broadcast_to(np.int8(0), source.shape)
+            results = op.compute_all([stand_in if x is source else x.array for x in op.inputs])
+            require([x.shape for x in results] == [x.shape for x in op.results], "a shape is wrong")
+            require(all(isinstance(x, np.ndarray) for x in results), "it picks a lone element")
+
+
+def _check_layer(op: tfl.Linear) -> None:
+    shape, channels = op.filter.static_shape, op.result.dim(-1)
+    require(op.bias is None or op.bias.shape == (channels,), "its bias does not fit")
+    weights = quantized_element(op.filter)
+    if op.input.element is F32:
+        require(op.result.element is F32, "it mixes floats and integers")
+        require(weights or op.filter.element is F32, "its filter is not real")
+        require(op.bias is None or op.bias.element is F32, "its bias is not f32")
+    else:
+        axis = 3 if isinstance(op, tfl.DepthwiseConv2D) else 0
+        require(quantized_element(op.result), "it mixes floats and integers")
+        require(weights and op.filter.dtype.itemsize == 1, "its filter is not 8-bit")
+        assert weights is not None
+        require(weights.is_per_tensor or weights.axis == axis, "its scales are not per channel")
+        require(np.abs(weights.zero_points).max() < 256, "a zero point is out of range")
+        require(op.bias is None or stored(op.bias) is I32, "its bias is not 32-bit")
+    depth = op.input.dim(-1)
+    match op:
+        case tfl.FullyConnected():
+            require(op.weights_format == "DEFAULT", "its weights are shuffled")
+            rows = math.prod(op.result.static_shape[:-1])
+            require(rows * shape[1] == op.input.tensor.size, "its filter does not fit")
+        case tfl.Conv2D():
+            groups, rest = divmod(depth, shape[-1])
+            require(len(shape) == 4 and not rest and channels % groups == 0, "no whole groups")
+            _check_window(op.input, op.window)
+        case tfl.DepthwiseConv2D():
+            require(len(shape) == 4 and shape[0] == 1 and channels % depth == 0, "an odd filter")
+            _check_window(op.input, op.window)
+
+
+def _check_window(image: Value, window: common.windows.Window) -> None:
+    batch, *sizes, channels = image.static_shape
+    require(window.padding in (tfl.Padding.SAME, tfl.Padding.VALID), "its padding is explicit")
+    padded = [size + sum(pads) for size, pads in zip(sizes, window.pads(sizes))]
+    require(batch * math.prod(padded) * channels <= MAX_ELEMENTS, "its padding is too large")

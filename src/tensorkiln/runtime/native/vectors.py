@@ -1,0 +1,154 @@
+"""Values of generated code. Python's operators on them emit LLVM instructions."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tensorkiln.runtime.native.builder import Builder
+
+FLOAT, INT, INDEX = "float", "i32", "i64"
+
+
+class Register:
+    """A vector of `lanes` numbers, or with no lanes a scalar. A Python number is a splat."""
+
+    __slots__ = ("builder", "kind", "lanes", "name")
+
+    def __init__(self, builder: Builder, kind: str, lanes: int, name: str) -> None:
+        self.builder, self.kind, self.lanes, self.name = builder, kind, lanes, name
+
+    @property
+    def type(self) -> str:
+        return vector_type(self.kind, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    def like(self, value: Operand) -> Register:
+        if isinstance(value, Register):
+            return value
+        return self.builder.splat(value, self.kind, self.lanes)
+
+    def _emit(self, instruction: str, kind: str = "") -> Register:
+        return self.builder.emit(instruction, kind or self.kind, self.lanes)
+
+    def _binary(self, integer: str, real: str, other: Operand, kind: str = "") -> Register:
+        operation = real if self.kind == FLOAT else integer
+        return self._emit(f"{operation} {self}, {self.like(other).name}", kind)
+
+    # Integers wrap. `contract` lets a product and a sum become one instruction.
+
+    def __add__(self, other: Operand) -> Register:
+        return self if other == 0 else self._binary("add", "fadd contract", other)
+
+    def __sub__(self, other: Operand) -> Register:
+        return self if other == 0 else self._binary("sub", "fsub contract", other)
+
+    def __mul__(self, other: Operand) -> Register:
+        return self if other == 1 else self._binary("mul", "fmul contract", other)
+
+    def __truediv__(self, other: Operand) -> Register:
+        return self._binary("sdiv", "fdiv", other)
+
+    def __floordiv__(self, other: int) -> Register:
+        return self if other == 1 else self._binary("udiv", "", other)
+
+    def __mod__(self, other: int) -> Register:
+        return self._binary("urem", "", other)
+
+    def __lshift__(self, bits: int) -> Register:
+        return self._binary("shl", "", bits)
+
+    def __rshift__(self, bits: int) -> Register:
+        return self._binary("ashr", "", bits)
+
+    def __rsub__(self, other: float) -> Register:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> Register:
+        return self.like(other) / self
+
+    def __neg__(self) -> Register:
+        return self._emit(f"fneg {self}")
+
+    def __abs__(self) -> Register:
+        return self.apply("fabs")
+
+    def __lt__(self, other: Operand) -> Register:
+        return self._binary("icmp slt", "fcmp olt", other, "i1")
+
+    def __gt__(self, other: Operand) -> Register:
+        return self._binary("icmp sgt", "fcmp ogt", other, "i1")
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def select(self, chosen: Register, other: Operand) -> Register:
+        """`chosen` in the lanes where this comparison holds."""
+        return chosen._emit(f"select {self}, {chosen}, {chosen.like(other)}")
+
+    def max(self, other: Operand) -> Register:
+        """If either is NaN, this one."""
+        return (self.like(other) > self).select(self.like(other), self)
+
+    def min(self, other: Operand) -> Register:
+        return (self.like(other) < self).select(self.like(other), self)
+
+    def clamp(self, low: float | None, high: float | None) -> Register:
+        raised = self if low is None else self.max(low)
+        return raised if high is None else raised.min(high)
+
+    def apply(self, intrinsic: str) -> Register:
+        return self.builder.call(f"{intrinsic}.v{self.lanes}f32", self.kind, self.lanes, self)
+
+    def rounded(self) -> Register:
+        """To int32, halves to even."""
+        name = f"lrint.v{self.lanes}i32.v{self.lanes}f32"
+        return self.builder.call(name, INT, self.lanes, self)
+
+    def to(self, kind: str, *, unsigned: bool = False) -> Register:
+        """Integers widen, narrow or become floats."""
+        if kind == self.kind:
+            return self
+        if kind == FLOAT:
+            cast = "sitofp"
+        elif int(kind[1:]) < int(self.kind[1:]):
+            cast = "trunc"
+        else:
+            cast = "zext" if unsigned else "sext"
+        return self._emit(f"{cast} {self} to {vector_type(kind, self.lanes)}", kind)
+
+    def bits_as(self, kind: str, lanes: int | None = None) -> Register:
+        lanes = self.lanes if lanes is None else lanes
+        return self.builder.emit(f"bitcast {self} to {vector_type(kind, lanes)}", kind, lanes)
+
+    def shuffle(self, lanes: Iterable[int], other: Operand = 0) -> Register:
+        """Picks from this vector's lanes, followed by those of `other`."""
+        picked = [f"i32 {lane}" for lane in lanes]
+        mask = f"<{len(picked)} x i32> <{', '.join(picked)}>"
+        instruction = f"shufflevector {self}, {self.like(other)}, {mask}"
+        return self.builder.emit(instruction, self.kind, len(picked))
+
+    def first(self, count: int, lanes: int, rest: float = 0) -> Register:
+        """A vector of `lanes`: the first `count` of these, then `rest`."""
+        if count == lanes == self.lanes:
+            return self
+        return self.shuffle((lane if lane < count else self.lanes for lane in range(lanes)), rest)
+
+
+Operand = Register | float
+Index = Register | int  # Arithmetic on known indices is Python's own, and emits nothing.
+
+
+def vector_type(kind: str, lanes: int) -> str:
+    return f"<{lanes} x {kind}>" if lanes else kind
+
+
+def literal(value: float, kind: str) -> str:
+    """LLVM spells a float exactly as the bits of the equal double."""
+    if kind != FLOAT:
+        return str(int(value))
+    (narrowed,) = struct.unpack("f", struct.pack("f", value))
+    return "0x" + struct.pack(">d", narrowed).hex()

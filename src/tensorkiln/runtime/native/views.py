@@ -1,0 +1,131 @@
+"""Tensors in memory. NumPy works out every stride, and so keeps each view inside its buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorkiln.dialects.common.windows import Pads, Window
+from tensorkiln.ir import Array
+
+_KINDS = {"float32": "float", "int8": "i8", "uint8": "i8", "int16": "i16", "int32": "i32"}
+
+
+class Buffer:
+    """A constant, or a part of the arena, for which `array` is a stand-in that is never touched."""
+
+    __slots__ = ("array", "is_constant")
+
+    def __init__(self, array: Array, *, is_constant: bool) -> None:
+        self.array, self.is_constant = array, is_constant
+
+
+class Margin(NamedTuple):
+    """Rows and columns around an image that hold `fill`, so that windows need no border code."""
+
+    pads: Pads
+    fill: float  # In steps.
+
+    def covers(self, other: Margin) -> bool:
+        return self.fill == other.fill and bool(np.greater_equal(self.pads, other.pads).all())
+
+
+class View:
+    """Elements of a buffer. They hold steps + `zero`; a step is a real number or a quantum."""
+
+    __slots__ = ("array", "buffer", "kind", "margin", "offset", "shape", "strides", "zero")
+
+    def __init__(
+        self, buffer: Buffer, array: Array, zero: int = 0, margin: Margin | None = None
+    ) -> None:
+        self.buffer, self.array, self.zero, self.margin = buffer, array, zero, margin
+        self.shape, self.kind = array.shape, _KINDS[array.dtype.name]
+        self.offset = (address_of(array) - address_of(buffer.array)) // array.itemsize
+        axes = zip(array.shape, array.strides)
+        self.strides = tuple(step // array.itemsize if size > 1 else 0 for size, step in axes)
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides)]
+        first = self.offset + sum(reach for reach in reaches if reach < 0)
+        last = self.offset + sum(reach for reach in reaches if reach > 0)
+        if not 0 <= first <= last < buffer.array.size:
+            raise ValueError("a view leaves its buffer")
+
+    @staticmethod
+    def empty(shape: Sequence[int], dtype: Any, zero: int = 0) -> View:
+        array = np.empty(shape, dtype)
+        return View(Buffer(array, is_constant=False), array, zero)
+
+    @staticmethod
+    def constant(values: Any, dtype: Any = None, zero: int = 0) -> View:
+        array = np.asarray(values, dtype, order="C")
+        return View(Buffer(array, is_constant=True), array, zero)
+
+    def through(self, rearrange: Callable[[Array], Array]) -> View:
+        """The elements that a NumPy function, which must not copy, picks."""
+        return View(self.buffer, rearrange(self.array), self.zero)
+
+    def __getitem__(self, index: Any) -> View:
+        return self.through(lambda array: array[index])
+
+    def reshape(self, *shape: int) -> View:
+        return self.through(lambda array: array.reshape(shape))
+
+    def broadcast_to(self, shape: Sequence[int]) -> View:
+        return self.through(lambda array: np.broadcast_to(array, shape))
+
+    def moveaxis(self, source: Any, destination: Any) -> View:
+        return self.through(lambda array: np.moveaxis(array, source, destination))
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> View:
+        whole, size = self.buffer.array, self.array.itemsize
+        start, steps = (self.offset + shift) * size, [stride * size for stride in strides]
+        return View(self.buffer, np.ndarray(shape, whole.dtype, whole, start, steps), self.zero)
+
+    @property
+    def is_dense(self) -> bool:
+        return self.array.flags.c_contiguous
+
+    @property
+    def has_dense_rows(self) -> bool:
+        return self.shape[-1] == 1 or self.strides[-1] == 1
+
+    def grown(self, pads: Pads) -> View:
+        """This image with that much of its margin."""
+        (top, bottom), (left, right) = pads
+        batch, height, width, channels = self.shape
+        whole = self.buffer.array
+        strides = [step // whole.itemsize for step in whole.strides]
+        shape = batch, top + height + bottom, left + width + right, channels
+        return self.restrided(shape, strides, -top * strides[1] - left * strides[2])
+
+    def windows(self, window: Window) -> View:
+        """[batch, rows, columns, window rows, window columns, channels] of a padded image."""
+        slide = np.lib.stride_tricks.sliding_window_view
+        strides, dilations = (
+            [slice(None, None, step) for step in steps]
+            for steps in (window.strides, window.dilations)
+        )
+        slid = self.through(lambda array: slide(array, tuple(window.spans), (1, 2)))  # type: ignore[call-overload]
+        return slid[:, *strides, :, *dilations].moveaxis(3, -1)
+
+
+def address_of(array: Array) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def merged_axes(views: Sequence[View], start: int, stop: int) -> list[int]:
+    """Sizes for the axes from `start` to `stop`, merged wherever all views step evenly across."""
+    sizes: list[int] = []
+    outer = None
+    for axis in range(start, stop):
+        size = views[0].shape[axis]
+        if size == 1:
+            continue
+        if outer is not None and all(x.strides[outer] == x.strides[axis] * size for x in views):
+            sizes[-1] *= size
+        else:
+            sizes.append(size)
+        outer = axis
+    return sizes or [1]
