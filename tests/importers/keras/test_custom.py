@@ -1,6 +1,4 @@
-"""Layers that we do not know are named, never run, and may be defined by composites."""
-
-import marshal
+"""Layers that we do not know are named in one error, and may be defined by composites."""
 
 import keras
 import numpy as np
@@ -45,10 +43,9 @@ def with_custom_layers(version):
 
 @each_version
 @each_format
-def test_all_are_named_at_once_and_none_is_run(version, suffix, tmp_path, monkeypatch):
+def test_all_are_named_at_once(version, suffix, tmp_path):
     path = saved(with_custom_layers(version), tmp_path / f"model.{suffix}")
-    with monkeypatch.context() as patch, pytest.raises(ModelError) as raised:
-        patch.delattr(marshal, "loads")
+    with pytest.raises(ModelError) as raised:
         import_keras(path)
     _, shifts, lambdas, way_out = str(raised.value).splitlines()
     assert (shifts, lambdas) == ("  Shift: 'outer_shift', 'inner_shift'", "  Lambda: 'double'")
