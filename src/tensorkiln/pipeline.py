@@ -73,11 +73,12 @@ def steps_to_stablehlo(
     return steps if quantizing else [*steps, lower_to_integers]
 
 
-def optimize_tf() -> list[Step]:
-    from tensorkiln.passes.fused_kernels import fuse_kernels, unfuse_groups
+def optimize_tf(device: str = "cpu") -> list[Step]:
+    from tensorkiln.passes.fused_kernels import fuse_kernels
     from tensorkiln.passes.optimize_tf import optimize_tf
+    from tensorkiln.passes.tf_kernels import fit_cpu_kernels
 
-    return [optimize_tf, fuse_kernels, unfuse_groups]
+    return [optimize_tf, partial(fuse_kernels, default_device=device), fit_cpu_kernels]
 
 
 def _plugged(user_rules: Sequence[Rule]) -> list[Step]:

@@ -6,6 +6,7 @@ import re
 
 from tensorkiln.dialects import tf
 from tensorkiln.ir import BF16, F32, F64, Module, Op, Value
+from tensorkiln.passes.tf_kernels import is_grouped
 from tensorkiln.rewrite import apply_rules, register_pass, require, rule
 
 
@@ -46,16 +47,10 @@ def _fused(biased: tf.BiasAdd, activation: Op | None, default_device: str) -> Op
     attributes = product.attributes | {"fused_ops": tuple(names), "epsilon": 0.0}
     operands, types = [*product.inputs, biased.bias], [(activation or biased).result.type]
     if isinstance(product, tf.MatMul):
-        is_gradient = attributes.pop("grad_a", False) | attributes.pop("grad_b", False)
+        is_gradient = attributes.get("grad_a") or attributes.get("grad_b")
         require(product.a.element in (F32, BF16) and not is_gradient, "it has no fused kernel")
         return tf.FusedMatMul.build(operands, attributes, types, loc=product.loc)
     require(product.input.element in (F32, F64), "it has no fused kernel")
     require(product.channels_first == biased.channels_first, "their data formats differ")
-    require(not _is_grouped(product), "the fused kernel takes no groups")
+    require(not is_grouped(product), "the fused kernel takes no groups")
     return tf.FusedConv2D.build(operands, attributes | {"num_args": 1}, types, loc=product.loc)
-
-
-def _is_grouped(op: tf.Conv2D) -> bool:
-    channels = op.channels_last(op.input.tensor.shape or (None,) * 4)[-1]
-    depth = (op.filter.tensor.shape or (None,) * 4)[2]
-    return None not in (channels, depth) and channels != depth

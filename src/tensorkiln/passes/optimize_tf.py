@@ -66,7 +66,7 @@ def _operand_and_constant(op: Op) -> tuple[Value, Array]:
     if x.constant is not None and isinstance(op, tf.Add | tf.AddV2 | tf.Mul):
         x, other = other, x
     array = other.array
-    fits = array.ndim <= x.rank and array.size in (1, x.dim(-1))
+    fits = max(array.ndim, 1) <= x.rank and array.size in (1, x.dim(-1))
     require(fits and array.size == (array.shape or (1,))[-1], "it varies along another axis")
     return x, np.broadcast_to(array.ravel(), x.dim(-1))
 
@@ -75,7 +75,7 @@ def _kept_channels(value: Value) -> Op | None:
     """The reshape that makes `value` of a layer's result, if it leaves the last axis alone."""
     op = value.op
     if isinstance(op, tf.Reshape | tf.Squeeze) and value.used_once and _layer(op.input):
-        return op if value.rank and value.dim(-1) == op.input.dim(-1) else None
+        return op if value.rank > 0 and value.dim(-1) == op.input.dim(-1) else None
     return None
 
 
@@ -136,4 +136,4 @@ def move_reshape_past_channelwise(
     if (reshape := _kept_channels(x)) is None or is_channels_first(op):
         return None
     operands = [reshape.inputs[0], *([] if values is None else [const(values)])]
-    return reshape.but(input=type(op)(*operands).result)
+    return reshape.but(input=op.build(operands, {}).result)

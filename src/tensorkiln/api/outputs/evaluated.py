@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tensorkiln import pipeline
@@ -58,16 +57,14 @@ class EvaluatedFormat:
         steps = self.steps(module)
         pipeline.run(module, steps)
         reference = self.job.reference() if self.job.verify else None
-        if self.is_quantizing:
-            # The float module is judged as it is, and the written one is measured against it.
-            verdict = reference and verify_evaluated(reference, steps, lambda: module)
-            output = self._quantized(module, reference)
-        else:
-            output = self.export(module)
-            verdict = reference and verify_evaluated(
-                reference, steps, partial(self.read_back, output)
+        # A quantized result is measured against the float module, which is judged unwritten.
+        output = None if self.is_quantizing else self.export(module)
+        verdict = None
+        if reference is not None:
+            verdict = verify_evaluated(
+                reference, steps, lambda: module if output is None else self.read_back(output)
             )
-        return output._replace(verdict=verdict)
+        return (output or self._quantized(module, reference))._replace(verdict=verdict)
 
     @property
     def _is_mode_known(self) -> bool:

@@ -51,12 +51,15 @@ class Fused(Superseded):
         return [known[parts[-1].result]]
 
 
-class FusedConv2D(Fused, name="tf._FusedConv2D"):
+class _ConvolutionFields(Op):
     input: Value
     filter: Value
     args: list[Value]
     strides: tuple[int, ...]
     padding: Padding
+
+
+class FusedConv2D(Fused, _ConvolutionFields, name="tf._FusedConv2D"):
     explicit_paddings: tuple[int, ...] | None = None
     data_format: str | None = None
     dilations: tuple[int, ...] | None = None
@@ -96,10 +99,13 @@ class FusedConv2D(Fused, name="tf._FusedConv2D"):
         return parts
 
 
-class FusedMatMul(Fused, name="tf._FusedMatMul"):
+class _ProductFields(Op):
     a: Value
     b: Value
     args: list[Value]
+
+
+class FusedMatMul(Fused, _ProductFields, name="tf._FusedMatMul"):
     transpose_a: bool = False
     transpose_b: bool = False
 

@@ -24,7 +24,7 @@ class UniformOp(Op):
     """Each tensor has attributes `<role>_quantization_axis`, `_min_val` and `_max_val`."""
 
     def spread(self, role: str, rank: int, *parameters: Array) -> list[Array]:
-        axis = self.attributes.get(f"{role}quantization_axis", -1)
+        axis = getattr(self, f"{role}quantization_axis")
         return [_along(each, axis, rank) for each in parameters]
 
     def reals(self, role: str, stored: Array, scales: Array, zero_points: Array) -> Any:
@@ -34,7 +34,7 @@ class UniformOp(Op):
     def stored(self, role: str, reals: Array, scales: Array, zero_points: Array) -> Any:
         """Halves round up."""
         scales, zero_points = self.spread(role, reals.ndim, scales, zero_points)
-        limits = (self.attributes[f"{role}quantization_{end}_val"] for end in ("min", "max"))
+        limits = (getattr(self, f"{role}quantization_{end}_val") for end in ("min", "max"))
         return np.clip(np.floor(reals / scales.astype(np.float64) + 0.5) + zero_points, *limits)
 
 
@@ -47,16 +47,19 @@ class Typed(Op):
 
 class _OneTensor(UniformOp):
     quantization_axis: int = -1
-    quantization_min_val: int
-    quantization_max_val: int
+    quantization_min_val: int = -128
+    quantization_max_val: int = 127
 
 
-class _Output(UniformOp):
+class _OutputParameters(Op):
     output_scales: Value
     output_zero_points: Value
+
+
+class _Output(UniformOp, _OutputParameters):
     output_quantization_axis: int = -1
-    output_quantization_min_val: int
-    output_quantization_max_val: int
+    output_quantization_min_val: int = -128
+    output_quantization_max_val: int = 127
 
 
 class _Input(Op):
@@ -77,29 +80,30 @@ class UniformDequantize(Typed, _OneTensor, _Input, name="tf.UniformDequantize"):
 
 class UniformRequantize(Typed, _Output, _Input, name="tf.UniformRequantize"):
     input_quantization_axis: int = -1
-    input_quantization_min_val: int
-    input_quantization_max_val: int
+    input_quantization_min_val: int = -128
+    input_quantization_max_val: int = 127
 
     def compute(self, input: Array, scales: Array, zero_points: Array, *output: Array) -> Any:
         return self.stored("output_", self.reals("input_", input, scales, zero_points), *output)
 
 
-class _TwoTensors(UniformOp):
+class _TwoInputs(Op):
     lhs: Value
     rhs: Value
     lhs_scales: Value
     lhs_zero_points: Value
     rhs_scales: Value
     rhs_zero_points: Value
+
+
+class UniformBinary(_Output, _TwoInputs):
     lhs_quantization_axis: int = -1
-    lhs_quantization_min_val: int
-    lhs_quantization_max_val: int
+    lhs_quantization_min_val: int = -128
+    lhs_quantization_max_val: int = 127
     rhs_quantization_axis: int = -1
-    rhs_quantization_min_val: int
-    rhs_quantization_max_val: int
+    rhs_quantization_min_val: int = -128
+    rhs_quantization_max_val: int = 127
 
-
-class UniformBinary(_Output, _TwoTensors):
     def combine(self, lhs: Array, rhs: Array) -> Any:
         raise NotImplementedError
 
@@ -148,7 +152,7 @@ class UniformQuantizedDot(UniformProduct, name="tf.UniformQuantizedDot"):
 class UniformQuantizedConvolution(UniformProduct, name="tf.UniformQuantizedConvolution"):
     """Without `dimension_numbers`, channels come first in the input, the kernel and the result."""
 
-    padding: Padding
+    padding: Padding = Padding.VALID
     window_strides: tuple[int, ...] = ()
     explicit_padding: tuple[int, ...] = ()
     lhs_dilation: tuple[int, ...] = ()

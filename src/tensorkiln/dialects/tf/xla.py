@@ -72,12 +72,15 @@ class XlaDotV2(XlaProduct, name="tf.XlaDotV2"):
         return stablehlo.DotGeneral(lhs, rhs, numbers)
 
 
-class XlaConvV2(XlaProduct, name="tf.XlaConvV2"):
+class _Geometry(WideProduct):
     window_strides: Value
     padding: Value
     lhs_dilation: Value
     rhs_dilation: Value
     feature_group_count: Value
+
+
+class XlaConvV2(XlaProduct, _Geometry, name="tf.XlaConvV2"):
     batch_group_count: int = 1
     message = "ConvolutionDimensionNumbers"
 

@@ -15,6 +15,7 @@ from tensorkiln.ir import Op, ShapeAttribute, UnknownOp, Value
 # Attributes that our classes lack, where TensorFlow's default is not what those classes mean.
 _IMPLIED: dict[str, dict[str, Any]] = {
     "Empty": {"init": True},
+    "HashTableV2": {"use_node_name_sharing": True},  # Else a loader parts equal shared names.
     "SparseToDense": {"validate_indices": False},
 }
 

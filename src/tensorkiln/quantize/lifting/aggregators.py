@@ -24,7 +24,7 @@ def insert_aggregators(module: Module, *, calibration_method: str = "min-max") -
     percentiles = PERCENTILES if method is METHODS["histogram-percentile"] else (0.0, 0.0)
 
     def watch(value: Value, name: str) -> None:
-        is_watched = isinstance(value.op, tf.CustomAggregator)
+        is_watched = any(isinstance(op, tf.CustomAggregator) for op in (value.op, *value.users))
         if is_real(value) and value.constant is None and value.block and not is_watched:
             id = f"{name}_calibration_method_{number}"
             aggregator = tf.CustomAggregator(value, id, number, bins, *percentiles)
@@ -33,7 +33,7 @@ def insert_aggregators(module: Module, *, calibration_method: str = "min-max") -
             for user in users:
                 user.set_operands(aggregator.results[0] if x is value else x for x in user.operands)
 
-    for op in module.walk():
+    for op in reversed(list(module.walk())):  # A value is named after its last reader.
         if isinstance(op, CallLike) and TRAIT in op.attributes:
             for place in range(len(op.inputs)):
                 watch(op.inputs[place], f"{op.target}_arg_{place}")

@@ -35,7 +35,7 @@ class TfBackend(SpotBackend):
     def spot_layer(self, call: Op, composite: Composite) -> Layer | None:
         op = composite.contraction
         try:
-            axis, weights = output_axis(op), op.inputs[1].static_shape
+            axis = output_axis(op)
             layer = Layer(call, 0, 1, 2 if composite.form.has_bias else None, axis)
             if isinstance(op, tf.Convolution):
                 return layer._replace(
@@ -43,22 +43,27 @@ class TfBackend(SpotBackend):
                 )
         except NotKnown:
             return None
-        is_transposed = op.attributes.get("transpose_a") or op.attributes.get("adj_x")
-        is_plain = len(weights) == 2 and not is_transposed and not isinstance(op, tf.Einsum)
-        return layer._replace(has_patches=is_plain)
+        return layer._replace(has_patches=_multiplies_rows(op))
 
     def spot_veto(self, call: Op, composite: Composite, precision: Precision) -> str:
         return self.lack(composite.contraction) if precision.activations else ""
 
     def lack(self, op: Op) -> str:
         """Why the op set cannot compute this contraction in integers, or ""."""
-        if self.op_set is OpSet.UNIFORM_QUANTIZED:
-            is_batched = isinstance(op, tf.BatchMatMulV2) and (
-                op.adj_x or op.x.tensor.shape is None or len(op.y.tensor.shape or ()) != 2
-            )
-            if is_batched or isinstance(op, tf.Einsum):
-                return "the uniform-quantized op set multiplies only by a matrix"
-        return ""
+        if self.op_set is not OpSet.UNIFORM_QUANTIZED or isinstance(
+            op, tf.Convolution | tf.GatherV2
+        ):
+            return ""
+        is_known = isinstance(op, tf.MatMul) or op.inputs[0].tensor.shape is not None
+        is_taken = is_known and _multiplies_rows(op)
+        return "" if is_taken else "the uniform-quantized op set only multiplies rows by a matrix"
+
+
+def _multiplies_rows(op: Op) -> bool:
+    """Whether it multiplies the last axis of its input by one matrix."""
+    is_transposed = op.attributes.get("transpose_a") or op.attributes.get("adj_x")
+    is_matrix = len(op.inputs[1].tensor.shape or ()) == 2
+    return is_matrix and not is_transposed and not isinstance(op, tf.Einsum)
 
 
 def groups_of(op: tf.Convolution) -> int:

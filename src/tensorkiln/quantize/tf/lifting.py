@@ -30,7 +30,8 @@ _COPYING = tf.Identity, tf.Reshape, tf.Squeeze, tf.ExpandDims, tf.Transpose, tf.
 def folding_all_but(*kinds: type[Op]) -> Rule:
     @rule
     def fold_constants(op: Op) -> list[Value] | None:
-        return None if isinstance(op, kinds) else fold(op)
+        is_known = all(x.constant is not None for x in op.inputs)
+        return fold(op) if is_known and not isinstance(op, kinds) else None
 
     return fold_constants
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tensorkiln.ir import Module
 from tensorkiln.passes.inline import inline
+from tensorkiln.passes.tf_kernels import fit_cpu_kernels
 from tensorkiln.quantize.lifting.quantizer import SpotQuantizer
 from tensorkiln.quantize.tf.backend import OpSet, TfBackend
 from tensorkiln.quantize.tf.composites import call_twins, insert_library
@@ -29,3 +30,4 @@ class TfQuantizer(SpotQuantizer):
         if op_set is OpSet.XLA:
             use_xla_ops(module)
             optimize_integers(module)
+        fit_cpu_kernels(module)

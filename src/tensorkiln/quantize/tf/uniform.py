@@ -64,8 +64,6 @@ def _convolution(op: tf.Convolution, x: b.Expr, weights: b.Expr, *parameters: b.
 def _product(op: Op, x: b.Expr, weights: b.Expr, *parameters: b.Expr) -> b.Expr:
     if op.attributes.get("transpose_b") or op.attributes.get("adj_y"):
         weights = b.transpose(weights, [1, 0])
-    if op.attributes.get("transpose_a"):
-        x = b.transpose(x, [1, 0])
     depth, channels = weights.value.static_shape
     is_matrix = isinstance(op, tf.MatMul)
     rows = x if is_matrix else b.reshape(x, [-1, depth])

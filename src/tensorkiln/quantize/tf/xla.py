@@ -31,8 +31,8 @@ def channels_last(rank: int) -> ConvDimensions:
 def _narrow_operands(op: Op) -> tuple[b.Expr, int, Array] | None:
     """The int8 input, its zero point and the int8 weights."""
     x, zero_point = op.inputs[0], 0
-    if isinstance(x.op, tf.Sub):
-        x, zero_point = x.op.x, x.op.y.item if x.op.y.array.size == 1 else None
+    if isinstance(shift := x.op, tf.Sub) and shift.y.array.ndim == 0:
+        x, zero_point = shift.x, shift.y.item
     match x, op.inputs[-1]:
         case Value(tf.Cast(input)), Value(tf.Cast(Value(tf.Identity(weights)))) if (
             (input.element, weights.element, x.element) == (I8, I8, I32)
@@ -62,7 +62,7 @@ def convolve_int8(op: tf.Convolution) -> Value | None:
         dimension_numbers=tf.serialized(channels_last(rank + 2), tf.XlaConvV2.message),
         preferred_element_type=I32,
     )
-    return (sums + -zero_point * weights.sum(tuple(range(rank + 1)), np.int32)).value
+    return _corrected(sums, zero_point, weights.sum(tuple(range(rank + 1)), np.int32))
 
 
 def _pads(window: Window, x: b.Expr) -> list[tuple[b.Size, b.Size]]:
@@ -87,13 +87,12 @@ def multiply_int8(op: tf.MatMul | tf.BatchMatMulV2 | tf.Einsum) -> Value | None:
     batch = [label for label in shared if label in result]
     summed = [label for label in shared if label not in result]
     made = [*batch, *(label for label in (*left, *right) if label not in shared)]
-    is_plain = sorted(made) == sorted(result) and all(
-        left.count(label) == 1 == right.count(label)
-        and x.shape[left.index(label)]
-        in (weights.shape[right.index(label)], *[None] * (label in summed))
-        for label in shared
-    )
-    require(is_plain and len({*made}) == len(made), "it broadcasts, or takes a diagonal")
+    is_plain = sorted(made) == sorted(result) and all(len({*x}) == len(x) for x in (left, right))
+    require(is_plain, "it takes a diagonal, or sums over one operand's own axis")
+    sizes, weight_sizes = dict(zip(left, x.shape)), dict(zip(right, weights.shape))
+    for label in shared:
+        is_open = sizes[label] is None and label in summed
+        require(is_open or sizes[label] == weight_sizes[label], "it broadcasts")
     numbers = DotDimensions(
         lhs_batching_dimensions=tuple(map(left.index, batch)),
         rhs_batching_dimensions=tuple(map(right.index, batch)),
@@ -109,16 +108,18 @@ def multiply_int8(op: tf.MatMul | tf.BatchMatMulV2 | tf.Einsum) -> Value | None:
     kept = [right.index(label) for label in result if label in right]
     totals = np.einsum(weights.astype(np.int32), range(weights.ndim), kept)
     totals = np.expand_dims(totals, [axis for axis, x in enumerate(result) if x not in right])
-    return (b.transpose(sums, map(made.index, result)) + -zero_point * totals).value
+    return _corrected(b.transpose(sums, map(made.index, result)), zero_point, totals)
+
+
+def _corrected(sums: b.Expr, zero_point: int, totals: Array) -> Value:
+    """As an addition, which merges with that of the bias."""
+    return (sums + b.tensor(-zero_point * totals, I32)).value if zero_point else sums.value
 
 
 def _equation(op: Op) -> str:
     if isinstance(op, tf.Einsum):
         return op.equation
-    flips = (any(map(op.attributes.get, names)) for names in _TRANSPOSITIONS)
-    return "...{},...{}->...ik".format(
-        *(x[::-1] if flip else x for x, flip in zip(("ij", "jk"), flips))
-    )
-
-
-_TRANSPOSITIONS = ("transpose_a", "adj_x"), ("transpose_b", "adj_y")
+    given = op.attributes.get
+    left = "ji" if given("transpose_a") or given("adj_x") else "ij"
+    right = "kj" if given("transpose_b") or given("adj_y") else "jk"
+    return f"...{left},...{right}->...ik"
