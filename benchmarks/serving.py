@@ -3,16 +3,18 @@
 Usage: python benchmarks/serving.py CORPUS [--only TEXT] [--all-samples]
 
 CORPUS holds MLPerf Tiny's models and their samples; docs/serving.md gives its layout. This Python
-needs TensorFlow. The exit status is 1 if a form is more than a point below its float source.
+needs TensorFlow and JAX. The exit status is 1 if a form is more than a point below its float source.
 """
 
 from __future__ import annotations
 
 import argparse
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -45,6 +47,18 @@ def in_tensorflow(folder: Path) -> Predict:
     return predict
 
 
+def in_xla(file: Path) -> Predict:
+    """Compiled once for each batch size."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from support.xla import compile_on_xla
+
+    @cache
+    def compiled(shape: tuple[int, ...]) -> Any:
+        return compile_on_xla(file.read_bytes(), np.empty(shape, np.float32), optimized=True)
+
+    return lambda x: compiled(x.shape)(x)[0]
+
+
 class Variant(NamedTuple):
     name: str
     options: dict[str, Any]
@@ -62,6 +76,11 @@ VARIANTS = [  # The first is the float model that the others are held against.
     Variant("SavedModel, int8, tf", int8("tf")),
     Variant("SavedModel, int8, xla", int8("xla")),
     Variant("SavedModel, int8, uniform-quantized", int8("uniform-quantized"), is_slow=True),
+    Variant("StableHLO, float", {"to": "stablehlo-bytecode"}, in_xla),
+    *(
+        Variant(f"StableHLO, {mode}", {"to": "stablehlo-bytecode", "quantize": mode}, in_xla)
+        for mode in ("weight-only", "int8")
+    ),
 ]
 
 

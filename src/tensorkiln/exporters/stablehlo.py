@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.func import (
     DEFAULT_SIGNATURE,
     EXPORTED_NAMES,
@@ -32,6 +33,19 @@ def name_entries(module: Module) -> None:
             argument.name = name
         for name, attributes in zip(outputs, function.res_attrs):
             attributes["jax.result_info"] = name
+
+
+def notes_on(module: Module) -> list[str]:
+    """Seen in jaxlib 0.10.2, from plain JAX too. Neither a barrier nor a concat avoids it."""
+    ops = list(module.walk())
+    pads = (op for op in ops if isinstance(op, hlo.Pad) and op.input.rank == 4)
+    pads_channels = any(op.edge_padding_low[-1] or op.edge_padding_high[-1] for op in pads)
+    if not (pads_channels and any(isinstance(op, hlo.ReduceWindow) for op in ops)):
+        return []
+    return [
+        "it pads channels and pools, which XLA's CPU back end can fuse into wrong values; there, "
+        "set XLA_FLAGS=--xla_cpu_experimental_ynn_fusion_type="
+    ]
 
 
 def export_text(module: Module, *, strip: bool = False) -> bytes:

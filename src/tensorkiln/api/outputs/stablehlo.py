@@ -10,7 +10,7 @@ from tensorkiln import pipeline
 from tensorkiln.api.outputs import Folder, Job, Output
 from tensorkiln.api.outputs.evaluated import EvaluatedFormat
 from tensorkiln.errors import UsageError
-from tensorkiln.exporters.stablehlo import export_text, name_entries, to_bytecode
+from tensorkiln.exporters.stablehlo import export_text, name_entries, notes_on, to_bytecode
 from tensorkiln.importers.stablehlo import read_bytecode
 from tensorkiln.ir import Module
 from tensorkiln.report.facts import op_counts
@@ -46,7 +46,8 @@ class _StableHlo(EvaluatedFormat):
         name_entries(module)
         content = export_text(module, strip=self.job.strip)
         content = to_bytecode(content) if self.is_bytecode else content
-        return Output(module, lambda out: out.write(content), len(content), op_counts(module))
+        facts = len(content), op_counts(module), notes_on(module)
+        return Output(module, lambda out: out.write(content), *facts)
 
     def read_back(self, output: Output) -> Module:
         assert not isinstance(output.content, Folder)

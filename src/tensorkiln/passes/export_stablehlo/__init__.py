@@ -65,6 +65,7 @@ def legalize_to_stablehlo(
     if any(op.name.startswith("tf.") for op in module.walk()):
         for narrow in (decompose, prepare_tf, legalize_tf):
             narrow(module)
+    control_flow.widen_narrow_starts(module)
     apply_rules(module, _SIMPLIFYING)
     decompose(module)
     apply_rules(module, RULES, folding=False)  # Folding would store each broadcast whole.

@@ -4,9 +4,36 @@ from __future__ import annotations
 
 from tensorkiln.dialects import common, tf, tfl
 from tensorkiln.dialects import stablehlo as hlo
-from tensorkiln.ir import Op
+from tensorkiln.ir import Module, Op, ShapeReader, Value
 from tensorkiln.passes.export_stablehlo import forms
 from tensorkiln.rewrite import require, rule
+
+
+def widen_narrow_starts(module: Module) -> None:
+    """while(x, …)  ->  while(broadcast(x, shape after one turn), …), if each turn broadcasts x
+
+    A tensor list whose items have open sizes starts so. The extra turn is read only for its
+    shapes, so XLA drops it.
+    """
+    for loop in list(module.walk()):
+        if not (isinstance(loop, common.Loop) and loop.block and loop.is_pure):
+            continue
+        narrow = [x.index for x in loop.body.arguments if _starts_narrow(loop, x)]
+        if narrow:
+            mapping, initial = dict(zip(loop.body.arguments, loop.initial)), list(loop.initial)
+            loop.block.insert([op.clone(mapping) for op in list(loop.body.block)[:-1]], loop)
+            for place in narrow:
+                after = mapping.get(yielded := loop.body.yielded[place], yielded)
+                initial[place] = tf.BroadcastTo(initial[place], tf.Shape(after).result).result
+            loop.set_operands(initial)
+
+
+def _starts_narrow(loop: common.Loop, carried: Value) -> bool:
+    first = loop.initial[carried.index].tensor.shape
+    if first == carried.tensor.shape or loop.cond.arguments[carried.index].users:
+        return False
+    users = [user for user in carried.users if not isinstance(user, ShapeReader)]
+    return len(users) == 1 and isinstance(users[0], common.BroadcastTo)
 
 
 @rule

@@ -14,8 +14,8 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import BOOL, Const, Op, Value
 from tensorkiln.passes.export_stablehlo import forms
-from tensorkiln.passes.export_stablehlo.sizes import common_sizes, sizes_of
-from tensorkiln.rewrite import rule
+from tensorkiln.passes.export_stablehlo.sizes import common_sizes, constant, sizes_of
+from tensorkiln.rewrite import require, rule
 
 _OPS: dict[Any, type[Op]] = {
     **{
@@ -34,7 +34,7 @@ _OPS: dict[Any, type[Op]] = {
     np.logical_not: hlo.Not,
 }
 _DIRECTIONS = {function: direction for direction, function in hlo.COMPARISONS.items()}
-_BOUNDS = {functions.relu: (0, None), functions.relu6: (0, 6)}
+_BOUNDS: dict[Any, tuple[int, int | None]] = {functions.relu: (0, None), functions.relu6: (0, 6)}
 
 
 def _broadcast_together(operands: Sequence[Value]) -> list[Value]:
@@ -55,6 +55,8 @@ def export_cast(op: common.Cast | common.Bitcast) -> Value:
     """cast(x)  ->  convert(x);  bitcast(x)  ->  bitcast_convert(x)"""
     (x,), element = op.inputs, op.result.element
     if isinstance(op, common.Bitcast):
+        is_alike = x.dtype.itemsize == element.dtype.itemsize
+        require(is_alike or x.tensor.is_static, "XLA changes the width only of a fixed shape")
         return hlo.BitcastConvert.of(op.result.type, x).result
     if x.element.is_complex and not element.is_complex and element is not BOOL:
         x = hlo.Real(x).result
@@ -91,10 +93,12 @@ def export_elementwise(op: common.Elementwise) -> Op | None:
     if function in _DIRECTIONS:
         x, y = _broadcast_together(op.inputs)
         return hlo.Compare(x, y, _DIRECTIONS[function])
+    if function is np.negative and op.result.element.is_integer:
+        return tf.Sub(constant(0, op.result.element), op.inputs[0])  # XLA refines only this.
     kind = _OPS.get(function)
     if function is np.right_shift:
         kind = hlo.ShiftRightLogical if op.result.dtype.kind == "u" else hlo.ShiftRightArithmetic
-    return kind and kind(*_broadcast_together(op.inputs))
+    return kind(*_broadcast_together(op.inputs)) if kind else None
 
 
 @rule

@@ -56,7 +56,7 @@ def expand_l2_normalization(op: tfl.L2Normalization) -> Value:
 def expand_response_normalization(op: tfl.LocalResponseNormalization) -> Value:
     """lrn(x)  ->  x / (bias + alpha · x² @ band) ^ beta"""
     x, channels = Expr(op.input), np.arange(op.input.dim(-1))
-    band = np.abs(channels[:, None] - channels) <= op.radius
+    band = b.tensor(np.abs(channels[:, None] - channels) <= op.radius, x.element)
     return (x / (float(op.bias) + float(op.alpha) * ((x * x) @ band)) ** float(op.beta)).value
 
 

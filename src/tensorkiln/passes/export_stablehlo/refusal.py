@@ -40,11 +40,15 @@ def refuse_unexportable(module: Module) -> None:
 
 def _reason(op: Op) -> str:
     elements = [x.element for x in (*op.inputs, *op.results) if isinstance(x.type, Tensor)]
-    has_state = isinstance(op, tfl.CallOnce) or getattr(op, "states", ())
+    has_state = isinstance(op, tfl.CallOnce | tfl.Variable) or (
+        isinstance(op, tfl.TflOp) and op.states
+    )
     if STRING in elements:
         return "StableHLO has no text"
     if has_state or any(isinstance(x, Handle) and x.kind == "resource" for x in elements):
         return "StableHLO keeps no state between calls; pass it as an input and an output"
+    if isinstance(op, tfl.NonMaxSuppression):
+        return "StableHLO has no such op; suppress the boxes outside the model"
     if op.is_random:
         return "StableHLO has no seeded generator of this kind; pass the noise as an input"
     if isinstance(op, common.Where | common.Unique):

@@ -80,10 +80,29 @@ def _reads(*names: str) -> Callable[[Reader], Reader]:
 
 
 _reads("return")(common.read_terminator)
-_reads("constant")(common.read_constant)
 SYNTAX.readers.add("chlo.constant")(common.read_constant)
 SYNTAX.writers.add("stablehlo.return", "mhlo.return")(common.write_terminator)
 SYNTAX.writers.add("stablehlo.constant", "mhlo.constant")(common.write_constant)
+
+
+@_reads("constant")
+def _read_constant(parser: Parser, parts: Parts) -> None:
+    """`() {value = …} : () -> T` where the value's type is not the result's, as if quantized."""
+    if parser.accept("("):
+        parser.expect(")")
+        parser.attributes(parts)
+        parser.signature(parts)
+    else:
+        common.read_constant(parser, parts)
+
+
+@SYNTAX.readers.add("shape.shape_of")
+def _read_shape_of(parser: Parser, parts: Parts) -> None:
+    """`%x : T -> tensor<2xindex>`."""
+    parts.operands = parser.operands()
+    parser.operand_types(parts.operands)
+    parser.expect("->")
+    parts.types = [parser.type()]
 
 
 @SYNTAX.readers.add("stablehlo.*", "mhlo.*", "chlo.*")
