@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tensorkiln.errors import DataError, ModelError, TensorkilnError, UsageError, VerificationError
 
 if TYPE_CHECKING:
+    from tensorkiln import lite
     from tensorkiln.api import ops
     from tensorkiln.api.comparison import compare
     from tensorkiln.api.conversion import convert
@@ -26,11 +27,13 @@ __all__ = [
     "composite",
     "convert",
     "inspect",
+    "lite",
     "load",
     "ops",
 ]
 
 # Each is imported on first use, so that `import tensorkiln` costs nothing.
+_MODULES = {"lite": "lite", "ops": "api.ops"}
 _HOMES = {
     "compare": "api.comparison",
     "composite": "passes.composites.plugins",
@@ -41,8 +44,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "ops":
-        return importlib.import_module("tensorkiln.api.ops")
+    if name in _MODULES:
+        return importlib.import_module(f"tensorkiln.{_MODULES[name]}")
     if name not in _HOMES:
         raise AttributeError(f"module 'tensorkiln' has no attribute '{name}'")
     return getattr(importlib.import_module(f"tensorkiln.{_HOMES[name]}"), name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from tensorkiln.api.source import InputShapes, Model, Source
+from tensorkiln.api.source import SAMPLES_DRAWN, InputShapes, Model, Source, with_page
 from tensorkiln.dialects.func import Signature
 from tensorkiln.errors import DataError, ModelError
 from tensorkiln.formats.samples import Data, Samples
@@ -34,10 +34,11 @@ def compare(
     input_names = _paired(ours.inputs, theirs.inputs, "input", second)
     output_names = _paired(ours.outputs, theirs.outputs, "output", second)
     engines = first.as_written(), second.as_written()
-    layers = LayerComparison(first.lowered(), ours.key, second.lowered(), theirs.key)
+    module = second.lowered()
+    layers = LayerComparison(first.lowered(), ours.key, module, theirs.key)
 
     outputs: dict[str, Difference] = defaultdict(Difference)
-    count = 0
+    count, drawn = 0, []
     for sample in _samples(first, ours, theirs, input_names, data):
         renamed = {input_names[name]: array for name, array in sample.items()}
         with first.named_in_errors():
@@ -48,7 +49,9 @@ def compare(
             outputs[name] = outputs[name].merge(Difference.between(got[their_name], right[name]))
         layers.add(sample, renamed)
         count += 1
-    return comparison_report(
+        if count <= SAMPLES_DRAWN:
+            drawn.append(renamed)
+    report = comparison_report(
         {
             "a": first.name,
             "b": second.name,
@@ -58,6 +61,7 @@ def compare(
             "notes": layers.notes,
         }
     )
+    return with_page(report, "compare", module, key=theirs.key, samples=drawn, compared=layers)
 
 
 def _paired(

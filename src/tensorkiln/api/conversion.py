@@ -14,12 +14,15 @@ from tensorkiln.api.feed import Feed
 from tensorkiln.api.outputs import Folder, Job, Output
 from tensorkiln.api.quantization_options import QuantizationOptions, check_options, image_options
 from tensorkiln.api.source import (
+    SAMPLES_DRAWN,
     InputShapes,
     Model,
     Source,
     TargetNames,
     collector_paused,
+    listed,
     user_rules,
+    with_page,
 )
 from tensorkiln.errors import UsageError
 from tensorkiln.formats.atomic import replace_folder, replacing
@@ -103,8 +106,11 @@ def convert(
     check_options(quantizing, to)
     if not fallback and target is None:
         raise UsageError("--no-fallback needs a --target")
+    device = "cpu"
+    if to == "saved-model" and listed(target or ()) in (["cpu"], ["gpu"]):
+        (device,), target = listed(target), None
     if target is not None and FORMATS[to] != "tflite":
-        raise UsageError(f"--target is for .tflite files, not for --to {to}")
+        raise UsageError(f"--target {target} is for .tflite files, not for --to {to}")
     with collector_paused(), user_rules(plugins) as rules:
         source = Source(model, signatures, inputs, output_tensors)
         targeting = None
@@ -115,7 +121,8 @@ def convert(
             targeting = Targeting(target, source.module, mode, fallback)
         images = image_options(quantizing)
         feed = None if calibration is None else Feed(calibration, source.module, images)
-        options = rules, verify, strip, runtime_version, allow_custom_ops, targeting
+        samples = feed.peek(source.signature(), SAMPLES_DRAWN) if feed else []
+        options = rules, verify, strip, runtime_version, allow_custom_ops, targeting, device
         produce = importlib.import_module(f"tensorkiln.api.outputs.{FORMATS[to]}").produce
         with source.named_in_errors():
             output: Output = produce(Job(source, to, feed, quantizing, *options))
@@ -132,7 +139,8 @@ def convert(
         "verification": _verification(output.verdict),
         "seconds": time.perf_counter() - started,
     }
-    report = conversion_report(output.module, facts)
+    shown = {"key": source.signature().key, "samples": samples, "plain": output.plain}
+    report = with_page(conversion_report(output.module, facts), "convert", output.module, **shown)
     return Conversion(output.content, report, quantizing.get("recipe"), output.runtime_metadata)
 
 

@@ -5,7 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorkiln.api.source import InputShapes, Model, Source, TargetNames, collector_paused
+from tensorkiln.api.source import (
+    InputShapes,
+    Model,
+    Source,
+    TargetNames,
+    collector_paused,
+    with_page,
+)
 from tensorkiln.errors import ModelError
 from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.report import Report, inspection_report
@@ -38,13 +45,8 @@ def inspect(
                 facts["notes"] = targeting.notes
             file = export_tflite(module)
         except ModelError as error:
-            return inspection_report(source.module, facts | {"problem": str(error)})
-        return inspection_report(
-            module,
-            {
-                **facts,
-                "bytes": source.file.stat().st_size if source.file else file.size,
-                "op_counts": file.op_counts,
-                "min_runtime_version": file.min_runtime_version,
-            },
-        )
+            module, facts["problem"] = source.module, str(error)
+        else:
+            facts["bytes"] = source.file.stat().st_size if source.file else file.size
+            facts |= {"op_counts": file.op_counts, "min_runtime_version": file.min_runtime_version}
+        return with_page(inspection_report(module, facts), "inspect", module)

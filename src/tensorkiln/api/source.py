@@ -15,6 +15,7 @@ from tensorkiln.errors import ModelError, UsageError, VerificationError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import Module, Shape, UnknownOp
+from tensorkiln.report import Report
 from tensorkiln.rewrite import Rule
 from tensorkiln.runtime.litert import LiteRT
 from tensorkiln.runtime.values import Arrays, Engine
@@ -23,6 +24,8 @@ from tensorkiln.verify.reference import Reference
 Model = str | os.PathLike[str] | Any  # A path, or a live Keras model, tf.function or tf.Module.
 InputShapes = Mapping[str, Sequence[int | None] | None]
 TargetNames = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+SAMPLES_DRAWN = 8  # On which a page shows ranges and errors.
 
 
 class Source:
@@ -45,6 +48,8 @@ class Source:
             self.file = path if kind is importers.Kind.TFLITE else None
             with self.named_in_errors():
                 self.module = importers.import_model(path, kind, *choice)
+        elif isinstance(model, Source):
+            self.name, self.kind, self.module = model.name, model.kind, model.module
         else:
             from tensorkiln.importers.live import import_live
 
@@ -96,6 +101,18 @@ class Source:
     def on_litert(self, threads: int = 1) -> LiteRT:
         file = self.file or export_tflite(self.lowered()).to_bytes()
         return LiteRT(file, threads=threads, output_names=list(self.signature().outputs))
+
+
+def with_page(report: Report, command: str, module: Module, **shown: Any) -> Report:
+    """Lets `report.to_html()` draw `module`; pages.py says what else can be `shown`."""
+
+    def page(report: Report) -> str:
+        from tensorkiln.api.pages import html
+
+        return html(report, command, module, **shown)
+
+    report._page = page
+    return report
 
 
 def listed(items: Any) -> list[Any]:

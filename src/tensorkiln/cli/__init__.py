@@ -30,6 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status. With TENSORKILN_DEBUG set, errors keep their traceback."""
     command, *rest = (sys.argv[1:] if argv is None else argv) or [""]
     try:
+        if any(word.startswith("--output_file") for word in (command, *rest)):
+            from tensorkiln.cli.tflite_convert import translate
+
+            command, rest = "convert", translate(rest if command == "convert" else [command, *rest])
         if command in ("-h", "--help", "--version"):
             print(f"tensorkiln {__version__}" if command == "--version" else USAGE)
         elif command in COMMANDS:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 import re
+from pathlib import Path
 from typing import Any, NoReturn
 
 from tensorkiln.errors import UsageError
+from tensorkiln.formats.atomic import replacing
+from tensorkiln.report import Report
 
 _SIZE = r"(?:\d+|\?|-1|None)"
 _SHAPE = re.compile(rf"[\[(]?(?P<sizes>(?:{_SIZE}(?:[,x]{_SIZE})*)?),?[\])]?")
@@ -53,7 +56,9 @@ class Parser(argparse.ArgumentParser):
             help="cpu, gpu, ethos-u, micro, nnapi or FILE.toml; a list such as gpu,cpu partitions",
         )
 
-    def add_report_options(self) -> None:
+    def add_report_options(self, *, page: bool = True) -> None:
+        if page:
+            self.add_argument("--report", metavar="FILE.html", type=Path, help="write a page too")
         self.add_argument("--json", action="store_true", help="print the report as JSON")
 
 
@@ -73,5 +78,8 @@ def parse_input(text: str) -> tuple[str, tuple[int | None, ...] | None]:
     return name, tuple(int(size) if size.isdigit() else None for size in sizes)
 
 
-def show(report: dict[str, Any], given: argparse.Namespace) -> None:
+def show(report: Report, given: argparse.Namespace) -> None:
+    if path := getattr(given, "report", None):
+        with replacing(path) as file:
+            file.write(report.to_html().encode())
     print(json.dumps(report, indent=2) if given.json else report)

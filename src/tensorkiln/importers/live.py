@@ -8,7 +8,7 @@ import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,11 +20,20 @@ from tensorkiln.importers.tensorflow import import_function_graph, import_saved_
 from tensorkiln.ir import Module
 
 
+class WithSignatures(NamedTuple):
+    """A tf.Module, and the functions to export from it by key."""
+
+    owner: Any
+    functions: dict[str, Any]
+
+
 def import_live(model: Any) -> Module:
     """A Keras 3 or tf-keras model, a tf.function, a concrete function or a tf.Module."""
     tf = sys.modules.get("tensorflow")
     # Mapped weights outlive their file, except on Windows, where the file then stays.
     with tempfile.TemporaryDirectory(prefix="tensorkiln-", ignore_cleanup_errors=True) as folder:
+        if isinstance(model, WithSignatures):
+            return _import_saved(*model, Path(folder))
         if _is_keras(model, "keras") or _is_keras(model, "tf_keras"):
             return _import_keras_model(model, Path(folder))
         if tf and isinstance(model, tf.types.experimental.Callable):

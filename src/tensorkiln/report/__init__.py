@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensorkiln.errors import printable
+from tensorkiln.errors import UsageError, printable
 from tensorkiln.ir import Module
 from tensorkiln.report import facts, text
 
@@ -18,6 +18,13 @@ class Report(dict[str, Any]):
     ) -> None:
         super().__init__(content)
         self._view = view
+        self._page: Callable[[Report], str] | None = None
+
+    def to_html(self) -> str:
+        """One self-contained page. Making it runs the model layer by layer."""
+        if self._page is None:
+            raise UsageError("this report has no page")
+        return self._page(self)
 
     def __str__(self) -> str:
         return "\n".join(map(printable, self._view(self)))

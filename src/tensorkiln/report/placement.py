@@ -33,8 +33,8 @@ def off_device_lines(ops: Iterable[dict[str, Any]]) -> list[str]:
             name = op["name"].partition(";")[0]
             kinds.setdefault((op["op"], op["cause"], op["advice"]), []).append(f"'{name}'")
     lines = []
-    for (op, cause, advice), names in kinds.items():
+    for (kind, cause, advice), names in kinds.items():
         more = f" and {len(names) - NAMES_SHOWN} more" * (len(names) > NAMES_SHOWN)
         where = ", ".join(names[:NAMES_SHOWN]) + more
-        lines.append(f"{op} at {where}: {cause}{f'; {advice}' * bool(advice)}")
+        lines.append(f"{kind} at {where}: {cause}{f'; {advice}' * bool(advice)}")
     return lines

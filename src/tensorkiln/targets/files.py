@@ -113,7 +113,7 @@ class _Table:
             raise ValueError(f"'{self.key(name)}' must be {wanted}, not {value!r}")
         for word in words if choices else ():
             _check_known(word, choices, f"'{self.key(name)}' holds '{word}', which")
-        return tuple(value) if kind is list else value
+        return tuple(words) if kind is list else value
 
     def table(self, name: str) -> _Table:
         self.asked.add(name)

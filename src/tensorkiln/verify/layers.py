@@ -25,18 +25,24 @@ class Layers:
         self.engine = LiteRT(file.to_bytes(), keep_tensors=True)
         self.places = file.tensor_indices()
         outputs = {value: name for name, value in self.signature.outputs.items()}
-        self.values = {
-            outputs.get(value) or value.name or op.loc: value
-            for op in self.signature.function.body.block
-            if any(operand.constant is None for operand in op.inputs)
-            for value in op.results
-            if isinstance(value.type, Tensor) and not isinstance(value.element, Handle)
-        }
-        self.values.pop("", None)
+        self.values: dict[str, Value] = {}
+        for op in self.signature.function.body.block:
+            is_computed = any(operand.constant is None for operand in op.inputs)
+            for value in filter(_is_array, op.results) if is_computed else ():
+                if not (name := outputs.get(value) or value.name or op.loc):
+                    continue
+                # Of the ops of one layer, the last has its name, and the others their kind too.
+                if (earlier := self.values.pop(name, None)) and earlier.op:
+                    self.values[f"{name} ({earlier.op.name})"] = earlier
+                self.values[name] = value
 
     def read(self, value: Value) -> Array:
         stored = self.engine.tensor(*self.places[value])
         return value.element.dequantize(stored) if isinstance(value.element, Quantized) else stored
+
+
+def _is_array(value: Value) -> bool:
+    return isinstance(value.type, Tensor) and not isinstance(value.element, Handle)
 
 
 class LayerComparison:

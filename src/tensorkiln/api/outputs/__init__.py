@@ -32,6 +32,7 @@ class Job(NamedTuple):
     runtime_version: str | None
     allow_custom_ops: bool
     targeting: Targeting | None
+    device: str  # Of a server: it decides which of TensorFlow's kernels may be fused.
 
     def module(self) -> Module:
         """The source's graph, to rewrite."""
@@ -57,5 +58,6 @@ class Output(NamedTuple):
     min_runtime_version: str | None = None
     quantization: dict[str, Any] | None = None
     verdict: Verdict | None = None
+    plain: Module | None = None  # What `module` was quantized from.
     placement: dict[str, Any] | None = None
     runtime_metadata: Callable[[], bytes] | None = None

@@ -26,7 +26,7 @@ def produce(job: Job) -> Output:
     verify_runtime_support(module)
     export = partial(export_tflite, strip=job.strip, runtime_version=job.runtime_version)
     file = export(module)
-    content, verdict, reference, quantization = None, None, None, None
+    plain, content, verdict, reference, quantization = module, None, None, None, None
     if job.verify:
         content, reference = file.to_bytes(), job.reference()
         verdict = verify_tflite(reference, steps, module, file, content)
@@ -52,5 +52,6 @@ def produce(job: Job) -> Output:
         file.min_runtime_version,
         quantization,
         verdict,
+        plain if quantization else None,
     )
     return job.targeting.placed(output, file) if job.targeting else output

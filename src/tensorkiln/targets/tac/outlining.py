@@ -93,8 +93,8 @@ def _outline(module: Module, block: Block, cluster: list[Op], interface: str) ->
     name = "_".join([interface, *labels.values()])
     function = Func.empty(name, [value.type for value in inputs], private=True)
     call = Call.build(inputs, {"callee": Symbol(name)}, [value.type for value in outputs])
-    for op in (function, call):
-        op.attributes |= labels | {INTERFACE: interface}
+    for labelled in (function, call):
+        labelled.attributes |= labels | {INTERFACE: interface}
     block.insert([call], cluster[0], cluster[0].loc)
     for old, new in zip(outputs, call.results):
         for user in [user for user in old.users if user not in inside]:

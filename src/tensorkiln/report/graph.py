@@ -1,0 +1,123 @@
+"""The ops of one signature in running order, with what the page draws for each."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.analysis import live_bytes, multiply_adds, size_in_bytes
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.func import signature_of
+from tensorkiln.errors import ModelError
+from tensorkiln.evaluate import Evaluator
+from tensorkiln.ir import Block, Module, Op, Tensor, Value, spell_shape
+from tensorkiln.runtime.values import Arrays, run_real
+from tensorkiln.targets.facts import is_weight, type_name
+from tensorkiln.targets.placement import running_ops
+from tensorkiln.verify.difference import Difference
+from tensorkiln.verify.layers import LayerComparison, Layers
+
+Figures = dict[Op, dict[str, Any]]
+
+
+def graph_facts(
+    module: Module, key: str, figures: Figures, placement: dict[str, Any] | None
+) -> list[dict[str, Any]]:
+    """A row for each input and op. `reads` holds the rows that feed it."""
+    signature = signature_of(module, key)
+    block = signature.function.body.block
+    placed = dict(zip(running_ops(module), placement["ops"])) if placement else {}
+    live, outputs = dict(live_bytes(block)), set(signature.outputs.values())
+    rows = [{"name": name, "op": "input", **_tensor(x)} for name, x in signature.inputs.items()]
+    row_of = {value: number for number, value in enumerate(signature.inputs.values())}
+
+    def add(op: Op, depth: int) -> None:
+        used = [*op.inputs, *(x for region in op.regions for x in region.captures())]
+        weights = [_stored(x) for x in op.inputs if is_weight(x)]
+        filter = getattr(op, "filter", None)
+        made = [*op.results, *(x for region in op.regions for x in region.arguments)]
+        row_of.update(dict.fromkeys(made, len(rows)))
+        rows.append(
+            {
+                "name": op.loc.partition(";")[0],
+                "op": op.name,
+                "depth": depth,
+                **(_tensor(op.results[0]) if op.results else {}),
+                "weights": filter and is_weight(filter) and type_name(_stored(filter).element),
+                "reads": sorted({row_of[x] for x in used if x in row_of}),
+                "is_output": not outputs.isdisjoint(op.results),
+                "bytes": sum(map(size_in_bytes, weights)),
+                "macs": multiply_adds(op),
+                "live": live.get(op),
+                **{name: placed[op][name] for name in ("device", "cause") if op in placed},
+                **figures.get(op, {}),
+            }
+        )
+        for region in op.regions:
+            for inner in _running(region.block):
+                add(inner, depth + 1)
+
+    for op in _running(block):
+        add(op, 0)
+    return rows
+
+
+def _running(ops: Block) -> list[Op]:
+    return [op for op in ops if not op.is_terminator and not any(map(is_weight, op.results))]
+
+
+def _stored(weight: Value) -> Value:
+    return _stored(weight.op.input) if isinstance(weight.op, tfl.Dequantize) else weight
+
+
+def _tensor(value: Value) -> dict[str, Any]:
+    if not isinstance(value.type, Tensor):
+        return {}
+    return {"shape": spell_shape(value.type.shape), "type": type_name(value.element)}
+
+
+def measured(
+    module: Module, key: str, samples: Sequence[Arrays], compared: LayerComparison | None
+) -> Figures:
+    """Each layer's range on LiteRT, and its error: as `compared` has it, or else against NumPy."""
+    figures: Figures = {}
+    try:
+        layers = Layers(module, key)
+        for sample in samples:
+            run_real(layers.engine, layers.signature, sample)
+            _widen_ranges(layers, figures)
+        if compared:
+            errors = {op: off for _, op, off in compared.measured()}
+        else:
+            errors = _against_numpy(module, layers, samples[-1])
+    except ModelError:  # The page is drawn without them, and says so.
+        return figures
+    for op, off in errors.items():
+        figures.setdefault(op, {}).update(off.figures())
+    return figures
+
+
+def _widen_ranges(layers: Layers, figures: Figures) -> None:
+    for value in layers.values.values():
+        if value.op and value.index == 0 and (array := layers.read(value)).dtype.kind in "fiu":
+            finite = array[np.isfinite(array)]
+            if finite.size:
+                row = figures.setdefault(value.op, {})
+                ends = [float(finite.min()), float(finite.max()), *row.get("range", ())]
+                row["range"] = [min(ends), max(ends)]
+
+
+def _against_numpy(module: Module, layers: Layers, last: Arrays) -> dict[Op, Difference]:
+    errors, readable = {}, set(layers.values.values())
+
+    def observe(op: Op, arrays: list[Any]) -> list[Any]:
+        if op.results and (value := op.results[0]) in readable:
+            element = tfl.quantized_element(value)
+            right = element.dequantize(arrays[0]) if element else np.asarray(arrays[0])
+            errors[op] = Difference.between(layers.read(value), right)
+        return arrays
+
+    run_real(Evaluator(module, observe), layers.signature, last)
+    return errors

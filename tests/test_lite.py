@@ -1,0 +1,163 @@
+"""Each script runs under tf.lite and under ours, and must see the same model."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from support.commands import DIGITS, MNIST, succeed, tensorkiln
+from tensorkiln import ModelError, UsageError, lite
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+X = np.random.default_rng(0).standard_normal((32, 1, 48)).astype("float32")
+
+
+@pytest.fixture(scope="module")
+def model():
+    keras.utils.set_random_seed(0)
+    layers = [keras.Input((48,), name="x"), keras.layers.Dense(64, "relu"), keras.layers.Dense(3)]
+    return keras.Sequential(layers)
+
+
+def use(api, content, x):
+    """What a script would see of a file: types, signatures, and real outputs."""
+    interpreter = api.Interpreter(model_content=content)
+    interpreter.allocate_tensors()
+    (source,), (result,) = interpreter.get_input_details(), interpreter.get_output_details()
+    scale, zero = source["quantization"]
+    stored = np.round(x / scale + zero) if scale else x
+    interpreter.set_tensor(source["index"], stored.astype(source["dtype"]))
+    interpreter.invoke()
+    scale, zero = result["quantization"]
+    y = (interpreter.get_tensor(result["index"]).astype(float) - zero) * (scale or 1)
+    held = {d["dtype"].__name__ for d in interpreter.get_tensor_details()} & {"float16", "int8"}
+    types = source["dtype"], result["dtype"], source["shape_signature"].tolist(), held
+    return types, interpreter.get_signature_list(), y
+
+
+def assert_alike(script, x, tolerance=1e-5, signatures=True):
+    theirs, ours = (use(api, script(api).convert(), x) for api in (tf.lite, lite))
+    assert ours[0] == theirs[0]
+    assert ours[1] == theirs[1] or not signatures
+    np.testing.assert_allclose(ours[2], theirs[2], atol=tolerance * np.abs(theirs[2]).max())
+
+
+def lists():
+    return ([x] for x in X)
+
+
+def dicts():
+    return ({"x": tf.constant(x)} for x in X)
+
+
+@pytest.mark.parametrize(
+    ("optimize", "ops", "types", "dataset", "io", "tolerance"),
+    [
+        (False, ["TFLITE_BUILTINS", "SELECT_TF_OPS"], [], None, (tf.float32, tf.float32), 1e-5),
+        (True, [], [], None, (tf.float32, tf.float32), 0.03),
+        (True, [], [tf.float16], None, (tf.float32, tf.float32), 1e-3),
+        (True, [], [], dicts, (tf.float32, tf.float32), 0.06),
+        (True, ["TFLITE_BUILTINS_INT8"], [], lists, (tf.int8, tf.int8), 0.06),
+        (True, ["TFLITE_BUILTINS_INT8"], [], lists, (tf.uint8, tf.float32), 0.06),
+        (True, [], [], lists, (tf.float32, tf.uint8), 0.06),
+        (True, [list(lite.OpsSet)[-1].name], [], lists, (tf.int16, tf.int16), 0.03),
+    ],
+)
+def test_a_keras_script(model, optimize, ops, types, dataset, io, tolerance):
+    def script(api):
+        converter = api.TFLiteConverter.from_keras_model(model)
+        converter.optimizations = [api.Optimize.DEFAULT] * optimize
+        converter.target_spec.supported_ops = [api.OpsSet[x] for x in ops or ["TFLITE_BUILTINS"]]
+        converter.target_spec.supported_types = types
+        converter.representative_dataset = dataset
+        converter.inference_input_type, converter.inference_output_type = io
+        return converter
+
+    assert_alike(script, X[0], tolerance)
+
+
+def test_a_saved_model_script():
+    assert_alike(lambda api: api.TFLiteConverter.from_saved_model(str(MNIST)), np.load(DIGITS)[:1])
+
+
+class Codec(tf.Module):
+    def __init__(self):
+        self.gain = tf.Variable(2.0)
+
+    @tf.function(input_signature=[tf.TensorSpec((1, 48), name="x")])
+    def encode(self, x):
+        return {"code": x * self.gain}
+
+    @tf.function(input_signature=[tf.TensorSpec((1, 48), name="x")])
+    def decode(self, x):
+        return {"plain": x / self.gain}
+
+
+@pytest.mark.parametrize("names", [["encode"], ["encode", "decode"]])
+def test_a_concrete_function_script(names):
+    codec = Codec()
+    functions = [getattr(codec, name).get_concrete_function() for name in names]
+    answers = []
+    for api in (tf.lite, lite):
+        content = api.TFLiteConverter.from_concrete_functions(functions, codec).convert()
+        interpreter = api.Interpreter(model_content=content)
+        keys = interpreter.get_signature_list()
+        answers.append({key: interpreter.get_signature_runner(key)(x=X[0]) for key in keys})
+    np.testing.assert_equal(*answers)
+
+
+@pytest.fixture
+def frozen(tmp_path):
+    with tf.Graph().as_default() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, (None, 48), "x")
+        tf.tanh(x @ X[:, 0].T, "y")
+    (tmp_path / "graph.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    return str(tmp_path / "graph.pb")
+
+
+def test_a_frozen_graph_script(frozen):
+    def script(api):
+        converter = tf.compat.v1.lite.TFLiteConverter if api is tf.lite else api.TFLiteConverter
+        return converter.from_frozen_graph(frozen, ["x"], ["y"], {"x": [1, 48]})
+
+    assert_alike(script, X[0], signatures=False)  # TensorFlow writes none for a GraphDef.
+
+
+def test_numpy_dtypes_and_tensorflows_enums_serve(model):
+    converter = lite.TFLiteConverter.from_keras_model(model)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lite.RepresentativeDataset(lists)
+    converter.inference_input_type = np.int8
+    assert use(lite, converter.convert(), X[0])[0][:2] == (np.int8, np.float32)
+
+
+def test_int8_only_refuses_an_op_that_stays_in_float():
+    function = tf.function(tf.sin).get_concrete_function(tf.TensorSpec((1, 48)))
+    converter = lite.TFLiteConverter.from_concrete_functions([function])
+    converter.target_spec.supported_ops = [lite.OpsSet.TFLITE_BUILTINS_INT8]
+    converter.representative_dataset = lists
+    with pytest.raises(ModelError, match=r"tfl\.sin"):
+        converter.convert()
+
+
+def test_a_setting_that_is_not_honoured_says_so():
+    converter = lite.TFLiteConverter.from_saved_model(MNIST)
+    converter._experimental_disable_per_channel = True
+    with pytest.warns(UserWarning, match="_experimental_disable_per_channel = True is not"):
+        converter.convert()
+    converter.quantized_input_stats = {"image": (0, 255)}
+    with pytest.raises(UsageError, match="quantized_input_stats is not honoured"):
+        converter.convert()
+
+
+def test_tflite_converts_flags(frozen, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    flags = ["--input_arrays=x", "--input_shapes=1,48", "--output_arrays", "y"]
+    flags += [f"--graph_def_file={frozen}", f"--output_file={old}", "--enable_v1_converter"]
+    succeed(*flags, "--post_training_quantize", "--strip")
+    same = "--input", "x:1,48", "--output-tensor", "y", "--quantize", "dynamic", "--strip"
+    succeed("convert", frozen, "-o", new, *same)
+    assert old.read_bytes() == new.read_bytes()
+    status, _, error = tensorkiln("convert", *flags, "--inference_type=QUANTIZED_UINT8")
+    assert status == 2
+    assert "--inference_type=QUANTIZED_UINT8 is not honoured" in error
