@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkiln.dialects.func import BOUND_INPUT, Func, signatures
 from tensorkiln.errors import ModelError
-from tensorkiln.ir import MALFORMED, MAX_NESTING, Array, Block, Module, Op, Region, Value
+from tensorkiln.ir import MALFORMED, MAX_NESTING, Array, Block, Machine, Module, Op, Region, Value
 
 # Sees each op's results, and returns those to go on with.
 Observer = Callable[[Op, list[Any]], list[Any]]
@@ -78,13 +78,18 @@ class Evaluator:
 
     def _execute(self, op: Op) -> list[Any]:
         operands = [None if x is None else self._values[x] for x in op.operands]
-        try:
-            results = op.execute(self, operands)
-        except NotImplementedError:
-            raise NoSemantics(f"{op} has no reference implementation") from None
-        except MALFORMED as error:
-            raise op.error(str(error)) from error
+        results = execute(op, self, operands)
         return results if self._observer is None else self._observer(op, results)
+
+
+def execute(op: Op, machine: Machine, operands: list[Any]) -> list[Any]:
+    """`op.execute`, with errors that name the op."""
+    try:
+        return op.execute(machine, operands)
+    except NotImplementedError:
+        raise NoSemantics(f"{op} has no reference implementation") from None
+    except MALFORMED as error:
+        raise op.error(str(error)) from error
 
 
 def schedule(block: Block) -> list[tuple[Op, list[Value]]]:

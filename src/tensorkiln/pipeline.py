@@ -185,6 +185,7 @@ def run(module: Module, steps: Iterable[Step]) -> None:
 def load_all_passes() -> None:
     dialects.load_all()
     passes.load_all()
+    importlib.import_module("tensorkiln.runtime.lowering")
     importlib.import_module("tensorkiln.targets.tac")
     importlib.import_module("tensorkiln.quantize.tfl.passes")
     importlib.import_module("tensorkiln.quantize.tf.quantizer")

@@ -54,6 +54,11 @@ def without_shape(type: Tensor) -> Tensor:
     return Tensor(None, element)
 
 
+def is_true(array: Array) -> bool:
+    """As TensorFlow's functional ops test a condition: any but a scalar, by having elements."""
+    return bool(array.size if np.ndim(array) else array.item())
+
+
 def known_selector(value: Value) -> Any:
     """The number that picks a branch, if a few ops on constants and known sizes give it."""
     try:

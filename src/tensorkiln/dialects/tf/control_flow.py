@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tensorkiln import ir
 from tensorkiln.dialects import common
 from tensorkiln.dialects.func import CallLike, Terminator
@@ -38,11 +36,7 @@ class ToBool(Op, name="tf.ToBool"):
         return ir.Tensor((), ir.BOOL)
 
     def compute(self, input: Array) -> Any:
-        return _is_true(input)
-
-
-def _is_true(array: Array) -> bool:
-    return bool(array.size if np.ndim(array) else array.item())
+        return common.is_true(input)
 
 
 def as_condition(value: Value) -> Value:
@@ -64,6 +58,22 @@ class StatefulPartitionedCall(PartitionedCall, name="tf.StatefulPartitionedCall"
     pass
 
 
+class BatchFunction(PartitionedCall, name="tf.BatchFunction"):
+    """A call that a server may join with others, along the first axis of its first operands."""
+
+    operandSegmentSizes: tuple[int, ...] = ()  # How many operands have rows, and how many not.
+    max_batch_size: int = 1
+    batch_timeout_micros: int = 0
+    allowed_batch_sizes: tuple[int, ...] = ()
+    max_enqueued_batches: int = 10
+    num_batch_threads: int = 1
+    shared_name: str = ""
+
+    @property
+    def batched_count(self) -> int:
+        return (*self.operandSegmentSizes, len(self.operands))[0]
+
+
 class Functional(Op):
     """Its bodies are functions of the module, and its results have their stated types."""
 
@@ -80,7 +90,7 @@ class While(Functional, name="tf.While"):
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         assert machine is not None
-        while _is_true(machine.call(self.cond, operands)[0]):
+        while common.is_true(machine.call(self.cond, operands)[0]):
             operands = machine.call(self.body, operands)
         return operands
 
@@ -93,7 +103,7 @@ class If(Functional, name="tf.If"):
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         assert machine is not None
-        branch = self.then_branch if _is_true(operands[0]) else self.else_branch
+        branch = self.then_branch if common.is_true(operands[0]) else self.else_branch
         return machine.call(branch, operands[1:])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from tensorkiln.dialects.common.functions import sigmoid
 from tensorkiln.dialects.tfl.base import Activation, TflOp, as_held, real_values, stored
 from tensorkiln.dialects.tfl.kernel import Kernel
+from tensorkiln.dialects.tfl.storage import STATE_NAMES
 from tensorkiln.ir import I8, Array, Machine, Shape, Value
 
 Arrays = dict[str, Any]  # Real values by operand name; None for one that is left out.
@@ -38,7 +40,7 @@ class Recurrent(TflOp):
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         assert machine is not None
         held = dict(zip(self.fields.operands, operands))
-        keys = {name: self._state_key(name) for name in self.states}
+        keys = dict(zip(self.states, self.state_keys))
         held |= {name: machine.state[key] for name, key in keys.items() if key in machine.state}
         arrays = {name: real_values(getattr(self, name), array) for name, array in held.items()}
         output = self.run(arrays)
@@ -47,6 +49,10 @@ class Recurrent(TflOp):
                 getattr(self, name), arrays[name].reshape(held[name].shape)
             )
         return [as_held(self.result, output)]
+
+    @property
+    def state_keys(self) -> Sequence[Any]:
+        return self.attributes.get(STATE_NAMES) or [*map(self._state_key, self.states)]
 
     def _state_key(self, name: str) -> Any:
         """Ops may share a variable, but a constant is only each one's initial value."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,9 @@ import numpy as np
 from tensorkiln.dialects.tfl.base import TflOp, quantized_element
 from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.ir import Array, Machine, Op, Type, Value
+
+# Where it is set, an op's keys into the machine's state. Else they are values of the graph.
+STATE_NAMES = "_state_names"
 
 
 class Stored(Op):
@@ -24,11 +28,15 @@ class Variable(Stored, name="tfl.pseudo_variable"):
 
     pure = False  # Two of one type are still two.
 
+    @property
+    def state_keys(self) -> Sequence[Any]:
+        return self.attributes.get(STATE_NAMES) or self.results
+
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         assert machine is not None
         zero = element.zero_points if (element := quantized_element(self.result)) else 0
         initial = np.full(self.result.static_shape, zero, self.result.dtype)
-        return [machine.state.get(self.result, initial)]
+        return [machine.state.get(self.state_keys[0], initial)]
 
 
 class Scratch(Stored, name="tfl.pseudo_scratch"):

@@ -101,6 +101,10 @@ class ModuleBuilder:
 
         translator = Translator(self._library.op_defs, self._assets, bind)
         block.append(Return(translator.translate(graph, list(block.arguments), block)))
+        for number, (call, callee) in enumerate(translator.batch_calls):
+            callee.sym_name = f"{name}/batch_{number}"
+            call.f = Symbol(callee.sym_name)
+            self.module.body.block.append(callee)
         function.arg_attrs = (*({} for _ in types), *({BOUND_INPUT: Symbol(x)} for x in bound))
         return function
 

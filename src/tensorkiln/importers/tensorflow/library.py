@@ -17,6 +17,7 @@ _FUNCTIONAL = {
     **dict.fromkeys(("While", "StatelessWhile"), ("While", ("cond", "body"))),
     **dict.fromkeys(("If", "StatelessIf"), ("If", ("then_branch", "else_branch"))),
     **dict.fromkeys(("Case", "StatelessCase"), ("Case", ("branches",))),
+    "BatchFunction": ("BatchFunction", ("f",)),
 }
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tensorkiln.dialects import common, tf
+from tensorkiln.dialects.func import Func, Return
 from tensorkiln.errors import ModelError
 from tensorkiln.importers.tensorflow.attributes import attribute_kinds
 from tensorkiln.importers.tensorflow.graph import Graph, Node, Output
@@ -63,6 +64,7 @@ class Translator:
 
     def __init__(self, op_defs: OpDefs, assets: Path | None, bind: Binder | None = None) -> None:
         self._op_defs, self._assets, self._bind = op_defs, assets, bind
+        self.batch_calls: list[tuple[tf.BatchFunction, Func]] = []  # Neither is named yet.
 
     def translate(
         self, graph: Graph, arguments: Sequence[Value], block: Block, outer: Values | None = None
@@ -101,6 +103,8 @@ class Translator:
             return operands
         if self._bind is not None and not operands and (bound := self._bind(node)) is not None:
             return [bound]
+        if node.op == "BatchFunction":
+            return self._batch_call(node, operands, block)
         if node.bodies:
             return self._structured(node, operands, block, values)
         if node.op in TEXT_FILE_OPS:
@@ -145,6 +149,23 @@ class Translator:
         op = declared.build(operands, attributes, stated, loc=node.name)
         verify_fields(op)
         return op
+
+    def _batch_call(self, node: Node, operands: list[Value], block: Block) -> list[Value]:
+        """Its callee stays a function, which takes any number of rows."""
+        batched = len(node.get("Tin", ()))
+        if len(node.bodies[0].arguments) != len(operands) or not 0 < batched <= len(operands):
+            raise ValueError("its inputs do not match the arguments of its function")
+        types = [x.tensor for x in operands]
+        types[:batched] = [x.with_shape(x.shape and (None, *x.shape[1:])) for x in types[:batched]]
+        callee = Func.empty("", types, private=True)
+        body = callee.body.block
+        body.append(Return(self.translate(node.bodies[0], callee.arguments, body)))
+        kinds = attribute_kinds(tf.BatchFunction.name)
+        settings = {x: node.typed(x, kinds[x]) for x in kinds if x in node.attr and x != "f"}
+        settings["operandSegmentSizes"] = batched, len(operands) - batched
+        op = tf.BatchFunction.build(operands, settings, callee.type.results, loc=node.name)
+        self.batch_calls.append((block.append(op), callee))
+        return op.results
 
     def _structured(
         self, node: Node, operands: list[Value], block: Block, values: Values

@@ -1,0 +1,113 @@
+"""Readies a source for one of the engines, and gives them all one form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from threading import Lock
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+
+from tensorkiln import pipeline
+from tensorkiln.api.source import Source
+from tensorkiln.dialects import tfrt
+from tensorkiln.dialects.func import Signature, signatures
+from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.evaluate import Evaluator
+from tensorkiln.ir import Array, Module
+from tensorkiln.runtime import native, values
+
+if TYPE_CHECKING:
+    from tensorkiln.runtime.executor import Executor
+    from tensorkiln.runtime.profile import Profile
+
+ENGINES = "native", "litert", "reference"
+Kernel = Callable[..., list[Array]]
+
+
+class Engine(Protocol):
+    signatures: dict[str, Signature]
+
+    @property
+    def is_stateful(self) -> bool: ...
+
+    def entry(self, key: str) -> Kernel:
+        """A signature, from arrays in order to new arrays in order. Any thread may call it."""
+
+
+def engine_for(source: Source, name: str | None, threads: int) -> Engine:
+    if name == "native" or tfrt.is_lowered(source.module):
+        if name not in (None, "native"):
+            raise UsageError(
+                f"{source.name} is lowered for the native engine, and runs on no other"
+            )
+        return executor_for(source, threads)
+    if name is None and native.is_available():
+        with suppress(_NotExecutable):
+            return executor_for(source, threads)
+    running = Evaluator(source.module) if name == "reference" else source.on_litert(threads)
+    return _OneAtATime(source, running)
+
+
+class _NotExecutable(ModelError):
+    pass
+
+
+def executor_for(source: Source, threads: int, profile: Profile | None = None) -> Executor:
+    from tensorkiln.runtime.executor import Executor
+    from tensorkiln.runtime.lowering import without_semantics
+
+    native.require()
+    module = source.module
+    if not (source.file or tfrt.is_lowered(module)):
+        module = _in_builtins(module)
+    if unknown := {op.name: op for op in reversed(without_semantics(module))}:
+        lines = "".join(f"\n  {op}" for op in reversed(unknown.values()))
+        raise _NotExecutable(f"the native engine does not know what these ops compute:{lines}")
+    return Executor(module, threads, profile)
+
+
+def _in_builtins(source: Module) -> Module:
+    """As far as that goes, since only builtins have kernels. Other ops run as they are."""
+    source = source.clone()
+    if any(op.name == "tf.BatchFunction" for op in source.walk()):
+        from tensorkiln.passes.tfrt import batch_functions, sinking
+
+        batch_functions.deduplicate_batch_functions(source)
+        sinking.sink_invariant_ops(source)
+        batch_functions.expose_batch_functions(source)
+    module = source.clone()
+    steps = [x for x in pipeline.steps_to_tfl(module) if x is not pipeline.refuse_leftovers]
+    try:
+        pipeline.run(module, steps)
+    except ModelError:
+        return source
+    return module
+
+
+class _OneAtATime:
+    """An engine that takes and gives dicts, and has one set of buffers."""
+
+    def __init__(self, source: Source, engine: values.Engine) -> None:
+        self._source, self._engine, self._lock = source, engine, Lock()
+        self.signatures = {each.key: each for each in signatures(source.module)}
+
+    @property
+    def is_stateful(self) -> bool:
+        from tensorkiln.passes.tfrt.calls import CallGraph
+        from tensorkiln.passes.tfrt.saved_model import lower_saved_model
+
+        module = self._source.module.clone()
+        lower_saved_model(module)
+        return CallGraph(module).is_stateful
+
+    def entry(self, key: str) -> Kernel:
+        signature = self.signatures[key]
+
+        def run(*arrays: Array) -> list[Array]:
+            with self._lock:
+                outputs = self._engine(dict(zip(signature.inputs, arrays)), key)
+            return [np.require(outputs[x], requirements=["C", "W"]) for x in signature.outputs]
+
+        return run

@@ -1,0 +1,208 @@
+"""A graph as the executor takes it: tensors without types, and ops that are named in attributes.
+
+These ops only declare themselves. runtime/kernels.py gives each its meaning.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from tensorkiln.dialects.func import Func, Terminator, functions
+from tensorkiln.ir import (
+    NONE,
+    Array,
+    Module,
+    Op,
+    OpaqueType,
+    Symbol,
+    Tensor,
+    Type,
+    Value,
+    create_op,
+)
+
+TENSOR = OpaqueType("!tfrt_fallback.tf_tensor")
+CHAIN = OpaqueType("!tfrt.chain")  # It holds nothing, and orders the ops that have effects.
+
+DEVICE = "/device:CPU:0"
+FALLBACK_INIT, RESOURCE_INIT = "_tfrt_fallback_init", "_tfrt_resource_init"
+OP_KEY, COST = "__op_key", "_tfrt_cost"  # Of an op.
+NATIVE = "tfrt.native"  # Of a function that is compiled whole, and so is never lowered.
+SOURCE_TYPE = "tfrt.source_type"  # Of a lowered function: the type that it had.
+IS_STATEFUL = "tfrt.is_stateful"  # Of a lowered module, and of no other.
+
+NodeDef = dict[str, Any]
+
+
+def node_def_of(op: Op, key: int) -> NodeDef:
+    """All that it takes to make `op` again. Its types hold its scales, so they are part of it."""
+    return {
+        "name": f"{op.loc}_{key}",
+        "op": op.name,
+        "attr": {
+            k: v for k, v in op.attributes.items() if k not in (OP_KEY, COST) and v is not None
+        },
+        "inputs": tuple(NONE if x is None else x.type for x in op.operands),
+        "outputs": tuple(x.type for x in op.results),
+    }
+
+
+def op_of(node: NodeDef) -> Op:
+    """In no block, with stand-ins for its operands."""
+    operands, loc = map(Value, node["inputs"]), node["name"].rpartition("_")[0]
+    return create_op(node["op"], operands, node["attr"], node["outputs"], loc=loc)
+
+
+def is_lowered(module: Module) -> bool:
+    return IS_STATEFUL in module.attributes
+
+
+def interpreted(module: Module) -> list[Func]:
+    return [function for function in functions(module) if NATIVE not in function.attributes]
+
+
+class RuntimeOp(Op):
+    """Its results have their stated types."""
+
+    arguments: list[Value]
+    pure = False
+    foldable = False
+
+    @classmethod
+    def of(cls, arguments: Iterable[Value], types: Iterable[Type] = (), **attributes: Any) -> Self:
+        return cls.build(arguments, attributes, types)
+
+    def infer(self) -> Sequence[Type]:
+        return [result.type for result in self.results]
+
+
+# Both lowerings have each of these.
+
+
+class Execute(RuntimeOp):
+    """Runs an op by its NumPy semantics."""
+
+    node_def: NodeDef
+    op_key: int
+    cost: int = 1
+
+
+class Constant(RuntimeOp):
+    value: Array
+
+
+class Cond(RuntimeOp):
+    """Calls one of two functions with the arguments after the first, which picks it."""
+
+    then_branch: Symbol
+    else_branch: Symbol
+
+
+class Switch(RuntimeOp):
+    branches: tuple[Symbol, ...]
+
+
+class Repeat(RuntimeOp):
+    cond: Symbol
+    body: Symbol
+
+
+class Batched(RuntimeOp):
+    """Joins concurrent calls of `f`. The first `operandSegmentSizes[0]` arguments have rows."""
+
+    f: Symbol
+
+
+class Store(RuntimeOp):
+    """Keeps a hoisted value."""
+
+    index: int
+
+
+class Fetch(RuntimeOp):
+    indices: tuple[int, ...]
+    pure = True
+
+
+# Before types are erased.
+
+
+class TfSetResource(Store, name="tf._TfrtSetResource"):
+    pass
+
+
+class TfGetResource(Fetch, name="tf._TfrtGetResource"):
+    pass
+
+
+class TfBatchFunction(Batched, name="tfrt.tf_batch_function"):
+    """A `tf.BatchFunction` that is no plain call, so that `inline` leaves it."""
+
+    def infer(self) -> Sequence[Type]:
+        rows = (self.arguments[0].tensor.shape or [None])[0]
+        types = [result.tensor for result in self.results]
+        return [Tensor(x.shape and (rows, *x.shape[1:]), x.element) for x in types]
+
+
+# Before and after.
+
+
+class NativeCall(RuntimeOp, name="tfrt.native_call"):
+    callee: Symbol
+    pure = True
+
+
+class CopyIfSmall(RuntimeOp, name="tfrt_fallback_async.copy_if_small"):
+    pure = True
+
+
+# After `tf-to-tfrt`. A function's first argument and first result are chains.
+
+
+class CreateOp(Execute, name="tfrt_fallback_async.createop"):
+    """Makes the op of a key when the model is loaded. It takes and gives a chain."""
+
+
+class ExecuteOp(Execute, name="tfrt_fallback_async.executeop"):
+    device: str = DEVICE
+
+
+class ExecuteOpSeq(ExecuteOp, name="tfrt_fallback_async.executeop.seq"):
+    """Its first argument and first result are chains."""
+
+
+class ConstDenseTensor(Constant, name="tfrt_fallback_async.const_dense_tensor"):
+    pass
+
+
+class SetResource(Store, name="tfrt_fallback_async.set_resource"):
+    pass
+
+
+class GetResource(Fetch, name="tfrt_fallback_async.get_resource"):
+    pass
+
+
+class BatchFunction(Batched, name="tfrt_fallback_async.batch_function"):
+    pass
+
+
+class Call(RuntimeOp, name="tfrt.call"):
+    callee: Symbol
+
+
+class If(Cond, name="tfrt.cond"):
+    pass
+
+
+class Case(Switch, name="tfrt.case"):
+    pass
+
+
+class While(Repeat, name="tfrt.while"):
+    pass
+
+
+class Return(Terminator, name="tfrt.return"):
+    pass

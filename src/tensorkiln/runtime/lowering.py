@@ -1,0 +1,94 @@
+"""The passes between a graph and its bytecode, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from tensorkiln.dialects import common, tfl, tfrt
+from tensorkiln.dialects.func import Func, functions
+from tensorkiln.ir import Module, Op
+from tensorkiln.passes.tfrt import erasure
+from tensorkiln.passes.tfrt.calls import CallGraph, Effect
+from tensorkiln.passes.tfrt.outlining import outline_control_flow
+from tensorkiln.passes.tfrt.saved_model import lower_saved_model
+from tensorkiln.passes.tfrt.sinking import sink_invariant_ops
+from tensorkiln.rewrite import Step, apply_rules, register_pass
+from tensorkiln.runtime.native_runs import outline_native_runs
+
+# Handing work to a thread takes about as long as NumPy needs for this many elements.
+COST_THRESHOLD = 1 << 17
+
+
+def steps_to_kernels(threads: int, cost_threshold: int = COST_THRESHOLD) -> list[Step]:
+    """One thread runs one sequence, which tfrt describes. Several run the streams of mlrt."""
+    shared: list[Step] = [
+        outline_control_flow,
+        sink_invariant_ops,
+        outline_native_runs,
+        partial(lower_saved_model, hoist_invariant_ops=True),
+    ]
+    if threads == 1:
+        return [*shared, erasure.lower_to_tfrt]
+    from tensorkiln.passes.tfrt import copies, fusion, parallelization
+
+    return [
+        *shared,
+        erasure.assign_op_keys,
+        partial(copies.insert_copies, tfrt_cost_threshold=cost_threshold),
+        partial(
+            parallelization.parallelize, tfrt_cost_threshold=cost_threshold, max_streams=threads
+        ),
+        erasure.lower_to_mlrt,
+        fusion.fuse,
+    ]
+
+
+@register_pass("tf-executor-to-tfrt-pipeline")
+def lower(module: Module, *, threads: int = 1, tfrt_cost_threshold: int = COST_THRESHOLD) -> None:
+    """Run all the passes by which the native engine lowers a graph."""
+    lower_saved_model(module)
+    _fold_shapes(module)
+    for step in steps_to_kernels(threads, tfrt_cost_threshold):
+        step(module)
+
+
+def _fold_shapes(module: Module) -> None:
+    """Kernels need static shapes, and constants where the graph computes sizes."""
+    if not any(isinstance(op, common.Loop | common.Branch) for op in module.walk()):
+        apply_rules(module)
+        return
+    from tensorkiln.passes.control_flow.shape_inference import infer_shapes
+
+    infer_shapes(module)
+    while apply_rules(module):
+        infer_shapes(module)
+
+
+def specialized(module: Module, name: str, shapes: Sequence[tuple[int, ...]]) -> Module:
+    """A copy, for calls of one function with these shapes.
+
+    Other functions that write state stay in it, since they decide what is invariant.
+    """
+    graph, entry = CallGraph(module), module.symbols()[name]
+    assert isinstance(entry, Func)
+    writers = [x for x in functions(module) if x is not entry and graph.effect(x) is Effect.WRITES]
+    kept = graph.reached_from([entry, *graph.initializers(), *writers])
+    copies = {op: op.clone() for op in module.body.block if op in kept or not isinstance(op, Func)}
+    for argument, shape in zip(copies[entry].regions[0].arguments, shapes):
+        argument.type = argument.tensor.with_shape(shape)
+    return Module.of(*copies.values())
+
+
+def without_semantics(module: Module) -> list[Op]:
+    """The ops that neither a kernel nor NumPy can run."""
+    ops = (op for function in tfrt.interpreted(module) for op in function.body.walk())
+    return [op for op in ops if erasure.falls_back(op) and not _has_semantics(op)]
+
+
+def _has_semantics(op: Op) -> bool:
+    kind = type(op)
+    if op.regions:
+        return isinstance(op, common.Loop | common.Branch)
+    computes = kind.compute is not Op.compute or kind.compute_all is not Op.compute_all
+    return computes or kind.execute not in (Op.execute, tfl.TflOp.execute)

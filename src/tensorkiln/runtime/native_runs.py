@@ -1,0 +1,68 @@
+"""Gathers the ops that have native kernels into as few calls as their dependences allow."""
+
+from __future__ import annotations
+
+from tensorkiln.dialects import tfrt
+from tensorkiln.dialects.func import Func, Return
+from tensorkiln.ir import UNIT, Module, Op, Symbol, Value
+from tensorkiln.passes.tfrt.calls import CallGraph, copy_into, copy_of, is_weight
+from tensorkiln.rewrite import erase_if_dead, register_pass
+from tensorkiln.runtime import native
+
+
+@register_pass("tfrt-outline-native-runs")
+def outline_native_runs(module: Module) -> None:
+    """Replace each run of ops that have native kernels by one tfrt.native_call."""
+    graph = CallGraph(module)
+    for function in graph.serving():
+        block = function.body.block
+        terminator = block.terminator
+        for number, (others, run) in enumerate(_stages(list(block)[:-1])):
+            for op in others:
+                block.unlink(op)
+                block.insert([op], terminator)
+            if run:
+                _outline(run, f"{function.sym_name}_native_{number}", terminator, graph)
+        erase_if_dead(block)
+
+
+def _stages(ops: list[Op]) -> list[tuple[list[Op], list[Op]]]:
+    """Other ops, then native ones, in turns. Each op is in the earliest stage that it can be."""
+    stages: list[tuple[list[Op], list[Op]]] = []
+    turns: dict[Op | None, int] = {None: 0}  # Odd ones are native.
+    last_effect: Op | None = None
+    for op in ops:
+        used = [*op.inputs, *(x for region in op.regions for x in region.captures())]
+        earliest = max((turns[x.op] for x in used), default=0)
+        if not op.is_pure:
+            earliest, last_effect = max(earliest, turns[last_effect]), op
+        is_native = not all(map(is_weight, op.results)) and native.supports(op)
+        turns[op] = earliest + (earliest % 2 != is_native)
+        if turns[op] // 2 == len(stages):
+            stages.append(([], []))
+        stages[turns[op] // 2][is_native].append(op)
+    return stages
+
+
+def _outline(run: list[Op], name: str, end: Op, graph: CallGraph) -> None:
+    """A run that is a whole function takes and gives its values in the function's order."""
+    inside = set(run)
+    used = list(dict.fromkeys(x for op in run for x in op.inputs if x.op not in inside))
+    passed = sorted((x for x in used if not is_weight(x)), key=lambda x: (bool(x.op), x.index))
+    escaping = (x for op in run for x in op.results if x.users.keys() - inside)
+    given = list(dict.fromkeys([*(x for x in end.inputs if x.op in inside), *escaping]))
+
+    function: Func = graph.add(name, passed)
+    function.attributes[tfrt.NATIVE] = UNIT
+    copies: dict[Value, Value] = {x: copy_of(x) for x in used if is_weight(x)}
+    copies.update(zip(passed, function.arguments))
+    copy_into(function, run, copies)
+    function.body.block.append(Return([copies[x] for x in given]))
+
+    call = tfrt.NativeCall.of(passed, function.type.results, callee=Symbol(function.sym_name))
+    assert end.block is not None
+    end.block.insert([call], end, run[-1].loc)
+    for value, result in zip(given, call.results):
+        value.replace_uses(result)
+    for op in reversed(run):
+        op.erase()

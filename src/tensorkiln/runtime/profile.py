@@ -1,0 +1,48 @@
+"""Where the time of a model goes, op by op."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from tensorkiln.ir import Array, Op
+from tensorkiln.runtime.kernels import Kernel
+
+if TYPE_CHECKING:
+    from tensorkiln.runtime.native.program import Program
+
+Group = tuple[tuple[Op, ...], bool]  # The ops of one kernel, and whether it is native.
+
+
+class Profile:
+    """An executor that is given one wraps its kernels in it."""
+
+    def __init__(self) -> None:
+        self.seconds: dict[Group, float] = {}
+        self.runs: Counter[Group] = Counter()
+
+    def clear(self) -> None:
+        self.seconds.clear()
+        self.runs.clear()
+
+    def of_native(self, program: Program) -> Kernel:
+        def run(*arrays: Array) -> list[Array]:
+            for ops, seconds in program.profile(*arrays):
+                self._add((ops, True), seconds)
+            return program(*arrays)
+
+        return run
+
+    def of_fallback(self, op: Op, kernel: Kernel) -> Kernel:
+        def run(*arguments: Any) -> list[Any]:
+            started = time.perf_counter()
+            results = kernel(*arguments)
+            self._add(((op,), False), time.perf_counter() - started)
+            return results
+
+        return run
+
+    def _add(self, group: Group, seconds: float) -> None:
+        self.seconds[group] = self.seconds.get(group, 0) + seconds
+        self.runs[group] += 1
