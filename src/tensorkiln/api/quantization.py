@@ -20,7 +20,7 @@ from tensorkiln.dialects.tfl.kernel import parse_release
 from tensorkiln.errors import ModelError, UsageError, VerificationError
 from tensorkiln.exporters.tflite import TfliteFile
 from tensorkiln.formats.samples import Samples
-from tensorkiln.ir import Module, Op
+from tensorkiln.ir import Module, Op, Quantized
 from tensorkiln.quantize.budget import Budget, MaxDrop, MinDecibels, Outcome, read_labels
 from tensorkiln.quantize.calibration import data_warnings
 from tensorkiln.quantize.methods import FITTED, method_named
@@ -214,11 +214,14 @@ class _Job:
 
 def _older_runtime_veto(runtime_version: str) -> Veto:
     def veto(op: Op, precision: Precision) -> str:
-        is_new = (
-            isinstance(op, tfl.FullyConnected) and precision.activations and precision.per_channel
-        )
-        is_old = parse_release(runtime_version) < PER_CHANNEL_DENSE
-        return f"runtime {runtime_version} lacks its kernel" if is_new and is_old else ""
+        if precision.activations is None or not isinstance(op, tfl.TflOp):
+            return ""
+        version = op.kernel.version_for(Quantized(precision.activations, 1.0))
+        needed = parse_release(op.kernel.releases[version - 1])
+        if isinstance(op, tfl.FullyConnected) and precision.per_channel:
+            needed = max(needed, PER_CHANNEL_DENSE)
+        is_too_new = needed[:2] > parse_release(runtime_version)[:2]
+        return f"runtime {runtime_version} lacks its integer kernel" if is_too_new else ""
 
     return veto
 

@@ -67,6 +67,11 @@ class Layer(NamedTuple):
         taps = matrices.reshape(*matrices.shape[:2], -1, len(factors) // self.groups)
         return self.from_matrices(taps * factors.reshape(self.groups, 1, 1, -1), weights.shape)
 
+    def input_strengths(self, weights: Array, channels: int) -> Array:
+        """The root mean square of the weights that meet each input channel."""
+        taps = self.to_matrices(weights).reshape(self.groups, -1, channels // self.groups)
+        return np.ravel(np.sqrt(np.square(taps).mean(1)))
+
     def patches(self, input: Array, depth: int, most: int, seed: int) -> Array:
         """[patches, groups, depth]: what the rows of `to_matrices` meet, at up to `most` places."""
         if self.window is None:

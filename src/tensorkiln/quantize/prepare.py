@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorkiln.dialects.common import Branch, Loop
 from tensorkiln.dialects.func import Func, Return
-from tensorkiln.ir import UNIT, Array, Const, Op, Quantized, Scalar, Value, unsplat
+from tensorkiln.ir import UNIT, Array, Op, Quantized, Scalar, Value, unsplat
 from tensorkiln.quantize.backend import Backend, Layer
 from tensorkiln.quantize.calibration import after_definition, is_real, take_ranges
 from tensorkiln.quantize.parameters import (
@@ -31,8 +31,8 @@ VOLATILE = "volatile"  # On a quantize that we inserted, and may take out again.
 
 def computes_reals(op: Op, backend: Backend) -> bool:
     """Whether a precision means anything for `op`."""
-    passive = Const, Func, Branch, backend.quantize_op, backend.dequantize_op
-    if op.is_terminator or isinstance(op, passive):
+    passive = Branch, backend.quantize_op, backend.dequantize_op
+    if op.is_terminator or not op.operands or isinstance(op, passive):
         return False
     return any(map(is_real, (*op.operands, *op.results)))
 

@@ -87,8 +87,13 @@ _REORDERING = tfl.NonMaxSuppressionV4, tfl.NonMaxSuppressionV5
 def _answers(runner: Runner, inputs: Sequence[Arrays]) -> list[Arrays]:
     """XNNPACK's. LiteRT's own kernels, which it stands in for, must run the file too."""
     try:
-        next(runner.stream(inputs, xnnpack=False))
-        return runner(inputs)
+        answers = runner(inputs)
+        try:
+            next(runner.stream(inputs, xnnpack=False))
+        except LiteRTRefusal as refusal:
+            if not refusal.lacks_custom_op:  # Such as MediaPipe's, which only XNNPACK knows.
+                raise
+        return answers
     except LiteRTRefusal as refusal:
         raise VerificationError(
             f"the quantized model does not run. {refusal}\n"

@@ -8,7 +8,7 @@ from support.tfl_cases import Graph
 from tensorkiln.dialects import tfl
 from tensorkiln.errors import ModelError
 from tensorkiln.ir import F32, I8, I16
-from tensorkiln.quantize.tfl import equivalents
+from tensorkiln.passes import equivalents
 from tensorkiln.rewrite import apply_rules
 from tensorkiln.text import parse
 

@@ -108,3 +108,8 @@ def test_a_softmax_too_flat_for_its_fixed_scale(gain, left, io_type):
     samples = normal_samples(module)
     result = quantized(module, samples, io_type=io_type).module
     assert float_ops(result) == left and decibels(module, result, samples) > 20
+
+
+def test_a_divisor_that_may_round_to_zero():
+    module = model("4x8 4x8", lambda x, y: t.Div(x, t.Add(t.Abs(y), 0.5)))
+    assert float_ops(quantized(module, normal_samples(module)).module) == ["tfl.div"]

@@ -10,7 +10,7 @@ from tensorkiln.dialects import common
 from tensorkiln.dialects.common.shapes import positive_axis
 from tensorkiln.dialects.tfl.base import Activation, TflOp, exceeds_rank
 from tensorkiln.dialects.tfl.kernel import Kernel
-from tensorkiln.dialects.tfl.traits import SAME_SCALE
+from tensorkiln.dialects.tfl.traits import ANY_SCALE, SAME_SCALE
 from tensorkiln.ir import Array, Shape, Value
 
 
@@ -221,7 +221,7 @@ class Concatenation(Movement, name="tfl.concatenation", builtin="CONCATENATION")
         return np.concatenate(values, self.axis)
 
 
-class ShapeOf(TflOp, common.ShapeOf, name="tfl.shape", builtin="SHAPE"):
+class ShapeOf(TflOp, common.ShapeOf, name="tfl.shape", builtin="SHAPE", quant=ANY_SCALE):
     kernel = Kernel("1.10")
 
 

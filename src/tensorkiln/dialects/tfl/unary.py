@@ -53,7 +53,7 @@ class Square(Unary, name="tfl.square", builtin="SQUARE"):
     kernel = Kernel("1.12", "f32 f16?")
 
 
-class Sqrt(Unary, name="tfl.sqrt", builtin="SQRT"):
+class Sqrt(Unary, name="tfl.sqrt", builtin="SQRT", quant=ANY_SCALE):
     function = np.sqrt
     kernel = Kernel("1.10 2.21:i8,i16", "f32 qi8 qi16 f16?")
 

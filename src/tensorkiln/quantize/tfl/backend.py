@@ -48,6 +48,8 @@ class TflBackend(Backend):
             return lstm.veto(op, precision)
         if isinstance(op, tfl.While):
             return ""
+        if isinstance(op, tfl.Div):
+            return "its integer kernel stops the model when a divisor rounds to 0"
         trait = _trait(op)
         if trait is None or not isinstance(op, tfl.TflOp) or not _accepts(op, storage):
             return f"LiteRT has no int{storage.bits} kernel for it"

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorkiln.dialects import tfl
-from tensorkiln.dialects.func import Func, Return
+from tensorkiln.dialects.func import Return
 from tensorkiln.dialects.quant import RESCALED
-from tensorkiln.ir import Op, Value, const
-from tensorkiln.quantize.backend import Backend
+from tensorkiln.ir import Array, Op, Value, const
+from tensorkiln.quantize.backend import Backend, Layer
 from tensorkiln.quantize.equalize import reads_channels, scale_inputs
 from tensorkiln.quantize.parameters import Range, span, union
 from tensorkiln.quantize.prepare import STAYS_FLOAT
@@ -23,36 +23,47 @@ from tensorkiln.quantize.prepare import STAYS_FLOAT
 MAX_RATIO = 16  # Past this, the narrowest part would keep under 4 of its 8 bits.
 
 
-def _mixed_joins(function: Func, ranges: dict[Value, Range]) -> Iterator[tuple[Op, float]]:
+def _mixed_joins(joins: list[Op], ranges: dict[Value, Range]) -> Iterator[tuple[Op, float]]:
     """Each with the width of its narrowest part."""
-    for op in function.walk():
-        if isinstance(op, tfl.Concatenation | tfl.Pack) and op.result in ranges:
-            widths = [width for x in op.inputs if x in ranges and (width := span(ranges[x]))]
-            if widths and MAX_RATIO * min(widths) < span(ranges[op.result]) < np.inf:
-                yield op, min(widths)
+    for op in joins:
+        widths = [width for x in op.inputs if x in ranges and (width := span(ranges[x]))]
+        if widths and MAX_RATIO * min(widths) < span(ranges.get(op.result, (0, 0))) < np.inf:
+            yield op, min(widths)
 
 
-def amplify_narrow_parts(function: Func, backend: Backend, ranges: dict[Value, Range]) -> None:
+def amplify_narrow_parts(joins: list[Op], backend: Backend, ranges: dict[Value, Range]) -> None:
     """layer(concat(a, b), W)  ->  layer(concat(a, g·b), W with b's columns over g)"""
-    for op, _ in list(_mixed_joins(function, ranges)):
+    for op, _ in _mixed_joins(joins, ranges):
         joined = op.result
         layers = [layer for user in joined.users if (layer := backend.layer(user))]
         if not isinstance(op, tfl.Concatenation) or len(layers) < len(joined.users):
             continue
-        widths = [(x.tensor.shape or (None,))[-1] for x in op.values]
-        if None in widths or op.axis not in (-1, joined.rank - 1):
+        widths = [(x.tensor.shape or (None,))[-1] or 0 for x in op.values]
+        if not all(widths) or op.axis not in (-1, joined.rank - 1):
             continue
         if all(reads_channels(layer, joined) for layer in layers):
-            gains = [_gain(ranges.get(x), span(ranges[joined])) for x in op.values]
-            op.set_operands([_amplified(*part, ranges) for part in zip(op.values, gains)])
+            spans = [span(ranges.get(x, (0, 0))) for x in op.values]
+            gains = _gains(np.array(spans), _strengths(layers, widths))
+            op.set_operands([_amplified(*part, ranges) for part in zip(op.values, gains.tolist())])
             ranges[joined] = union(ranges[joined], *(ranges[x] for x in op.values if x in ranges))
             joined.name = (joined.name or op.loc) + RESCALED
             for layer in layers:
-                scale_inputs(layer, 1 / np.repeat(np.array(gains, "f4"), [w or 0 for w in widths]))
+                scale_inputs(layer, 1 / np.repeat(gains, widths))
 
 
-def _gain(part: Range | None, whole: float) -> float:
-    return whole / span(part) / 2 if part and 0 < MAX_RATIO * span(part) < whole else 1.0
+def _strengths(layers: list[Layer], widths: list[int]) -> Array:
+    """How large the weights are that meet each part."""
+    each = [x.input_strengths(x.operand(x.weight).array, sum(widths)) for x in layers]
+    parts = np.split(np.mean(each, 0), np.cumsum(widths[:-1]))
+    return np.array([part.mean() + 1e-30 for part in parts])
+
+
+def _gains(spans: Array, strengths: Array) -> Array:
+    """A gain costs nothing until the part's weights are no larger than the widest part's. Past
+    that, it trades their resolution for the activations', so it goes half way."""
+    room = spans.max() / np.where(spans > 0, spans, np.inf)
+    free = np.maximum(strengths / strengths[spans.argmax()], 1)
+    return np.where(room > MAX_RATIO, np.minimum(room / 2, np.sqrt(room * free)), 1).astype("f4")
 
 
 def _amplified(value: Value, gain: float, ranges: dict[Value, Range]) -> Value:
@@ -64,10 +75,10 @@ def _amplified(value: Value, gain: float, ranges: dict[Value, Range]) -> Value:
 
 
 def keep_mixed_ranges_in_float(
-    function: Func, backend: Backend, ranges: dict[Value, Range], integer_io: bool
+    joins: list[Op], backend: Backend, ranges: dict[Value, Range], integer_io: bool
 ) -> None:
     """Only where it helps: a layer, or an integer output, would round the whole again anyway."""
-    for join, narrowest in _mixed_joins(function, ranges):
+    for join, narrowest in _mixed_joins(joins, ranges):
         island, helps = {join: None}, False
         stack = [join.result]
         while stack:

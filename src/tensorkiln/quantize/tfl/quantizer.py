@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, distinct_signatures
 from tensorkiln.ir import I4, I16, Module, Op, Scalar, Value
+from tensorkiln.passes import equivalents
 from tensorkiln.passes.aliasing import separate_aliases
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 from tensorkiln.quantize.backend import replace_constant
@@ -23,7 +24,7 @@ from tensorkiln.quantize.recipe import PRECISIONS, Recipe, Veto
 from tensorkiln.quantize.search import Sensitivity
 from tensorkiln.quantize.statistics import Detail, Statistics
 from tensorkiln.quantize.sweep import fit_alone, fit_layers
-from tensorkiln.quantize.tfl import equivalents, passes, weights
+from tensorkiln.quantize.tfl import passes, weights
 from tensorkiln.quantize.tfl.backend import TflBackend
 from tensorkiln.quantize.tfl.inputs import copies_of, input_range
 from tensorkiln.quantize.tfl.probes import NoiseMeter
@@ -198,7 +199,7 @@ class Quantizer:
                     ranges |= dict.fromkeys(
                         copies_of(value, self.backend), self._inputs[signature.key, name]
                     )
-            avoid_traps(signature.function, self.backend, ranges, cloned, integer_io)
+            avoid_traps(signature.function, self.backend, recipe, ranges, cloned, integer_io)
         annotate(ranges)
         if self.steps.pool_as_mean:
             apply_rules(module, [equivalents.pool_by_mean], folding=False)

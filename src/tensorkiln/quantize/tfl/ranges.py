@@ -7,10 +7,11 @@ from collections.abc import Mapping
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func
-from tensorkiln.ir import Op, Value
+from tensorkiln.ir import I8, Op, Value
 from tensorkiln.quantize.backend import Backend
 from tensorkiln.quantize.parameters import Range, union
 from tensorkiln.quantize.prepare import STAYS_FLOAT
+from tensorkiln.quantize.recipe import Recipe
 from tensorkiln.quantize.statistics import Statistics
 from tensorkiln.quantize.tfl.joins import amplify_narrow_parts, keep_mixed_ranges_in_float
 from tensorkiln.quantize.tfl.masks import tame_masks
@@ -33,17 +34,20 @@ _RESPONSIVE: dict[type[Op], Range] = {
 def avoid_traps(
     function: Func,
     backend: Backend,
+    recipe: Recipe,
     ranges: dict[Value, Range],
     seen: Mapping[Value, Statistics],
     integer_io: bool,
 ) -> None:
     """Edits the graph and `ranges` where its structure would ruin any choice of ranges."""
     ranges |= tame_masks(function, {value: each.range for value, each in seen.items()})
-    for op in function.walk():
+    narrow = [op for op in function.walk() if recipe(op).activations is I8]
+    for op in narrow:
         if isinstance(op, tfl.Softmax) and op.result in seen and _is_too_flat(op, seen[op.result]):
             op.attributes[STAYS_FLOAT] = "its probabilities are too small for steps of 1/256"
-    amplify_narrow_parts(function, backend, ranges)
-    keep_mixed_ranges_in_float(function, backend, ranges, integer_io)
+    joins: list[Op] = [op for op in narrow if isinstance(op, tfl.Concatenation | tfl.Pack)]
+    amplify_narrow_parts(joins, backend, ranges)
+    keep_mixed_ranges_in_float(joins, backend, ranges, integer_io)
 
 
 def _is_too_flat(op: tfl.Softmax, seen: Statistics) -> bool:
