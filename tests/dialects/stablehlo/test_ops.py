@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 from jax.extend.backend import get_backend
 
+import tensorkiln
 from support.jax_programs import assert_close, cases, converted
 from support.mlir import run_passes, seeded_inputs
 from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.exporters.tflite import export_tflite
+from tensorkiln.importers.tflite import import_tflite_bytes
 from tensorkiln.runtime.litert import LiteRT
 
 
@@ -131,11 +133,34 @@ def test_quantized_ops_compute_on_what_their_integers_stand_for():
         assert outputs["output_0"].tolist() == [0, 1, -2, 65]
 
 
+def test_a_quantized_layer_becomes_an_integer_builtin(tmp_path):
+    x, y = "<1x2x!quant.uniform<i8:f32, 0.25:1>>", "<1x2x!quant.uniform<i8:f32, 0.125:-4>>"
+    weights = "<2x2x!quant.uniform<i8<-127:127>:f32:1, {0.5, 0.25}>>"
+    sums = "<1x2x!quant.uniform<i32:f32:1, {0.125, 0.0625}>>"
+    body = f"""%w = "stablehlo.constant"() {{value = dense<[[1, -2], [3, 4]]> : <2x2xi8>}}
+                 : () -> {weights}
+               %b = "stablehlo.constant"() {{value = dense<[[8, -16]]> : <1x2xi32>}} : () -> {sums}
+               %0 = @uniform_quantize %x : (<1x2xf32>) -> {x}
+               %1 = @dot_general %0, %w, contracting_dims = [1] x [0] : ({x}, {weights}) -> {sums}
+               %2 = @add %1, %b : {sums}
+               %3 = @uniform_quantize %2 : ({sums}) -> {y}
+               %y = @uniform_dequantize %3 : ({y}) -> <1x2xf32>"""
+    (path := tmp_path / "model.mlir").write_text(function("%x: <1x2xf32>", " <1x2xf32>", body))
+    file = tensorkiln.convert(path).to_bytes()
+    assert LiteRT(file)({"input_0": np.float32([[1, 2]])})["output_0"].tolist() == [[4.5, 0.5]]
+    (layer,) = (op for op in import_tflite_bytes(file).walk() if op.name == "tfl.fully_connected")
+    assert [operand.dtype for operand in layer.inputs] == [np.int8, np.int8, np.int32]
+
+
 @cases(
     {
         "reshape": ("%y = @reshape %x : (<2x3xf32>) -> <4xf32>", "does not reshape"),
         "slice": ("%y = @slice %x [0:1, 1:5] : (<2x3xf32>) -> <4xf32>", "leaves an axis"),
         "transpose": ("%y = @transpose %x, dims = [0, 0] : (<2x3xf32>) -> <4xf32>", "permute"),
+        "broadcast": (
+            "%y = @broadcast_in_dim %x, dims = [0, -1] : (<2x3xf32>) -> <4xf32>",
+            "not distinct axes",
+        ),
         "product": (
             "%y = @dot_general %x, %x, contracting_dims = [0] x [1]"
             " : (<2x3xf32>, <2x3xf32>) -> <4xf32>",

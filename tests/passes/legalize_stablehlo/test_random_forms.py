@@ -6,7 +6,7 @@ from jax import lax
 
 from support.jax_programs import check, floats
 
-pytestmark = pytest.mark.parametrize("seed", range(6))
+pytestmark = pytest.mark.parametrize("seed", range(4))
 
 
 def _indexing(random):

@@ -109,3 +109,10 @@ def pairs_of(padding: Any, count: int) -> list[tuple[int, int]]:
 def others(rank: int, *taken: Sequence[int]) -> list[int]:
     """The axes that are in none of `taken`."""
     return [axis for axis in range(rank) if not any(axis in axes for axes in taken)]
+
+
+def check_axes(rank: int, *groups: Sequence[int]) -> None:
+    """StableHLO has no negative axes, and gives no axis two roles."""
+    axes = [int(axis) for group in groups for axis in group]
+    if len(others(rank, axes)) != rank - len(axes):
+        raise ValueError(f"{axes} are not distinct axes of a tensor of rank {rank}")

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from tensorkiln import ir
-from tensorkiln.dialects.stablehlo.base import Combining, others
+from tensorkiln.dialects.common.shapes import check_equal
+from tensorkiln.dialects.stablehlo.base import Combining, check_axes, others
 from tensorkiln.ir import Array, Machine, Op, Type, Value, described_shape
 from tensorkiln.ir.dimension_numbers import GatherDimensions, ScatterDimensions
 
@@ -24,6 +25,7 @@ class DynamicSlice(Op, name="stablehlo.dynamic_slice"):
     slice_sizes: tuple[int, ...]
 
     def result_shape(self) -> ir.Shape:
+        check_equal(len(self.start_indices), self.input.rank, "the numbers of starts and of axes")
         return tuple(self.slice_sizes)
 
     def compute(self, input: Array, starts: list[Array]) -> Any:
@@ -39,6 +41,16 @@ class DynamicUpdateSlice(Op, name="stablehlo.dynamic_update_slice"):
         result = input.copy()
         result[_window(input.shape, starts, update.shape)] = update
         return result
+
+
+def _check_numbers(numbers: GatherDimensions, operand: Value, indices: Value) -> None:
+    if operand.tensor.shape is None or indices.tensor.shape is None:
+        return
+    check_axes(operand.rank, numbers.start_index_map, numbers.operand_batching_dims)
+    check_axes(operand.rank, numbers.collapsed_slice_dims, numbers.operand_batching_dims)
+    check_axes(indices.rank + 1, [numbers.index_vector_dim], numbers.start_indices_batching_dims)
+    length = (*indices.shape, 1)[numbers.index_vector_dim]
+    check_equal(length, len(numbers.start_index_map), "the lengths of an index and of its map")
 
 
 def _starts(indices: Array, numbers: GatherDimensions, rank: int) -> list[Array]:
@@ -80,6 +92,7 @@ class Gathering(Op):
         raise NotImplementedError
 
     def result_shape(self) -> Any:
+        _check_numbers(self.dimension_numbers, self.operand, self.start_indices)
         return self._arranged(self.start_indices.shape, self.window)
 
     def _arranged(self, indices: ir.Shape, window: ir.Shape) -> Any:
@@ -147,7 +160,9 @@ class Scatter(Combining, name="stablehlo.scatter"):
         return [update_sizes[places[axis]] if axis in places else 1 for axis in range(rank)]
 
     def infer(self) -> list[Type]:
-        return [target.type for target in self.values[: len(self.values) // 2]]
+        *targets, indices = self.values[: len(self.values) // 2 + 1]
+        _check_numbers(self.as_gather, targets[0], indices)
+        return [target.type for target in targets]
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         count = len(operands) // 2

@@ -11,7 +11,14 @@ import numpy as np
 from tensorkiln import ir
 from tensorkiln.dialects.common.shapes import check_equal, divided
 from tensorkiln.dialects.common.windows import Padding, Window, convolve, convolve_depthwise
-from tensorkiln.dialects.stablehlo.base import OnReals, Stated, or_ones, others, pairs_of
+from tensorkiln.dialects.stablehlo.base import (
+    OnReals,
+    Stated,
+    check_axes,
+    or_ones,
+    others,
+    pairs_of,
+)
 from tensorkiln.dialects.stablehlo.layout import padded, padded_size
 from tensorkiln.ir import Array, Element, Op, Tensor, Value
 from tensorkiln.ir.dimension_numbers import ConvDimensions, DotDimensions
@@ -50,6 +57,8 @@ class DotGeneral(Product, name="stablehlo.dot_general"):
     def result_shape(self) -> ir.Shape:
         (batch, rows, depth), (rhs_batch, columns, rhs_depth) = self.roles
         lhs, rhs = self.lhs.shape, self.rhs.shape
+        check_axes(len(lhs), batch, depth)
+        check_axes(len(rhs), rhs_batch, rhs_depth)
         for a, b in zip(batch + depth, rhs_batch + rhs_depth, strict=True):
             check_equal(lhs[a], rhs[b], "the paired sizes")
         return (*(lhs[axis] for axis in batch + rows), *(rhs[axis] for axis in columns))

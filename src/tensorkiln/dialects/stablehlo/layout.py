@@ -9,8 +9,7 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects import common
-from tensorkiln.dialects.common.shapes import without_axes
-from tensorkiln.dialects.stablehlo.base import Stated
+from tensorkiln.dialects.stablehlo.base import Stated, check_axes
 from tensorkiln.ir import I32, Array, Op, ShapeReader, Tensor, Value, described_shape
 
 
@@ -65,6 +64,7 @@ class BroadcastInDim(Broadcasting, Stated, name="stablehlo.broadcast_in_dim"):
 
     def result_shape(self) -> ir.Shape:
         shape = self.result.shape
+        check_axes(len(shape), self.broadcast_dimensions)
         for size, axis in zip(self.input.shape, self.broadcast_dimensions, strict=True):
             if size not in (1, None, shape[axis]):
                 raise ValueError(f"{self.input.type} does not broadcast to {self.result.type}")
@@ -91,7 +91,9 @@ class DynamicBroadcastInDim(Broadcasting, name="stablehlo.dynamic_broadcast_in_d
     output_dimensions: Value
 
     def result_shape(self) -> ir.Shape:
-        return described_shape(self.output_dimensions)
+        shape = described_shape(self.output_dimensions)
+        check_axes(len(shape), self.broadcast_dimensions)
+        return shape
 
     def compute(self, input: Array, sizes: Array) -> Any:
         return self.spread(input, sizes.tolist())
@@ -106,6 +108,10 @@ class Iota(Stated, name="stablehlo.iota"):
     """Each element is its own index along `iota_dimension`."""
 
     iota_dimension: int
+
+    def result_shape(self) -> ir.Shape:
+        check_axes(self.result.rank, [self.iota_dimension])
+        return self.result.shape
 
     def compute(self) -> Any:
         return _counting(self.result.static_shape, self.iota_dimension, self.result.dtype)
@@ -128,7 +134,7 @@ class Transpose(Op, name="stablehlo.transpose"):
 
     def result_shape(self) -> ir.Shape:
         shape = self.input.shape
-        if len(self.permutation) != len(shape) or without_axes(shape, self.permutation):
+        if sorted(self.permutation) != list(range(len(shape))):
             raise ValueError(f"{list(self.permutation)} does not permute {self.input.type}")
         return tuple(shape[axis] for axis in self.permutation)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkiln.dialects.common.shapes import without_axes
 from tensorkiln.dialects.common.windows import Padding, Window
-from tensorkiln.dialects.stablehlo.base import Combining, or_ones, others, pairs_of
+from tensorkiln.dialects.stablehlo.base import Combining, check_axes, or_ones, others, pairs_of
 from tensorkiln.dialects.stablehlo.layout import padded, padded_size
 from tensorkiln.ir import Array, Machine, NotKnown, Shape, Tensor, Type, Value
 
@@ -39,6 +39,7 @@ class Reduce(Reducing, name="stablehlo.reduce"):
     dimensions: tuple[int, ...]
 
     def result_shape(self) -> Shape:
+        check_axes(self.values[0].rank, self.dimensions)
         return without_axes(self.values[0].shape, self.dimensions)
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:

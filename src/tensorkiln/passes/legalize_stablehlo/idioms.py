@@ -65,14 +65,15 @@ def recognize_mirror(op: hlo.Concatenate) -> Op | None:
         case _:
             return None
     taken, places = edge.known_subscripts()[axis], np.arange(x.dim(axis))
-    is_edge = axes.ints == (axis,) and edge.result.rank == x.rank and number(edge.strides) == 1
+    is_edge = axes.ints == (axis,) and edge.result.rank == x.rank and {*edge.strides.ints} == {1}
     require(is_edge and isinstance(taken.start, int), "it is no fixed edge")
     mirrored, paddings = places[taken][::-1], np.zeros((x.rank, 2), np.int32)
     joined = np.concatenate([mirrored, places] if amounts[0] else [places, mirrored])
     paddings[axis] = amounts
     for mode in MirrorMode:
-        if np.array_equal(joined, np.pad(places, amounts, mode.lower())):
-            return _merged(tf.MirrorPad(x, const(paddings), mode))
+        pad = tf.MirrorPad(x, const(paddings), mode)
+        if np.array_equal(joined, pad.compute(places, paddings[axis])):
+            return _merged(pad)
     return None
 
 

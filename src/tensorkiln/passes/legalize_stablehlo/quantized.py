@@ -11,8 +11,10 @@ _MAX_KERNEL_BITS = 16  # Wider types are accumulators and biases, which no built
 
 
 def _quantized(x: Value) -> Quantized | None:
-    is_quantized = isinstance(x.type, Tensor) and isinstance(x.type.element, Quantized)
-    return x.element if is_quantized and isinstance(x.element, Quantized) else None
+    match x.type:
+        case Tensor(_, Quantized() as element):
+            return element
+    return None
 
 
 def _real(x: Value) -> Value:
