@@ -81,6 +81,17 @@ def test_options_that_would_be_ignored(tmp_path, options, complaint):
     assert (outcome.status, complaint in outcome.err) == (2, True), outcome.err
 
 
+def test_a_gpu_gets_only_its_own_fused_kernels(tmp_path):
+    cpu, gpu = (
+        succeed("convert", MNIST, "-o", tmp_path, *TO, "--target", x) for x in ("cpu", "gpu")
+    )
+    assert ("_FusedMatMul" in cpu, "_FusedMatMul" in gpu, "_FusedConv2D" in gpu) == (
+        True,
+        False,
+        True,
+    )
+
+
 def test_a_tflite_source_is_refused(tmp_path):
     succeed("convert", MNIST, "-o", tmp_path / "a.tflite", "--no-verify")
     outcome = command("convert", tmp_path / "a.tflite", "-o", tmp_path / "out", *TO)

@@ -131,7 +131,7 @@ def test_unknown_state_is_refused(tmp_path):
     root.table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, -1)
     root.table.insert(tf.constant([1], tf.int64), tf.constant([2], tf.int64))
     signature = (lambda x: {"y": root.table.lookup(x)}, tf.TensorSpec([1], tf.int64, "x"))
-    with pytest.raises(ModelError, match=r"MutableHashTableV2.*would be lost"):
+    with pytest.raises(ModelError, match=r"MutableHashTableV2.*no state"):
         to_saved_model(save(tmp_path, root, serving_default=signature))
 
 

@@ -11,9 +11,13 @@ from tensorkiln import pipeline
 from tensorkiln.api.outputs import Folder, Job, Output
 from tensorkiln.api.outputs.evaluated import EvaluatedFormat
 from tensorkiln.api.quantization_options import OP_SETS
-from tensorkiln.errors import ModelError
-from tensorkiln.exporters.saved_model import GRAPH_FILE, PARTS, export_saved_model
-from tensorkiln.importers import Kind
+from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.exporters.saved_model import (
+    GRAPH_FILE,
+    PARTS,
+    export_saved_model,
+    refuse_unknown_ops,
+)
 from tensorkiln.importers.tensorflow import import_saved_model
 from tensorkiln.ir import Module
 from tensorkiln.rewrite import Step
@@ -23,6 +27,8 @@ if TYPE_CHECKING:
 
 
 def produce(job: Job) -> Output:
+    if job.allow_custom_ops:
+        raise UsageError("--allow-custom-ops is not for a SavedModel, which keeps the ops it can")
     return _SavedModel(job).produce()
 
 
@@ -33,12 +39,12 @@ class _SavedModel(EvaluatedFormat):
                 f"it holds {min(foreign)} ops, and a SavedModel is made only of TensorFlow's. "
                 "Start from a SavedModel, GraphDef or Keras model, or choose another --to"
             )
-        steps = pipeline.steps_to_tf(module, self.job.user_rules)
+        steps = [*pipeline.steps_to_tf(module, self.job.user_rules), refuse_unknown_ops]
         if self.is_quantizing:
             from tensorkiln.quantize.tf.lifting import fake_quant_to_casts, prepare_lifting
 
             return [*steps, fake_quant_to_casts, prepare_lifting]
-        return [*steps, *pipeline.optimize_tf()]
+        return [*steps, *pipeline.optimize_tf(self.job.device)]
 
     def quantizer(self, module: Module) -> SpotQuantizer:
         from tensorkiln.quantize.tf.quantizer import TfQuantizer
@@ -46,9 +52,7 @@ class _SavedModel(EvaluatedFormat):
         return TfQuantizer(module, self.job.quantizing.get("op_set") or OP_SETS[0])
 
     def export(self, module: Module) -> Output:
-        # A SavedModel lists the definitions of its ops, so the types of those we lack are right.
-        keep = self.job.allow_custom_ops or self.job.source.kind == Kind.SAVED_MODEL
-        content, counts = export_saved_model(module, strip=self.job.strip, keep_unknown_ops=keep)
+        content, counts = export_saved_model(module, strip=self.job.strip)
         return Output(module, Folder({GRAPH_FILE: content}, PARTS), len(content), counts)
 
     def read_back(self, output: Output) -> Module:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tensorkiln.dialects import tf
-from tensorkiln.dialects.func import Func, Signature, signatures
+from tensorkiln.dialects.func import Func, Signature, functions, signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.exporters.saved_model.messages import data_type_of, write_shape
 from tensorkiln.exporters.saved_model.nodes import MAX_BYTES, Graph, Scope, too_large
@@ -30,11 +30,9 @@ class SavedModel(NamedTuple):
     op_counts: dict[str, int]
 
 
-def export_saved_model(
-    module: Module, *, strip: bool = False, keep_unknown_ops: bool = False
-) -> SavedModel:
+def export_saved_model(module: Module, *, strip: bool = False) -> SavedModel:
     """Calls are inlined by now, and stored variables frozen or given to the initializer."""
-    _refuse_unwritable(module, keep_unknown_ops)
+    _refuse(op for function in functions(module) for op in function.body.walk())
     model = message_class("SavedModel")(saved_model_schema_version=1)
     meta_graph = model.meta_graphs.add(meta_info_def={"tags": ["serve"]})
     meta_graph.graph_def.versions.producer = GRAPH_VERSION
@@ -83,12 +81,16 @@ def _initializers(module: Module) -> list[Func]:
     return [each for names in lists for name in names if isinstance(each := symbols[name], Func)]
 
 
-def _refuse_unwritable(module: Module, keep_unknown_ops: bool) -> None:
+def refuse_unknown_ops(module: Module) -> None:
+    """Before other passes stumble on the guessed types of those that cannot be written."""
+    _refuse(op for op in module.walk() if isinstance(op, UnknownOp))
+
+
+def _refuse(ops: Iterable[Op]) -> None:
     found: dict[tuple[str, str], Op] = {}
-    for function in (op for op in module.body.block if isinstance(op, Func)):
-        for op in function.body.walk():
-            if reason := _obstacle(op, keep_unknown_ops):
-                found.setdefault((op.name, reason), op)
+    for op in ops:
+        if reason := _obstacle(op):
+            found.setdefault((op.name, reason), op)
     if found:
         lines = [f"  {op}: {reason}" for (_, reason), op in sorted(found.items())]
         raise ModelError(
@@ -97,7 +99,7 @@ def _refuse_unwritable(module: Module, keep_unknown_ops: bool) -> None:
         )
 
 
-def _obstacle(op: Op, keep_unknown_ops: bool) -> str:
+def _obstacle(op: Op) -> str:
     """An op without a class is copied as it came, if nothing in it can have been lost."""
     if op.is_terminator or op.constant is not None:
         return ""
@@ -106,10 +108,8 @@ def _obstacle(op: Op, keep_unknown_ops: bool) -> str:
     if not isinstance(op, UnknownOp):
         is_known = op.regions or signature_for(kind_of(op))
         return "" if is_known else "its definition in TensorFlow is not known"
-    if not keep_unknown_ops:
-        return "the file does not give its results' types; --allow-custom-ops keeps it anyway"
     if not op.pure or any(isinstance(x.element, Handle) for x in op.results):
-        return "it has state, which is not known and would be lost"
+        return "it is not known, and the file does not show that it has no state"
     if op.regions or _names_function(op.attributes):
         return "it runs a function in a way that is not known"
     return "" if isinstance(op.parent, Func) else "it is not known, and is inside a loop or branch"
