@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -70,7 +71,8 @@ class Builder:
         self._enter(body)
         initial, top = [self.index(start), *carried], len(self._lines)
         counter, *carried[:] = phis = [self.emit("phi", x.kind, x.lanes) for x in initial]
-        yield counter
+        # `freeze` hides the counter from strength reduction, which would treble the compile time.
+        yield self.emit(f"freeze {counter}", INDEX)
         following = counter + 1
         for line, (phi, old, new) in enumerate(zip(phis, initial, [following, *carried]), top):
             sources = f"[{old.name}, %{before}], [{new.name}, %{self._block}]"
@@ -231,7 +233,8 @@ def offset(indices: Sequence[Index], strides: Sequence[int]) -> Index:
 def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
     """The indices into `sizes` of the element that is `index`-th in row-major order."""
     indices: list[Index] = []
-    for size in reversed(sizes[1:]):
-        indices.append(index % size if size > 1 else 0)
-        index = index // size
-    return [index if sizes[0] > 1 else 0, *reversed(indices)] if sizes else []
+    for axis, size in enumerate(sizes):
+        quotient = index // math.prod(sizes[axis + 1 :])
+        is_outermost = math.prod(sizes[:axis]) == 1
+        indices.append(0 if size == 1 else quotient if is_outermost else quotient % size)
+    return indices

@@ -31,7 +31,7 @@ def pool_of(threads: int) -> int:
     code, python = _code(), ctypes.pythonapi
     rows = pages((_HEADER_ROWS + threads) * _WORDS * 8).view(np.uint64).reshape(-1, _WORDS)
     wait, wake = (
-        ctypes.cast(function, _POINTER).value
+        ctypes.cast(function, _POINTER).value or 0
         for function in (python.PyThread_acquire_lock_timed, python.PyThread_release_lock)
     )
     rows[0, :4] = code.address("split"), threads, wait, wake

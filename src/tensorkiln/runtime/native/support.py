@@ -97,9 +97,11 @@ def _check(op: Op) -> None:
         require(op.result.element is F32, "it dequantizes to another type than f32")
         require(op.inputs[0].element is F16 or quantized_element(op.inputs[0]), "it is not narrow")
         return
-    tensors = op.inputs if isinstance(op, _ON_ALL_OPERANDS) else [source_of(op)]
-    for value in op.inputs:
-        require(value in tensors or is_constant(value), "a parameter is computed")
+    tensors = op.inputs
+    if isinstance(op, _ON_INPUT):
+        tensors, parameters = [source_of(op)], op.inputs
+        parameters.remove(source_of(op))
+        require(all(map(is_constant, parameters)), "a parameter is computed")
     for value in (*tensors, *op.results):
         _check_tensor(value)
     if isinstance(op, _KEEPING_ELEMENT):
@@ -161,7 +163,7 @@ def _check_particulars(op: Op) -> None:
         case _ if isinstance(op, SELECTIONS + RESHAPES):
             # A stand-in of one element shows, at no cost, whether the indices stay in bounds.
             source = source_of(op)
-            stand_in = np.broadcast_to(np.int8(0), source.shape)
+            stand_in = np.broadcast_to(np.int8(0), source.static_shape)
             results = op.compute_all([stand_in if x is source else x.array for x in op.inputs])
             require([x.shape for x in results] == [x.shape for x in op.results], "a shape is wrong")
             require(all(isinstance(x, np.ndarray) for x in results), "it picks a lone element")

@@ -41,7 +41,8 @@ class View:
         self, buffer: Buffer, array: Array, zero: int = 0, margin: Margin | None = None
     ) -> None:
         self.buffer, self.array, self.zero, self.margin = buffer, array, zero, margin
-        self.shape, self.kind = array.shape, _KINDS[array.dtype.name]
+        self.shape: tuple[int, ...] = array.shape
+        self.kind = _KINDS[array.dtype.name]
         self.offset = (address_of(array) - address_of(buffer.array)) // array.itemsize
         axes = zip(array.shape, array.strides)
         self.strides = tuple(step // array.itemsize if size > 1 else 0 for size, step in axes)
@@ -106,7 +107,7 @@ class View:
             [slice(None, None, step) for step in steps]
             for steps in (window.strides, window.dilations)
         )
-        slid = self.through(lambda array: slide(array, tuple(window.spans), (1, 2)))  # type: ignore[call-overload]
+        slid = self.through(lambda array: slide(array, tuple(window.spans), (1, 2)))
         return slid[:, *strides, :, *dilations].moveaxis(3, -1)
 
 

@@ -7,6 +7,7 @@ multiplies it by one broadcast value for each row. Rows may lie anywhere, so not
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -20,14 +21,11 @@ from tensorkiln.runtime.native.targets import Target
 from tensorkiln.runtime.native.vectors import FLOAT, INDEX, INT, Index, Register
 from tensorkiln.runtime.native.views import View, merged_axes
 
-import os
-
 E = lambda k, d: int(os.environ.get(k, d))
 MAX_ROWS = 10  # Each needs a general register for its address.
-CACHED_WEIGHTS = (
-    E("CW", 128) << 10
-)  # Bytes. Up to this, each tile of rows meets all weights in turn.
-CACHED_ROWS = E("CR", 200) << 10  # Otherwise, this many bytes of rows meet one panel after another.
+CACHED_WEIGHTS = 128 << 10  # Bytes. Up to this, each tile of rows meets all weights in turn.
+CACHED_ROWS = 200 << 10  # Otherwise, this many bytes of rows meet one panel after another.
+CACHED_RESULTS = 256 << 10  # Larger results are then fetched ahead, while their tile is summed.
 SHORT_RUN = 9  # Steps that are unrolled whole.
 
 
@@ -47,7 +45,10 @@ def tiling_for(target: Target, rows: int, columns: int, *, is_integer: bool) -> 
     def tiled(vectors: int) -> Tiling:
         tiles = -(-rows // min(MAX_ROWS, (target.registers - spare) // vectors - 1))
         height = -(-rows // tiles)
-        return Tiling(height, tiles, rows - tiles * (height - 1), vectors * target.lanes)
+        short = tiles * height - rows
+        if short * 100 < rows:  # Repeating a few rows costs less than compiling a second height.
+            short = 0
+        return Tiling(height, tiles, tiles - short, vectors * target.lanes)
 
     def cycles(tiling: Tiling) -> float:
         whole, rest = divmod(-(-columns // target.lanes), tiling.width // target.lanes)
@@ -184,8 +185,14 @@ class _Product:
         whole, rest = divmod(self.columns, width)
         for height in b.cases(tile, tall, tiles, tallest, tallest - 1):
             row = tile * height + (0 if height == tallest else tall)
+            if tall * tallest > self.rows:
+                row = b.index(row).min(self.rows - height)
             for columns in b.cases(panel, whole, self.panels, width, rest):
                 rows = finders[0](batch, row, height)
+                for find, view in zip(finders[1:], self.epilogue.views):
+                    if share and view.buffer.array.nbytes > CACHED_RESULTS:
+                        for cursor in find(batch, row, height):
+                            cursor.along(panel * width).prefetch()
                 sums = self._accumulate(b, rows, batch, panel, columns, share)
                 starts = zip(*(find(batch, row, height) for find in finders[1:]))
                 for vectors, cursors in zip(sums, starts):
@@ -204,9 +211,7 @@ class _Product:
         lanes, group, to_step = self.target.lanes, self.group, self.right.strides[-2]
         starts = range(0, columns, lanes)
         weights = b.at(self.right, *batch) + panel * self.panel_stride
-        unrolled = (
-            self.steps if self.steps <= SHORT_RUN else E("UI", 2) if self.is_integer else E("UF", 4)
-        )
+        unrolled = self.steps if self.steps <= SHORT_RUN else 2 if self.is_integer else 4
 
         def step(sums: list[Register], at: list[Cursor], row: Cursor) -> list[Register]:
             if self.is_packed:
@@ -243,7 +248,7 @@ class _Product:
 
     def _prefetch(self, weights: Cursor, step: Index, tile: Index, tiles: int) -> None:
         """Each tile fetches its share of the next panel, so that memory streams all the time."""
-        if tiles > 1 and E("PF", 1):
+        if tiles > 1:
             pace = -(-self.right.strides[-2] // tiles)
             (weights + (self.panel_stride + (tile * self.right.shape[-2] + step) * pace)).prefetch()
 

@@ -12,6 +12,7 @@ from tensorkiln.dialects.common.windows import Pads
 from tensorkiln.dialects.tfl.base import quantized_element, real_values
 from tensorkiln.ir import Array, Op, Value
 from tensorkiln.runtime.native import support
+from tensorkiln.runtime.native.image import ALIGNMENT
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.sweep import fill_margin, sweep
 from tensorkiln.runtime.native.lowering.formulas import formula
@@ -19,12 +20,8 @@ from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.vectors import Register
 from tensorkiln.runtime.native.views import Margin, View
 
-import os
-
 MAX_FUSED = 4  # Each is repeated for every register of a tile, and has an address for every row.
-SMALL_TENSOR = (
-    int(os.environ.get("ST", 64)) << 10
-)  # Elements that stay in the second-level cache, even as floats.
+SMALL_TENSOR = 64 << 10  # Elements that stay in the second-level cache, even as floats.
 
 
 class Context:
@@ -70,7 +67,7 @@ class Context:
 
     def _image(self, shape: tuple[int, ...], dtype: Any, zero: int, margin: Margin | None) -> View:
         if margin is None:
-            return View.empty(shape, dtype, zero)
+            return _staggered(shape, dtype, zero)
         batch, height, width, channels = shape
         (top, bottom), (left, right) = margin.pads
         padded_shape = batch, top + height + bottom, left + width + right, channels
@@ -164,6 +161,14 @@ def _wanted_margin(value: Value) -> Margin | None:
         return None
     alike = [margin.pads for margin in margins if margin.fill == margins[0].fill]
     return Margin(np.max(alike, 0).tolist(), margins[0].fill)
+
+
+def _staggered(shape: tuple[int, ...], dtype: np.dtype[Any], zero: int) -> View:
+    """Rows whose length is a large power of two would all fall into the same sets of a cache."""
+    if math.prod(shape[:-1]) < 8 or shape[-1] * dtype.itemsize % 1024:
+        return View.empty(shape, dtype, zero)
+    longer = *shape[:-1], shape[-1] + ALIGNMENT // dtype.itemsize
+    return View.empty(longer, dtype, zero)[..., : shape[-1]]
 
 
 def _empty_port(value: Value) -> View:

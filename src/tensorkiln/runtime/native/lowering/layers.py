@@ -91,8 +91,10 @@ def _convolve(context: Context, op: tfl.Convolution, weights: _Weights) -> None:
 
 def fully_connected(context: Context, op: tfl.FullyConnected) -> None:
     filter, bias, stage = _weights(op, 0)
-    rows = context.dense(_multiplicand(context, op, filter))
-    left = rows.reshape(*op.result.static_shape[:-1], len(filter))
+    left = _multiplicand(context, op, filter)
+    shape = *op.result.static_shape[:-1], len(filter)
+    if left.shape != shape or not left.has_dense_rows:
+        left = context.dense(left).reshape(*shape)
     multiply(context.plan, left, filter, bias, context.epilogue(op, stage))
 
 

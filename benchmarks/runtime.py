@@ -1,0 +1,222 @@
+"""The native engine beside LiteRT (XNNPACK) and ONNX Runtime: speed, values and load times.
+
+Needs `pip install --group benchmark`. The corpus has MLPerf Tiny's models and their data.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+import onnxruntime
+from ai_edge_litert.interpreter import Interpreter
+from harness import ENVIRONMENT, TENSORKILN, WORK, generated, measure, print_table, processor
+from onnx_models import as_input, to_onnx
+
+import tensorkiln
+from tensorkiln.analysis import multiply_adds
+from tensorkiln.dialects.func import Func, signatures
+from tensorkiln.exporters.tflite import export_tflite
+from tensorkiln.importers.tflite import import_tflite
+from tensorkiln.runtime.native import llvm
+from tensorkiln.runtime.native.image import Image
+from tensorkiln.runtime.native.plan import Plan
+from tensorkiln.runtime.native.program import Program
+from tensorkiln.runtime.native.views import View
+
+SMALL = {
+    "ResNet-8": ("resnet8_cifar10/pretrainedResnet.h5", "cifar10"),
+    "DS-CNN": ("dscnn_kws/kws_ref_model", "kws_mlperf"),
+    "MobileNet-VWW": ("mobilenet_vww/vww_96.h5", "vww"),
+}
+LARGE = "MobileNetV2", "ResNet50"
+PRECISIONS = "fp32", "int8"
+
+LOAD = """
+import sys, time, tensorkiln
+load = tensorkiln.load
+started = time.perf_counter()
+load(sys.argv[1], engine="native")
+print(time.perf_counter() - started)
+"""
+
+
+class Case:
+    """One model at one precision, with a batch of one."""
+
+    def __init__(self, corpus: Path, name: str, precision: str) -> None:
+        self.name, self.precision = name, precision
+        self.path = WORK / "runtime" / f"{name}-{precision}.tflite"
+        if name in SMALL:
+            source, data = SMALL[name]
+            arrays = np.load(corpus / "data" / f"{data}.npz")
+            calibration, samples = (
+                np.float32(np.float32(arrays[part]) * arrays["scale"] + arrays["offset"])
+                for part in ("x_calib", "x_eval")
+            )
+        else:  # Untrained, and fitted to noise.
+            noise = np.random.default_rng(0).standard_normal((8, 224, 224, 3), np.float32)
+            calibration, samples = np.split(noise, 2)
+        if not self.path.exists():
+            model = corpus / "models" / source if name in SMALL else generated(name) / "saved_model"
+            self._convert(model, calibration)
+        self.function = signatures(import_tflite(self.path))[0].function
+        element = self.function.arguments[0].element
+        self.samples = (element.quantize(samples) if precision == "int8" else samples)[:, None]
+
+    def _convert(self, model: Path, calibration: np.ndarray) -> None:
+        facts = json.loads(measure(TENSORKILN, "inspect", model, "--json").output)
+        (name,) = facts["signatures"]["serving_default"]["inputs"]
+        shape = ",".join(map(str, (1, *calibration.shape[1:])))
+        with tempfile.NamedTemporaryFile(suffix=".npy") as data:
+            np.save(data.name, calibration)
+            int8 = "--quantize", "int8", "--io-type", "int8", "--calibration", data.name
+            options = (*int8, "--calibration-method", "min-max") if self.precision == "int8" else ()
+            command = "convert", model, "-o", self.path, "--input", f"{name}:{shape}", "--no-verify"
+            measure(TENSORKILN, *command, *options)
+
+    def contenders(self, threads: int) -> list[Callable[[], object]]:
+        """Ours, LiteRT and ONNX Runtime, each through its fastest public call."""
+        x = self.samples[0]
+        ours = tensorkiln.load(self.path, engine="native", threads=threads)
+        theirs = litert(self.path.read_bytes(), threads)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Between calls.
+        session, feed = onnxruntime.InferenceSession(to_onnx(self.function), options), as_input(x)
+        return [lambda: ours(x), lambda: theirs(x), lambda: session.run(None, {"x": feed})]
+
+
+def litert(file: bytes, threads: int = 1) -> Callable[[np.ndarray], list[np.ndarray]]:
+    interpreter = Interpreter(model_content=file, num_threads=threads)
+    interpreter.allocate_tensors()
+    source = interpreter.get_input_details()[0]["index"]
+    results = [detail["index"] for detail in interpreter.get_output_details()]
+
+    def call(x: np.ndarray) -> list[np.ndarray]:
+        interpreter.set_tensor(source, x)
+        interpreter.invoke()
+        return [interpreter.get_tensor(result) for result in results]
+
+    return call
+
+
+def fastest_calls(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
+    """They take turns of at least 3 calls and 20 ms, so that a slow spell hits all alike."""
+    best, end = [float("inf")] * len(calls), time.perf_counter() + seconds
+    while time.perf_counter() < end:
+        for place, call in enumerate(calls):
+            times: list[float] = []
+            while len(times) < 3 or sum(times) < 0.02:
+                started = time.perf_counter()
+                call()
+                times.append(time.perf_counter() - started)
+            best[place] = min(best[place], *times)
+    return best
+
+
+def peak_multiply_adds() -> float:
+    """A second, in fp32, of a loop that does nothing else and touches no memory."""
+    plan, turns, chains = Plan(llvm.host().target), 20_000, 12
+    lanes = plan.target.lanes
+    registers = View.empty([chains, lanes], np.float32)
+    with plan.kernel(1, 0) as b:
+        initial = [b.at(registers, row).read(lanes) for row in range(chains)]
+        sums = b.fold([turns], initial, lambda _, values: [x * x + x for x in values])
+        for row, total in enumerate(sums):
+            b.at(registers, row).write(total)
+    text, constants, layout = plan.link([], [registers], [([], 1)])
+    program = Program(Image(llvm.host().compile(text), constants, layout), [], threads=1)
+    return turns * chains * lanes / fastest_calls([program], 1)[0]
+
+
+def report_speed(cases: list[Case], seconds: float) -> None:
+    peak = peak_multiply_adds()
+    print(f"One core peaks at {peak / 1e9:.0f} G multiply-adds a second in fp32. Times are ms.\n")
+    rows, leads = {1: [], 2: []}, []
+    for case in cases:
+        calls = [*case.contenders(1), *case.contenders(2)]
+        times = fastest_calls(calls, seconds * {"MobileNetV2": 2, "ResNet50": 6}.get(case.name, 1))
+        share = sum(map(multiply_adds, case.function.body.block)) / times[0] / peak
+        for threads, last in (1, f"{share:.0%}"), (2, f"{times[0] / times[3]:.2f}×"):
+            ours, *peers = own = times[3 * threads - 3 :][:3]
+            ratios = [f"{peer / ours:.2f}×" for peer in peers]
+            rows[threads].append(
+                [case.name, case.precision, *(f"{t * 1e3:.3f}" for t in own), *ratios, last]
+            )
+        leads.append((times[1] / times[0], min(times[1:3]) / times[0]))
+    heads = "Type", "Ours", "XNNPACK", "ORT", "Over XNNPACK", "Over ORT"
+    print_table(["One thread", *heads, "Share of fp32 peak"], rows[1])
+    over_xnnpack, over_faster = map(geometric_mean, zip(*leads))
+    print(f"Geometric mean: {over_xnnpack:.2f}× XNNPACK, {over_faster:.2f}× the faster peer.\n")
+    print_table(["Two threads", *heads, "Over our one"], rows[2])
+
+
+def with_every_layer(case: Case) -> bytes:
+    module = import_tflite(case.path)
+    function: Func = signatures(module)[0].function
+    layers = [x for op in function.body.block if op.constant is None for x in op.results]
+    function.body.block.terminator.set_operands(layers)
+    function.export("serving_default", ["x"], [f"y{place:03}" for place in range(len(layers))])
+    return export_tflite(module).to_bytes()
+
+
+def difference(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """In steps, or for floats as a share of the largest value."""
+    error = np.abs(np.float64(ours) - theirs).max()
+    return error / np.abs(theirs).max() if theirs.dtype.kind == "f" else error
+
+
+def report_values(cases: list[Case]) -> None:
+    rows = []
+    for case in cases:
+        model, oracle = tensorkiln.load(case.path, engine="native"), litert(case.path.read_bytes())
+        pairs = [(*model(x).values(), *oracle(x)) for x in case.samples]
+        agreed = sum(ours.argmax() == theirs.argmax() for ours, theirs in pairs)
+        with tempfile.NamedTemporaryFile(suffix=".tflite") as file:
+            Path(file.name).write_bytes(exposed := with_every_layer(case))
+            model, oracle = tensorkiln.load(file.name, engine="native"), litert(exposed)
+            layers = (zip(model(x).values(), oracle(x), strict=True) for x in case.samples[:100])
+            inner = max(difference(*pair) for pairs in layers for pair in pairs)
+        (onnx,), reference = case.contenders(1)[2](), pairs[0][1]
+        if case.precision == "int8":
+            onnx = case.function.returned[0].element.quantize(onnx)
+        errors = max(difference(*pair) for pair in pairs), inner, difference(onnx, reference)
+        rows.append(
+            [case.name, case.precision, f"{agreed}/{len(pairs)}", *(f"{e:.2g}" for e in errors)]
+        )
+    print("Largest differences from XNNPACK: steps in int8, shares of the largest value in fp32.\n")
+    print_table(["Model", "Type", "Same top-1", "Output", "Any layer", "ORT's output"], rows)
+
+
+def report_loads(cases: list[Case]) -> None:
+    rows = []
+    for case in cases:
+        with tempfile.TemporaryDirectory() as ENVIRONMENT["TENSORKILN_CACHE"]:
+            first, *cached = (
+                float(measure(sys.executable, "-c", LOAD, case.path).output) for _ in range(4)
+            )
+        rows.append([case.name, case.precision, f"{first:.2f} s", f"{min(cached):.3f} s"])
+    print_table(["In a new process", "Type", "First load", "Cached load"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("--models", nargs="+", default=[*SMALL, *LARGE], choices=[*SMALL, *LARGE])
+    parser.add_argument("--seconds", type=float, default=3, help="of timing for a small model")
+    arguments = parser.parse_args()
+    cases = [Case(arguments.corpus, name, kind) for kind in PRECISIONS for name in arguments.models]
+    print(f"{processor()} ({llvm.host().name}, {llvm.host().target.name})\n")
+    report_speed(cases, arguments.seconds)
+    report_values(cases)
+    report_loads([case for case in cases if case.name == "MobileNetV2"])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,197 @@
+"""Convolutions, products and pools of odd sizes, against NumPy and against XNNPACK."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from support.native import (
+    BY_NAME,
+    INT8,
+    assert_matches_numpy,
+    check,
+    constant,
+    graph,
+    guarded,
+    layer,
+    random_array,
+    samples,
+    typed,
+)
+from support.tflite_files import run
+from tensorkiln.dialects import tfl
+from tensorkiln.exporters.tflite import export_tflite
+from tensorkiln.ir import F16, F32, I8, I32, U8, Module, Quantized, Tensor, const
+from tensorkiln.runtime.native.kernels import product, winograd
+
+ELEMENTS = st.sampled_from([F32, INT8])
+ACTIVATIONS = st.sampled_from([tfl.Activation.NONE, tfl.Activation.RELU, tfl.Activation.RELU6])
+PADDINGS = st.sampled_from([tfl.Padding.SAME, tfl.Padding.VALID])
+IMAGES = st.tuples(st.integers(1, 2), st.integers(1, 13), st.integers(1, 13))
+PAIRS = st.tuples(st.integers(1, 3), st.integers(1, 3))
+WINDOWS = st.tuples(st.integers(1, 5), st.sampled_from([1, 2, 3, 4, 11]))
+SAME = {"padding": tfl.Padding.SAME}
+
+
+@st.composite
+def geometries(draw):
+    names = "stride_h", "stride_w", "dilation_h_factor", "dilation_w_factor"
+    options = dict(zip(names, draw(PAIRS) + draw(PAIRS)))
+    return options | {"padding": draw(PADDINGS), "fused_activation_function": draw(ACTIVATIONS)}
+
+
+def check_unless_empty(build, shape, element):
+    func = graph(build, Tensor(shape, element))
+    assume(func.returned[0].tensor.size)
+    assert_matches_numpy(func)
+
+
+@settings(max_examples=70)
+@given(
+    IMAGES,
+    st.integers(1, 19),
+    st.integers(1, 43),
+    st.integers(1, 3),
+    WINDOWS,
+    geometries(),
+    ELEMENTS,
+)
+def test_convolution(image, depth, channels, groups, window, options, element):
+    filter = channels * groups, *window, depth
+    shape = *image, depth * groups
+    check_unless_empty(lambda x: layer(tfl.Conv2D, x, filter, **options), shape, element)
+
+
+@settings(max_examples=50)
+@given(IMAGES, st.integers(1, 35), st.sampled_from([1, 1, 1, 3]), WINDOWS, geometries(), ELEMENTS)
+def test_depthwise(image, channels, multiplier, window, options, element):
+    filter = 1, *window, channels * multiplier
+    shape = *image, channels
+    check_unless_empty(lambda x: layer(tfl.DepthwiseConv2D, x, filter, **options), shape, element)
+
+
+@settings(max_examples=30)
+@given(st.integers(1, 25), st.integers(1, 70), st.integers(1, 70), st.booleans(), ELEMENTS)
+def test_fully_connected(rows, depth, units, keep, element):
+    def build(x):
+        return layer(tfl.FullyConnected, x, (units, depth), keep_num_dims=keep)
+
+    check(build, (1, rows, depth), element=element)
+
+
+@pytest.mark.parametrize("element", [F32, INT8])
+def test_long_rows_are_staggered(element):
+    def build(x):
+        wide = layer(tfl.Conv2D, x, (512, 1, 1, 512)).result
+        return {"wide": wide, "flat": layer(tfl.FullyConnected, x, (3, 1024)).result}
+
+    check(build, (1, 12, 13, 512), element=element)
+
+
+@pytest.mark.parametrize("element", [F32, INT8])
+def test_rows_meet_large_weights_in_blocks(element):
+    with mock.patch.multiple(product, CACHED_WEIGHTS=0, CACHED_ROWS=3000):
+        check(lambda x: layer(tfl.FullyConnected, x, (37, 21)), (601, 21), element=element)
+
+
+@settings(max_examples=30)
+@given(PAIRS, st.tuples(*[st.integers(1, 21)] * 3), st.tuples(*[st.booleans()] * 3), ELEMENTS)
+def test_batch_matmul(batch, sizes, flags, element):
+    (rows, depth, columns), (adj_x, adj_y, is_constant) = sizes, flags
+    x_shape = batch[0], 1, *(rows, depth)[:: -1 if adj_x else 1]
+    y_shape = batch[1], *(depth, columns)[:: -1 if adj_y else 1]
+
+    def build(x, y):
+        op = tfl.BatchMatMul(x, constant(y_shape[1:], element) if is_constant else y, adj_x, adj_y)
+        return op if element is F32 else typed(op, Quantized(I8, 0.7, 3))
+
+    check(build, x_shape, y_shape, element=element)
+
+
+@settings(max_examples=40)
+@given(
+    st.sampled_from([tfl.MaxPool2D, tfl.AveragePool2D]),
+    IMAGES,
+    st.integers(1, 37),
+    WINDOWS,
+    PAIRS,
+    PADDINGS,
+    ELEMENTS,
+)
+def test_pools(kind, image, channels, window, strides, padding, element):
+    check_unless_empty(lambda x: kind(x, *window, *strides, padding), (*image, channels), element)
+
+
+@settings(max_examples=16)
+@given(
+    st.sampled_from(winograd.VARIANTS),
+    st.integers(6, 11),
+    st.integers(6, 11),
+    st.integers(1, 21),
+    st.integers(1, 21),
+    PADDINGS,
+    ELEMENTS,
+)
+def test_winograd_equals_direct(variant, height, width, depth, channels, padding, element):
+    func = graph(
+        lambda x: layer(tfl.Conv2D, x, (channels, 3, 3, depth), padding=padding),
+        Tensor((2, height, width, depth), element),
+    )
+    results = []
+    for choice in variant, None:
+        with mock.patch.object(winograd, "best_variant", return_value=choice):
+            results += guarded(func, samples(func), BY_NAME["avx2"])
+    np.testing.assert_allclose(*results, 0, 2e-5 * np.abs(results[1]).max() * (element is F32))
+
+
+def test_winograd_gives_way_where_its_sums_would_overflow():
+    def build(x):
+        filter = const(np.full((16, 3, 3, 128), 127), Quantized(I8, 1.0))
+        return typed(tfl.Conv2D(x, filter, **SAME), Quantized(I8, 3e5))
+
+    extreme = [np.full((1, 16, 16, 128), 127, np.int8)]
+    check(build, extreme[0].shape, element=Quantized(I8, 1.0, -128), inputs=extreme)
+
+
+@pytest.mark.parametrize("name", ["avx2", "avx2-vnni"])
+def test_unsigned_weights_with_a_zero_point(name):
+    def build(x):
+        filter = constant((9, 3, 3, 8), Quantized(U8, 1 / 900, 90))
+        return tfl.Conv2D(x, filter, const(np.arange(9), Quantized(I32, 1 / 9000)), **SAME)
+
+    def run(func, inputs):
+        return guarded(func, inputs, BY_NAME[name])
+
+    check(build, (1, 9, 9, 8), element=Quantized(U8, 0.1, 120), run=run)
+
+
+def test_narrow_weights_of_float_layers_are_widened():
+    def build(x):
+        half = tfl.Dequantize(const(random_array((5, 7)), F16))
+        hidden = tfl.FullyConnected(x, half.result).result
+        return tfl.FullyConnected(hidden, constant((3, 5), Quantized(I8, [1, 2, 3], axis=0)))
+
+    check(build, (2, 7))
+
+
+def test_every_int8_layer_equals_xnnpack():
+    def build(x):
+        relu6 = {"fused_activation_function": tfl.Activation.RELU6}
+        a = layer(tfl.Conv2D, x, (24, 3, 3, 16), **SAME, **relu6).result
+        b = layer(tfl.DepthwiseConv2D, a, (1, 3, 3, 24), **SAME).result
+        c = layer(tfl.Conv2D, b, (16, 1, 1, 24)).result
+        d = typed(tfl.Add(c, x), Quantized(I8, np.float32(0.041), 5)).result
+        e = typed(tfl.Sub(c, d), Quantized(I8, np.float32(0.037), -2)).result
+        f = tfl.AveragePool2D(e, 2, 2, 2, 2).result
+        g = tfl.MaxPool2D(f, 3, 3, **SAME).result
+        h = layer(tfl.FullyConnected, g, (10, 16)).result
+        return dict(zip("abcdefgh", (a, b, c, d, e, f, g, h)))
+
+    func = graph(build, Tensor((1, 16, 16, 16), INT8))
+    (x,) = samples(func)
+    expected = run(export_tflite(Module.of(func.clone())).to_bytes(), xnnpack=True, x0=x)
+    for name, found in zip("abcdefgh", guarded(func, [x])):
+        assert len(np.unique(found)) > 30
+        np.testing.assert_array_equal(found, expected[name], name)
