@@ -167,6 +167,28 @@ def test_trained_ranges_need_no_samples(tmp_path, op_set):
 
 
 @each_op_set
+def test_trained_ranges_around_a_product_that_stays_in_float(tmp_path, op_set):
+    def function(x):
+        fake = tf.quantization.fake_quant_with_min_max_args
+        scores = fake(tf.matmul(fake(x, -3, 4), fake(x, -1, 4), transpose_b=True), -30, 60)
+        weights = fake(sample(3, 5) / 3, -1, 1, narrow_range=True)
+        return fake(tf.einsum("ab,bc->ca", scores, weights), -60, 60)
+
+    result = quantized(function, [ROWS], calibration=None, op_set=op_set)
+    assert "computed" in result.report["quantization"]["left_in_float"][0]["reason"]
+    assert_near_float(result, tmp_path, function, [ROWS[0]], decibels=35)
+
+
+def test_a_recipe_mixes_precisions(tmp_path):
+    layers = 'hidden = "int8-per-tensor"\nlast = "weight-only"'
+    (recipe := tmp_path / "recipe.toml").write_text(f"version = 1\n[layers]\n{layers}")
+    result = quantized(dense, [ROWS], recipe=recipe)
+    assert (result.report["op_counts"]["XlaDotV2"], result.report["op_counts"]["MatMul"]) == (1, 1)
+    assert_near_float(result, tmp_path / "out", dense, [ROWS[0]])
+    assert stored_bytes(tmp_path / "out")["int8"] == 3500
+
+
+@each_op_set
 def test_a_layer_inside_a_loop(tmp_path, op_set):
     def function(x):
         def turn(i, state):

@@ -15,7 +15,7 @@ from tensorkiln.quantize.calibration import is_real, take_ranges
 from tensorkiln.quantize.lifting.outline import COMPOSITE, TRAIT, Composite, composites_in
 from tensorkiln.quantize.parameters import activation_type, weight_type
 from tensorkiln.quantize.prepare import STAYS_FLOAT, VOLATILE, insert_casts
-from tensorkiln.quantize.recipe import Precision
+from tensorkiln.quantize.recipe import PRECISIONS, Precision
 from tensorkiln.rewrite import apply_rules, rule
 
 GATHER = "gather"  # The kind of spot that is no layer. Its first operand is its table.
@@ -144,7 +144,9 @@ class SpotBackend(Backend):
             is_fed = all(isinstance(x.op, DequantizeCast) for x in reals)
             elements = {user.result.element for user in users if isinstance(user, QuantizeCast)}
             is_read = len(elements) == 1 and all(isinstance(user, QuantizeCast) for user in users)
-            if is_fed and is_read and isinstance(result := elements.pop(), Quantized):
+            # Training may have put casts around a call that has no integer form.
+            is_ready = is_fed and is_read and not self.veto(call, PRECISIONS["int8"])
+            if is_ready and isinstance(result := elements.pop(), Quantized):
                 operands = [x.op.inputs[0] if x.op and x in reals else x for x in call.inputs]
                 readers = (x for cast in users for op in cast.result.users for x in op.result.users)
                 is_ours = all(VOLATILE in cast.attributes for cast in users)
