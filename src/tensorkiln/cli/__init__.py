@@ -15,7 +15,9 @@ COMMANDS = {
     "inspect": "show a model's signatures, ops, size, arithmetic and memory",
     "compare": "measure one model's errors against another, layer by layer",
     "run": "run a model on samples",
+    "bench": "time a model on each engine, and op by op",
     "opt": "run passes on MLIR text",
+    "generate": "write C++ for a microcontroller, or wrappers of TensorFlow's ops",
 }
 USAGE = "\n".join(
     [
@@ -37,6 +39,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if command in ("-h", "--help", "--version"):
             print(f"tensorkiln {__version__}" if command == "--version" else USAGE)
         elif command in COMMANDS:
+            if argv is None and os.name == "posix" and not os.environ.get("TENSORKILN_DEBUG"):
+                from tensorkiln.cli.crashes import report_crashes
+
+                report_crashes()  # Only where the process is our own.
             importlib.import_module(f"{__name__}.{command}").run(rest)
         else:
             raise UsageError(f"there is no command '{command}'\n{USAGE}" if command else USAGE)

@@ -1,0 +1,38 @@
+"""Write C++ sources: a .tflite for TensorFlow Lite Micro, or wrappers of TensorFlow's ops."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tensorkiln.cli.arguments import Parser
+from tensorkiln.errors import UsageError
+from tensorkiln.formats.atomic import replacing
+
+
+def run(argv: list[str]) -> None:
+    parser = Parser("generate", __doc__)
+    add = parser.add_argument
+    add("words", nargs="*", metavar="MODEL.tflite | OP", help="with --category, the ops to wrap")
+    add("-o", "--output-dir", "--output_dir", metavar="FOLDER", type=Path, default=Path())
+    add("--namespace", help="default: the model's file name, or tensorflow::ops")
+    add("--category", help="write CATEGORY_ops.h and CATEGORY_ops.cc")
+    add("--op-list", metavar="FILE", type=Path, help="the ops' definitions, or a SavedModel")
+    given = parser.parse_intermixed_args(argv)
+
+    if bool(given.category) != bool(given.op_list):
+        raise UsageError("--category and --op-list go together")
+    if given.category:
+        from tensorkiln.generate.wrappers import generate_wrappers, read_op_defs
+
+        ops = read_op_defs(given.op_list, given.words)
+        files = generate_wrappers(given.category, ops, given.namespace or "tensorflow::ops")
+    elif len(given.words) == 1:
+        from tensorkiln.api.generation import micro_sources
+
+        files = micro_sources(Path(given.words[0]), given.namespace)
+    else:
+        raise UsageError("give one .tflite file, or --category and --op-list with the ops' names")
+    for name, text in files.items():
+        with replacing(given.output_dir / name) as file:
+            file.write(text.encode())
+        print(f"Wrote {given.output_dir / name}")
