@@ -13,7 +13,7 @@ RESOLVER = """
 #include <cstdio>
 enum TfLiteStatus { kTfLiteOk, kTfLiteError };
 #define TF_LITE_ENSURE_STATUS(call) if ((call) != kTfLiteOk) return kTfLiteError
-#define OP(name) TfLiteStatus Add##name() { return room-- ? printf(#name " "), kTfLiteOk : kTfLiteError; }
+#define OP(name) TfLiteStatus Add##name() { printf(#name " "); return TfLiteStatus(!room--); }
 namespace tflite {
 template <unsigned N> struct MicroMutableOpResolver {
   unsigned room = N;
