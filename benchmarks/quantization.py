@@ -20,7 +20,7 @@ OURS = {
     "int4": ("int4",),
     "auto, 1 point": ("auto", "--eval", WORK / "eval.npy", "--labels", WORK / "labels.npy"),
 }
-TIMING_ROUNDS, CALLS_IN_A_ROUND = 30, 20
+TIMING_ROUNDS, CALLS_IN_A_ROUND = 20, 10
 
 
 class Classifier:

@@ -1,8 +1,9 @@
 """Time and memory to quantize MobileNetV2 to int8, as whole cold processes."""
 
 import argparse
+import sys
+from pathlib import Path
 
-import numpy as np
 from harness import (
     HERE,
     TENSORKILN,
@@ -16,12 +17,19 @@ from harness import (
 )
 from quantization import Classifier, microseconds
 
+DRAW = """
+import sys, numpy as np
+shape = int(sys.argv[2]), 224, 224, 3
+np.save(sys.argv[1], np.random.default_rng(0).standard_normal(shape, np.float32))
+"""
 
-def samples(count: int) -> str:
+
+def samples(count: int) -> Path:
+    """Drawn in another process, since this one's peak memory would count as its children's."""
     path = WORK / f"pictures{count}.npy"
     if not path.exists():
-        np.save(path, np.random.default_rng(0).standard_normal((count, 224, 224, 3), np.float32))
-    return str(path)
+        measure(sys.executable, "-c", DRAW, path, count)
+    return path
 
 
 def main() -> None:
@@ -46,8 +54,8 @@ def main() -> None:
         outs[0],
     )
     few = fastest(runs, theirs, *(ours(method, 100) for method in names[1:]))
-    latencies = microseconds([*map(Classifier, outs)]) / 1000
     many = [None, *(measure(*ours(method, 1000)) for method in names[1:])]
+    latencies = microseconds([*map(Classifier, outs)]) / 1000
     rows = [
         (
             name,

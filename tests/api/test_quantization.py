@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 import tomllib
@@ -141,6 +142,14 @@ def test_the_same_bytes_from_any_data_and_any_executor(source, monkeypatch):
     with LocalCluster(n_workers=2, **options) as cluster:
         assert int8(source, scheduler=cluster.scheduler_address).to_bytes() == alone
         assert cluster.scheduler.n_tasks >= 10
+
+
+def test_a_scheduler_that_does_not_answer(source, monkeypatch):
+    monkeypatch.setattr("tensorkiln.quantize.spread.CONNECT_SECONDS", 0.2)
+    with socket.socket() as silent:  # Bound, so that nothing else can be listening there.
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(DataError, match="no Dask scheduler answers"):
+            int8(source, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")
 
 
 def test_a_missing_extra_gets_its_command(source, monkeypatch):

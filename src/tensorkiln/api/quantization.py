@@ -50,11 +50,12 @@ def quantize(
     *,
     runtime_version: str | None = None,
     vetoes: Sequence[Veto] = (),
+    runs: Callable[[Op], bool] = lambda _: True,
 ) -> tuple[Module, TfliteFile, dict[str, Any]]:
     """`export` writes as `convert` will, so what is measured is what is written. Without a
     `reference`, whose seeded inputs stand in for a missing `feed`, nothing is verified."""
     vetoes = [*vetoes, *([_older_runtime_veto(runtime_version)] if runtime_version else [])]
-    job = _Job(module, options, feed, lambda each: export(each).to_bytes(), vetoes)
+    job = _Job(module, options, feed, lambda each: export(each).to_bytes(), vetoes, runs)
     quantized = job.run()
     file = export(quantized)
     if reference is not None:
@@ -72,12 +73,14 @@ class _Job:
         options: QuantizationOptions,
         feed: Feed | None,
         export: Callable[[Module], bytes],
-        vetoes: Iterable[Veto] = (),
+        vetoes: Iterable[Veto],
+        runs: Callable[[Op], bool],
     ) -> None:
         _refuse_integer_ops(module)
         self.plain, self.options, self.feed, self.export = module, options, feed, export
         self.method = options.get("calibration_method") or FITTED
-        self.quantizer = Quantizer(module, method_named(self.method), io_types(options), vetoes)
+        method = method_named(self.method)
+        self.quantizer = Quantizer(module, method, io_types(options), vetoes, runs=runs)
         self.facts: dict[str, Any] = {"warnings": []}
 
     def run(self) -> Module:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+import re
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -149,6 +151,8 @@ def top_1(labels: Array, outputs: Array | Arrays) -> float:
     elif outputs.dtype.kind == "f":
         classes, predicted = outputs.shape[-1], outputs.argmax(-1)
         if labels.size == outputs.size:
+            if labels.dtype.kind not in "iubf" or not 0 <= labels.min() <= labels.max() <= 1:
+                raise DataError(f"labels of shape {labels.shape} must be one-hot, but are not")
             labels = labels.reshape(outputs.shape).argmax(-1)
     else:
         classes, predicted = np.iinfo(np.int64).max, outputs
@@ -160,7 +164,7 @@ def top_1(labels: Array, outputs: Array | Arrays) -> float:
 
 
 def read_labels(labels: Any) -> Array:
-    """An array, an .npy, an .npz of one array, or text with a class number on each line."""
+    """An array, an .npy, an .npz of one array, or text with a class or a one-hot row a line."""
     if not isinstance(labels, str | os.PathLike):
         return np.atleast_1d(labels)
     path = Path(labels)
@@ -171,8 +175,15 @@ def read_labels(labels: Any) -> Array:
             raise DataError(f"{path} holds {len(arrays)} arrays; the labels must be its only one")
         return np.atleast_1d(arrays[0])
     try:
-        return np.array(path.read_text(encoding="utf-8-sig").split(), np.int64)
+        text = path.read_text(encoding="utf-8-sig")
+        with warnings.catch_warnings(action="ignore"):  # Of an empty file, which counts 0 labels.
+            numbers = np.loadtxt(re.sub("[,;]", " ", text).splitlines(), quotechar='"', ndmin=1)
     except OSError as error:
         raise DataError(f"{path}: {error.strerror}") from error
-    except (ValueError, OverflowError) as error:
-        raise DataError(f"{path}: labels are an .npy, or a class number on each line") from error
+    except ValueError as error:
+        cause = str(error).partition(";")[0].rstrip(".")
+        raise DataError(
+            f"{path}: {cause}. Labels are an .npy, or UTF-8 text with a class number on each line"
+        ) from error
+    is_whole = np.all(np.abs(numbers) < 2**53) and not np.any(numbers % 1)
+    return numbers.astype(np.int64) if is_whole else numbers

@@ -75,7 +75,7 @@ class Recipe:
             table: dict[str, Any] = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
         except OSError as error:
             raise DataError(f"{path}: {error.strerror}") from error
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise DataError(f"{path}: not a TOML file: {error}") from error
         if unknown := table.keys() - {"version", "default", "layers"}:
             raise DataError(f"{path}: unknown key '{min(unknown)}'; use version, default, [layers]")

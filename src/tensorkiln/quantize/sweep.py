@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from tensorkiln.dialects.func import Signature
 from tensorkiln.evaluate import schedule
@@ -107,19 +108,27 @@ def _runs(
 def _sweep(signature: Signature, layers: list[Layer], runs: list[_Run]) -> Iterator[Layer]:
     """Stops before each of `layers`, when all runs have its operands."""
     waiting = {layer.op: layer for layer in layers if runs}
-    for op, last_used in schedule(signature.function.body.block):
-        if op in waiting:
-            yield waiting.pop(op)
-        if not waiting:
-            return
-        try:
-            with np.errstate(all="ignore"):
-                for run in runs:
-                    run.step(op)
-                    for value in last_used:
-                        run.values.pop(value, None)
-        except (NotImplementedError, *MALFORMED):
-            return
+    # The products are many and small: BLAS's threads would mostly wait for each other, and could
+    # make the file depend on the number of cores.
+    with threadpool_limits(1, "blas"):
+        for op, last_used in schedule(signature.function.body.block):
+            if op in waiting:
+                yield waiting.pop(op)
+            if not (waiting and _step_all(runs, op, last_used)):
+                return
+
+
+def _step_all(runs: list[_Run], op: Op, last_used: list[Value]) -> bool:
+    """Returns whether `op` could be evaluated."""
+    try:
+        with np.errstate(all="ignore"):
+            for run in runs:
+                run.step(op)
+                for value in last_used:
+                    run.values.pop(value, None)
+    except (NotImplementedError, *MALFORMED):
+        return False
+    return True
 
 
 def _is_free(layer: Layer, backend: Backend) -> bool:

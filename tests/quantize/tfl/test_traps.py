@@ -29,6 +29,7 @@ def masked_samples(module, masked, kept):
         (lambda x, m: t.Add(x, t.Reshape(t.Mul(m, np.finfo("f4").min), [1, 1, 6])), 1, 0),
         (lambda x, m: t.Add(x, np.where(CAUSAL, -np.inf, 0).astype("f4")), 0, 1),
         (lambda x, m: t.SelectV2(t.Greater(m, 0.5), x, -1e9), 0, 1),
+        (lambda x, m: t.SelectV2(t.Greater(m, 0.5), x, t.Sub(x, 1e9)), 0, 1),
         (lambda x, m: t.Mul(t.Add(t.Mul(x, 8.0), m), 0.125), -1e9, 0),
         (lambda x, m: t.Add(t.Add(x, CAUSAL * -1e9), m), -1e9, 0),
     ],

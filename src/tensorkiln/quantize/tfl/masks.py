@@ -101,7 +101,8 @@ class _Masks:
         assert ordinary is not None
         # What holds the logits too may saturate: `margin` below the lowest of them is enough.
         reach = max(drop - (ordinary[1] - ordinary[0]), margin)
-        bounds = max(low, ordinary[0] - reach), min(high, ordinary[1] + reach)
+        least, greatest = ordinary[0] - reach, ordinary[1] + reach
+        bounds = min(max(low, least), greatest), max(min(high, greatest), least)
         self.tamed[value] = union(bounds, self.tamed.get(value, bounds))
         if (op := value.op) is None:
             return

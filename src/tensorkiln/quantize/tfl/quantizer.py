@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,6 +14,7 @@ from tensorkiln.ir import I4, I16, Module, Op, Scalar, Value
 from tensorkiln.passes import equivalents
 from tensorkiln.passes.aliasing import separate_aliases
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
+from tensorkiln.passes.optimize.guard import Where
 from tensorkiln.quantize.backend import replace_constant
 from tensorkiln.quantize.calibration import annotate, calibrate, spread_of
 from tensorkiln.quantize.equalize import equalize
@@ -35,7 +36,6 @@ from tensorkiln.runtime.values import Arrays
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-NEGLIGIBLE = 0.05  # Of all the noise.
 HEADROOM = 2  # Of 16-bit ranges: one bit is a small price for never clipping.
 
 
@@ -60,7 +60,10 @@ class _Calibrated(NamedTuple):
 
 
 class Quantizer:
-    """`method` None is the default, which takes whichever `Steps` help."""
+    """`method` None is the default, which takes whichever `Steps` help.
+
+    `vetoes` and `runs` speak for a device: the precisions that it takes, and the ops.
+    """
 
     def __init__(
         self,
@@ -69,7 +72,10 @@ class Quantizer:
         io_type: Scalar | tuple[Scalar, Scalar] | None = None,  # A pair is for inputs, outputs.
         vetoes: Iterable[Veto] = (),
         executor: Executor | None = None,
+        runs: Callable[[Op], bool] = lambda _: True,
     ) -> None:
+        self._for_kernels = [Where(runs, rule) for rule in equivalents.FOR_KERNELS]
+        self._pool_by_mean = Where(runs, equivalents.pool_by_mean)
         self.module, self.method = module.clone(), method
         self.io_type = (io_type, io_type) if isinstance(io_type, Scalar) else io_type
         self.backend, self.executor = TflBackend(vetoes), executor
@@ -94,7 +100,7 @@ class Quantizer:
     ) -> None:
         """`data` has each signature's samples, and is read once. `effort` keeps more to fit on."""
         detail = Detail.CHANNELS if self.method is None else self.method.detail
-        apply_rules(self.module, equivalents.FOR_KERNELS, folding=False)
+        apply_rules(self.module, self._for_kernels, folding=False)
         for key, function, *_ in distinct_signatures(self.module):
             samples = spread_of(data[key], self.backend.probe(self.module, key), effort)
             probe = self.backend.probe(self.module, key, detail is not Detail.HISTOGRAM)
@@ -202,7 +208,7 @@ class Quantizer:
             avoid_traps(signature.function, self.backend, recipe, ranges, cloned, integer_io)
         annotate(ranges)
         if self.steps.pool_as_mean:
-            apply_rules(module, [equivalents.pool_by_mean], folding=False)
+            apply_rules(module, [self._pool_by_mean], folding=False)
         for signature in distinct_signatures(module):
             insert_casts(signature.function, self.backend, recipe, integer_io)
             if self.steps.fit_weights:
