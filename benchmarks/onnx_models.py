@@ -86,10 +86,11 @@ class _Writer:
                 return self.windowed("MaxPool", op)
             case tfl.AveragePool2D(x) | tfl.Mean(x) if op.result.tensor.size == x.dim(3):
                 return self.node("GlobalAveragePool", self.real(x))
-            case tfl.FullyConnected(x, filter, bias):
+            case tfl.FullyConnected(x):
                 flat = self.node("Flatten", self.real(x))
                 rows = self.convert("DequantizeLinear", self.convert("QuantizeLinear", flat, x), x)
-                return self.node("Gemm", rows, self.weight(filter), self.weight(bias), transB=1)
+                weights = map(self.weight, op.inputs[1:])
+                return self.node("Gemm", rows, *weights, transB=1)
             case tfl.Reshape(x) if x.tensor.size == x.dim(-1):
                 return self.node("Flatten", self.real(x))
             case tfl.Add(x, y):

@@ -22,6 +22,7 @@ from support.native import (
 )
 from support.tflite_files import run
 from tensorkiln.dialects import tfl
+from tensorkiln.dialects.common.windows import Window
 from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import F16, F32, I8, I32, U8, Module, Quantized, Tensor, const
 from tensorkiln.runtime.native.kernels import product, winograd
@@ -70,6 +71,21 @@ def test_depthwise(image, channels, multiplier, window, options, element):
     filter = 1, *window, channels * multiplier
     shape = *image, channels
     check_unless_empty(lambda x: layer(tfl.DepthwiseConv2D, x, filter, **options), shape, element)
+
+
+@settings(max_examples=30)
+@given(IMAGES, st.integers(1, 9), st.integers(1, 19), WINDOWS, PAIRS, PADDINGS, ELEMENTS)
+def test_transposed_convolution(image, depth, channels, window, strides, padding, element):
+    sizes = Window(window, strides, padding).output_sizes(image[1:])
+    assume(all(sizes))
+
+    def build(x):
+        like = layer(tfl.Conv2D, x, (channels, *window, depth))
+        operands = const([*image, channels]), like.filter, x, like.bias
+        op = tfl.TransposeConv(*operands, padding=padding, stride_h=strides[0], stride_w=strides[1])
+        return typed(op, like.result.element)
+
+    check(build, (image[0], *sizes, depth), element=element)
 
 
 @settings(max_examples=30)

@@ -51,7 +51,8 @@ def test_any_number_of_threads_and_callers_give_the_same_bits(element):
     alone = native.compile_function(func)
     expected = [alone(*each)[0] for each in inputs]
     for threads in 2, 3:
-        program = native.compile_function(func, threads)
+        with mock.patch("os.cpu_count", return_value=threads):
+            program = native.compile_function(func, threads)
         with ThreadPoolExecutor(4) as callers:
             found = [*callers.map(program, *zip(*inputs * 10)), *(program(*x) for x in inputs)]
         for (ours,), theirs in zip(found, expected * 11, strict=True):
@@ -171,6 +172,7 @@ REFUSED = {
     "bias does not fit": lambda x: tfl.Conv2D(x, constant(FILTER), constant([2])),
     "no whole groups": lambda x: tfl.Conv2D(x, constant((3, 1, 1, 3))),
     "an odd filter": lambda x: tfl.DepthwiseConv2D(x, constant((1, 1, 1, 6))),
+    "input does not fit": lambda x: tfl.TransposeConv(const([1, 9, 6, 3]), constant(FILTER), x),
     "is computed": lambda x: tfl.Conv2D(x, x),
     "padding is too large": lambda x: tfl.MaxPool2D(x, 2**30, 1, padding=tfl.Padding.SAME),
     "is too large": lambda x: tfl.BroadcastTo(x, const([2**30, 6, 6, 4])),

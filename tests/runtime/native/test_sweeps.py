@@ -10,7 +10,7 @@ from support.native import INT8, check, constant, graph, guarded, layer, typed
 from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import F32, I8, U8, Quantized, Tensor, const
 from tensorkiln.runtime.native import compile_function
-from tensorkiln.runtime.native.support import ELEMENTWISE, REDUCTIONS
+from tensorkiln.runtime.native.support import ELEMENTWISE, REDUCTIONS, RESIZES
 
 ELEMENTS = st.sampled_from([F32, INT8])
 SHAPES = st.lists(st.sampled_from([1, 2, 3, 7, 37]), min_size=1, max_size=3).map(tuple)
@@ -81,6 +81,15 @@ def test_reductions(kind, shape, axes, keep, element):
 def test_normalizations(kind, shape, element):
     result = F32 if element is F32 else Quantized(I8, 1 / 128, 0)
     check(lambda x: typed(kind(x), result), shape, element=element)
+
+
+@settings(max_examples=30)
+@given(st.sampled_from(RESIZES), st.tuples(*[st.integers(1, 11)] * 5), st.integers(0, 2), ELEMENTS)
+def test_resize(kind, sizes, mode, element):
+    def build(x):
+        return kind(x, const(sizes[3:]), align_corners=mode == 1, half_pixel_centers=mode == 2)
+
+    check(build, (2, *sizes[:3]), element=element)
 
 
 MOVES = {

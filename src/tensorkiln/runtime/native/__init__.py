@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from tensorkiln.dialects.func import Func
-from tensorkiln.errors import UsageError
+from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.runtime.native.support import check_function, supports
 
 if TYPE_CHECKING:
@@ -43,7 +43,10 @@ def compile_function(function: Func, threads: int = 1) -> Program:
     if image is None:
         from tensorkiln.runtime.native.lowering import lower
 
-        text, constants, layout = lower(function, processor.target)
+        try:
+            text, constants, layout = lower(function, processor.target)
+        except MemoryError:
+            raise ModelError("its tensors are too large for the native engine") from None
         image = Image(processor.compile(text), constants, layout)
         cache.write(key, image)
     return Program(image, list(function.body.block), threads)

@@ -7,7 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from tensorkiln.runtime.native.targets import Target
-from tensorkiln.runtime.native.vectors import FLOAT, INDEX, INT, Index, Register, literal
+from tensorkiln.runtime.native.vectors import (
+    FLOAT,
+    INDEX,
+    INT,
+    Index,
+    Register,
+    literal,
+    vector_type,
+)
 from tensorkiln.runtime.native.views import Buffer, View
 
 T = TypeVar("T")
@@ -37,8 +45,11 @@ class Builder:
 
     def emit(self, instruction: str, kind: str, lanes: int = 0) -> Register:
         name = f"%{self._fresh()}"
-        self._lines.append(f"{name} = {instruction}")
+        self.do(instruction if kind == "void" else f"{name} = {instruction}")
         return Register(self, kind, lanes, name)
+
+    def do(self, instruction: str) -> None:
+        self._lines.append(instruction)
 
     def splat(self, value: float, kind: str, lanes: int = 0) -> Register:
         number = literal(value, kind)
@@ -48,13 +59,9 @@ class Builder:
         return value if isinstance(value, Register) else self.splat(value, INDEX)
 
     def call(self, intrinsic: str, kind: str, lanes: int, *arguments: Register) -> Register:
-        head = f"{Register(self, kind, lanes, '').type} @llvm.{intrinsic}"
+        head = f"{vector_type(kind, lanes)} @llvm.{intrinsic}"
         self.declarations.add(f"declare {head}({', '.join(x.type for x in arguments)})")
-        call = f"call {head}({', '.join(map(str, arguments))})"
-        if kind == "void":
-            self._lines.append(call)
-            return Register(self, kind, 0, "")
-        return self.emit(call, kind, lanes)
+        return self.emit(f"call {head}({', '.join(map(str, arguments))})", kind, lanes)
 
     # Control flow.
 
@@ -175,11 +182,10 @@ class Cursor:
     def read(self, count: int = 0, kind: str = "") -> Register:
         """`count` adjacent values as they are held, or one scalar."""
         b, kind = self.pointer.builder, kind or self.view.kind
-        type = Register(b, kind, count, "").type
-        return b.emit(f"load {type}, {self.pointer}, align 1", kind, count)
+        return b.emit(f"load {vector_type(kind, count)}, {self.pointer}, align 1", kind, count)
 
     def write(self, value: Register) -> None:
-        value.builder._lines.append(f"store {value}, {self.pointer}, align 1")
+        value.builder.do(f"store {value}, {self.pointer}, align 1")
 
     def prefetch(self) -> None:
         b = self.pointer.builder

@@ -36,13 +36,12 @@ def key_of(function: Func, processor: llvm.Processor) -> bytes:
 
     def define(value: Value) -> None:
         numbers[value], element = len(numbers), value.element
+        kind: object = element
         if isinstance(element, Quantized):
             add_array(element.scales)
             add_array(element.zero_points)
             kind = element.storage, element.limits, element.axis, element.block_size
-        digest.update(
-            repr((value.shape, kind if isinstance(element, Quantized) else element)).encode()
-        )
+        digest.update(repr((value.shape, kind)).encode())
 
     for argument in function.arguments:
         define(argument)
@@ -59,8 +58,9 @@ def key_of(function: Func, processor: llvm.Processor) -> bytes:
 
 @cache
 def _generator() -> tuple[str, str]:
-    """The version of this package is its text, so that an edit or an upgrade starts afresh."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    """Our version, and this package's own text, so that an edit also starts afresh."""
+    here = Path(__file__).parent
+    sources = [here.parents[1] / "__init__.py", *sorted(here.rglob("*.py"))]
     return llvm.VERSION, hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
 
 

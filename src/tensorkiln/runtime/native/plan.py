@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorkiln.ir import Array
 from tensorkiln.runtime.native.builder import PARAMETERS, Builder
 from tensorkiln.runtime.native.image import ALIGNMENT, Layout, Port, aligned, pages
 from tensorkiln.runtime.native.targets import Target
@@ -84,7 +85,7 @@ class Plan:
 
     def link(
         self, inputs: Sequence[View], outputs: Sequence[View], groups: list[tuple[list[int], int]]
-    ) -> tuple[str, np.ndarray, Layout]:
+    ) -> tuple[str, Array, Layout]:
         """The module's text, the constants, and how to call them."""
         uses = [
             [view.buffer for view in inputs],
@@ -143,7 +144,7 @@ def place_in_arena(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
     return places, size
 
 
-def _gather(constants: list[Buffer], places: dict[Buffer, int]) -> np.ndarray:
+def _gather(constants: list[Buffer], places: dict[Buffer, int]) -> Array:
     """In the order of their use, so that fetching past one's end warms the next."""
     size = 0
     for buffer in dict.fromkeys(constants):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import time
 from collections.abc import Sequence
 
@@ -50,6 +51,7 @@ class Program:
     def __init__(self, image: Image, ops: Sequence[Op], threads: int) -> None:
         self._image, self._ops, self._code = image, ops, Loaded(image.code)
         self._run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._code.address("run"))
+        threads = min(threads, os.cpu_count() or 1)  # More would only spin in each other's way.
         self._pool = pool_of(threads) if threads > 1 else 0
         self._idle = [_Frame(image, self._pool)]
 

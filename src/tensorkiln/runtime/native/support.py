@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from tensorkiln.dialects import common, tfl
+from tensorkiln.dialects.common.windows import Window
 from tensorkiln.dialects.func import Func
 from tensorkiln.dialects.tfl.base import quantized_element, stored
 from tensorkiln.errors import ModelError
@@ -31,6 +32,9 @@ from tensorkiln.rewrite import require
 
 MAX_ELEMENTS = 1 << 28  # So that offsets fit 32 bits.
 MAX_RANK = 8
+MAX_PHASES = 64  # Of a transposed convolution, which has a kernel for each.
+
+Layer = tfl.Linear | tfl.TransposeConv
 
 ELEMENTWISE = (
     *(tfl.Add, tfl.Sub, tfl.Mul, tfl.Div, tfl.Maximum, tfl.Minimum, tfl.SquaredDifference),
@@ -45,9 +49,10 @@ SELECTIONS = (  # NumPy gives their results as views.
 )
 REDUCTIONS = tfl.Sum, tfl.Mean, tfl.ReduceMax, tfl.ReduceMin
 POOLS = tfl.MaxPool2D, tfl.AveragePool2D
-LAYERS = tfl.Conv2D, tfl.DepthwiseConv2D, tfl.FullyConnected
+RESIZES = tfl.ResizeBilinear, tfl.ResizeNearestNeighbor
+LAYERS = tfl.Conv2D, tfl.DepthwiseConv2D, tfl.TransposeConv, tfl.FullyConnected
 _ON_ALL_OPERANDS = *ELEMENTWISE, tfl.Concatenation, tfl.Pack, tfl.BatchMatMul
-_KEEPING_ELEMENT = *RESHAPES, *SELECTIONS, *POOLS, tfl.Pad, tfl.PadV2
+_KEEPING_ELEMENT = *RESHAPES, *SELECTIONS, *POOLS, *RESIZES, tfl.Pad, tfl.PadV2
 _ON_INPUT = *_KEEPING_ELEMENT, *REDUCTIONS, *LAYERS, tfl.Softmax, tfl.L2Normalization
 
 
@@ -88,9 +93,7 @@ def _refusal(op: Op) -> str | None:
 def _check(op: Op) -> None:
     require(isinstance(op, _ON_ALL_OPERANDS + _ON_INPUT), "none is written for it")
     for value in (*op.inputs, *op.results):
-        _check_size(value)
-        if value.constant is not None:
-            _check_constant(value)
+        _check_value(value)
     shapes = [type.shape for type in op.inferred_types() if isinstance(type, Tensor)]
     require(shapes == [x.shape for x in op.results], "its stated shapes do not follow")
     if is_constant(op.results[0]):
@@ -111,11 +114,13 @@ def _check(op: Op) -> None:
     _check_particulars(op)
 
 
-def _check_size(value: Value) -> None:
+def _check_value(value: Value) -> None:
     shape = value.static_shape
     require(len(shape) <= MAX_RANK, "a tensor has too many axes")
     require(min(shape, default=1) > 0, "a tensor is empty")
     require(math.prod(shape) <= MAX_ELEMENTS, "a tensor is too large")
+    if value.constant is not None:
+        _check_constant(value)
 
 
 def _check_constant(value: Value) -> None:
@@ -131,7 +136,7 @@ def _check_constant(value: Value) -> None:
 
 def _check_tensor(value: Value) -> None:
     """Of a value that kernels read or write."""
-    _check_size(value)
+    _check_value(value)
     element = value.element
     if isinstance(element, Quantized):
         require(element.storage in (I8, U8) and element.is_per_tensor, "it is not 8-bit per tensor")
@@ -145,13 +150,15 @@ def _check_tensor(value: Value) -> None:
 
 def _check_particulars(op: Op) -> None:
     match op:
-        case tfl.Linear():
+        case tfl.Linear() | tfl.TransposeConv():
             _check_layer(op)
         case tfl.Pool2D():
             _check_window(op.input, op.window)
         case tfl.Softmax(input) | tfl.L2Normalization(input):
             require(input.rank > 0, "its input is a scalar")
             require(abs(getattr(op, "beta", 1)) < 1e18, "its beta is out of range")
+        case common.Resize():
+            require(op.size.shape == (2,), "its size is not a pair")
         case tfl.LeakyRelu():
             require(abs(op.alpha) < 1e18, "its slope is out of range")
         case common.Padded():
@@ -169,7 +176,7 @@ def _check_particulars(op: Op) -> None:
             require(all(isinstance(x, np.ndarray) for x in results), "it picks a lone element")
 
 
-def _check_layer(op: tfl.Linear) -> None:
+def _check_layer(op: Layer) -> None:
     shape, channels = op.filter.static_shape, op.result.dim(-1)
     require(op.bias is None or op.bias.shape == (channels,), "its bias does not fit")
     weights = quantized_element(op.filter)
@@ -195,12 +202,19 @@ def _check_layer(op: tfl.Linear) -> None:
             groups, rest = divmod(depth, shape[-1])
             require(len(shape) == 4 and not rest and channels % groups == 0, "no whole groups")
             _check_window(op.input, op.window)
+        case tfl.TransposeConv():
+            batch, *sizes, _ = op.result.static_shape
+            window = Window(shape[1:3], (op.stride_h, op.stride_w), op.padding)
+            forward = batch, *window.output_sizes(tuple(sizes)), shape[3]
+            require(len(shape) == 4 and forward == op.input.shape, "its input does not fit")
+            require(math.prod(window.strides) <= MAX_PHASES, "its strides are too long")
+            _check_window(op.result, window)
         case tfl.DepthwiseConv2D():
             require(len(shape) == 4 and shape[0] == 1 and channels % depth == 0, "an odd filter")
             _check_window(op.input, op.window)
 
 
-def _check_window(image: Value, window: common.windows.Window) -> None:
+def _check_window(image: Value, window: Window) -> None:
     batch, *sizes, channels = image.static_shape
     require(window.padding in (tfl.Padding.SAME, tfl.Padding.VALID), "its padding is explicit")
     padded = [size + sum(pads) for size, pads in zip(sizes, window.pads(sizes))]

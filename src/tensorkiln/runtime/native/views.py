@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -54,6 +55,8 @@ class View:
 
     @staticmethod
     def empty(shape: Sequence[int], dtype: Any, zero: int = 0) -> View:
+        if math.prod(shape) >= 2**31:  # Tables of offsets have 32 bits.
+            raise MemoryError
         array = np.empty(shape, dtype)
         return View(Buffer(array, is_constant=False), array, zero)
 

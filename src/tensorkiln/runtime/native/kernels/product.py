@@ -7,7 +7,6 @@ multiplies it by one broadcast value for each row. Rows may lie anywhere, so not
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -21,7 +20,6 @@ from tensorkiln.runtime.native.targets import Target
 from tensorkiln.runtime.native.vectors import FLOAT, INDEX, INT, Index, Register
 from tensorkiln.runtime.native.views import View, merged_axes
 
-E = lambda k, d: int(os.environ.get(k, d))
 MAX_ROWS = 10  # Each needs a general register for its address.
 CACHED_WEIGHTS = 128 << 10  # Bytes. Up to this, each tile of rows meets all weights in turn.
 CACHED_ROWS = 200 << 10  # Otherwise, this many bytes of rows meet one panel after another.

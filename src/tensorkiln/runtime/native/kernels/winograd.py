@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkiln.ir import Array
-from tensorkiln.runtime.native.builder import Builder, offset, unravel
+from tensorkiln.runtime.native.builder import Builder, Cursor, offset, unravel
 from tensorkiln.runtime.native.image import ALIGNMENT, aligned
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.product import multiply
@@ -78,7 +78,7 @@ def best_variant(target: Target, image: View, filter: Array) -> Winograd | None:
         tiles = batch * math.prod(-(-(size - 2) // tile) for size in sizes)
         product = planes * depth * columns * max(tiles / rate, itemsize / BYTES_PER_CYCLE)
         transforms = planes * tiles * (depth + columns) * 4 / min(target.lanes, depth)
-        return product + (transforms if variant else 0)
+        return float(product + (transforms if variant else 0))
 
     def is_exact(variant: Winograd) -> bool:
         if image.kind == FLOAT:
@@ -137,10 +137,13 @@ def _tiles(
 
 
 def _both_ways(
-    transform: Transform, size: int, read: Callable[[int, int], Register]
+    transform: Transform, span: int, corner: Cursor, strides: Sequence[int], lanes: int, count: int
 ) -> Iterator[list[Register]]:
-    """The rows of T x Tᵀ, each computed only when it is asked for."""
-    columns = [transform([read(y, x) for y in range(size)]) for x in range(size)]
+    """The rows of T x Tᵀ for the square x at `corner`, each computed when it is asked for."""
+    columns = [
+        transform([(corner + offset([y, x], strides)).gather(lanes, count) for y in range(span)])
+        for x in range(span)
+    ]
     return map(transform, zip(*columns))
 
 
@@ -150,11 +153,8 @@ def _transform_inputs(plan: Plan, variant: Winograd, image: View, planes: View) 
         for place, corner in _tiles(b, variant, planes, [size - 2 for size in image.shape[1:3]]):
             for channel, count in b.chunks(image.shape[-1], lanes):
                 source, target = b.at(image, *corner, channel), b.at(planes, 0, *place, channel)
-
-                def read(y: int, x: int) -> Register:
-                    return (source + offset([y, x], image.strides[1:])).gather(lanes, count)  # noqa: B023
-
-                for y, row in enumerate(_both_ways(variant.inputs, span, read)):
+                rows = _both_ways(variant.inputs, span, source, image.strides[1:], lanes, count)
+                for y, row in enumerate(rows):
                     for x, value in enumerate(row):
                         (target + (y * span + x) * planes.strides[0]).scatter(value, count)
 
@@ -162,16 +162,14 @@ def _transform_inputs(plan: Plan, variant: Winograd, image: View, planes: View) 
 def _transform_outputs(plan: Plan, variant: Winograd, planes: View, epilogue: Epilogue) -> None:
     span, lanes = variant.span, plan.target.lanes
     _, height, width, channels = epilogue.shape
+    strides = span * planes.strides[0], planes.strides[0]
     with plan.kernel(math.prod(planes.shape[1:3]), planes.array.size * 3 / lanes) as b:
         for place, corner in _tiles(b, variant, planes, [height, width]):
             for channel, count in b.chunks(channels, lanes):
                 source = b.at(planes, 0, *place, channel)
                 targets = [b.at(view, *corner, channel) for view in epilogue.views]
-
-                def read(y: int, x: int) -> Register:
-                    return (source + (y * span + x) * planes.strides[0]).gather(lanes, count)  # noqa: B023
-
-                for y, row in enumerate(_both_ways(variant.outputs, span, read)):
+                rows = _both_ways(variant.outputs, span, source, strides, lanes, count)
+                for y, row in enumerate(rows):
                     # A row that overlaps belongs to the tile above, which another thread may have.
                     may_overlap = y < -height % variant.tile
                     for _ in b.when(place[1] < planes.shape[2] - 1 if may_overlap else True):

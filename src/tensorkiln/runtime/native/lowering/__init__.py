@@ -18,6 +18,7 @@ from tensorkiln.runtime.native.targets import Target
 _RULES: dict[type[Op] | tuple[type[Op], ...], Callable[[Context, Any], None]] = {
     tfl.Conv2D: layers.convolution,
     tfl.DepthwiseConv2D: layers.depthwise,
+    tfl.TransposeConv: layers.transposed,
     tfl.FullyConnected: layers.fully_connected,
     tfl.BatchMatMul: layers.batch_matmul,
     tfl.MaxPool2D: reductions.max_pool,
@@ -29,6 +30,7 @@ _RULES: dict[type[Op] | tuple[type[Op], ...], Callable[[Context, Any], None]] = 
     support.RESHAPES: movement.reshape,
     support.SELECTIONS: movement.selection,
     (tfl.Concatenation, tfl.Pack): movement.join,
+    common.Resize: movement.resize,
     common.Padded: movement.pad,
 }
 

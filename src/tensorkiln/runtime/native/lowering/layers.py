@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorkiln.dialects import tfl
+from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tfl.base import quantized_element, real_values
 from tensorkiln.ir import F32, Array
 from tensorkiln.runtime.native.kernels import winograd
@@ -15,8 +19,9 @@ from tensorkiln.runtime.native.kernels.epilogue import Stage
 from tensorkiln.runtime.native.kernels.product import multiply
 from tensorkiln.runtime.native.lowering.context import Context, constant_array, margin_for
 from tensorkiln.runtime.native.lowering.formulas import scale_of, settle
+from tensorkiln.runtime.native.support import Layer
 from tensorkiln.runtime.native.vectors import FLOAT, Register
-from tensorkiln.runtime.native.views import View
+from tensorkiln.runtime.native.views import Margin, View
 
 
 class _Weights(NamedTuple):
@@ -27,7 +32,7 @@ class _Weights(NamedTuple):
     stage: Stage
 
 
-def _weights(op: tfl.Linear, channel_axis: int) -> _Weights:
+def _weights(op: Layer, channel_axis: int) -> _Weights:
     """Narrow weights of a float layer are widened here, once."""
     filter, element = constant_array(op.filter), quantized_element(op.filter)
     bias = np.zeros(op.result.dim(-1), np.int32) if op.bias is None else constant_array(op.bias)
@@ -43,7 +48,7 @@ def _weights(op: tfl.Linear, channel_axis: int) -> _Weights:
     return _Weights(steps, bias, Stage(requantize, [View.constant(scales)]))
 
 
-def _multiplicand(context: Context, op: tfl.Linear, filter: Array) -> View:
+def _multiplicand(context: Context, op: Layer, filter: Array) -> View:
     """As the target's dot product takes it; as floats, if the weights are too wide for that."""
     dot = context.plan.target.dot
     limits = np.iinfo(dot.weight)
@@ -87,6 +92,36 @@ def _convolve(context: Context, op: tfl.Convolution, weights: _Weights) -> None:
     matrices = filter.reshape(-1, groups, len(bias) // groups).swapaxes(0, 1)
     left, biases = by_group(image.windows(window)), bias.reshape(groups, -1)
     multiply(plan, left, matrices, biases, epilogue.rearranged(by_group), batch_rank=1)
+
+
+def transposed(context: Context, op: tfl.TransposeConv) -> None:
+    """The results of one phase of the strides meet the same taps: a convolution for each."""
+    (filter, bias, stage), strides = _weights(op, 0), (op.stride_h, op.stride_w)
+    sizes, taps = op.result.static_shape[1:3], filter.shape[:2]
+    crops = [before for before, _ in Window(taps, strides, op.padding).pads(sizes)]
+    lacking = [(0, max(0, stride - size)) for size, stride in zip(taps, strides)]
+    filter = np.pad(filter, [*lacking, (0, 0), (0, 0)])  # So that every phase has a tap.
+    reaches = [-(-size // stride) for size, stride in zip(taps, strides)]
+    margin = Margin([(reach, reach) for reach in reaches], 0)
+    image = context.padded(_multiplicand(context, op, filter), margin)
+    epilogue = context.epilogue(op, stage)
+    for phase in itertools.product(*map(_phases, sizes, filter.shape, strides, crops, reaches)):
+        results, used, inputs = zip(*phase)
+        weights = filter[used]
+        windows = image[:, *inputs].windows(Window(weights.shape[:2], (1, 1), Padding.VALID))
+        part = epilogue.rearranged(itemgetter((slice(None), *results)))
+        multiply(context.plan, windows, weights.reshape(-1, len(bias)), bias, part)
+
+
+def _phases(
+    size: int, taps: int, stride: int, crop: int, margin: int
+) -> Iterator[tuple[slice, slice, slice]]:
+    """The results, taps and inputs on one axis, where result + crop = input·stride + tap."""
+    for first in range(min(stride, size)):
+        newest, lowest = divmod(first + crop, stride)
+        used, count = range(lowest, taps, stride), len(range(first, size, stride))
+        inputs = slice(margin + newest + 1 - len(used), margin + newest + count)
+        yield slice(first, None, stride), slice(used[-1], None, -stride), inputs
 
 
 def fully_connected(context: Context, op: tfl.FullyConnected) -> None:

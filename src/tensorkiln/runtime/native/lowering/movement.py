@@ -1,4 +1,4 @@
-"""Ops that visit each element at most once. Many only make a new view, and cost nothing."""
+"""Elementwise ops, and those that move data. Many only make a new view, and cost nothing."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ import numpy as np
 from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import Op, Value
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
+from tensorkiln.runtime.native.kernels.resample import resample
 from tensorkiln.runtime.native.kernels.sweep import sweep
 from tensorkiln.runtime.native.lowering.context import Context, margin_for
-from tensorkiln.runtime.native.lowering.formulas import decode, encode
+from tensorkiln.runtime.native.lowering.formulas import decode, encode, settle
 from tensorkiln.runtime.native.support import source_of
 from tensorkiln.runtime.native.vectors import Register
 from tensorkiln.runtime.native.views import View
@@ -67,3 +68,14 @@ def pad(context: Context, op: common.Padded) -> None:
                 context.copy(filling.broadcast_to(side.shape), side)
         inner = inner[*leading, before:end]
     context.copy(source, inner)
+
+
+def resize(context: Context, op: common.Resize) -> None:
+    """Resizing a ramp of indices shows where the op looks."""
+    image = context.view(op.input)
+    rows, columns = (
+        op.compute(np.arange(old, dtype=np.float32).reshape(1, -1, 1, 1), np.array([new, 1]))
+        for old, new in zip(image.shape[1:3], op.size.ints)
+    )
+    epilogue = context.epilogue(op, Stage(lambda steps: settle(steps, op)))
+    resample(context.plan, image, rows.ravel(), columns.ravel(), epilogue)
