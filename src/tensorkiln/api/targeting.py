@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorkiln.api.outputs import Output
 from tensorkiln.api.source import TargetNames, listed
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.exporters.tflite import TfliteFile
 from tensorkiln.formats.tflite.runtime_metadata import OpEntry, write_runtime_metadata
-from tensorkiln.ir import Module
+from tensorkiln.ir import Module, Op
+from tensorkiln.passes.aliasing import separate_aliases
 from tensorkiln.report.placement import off_device_lines
+from tensorkiln.targets.arena import arena_bytes, order_for_memory
 from tensorkiln.targets.files import find_targets
 from tensorkiln.targets.placement import (
     Placed,
@@ -24,8 +26,13 @@ from tensorkiln.targets.placement import (
     running_ops,
     with_host,
 )
+from tensorkiln.targets.rewrites.formulas import APPROXIMATES
 from tensorkiln.targets.tac.costing import UNSUPPORTED
 from tensorkiln.targets.target import HOST, Target
+from tensorkiln.targets.vetoes import precision_veto
+
+if TYPE_CHECKING:
+    from tensorkiln.quantize.recipe import Precision
 
 # The type of the activations, by `--quantize`. A recipe is taken to be int8.
 ACTIVATIONS = {"int8": "int8", "int4": "int8", "auto": "int8", "recipe": "int8", "int16x8": "int16"}
@@ -56,11 +63,33 @@ class Targeting:
 
     def fit_to_device(self, module: Module) -> None:
         fit_to_targets(module, self.assumed)
+        separate_aliases(module)
+        for op in module.walk():
+            if (note := op.attributes.pop(APPROXIMATES, None)) and note not in self.notes:
+                self.notes.append(note)
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """For the quantizer: the precisions that the device takes, and the ops."""
+        return {"vetoes": [self._veto], "runs": self.assumed[0].supports}
+
+    def _veto(self, op: Op, precision: Precision) -> str:
+        types = precision.weights, precision.activations
+        return precision_veto(self.targets[0], op, *types, precision.per_channel)
+
+    def ordering(self, export: Callable[[Module], TfliteFile]) -> Callable[[Module], TfliteFile]:
+        """`export`, after ordering the ops for a device that has only its own small memory."""
+
+        def ordered(module: Module) -> TfliteFile:
+            order_for_memory(module)
+            return export(module)
+
+        return export if self.targets[0].has_host else ordered
 
     def placed(self, output: Output, file: TfliteFile) -> Output:
         """`output`, with where its ops run."""
         placed = place(output.module, self.targets)
-        facts = self._facts(placed)
+        facts = self._facts(output.module, placed)
         self._check(facts)
         return output._replace(
             notes=[*output.notes, *self.notes],
@@ -77,14 +106,16 @@ class Targeting:
             self.notes.append(f"{first.name} runs no float, so this supposes --quantize int8")
         fitted = module.clone() if is_written else module
         self.fit_to_device(fitted)
-        facts = self._facts(place(module, self.assumed))
+        if not (is_written or first.has_host):
+            order_for_memory(module)
+        facts = self._facts(module, place(module, self.assumed))
         stuck = {op.loc for op in running_ops(fitted) if not self.assumed[0].supports(op)}
         for op in facts["ops"] if is_written else ():
             if op["per_device_costs"][first.name] is None and op["name"] not in stuck:
                 op["advice"] = f"`convert --target {first.name}` rewrites it"
         return facts
 
-    def _facts(self, placed: Sequence[Placed]) -> dict[str, Any]:
+    def _facts(self, module: Module, placed: Sequence[Placed]) -> dict[str, Any]:
         targets = with_host(self.targets)
         ops = [
             {
@@ -102,6 +133,7 @@ class Targeting:
             "op_counts": dict(Counter(op["device"] or "none" for op in ops)),
             "microseconds": sum(x.costs[x.target.name] or 0 for x in placed if x.target),
             "measured_costs": {target.name: target.costs.measured or None for target in targets},
+            "arena_bytes": None if targets[0].has_host else arena_bytes(module),
             "ops": ops,
         }
 

@@ -12,14 +12,14 @@ Computing `a` a second time for `b` gives `owner` two uses, which the planner do
 from __future__ import annotations
 
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import Block, Module, Op, ShapeReader, Value
+from tensorkiln.ir import Block, Op, ShapeReader, Value
 from tensorkiln.rewrite import register_pass
 
 _VIEWS = tfl.Reshape, tfl.Squeeze, tfl.ExpandDims, tfl.Bitcast
 
 
 @register_pass("tfl-separate-aliases")
-def separate_aliases(module: Module) -> None:
+def separate_aliases(module: Op) -> None:
     """Repeat an op where LiteRT would overwrite its result too early. Run it after any CSE."""
     for op in list(module.walk()):
         for region in op.regions:

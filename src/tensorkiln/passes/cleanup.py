@@ -12,9 +12,9 @@ from tensorkiln.rewrite import erase_if_dead, register_pass
 
 
 @register_pass("cse")
-def eliminate_common_subexpressions(module: Module) -> None:
+def eliminate_common_subexpressions(module: Op) -> None:
     """Merge pure ops that compute the same value, and remove those that nothing uses."""
-    _merge_equal_ops(module.body, ChainMap())
+    _merge_equal_ops(module.regions[0], ChainMap())
     eliminate_dead_code(module)
 
 
@@ -32,9 +32,9 @@ def _merge_equal_ops(region: Region, outer: ChainMap[Hashable, Op]) -> None:
 
 
 @register_pass("dce")
-def eliminate_dead_code(module: Module) -> None:
+def eliminate_dead_code(module: Op) -> None:
     """Remove pure ops whose results nothing uses."""
-    erase_if_dead(module.body.walk())
+    erase_if_dead(module.regions[0].walk())
 
 
 @register_pass("symbol-dce")

@@ -33,6 +33,8 @@ def _placement(facts: Facts | None) -> list[str]:
     reasons = placement.off_device_lines(facts["ops"])
     lines = _row("runs", placement.summary(facts))
     lines += [line for reason in reasons for line in _row("", reason)]
+    if arena := facts["arena_bytes"]:
+        lines += _row("arena", f"{arena:,} bytes for tensors, plus the runtime's own records")
     return lines + _row("cost", placement.cost(facts))
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 from tensorkiln import pipeline
 from tensorkiln.api.outputs import Job, Output
 from tensorkiln.api.quantization_options import asks_for_quantization, has_trained_ranges
-from tensorkiln.exporters.tflite import export_tflite
+from tensorkiln.exporters.tflite import TfliteFile, export_tflite
+from tensorkiln.ir import Module
 from tensorkiln.passes.runtime_verify import verify_runtime_support
 from tensorkiln.verify import verify_tflite
 
@@ -24,7 +26,10 @@ def produce(job: Job) -> Output:
         steps.append(job.targeting.fit_to_device)
     pipeline.run(module, steps)
     verify_runtime_support(module)
+    export: Callable[[Module], TfliteFile]
     export = partial(export_tflite, strip=job.strip, runtime_version=job.runtime_version)
+    if job.targeting:
+        export = job.targeting.ordering(export)
     file = export(module)
     plain, content, verdict, reference, quantization = module, None, None, None, None
     if job.verify:
@@ -36,7 +41,13 @@ def produce(job: Job) -> Output:
         from tensorkiln.api.quantization import quantize
 
         module, file, quantization = quantize(
-            module, job.quantizing, job.feed, export, reference, runtime_version=job.runtime_version
+            module,
+            job.quantizing,
+            job.feed,
+            export,
+            reference,
+            runtime_version=job.runtime_version,
+            **(job.targeting.limits if job.targeting else {}),
         )
         content = None
     if job.to == "mlir":

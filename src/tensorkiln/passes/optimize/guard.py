@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from tensorkiln.dialects import tfl
@@ -39,6 +39,17 @@ class Guarded(Rule):
         if self.release is None:
             return True
         return parse_release(op.kernel.releases[op.version() - 1])[:2] <= self.release[:2]
+
+
+class Where(Guarded):
+    """Also makes only ops that pass `test`, such as those that a device runs."""
+
+    def __init__(self, test: Callable[[Op], bool], unguarded: Rule) -> None:
+        super().__init__(unguarded, None)
+        self.test = test
+
+    def runs(self, op: tfl.TflOp) -> bool:
+        return super().runs(op) and self.test(op)
 
 
 def is_plain(op: Op) -> bool:

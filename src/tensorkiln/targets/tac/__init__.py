@@ -10,6 +10,7 @@ from tensorkiln.targets.tac.annotation import annotate, filter_ops
 from tensorkiln.targets.tac.costing import attach_device_costs, compute_costs, get_op_costs
 from tensorkiln.targets.tac.outlining import raise_subgraphs
 from tensorkiln.targets.tac.picking import pick_subgraphs
+from tensorkiln.targets.tac.transforms import transform_for_gpu, transform_for_nnapi
 
 __all__ = [
     "add_alternatives",
@@ -21,4 +22,6 @@ __all__ = [
     "get_op_costs",
     "pick_subgraphs",
     "raise_subgraphs",
+    "transform_for_gpu",
+    "transform_for_nnapi",
 ]

@@ -1,0 +1,142 @@
+"""The memory that TFLite Micro plans for a model's tensors, and an order of ops that lowers it.
+
+Its planner places the largest tensor first, each at the lowest address that is free while it lives.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorkiln.analysis import elements, size_in_bytes
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.func import functions
+from tensorkiln.ir import Block, Module, Op, Value
+from tensorkiln.passes.aliasing import separate_aliases
+
+ALIGNMENT = 16
+MAX_REORDERED_OPS = 2000
+SEARCH_EFFORT = 4000  # The partial orders that are kept, over all steps.
+
+
+class _Buffer(NamedTuple):
+    size: int
+    first: int
+    last: int
+
+
+def arena_bytes(module: Module) -> int:
+    """For tensors and kernels' scratch space. The runtime's own records come on top."""
+    return max((_block_bytes(each.body.block) for each in functions(module)), default=0)
+
+
+def _block_bytes(block: Block) -> int:
+    return _planned(block, _running(block))
+
+
+def _running(block: Block) -> list[Op]:
+    return [op for op in block if op.inputs and not op.is_terminator]
+
+
+def _reads(op: Op) -> set[Value]:
+    return {*op.inputs, *(value for region in op.regions for value in region.captures())}
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _scratch(op: Op) -> list[int]:
+    """What its kernel asks for beside its tensors."""
+    if op.regions:
+        return [_block_bytes(region.block) for region in op.regions]
+    sums = 4 * elements(op.results[0]) if any(map(tfl.quantized_element, op.results)) else 0
+    if isinstance(op, tfl.Mean | tfl.Sum | tfl.ReduceMax | tfl.ReduceMin):
+        indices = [4 * len(op.input.tensor.shape or ()), 4 * elements(op.axes)]
+        return [sums, *indices] if isinstance(op, tfl.Mean | tfl.Sum) else indices
+    return [sums] if isinstance(op, tfl.TransposeConv) else []
+
+
+def _planned(block: Block, ops: Sequence[Op]) -> int:
+    born = dict.fromkeys(block.arguments, 0)
+    last, scratch = dict(born), []
+    for step, op in enumerate(ops, 1):
+        born |= dict.fromkeys(op.results, step)
+        last |= dict.fromkeys((*_reads(op), *op.results), step)
+        scratch += [_Buffer(_aligned(size), step, step) for size in _scratch(op)]
+    last |= dict.fromkeys(block.terminator.inputs, len(ops))
+    tensors = [_Buffer(_aligned(size_in_bytes(x)), step, last[x]) for x, step in born.items()]
+    taken: list[list[tuple[int, int]]] = [[] for _ in range(len(ops) + 1)]  # By step.
+    top = 0
+    by_size = sorted(tensors + scratch, key=lambda buffer: buffer.size)
+    for size, first, end in reversed(by_size):
+        address = 0
+        for start, stop in sorted({span for spans in taken[first : end + 1] for span in spans}):
+            if start - address >= size:
+                break
+            address = max(address, stop)
+        for spans in taken[first : end + 1]:
+            spans.append((address, address + size))
+        top = max(top, address + size)
+    return top
+
+
+def order_for_memory(module: Module) -> None:
+    """Reorder each function's ops, where another order needs a smaller arena."""
+    for function in functions(module):
+        block = function.body.block
+        ops = _running(block)
+        if len(ops) > MAX_REORDERED_OPS:
+            continue
+        better = _least_peak(block, ops)
+        if better != ops and _planned(block, better) < _planned(block, ops):
+            for op in better:
+                block.unlink(op)
+                block.insert([op], block.terminator)
+            separate_aliases(function)
+
+
+class _Partial(NamedTuple):
+    peak: int
+    live: int
+    ready: tuple[int, ...]
+    order: tuple[int, ...]
+
+
+def _least_peak(block: Block, ops: Sequence[Op]) -> list[Op]:
+    """A beam search over the sets of ops that have run, which are bit masks."""
+    places = {op: place for place, op in enumerate(ops)}
+    reads = [[x for x in _reads(op) if x.op is None or x.op in places] for op in ops]
+    readers = dict.fromkeys(block.terminator.inputs, 1 << len(ops))  # Outputs are never freed.
+    needs, unlocks = [0] * len(ops), [list[int]() for _ in ops]
+    last_effect: list[int] = []
+    for place, op in enumerate(ops):
+        before = {places[x.op] for x in reads[place] if x.op}
+        if not op.is_pure:
+            before, last_effect = before.union(last_effect), [place]
+        for earlier in before:
+            needs[place] |= 1 << earlier
+            unlocks[earlier].append(place)
+        for value in reads[place]:
+            readers[value] = readers.get(value, 0) | 1 << place
+    sizes = {x: size_in_bytes(x) for x in readers}
+    made = [sum(map(size_in_bytes, op.results)) for op in ops]
+
+    def after(state: _Partial, done: int, place: int) -> _Partial:
+        freed = sum(sizes[x] for x in reads[place] if not readers[x] & ~done)
+        ready = [each for each in state.ready if each != place]
+        ready += [each for each in unlocks[place] if not needs[each] & ~done]
+        live = state.live + made[place]
+        return _Partial(max(state.peak, live), live - freed, tuple(ready), (*state.order, place))
+
+    start = tuple(place for place, needed in enumerate(needs) if not needed)
+    beam = {0: _Partial(0, sum(map(size_in_bytes, block.arguments)), start, ())}
+    for _ in ops:
+        reached: dict[int, _Partial] = {}
+        for done, state in beam.items():
+            for place in state.ready:
+                new = after(state, key := done | 1 << place, place)
+                reached[key] = min(new, reached.get(key, new))
+        kept = sorted(reached, key=reached.__getitem__)[: SEARCH_EFFORT // len(ops)]
+        beam = {done: reached[done] for done in kept}
+    return [ops[place] for place in min(beam.values()).order]

@@ -1,0 +1,73 @@
+"""The small expressions that rewrites are made of. Each leaves out an op that would do nothing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.common.windows import Pads
+from tensorkiln.dialects.tfl.base import is_per_channel
+from tensorkiln.ir import F32, Value, const
+from tensorkiln.passes.optimize.matching import ints, reshaped
+
+
+def real(numbers: Any) -> Value:
+    return const(numbers, F32)
+
+
+def view(x: Value, shape: Sequence[int]) -> Value:
+    if x.shape == tuple(shape):
+        return x
+    if x.constant is not None and not is_per_channel(x):
+        return const(x.array.reshape(shape), x.element)
+    return reshaped(x, shape)
+
+
+def around(x: Value, axis: int) -> tuple[int, int, int]:
+    """The number of elements before an axis, along it and after it."""
+    shape = x.static_shape
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def with_size(shape: Sequence[int], axis: int, *sizes: int) -> list[int]:
+    return [*shape[:axis], *sizes, *shape[axis + 1 :]]
+
+
+def cut(x: Value, ranges: Sequence[range]) -> Value:
+    """x[ranges], which run forward."""
+    if list(ranges) == list(map(range, x.static_shape)):
+        return x
+    if x.constant is not None and not is_per_channel(x):
+        return const(x.array[np.ix_(*ranges)], x.element)
+    starts = ints(each.start for each in ranges)
+    steps = [each.step if len(each) > 1 else 1 for each in ranges]
+    if set(steps) == {1}:
+        return tfl.Slice(x, starts, ints(map(len, ranges))).result
+    return tfl.StridedSlice(x, starts, ints(each[-1] + 1 for each in ranges), ints(steps)).result
+
+
+def cut_axis(x: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
+    ranges = list(map(range, x.static_shape))
+    ranges[axis] = range(start, start + count * step, step)
+    return cut(x, ranges)
+
+
+def joined(parts: Sequence[Value], axis: int) -> Value:
+    return parts[0] if len(parts) == 1 else tfl.Concatenation(list(parts), axis).result
+
+
+def padded(x: Value, pads: Pads) -> Value:
+    """With zeros, along the axes after the first."""
+    amounts = [(0, 0), *pads, *[(0, 0)] * (x.rank - 1 - len(pads))]
+    return tfl.Pad(x, ints(amounts)).result if np.any(amounts) else x
+
+
+def transposed(x: Value, perm: Sequence[int]) -> Value:
+    moved = [axis for axis in perm if x.shape[axis] != 1]
+    if moved == sorted(moved):
+        return view(x, [x.dim(axis) for axis in perm])
+    return tfl.Transpose(x, ints(perm)).result

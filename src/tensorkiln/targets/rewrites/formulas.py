@@ -1,0 +1,177 @@
+"""Activations, normalizations and arithmetic that a device lacks, from those that it has."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.common import functions
+from tensorkiln.dialects.tfl import Activation
+from tensorkiln.ir import Op, Value
+from tensorkiln.passes.optimize.matching import activation_of, ints, require_float, scalar
+from tensorkiln.rewrite import require, rule
+from tensorkiln.targets.rewrites.building import real
+
+APPROXIMATES = "tac.approximates"  # On the last op of an approximation: what, and how closely.
+
+# logit(Φ(x)) / x as a polynomial in x², highest power first, fitted for the least greatest error.
+_GELU = -2.7376317e-05, -0.00038890393, 0.073093312, 1.5956405
+_GELU_REACH = 25.0  # Of x². Further out, the logistic is 0 or 1.
+_TANH_GELU = 2 * math.sqrt(2 / math.pi) * 0.044715, 2 * math.sqrt(2 / math.pi)
+MAX_POWER = 8
+MAX_SIGN_DEPTH = 6
+
+
+def _binary(kind: type[tfl.Binary]) -> Any:
+    def build(x: Value, y: Value | float, *activation: Activation) -> Value:
+        return kind(x, y if isinstance(y, Value) else real(y), *activation).result
+
+    return build
+
+
+_add, _sub, _mul = _binary(tfl.Add), _binary(tfl.Sub), _binary(tfl.Mul)
+_least, _most = _binary(tfl.Minimum), _binary(tfl.Maximum)
+
+
+def _gelu(x: Value, coefficients: tuple[float, ...]) -> Op:
+    square = _least(_mul(x, x), _GELU_REACH)
+    total = _add(_mul(square, coefficients[0]), coefficients[1])
+    for coefficient in coefficients[2:]:
+        total = _add(_mul(total, square), coefficient)
+    return tfl.Mul(x, tfl.Logistic(_mul(total, x)).result)
+
+
+@rule
+def expand_activation(
+    op: tfl.Relu6
+    | tfl.ReluN1To1
+    | tfl.Relu0To1
+    | tfl.HardSwish
+    | tfl.LeakyRelu
+    | tfl.PRelu
+    | tfl.Elu
+    | tfl.Gelu,
+) -> Op | None:
+    """An activation  ->  its definition"""
+    require_float(op)
+    x = op.x
+    match op:
+        case tfl.Relu6():
+            return tfl.Add(x, real(0), Activation.RELU6)
+        case tfl.ReluN1To1():
+            return tfl.Add(x, real(0), Activation.RELU_N1_TO_1)
+        case tfl.Relu0To1():
+            return tfl.Mul(_mul(x, 6, Activation.RELU6), real(1 / 6))
+        case tfl.HardSwish():
+            return tfl.Mul(_mul(x, 1 / 6), _add(x, 3, Activation.RELU6))
+        case tfl.LeakyRelu() | tfl.PRelu():
+            slope = op.y if isinstance(op, tfl.PRelu) else op.alpha
+            return tfl.Add(tfl.Relu(x).result, _mul(_least(x, 0), slope))
+        case tfl.Elu():
+            return tfl.Add(tfl.Relu(x).result, _add(tfl.Exp(_least(x, 0)).result, -1))
+    return _gelu(x, _TANH_GELU) if op.approximate else None
+
+
+@rule
+def approximate_gelu(op: tfl.Gelu) -> Op:
+    """gelu(x)  ≈  x · logistic(x · p(x²))"""
+    require_float(op)
+    made, x = _gelu(op.x, _GELU), np.linspace(-8, 8, 1601)
+    near = x * functions.sigmoid(x * np.polyval(_GELU, np.minimum(x * x, _GELU_REACH)))
+    error = np.abs(near - functions.gelu(x, False)).max()
+    made.attributes[APPROXIMATES] = f"gelu is approximated, to within {error:.1e}"
+    return made
+
+
+@rule
+def expand_normalization(op: tfl.Softmax | tfl.LogSoftmax | tfl.L2Normalization) -> Op | None:
+    """softmax with a beta, log_softmax, l2_normalization  ->  their definitions"""
+    require_float(op)
+    x, last = op.input, ints([op.input.rank - 1])
+    if isinstance(op, tfl.Softmax):
+        return tfl.Softmax(_mul(x, op.beta)) if op.beta != 1 else None
+    if isinstance(op, tfl.LogSoftmax):
+        shifted = _sub(x, tfl.ReduceMax(x, last, keep_dims=True).result)
+        total = tfl.Sum(tfl.Exp(shifted).result, last, keep_dims=True).result
+        return tfl.Sub(shifted, tfl.Log(total).result)
+    squares = tfl.Sum(_mul(x, x), last, keep_dims=True).result
+    return tfl.Mul(x, tfl.Rsqrt(_most(squares, 1e-12)).result)
+
+
+@rule
+def mean_by_sum(op: tfl.Mean) -> Op:
+    """mean(x)  ->  sum(x) · (1/n)"""
+    require_float(op)
+    count = math.prod(map(op.input.dim, op.reduced_axes))
+    return tfl.Mul(tfl.Sum(op.input, op.axes, op.keep_dims).result, real(1 / max(count, 1)))
+
+
+@rule
+def expand_squared_difference(op: tfl.SquaredDifference) -> Op:
+    """(x − y)²  ->  d · d, where d = x − y"""
+    require_float(op)
+    difference = _sub(op.x, op.y)
+    return tfl.Mul(difference, difference)
+
+
+@rule
+def subtract_by_add(op: tfl.Sub) -> Op:
+    """x − y  ->  x + y · −1"""
+    require_float(op)
+    return tfl.Add(op.x, _mul(op.y, -1), op.fused_activation_function)
+
+
+@rule
+def power_by_products(op: tfl.Pow) -> Value:
+    """x³  ->  x · x · x"""
+    require_float(op)
+    power = scalar(op.y)
+    is_small = power in range(1, MAX_POWER + 1) and op.x.shape == op.result.shape
+    require(is_small, "its exponent is not a small whole number")
+    made: Value = reduce(_mul, [op.x] * int(power))
+    return made
+
+
+@rule
+def roots_by_rsqrt(op: tfl.Div | tfl.Sqrt) -> Op:
+    """x / √y  ->  x · rsqrt(y);  and for y > 0:  x / y  ->  x · rsqrt(y)²,  √y  ->  y · rsqrt(y)"""
+    require_float(op)
+    y = op.inputs[-1]
+    if isinstance(op, tfl.Div) and isinstance(y.op, tfl.Sqrt):
+        return tfl.Mul(op.x, tfl.Rsqrt(y.op.x).result, op.fused_activation_function)
+    require(_lower_bound(y, MAX_SIGN_DEPTH) > 0, "its operand may be zero or negative")
+    root = tfl.Rsqrt(y).result
+    if isinstance(op, tfl.Sqrt):
+        return tfl.Mul(y, root)
+    return tfl.Mul(op.x, _mul(root, root), op.fused_activation_function)
+
+
+def _lower_bound(x: Value, depth: int) -> float:
+    """Of all its elements, from the few ops that make it."""
+    op = x.op
+    if x.constant is not None:
+        return float(x.array.min(initial=np.inf))
+    if op is None or not depth:
+        return -math.inf
+    if isinstance(op, _NEVER_NEGATIVE) or (isinstance(op, tfl.Mul) and op.x is op.y):
+        return 0.0
+    bounds = [_lower_bound(operand, depth - 1) for operand in op.inputs[:2]]
+    if isinstance(op, tfl.Add) and activation_of(op) in (Activation.NONE, Activation.RELU):
+        return sum(bounds)
+    if isinstance(op, tfl.Maximum):
+        return max(bounds)
+    if isinstance(op, tfl.Mul | tfl.Sqrt) and min(bounds) >= 0:
+        return min(math.prod(bounds), 1)
+    if isinstance(op, tfl.Mean | tfl.Sum | tfl.ReduceMax | tfl.Reshape | tfl.Pool2D):
+        return min(bounds[0], 1) if bounds[0] >= 0 else -math.inf
+    return 0.0 if activation_of(op) in (Activation.RELU, Activation.RELU6) else -math.inf
+
+
+_NEVER_NEGATIVE = (
+    *(tfl.Abs, tfl.Square, tfl.SquaredDifference, tfl.Exp, tfl.Logistic, tfl.Softmax),
+    *(tfl.Relu, tfl.Relu6, tfl.Relu0To1, tfl.Rsqrt),
+)

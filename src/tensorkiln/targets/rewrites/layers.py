@@ -1,0 +1,172 @@
+"""Convolutions, pools and dense layers in the forms that simpler hardware has."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.common import windows
+from tensorkiln.dialects.common.windows import Padding, Window
+from tensorkiln.ir import Op, Value
+from tensorkiln.passes.optimize.matching import ints, require_float
+from tensorkiln.rewrite import require, rule
+from tensorkiln.targets.rewrites.building import (
+    cut,
+    cut_axis,
+    joined,
+    padded,
+    real,
+    view,
+    with_size,
+)
+
+
+@rule
+def stack_depth_in_channels(op: tfl.Conv3D) -> Value:
+    """conv_3d(x)  ->  conv_2d(concat(the frames that each tap meets)), with frames as the batch"""
+    (batch, depth, height, width, channels), window = op.input.static_shape, op.window
+    frames = op.result.dim(1)
+    x = view(op.input, [batch, depth, height * width, channels])
+    x = padded(x, window.pads((depth, height, width))[:1])
+    taps = [
+        cut_axis(x, 1, tap * op.dilation_d_factor, frames, op.stride_d)
+        for tap in range(window.sizes[0])
+    ]
+    x = view(joined(taps, 3), [batch * frames, height, width, len(taps) * channels])
+    filter = op.filter.array.transpose(4, 1, 2, 0, 3)
+    filter = filter.reshape(*filter.shape[:3], -1)
+    options = op.fused_activation_function, op.padding, *window.strides[1:], *window.dilations[1:]
+    return view(tfl.Conv2D(x, real(filter), op.bias, *options).result, op.result.static_shape)
+
+
+@rule
+def split_groups(op: tfl.Conv2D) -> Value:
+    """conv(x) in groups  ->  concat(conv(x's channels, the filter's rows) for each group)"""
+    depth = op.filter.dim(3)
+    groups = op.input.dim(3) // depth
+    require(groups > 1, "it has one group")
+    width = op.filter.dim(0) // groups
+
+    def part(group: int) -> Value:
+        filter = cut_axis(op.filter, 0, group * width, width)
+        require(filter.constant is not None, "its filter cannot be cut")
+        bias = op.bias and cut_axis(op.bias, 0, group * width, width)
+        x = cut_axis(op.input, 3, group * depth, depth)
+        return op.but(input=x, filter=filter, bias=bias).result
+
+    return joined([part(group) for group in range(groups)], 3)
+
+
+@rule
+def pad_explicitly(op: tfl.Convolution | tfl.AveragePool2D) -> Op | None:
+    """f(x, SAME)  ->  f(pad(x), VALID); an average is then scaled, so the zeros do not count"""
+    if op.padding is not Padding.SAME:
+        return None
+    sizes, window = op.input.static_shape[1:3], op.window
+    valid = op.but(input=padded(op.input, window.pads(sizes)), padding=Padding.VALID)
+    if isinstance(op, tfl.Convolution) or valid.input is op.input:
+        return valid
+    require_float(op)
+    ones = window.pad(np.ones((1, *sizes, 1)))
+    share = windows.average_pool(ones, Window(window.sizes, window.strides, Padding.VALID))
+    bare = valid.but(fused_activation_function=tfl.Activation.NONE).result
+    return tfl.Mul(bare, real(1 / share), op.fused_activation_function)
+
+
+@rule
+def convolve_blocks(op: tfl.Conv2D) -> Op:
+    """conv(x, w, stride b)  ->  conv(space_to_depth(x, b), w in blocks of b × b, stride 1)"""
+    block, window = op.stride_h, op.window
+    require(block > 1 and window.strides == (block, block), "its strides are not one block size")
+    require(window.dilations == (1, 1) and op.input.dim(3) == op.filter.dim(3), "it is not dense")
+    require_float(op)
+    taps = [math.ceil(size / block) for size in window.sizes]
+    x, pads = op.input, []
+    for axis, (before, _) in enumerate(window.pads(x.static_shape[1:3]), 1):
+        needed = (op.result.dim(axis) + taps[axis - 1] - 1) * block - before
+        x = cut_axis(x, axis, 0, min(needed, x.dim(axis)))
+        pads.append((before, needed - x.dim(axis)))
+    spare = [(0, count * block - size) for count, size in zip(taps, window.sizes)]
+    filter = np.pad(op.filter.array, [(0, 0), *spare, (0, 0)])
+    filter = filter.reshape(len(filter), taps[0], block, taps[1], block, -1).swapaxes(2, 3)
+    return op.but(
+        input=tfl.SpaceToDepth(padded(x, pads), block).result,
+        filter=real(filter.reshape(len(filter), *taps, -1)),
+        stride_h=1,
+        stride_w=1,
+        padding=Padding.VALID,
+    )
+
+
+@rule
+def stride_by_slicing(op: tfl.Convolution | tfl.Pool2D) -> Value:
+    """f(x, stride s)  ->  f(x, stride 1)[::s]"""
+    require(max(op.window.strides) > 1, "it has no stride")
+    dense, sizes = op.but(stride_h=1, stride_w=1), op.input.static_shape[1:3]
+    ranges = list(map(range, op.result.static_shape))
+    axes = zip(op.window.strides, op.window.pads(sizes), dense.window.pads(sizes))
+    for axis, (stride, (before, _), (dense_before, _)) in enumerate(axes, 1):
+        start = dense_before - before
+        ranges[axis] = range(start, start + len(ranges[axis]) * stride, stride)
+    return cut(dense.result, ranges)
+
+
+@rule
+def convolve_spread_input(op: tfl.TransposeConv | tfl.Conv3DTranspose) -> Op:
+    """transpose_conv(x, w, stride s)  ->  conv(x with s − 1 zeros after each element, flipped w)"""
+    require_float(op)
+    x, sizes, filter = op.input, op.result.static_shape[1:-1], op.filter.array
+    if isinstance(op, tfl.TransposeConv):
+        window = Window(filter.shape[1:3], (op.stride_h, op.stride_w), op.padding)
+    else:
+        window = op.window
+    pads = []
+    axes = zip(sizes, window.spans, window.strides, window.pads(sizes))
+    for axis, (size, span, stride, (cropped, _)) in enumerate(axes, 1):
+        shape = x.static_shape
+        rows = view(x, [1, math.prod(shape[: axis + 1]), 1, math.prod(shape[axis + 1 :])])
+        x = view(
+            padded(rows, [(0, 0), (0, stride - 1)]), with_size(shape, axis, shape[axis] * stride)
+        )
+        x = cut_axis(x, axis, 0, min(x.dim(axis), size + cropped))
+        pads.append((span - 1 - cropped, size + cropped - x.dim(axis)))
+    x, rest = padded(x, pads), (op.bias, op.fused_activation_function, Padding.VALID)
+    if isinstance(op, tfl.TransposeConv):
+        return tfl.Conv2D(x, real(np.flip(filter, (1, 2))), *rest)
+    flipped = real(np.flip(filter, (0, 1, 2)).swapaxes(3, 4))
+    return tfl.Conv3D(x, flipped, *rest).but(
+        **{f"dilation_{name}_factor": each for name, each in zip("dhw", window.dilations)}
+    )
+
+
+@rule
+def dense_by_convolution(op: tfl.FullyConnected) -> Value:
+    """fc(x, w)  ->  conv_2d(x as [1, 1, rows, depth], w as a 1 × 1 filter)"""
+    units, depth = op.filter.static_shape
+    x = view(op.input, [1, 1, math.prod(op.input.static_shape) // depth, depth])
+    operands = x, view(op.filter, [units, 1, 1, depth]), op.bias
+    options = tfl.Conv2D(*operands, op.fused_activation_function).attributes
+    type = op.result.tensor.with_shape((1, 1, x.dim(2), units))
+    return view(tfl.Conv2D.build(operands, options, [type]).result, op.result.static_shape)
+
+
+@rule
+def add_zero_bias(op: tfl.Conv2D) -> Op | None:
+    """conv(x, w)  ->  conv(x, w, 0)"""
+    return None if op.bias else op.but(bias=op.written_operands()[2])
+
+
+@rule
+def mean_by_pool(op: tfl.Mean) -> Value | None:
+    """mean(x, [1, 2])  ->  average_pool(x), requantized if the scales differ"""
+    if op.input.rank != 4 or op.reduced_axes != (1, 2):
+        return None
+    pooled = tfl.AveragePool2D(op.input, op.input.dim(1), op.input.dim(2)).result
+    if not op.keep_dims:
+        pooled = tfl.Reshape(pooled, ints([op.input.shape[0] or -1, op.input.dim(3)])).result
+    element = tfl.quantized_element(op.result)
+    return (
+        tfl.Quantize.to(pooled, element).result if element and element != pooled.element else pooled
+    )

@@ -1,0 +1,109 @@
+"""The devices' own software: LiteRT's GPU accelerator, Arm's Vela and TFLite Micro.
+
+Inputs and outputs are lists, in the file's order.
+"""
+
+import csv
+import os
+import re
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from ai_edge_litert.interpreter import Interpreter
+
+
+class Compiled(NamedTuple):
+    cpu_ops: int
+    cycles: float
+    log: str
+
+
+@contextmanager
+def native_output():
+    """Collects what C++ code prints. The list that it yields gets the text at the end."""
+    found, saved = [], [os.dup(1), os.dup(2)]
+    with tempfile.TemporaryFile("w+") as file:
+        sys.stdout.flush()
+        for number in (1, 2):
+            os.dup2(file.fileno(), number)
+        try:
+            yield found
+        finally:
+            sys.stdout.flush()
+            for number, original in enumerate(saved, 1):
+                os.dup2(original, number)
+                os.close(original)
+            file.seek(0)
+            found.append(file.read())
+
+
+def on_gpu(data, inputs=None):
+    """The outputs, or None if any op stays on the CPU. Without inputs it only compiles."""
+    from ai_edge_litert import compiled_model as litert
+
+    options = litert.Options(
+        hardware_accelerators=litert.HardwareAccelerator.GPU | litert.HardwareAccelerator.CPU,
+        gpu_options=litert.GpuOptions(enforce_f32=True),
+    )
+    model = litert.CompiledModel.from_buffer(data, options=options)
+    if not model.is_fully_accelerated():
+        return None
+    if inputs is None:
+        return []
+    sources, results = model.create_input_buffers(0), model.create_output_buffers(0)
+    for source, array in zip(sources, inputs, strict=True):
+        source.write(array)
+    model.run_by_index(0, sources, results)
+    details = Interpreter(model_content=data).get_output_details()
+    return [
+        result.read(int(each["shape"].prod()), each["dtype"]).reshape(each["shape"])
+        for result, each in zip(results, details, strict=True)
+    ]
+
+
+def with_vela(data):
+    """For an Ethos-U55 with 128 multipliers."""
+    from ethosu.vela import vela
+
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.tflite")).write_bytes(data)
+        arguments = [str(path), "--output-dir", folder, "--accelerator-config", "ethos-u55-128"]
+        with native_output() as printed, open(1, "w", closefd=False) as out:
+            before, sys.stdout = sys.stdout, out
+            try:
+                vela.main(arguments)
+            finally:
+                sys.stdout = before
+        (log,) = printed
+        (cpu_ops,) = re.findall(r"CPU operators = (\d+)", log) or [log]
+        (summary,) = Path(folder).glob("*.csv")
+        (row,) = csv.DictReader(summary.read_text().splitlines())
+    return Compiled(int(cpu_ops), float(row["cycles_total"]), log)
+
+
+def _micro(data):
+    from tflite_micro.python.tflite_micro import runtime
+
+    return runtime.Interpreter.from_bytes(data, arena_size=1 << 25)
+
+
+def on_micro(data, inputs):
+    device = _micro(data)
+    for place, array in enumerate(inputs):
+        device.set_input(array, place)
+    device.invoke()
+    count = len(Interpreter(model_content=data).get_output_details())
+    return [device.get_output(place) for place in range(count)]
+
+
+def micro_arena(data):
+    """The bytes of the arena's head, which holds the tensors, and of its tail."""
+    device = _micro(data)
+    with native_output() as printed:
+        device.print_allocations()
+    return tuple(
+        int(re.findall(rf"{part} (\d+) bytes", printed[0])[0]) for part in ("head", "tail")
+    )
