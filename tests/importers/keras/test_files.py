@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from support.keras_models import KERAS, Toolkit, each_format, edited, randomize, sample_for, saved
+from support.mutation import mutate_entry
 from tensorkiln.errors import ModelError, TensorkilnError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.importers.keras import import_keras
@@ -191,6 +192,11 @@ def test_no_option_is_ignored(options, message, folder):
     assert message in refusal(path)
 
 
+def test_a_layer_without_a_class_is_refused(folder):
+    path = edited(folder / "m.h5", lambda net: net["config"]["layers"][1].update(class_name=""))
+    assert "no class: 'dense'" in refusal(path)
+
+
 def test_models_may_not_nest_without_end(folder):
     def nest(model):
         for _ in range(100):
@@ -214,24 +220,6 @@ def test_nesting_may_not_double_the_work_without_end(folder, monkeypatch):
     assert "over 1000 layers" in refusal(edited(folder / "m.h5", nest))
 
 
-JUNK = [None, True, -1, 0, 1, 2, 7, 2**40, 0.5, "", "same", "Dense", [], [0], [1, 1], [[]], {}]
-
-
-def mutate(config, rng):
-    """Replaces, drops or repeats one entry, anywhere."""
-    places, pending = [], [config]
-    while pending:
-        nest = pending.pop()
-        keys = [k for k in nest if "izer" not in k] if isinstance(nest, dict) else range(len(nest))
-        places += [(nest, key) for key in keys]
-        pending += [nest[key] for key in keys if isinstance(nest[key], dict | list)]
-    (nest, key), (other, other_key) = rng.sample(places, 2)
-    if rng.random() < 0.2:
-        del nest[key]
-    else:
-        nest[key] = copy.deepcopy(other[other_key] if rng.random() < 0.3 else rng.choice(JUNK))
-
-
 @pytest.mark.parametrize("version", KERAS)
 def test_a_mutated_configuration_imports_or_is_refused(version, tmp_path, rounds=150):
     t = Toolkit(version)
@@ -243,7 +231,7 @@ def test_a_mutated_configuration_imports_or_is_refused(version, tmp_path, rounds
     shutil.unpack_archive(path, tmp_path / "model", "zip")
     text, rng, refused = (tmp_path / "model/config.json").read_text(), random.Random(version), 0
     for _ in range(rounds):
-        mutate(config := json.loads(text), rng)
+        mutate_entry(config := json.loads(text), rng)
         (tmp_path / "model/config.json").write_text(json.dumps(config))
         try:
             import_keras(tmp_path / "model")

@@ -25,7 +25,7 @@ def resolve_custom_layers(model: Layer) -> None:
     for layer in model.walk(used_only=True):
         if layer.is_custom and _composite_name(layer) in composites.USERS:
             layer.translator = Translator(_through_composite, None, False)
-        elif what := layer.kind if layer.is_custom else missing_function(layer):
+        elif what := (layer.kind or "no class") if layer.is_custom else missing_function(layer):
             missing.setdefault(what, {})[f"'{layer.name}'"] = None
     if missing:
         lines = [f"  {what}: {', '.join(names)}" for what, names in missing.items()]
