@@ -69,6 +69,26 @@ def test_images_of_any_size_case_and_mode_are_fitted_and_strays_passed_over(tmp_
     np.testing.assert_array_equal([sample["x"] for sample in samples], expected)
 
 
+@pytest.mark.parametrize(
+    "name", ["P.png", "LA.png", "RGBA.png", "CMYK.tif", "I;16.png", "I;16B.tif", "I.pgm"]
+)
+def test_every_mode_of_image_gives_pixels_from_0_to_255(tmp_path, name):
+    mode = name.partition(".")[0]
+    if mode.startswith("I"):
+        image = Image.fromarray(np.full((2, 2), 102 * 257, ">u2" if "B" in mode else "<u2"))
+    else:
+        image = Image.new("RGB", (2, 2), (102,) * 3).convert(mode)
+    image.save(tmp_path / name)
+    (sample,) = Samples(tmp_path, {"x": Slot((1, 2, 2, 3), FLOAT)})
+    np.testing.assert_array_equal(sample["x"], np.full((1, 2, 2, 3), 102))
+
+
+def test_float_pixels_are_not_guessed_at(tmp_path):
+    Image.new("F", (2, 2), 0.5).save(tmp_path / "depth.tif")
+    with pytest.raises(DataError, match=r"depth\.tif.*no fixed range"):
+        list(Samples(tmp_path, {"x": Slot((1, 2, 2, 3), FLOAT)}))
+
+
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_a_large_member_of_an_npz_is_mapped(tmp_path, monkeypatch, save):
     monkeypatch.setattr("tensorkiln.formats.samples.MAX_UNMAPPED_BYTES", 0)

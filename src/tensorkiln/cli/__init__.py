@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -39,10 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         if command in ("-h", "--help", "--version"):
             print(f"tensorkiln {__version__}" if command == "--version" else USAGE)
         elif command in COMMANDS:
-            if argv is None and os.name == "posix" and not os.environ.get("TENSORKILN_DEBUG"):
-                from tensorkiln.cli.crashes import report_crashes
-
-                report_crashes()  # Only where the process is our own.
+            if argv is None:
+                _prepare_process()
             importlib.import_module(f"{__name__}.{command}").run(rest)
         else:
             raise UsageError(f"there is no command '{command}'\n{USAGE}" if command else USAGE)
@@ -58,6 +57,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(printable(line), file=sys.stderr)
         return error.exit_status if isinstance(error, TensorkilnError) else 1
     return 0
+
+
+def _prepare_process() -> None:
+    """For the program alone: a caller in Python keeps its own streams and signal handlers."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if os.name == "posix" and not os.environ.get("TENSORKILN_DEBUG"):
+        from tensorkiln.cli.crashes import report_crashes
+
+        report_crashes()
 
 
 def _explain(error: Exception) -> str:

@@ -18,7 +18,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 Data = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any]
 
 MAX_UNMAPPED_BYTES = 1 << 24
-IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
 
 class Slot(NamedTuple):
@@ -102,7 +102,7 @@ class Samples:
         try:
             from PIL import Image, ImageOps
         except ImportError:
-            raise DataError("reading images needs Pillow: pip install pillow") from None
+            raise DataError("images need Pillow: pip install 'tensorkiln[images]'") from None
         shape = next(iter(self.slots.values())).shape or ()
         sizes = (
             shape[1:] if len(shape) == 4 or (len(shape) == 3 and shape[0] in (1, None)) else shape
@@ -118,10 +118,9 @@ class Samples:
             raise DataError(f"{self.origin} holds images, but {self._expectation()}")
         try:
             with Image.open(path) as file:
-                image = ImageOps.exif_transpose(file).convert(
-                    {1: "L", 3: "RGB"}.get(channels, "RGBA")
-                )
-        except (OSError, ValueError, Image.DecompressionBombError) as error:
+                image = _in_8_bits(ImageOps.exif_transpose(file))
+                image = image.convert({1: "L", 3: "RGB"}.get(channels, "RGBA"))
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise DataError(f"{path}: not a readable image: {error}") from error
         size = width or image.width, height or image.height
         fitted = ImageOps.fit if self.images.resize == "crop" else Image.Image.resize
@@ -132,6 +131,17 @@ class Samples:
         if len(sizes) == 2:
             return np.squeeze(pixels, -1)
         return np.moveaxis(pixels, -1, 0) if channels_first else pixels
+
+
+def _in_8_bits(image: Any) -> Any:
+    """Pillow scales 16-bit colour down, but would clip 16-bit grey at 255."""
+    from PIL import Image
+
+    if image.mode == "F" or (image.mode == "I" and image.getextrema()[1] >> 16):
+        raise ValueError("32-bit pixels have no fixed range; save the samples as an .npy")
+    if not image.mode.startswith("I"):
+        return image
+    return Image.fromarray((np.asarray(image).clip(0) >> 8).astype(np.uint8))
 
 
 class _Rows(Sequence[dict[str, Array]]):

@@ -92,7 +92,7 @@ _MESSAGES = {
 }
 
 _Field = descriptor_pb2.FieldDescriptorProto
-_TEXT = re.compile(rb"\s*(#|[a-z_]+\s*[:{<])")
+_TEXT = re.compile(rb"(\xef\xbb\xbf)?\s*(#|[a-z_]+\s*[:{<])")
 
 
 @cache
@@ -114,7 +114,7 @@ def read_message(name: str, path: Path) -> Message:
         data = path.read_bytes()
         # A binary message starts with a field's tag. Only one, a newline, also starts a text.
         if _TEXT.match(data) and b"\x12" not in data[:512]:
-            return _parse_text(name, data.decode())
+            return _parse_text(name, data.decode("utf-8-sig"))
         return parse_message(name, data)
     except OSError as error:
         raise ModelError(f"cannot read {path.name}: {error.strerror}") from None

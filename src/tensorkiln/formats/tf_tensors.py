@@ -99,6 +99,15 @@ def array_of(tensor: Any) -> Array:
     return np.pad(values, (0, size - values.size), "edge").reshape(shape)
 
 
+def repeats_in(tensor: Any) -> int:
+    """The elements that `array_of` has to allocate beyond those that a TensorProto lists."""
+    known = DATA_TYPES.get(tensor.dtype)
+    listed = len(getattr(tensor, known.field)) if known else 0
+    listed //= 2 if known and "complex" in known.dtype else 1
+    size = math.prod(dim.size for dim in tensor.tensor_shape.dim) if listed > 1 else 0
+    return max(0, size - listed)
+
+
 def _listed_values(tensor: Any, dtype: np.dtype[Any]) -> Array:
     field = DATA_TYPES[tensor.dtype].field
     listed = list(getattr(tensor, field))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 
 from tensorkiln import dialects
 from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.importers.claims import check_splats
 from tensorkiln.importers.selection import (
     fix_input_shapes,
     merge_equal_signatures,
@@ -51,7 +53,7 @@ def kind_of(path: Path) -> Kind:
         return Kind.BYTECODE
     if head.startswith((b"\x89HDF\r\n", b"PK\x03\x04")):
         return Kind.KERAS
-    if head.startswith((b"\x08\x01\x12", b"saved_model_schema_version")):
+    if head.removeprefix(BOM_UTF8).startswith((b"\x08\x01\x12", b"saved_model_schema_version")):
         return Kind.SAVED_MODEL
     from tensorkiln.importers.tensorflow import is_graph_def
 
@@ -123,6 +125,7 @@ def narrowed(
         expand_embedded(module, sites)
     select_signatures(module, signatures)
     fix_input_shapes(module, inputs)
+    check_splats(module)
     return module
 
 

@@ -12,7 +12,7 @@ from tensorkiln.ir.attributes import (
     attribute_key,
 )
 from tensorkiln.ir.block import MAX_NESTING, Block, Region
-from tensorkiln.ir.builtin import Const, Module, const, unsplat
+from tensorkiln.ir.builtin import MAX_CLAIMED, Const, Module, const, unsplat
 from tensorkiln.ir.entries import Open, ShapeReader, described_shape, entries, has_entries
 from tensorkiln.ir.op import MALFORMED, OPS, Machine, Op, UnknownOp, create_op, refined_type
 from tensorkiln.ir.types import (
@@ -85,6 +85,7 @@ __all__ = [
     "I64",
     "INDEX",
     "MALFORMED",
+    "MAX_CLAIMED",
     "MAX_NESTING",
     "NONE",
     "OPS",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from tensorkiln.ir.block import Block, Region
 from tensorkiln.ir.op import Machine, Op
 from tensorkiln.ir.types import STRING, Array, Element, Tensor, Type, element_of
 from tensorkiln.ir.value import Value
+
+MAX_CLAIMED = 1 << 28  # Elements that are made on a file's word alone, with no data behind them.
 
 
 class Module(Op, name="builtin.module"):
@@ -32,6 +34,11 @@ class Module(Op, name="builtin.module"):
     def symbols(self) -> dict[str, Op]:
         named = (op for op in self.body.block if "sym_name" in op.attributes)
         return {op.attributes["sym_name"]: op for op in named}
+
+    def arrays(self) -> Iterator[tuple[Op, Array]]:
+        """Each constant and each variable's first value, with the op that holds it."""
+        for op in self.walk():
+            yield from ((op, x) for x in op.attributes.values() if isinstance(x, np.ndarray))
 
 
 class Const(Op, name="arith.constant"):

@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorkiln.ir import (
     MALFORMED,
+    MAX_CLAIMED,
     Array,
     NotKnown,
     Op,
@@ -45,7 +46,9 @@ def _compute(op: Op) -> list[Array] | None:
         if not (isinstance(value.type, Tensor) and isinstance(value.element, Scalar)):
             return None
     made = sum(result.tensor.size or 0 for result in op.results)
-    if made > sum(operand.array.size for operand in op.inputs) + MAX_GROWTH:
+    sizes = [operand.array.size for operand in op.inputs]
+    # The second bound ends a chain of folds that each double a constant.
+    if made > min(sum(sizes) + MAX_GROWTH, max([MAX_CLAIMED, *sizes])):
         return None
     try:
         with np.errstate(all="ignore"):

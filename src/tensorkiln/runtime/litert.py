@@ -44,7 +44,8 @@ class LiteRT:
     ) -> None:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-        source = {"model_content": file} if isinstance(file, bytes) else {"model_path": str(file)}
+        is_content = isinstance(file, bytes)
+        source = {"model_content": file} if is_content else {"model_path": os.fsencode(file)}
         resolver = (
             "BUILTIN" if xnnpack and not keep_tensors else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
         )

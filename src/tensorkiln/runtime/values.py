@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from tensorkiln.dialects.func import Signature
+from tensorkiln.errors import ModelError
 from tensorkiln.formats.samples import Slot
 from tensorkiln.ir import Array, Quantized, Value
 
@@ -40,4 +41,7 @@ def to_real(stored: Mapping[str, Array], values: Mapping[str, Value]) -> Arrays:
 
 def run_real(engine: Engine, signature: Signature, sample: Mapping[str, Array]) -> Arrays:
     """Real numbers in and out, whatever the signature stores."""
-    return to_real(engine(to_stored(sample, signature.inputs), signature.key), signature.outputs)
+    stored = engine(to_stored(sample, signature.inputs), signature.key)
+    if missing := signature.outputs.keys() - stored.keys():
+        raise ModelError(f"it gives no output '{min(missing)}', so its signature is damaged")
+    return to_real(stored, signature.outputs)

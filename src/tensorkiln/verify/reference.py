@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from tensorkiln.dialects import common
 from tensorkiln.dialects.func import Signature, signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator, NoSemantics
-from tensorkiln.ir import BF16, F16, Array, Element, Module, Op, Tensor, spell_shape
+from tensorkiln.ir import BF16, F16, MAX_CLAIMED, Array, Element, Module, Op, Tensor, spell_shape
 from tensorkiln.runtime.litert import LiteRTRefusal
 from tensorkiln.runtime.values import Arrays, Engine, run_real
 from tensorkiln.verify.difference import Difference
@@ -29,6 +30,7 @@ ROUNDING: dict[Element, float] = {F16: 2.0**-10, BF16: 2.0**-7}
 FLOAT32_ROUNDING = 2.0**-21
 
 MIN_DECIBELS = 15.0  # Where the source asks for integer arithmetic, which float only imitates.
+MAX_RANK = 32  # Of what NumPy broadcasts.
 MAX_STEPS = 2_000_000  # Ops run for all calls together; a guessed input may loop for ever.
 
 
@@ -57,6 +59,9 @@ class Reference:
         self._steps = 0
         self._start = start or (lambda: Evaluator(source, self._count_step))
         self._engine: Engine | None = None
+        if obstacle := _beyond_trying(source):
+            self.unchecked.append(f"the whole model, since {obstacle}")
+            return
         # Keys that name one function name one subgraph of the file too.
         by_function: dict[Op, Signature] = {}
         for signature in self.signatures.values():
@@ -65,8 +70,9 @@ class Reference:
             own = [sample for sample in samples if sample.keys() == signature.inputs.keys()]
             try:
                 self._record(signature, own)
-            except ModelError as error:
-                self.unchecked.append(f"the signature '{signature.key}': {error}")
+            except (ModelError, MemoryError) as error:
+                cause = error if isinstance(error, ModelError) else "it does not fit in memory"
+                self.unchecked.append(f"the signature '{signature.key}': {cause}")
 
     def _record(self, signature: Signature, samples: list[Arrays]) -> None:
         first = len(self.calls)
@@ -179,6 +185,19 @@ class Reference:
             return [self.replay(engine, self.signatures) for engine in engines]
         except ModelError:
             return []
+
+
+def _beyond_trying(source: Module) -> str:
+    """A shape costs a file nothing. A tensor may be as large as a weight that it does hold."""
+    values = [x for each in signatures(source) for x in each.inputs.values()]
+    values += (result for op in source.walk() for result in op.results)
+    shapes = {x.type.shape or () for x in values if isinstance(x.type, Tensor)}
+    size = max((math.prod(filter(None, shape)) for shape in shapes), default=0)
+    if size > MAX_CLAIMED and all(size > array.size for _, array in source.arrays()):
+        return f"a tensor of {size:,} elements is too large to try"
+    if any(len(shape) > MAX_RANK for shape in shapes):
+        return f"a tensor has over {MAX_RANK} axes"
+    return ""
 
 
 def _jittered(op: Op, place: int, array: Any, random: np.random.Generator) -> Any:

@@ -11,6 +11,14 @@ import numpy as np
 from tensorkiln.dialects.common.shapes import divided, total, with_axis, with_size, without_axes
 from tensorkiln.ir import Array, Element, Op, Shape, Tensor, Value, merge_shapes
 
+MAX_PARTS = 1 << 16  # Results of one op. An attribute alone decides how many there are.
+
+
+def repeated(item: Any, parts: int) -> list[Any]:
+    if parts > MAX_PARTS:
+        raise ValueError(f"it has {parts:,} results, and the most is {MAX_PARTS:,}")
+    return [item] * parts
+
 
 def concatenated_shape(values: Sequence[Value], axis: int) -> Shape | None:
     shapes = [value.tensor.shape for value in values]
@@ -45,7 +53,7 @@ class Unpack(Op):
         return without_axes(self.input.shape, [self.axis])
 
     def infer(self) -> list[Any]:
-        return [super().infer()] * self.num
+        return repeated(super().infer(), self.num)
 
     def compute(self, input: Array) -> Any:
         return list(np.moveaxis(input, self.axis, 0))
@@ -73,7 +81,7 @@ class Split(Splitting):
         return self.input.element
 
     def infer(self) -> list[Any]:
-        return [super().infer()] * self.parts
+        return repeated(super().infer(), self.parts)
 
     def compute(self, axis: Array, input: Array) -> Any:
         return np.split(input, self.parts, axis.item())
@@ -89,9 +97,9 @@ class SplitV(Splitting):
     def infer(self) -> list[Tensor]:
         type = self.input.tensor
         if type.shape is None or self.axis.constant is None:
-            return [type.with_shape(None)] * self.parts
+            return repeated(type.with_shape(None), self.parts)
         axis = self.axis.item
-        sizes: Sequence[int | None] = [None] * self.parts
+        sizes: Sequence[int | None] = repeated(None, self.parts)
         if self.sizes.constant is not None:
             sizes = _completed(self.sizes.ints, type.shape[axis])
         return [type.with_shape(with_size(type.shape, axis, size)) for size in sizes]

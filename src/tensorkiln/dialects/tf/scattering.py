@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects import common
+from tensorkiln.dialects.common.joining import repeated
 from tensorkiln.ir import Array, Element, Op, Value
 
 
@@ -54,7 +55,7 @@ class DynamicPartition(Op, name="tf.DynamicPartition"):
         return (None, *self.data.shape[self.partitions.rank :])
 
     def infer(self) -> list[Any]:
-        return [super().infer()] * self.num_partitions
+        return repeated(super().infer(), self.num_partitions)
 
     def compute(self, data: Array, partitions: Array) -> Any:
         return [data[partitions == part] for part in range(self.num_partitions)]

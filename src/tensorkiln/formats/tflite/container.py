@@ -120,6 +120,9 @@ def _unzip(data: memoryview, start: int) -> dict[str, bytes]:
             members = archive.infolist()
             if sum(member.file_size for member in members) > len(tail) + MAX_UNZIPPED_GROWTH:
                 raise ValueError(f"they unpack to over {MAX_UNZIPPED_GROWTH >> 20} MB")
-            return {member.filename: archive.read(member) for member in members}
+            if {member.compress_type for member in members} - {0, zipfile.ZIP_DEFLATED}:
+                raise ValueError("they are neither stored nor deflated")
+            # Only a read of a given size stops at that size.
+            return {x.filename: archive.open(x).read(x.file_size + 1) for x in members}
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise Malformed(f"the files zipped onto its end cannot be read: {error}") from None

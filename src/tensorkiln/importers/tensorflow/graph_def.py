@@ -20,7 +20,7 @@ from tensorkiln.ir import Array, Element, Module, Shape, ShapeAttribute, Tensor
 # Binary: a node, which starts with its name; or first the library or the versions. Or text.
 _START = re.compile(
     rb"\n[\x80-\xff]{0,4}[\x00-\x7f]\n[\x80-\xff]?[\x00-\x7f][\w.][\w./>-]*(\x12|$)"
-    rb"|(\s|#[^\n]*\n)*(node|library|versions)\s*:?\s*[{<]"
+    rb"|(\xef\xbb\xbf)?(\s|#[^\n]*\n)*(node|library|versions)\s*:?\s*[{<]"
 )
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _TABLE_INITIALIZERS = ("InitializeTable", "LookupTableImport")
@@ -41,7 +41,7 @@ def import_graph_def(
 ) -> Module:
     """`inputs` cuts the graph, and may give shapes. By default the outputs are its loose ends."""
     with naming_file(path):
-        graph = _FrozenGraph(read_message("GraphDef", path), path.parent)
+        graph = _FrozenGraph(read_message("GraphDef", path), path.parent / "assets")
         outputs = list(dict.fromkeys(outputs)) or graph.loose_ends(inputs)
         inputs = {**inputs, **dict.fromkeys(graph.placeholders(inputs, outputs))}
         return graph.module(

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 
 from tensorkiln.errors import ModelError
 from tensorkiln.formats.tf_protos import Message
+from tensorkiln.formats.tf_tensors import repeats_in
 from tensorkiln.importers.tensorflow.frames import structure_control_flow
 from tensorkiln.importers.tensorflow.graph import Graph, Node, Output
 from tensorkiln.importers.tensorflow.op_defs import OpDefs
-from tensorkiln.ir import MAX_NESTING
+from tensorkiln.ir import MAX_CLAIMED, MAX_NESTING
 
 # Each op that runs functions: what it is to us, and the attributes that name them.
 _FUNCTIONAL = {
@@ -42,7 +43,7 @@ class Library:
         self.node_defs = _by_name(graph_def.node)
         self._function_defs = {each.signature.name: each for each in graph_def.library.function}
         self._functions: dict[str, Graph] = {}
-        self._depth = 0
+        self._depth = self._repeats = 0
         self.op_defs = OpDefs([*op_list, *(f.signature for f in self._function_defs.values())])
 
     def graph(
@@ -55,6 +56,13 @@ class Library:
     def node(self, name: str) -> Node:
         """A node of the top-level graph, without its inputs."""
         return _Linker(self, self.node_defs, ()).node(name)
+
+    def count_repeats(self, node: Node, node_def: Message) -> None:
+        """Each constant's are bounded, but a small file has room for many constants."""
+        if node.op == "Const" and "value" in node_def.attr:
+            self._repeats += repeats_in(node_def.attr["value"].tensor)
+            if self._repeats > MAX_CLAIMED:
+                raise node.error(f"the constants list {self._repeats:,} values too few")
 
     def attach_bodies(self, node: Node) -> None:
         if node.op in _FUNCTIONAL:
@@ -125,6 +133,7 @@ class _Linker:
                 raise unknown_name("node", name, self._node_defs)
             position, node_def = self._node_defs[name]
             self._nodes[name] = Node(name, node_def.op, node_def.attr, position)
+            self._library.count_repeats(self._nodes[name], node_def)
             self._unlinked.append(self._nodes[name])
         return self._nodes[name]
 

@@ -43,8 +43,11 @@ def _read_lines(node: Node, filename: Any, assets: Path | None) -> list[bytes]:
     if assets is None or not isinstance(filename, bytes):
         raise node.error("its vocabulary is not a file of the model. Export a SavedModel.")
     path = assets / PurePosixPath(filename.decode()).name
-    if not (path.is_file() and path.resolve().is_relative_to(assets.resolve())):
+    if not path.is_file():
         raise node.error(f"its vocabulary is missing. Put the file at {path}")
+    # Its lines go into the result, so a link could publish any file on this machine.
+    if not path.resolve().is_relative_to(assets.parent.resolve() / assets.name):
+        raise node.error(f"{path} is a link that leads out of the assets. Copy the file there.")
     try:
         return path.read_bytes().replace(b"\r", b"").splitlines()
     except OSError as error:
