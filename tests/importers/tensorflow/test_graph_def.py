@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from support.oracle import converted, sample
 from support.tensorflow_files import assert_answers, check_graph, v1, write_graph
+from tensorkiln import convert
 from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.importers.tensorflow import import_graph_def, is_graph_def
@@ -197,3 +198,19 @@ def test_rewired_graphs_give_a_model_or_a_model_error(tmp_path):
         except ModelError:
             refused += 1
     assert 0 < refused < 400
+
+
+def test_text_ops_are_listed_at_once_and_alone(tmp_path):
+    def graph():
+        words = tf.strings.split(v1.placeholder(tf.string, [None], "text"))
+        grams = tf.map_fn(tf.identity, tf.strings.ngrams(words, 2).values)
+        return tf.identity(tf.strings.to_hash_bucket_fast(grams, 9) + 1, "y")
+
+    with tf.Graph().as_default() as built:
+        graph()
+    (tmp_path / "text.pb").write_bytes(built.as_graph_def().SerializeToString())
+    with pytest.raises(ModelError) as raised:
+        convert(tmp_path / "text.pb", output_tensors=["y"])
+    message = str(raised.value)
+    assert all(f"String{name}" in message for name in ("SplitV2", "NGrams", "ToHashBucketFast"))
+    assert "tf.Cast" not in message

@@ -100,7 +100,7 @@ class ModuleBuilder:
             return bound[variable.sym_name]
 
         translator = Translator(self._library.op_defs, self._assets, bind)
-        block.append(Return(translator.translate(graph, list(block.arguments), block)))
+        block.append(Return(translator.translate_function(graph, block)))
         for number, (call, callee) in enumerate(translator.batch_calls):
             callee.sym_name = f"{name}/batch_{number}"
             call.f = Symbol(callee.sym_name)

@@ -9,9 +9,18 @@ from tensorkiln.formats.tf_protos import Message
 from tensorkiln.importers.tensorflow.attributes import attribute_from, element_for
 from tensorkiln.importers.tensorflow.graph import Node
 from tensorkiln.importers.tensorflow.output_arguments import OUTPUT_ARGUMENTS
-from tensorkiln.ir import F32, OPS, Element
+from tensorkiln.ir import BOOL, F32, I32, I64, OPS, STRING, Element
 
 _TYPE_ATTRIBUTES = ("out_type", "output_type", "output_types", "Tout", "dtype", "dtypes", "T")
+
+# Text ops never convert. Knowing their results keeps the ops after them from being blamed too.
+_TEXT_RESULTS: dict[str, list[Element]] = {
+    **{f"StringSplit{version}": [I64, STRING, I64] for version in ("", "V2")},
+    **{f"StringToHashBucket{kind}": [I64] for kind in ("", "Fast", "Strong")},
+    **{f"{kind}RegexFullMatch": [BOOL] for kind in ("", "Static")},
+    "StringLength": [I32],
+    "StringNGrams": [STRING, I64],
+}
 
 
 class OpDefs:
@@ -38,13 +47,15 @@ class OpDefs:
                 return seen.index(argument)
         raise node.error(f"it has no output that we know as '{argument}'")
 
-    def output_elements(self, node: Node) -> list[Element]:
+    def output_elements(self, node: Node, otherwise: Element = F32) -> list[Element]:
         """Of an op that we do not declare. Without its OpDef, this is a guess."""
         if node.op in self._definitions:
             outputs = self._definitions[node.op].output_arg
             return [element for output in outputs for element in self._elements(node, output)]
+        if node.op in _TEXT_RESULTS:
+            return _TEXT_RESULTS[node.op]
         stated = next((node.get(name) for name in _TYPE_ATTRIBUTES if name in node.attr), ())
-        listed = [x for x in _as_tuple(stated) if isinstance(x, Element)] or [F32]
+        listed = [x for x in _as_tuple(stated) if isinstance(x, Element)] or [otherwise]
         count = max(node.outputs_used, len(_as_tuple(node.get("_output_shapes", ()))))
         return (listed + listed[-1:] * count)[:count]
 

@@ -21,8 +21,10 @@ from tensorkiln.importers.tensorflow.reference_ops import (
 from tensorkiln.importers.tensorflow.tensor_arrays import TENSOR_ARRAY_OPS
 from tensorkiln.importers.tensorflow.vocabularies import TEXT_FILE_OPS, import_text_file
 from tensorkiln.ir import (
+    F32,
     MALFORMED,
     OPS,
+    STRING,
     Block,
     Element,
     Handle,
@@ -65,6 +67,19 @@ class Translator:
     def __init__(self, op_defs: OpDefs, assets: Path | None, bind: Binder | None = None) -> None:
         self._op_defs, self._assets, self._bind = op_defs, assets, bind
         self.batch_calls: list[tuple[tf.BatchFunction, Func]] = []  # Neither is named yet.
+        self._has_met_unknown = False
+
+    def translate_function(self, graph: Graph, block: Block) -> list[Value]:
+        """A failure after an unknown op may be due to its guessed types, so it names them all."""
+        try:
+            return self.translate(graph, list(block.arguments), block)
+        except ModelError as error:
+            if not self._has_met_unknown:
+                raise
+            unknown = ", ".join(sorted(_unknown_kinds(graph, set())))
+            raise ModelError(
+                f"these ops are not supported: {unknown}\nAfter them, it failed at {error}"
+            ) from error
 
     def translate(
         self, graph: Graph, arguments: Sequence[Value], block: Block, outer: Values | None = None
@@ -131,7 +146,10 @@ class Translator:
         if declared is None:
             names = [x for x in node.attr if x[:1] != "_" or x in _KEPT_PRIVATE_ATTRIBUTES]
             attributes = {name: node.get(name) for name in sorted(names)}
-            types = [Tensor(None, element) for element in self._op_defs.output_elements(node)]
+            self._has_met_unknown = True
+            takes_text = any(x.element is STRING for x in operands[:1])
+            elements = self._op_defs.output_elements(node, STRING if takes_text else F32)
+            types = [Tensor(None, element) for element in elements]
             unknown = UnknownOp.build(operands, attributes, types, loc=node.name)
             has_state = any(map(common.is_resource, operands))
             unknown.name = f"tf.{kind}"
@@ -214,6 +232,15 @@ class Translator:
         loop = tf.WhileRegion([operands[place] for place in carried], Region(cond), Region(body))
         block.insert([loop], None, node.name)
         return with_carried(loop.results)
+
+
+def _unknown_kinds(graph: Graph, seen: set[Graph]) -> set[str]:
+    seen.add(graph)
+    handled = {*_FORWARDED, *_RENAMED, *TEXT_FILE_OPS, *REFERENCE_OPS, *TENSOR_ARRAY_OPS}
+    kinds = {node.op for node in graph.nodes if not node.bodies and f"tf.{node.op}" not in OPS}
+    for body in (body for node in graph.nodes for body in node.bodies if body not in seen):
+        kinds |= _unknown_kinds(body, seen)
+    return kinds - handled
 
 
 def _kind_of(value: Value) -> object:
