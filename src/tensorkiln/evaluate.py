@@ -82,7 +82,7 @@ class Evaluator:
         return results if self._observer is None else self._observer(op, results)
 
 
-def execute(op: Op, machine: Machine, operands: list[Any]) -> list[Any]:
+def execute(op: Op, machine: Machine | None, operands: list[Any]) -> list[Any]:
     """`op.execute`, with errors that name the op."""
     try:
         return op.execute(machine, operands)

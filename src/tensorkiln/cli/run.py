@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorkiln.api.loading import ENGINES, load
+from tensorkiln.api.engines import ENGINES
+from tensorkiln.api.loading import load
 from tensorkiln.cli.arguments import Parser, graph_options
 from tensorkiln.formats.atomic import replacing
 from tensorkiln.ir import Array
@@ -20,7 +21,7 @@ def run(argv: list[str]) -> None:
     add("model", metavar="MODEL")
     add("--data", metavar="DATA", required=True, help=".npy, .npz or a folder of images")
     add("-o", "--output", metavar="OUT.npz", type=Path, required=True)
-    add("--engine", choices=ENGINES)
+    add("--engine", choices=ENGINES, help="default: native if it can, else litert")
     add("--threads", metavar="N", type=int, default=1)
     add("--signature", metavar="KEY")
     parser.add_graph_options()

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from tensorkiln.dialects.func import Func, Terminator, functions
+from tensorkiln.errors import ModelError
 from tensorkiln.ir import (
     NONE,
     Array,
@@ -56,6 +57,11 @@ def op_of(node: NodeDef) -> Op:
 
 def is_lowered(module: Module) -> bool:
     return IS_STATEFUL in module.attributes
+
+
+def check_not_lowered(module: Module) -> None:
+    if is_lowered(module):
+        raise ModelError("the module is lowered already; this pass takes tf or tfl ops")
 
 
 def interpreted(module: Module) -> list[Func]:

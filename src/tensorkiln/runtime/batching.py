@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkiln.errors import DataError, ModelError, TensorkilnError, UsageError
-from tensorkiln.ir import Array, spell_shape
+from tensorkiln.ir import Array, attribute_key, spell_shape
 
 
 class QueueFull(TensorkilnError, queue.Full):
@@ -52,7 +52,7 @@ class Limits(NamedTuple):
 
     @classmethod
     def of_op(cls, attributes: Mapping[str, Any]) -> Limits:
-        """From those of `tf.BatchFunction`. With splitting on, its sizes may end below its maximum."""
+        """Of a `tf.BatchFunction`. With splitting on, its sizes may end below its maximum."""
         largest, allowed = attributes["max_batch_size"], attributes.get("allowed_batch_sizes", ())
         queued = largest * attributes.get("max_enqueued_batches", 10)
         timeout = attributes["batch_timeout_micros"] / 1e6
@@ -82,12 +82,12 @@ class _Batch:
 
 
 class Batcher:
-    """`function` takes arrays with rows, then any that all requests share. It gives rows."""
+    """`function` takes arrays with rows, then any that a whole batch shares. It gives rows."""
 
     def __init__(self, function: Callable[..., list[Array]], limits: Limits) -> None:
         self._function, self._limits = function, limits
         self._changed = Condition(Lock())
-        self._open: dict[Hashable, _Batch] = {}  # Only rows of one shape can be joined.
+        self._open: dict[Hashable, _Batch] = {}  # By the shapes of rows, and what they share.
         self._waiting: list[_Batch] = []  # Oldest first.
         self._running = 0
         self._is_closed = False
@@ -106,7 +106,7 @@ class Batcher:
             starts = range(0, rows, largest)
             parts = [self([x[start : start + largest] for x in arrays], shared) for start in starts]
             return [np.concatenate(column) for column in zip(*parts)]
-        request, kind = _Request(arrays), tuple(array.shape[1:] for array in arrays)
+        request, kind = _Request(arrays), (*(x.shape[1:] for x in arrays), attribute_key(shared))
         batch = self._join(request, kind)
         if batch.requests[0] is request:
             self._lead(batch, kind, shared)

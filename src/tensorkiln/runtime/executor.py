@@ -7,7 +7,7 @@ from functools import lru_cache
 from threading import Lock, RLock
 from typing import TYPE_CHECKING, Any
 
-from tensorkiln.dialects import tfrt
+from tensorkiln.dialects import common, tfrt
 from tensorkiln.dialects.func import Func, Return, Signature, functions, signatures
 from tensorkiln.errors import DataError, ModelError
 from tensorkiln.ir import Array, Block, Module, Region, Value, spell_shape
@@ -91,6 +91,9 @@ class Executor:
         try:
             module = self._lower(name, shapes)
         except ModelError as error:
+            if any(isinstance(op, common.Branch) for op in self._module.walk()):
+                # The fault may lie in a branch that these inputs never take.
+                return self._loaded(self._lower(name, ())).entry(name)
             spelled = ", ".join(map(spell_shape, shapes))
             raise DataError(f"the model cannot take inputs of shape {spelled}: {error}") from error
         return self._loaded(module).entry(name)

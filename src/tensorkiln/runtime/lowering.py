@@ -7,13 +7,14 @@ from functools import partial
 
 from tensorkiln.dialects import common, tfl, tfrt
 from tensorkiln.dialects.func import Func, functions
-from tensorkiln.ir import Module, Op
+from tensorkiln.evaluate import execute
+from tensorkiln.ir import Module, Op, Value, const
 from tensorkiln.passes.tfrt import erasure
 from tensorkiln.passes.tfrt.calls import CallGraph, Effect
 from tensorkiln.passes.tfrt.outlining import outline_control_flow
 from tensorkiln.passes.tfrt.saved_model import lower_saved_model
 from tensorkiln.passes.tfrt.sinking import sink_invariant_ops
-from tensorkiln.rewrite import Step, apply_rules, register_pass
+from tensorkiln.rewrite import Step, apply_rules, register_pass, rule
 from tensorkiln.runtime.native_runs import outline_native_runs
 
 # Handing work to a thread takes about as long as NumPy needs for this many elements.
@@ -48,21 +49,36 @@ def steps_to_kernels(threads: int, cost_threshold: int = COST_THRESHOLD) -> list
 def lower(module: Module, *, threads: int = 1, tfrt_cost_threshold: int = COST_THRESHOLD) -> None:
     """Run all the passes by which the native engine lowers a graph."""
     lower_saved_model(module)
-    _fold_shapes(module)
+    _fold(module)
     for step in steps_to_kernels(threads, tfrt_cost_threshold):
         step(module)
 
 
-def _fold_shapes(module: Module) -> None:
-    """Kernels need static shapes, and constants where the graph computes sizes."""
-    if not any(isinstance(op, common.Loop | common.Branch) for op in module.walk()):
-        apply_rules(module)
-        return
+def _fold(module: Module) -> None:
+    """Kernels need static shapes, dense weights, and constants where the graph computes sizes."""
+    has_regions = any(isinstance(op, common.Loop | common.Branch) for op in module.walk())
+    if has_regions:
+        _infer_through_regions(module)
+    while apply_rules(module, [_densify]) and has_regions:
+        _infer_through_regions(module)
+
+
+def _infer_through_regions(module: Module) -> None:
     from tensorkiln.passes.control_flow.shape_inference import infer_shapes
+    from tensorkiln.passes.control_flow.simplify import simplify_branch
 
     infer_shapes(module)
-    while apply_rules(module):
-        infer_shapes(module)
+    for op in module.walk():
+        if isinstance(op, common.Branch) and op.taken is not None:
+            simplify_branch(op)
+
+
+@rule
+def _densify(op: tfl.Densify) -> Value | None:
+    """densify(sparse constant)  ->  constant"""
+    if not isinstance(sparse := op.input.op, tfl.SparseConst):
+        return None
+    return const(execute(sparse, None, [])[0], op.result.element)
 
 
 def specialized(module: Module, name: str, shapes: Sequence[tuple[int, ...]]) -> Module:

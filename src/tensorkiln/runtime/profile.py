@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
+from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from tensorkiln.ir import Array, Op
@@ -19,17 +19,12 @@ class Profile:
     """An executor that is given one wraps its kernels in it."""
 
     def __init__(self) -> None:
-        self.seconds: dict[Group, float] = {}
-        self.runs: Counter[Group] = Counter()
-
-    def clear(self) -> None:
-        self.seconds.clear()
-        self.runs.clear()
+        self.seconds: dict[Group, list[float]] = defaultdict(list)  # Of each run.
 
     def of_native(self, program: Program) -> Kernel:
         def run(*arrays: Array) -> list[Array]:
             for ops, seconds in program.profile(*arrays):
-                self._add((ops, True), seconds)
+                self.seconds[ops, True].append(seconds)
             return program(*arrays)
 
         return run
@@ -38,11 +33,7 @@ class Profile:
         def run(*arguments: Any) -> list[Any]:
             started = time.perf_counter()
             results = kernel(*arguments)
-            self._add(((op,), False), time.perf_counter() - started)
+            self.seconds[(op,), False].append(time.perf_counter() - started)
             return results
 
         return run
-
-    def _add(self, group: Group, seconds: float) -> None:
-        self.seconds[group] = self.seconds.get(group, 0) + seconds
-        self.runs[group] += 1

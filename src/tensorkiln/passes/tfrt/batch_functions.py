@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from tensorkiln.dialects import tf, tfrt
 from tensorkiln.dialects.func import BOUND_INPUT, Call, Func, Return, functions
-from tensorkiln.ir import Module, Symbol, Value
+from tensorkiln.ir import Module, Op, Symbol, Value, attribute_key
 from tensorkiln.passes.cleanup import eliminate_dead_functions
 from tensorkiln.passes.tfrt.calls import CallGraph
 from tensorkiln.rewrite import register_pass
@@ -25,13 +25,26 @@ def deduplicate_batch_functions(module: Module) -> None:
                         f"it shares the name '{op.shared_name}' with a batch of "
                         f"'{first.sym_name}', but calls '{callee.sym_name}', which differs"
                     )
-                op.f = Symbol(first.sym_name)
+                if _details(first) == _details(callee):
+                    op.f = Symbol(first.sym_name)
     eliminate_dead_functions(module)
 
 
 def _outline(function: Func) -> Hashable:
     ops = ((op.name, *(x.type for x in op.results)) for op in function.body.walk())
     return function.type, *ops
+
+
+def _details(function: Func) -> Hashable:
+    """Functions of one outline may still differ in their weights, settings or wiring."""
+    places: dict[Op | None, int] = {op: place for place, op in enumerate(function.body.walk())}
+    return tuple(
+        (
+            attribute_key([getattr(op, name) for name in op.fields.attributes]),
+            *((places.get(x.op), x.index) for x in op.inputs),
+        )
+        for op in function.body.walk()
+    )
 
 
 @register_pass("tfrt-expose-batch-functions")

@@ -34,7 +34,7 @@ class CallGraph:
         return function
 
     def callees(self, op: Op) -> list[Func]:
-        if op.constant is not None or isinstance(op, Func):
+        if op.pure and not isinstance(op, tfrt.NativeCall):
             return []
         named = (self._symbols.get(name) for name in symbols_in(op.attributes))
         return [each for each in named if isinstance(each, Func) and each.body.blocks]
@@ -43,7 +43,7 @@ class CallGraph:
         reached = set(roots)
         pending = list(reached)
         while pending:
-            found = {callee for op in pending.pop().walk() for callee in self.callees(op)}
+            found = {callee for op in pending.pop().body.walk() for callee in self.callees(op)}
             pending += found - reached
             reached |= found
         return reached
@@ -73,9 +73,10 @@ class CallGraph:
 
 
 def own_effect(op: Op) -> Effect:
+    """A call has none, and nor has a lowered op: a chain or its stream orders it already."""
     if isinstance(op, common.Stateful):
         return Effect.READS if op.results else Effect.WRITES
-    if op.pure or op.is_random or any(symbols_in(op.attributes)):
+    if op.pure or op.is_random or isinstance(op, tfrt.RuntimeOp) or any(symbols_in(op.attributes)):
         return Effect.NONE
     return Effect.WRITES
 

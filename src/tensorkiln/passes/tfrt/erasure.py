@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 
 from tensorkiln.dialects import mlrt, tfrt
 from tensorkiln.dialects.func import INITIALIZER_TYPE, Call, CallLike, Func, Return
-from tensorkiln.errors import ModelError
 from tensorkiln.ir import Block, Module, Op, Region, Symbol, Tensor, Type, Value
 from tensorkiln.passes.tfrt.calls import CallGraph, Effect, own_effect
 from tensorkiln.passes.tfrt.costs import Costs
@@ -81,8 +80,7 @@ class _Erasure:
         self.module, self.block = module, Block()
 
     def run(self) -> None:
-        if tfrt.is_lowered(self.module):
-            raise ModelError("the module is lowered already")
+        tfrt.check_not_lowered(self.module)
         assign_op_keys(self.module)
         graph = CallGraph(self.module)
         self.module.attributes[tfrt.IS_STATEFUL] = graph.is_stateful
@@ -151,8 +149,9 @@ class _ToTfrt(_Erasure):
         attributes: dict[str, Any],
         types: list[Type],
     ) -> list[Value]:
-        if kind is tfrt.ExecuteOp and own_effect(op) is not Effect.NONE:
-            kind = tfrt.ExecuteOpSeq
+        if kind is tfrt.ExecuteOp:
+            attributes["device"] = tfrt.DEVICE
+            kind = kind if own_effect(op) is Effect.NONE else tfrt.ExecuteOpSeq
         if kind is tfrt.Return:
             return super().emit(op, kind, [*self.chain, *operands], attributes, types)
         if kind not in (tfrt.ExecuteOpSeq, tfrt.Call, tfrt.While, tfrt.If, tfrt.Case):

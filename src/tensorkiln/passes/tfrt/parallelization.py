@@ -27,6 +27,7 @@ def parallelize(
     max_streams: int = 0,
 ) -> None:
     """Outline streams as functions that mlrt.async starts, joined by promises and awaits."""
+    tfrt.check_not_lowered(module)
     graph = CallGraph(module)
     options = tfrt_cost_threshold, merge_inter_dependent_streams, max_streams
     for function, streams in [(x, Streams(x, graph, *options)) for x in graph.serving()]:

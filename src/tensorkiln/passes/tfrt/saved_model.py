@@ -16,6 +16,7 @@ def lower_saved_model(
     module: Module, *, hoist_invariant_ops: bool = False, fuse_get_resource_ops: bool = True
 ) -> None:
     """Name all state, mark the initializers, and hoist invariant ops into _tfrt_resource_init."""
+    tfrt.check_not_lowered(module)
     _mark_initializers(module)
     _unbind_arguments(module)
     _name_recurrent_states(module)

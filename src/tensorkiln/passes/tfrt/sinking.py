@@ -15,11 +15,13 @@ from tensorkiln.rewrite import register_pass
 def sink_invariant_ops(module: Module) -> None:
     """Copy constants and handles into each private callee that has one caller."""
     graph, interpreted = CallGraph(module), tfrt.interpreted(module)
-    callers = Counter(x for each in interpreted for op in each.walk() for x in graph.callees(op))
+    callers = Counter(
+        x for each in interpreted for op in each.body.walk() for x in graph.callees(op)
+    )
     sole = {x for x in interpreted if callers[x] == 1 and not x.is_public}
     pending = [function for function in interpreted if function not in sole]
     while pending:  # Callers first, so that a constant sinks through all of them.
-        for op in pending.pop().walk():
+        for op in pending.pop().body.walk():
             callees = graph.callees(op)
             for callee in filter(sole.__contains__, callees):
                 _sink(op, callee, callees)

@@ -8,11 +8,14 @@ costliest.
 from __future__ import annotations
 
 from collections import defaultdict
+from operator import attrgetter
 
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import Op
 from tensorkiln.passes.tfrt.calls import CallGraph, Effect
 from tensorkiln.passes.tfrt.costs import Costs
+
+_COST = attrgetter("cost")
 
 
 class _Stream:
@@ -72,14 +75,14 @@ class Streams:
 
     def _merge(self, siblings: list[_Stream]) -> list[_Stream]:
         """At least one stream, the costliest first. Any other has reached the threshold."""
-        waiting = sorted(siblings[::-1], key=lambda stream: -stream.cost)
+        waiting = sorted(siblings, key=_COST, reverse=True)
         ready: list[_Stream] = []
         while waiting:
             stream = waiting.pop()
             while stream.cost < self._threshold and (pool := waiting or ready):
                 stream = stream.merged(pool.pop(self._partner(stream, pool)))
             ready.append(stream)
-        return sorted(ready[::-1], key=lambda stream: -stream.cost) or [_Stream()]
+        return sorted(ready, key=_COST, reverse=True) or [_Stream()]
 
     def _partner(self, stream: _Stream, candidates: list[_Stream]) -> int:
         """The place of the last, or of one that exchanges data with `stream`."""

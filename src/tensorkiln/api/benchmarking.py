@@ -1,0 +1,121 @@
+"""`bench`: how long a call takes on each engine, and where the native engine spends it."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorkiln.api.engines import executor_for
+from tensorkiln.api.loading import LoadedModel, load
+from tensorkiln.api.source import Model, Source
+from tensorkiln.errors import DataError, ModelError
+from tensorkiln.report import Report, timing
+from tensorkiln.runtime import native
+from tensorkiln.runtime.profile import Profile
+from tensorkiln.runtime.values import Arrays, to_stored
+from tensorkiln.verify.probes import guesses
+
+SECONDS = 1.0  # For each engine, in ROUNDS turns, so that a slow spell hits all alike.
+ROUNDS = 10
+PROFILED_SHARE = 0.2  # Of as many calls as were timed.
+PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+
+
+def bench(
+    model: Model, engines: Sequence[str], threads: int, key: str | None, **graph: Any
+) -> Report:
+    """With no `engines`, native and litert: of those, one that cannot run it only says why."""
+    timers: dict[str, _Timer] = {}
+    problems: dict[str, ModelError] = {}
+    for name in dict.fromkeys(engines or ["native"] * native.is_available() + ["litert"]):
+        try:
+            started = time.perf_counter()
+            loaded = load(model, engine=name, threads=threads, **graph)
+            timers[name] = _Timer(loaded.signature(key) if key else loaded, started)
+        except ModelError as error:
+            problems[name] = error
+    if problems and (engines or not timers):
+        raise next(iter(problems.values()))
+    for _ in range(ROUNDS):
+        for timer in timers.values():
+            timer.run_for(SECONDS / ROUNDS)
+    first = next(iter(timers.values()))
+    facts = {
+        "source": first.model._source.name,
+        "signature": first.model._signature.key,
+        "inputs": {name: list(array.shape) for name, array in first.inputs.items()},
+        "threads": threads,
+        "engines": {name: timer.facts() for name, timer in timers.items()},
+        "problems": {name: str(error) for name, error in problems.items()},
+        "profile": [],
+    }
+    if "native" in timers:
+        facts["profile"] = _profile(Source(model, (), **graph), threads, timers["native"])
+    return Report(facts, timing.bench)
+
+
+class _Timer:
+    """Calls go through the public interface, checks included."""
+
+    def __init__(self, model: LoadedModel, started: float) -> None:
+        self.model, self.inputs = model, _accepted_inputs(model)
+        self._start_up = time.perf_counter() - started
+        self.seconds: list[float] = []
+
+    def run_for(self, duration: float) -> None:
+        model, inputs, clock = self.model, self.inputs, time.perf_counter
+        end = clock() + duration
+        while True:
+            started = clock()
+            model(**inputs)
+            self.seconds.append(clock() - started)
+            if started + self.seconds[-1] >= end:
+                return
+
+    def facts(self) -> dict[str, Any]:
+        milliseconds = 1e3 * np.percentile(self.seconds, list(PERCENTILES.values()))
+        return {
+            "calls": len(self.seconds),
+            "start_up_ms": 1e3 * self._start_up,
+            **{f"{name}_ms": x for name, x in zip(PERCENTILES, milliseconds.tolist())},
+        }
+
+
+def _accepted_inputs(model: LoadedModel) -> Arrays:
+    """The first seeded inputs that it runs on. Open sizes and valid indices have to be guessed."""
+    source, signature, failures = model._source, model._signature, []
+    for guess in guesses(source.module, signature, 0, False):
+        inputs = to_stored(guess, signature.inputs)
+        try:
+            model(**inputs)
+            return inputs
+        except (DataError, ModelError) as error:
+            failures.append(f" ({error})")
+    raise ModelError(
+        f"{source.name}: it ran on no seeded input{''.join(failures[:1])}.\n"
+        "If its shapes are open, fix them with --input."
+    )
+
+
+def _profile(source: Source, threads: int, timer: _Timer) -> list[dict[str, Any]]:
+    """A row for each kernel, in the order of their first runs. Its time is its runs × their median."""
+    profile = Profile()
+    model = LoadedModel(source, executor_for(source, threads, profile), timer.model._signature.key)
+    model(**timer.inputs)
+    profile.seconds.clear()
+    calls = 1 + int(PROFILED_SHARE * len(timer.seconds))
+    for _ in range(calls):
+        model(**timer.inputs)
+    return [
+        {
+            "name": str(ops[0].loc),
+            "ops": [op.name for op in ops],
+            "fallback": not is_native,
+            "runs": len(seconds) / calls,
+            "ms": 1e3 * float(np.median(seconds)) * len(seconds) / calls,
+        }
+        for (ops, is_native), seconds in profile.seconds.items()
+    ]

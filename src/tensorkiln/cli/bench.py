@@ -1,0 +1,27 @@
+"""Time a model on seeded inputs: latency on each engine, and the native engine's time by op."""
+
+from __future__ import annotations
+
+from tensorkiln.api.benchmarking import bench
+from tensorkiln.api.engines import ENGINES
+from tensorkiln.cli.arguments import Parser, graph_options, show
+
+
+def run(argv: list[str]) -> None:
+    parser = Parser("bench", __doc__)
+    add = parser.add_argument
+    add("model", metavar="MODEL")
+    add(
+        "--engine",
+        choices=ENGINES,
+        action="append",
+        default=[],
+        help="repeatable (default: native and litert)",
+    )
+    add("--threads", metavar="N", type=int, default=1)
+    add("--signature", metavar="KEY")
+    parser.add_graph_options()
+    parser.add_report_options(page=False)
+    given = parser.parse_args(argv)
+    options = graph_options(given)
+    show(bench(given.model, given.engine, given.threads, given.signature, **options), given)
