@@ -3,7 +3,7 @@
 Usage: python benchmarks/serving.py CORPUS [--only TEXT] [--all-samples]
 
 CORPUS holds MLPerf Tiny's models and their samples; docs/serving.md gives its layout. This Python
-needs TensorFlow and JAX. The exit status is 1 if a form is more than a point below its float source.
+needs TensorFlow and JAX. The exit status is 1 if a form is more than a point below float.
 """
 
 from __future__ import annotations

@@ -158,6 +158,22 @@ def test_a_jax_program_with_a_table(tmp_path, mode):
         np.testing.assert_allclose(got, right, 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_a_jax_program_passes_through(tmp_path, is_fixed):
+    def run(x):
+        last, rows = jax.lax.scan(lambda h, row: (h + row, h * row), x[0], x[1:])
+        thinned = jax.numpy.pad(rows, [(0, x.shape[0] // 2), (0, 0)])[::2]
+        return thinned + floats(256), jax.lax.dynamic_slice_in_dim(x, last.argmax(), 2)
+
+    x = floats(7, 256)
+    (path := tmp_path / "a.mlir").write_text(exported(run, x, shapes=["b + 3, 256"]).mlir_module())
+    inputs = {"x": x.shape} if is_fixed else None
+    text = tensorkiln.convert(path, to="stablehlo", inputs=inputs).to_bytes()
+    assert (b"?" not in text) == is_fixed and len(text) < 20_000
+    for got, right in zip(run_on_xla(text, x), on_xla(run, x), strict=True):
+        np.testing.assert_allclose(got, right, 1e-5, 1e-5)
+
+
 def test_trained_ranges_need_no_calibration():
     def run(x):
         fake = tf.quantization.fake_quant_with_min_max_args

@@ -197,6 +197,7 @@ CASES = {
         ],
         IMAGE,
     ),
+    "complex numbers": (lambda x: tf.math.conj(tf.complex(x, 2 * x)) * 1j, MATRIX),
     "spectra": (lambda x: tf.abs(tf.signal.rfft2d(x, [4, 4])), CUBE),
 }
 

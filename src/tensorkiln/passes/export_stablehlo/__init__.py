@@ -62,11 +62,13 @@ def legalize_to_stablehlo(
 
     The options choose between TensorFlow's two lowerings. There is one here, for all devices.
     """
-    if any(op.name.startswith("tf.") for op in module.walk()):
+    present = {op.name.partition(".")[0] for op in module.walk()}
+    if "tf" in present:
         for narrow in (decompose, prepare_tf, legalize_tf):
             narrow(module)
-    control_flow.widen_narrow_starts(module)
-    apply_rules(module, _SIMPLIFYING)
-    decompose(module)
+    if present & {"tf", "tfl"}:
+        control_flow.widen_narrow_starts(module)
+        apply_rules(module, _SIMPLIFYING)
+        decompose(module)
     apply_rules(module, RULES, folding=False)  # Folding would store each broadcast whole.
     eliminate_common_subexpressions(module)

@@ -55,6 +55,7 @@ def export_cast(op: common.Cast | common.Bitcast) -> Value:
     """cast(x)  ->  convert(x);  bitcast(x)  ->  bitcast_convert(x)"""
     (x,), element = op.inputs, op.result.element
     if isinstance(op, common.Bitcast):
+        require(not (x.element.is_complex or element.is_complex), "")
         is_alike = x.dtype.itemsize == element.dtype.itemsize
         require(is_alike or x.tensor.is_static, "XLA changes the width only of a fixed shape")
         return hlo.BitcastConvert.of(op.result.type, x).result

@@ -87,6 +87,20 @@ def expand_square(
 
 
 @rule
+def expand_complex_bitcast(op: common.Bitcast) -> Value | None:
+    """bitcast(pairs)  ->  complex(pairs[…, 0], pairs[…, 1]), and its inverse"""
+    x, element = Expr(op.input), op.result.element
+    if not (x.element.is_complex or element.is_complex):
+        return None
+    whole, part = sorted((x.element, element), key=lambda each: not each.is_complex)
+    is_part = part.is_float and whole.dtype.itemsize == 2 * part.dtype.itemsize
+    require(is_part, "StableHLO views a complex number only as its two parts")
+    if element.is_complex:
+        return hlo.Complex(x[..., 0].value, x[..., 1].value).result
+    return b.stack([hlo.Real(op.input).result, hlo.Imag(op.input).result], -1).value
+
+
+@rule
 def expand_sum_of_terms(op: common.AddN) -> Value:
     """add_n(x, y, …)  ->  x + y + …"""
     return reduce(Expr.__add__, map(Expr, op.terms)).value

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from math import inf
+
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import BOOL, Module, Op, Tensor, Value
+from tensorkiln.ir.entries import MAX_ENTRIES
+from tensorkiln.passes.control_flow.shape_inference import infer_shapes
 from tensorkiln.passes.export_stablehlo import forms
 from tensorkiln.passes.export_stablehlo.sizes import constant, fixed, numbers_in
-from tensorkiln.rewrite import apply_rules, register_pass, require, rule
+from tensorkiln.rewrite import apply_rules, fold, register_pass, require, rule
 
 # The ops whose integer results XLA computes while it refines.
 _FOLDED = (
@@ -20,13 +24,23 @@ _FOLDED = (
 @register_pass("stablehlo-canonicalize-dynamism")
 def make_static(module: Module) -> None:
     """Replace the dynamic form of an op by its static one, wherever the sizes are known."""
-    apply_rules(module, [fix_size, fix_shape], folding=False)
+    rules = fix_size, fold_sizes, fix_shape, fix_slice, fix_pad
+    while apply_rules(module, rules, folding=False):
+        infer_shapes(module)  # Through loops.
 
 
 @rule
 def fix_size(op: hlo.GetDimensionSize) -> Value:
     """get_dimension_size(x, axis)  ->  that size"""
     return constant(op.input.dim(op.dimension), op.result.element)
+
+
+@rule
+def fold_sizes(op: Op) -> Value | None:
+    """f(known sizes)  ->  its value"""
+    is_small = isinstance(op, _FOLDED) and (op.result.tensor.size or inf) <= MAX_ENTRIES
+    folded = is_small and _is_countable(op.result) and fold(op)
+    return constant(folded[0].array, op.result.element) if folded else None
 
 
 @rule
@@ -44,6 +58,27 @@ def fix_shape(
         case hlo.DynamicIota():
             return forms.iota(sizes, op.iota_dimension, op.result.element)
     return forms.gather(op.operand, op.start_indices, op.dimension_numbers, sizes)
+
+
+@rule
+def fix_slice(op: hlo.RealDynamicSlice) -> Value:
+    """real_dynamic_slice(x, start, start + known sizes)  ->  slice(x), or dynamic_slice(x)"""
+    require(op.input.tensor.is_static, "a size is open")
+    match op.limit_indices:
+        case Value(hlo.Add(corner, lengths)) if corner is op.start_indices:
+            starts, sizes = numbers_in(corner), list(lengths.ints)
+        case limits:
+            sizes = [limit - start for start, limit in zip(op.start_indices.ints, limits.ints)]
+            bounds = zip(op.start_indices.ints, sizes, op.input.static_shape)
+            starts = [min(max(start, 0), whole - size) for start, size, whole in bounds]
+    return forms.strided(forms.window(op.input, starts, sizes), op.strides.ints)
+
+
+@rule
+def fix_pad(op: hlo.DynamicPad) -> Op:
+    """dynamic_pad(x, known amounts)  ->  pad(x)"""
+    low, high, gaps = (amounts.ints for amounts in op.inputs[2:])
+    return hlo.Pad(op.input, op.padding_value, low, high, gaps)
 
 
 def unrefinable(function: Func) -> list[Op]:
