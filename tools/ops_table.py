@@ -53,6 +53,7 @@ def page() -> str:
     dialects.load_all()
     ops = {name[3:]: kind for name, kind in sorted(OPS.items()) if name.startswith("tf.")}
     del ops["Yield"]  # It only ends a region.
+    del ops["_TfrtGetResource"], ops["_TfrtSetResource"]  # Only the executor makes these.
     spelled = {name: f"*{name}*" if name in LIBRARY else name for name in ops}
     return TEMPLATE.format(
         op_count=len(ops),

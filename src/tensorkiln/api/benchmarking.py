@@ -101,7 +101,7 @@ def _accepted_inputs(model: LoadedModel) -> Arrays:
 
 
 def _profile(source: Source, threads: int, timer: _Timer) -> list[dict[str, Any]]:
-    """A row for each kernel, in the order of their first runs. Its time is its runs × their median."""
+    """A row for each kernel, in order of first run. Its time is its runs × their median."""
     profile = Profile()
     model = LoadedModel(source, executor_for(source, threads, profile), timer.model._signature.key)
     model(**timer.inputs)

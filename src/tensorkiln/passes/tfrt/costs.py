@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tensorkiln.analysis import elements
+import math
+
 from tensorkiln.dialects import tfrt
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import STRING, Op, Tensor, Value
@@ -22,8 +23,8 @@ class Costs:
     """Open sizes count as 1, and an unranked tensor as the function's largest argument."""
 
     def __init__(self, function: Func, graph: CallGraph) -> None:
-        self._graph = graph
-        self._unranked = max(map(elements, function.arguments), default=1)
+        self._graph, self._unranked = graph, 1
+        self._unranked = max(map(self._size, function.arguments), default=1)
 
     def __call__(self, op: Op) -> int:
         """A cost that the op states, such as a measured one, comes first."""
@@ -45,4 +46,5 @@ class Costs:
     def _size(self, value: Value) -> int:
         if not isinstance(value.type, Tensor):
             return 0
-        return self._unranked if value.type.shape is None else elements(value)
+        shape = value.type.shape
+        return self._unranked if shape is None else math.prod(1 if n is None else n for n in shape)

@@ -6,12 +6,12 @@
 from __future__ import annotations
 
 from itertools import count
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from tensorkiln.dialects import mlrt, tfrt
 from tensorkiln.dialects.func import INITIALIZER_TYPE, Call, CallLike, Func, Return
 from tensorkiln.ir import Block, Module, Op, Region, Symbol, Tensor, Type, Value
-from tensorkiln.passes.tfrt.calls import CallGraph, Effect, own_effect
+from tensorkiln.passes.tfrt.calls import CallGraph
 from tensorkiln.passes.tfrt.costs import Costs
 from tensorkiln.rewrite import register_pass
 
@@ -68,6 +68,15 @@ def lower_to_mlrt(module: Module) -> None:
     _ToMlrt(module).run()
 
 
+class _Plan(NamedTuple):
+    """What is to stand for an op."""
+
+    kind: type[Op]
+    attributes: dict[str, Any]
+    operands: list[Value]
+    types: list[Type]
+
+
 class _Erasure:
     column: ClassVar[int]  # Of _COUNTERPARTS.
     tensor: ClassVar[Type]
@@ -77,25 +86,25 @@ class _Erasure:
     leading: ClassVar[tuple[Type, ...]] = ()  # What each function takes and gives first.
 
     def __init__(self, module: Module) -> None:
-        self.module, self.block = module, Block()
+        tfrt.check_not_lowered(module)
+        self.module, self.graph, self.block = module, CallGraph(module), Block()
+        self.with_effects = {op for op in module.body.walk() if self.graph.effect(op)}
 
     def run(self) -> None:
-        tfrt.check_not_lowered(self.module)
         assign_op_keys(self.module)
-        graph = CallGraph(self.module)
-        self.module.attributes[tfrt.IS_STATEFUL] = graph.is_stateful
+        self.module.attributes[tfrt.IS_STATEFUL] = self.graph.is_stateful
         for function in tfrt.interpreted(self.module):
-            self._lower(function, Costs(function, graph))
+            self._lower(function, Costs(function, self.graph))
 
     def _lower(self, function: Func, cost_of: Costs) -> None:
         self.block = Block([*self.leading, *map(self._erased, function.arguments)])
         self.chain = self.block.arguments[: len(self.leading)]
         lowered = dict(zip(function.arguments, self.block.arguments[len(self.leading) :]))
         for op in function.body.block:
-            kind, attributes = self._counterpart(op, cost_of)
-            operands = [self.ready(lowered, x) for x in op.inputs]
-            types = [*map(self._erased, op.results)]
-            lowered.update(zip(op.results, self.emit(op, kind, operands, attributes, types)))
+            lowered |= {x: self.ready(lowered[x]) for x in op.inputs if isinstance(x.type, Tensor)}
+            operands, types = [lowered[x] for x in op.inputs], [*map(self._erased, op.results)]
+            plan = _Plan(*self._counterpart(op, cost_of), operands, types)
+            lowered.update(zip(op.results, self.emit(op, plan)))
         attributes = {k: v for k, v in function.attributes.items() if k != "function_type"}
         if function.is_public:
             attributes[tfrt.SOURCE_TYPE] = function.type
@@ -122,42 +131,32 @@ class _Erasure:
         node = tfrt.node_def_of(op, key)
         return self.execute, {"node_def": node, "op_key": key, "cost": cost_of(op)}
 
-    def ready(self, lowered: dict[Value, Value], operand: Value) -> Value:
-        return lowered[operand]
+    def ready(self, tensor: Value) -> Value:
+        """`tensor`, which may so far be a future."""
+        if tensor.type == mlrt.FUTURE:
+            return self.block.append(mlrt.Await.of([tensor], [self.tensor])).result
+        return tensor
 
-    def emit(
-        self,
-        op: Op,
-        kind: type[Op],
-        operands: list[Value],
-        attributes: dict[str, Any],
-        types: list[Type],
-    ) -> list[Value]:
-        """Appends what stands for `op`. Returns what stands for its results."""
-        return self.block.append(kind.build(operands, attributes, types, loc=op.loc)).results
+    def emit(self, op: Op, plan: _Plan) -> list[Value]:
+        """Returns what stands for the results of `op`."""
+        made = plan.kind.build(plan.operands, plan.attributes, plan.types, loc=op.loc)
+        return self.block.append(made).results
 
 
 class _ToTfrt(_Erasure):
     column, tensor, leading = 0, tfrt.TENSOR, (tfrt.CHAIN,)
     constant, call, execute = tfrt.ConstDenseTensor, tfrt.Call, tfrt.ExecuteOp
 
-    def emit(
-        self,
-        op: Op,
-        kind: type[Op],
-        operands: list[Value],
-        attributes: dict[str, Any],
-        types: list[Type],
-    ) -> list[Value]:
-        if kind is tfrt.ExecuteOp:
-            attributes["device"] = tfrt.DEVICE
-            kind = kind if own_effect(op) is Effect.NONE else tfrt.ExecuteOpSeq
-        if kind is tfrt.Return:
-            return super().emit(op, kind, [*self.chain, *operands], attributes, types)
-        if kind not in (tfrt.ExecuteOpSeq, tfrt.Call, tfrt.While, tfrt.If, tfrt.Case):
-            return super().emit(op, kind, operands, attributes, types)
-        operands.insert(kind in (tfrt.If, tfrt.Case), *self.chain)  # After a branch's selector.
-        chain, *results = super().emit(op, kind, operands, attributes, [tfrt.CHAIN, *types])
+    def emit(self, op: Op, plan: _Plan) -> list[Value]:
+        if plan.kind is tfrt.ExecuteOp:
+            plan.attributes["device"] = tfrt.DEVICE
+            plan = plan._replace(kind=tfrt.ExecuteOpSeq) if op in self.with_effects else plan
+        if plan.kind is tfrt.Return:
+            return super().emit(op, plan._replace(operands=[*self.chain, *plan.operands]))
+        if plan.kind not in (tfrt.ExecuteOpSeq, tfrt.Call, tfrt.While, tfrt.If, tfrt.Case):
+            return super().emit(op, plan)
+        plan.operands.insert(plan.kind in (tfrt.If, tfrt.Case), *self.chain)  # After a selector.
+        chain, *results = super().emit(op, plan._replace(types=[tfrt.CHAIN, *plan.types]))
         self.chain = [chain]
         return results
 
@@ -166,19 +165,8 @@ class _ToMlrt(_Erasure):
     column, tensor = 1, mlrt.TENSOR
     constant, call, execute = mlrt.ConstOp, Call, mlrt.ExecuteOp
 
-    def ready(self, lowered: dict[Value, Value], operand: Value) -> Value:
-        if lowered[operand].type == mlrt.FUTURE and operand.type != mlrt.FUTURE:
-            awaiting = mlrt.Await.of([lowered[operand]], [self.tensor])
-            lowered[operand] = self.block.append(awaiting).result
-        return lowered[operand]
-
-    def emit(
-        self,
-        op: Op,
-        kind: type[Op],
-        operands: list[Value],
-        attributes: dict[str, Any],
-        types: list[Type],
-    ) -> list[Value]:
-        types = [mlrt.FUTURE] * len(types) if kind is mlrt.BatchFunction else types
-        return super().emit(op, kind, operands, attributes, types)
+    def emit(self, op: Op, plan: _Plan) -> list[Value]:
+        if plan.kind is not mlrt.BatchFunction:
+            return super().emit(op, plan)
+        futures = super().emit(op, plan._replace(types=[mlrt.FUTURE] * len(plan.types)))
+        return [*map(self.ready, futures)] if op in self.with_effects else futures

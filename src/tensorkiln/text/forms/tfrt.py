@@ -34,7 +34,7 @@ def _read_execute(parser: Parser, parts: Parts) -> None:
     if not isinstance(outputs, tuple) or parser.integer() != len(outputs):
         raise parser.error("its `outputs` must list the type of each of its results", start)
     parts.set(node_def=node)
-    parts.types = [_CHAIN] * len(chain) + [_TENSOR] * len(outputs)
+    parts.types = [*[_CHAIN] * len(chain), *[_TENSOR] * len(outputs)]
 
 
 @SYNTAX.writers.add(_EXECUTE, _IN_ORDER)
