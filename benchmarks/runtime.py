@@ -21,6 +21,7 @@ from onnx_models import as_input, to_onnx
 import tensorkiln
 from tensorkiln.analysis import multiply_adds
 from tensorkiln.dialects.func import Func, signatures
+from tensorkiln.dialects.tfl.base import as_held
 from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.importers.tflite import import_tflite
 from tensorkiln.runtime.native import llvm
@@ -37,12 +38,15 @@ SMALL = {
 LARGE = "MobileNetV2", "ResNet50"
 PRECISIONS = "fp32", "int8"
 
+Call = Callable[[], object]
+
 LOAD = """
 import sys, time, tensorkiln
 load = tensorkiln.load
-started = time.perf_counter()
-load(sys.argv[1], engine="native")
-print(time.perf_counter() - started)
+for _ in range(2):
+    started = time.process_time()
+    load(sys.argv[1], engine="native")
+    print(time.process_time() - started)
 """
 
 
@@ -80,16 +84,22 @@ class Case:
             command = "convert", model, "-o", self.path, "--input", f"{name}:{shape}", "--no-verify"
             measure(TENSORKILN, *command, *options)
 
-    def contenders(self, threads: int) -> list[Callable[[], object]]:
+    def contenders(self, threads: int) -> list[Call]:
         """Ours, LiteRT and ONNX Runtime, each through its fastest public call."""
         x = self.samples[0]
         ours = tensorkiln.load(self.path, engine="native", threads=threads)
         theirs = litert(self.path.read_bytes(), threads)
+        return [lambda: ours(x), lambda: theirs(x), self.on_onnx_runtime(threads)]
+
+    def on_onnx_runtime(self, threads: int, *, exact: bool = False) -> Call:
+        """Its default int8 kernels saturate without VNNI. They are faster, so they are timed."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 3
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Between calls.
-        session, feed = onnxruntime.InferenceSession(to_onnx(self.function), options), as_input(x)
-        return [lambda: ours(x), lambda: theirs(x), lambda: session.run(None, {"x": feed})]
+        options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
+        session = onnxruntime.InferenceSession(to_onnx(self.function), options)
+        feed = {"x": as_input(self.samples[0])}
+        return lambda: session.run(None, feed)
 
 
 def litert(file: bytes, threads: int = 1) -> Callable[[np.ndarray], list[np.ndarray]]:
@@ -106,16 +116,19 @@ def litert(file: bytes, threads: int = 1) -> Callable[[np.ndarray], list[np.ndar
     return call
 
 
-def fastest_calls(calls: Sequence[Callable[[], object]], seconds: float) -> list[float]:
-    """They take turns of at least 3 calls and 20 ms, so that a slow spell hits all alike."""
+def fastest_calls(calls: Sequence[tuple[Call, int]], seconds: float) -> list[float]:
+    """Calls, each with its threads, take turns of 20 ms or more, so a slow spell hits all alike.
+
+    One thread is timed by its CPU clock, which other processes do not advance.
+    """
     best, end = [float("inf")] * len(calls), time.perf_counter() + seconds
     while time.perf_counter() < end:
-        for place, call in enumerate(calls):
-            times: list[float] = []
+        for place, (call, threads) in enumerate(calls):
+            clock, times = time.thread_time if threads == 1 else time.perf_counter, []
             while len(times) < 3 or sum(times) < 0.02:
-                started = time.perf_counter()
+                started = clock()
                 call()
-                times.append(time.perf_counter() - started)
+                times.append(clock() - started)
             best[place] = min(best[place], *times)
     return best
 
@@ -132,7 +145,7 @@ def peak_multiply_adds() -> float:
             b.at(registers, row).write(total)
     text, constants, layout = plan.link([], [registers], [([], 1)])
     program = Program(Image(llvm.host().compile(text), constants, layout), [], threads=1)
-    return turns * chains * lanes / fastest_calls([program], 1)[0]
+    return turns * chains * lanes / fastest_calls([(program, 1)], 1)[0]
 
 
 def report_speed(cases: list[Case], seconds: float) -> None:
@@ -140,7 +153,7 @@ def report_speed(cases: list[Case], seconds: float) -> None:
     print(f"One core peaks at {peak / 1e9:.0f} G multiply-adds a second in fp32. Times are ms.\n")
     rows, leads = {1: [], 2: []}, []
     for case in cases:
-        calls = [*case.contenders(1), *case.contenders(2)]
+        calls = [(call, threads) for threads in (1, 2) for call in case.contenders(threads)]
         times = fastest_calls(calls, seconds * {"MobileNetV2": 2, "ResNet50": 6}.get(case.name, 1))
         share = sum(map(multiply_adds, case.function.body.block)) / times[0] / peak
         for threads, last in (1, f"{share:.0%}"), (2, f"{times[0] / times[3]:.2f}×"):
@@ -183,26 +196,28 @@ def report_values(cases: list[Case]) -> None:
             model, oracle = tensorkiln.load(file.name, engine="native"), litert(exposed)
             layers = (zip(model(x).values(), oracle(x), strict=True) for x in case.samples[:100])
             inner = max(difference(*pair) for pairs in layers for pair in pairs)
-        (onnx,), reference = case.contenders(1)[2](), pairs[0][1]
-        if case.precision == "int8":
-            onnx = case.function.returned[0].element.quantize(onnx)
-        errors = max(difference(*pair) for pair in pairs), inner, difference(onnx, reference)
+        errors = [max(difference(*pair) for pair in pairs), inner]
+        for exact in False, True:
+            (onnx,) = case.on_onnx_runtime(1, exact=exact)()
+            stored = as_held(case.function.returned[0], onnx)
+            errors.append(difference(stored, pairs[0][1]))
         rows.append(
             [case.name, case.precision, f"{agreed}/{len(pairs)}", *(f"{e:.2g}" for e in errors)]
         )
     print("Largest differences from XNNPACK: steps in int8, shares of the largest value in fp32.\n")
-    print_table(["Model", "Type", "Same top-1", "Output", "Any layer", "ORT's output"], rows)
+    print_table(["Model", "Type", "Same top-1", "Output", "Any layer", "ORT", "ORT, exact"], rows)
 
 
 def report_loads(cases: list[Case]) -> None:
     rows = []
     for case in cases:
         with tempfile.TemporaryDirectory() as ENVIRONMENT["TENSORKILN_CACHE"]:
-            first, *cached = (
-                float(measure(sys.executable, "-c", LOAD, case.path).output) for _ in range(4)
-            )
-        rows.append([case.name, case.precision, f"{first:.2f} s", f"{min(cached):.3f} s"])
-    print_table(["In a new process", "Type", "First load", "Cached load"], rows)
+            runs = [measure(sys.executable, "-c", LOAD, case.path).output.split() for _ in range(6)]
+        seconds = np.array(runs, float)
+        times = seconds[0, 0], seconds[1:, 0].min(), seconds[:, 1].min()
+        rows.append([case.name, case.precision, *(f"{each:.3f}" for each in times)])
+    heads = "First load", "Cached, in a new process", "Cached, after llvmlite's import"
+    print_table(["CPU seconds", "Type", *heads], rows)
 
 
 def main() -> None:

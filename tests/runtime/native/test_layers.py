@@ -140,9 +140,9 @@ def test_pools(kind, image, channels, window, strides, padding, element):
     check_unless_empty(lambda x: kind(x, *window, *strides, padding), (*image, channels), element)
 
 
-@settings(max_examples=16)
+@settings(max_examples=24)
 @given(
-    st.sampled_from(winograd.VARIANTS),
+    st.integers(0, 1),
     st.integers(6, 11),
     st.integers(6, 11),
     st.integers(1, 21),
@@ -156,10 +156,11 @@ def test_winograd_equals_direct(variant, height, width, depth, channels, padding
         Tensor((2, height, width, depth), element),
     )
     results = []
-    for choice in variant, None:
+    variants = winograd.FLOAT_VARIANTS if element is F32 else winograd.INTEGER_VARIANTS
+    for choice in variants[variant], None:
         with mock.patch.object(winograd, "best_variant", return_value=choice):
             results += guarded(func, samples(func), BY_NAME["avx2"])
-    np.testing.assert_allclose(*results, 0, 2e-5 * np.abs(results[1]).max() * (element is F32))
+    np.testing.assert_allclose(*results, 0, 1e-5 * np.abs(results[1]).max() * (element is F32))
 
 
 def test_winograd_gives_way_where_its_sums_would_overflow():

@@ -7,7 +7,6 @@ multiplies it by one broadcast value for each row. Rows may lie anywhere, so not
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,51 +14,16 @@ import numpy as np
 from tensorkiln.ir import Array
 from tensorkiln.runtime.native.builder import Builder, Cursor, offset, unravel
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue
+from tensorkiln.runtime.native.kernels.tiles import Panels, Rows, padded, tiling_for
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.targets import Target
-from tensorkiln.runtime.native.vectors import FLOAT, INDEX, INT, Index, Register
+from tensorkiln.runtime.native.vectors import FLOAT, INT, Index, Register
 from tensorkiln.runtime.native.views import View, merged_axes
 
-MAX_ROWS = 10  # Each needs a general register for its address.
 CACHED_WEIGHTS = 128 << 10  # Bytes. Up to this, each tile of rows meets all weights in turn.
 CACHED_ROWS = 200 << 10  # Otherwise, this many bytes of rows meet one panel after another.
 CACHED_RESULTS = 256 << 10  # Larger results are then fetched ahead, while their tile is summed.
 SHORT_RUN = 9  # Steps that are unrolled whole.
-
-
-class Tiling(NamedTuple):
-    """`tiles` cover the rows: the first `tall` have `rows` each, the others one fewer."""
-
-    rows: int
-    tiles: int
-    tall: int
-    width: int  # Of a panel of columns.
-
-
-def tiling_for(target: Target, rows: int, columns: int, *, is_integer: bool) -> Tiling:
-    """The one that takes the fewest cycles, at two multiplies and two loads in each."""
-    spare = 2 if is_integer and not target.dot.accumulates else 1
-
-    def tiled(vectors: int) -> Tiling:
-        tiles = -(-rows // min(MAX_ROWS, (target.registers - spare) // vectors - 1))
-        height = -(-rows // tiles)
-        short = tiles * height - rows
-        if short * 100 < rows:  # Repeating a few rows costs less than compiling a second height.
-            short = 0
-        return Tiling(height, tiles, tiles - short, vectors * target.lanes)
-
-    def cycles(tiling: Tiling) -> float:
-        whole, rest = divmod(-(-columns // target.lanes), tiling.width // target.lanes)
-        height = rows / tiling.tiles
-
-        def step(vectors: int) -> float:
-            loads = height + vectors
-            return max(height * vectors, loads, 8) + loads / 8 if vectors else 0
-
-        return tiling.tiles * (whole * step(tiling.width // target.lanes) + step(rest))
-
-    most = min(-(-columns // target.lanes), 6 if rows < 3 else 4)
-    return min(map(tiled, range(1, most + 1)), key=cycles)
 
 
 def multiply(
@@ -78,6 +42,14 @@ def multiply(
     _Product(plan.target, left, right, bias, epilogue, batch_rank).emit(plan)
 
 
+class _Tile(NamedTuple):
+    batch: list[Index]
+    number: Index
+    panel: Index
+    turn: Index  # Among the `turns` tiles that use this panel one after another.
+    turns: int
+
+
 class _Product:
     def __init__(
         self,
@@ -91,164 +63,122 @@ class _Product:
         self.target, self.epilogue = target, epilogue
         *kept, self.columns = epilogue.shape
         self.batch, self.rows = kept[:batch_rank], math.prod(kept[batch_rank:])
-        self.row_axes = batch_rank, len(kept)
         self.is_integer = left.kind != FLOAT
         self.group = target.dot.group if self.is_integer else 1
         self.tiling = tiling_for(target, self.rows, self.columns, is_integer=self.is_integer)
-        self.panels = -(-self.columns // self.tiling.width)
+        self.panel_count = -(-self.columns // self.tiling.width)
 
         # The depth is loops around a run of adjacent values, such as a row of a window.
-        depth = merged_axes([left], len(kept), len(left.shape))
-        self.left = left.reshape(*kept, *depth)
-        if not self.left.has_dense_rows:
-            self.left, depth = self.left[..., None], [*depth, 1]
-        *self.loops, self.run = depth
-        self.steps = -(-self.run // self.group)
+        left = left.reshape(*kept, *merged_axes([left], len(kept), len(left.shape)))
+        left = left if left.has_dense_rows else left[..., None]
+        *self.loops, self.run = left.shape[len(kept) :]
+        self.loop_strides, self.steps = left.strides[len(kept) :], -(-self.run // self.group)
+        self.left, *self.results = (Rows(x, batch_rank, len(kept)) for x in (left, *epilogue.views))
 
-        self.bias = None
-        self.is_packed = not isinstance(right, View)
+        width = self.tiling.width
         if isinstance(right, View):
-            self.right, self.panel_stride = right, self.tiling.width * right.strides[-1]
+            self.panels = Panels.within(right, width)
         else:
-            packed = self._pack(right)
-            self.right, self.panel_stride = packed[..., 0, :, :], math.prod(packed.shape[-2:])
+            weights = right.astype(self._weight_dtype(right), copy=False)
+            self.panels = Panels.packed(weights, width, self.run, self.group)
             if left.zero:  # Σ (held − zero) · w = Σ held · w − zero · Σ w
                 bias = (0 if bias is None else bias) - left.zero * right.sum(-2, np.int64)
-        if bias is not None:
-            padded = _pad(bias, -1, self.tiling.width)
-            self.bias = View.constant(padded.astype(np.int32 if self.is_integer else np.float32))
+        dtype = np.int32 if self.is_integer else np.float32
+        self.bias = None if bias is None else View.constant(padded(bias, -1, width).astype(dtype))
 
-    def _pack(self, right: Array) -> View:
-        """[*batch, panel, step, column · group]"""
-        dtype, width = "float32", self.tiling.width
-        if self.is_integer:  # Weights that are used once cost their fetching, not their widening.
-            is_narrow = self.tiling.tiles == 1 and np.abs(right).max() < 128
-            dtype = "int8" if is_narrow else self.target.dot.weight
-        runs = right.astype(dtype, copy=False).reshape(*self.batch, -1, self.run, self.columns)
-        padded = _pad(_pad(runs, -2, self.group), -1, width)
-        split = padded.reshape(*self.batch, -1, self.group, self.panels, width)
-        panels = View.constant(np.moveaxis(split, (-2, -3), (-4, -1)))
-        return panels.reshape(*self.batch, self.panels, -1, width * self.group)
+    def _weight_dtype(self, right: Array) -> str:
+        """Integers that are used once cost more to fetch than to widen, so they stay narrow."""
+        if not self.is_integer:
+            return "float32"
+        is_narrow = self.tiling.tiles == 1 and np.abs(right).max() < 128
+        return "int8" if is_narrow else self.target.dot.weight
 
     def emit(self, plan: Plan) -> None:
-        tiles, panels, depth = self.tiling.tiles, self.panels, math.prod(self.loops) * self.run
-        batches, itemsize = math.prod(self.batch), self.left.array.itemsize
-        rows_lead = batches == 1 and tiles > 1 and depth * self.columns * itemsize <= CACHED_WEIGHTS
-        footprint = min(self.rows * depth * itemsize, self.left.buffer.array.nbytes // batches)
-        block = 1 if rows_lead else -(-tiles // -(-footprint // CACHED_ROWS))
-        grid = [*self.batch, -(-tiles // block), 1 if rows_lead else panels]
+        """A task is a tile with every panel, or else a block of tiles with one panel."""
+        tiles, batches, left = self.tiling.tiles, math.prod(self.batch), self.left.view
+        depth = math.prod(self.loops) * self.run
+        row_bytes = depth * left.array.itemsize
+        rows_lead = batches == 1 and tiles > 1 and row_bytes * self.columns <= CACHED_WEIGHTS
+        footprint = min(self.rows * row_bytes, left.buffer.array.nbytes / batches)
+        block = 1 if rows_lead else math.ceil(tiles / math.ceil(footprint / CACHED_ROWS))
+        grid = [*self.batch, math.ceil(tiles / block), 1 if rows_lead else self.panel_count]
         work = batches * self.rows * self.columns * (depth / self.group + 4)
         with plan.kernel(math.prod(grid), work / self.target.lanes / min(2, self.rows / 4)) as b:
-            finders = [self._row_finder(b, view) for view in (self.left, *self.epilogue.views)]
             for task in b.tasks():
                 *batch, which, own_panel = unravel(task, grid)
                 first = which * block
-                stop = b.index(first + block).min(tiles) if tiles % block else first + block
-                for tile in [first] if block == 1 else b.range(first, stop):
-                    share = None if rows_lead else (tile - first, block)
-                    for panel in b.range(0, panels) if rows_lead else [own_panel]:
-                        self._choose_tile(b, finders, batch, tile, panel, share)
+                turns = b.index(tiles - first).min(block) if tiles % block else block
+                for turn in b.range(0, turns):
+                    for panel in b.range(0, self.panel_count) if rows_lead else [own_panel]:
+                        self._emit_tile(b, _Tile(batch, first + turn, panel, turn, block))
 
-    def _row_finder(self, b: Builder, view: View) -> _RowFinder:
-        """Rows that are not evenly spaced are looked up in a table."""
-        start, stop = self.row_axes
-        sizes = merged_axes([view], start, stop)
-        strides = view.reshape(*self.batch, *sizes, *view.shape[stop:]).strides[start:]
-        if len(sizes) == 1:
-
-            def evenly(batch: list[Index], row: Index, count: int) -> list[Cursor]:
-                first = b.at(view, *batch) + offset([row], strides)
-                return [first + each * strides[0] for each in range(count)]
-
-            return evenly
-        table = View.constant(np.tensordot(strides[: len(sizes)], np.indices(sizes), 1), np.int32)
-
-        def by_table(batch: list[Index], row: Index, count: int) -> list[Cursor]:
-            base, entries = b.at(view, *batch), b.at(table) + row
-            return [base + (entries + each).read().to(INDEX) for each in range(count)]
-
-        return by_table
-
-    def _choose_tile(
-        self,
-        b: Builder,
-        finders: list[_RowFinder],
-        batch: list[Index],
-        tile: Index,
-        panel: Index,
-        share: tuple[Index, int] | None,
-    ) -> None:
-        """Emits a body for each height and width that tiles have."""
+    def _emit_tile(self, b: Builder, tile: _Tile) -> None:
+        """A body for each height and width that tiles have."""
         tallest, tiles, tall, width = self.tiling
         whole, rest = divmod(self.columns, width)
-        for height in b.cases(tile, tall, tiles, tallest, tallest - 1):
-            row = tile * height + (0 if height == tallest else tall)
+        large = [x for x in self.results if x.view.buffer.array.nbytes > CACHED_RESULTS]
+        for height in b.cases(tile.number, tall, tiles, tallest, tallest - 1):
+            row = tile.number * height + (0 if height == tallest else tall)
             if tall * tallest > self.rows:
                 row = b.index(row).min(self.rows - height)
-            for columns in b.cases(panel, whole, self.panels, width, rest):
-                rows = finders[0](batch, row, height)
-                for find, view in zip(finders[1:], self.epilogue.views):
-                    if share and view.buffer.array.nbytes > CACHED_RESULTS:
-                        for cursor in find(batch, row, height):
-                            cursor.along(panel * width).prefetch()
-                sums = self._accumulate(b, rows, batch, panel, columns, share)
-                starts = zip(*(find(batch, row, height) for find in finders[1:]))
+            rows = tile.batch, row, height
+            for result in large if tile.turns > 1 else ():
+                for cursor in result.find(b, *rows):
+                    cursor.along(tile.panel * width).prefetch()
+            for columns in b.cases(tile.panel, whole, self.panel_count, width, rest):
+                sums = self._accumulate(b, tile, self.left.find(b, *rows), columns)
+                starts = zip(*(result.find(b, *rows) for result in self.results))
                 for vectors, cursors in zip(sums, starts):
-                    self._finish(vectors, [x.along(panel * width) for x in cursors], columns)
+                    self._finish(vectors, [x.along(tile.panel * width) for x in cursors], columns)
 
     def _accumulate(
-        self,
-        b: Builder,
-        rows: list[Cursor],
-        batch: list[Index],
-        panel: Index,
-        columns: int,
-        share: tuple[Index, int] | None,
+        self, b: Builder, tile: _Tile, rows: list[Cursor], columns: int
     ) -> list[list[Register]]:
-        """`share` says which of how many tiles this is, of those that use the panel in turn."""
-        lanes, group, to_step = self.target.lanes, self.group, self.right.strides[-2]
-        starts = range(0, columns, lanes)
-        weights = b.at(self.right, *batch) + panel * self.panel_stride
+        """The vectors of sums for each row."""
+        lanes, to_step = self.target.lanes, self.panels.first.strides[-2]
+        panel = b.at(self.panels.first, *tile.batch) + tile.panel * self.panels.stride
         unrolled = self.steps if self.steps <= SHORT_RUN else 2 if self.is_integer else 4
+        turns, rest = divmod(self.steps, unrolled)
+        to_run = [math.prod(self.loops[axis + 1 :]) * self.steps for axis in range(len(self.loops))]
 
-        def step(sums: list[Register], at: list[Cursor], row: Cursor) -> list[Register]:
-            if self.is_packed:
-                vectors = [(row + start * group).read(lanes * group) for start in starts]
-            else:
-                vectors = [row.along(x).load(lanes, min(lanes, columns - x)) for x in starts]
-            terms = ((x, w) for x in map(self._broadcast, at) for w in vectors)
-            return [self._multiply_add(total, *term) for total, term in zip(sums, terms)]
+        def steps(
+            run: list[Index], first: Index, count: int, sums: list[Register]
+        ) -> list[Register]:
+            depth = offset(run, self.loop_strides) + first * self.group
+            done = offset(run, to_run) + first
+            inputs, weights = [row + depth for row in rows], panel + done * to_step
+            self.panels.prefetch_next(panel, done, tile.turn, tile.turns)
+            for each in range(count):
+                at = [x + each * self.group for x in inputs]
+                sums = self._step(sums, at, weights + each * to_step, columns)
+            return sums
 
-        def run(indices: list[Index], sums: list[Register]) -> list[Register]:
-            skipped = offset(indices, self.left.strides[self.row_axes[1] :])
-            earlier = offset(indices, [math.prod(self.loops[x + 1 :]) for x in range(len(indices))])
+        def whole_run(run: list[Index], sums: list[Register]) -> list[Register]:
+            sums = b.fold(
+                [turns], sums, lambda i, sums: steps(run, i[0] * unrolled, unrolled, sums)
+            )
+            return steps(run, turns * unrolled, rest, sums) if rest else sums
 
-            def steps(first: Index, count: int, sums: list[Register]) -> list[Register]:
-                done = earlier * self.steps + first
-                at, row = [x + (skipped + first * group) for x in rows], weights + done * to_step
-                if share and self.is_packed and count:
-                    self._prefetch(weights, done, *share)
-                for each in range(count):
-                    sums = step(sums, [x + each * group for x in at], row + each * to_step)
-                return sums
-
-            turns, rest = divmod(self.steps, unrolled)
-            sums = b.fold([turns], sums, lambda i, sums: steps(i[0] * unrolled, unrolled, sums))
-            return steps(turns * unrolled, rest, sums)
-
+        starts = range(0, columns, lanes)
         if self.bias is None:
             initial = [b.splat(0, INT if self.is_integer else FLOAT, lanes) for _ in starts]
         else:
-            bias = b.at(self.bias, *batch) + panel * self.tiling.width
+            bias = b.at(self.bias, *tile.batch) + tile.panel * self.tiling.width
             initial = [(bias + start).read(lanes) for start in starts]
-        sums = b.fold(self.loops, initial * len(rows), run)
+        sums = b.fold(self.loops, initial * len(rows), whole_run)
         return [sums[first : first + len(starts)] for first in range(0, len(sums), len(starts))]
 
-    def _prefetch(self, weights: Cursor, step: Index, tile: Index, tiles: int) -> None:
-        """Each tile fetches its share of the next panel, so that memory streams all the time."""
-        if tiles > 1:
-            pace = -(-self.right.strides[-2] // tiles)
-            (weights + (self.panel_stride + (tile * self.right.shape[-2] + step) * pace)).prefetch()
+    def _step(
+        self, sums: list[Register], inputs: list[Cursor], weights: Cursor, columns: int
+    ) -> list[Register]:
+        lanes, group = self.target.lanes, self.group
+        starts = range(0, columns, lanes)
+        if self.panels.is_packed:
+            vectors = [(weights + start * group).read(lanes * group) for start in starts]
+        else:
+            vectors = [weights.along(x).load(lanes, min(lanes, columns - x)) for x in starts]
+        terms = ((x, w) for x in map(self._broadcast, inputs) for w in vectors)
+        return [self._multiply_add(total, *term) for total, term in zip(sums, terms)]
 
     def _broadcast(self, cursor: Cursor) -> Register:
         lanes, kind = self.target.lanes, cursor.view.kind
@@ -276,12 +206,3 @@ class _Product:
             count = min(value.lanes, columns - start)
             self.epilogue.finish(value, [cursor.along(start) for cursor in cursors], count)
             start += count
-
-
-_RowFinder = Callable[[list[Index], Index, int], list[Cursor]]  # Batch, first row, how many.
-
-
-def _pad(array: Array, axis: int, multiple: int) -> Array:
-    pads = [(0, 0)] * array.ndim
-    pads[axis] = 0, -array.shape[axis] % multiple
-    return np.pad(array, pads) if pads[axis][1] else array

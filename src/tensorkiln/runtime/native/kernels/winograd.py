@@ -1,7 +1,7 @@
 """3×3 convolution with fewer multiplies: Y = Aᵀ[(G g Gᵀ) ⊙ (Bᵀ d B)]A, for each tile d.
 
-Every matrix is scaled to integers, so the same steps are exact for int8 layers: transformed
-inputs and weights fit int16, sums may wrap in int32, and the scale is divided out at the end.
+With matrices scaled to integers, the same steps are exact for int8 layers: transformed inputs and
+weights fit int16, sums may wrap in int32, and the scale is divided out at the end.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ BYTES_PER_CYCLE = 4  # At which weights that no cache holds arrive.
 
 class Winograd(NamedTuple):
     tile: int  # The results along each side.
-    weights: list[list[int]]  # G
+    weights: Sequence[Sequence[float]]  # G
     inputs: Transform  # Bᵀ
     outputs: Transform  # Aᵀ
     gain: int  # How many times too large the results come out.
@@ -47,22 +47,40 @@ def _outputs_2(m: Sequence[Register]) -> list[Register]:
     return [m[0] + m[1] + m[2], m[1] - m[2] + m[3]]
 
 
-def _inputs_4(d: Sequence[Register]) -> list[Register]:
-    a, b, c, e = d[4] - d[2] * 4, d[3] - d[1] * 4, d[4] - d[2], d[3] - d[1]
-    return [(d[0] - d[2]) * 4 + c, a + b, a - b, c + e * 2, c - e * 2, d[5] - d[3] - e * 4]
+def _four(a: float, b: float, weights: Sequence[Sequence[float]], last: int, gain: int) -> Winograd:
+    """Tiles of four, interpolated at 0, ±a, ±b and ∞. G's last row is `last` times too small."""
+
+    def inputs(d: Sequence[Register]) -> list[Register]:
+        even_a, odd_a = d[4] - d[2] * b**2, d[3] - d[1] * b**2
+        even_b, odd_b = d[4] - d[2] * a**2, d[3] - d[1] * a**2
+        return [
+            even_a - (d[2] - d[0] * b**2) * a**2,
+            *(even_a + odd_a * a, even_a - odd_a * a),
+            *(even_b + odd_b * b, even_b - odd_b * b),
+            d[5] - d[3] * b**2 - odd_a * a**2,
+        ]
+
+    def outputs(m: Sequence[Register]) -> list[Register]:
+        p, q, r, s = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
+        return [m[0] + p + r, q * a + s * b, p * a**2 + r * b**2, m[5] * last + q * a**3 + s * b**3]
+
+    return Winograd(4, weights, inputs, outputs, gain)
 
 
-def _outputs_4(m: Sequence[Register]) -> list[Register]:
-    p, q, r, s = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    return [m[0] + p + r, q + s * 2, p + r * 4, q + s * 8 + m[5] * 2]
+def _lagrange(a: float, b: float) -> list[list[float]]:
+    """G for those points: each one's powers, over the product of its distances to the others."""
+    points = 0, a, -a, b, -b
+    return [
+        *([x**n / math.prod(x - y for y in points if y != x) for n in range(3)] for x in points),
+        [0, 0, 1],
+    ]
 
 
-_G2 = [[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]
-_G4 = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 12]]
-VARIANTS = (
-    Winograd(2, _G2, _inputs_2, _outputs_2, 2**2),
-    Winograd(4, _G4, _inputs_4, _outputs_4, 24**2),
-)
+_TWO = Winograd(2, [[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], _inputs_2, _outputs_2, 2**2)
+_WHOLE = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 12]]  # 24 G
+_POINTS = 5 / 8, 3 / 2  # In floats, these lose less to rounding than 1 and 2.
+INTEGER_VARIANTS = _TWO, _four(1, 2, _WHOLE, last=2, gain=24**2)
+FLOAT_VARIANTS = _TWO, _four(*_POINTS, _lagrange(*_POINTS), last=1, gain=1)
 
 
 def best_variant(target: Target, image: View, filter: Array) -> Winograd | None:
@@ -81,13 +99,14 @@ def best_variant(target: Target, image: View, filter: Array) -> Winograd | None:
         return float(product + (transforms if variant else 0))
 
     def is_exact(variant: Winograd) -> bool:
-        if image.kind == FLOAT:
-            return True
         magnitudes, twos = np.abs(filter), variant.gain & -variant.gain
         fits_int16 = magnitudes.max() * np.abs(variant.weights).sum(1).max() ** 2 < 2**15
         return bool(fits_int16 and 255 * int(magnitudes.sum((0, 1, 2)).max()) * twos < 2**31)
 
-    usable = [x for x in VARIANTS if min(sizes) >= x.span and is_exact(x)]
+    variants = (
+        FLOAT_VARIANTS if image.kind == FLOAT else [x for x in INTEGER_VARIANTS if is_exact(x)]
+    )
+    usable = [variant for variant in variants if min(sizes) >= variant.span]
     return min([None, *usable], key=cycles)
 
 
@@ -97,8 +116,7 @@ def convolve(
     batch, height, width, columns = epilogue.shape
     grid = batch, -(-height // variant.tile), -(-width // variant.tile)
     is_float, gain = image.kind == FLOAT, variant.gain
-    g = np.array(variant.weights, np.float32)
-    both = np.kron(g, g) / np.float32(gain if is_float else 1)
+    both = np.float32(np.kron(variant.weights, variant.weights) / (gain if is_float else 1))
     weights = (both @ filter.reshape(9, -1).astype(np.float32)).reshape(-1, *filter.shape[2:])
     inputs = _planes(variant, grid, image.shape[-1], image.array.dtype.name)
     products = _planes(variant, grid, columns, "float32" if is_float else "int32")

@@ -1,0 +1,105 @@
+"""How a product is cut up: its rows into tiles, and its weights into panels of columns."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorkiln.ir import Array
+from tensorkiln.runtime.native.builder import Builder, Cursor, offset
+from tensorkiln.runtime.native.targets import Target
+from tensorkiln.runtime.native.vectors import INDEX, Index
+from tensorkiln.runtime.native.views import View, merged_axes
+
+MAX_ROWS = 10  # Each needs a general register for its address.
+
+
+class Tiling(NamedTuple):
+    """`tiles` cover the rows: the first `tall` have `rows` each, the others one fewer."""
+
+    rows: int
+    tiles: int
+    tall: int
+    width: int  # Of a panel of columns.
+
+
+def tiling_for(target: Target, rows: int, columns: int, *, is_integer: bool) -> Tiling:
+    """The one that takes the fewest cycles, at two multiplies and two loads in each."""
+    spare = 2 if is_integer and not target.dot.accumulates else 1
+
+    def tiled(vectors: int) -> Tiling:
+        tiles = -(-rows // min(MAX_ROWS, (target.registers - spare) // vectors - 1))
+        height = -(-rows // tiles)
+        short = tiles * height - rows
+        if short * 100 < rows:  # Repeating a few rows costs less than compiling a second height.
+            short = 0
+        return Tiling(height, tiles, tiles - short, vectors * target.lanes)
+
+    def cycles(tiling: Tiling) -> float:
+        whole, rest = divmod(-(-columns // target.lanes), tiling.width // target.lanes)
+        height = rows / tiling.tiles
+
+        def step(vectors: int) -> float:
+            loads = height + vectors
+            return max(height * vectors, loads, 8) + loads / 8 if vectors else 0
+
+        return tiling.tiles * (whole * step(tiling.width // target.lanes) + step(rest))
+
+    most = min(-(-columns // target.lanes), 6 if rows < 3 else 4)
+    return min(map(tiled, range(1, most + 1)), key=cycles)
+
+
+class Rows:
+    """The rows of a view, which are its axes `start` to `stop`. Uneven ones are in a table."""
+
+    def __init__(self, view: View, start: int, stop: int) -> None:
+        sizes = merged_axes([view], start, stop)
+        merged = view.reshape(*view.shape[:start], *sizes, *view.shape[stop:])
+        self.view, self.strides, self.table = view, merged.strides[start:][: len(sizes)], None
+        if len(sizes) > 1:
+            self.table = View.constant(np.tensordot(self.strides, np.indices(sizes), 1), np.int32)
+
+    def find(self, b: Builder, batch: list[Index], first: Index, count: int) -> list[Cursor]:
+        base = b.at(self.view, *batch)
+        if self.table is None:
+            top = base + offset([first], self.strides)
+            return [top + each * self.strides[0] for each in range(count)]
+        entries = b.at(self.table) + first
+        return [base + (entries + each).read().to(INDEX) for each in range(count)]
+
+
+class Panels(NamedTuple):
+    """`first` is [*batch, step, column · group]; each further panel is `stride` elements on."""
+
+    first: View
+    stride: int
+    is_packed: bool  # Then the last panel is whole, too.
+
+    @staticmethod
+    def within(matrix: View, width: int) -> Panels:
+        return Panels(matrix, width * matrix.strides[-1], is_packed=False)
+
+    @staticmethod
+    def packed(matrix: Array, width: int, run: int, group: int) -> Panels:
+        """In the order of their use. Each `run` of rows is padded to whole groups."""
+        *batch, _, columns = matrix.shape
+        runs = padded(padded(matrix.reshape(*batch, -1, run, columns), -2, group), -1, width)
+        count = runs.shape[-1] // width
+        split = runs.reshape(*batch, -1, group, count, width)
+        ordered = View.constant(np.moveaxis(split, (-2, -3), (-4, -1)))
+        first = ordered.reshape(*batch, count, -1, width * group)[..., 0, :, :]
+        return Panels(first, math.prod(first.shape[-2:]), is_packed=True)
+
+    def prefetch_next(self, panel: Cursor, step: Index, tile: Index, tiles: int) -> None:
+        """Each tile that uses a panel fetches its share of the next, so memory always streams."""
+        steps, length = self.first.shape[-2:]
+        if self.is_packed and tiles > 1:
+            (panel + (self.stride + (tile * steps + step) * -(-length // tiles))).prefetch()
+
+
+def padded(array: Array, axis: int, multiple: int) -> Array:
+    pads = [(0, 0)] * array.ndim
+    pads[axis] = 0, -array.shape[axis] % multiple
+    return np.pad(array, pads) if pads[axis][1] else array
