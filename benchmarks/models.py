@@ -1,6 +1,6 @@
 """Usage: models.py NAME FOLDER   Build a benchmark's model with TensorFlow.
 
-NAME is DS-CNN, a class of keras.applications, chain-N (a GraphDef of N ops) or dense-2.5GB.
+NAME is DS-CNN, ViT, a class of keras.applications, chain-N (a GraphDef of N ops) or dense-2.5GB.
 """
 
 import sys
@@ -22,6 +22,18 @@ def ds_cnn() -> keras.Model:
         x = layers.ReLU()(layers.BatchNormalization()(layer(x)))
     x = layers.Flatten()(layers.AveragePooling2D((25, 5))(x))
     return keras.Model(features, layers.Dense(12, "softmax")(x))
+
+
+def vision_transformer(width: int = 64, depth: int = 4) -> keras.Model:
+    """Over 8 × 8 patches of a 64 × 64 image."""
+    image = keras.Input((64, 64, 3))
+    x = layers.Reshape((64, width))(layers.Conv2D(width, 8, 8)(image))
+    x += np.random.default_rng(0).normal(0, 0.1, (1, 64, width)).astype("f4")
+    for _ in range(depth):
+        normal = layers.LayerNormalization()(x)
+        x += layers.MultiHeadAttention(4, width // 4)(normal, normal)
+        x += layers.Dense(width)(layers.Dense(2 * width, "gelu")(layers.LayerNormalization()(x)))
+    return keras.Model(image, layers.Dense(10)(layers.GlobalAveragePooling1D()(x)))
 
 
 def save_network(model: keras.Model, folder: Path, samples: np.ndarray | None = None) -> None:
@@ -77,6 +89,8 @@ if __name__ == "__main__":
         save_dense(folder)
     elif name == "DS-CNN":
         save_network(ds_cnn(), folder)
+    elif name == "ViT":
+        save_network(vision_transformer(), folder)
     else:
         build = getattr(keras.applications, name)
         save_network(build(weights=None, input_shape=(224, 224, 3)), folder)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 
-def tflite_converter(model: str, samples: np.ndarray, cut: list[str]) -> bytes:
+def tflite_converter(model: str, samples: np.ndarray | None, cut: list[str]) -> bytes:
     import tensorflow as tf
 
     if cut:
@@ -25,6 +25,8 @@ def tflite_converter(model: str, samples: np.ndarray, cut: list[str]) -> bytes:
         converter = tf.lite.TFLiteConverter.from_keras_model(tf_keras.models.load_model(model))
     else:
         converter = tf.lite.TFLiteConverter.from_saved_model(model)
+    if samples is None:
+        return converter.convert()
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     converter.representative_dataset = lambda: ([np.array(x[None])] for x in samples)
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]

@@ -6,33 +6,35 @@ Inputs and outputs are lists, in the file's order.
 import csv
 import os
 import re
-import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
 from ai_edge_litert.interpreter import Interpreter
 
+# Where .ci/install-devices puts lavapipe, which stands in for a GPU.
+for _driver in Path(__file__).parents[2].glob("build/lavapipe/share/vulkan/icd.d/lvp_icd*.json"):
+    os.environ.setdefault("VK_ICD_FILENAMES", str(_driver))
+    os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
+HAS_GPU = "VK_ICD_FILENAMES" in os.environ
+
 
 class Compiled(NamedTuple):
     cpu_ops: int
     cycles: float
-    log: str
 
 
 @contextmanager
 def native_output():
-    """Collects what C++ code prints. The list that it yields gets the text at the end."""
+    """Collects what Python and C++ print. The list that it yields gets the text at the end."""
     found, saved = [], [os.dup(1), os.dup(2)]
-    with tempfile.TemporaryFile("w+") as file:
-        sys.stdout.flush()
+    with tempfile.TemporaryFile("a+", buffering=1) as file, redirect_stdout(file):
         for number in (1, 2):
             os.dup2(file.fileno(), number)
         try:
             yield found
         finally:
-            sys.stdout.flush()
             for number, original in enumerate(saved, 1):
                 os.dup2(original, number)
                 os.close(original)
@@ -40,8 +42,8 @@ def native_output():
             found.append(file.read())
 
 
-def on_gpu(data, inputs=None):
-    """The outputs, or None if any op stays on the CPU. Without inputs it only compiles."""
+def on_gpu(data, inputs):
+    """The outputs, or None if any op stays on the CPU."""
     from ai_edge_litert import compiled_model as litert
 
     options = litert.Options(
@@ -51,8 +53,6 @@ def on_gpu(data, inputs=None):
     model = litert.CompiledModel.from_buffer(data, options=options)
     if not model.is_fully_accelerated():
         return None
-    if inputs is None:
-        return []
     sources, results = model.create_input_buffers(0), model.create_output_buffers(0)
     for source, array in zip(sources, inputs, strict=True):
         source.write(array)
@@ -71,17 +71,13 @@ def with_vela(data):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "model.tflite")).write_bytes(data)
         arguments = [str(path), "--output-dir", folder, "--accelerator-config", "ethos-u55-128"]
-        with native_output() as printed, open(1, "w", closefd=False) as out:
-            before, sys.stdout = sys.stdout, out
-            try:
-                vela.main(arguments)
-            finally:
-                sys.stdout = before
+        with native_output() as printed:
+            vela.main(arguments)
         (log,) = printed
-        (cpu_ops,) = re.findall(r"CPU operators = (\d+)", log) or [log]
+        (cpu_ops,) = re.findall(r"CPU operators = (\d+)", log)
         (summary,) = Path(folder).glob("*.csv")
         (row,) = csv.DictReader(summary.read_text().splitlines())
-    return Compiled(int(cpu_ops), float(row["cycles_total"]), log)
+    return Compiled(int(cpu_ops), float(row["cycles_total"]))
 
 
 def _micro(data):

@@ -9,6 +9,7 @@ import numpy as np
 from tensorkiln.ir import Array, Element, Op, Quantized, Value
 
 RESCALED = " (rescaled)"  # Ends the name of a tensor that is its source's times a gain per channel.
+RANGE_GROUP = "quant.range_group"  # Ops with one value of this attribute are calibrated as one.
 
 
 class Stats(Op, name="quantfork.stats"):

@@ -27,11 +27,8 @@ class _Buffer(NamedTuple):
 
 def arena_bytes(module: Module) -> int:
     """For tensors and kernels' scratch space. The runtime's own records come on top."""
-    return max((_block_bytes(each.body.block) for each in functions(module)), default=0)
-
-
-def _block_bytes(block: Block) -> int:
-    return _planned(block, _running(block))
+    blocks = [function.body.block for function in functions(module)]
+    return max((_planned(block, _running(block)) for block in blocks), default=0)
 
 
 def _running(block: Block) -> list[Op]:
@@ -39,17 +36,20 @@ def _running(block: Block) -> list[Op]:
 
 
 def _reads(op: Op) -> set[Value]:
-    return {*op.inputs, *(value for region in op.regions for value in region.captures())}
+    return {*op.inputs, *_captures(op)}
 
 
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+def _captures(op: Op | None) -> list[Value]:
+    found = (x for region in (op.regions if op else ()) for x in region.captures())
+    return [x for x in dict.fromkeys(found) if x.constant is None]
 
 
 def _scratch(op: Op) -> list[int]:
     """What its kernel asks for beside its tensors."""
-    if op.regions:
-        return [_block_bytes(region.block) for region in op.regions]
+    if isinstance(op, tfl.While):
+        return [size_in_bytes(x) for x in _captures(op)]  # The file carries these through it.
+    if isinstance(op, tfl.MirrorPad):
+        return [4 * len(op.input.tensor.shape or ())] * 2
     sums = 4 * elements(op.results[0]) if any(map(tfl.quantized_element, op.results)) else 0
     if isinstance(op, tfl.Mean | tfl.Sum | tfl.ReduceMax | tfl.ReduceMin):
         indices = [4 * len(op.input.tensor.shape or ()), 4 * elements(op.axes)]
@@ -57,19 +57,32 @@ def _scratch(op: Op) -> list[int]:
     return [sums] if isinstance(op, tfl.TransposeConv) else []
 
 
-def _planned(block: Block, ops: Sequence[Op]) -> int:
-    born = dict.fromkeys(block.arguments, 0)
-    last, scratch = dict(born), []
-    for step, op in enumerate(ops, 1):
-        born |= dict.fromkeys(op.results, step)
+def _add_buffers(block: Block, ops: Sequence[Op], step: int, buffers: list[_Buffer]) -> int:
+    """For a block that starts at `step`. Returns the step at which it ends."""
+    inputs = [*block.arguments, *_captures(block.owner)]
+    born = dict.fromkeys(inputs, step)
+    last, others = dict(born), []
+    for op in ops:
+        first = step = step + 1
+        for region in op.regions:
+            step = _add_buffers(region.block, _running(region.block), step, others)
+        born |= dict.fromkeys(op.results, first)
         last |= dict.fromkeys((*_reads(op), *op.results), step)
-        scratch += [_Buffer(_aligned(size), step, step) for size in _scratch(op)]
-    last |= dict.fromkeys(block.terminator.inputs, len(ops))
-    tensors = [_Buffer(_aligned(size_in_bytes(x)), step, last[x]) for x, step in born.items()]
-    taken: list[list[tuple[int, int]]] = [[] for _ in range(len(ops) + 1)]  # By step.
+        others += [_Buffer(size, first, step) for size in _scratch(op)]
+    kept = inputs if isinstance(block.owner, tfl.While) else []
+    last |= dict.fromkeys((*block.terminator.inputs, *kept), step)
+    buffers += [_Buffer(size_in_bytes(x), first, last[x]) for x, first in born.items()] + others
+    return step
+
+
+def _planned(block: Block, ops: Sequence[Op]) -> int:
+    buffers: list[_Buffer] = []
+    steps = _add_buffers(block, ops, 0, buffers) + 1
+    buffers = [each._replace(size=-(-each.size // ALIGNMENT) * ALIGNMENT) for each in buffers]
+    taken: list[list[tuple[int, int]]] = [[] for _ in range(steps)]  # By step.
     top = 0
-    by_size = sorted(tensors + scratch, key=lambda buffer: buffer.size)
-    for size, first, end in reversed(by_size):
+    buffers.sort(key=lambda buffer: buffer.size)
+    for size, first, end in reversed(buffers):
         address = 0
         for start, stop in sorted({span for spans in taken[first : end + 1] for span in spans}):
             if start - address >= size:

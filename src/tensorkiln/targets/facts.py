@@ -88,6 +88,11 @@ def window_side(op: Op) -> int | None:
 
 
 @fact
+def follows_pad(op: Op) -> bool:
+    return any(isinstance(x.op, tfl.Pad) for x in op.inputs)
+
+
+@fact
 def upscaling(op: Op) -> float | None:
     """Of a resize or transposed convolution: the whole factor of both height and width, or 0."""
     if isinstance(op, tfl.TransposeConv):

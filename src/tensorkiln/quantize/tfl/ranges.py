@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func
+from tensorkiln.dialects.quant import RANGE_GROUP
 from tensorkiln.ir import I8, Op, Value
 from tensorkiln.quantize.backend import Backend
 from tensorkiln.quantize.parameters import Range, union
@@ -40,6 +42,7 @@ def avoid_traps(
     integer_io: bool,
 ) -> None:
     """Edits the graph and `ranges` where its structure would ruin any choice of ranges."""
+    _join_groups(function, ranges)
     ranges |= tame_masks(function, {value: each.range for value, each in seen.items()})
     narrow = [op for op in function.walk() if recipe(op).activations is I8]
     for op in narrow:
@@ -48,6 +51,16 @@ def avoid_traps(
     joins: list[Op] = [op for op in narrow if isinstance(op, tfl.Concatenation | tfl.Pack)]
     amplify_narrow_parts(joins, backend, ranges)
     keep_mixed_ranges_in_float(joins, backend, ranges, integer_io)
+
+
+def _join_groups(function: Func, ranges: dict[Value, Range]) -> None:
+    groups: dict[tuple[str, int], list[Value]] = defaultdict(list)
+    for op in function.walk():
+        for result in op.results if RANGE_GROUP in op.attributes else ():
+            if result in ranges:
+                groups[op.attributes[RANGE_GROUP], result.index].append(result)
+    for values in groups.values():
+        ranges |= dict.fromkeys(values, union(*(ranges[x] for x in values)))
 
 
 def _is_too_flat(op: tfl.Softmax, seen: Statistics) -> bool:

@@ -38,12 +38,12 @@ _TIDYING = [
 def fit(root: Op, target: Target) -> None:
     """Apply the target's rewrites to all that `root`, a module or a function, holds."""
     needed = [REWRITES[name] for name in target.rewrites]
-    if preferred := [REWRITES[name] for name in target.preferred_rewrites]:
-        apply_rules(root, preferred)
+    preferred = [REWRITES[name] for name in target.preferred_rewrites]
+    changed = bool(preferred) and apply_rules(root, preferred)
     in_float = target._replace(floats_as="float32")
     # What cannot run quantized may still run in float, where the quantizer will then leave it.
     tests = [target.supports, lambda op: target.supports(op) or in_float.supports(op)]
-    if needed and apply_rules(root, [_Search(needed, runs) for runs in tests]):
+    if needed and (apply_rules(root, [_Search(needed, runs) for runs in tests]) or changed):
         eliminate_common_subexpressions(root)
         with remembering_sizes():
             tidying = [Where(target.supports, rule) for rule in _TIDYING]

@@ -19,10 +19,14 @@ def real(numbers: Any) -> Value:
     return const(numbers, F32)
 
 
+def _is_foldable(x: Value) -> bool:
+    return x.constant is not None and not is_per_channel(x)
+
+
 def view(x: Value, shape: Sequence[int]) -> Value:
     if x.shape == tuple(shape):
         return x
-    if x.constant is not None and not is_per_channel(x):
+    if _is_foldable(x):
         return const(x.array.reshape(shape), x.element)
     return reshaped(x, shape)
 
@@ -41,7 +45,7 @@ def cut(x: Value, ranges: Sequence[range]) -> Value:
     """x[ranges], which run forward."""
     if list(ranges) == list(map(range, x.static_shape)):
         return x
-    if x.constant is not None and not is_per_channel(x):
+    if _is_foldable(x):
         return const(x.array[np.ix_(*ranges)], x.element)
     starts = ints(each.start for each in ranges)
     steps = [each.step if len(each) > 1 else 1 for each in ranges]
@@ -70,4 +74,14 @@ def transposed(x: Value, perm: Sequence[int]) -> Value:
     moved = [axis for axis in perm if x.shape[axis] != 1]
     if moved == sorted(moved):
         return view(x, [x.dim(axis) for axis in perm])
+    if _is_foldable(x):
+        return const(x.array.transpose(perm), x.element)
     return tfl.Transpose(x, ints(perm)).result
+
+
+def blocks_in_depth(x: Value, rows: int, columns: int) -> Value:
+    """[n, h · rows, w · columns, c]  ->  [n, h, w, rows · columns · c]"""
+    batch, height, width, depth = x.static_shape
+    height, width = height // rows, width // columns
+    swapped = transposed(view(x, [batch * height, rows, width, columns * depth]), [0, 2, 1, 3])
+    return view(swapped, [batch, height, width, rows * columns * depth])

@@ -11,7 +11,7 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common import functions
 from tensorkiln.dialects.tfl import Activation
-from tensorkiln.ir import Op, Value
+from tensorkiln.ir import F32, Array, Op, Value
 from tensorkiln.passes.optimize.matching import activation_of, ints, require_float, scalar
 from tensorkiln.rewrite import require, rule
 from tensorkiln.targets.rewrites.building import real
@@ -23,7 +23,13 @@ _GELU = -2.7376317e-05, -0.00038890393, 0.073093312, 1.5956405
 _GELU_REACH = 25.0  # Of x². Further out, the logistic is 0 or 1.
 _TANH_GELU = 2 * math.sqrt(2 / math.pi) * 0.044715, 2 * math.sqrt(2 / math.pi)
 MAX_POWER = 8
-MAX_SIGN_DEPTH = 6
+MAX_SIGN_DEPTH = 8
+_TINY = 1e-20
+_NEVER_NEGATIVE = (
+    *(tfl.Abs, tfl.Square, tfl.SquaredDifference, tfl.Sqrt, tfl.Rsqrt, tfl.Exp),
+    *(tfl.Relu, tfl.Relu6, tfl.Relu0To1, tfl.Logistic, tfl.Softmax),
+)
+_KEEP_SIGN = tfl.Add, tfl.Mul, tfl.Div, tfl.Mean, tfl.Sum, tfl.ReduceMax, tfl.Movement, tfl.Pool2D
 
 
 def _binary(kind: type[tfl.Binary]) -> Any:
@@ -119,6 +125,20 @@ def expand_squared_difference(op: tfl.SquaredDifference) -> Op:
 
 
 @rule
+def select_by_arithmetic(op: tfl.SelectV2) -> Op:
+    """select(constant m, x, y)  ->  x · m + y · (1 − m)"""
+    require_float(op)
+    mask, x, y = op.inputs
+
+    def kept(value: Value, where: Array) -> Value:
+        if value.constant is None:
+            return _mul(value, real(where))
+        return real(np.where(where, value.array, 0))
+
+    return tfl.Add(kept(x, mask.array), kept(y, ~mask.array))
+
+
+@rule
 def subtract_by_add(op: tfl.Sub) -> Op:
     """x − y  ->  x + y · −1"""
     require_float(op)
@@ -137,41 +157,35 @@ def power_by_products(op: tfl.Pow) -> Value:
 
 
 @rule
-def roots_by_rsqrt(op: tfl.Div | tfl.Sqrt) -> Op:
-    """x / √y  ->  x · rsqrt(y);  and for y > 0:  x / y  ->  x · rsqrt(y)²,  √y  ->  y · rsqrt(y)"""
+def sqrt_by_log(op: tfl.Sqrt) -> Op:
+    """√x  ->  exp(log(x) / 2), which unlike x · rsqrt(x) has no pole for a range to cover"""
     require_float(op)
-    y = op.inputs[-1]
-    if isinstance(op, tfl.Div) and isinstance(y.op, tfl.Sqrt):
-        return tfl.Mul(op.x, tfl.Rsqrt(y.op.x).result, op.fused_activation_function)
-    require(_lower_bound(y, MAX_SIGN_DEPTH) > 0, "its operand may be zero or negative")
-    root = tfl.Rsqrt(y).result
-    if isinstance(op, tfl.Sqrt):
-        return tfl.Mul(y, root)
+    is_divisor = any(isinstance(x, tfl.Div) and x.y is op.result for x in op.result.users)
+    require(not is_divisor, "the division comes first, and takes rsqrt")
+    return tfl.Exp(_mul(tfl.Log(_most(op.x, _TINY)).result, 0.5))
+
+
+@rule
+def divide_by_rsqrt(op: tfl.Div) -> Op:
+    """x / √y  ->  x · rsqrt(y);  x / y  ->  x · rsqrt(y)², where y is never negative"""
+    require_float(op)
+    if isinstance(op.y.op, tfl.Sqrt):
+        return tfl.Mul(op.x, tfl.Rsqrt(op.y.op.x).result, op.fused_activation_function)
+    require(_is_never_negative(op.y, MAX_SIGN_DEPTH), "its divisor may be negative")
+    root = tfl.Rsqrt(op.y).result
     return tfl.Mul(op.x, _mul(root, root), op.fused_activation_function)
 
 
-def _lower_bound(x: Value, depth: int) -> float:
-    """Of all its elements, from the few ops that make it."""
+def _is_never_negative(x: Value, depth: int) -> bool:
+    """As far as the last `depth` ops show."""
     op = x.op
     if x.constant is not None:
-        return float(x.array.min(initial=np.inf))
+        return bool((x.array >= 0).all())
     if op is None or not depth:
-        return -math.inf
-    if isinstance(op, _NEVER_NEGATIVE) or (isinstance(op, tfl.Mul) and op.x is op.y):
-        return 0.0
-    bounds = [_lower_bound(operand, depth - 1) for operand in op.inputs[:2]]
-    if isinstance(op, tfl.Add) and activation_of(op) in (Activation.NONE, Activation.RELU):
-        return sum(bounds)
-    if isinstance(op, tfl.Maximum):
-        return max(bounds)
-    if isinstance(op, tfl.Mul | tfl.Sqrt) and min(bounds) >= 0:
-        return min(math.prod(bounds), 1)
-    if isinstance(op, tfl.Mean | tfl.Sum | tfl.ReduceMax | tfl.Reshape | tfl.Pool2D):
-        return min(bounds[0], 1) if bounds[0] >= 0 else -math.inf
-    return 0.0 if activation_of(op) in (Activation.RELU, Activation.RELU6) else -math.inf
-
-
-_NEVER_NEGATIVE = (
-    *(tfl.Abs, tfl.Square, tfl.SquaredDifference, tfl.Exp, tfl.Logistic, tfl.Softmax),
-    *(tfl.Relu, tfl.Relu6, tfl.Relu0To1, tfl.Rsqrt),
-)
+        return False
+    if isinstance(op, _NEVER_NEGATIVE) or activation_of(op).bounds[0] == 0:
+        return True
+    if isinstance(op, tfl.Mul) and op.x is op.y:
+        return True
+    signs = (_is_never_negative(y, depth - 1) for y in op.inputs if y.element is F32)
+    return any(signs) if isinstance(op, tfl.Maximum) else isinstance(op, _KEEP_SIGN) and all(signs)

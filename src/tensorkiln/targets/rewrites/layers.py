@@ -11,8 +11,9 @@ from tensorkiln.dialects.common import windows
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.ir import Op, Value
 from tensorkiln.passes.optimize.matching import ints, require_float
-from tensorkiln.rewrite import require, rule
+from tensorkiln.rewrite import Replacement, require, rule
 from tensorkiln.targets.rewrites.building import (
+    blocks_in_depth,
     cut,
     cut_axis,
     joined,
@@ -21,6 +22,8 @@ from tensorkiln.targets.rewrites.building import (
     view,
     with_size,
 )
+
+LONGEST_STRIDE = 3
 
 
 @rule
@@ -78,26 +81,26 @@ def pad_explicitly(op: tfl.Convolution | tfl.AveragePool2D) -> Op | None:
 @rule
 def convolve_blocks(op: tfl.Conv2D) -> Op:
     """conv(x, w, stride b)  ->  conv(space_to_depth(x, b), w in blocks of b × b, stride 1)"""
-    block, window = op.stride_h, op.window
-    require(block > 1 and window.strides == (block, block), "its strides are not one block size")
-    require(window.dilations == (1, 1) and op.input.dim(3) == op.filter.dim(3), "it is not dense")
+    window = op.window
+    require(max(window.strides) > 1 and window.dilations == (1, 1), "it has no plain stride")
+    require(op.input.dim(3) == op.filter.dim(3), "it has groups")
     require_float(op)
-    taps = [math.ceil(size / block) for size in window.sizes]
-    x, pads = op.input, []
-    for axis, (before, _) in enumerate(window.pads(x.static_shape[1:3]), 1):
-        needed = (op.result.dim(axis) + taps[axis - 1] - 1) * block - before
+    x, pads, spare = op.input, [], []
+    axes = zip(window.sizes, window.strides, window.pads(x.static_shape[1:3]))
+    for axis, (size, block, (before, _)) in enumerate(axes, 1):
+        spare.append((0, -size % block))
+        needed = (op.result.dim(axis) - 1) * block + size + -size % block - before
         x = cut_axis(x, axis, 0, min(needed, x.dim(axis)))
         pads.append((before, needed - x.dim(axis)))
-    spare = [(0, count * block - size) for count, size in zip(taps, window.sizes)]
-    filter = np.pad(op.filter.array, [(0, 0), *spare, (0, 0)])
-    filter = filter.reshape(len(filter), taps[0], block, taps[1], block, -1).swapaxes(2, 3)
-    return op.but(
-        input=tfl.SpaceToDepth(padded(x, pads), block).result,
-        filter=real(filter.reshape(len(filter), *taps, -1)),
-        stride_h=1,
-        stride_w=1,
-        padding=Padding.VALID,
-    )
+    filter = real(np.pad(op.filter.array, [(0, 0), *spare, (0, 0)]))
+    x, filter = (blocks_in_depth(y, *window.strides) for y in (padded(x, pads), filter))
+    return tfl.Conv2D(x, filter, op.bias, op.fused_activation_function)
+
+
+@rule
+def convolve_long_strides(op: tfl.Conv2D) -> Replacement:
+    """`convolve_blocks`, for strides past 3: an Ethos-U emulates those at many times the cycles"""
+    return convolve_blocks(op) if max(op.window.strides) > LONGEST_STRIDE else None
 
 
 @rule

@@ -12,6 +12,7 @@ from tensorkiln.passes.optimize.matching import bare, ints, reshaped
 from tensorkiln.rewrite import require, rule
 from tensorkiln.targets.facts import is_weight
 from tensorkiln.targets.rewrites.building import (
+    blocks_in_depth,
     cut_axis,
     joined,
     padded,
@@ -95,10 +96,10 @@ def pad_by_concatenation(op: tfl.PadV2) -> Value:
 @rule
 def move_blocks_by_transpose(op: tfl.SpaceToDepth | tfl.DepthToSpace) -> Value:
     """[n, h·b, w·b, c]  <->  [n, h, w, b·b·c], by swapping w with the first b"""
-    block, to_depth = op.block_size, isinstance(op, tfl.SpaceToDepth)
-    batch, height, width, depth = (op.result if to_depth else op.input).static_shape
-    middle = (block, width) if to_depth else (width, block)
-    x = view(op.input, [batch * height, *middle, depth // block])
+    block, (batch, height, width, depth) = op.block_size, op.input.static_shape
+    if isinstance(op, tfl.SpaceToDepth):
+        return blocks_in_depth(op.input, block, block)
+    x = view(op.input, [batch * height, width, block, depth // block])
     return view(transposed(x, [0, 2, 1, 3]), op.result.static_shape)
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorkiln.dialects import tfl
+from tensorkiln.dialects.quant import RANGE_GROUP
 from tensorkiln.ir import Region, Value
 from tensorkiln.rewrite import require, rule
 from tensorkiln.rewrite.folding import fold
@@ -22,19 +23,23 @@ def unroll_loops(op: tfl.While) -> list[Value]:
     """while cond(x): x = body(x)  ->  body(body(… x)), if constants decide `cond` in each turn"""
     inside = [inner for region in op.regions for inner in region.walk()]
     require(op.is_pure and not any(inner.regions for inner in inside), "it has effects or branches")
+    name = f"{op.loc}#{list(op.block or ()).index(op)}"
     carried, turns = op.initial, 0
-    while _copy(op.cond, carried)[0].item:
+    while _copy(op.cond, carried, name)[0].item:
         turns += 1
         require(turns * len(inside) <= MAX_UNROLLED_OPS, "it runs too often")
-        carried = _copy(op.body, carried)
+        carried = _copy(op.body, carried, name)
     return carried
 
 
-def _copy(region: Region, arguments: Sequence[Value]) -> list[Value]:
+def _copy(region: Region, arguments: Sequence[Value], name: str) -> list[Value]:
     """What it yields, from new ops, of which those with constant operands are folded."""
     mapping = dict(zip(region.arguments, arguments))
-    for op in list(region.block)[:-1]:
+    for place, op in enumerate(list(region.block)[:-1]):
         copy = op.clone(mapping)
+        if copy.inputs:
+            # A few samples show one turn only a part of its range, so the turns share theirs.
+            copy.attributes.setdefault(RANGE_GROUP, f"{name}#{place}")
         copy.refine()
         for result in copy.results:
             result.name = ""
