@@ -1,5 +1,7 @@
 """Each family of ops, with fixed and with open shapes, on XLA against TensorFlow."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -72,6 +74,10 @@ CASES = {
             *(f(x, [0, 2], True) for f in (tf.reduce_sum, tf.reduce_mean, tf.reduce_max)),
             *(tf.reduce_min(x, 1), tf.reduce_prod(x, -1), tf.reduce_any(x > 1, 0)),
         ],
+        CUBE,
+    ),
+    "running sums": (
+        lambda x: [tf.cumsum(x, 1, *flags) for flags in product([False, True], repeat=2)],
         CUBE,
     ),
     "ranking with ties": (
@@ -209,12 +215,8 @@ def test_ops(case, shapes):
     assert shapes or "?" not in text
 
 
-def test_ops_that_need_one_fixed_size():
-    def sums(x):
-        flags = [(exclusive, reverse) for exclusive in (False, True) for reverse in (False, True)]
-        return [tf.nn.lrn(x, 1), *(tf.cumsum(x, 3, *each) for each in flags)]
-
-    check(sums, IMAGE, shapes=[[None, None, None, 4]])
+def test_response_normalization():
+    check(lambda x: tf.nn.lrn(x, 1), IMAGE, shapes=[[None, None, None, 4]])
 
 
 def test_either_open_size_may_be_one():
@@ -275,6 +277,6 @@ def test_a_loop_that_grows_a_value_is_refused():
 
 
 def test_an_open_size_that_an_op_needs_names_the_option():
-    message = refusal(lambda x: tf.cumsum(x, 0), MATRIX, shapes=[[None, 6]])
-    assert "it needs a fixed size on axis 0" in message
+    message = refusal(lambda x: tf.nn.lrn(x, 1), IMAGE, shapes="open")
+    assert "it needs a fixed size on axis -1" in message
     assert "--input" in message

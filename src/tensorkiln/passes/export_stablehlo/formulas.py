@@ -126,6 +126,19 @@ def expand_mean(op: common.Mean) -> Value:
 
 
 @rule
+def expand_open_cumsum(op: common.Cumsum) -> Value | None:
+    """cumsum(x)ⱼ  ->  Σᵢ (i ≤ j ? xᵢ : 0), along an open axis, which no window can span"""
+    axis = op.axis.item
+    if op.input.shape[axis] is not None:
+        return None
+    x = b.expand_dims(b.move_axis(Expr(op.input), axis, -1), -2)
+    steps = b.arange(x.size(-1))
+    first, second = (steps, b.expand_dims(steps, 1))[:: -1 if op.reverse else 1]
+    counts = first < second if op.exclusive else first <= second
+    return b.move_axis(b.reduce_sum(b.where(counts, x, 0), -1), -1, axis).value
+
+
+@rule
 def expand_arg_reduction(op: common.ArgReduction) -> Value:
     """argmax(x)  ->  the least index at which x is not below max(x)"""
     x, axis = Expr(op.input), op.axis.item
