@@ -99,6 +99,16 @@ REFUSED = {
         graph(constant("a", "DT_INT32", ""), node("y", "Split", "a", "x", num_split="i: 70000")),
         "70,000 results",
     ),
+    "a size past 32 bits": (
+        main(
+            "tensor<3000000000xf32>",
+            "tensor<1x3000000000xf32>",
+            """%axis = arith.constant dense<0> : tensor<i32>
+            %y = "tf.ExpandDims"(%x, %axis)
+              : (tensor<3000000000xf32>, tensor<i32>) -> tensor<1x3000000000xf32>""",
+        ),
+        "too large",
+    ),
     "nesting": ("module {" * 20000, "nests deeper"),
 }
 
@@ -115,7 +125,11 @@ UNTRIED = {
     "an input": (unary(HUGE), "900,000,000 elements is too large"),
     "a .tflite's input": (exported(tfl.Relu, x=floats(30000, 30000)), "too large"),
     "a tile": (tiled(HUGE), "too large"),
-    "a tile of unstated size": (tiled("tensor<?x?xf32>"), "does not fit in memory"),
+    "a tile of unstated size": (tiled("tensor<?x?xf32>"), "too large"),
+    "a tile of an open input": (
+        tiled("tensor<?x?xf32>").replace("1x1x", "?x?x"),
+        "does not fit in memory",
+    ),
     "a rank": (unary(f"tensor<{'1x' * 70}f32>"), "over 32 axes"),
 }
 
@@ -126,6 +140,21 @@ def test_what_is_too_large_to_run_is_converted_and_said_to_be_unchecked(convert,
     outcome = convert(content)
     assert outcome.status == 0
     assert cause in outcome.out
+
+
+def test_a_tflite_that_loops_for_ever_is_not_run(convert, tmp_path, monkeypatch):
+    monkeypatch.setattr("tensorkiln.verify.reference.MAX_STEPS", 100)
+    body = """%y = "tfl.while"(%x) ({
+        ^bb0(%a: tensor<f32>):
+          %more = "tfl.equal"(%a, %a) : (tensor<f32>, tensor<f32>) -> tensor<i1>
+          "tfl.yield"(%more) : (tensor<i1>) -> ()
+        }, {
+        ^bb0(%a: tensor<f32>):
+          %b = "tfl.neg"(%a) : (tensor<f32>) -> tensor<f32>
+          "tfl.yield"(%b) : (tensor<f32>) -> ()
+        }) : (tensor<f32>) -> tensor<f32>"""
+    assert "not ended after 100" in convert(main("tensor<f32>", "tensor<f32>", body)).out
+    assert "not ended after 100" in convert((tmp_path / "out.tflite").read_bytes()).out
 
 
 def test_folds_do_not_double_a_constant_without_end(monkeypatch):
@@ -147,6 +176,13 @@ def test_a_signature_that_litert_reads_otherwise_is_no_fault_of_ours(convert):
     model = unpack(exported(tfl.Relu, x=floats(2)))
     model.signatureDefs[0].outputs = []
     assert "its signature is damaged" in convert(pack(model)).out
+
+
+def test_axes_that_are_not_integers_reach_no_rule(convert):
+    model = unpack(exported(lambda x: tfl.Mean(x, const([1])), x=floats(2, 1)))
+    (axes,) = (tensor for tensor in model.subgraphs[0].tensors if tensor.buffer)
+    axes.type = model.subgraphs[0].tensors[0].type
+    assert "must be i32, not f32" in convert(pack(model)).err
 
 
 def lookup(filename):

@@ -120,8 +120,8 @@ def keras(given, folder):
             config = json.loads(data[1:])
             mutate_entry(config, rng)
         except (ValueError, TypeError, RecursionError):
-            return rng.choice(seeds)
-        changed = data[:1] + json.dumps(config).encode()
+            return rng.choice(seeds)[:max_size]
+        changed = (data[:1] + json.dumps(config).encode())[:max_size]
         return changed if rng.random() < 0.9 else atheris.Mutate(changed, max_size)
 
     if not given:

@@ -100,6 +100,8 @@ class Value:
 
     @property
     def ints(self) -> tuple[int, ...]:
+        if self.array.size and self.array.dtype.kind not in "iub":
+            raise NotKnown("its axes or sizes are not integers")
         return tuple(self.array.ravel().tolist())
 
     @property

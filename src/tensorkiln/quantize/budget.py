@@ -25,7 +25,7 @@ RESAMPLES = 100
 STANDARD_ERRORS = 1.645  # The margin: 19 times in 20, as many other samples show no more loss.
 # A few thousand samples cannot prove a drop of a point, so the full margin would allow no loss at
 # all. Past half of the allowed drop, this many allowed drops of it are waived.
-WAIVED = 1.5
+WAIVED = 0.75
 
 
 class Outcome(NamedTuple):
@@ -87,8 +87,9 @@ class MaxDrop(Budget):
         return round(self.score(self.right, picked) - self.score(outputs, picked), 9)
 
     def aim(self, outcome: Outcome) -> float:
-        least = min(outcome.margin, self.limit / 2)
-        return self.limit - max(least, outcome.margin - WAIVED * self.limit)
+        """A gain over the float model is luck, and makes up for no margin."""
+        margin = max(min(outcome.margin, self.limit / 2), outcome.margin - WAIVED * self.limit)
+        return self.limit - margin if margin <= self.limit else -math.inf
 
 
 class MinDecibels(Budget):
@@ -177,7 +178,8 @@ def read_labels(labels: Any) -> Array:
     try:
         text = path.read_text(encoding="utf-8-sig")
         with warnings.catch_warnings(action="ignore"):  # Of an empty file, which counts 0 labels.
-            numbers = np.loadtxt(re.sub("[,;]", " ", text).splitlines(), quotechar='"', ndmin=1)
+            rows = re.sub('[,;"]', " ", text).splitlines()
+            numbers = np.loadtxt(rows, comments="# ", ndmin=1)  # Not #N/A.
     except OSError as error:
         raise DataError(f"{path}: {error.strerror}") from error
     except ValueError as error:

@@ -29,6 +29,8 @@ class Rule:
             return self.function(op)
         except Declined:
             return None
+        except OverflowError as error:
+            raise op.error(f"a size or a constant is too large ({error})") from error
 
 
 def rule(function: Callable[[Any], Replacement]) -> Rule:

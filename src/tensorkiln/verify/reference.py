@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -13,7 +14,19 @@ from tensorkiln.dialects import common
 from tensorkiln.dialects.func import Signature, signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator, NoSemantics
-from tensorkiln.ir import BF16, F16, MAX_CLAIMED, Array, Element, Module, Op, Tensor, spell_shape
+from tensorkiln.ir import (
+    BF16,
+    F16,
+    MAX_CLAIMED,
+    Array,
+    Declined,
+    Element,
+    Module,
+    Op,
+    Tensor,
+    Type,
+    spell_shape,
+)
 from tensorkiln.runtime.litert import LiteRTRefusal
 from tensorkiln.runtime.values import Arrays, Engine, run_real
 from tensorkiln.verify.difference import Difference
@@ -59,6 +72,7 @@ class Reference:
         self._steps = 0
         self._start = start or (lambda: Evaluator(source, self._count_step))
         self._engine: Engine | None = None
+        self._may_hang = bool(start) and any(isinstance(op, common.Loop) for op in source.walk())
         if obstacle := _beyond_trying(source):
             self.unchecked.append(f"the whole model, since {obstacle}")
             return
@@ -100,6 +114,7 @@ class Reference:
     def _first_that_runs(self, signature: Signature, candidates: Iterable[Arrays]) -> Call:
         first_error, empty = None, None
         for inputs in candidates:
+            self._check_that_loops_end(signature, inputs)
             try:
                 call = Call(signature.key, inputs, run_real(self._running(), signature, inputs))
             except ModelError as error:
@@ -115,6 +130,15 @@ class Reference:
         if empty is not None:
             return empty
         raise ModelError(f"the source ran on no input that was tried ({first_error})")
+
+    def _check_that_loops_end(self, signature: Signature, inputs: Arrays) -> None:
+        """Nothing interrupts LiteRT, so the evaluator, which counts its steps, goes first."""
+        try:
+            if self._may_hang:
+                run_real(Evaluator(self.source, self._count_step), signature, inputs)
+        except ModelError:
+            if self._steps > MAX_STEPS:
+                raise
 
     def _running(self) -> Engine:
         """An engine that has seen the recorded calls and no others."""
@@ -189,15 +213,24 @@ class Reference:
 
 def _beyond_trying(source: Module) -> str:
     """A shape costs a file nothing. A tensor may be as large as a weight that it does hold."""
-    values = [x for each in signatures(source) for x in each.inputs.values()]
-    values += (result for op in source.walk() for result in op.results)
-    shapes = {x.type.shape or () for x in values if isinstance(x.type, Tensor)}
+    types = [x.type for each in signatures(source) for x in each.inputs.values()]
+    types += (type for op in source.walk() for type in _result_types(op))
+    shapes = {type.shape or () for type in types if isinstance(type, Tensor)}
     size = max((math.prod(filter(None, shape)) for shape in shapes), default=0)
     if size > MAX_CLAIMED and all(size > array.size for _, array in source.arrays()):
         return f"a tensor of {size:,} elements is too large to try"
     if any(len(shape) > MAX_RANK for shape in shapes):
         return f"a tensor has over {MAX_RANK} axes"
     return ""
+
+
+def _result_types(op: Op) -> list[Type]:
+    """As stated, or where that gives no size at all, as the operands imply."""
+    stated = [result.type for result in op.results]
+    if any(isinstance(x, Tensor) and x.shape != () and not any(x.shape or ()) for x in stated):
+        with suppress(ModelError, Declined):
+            return op.inferred_types()
+    return stated
 
 
 def _jittered(op: Op, place: int, array: Any, random: np.random.Generator) -> Any:
