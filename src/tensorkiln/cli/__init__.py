@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -61,6 +63,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _prepare_process() -> None:
     """For the program alone: a caller in Python keeps its own streams and signal handlers."""
+    # Collecting takes a tenth of a short run, during imports and again at exit, and frees little.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if os.name == "posix" and not os.environ.get("TENSORKILN_DEBUG"):

@@ -51,6 +51,13 @@ class Fields:
         for name in self.kinds:
             setattr(cls, name, self._accessor(name))
 
+    @staticmethod
+    def of(op: type[Op]) -> Fields:
+        """Most ops add no field to their base's, and sharing those saves start-up time."""
+        inherited = [base.fields for base in op.__bases__ if hasattr(base, "fields")]
+        declaring = [fields for fields in inherited if fields.kinds]
+        return declaring[0] if len(declaring) == 1 and not op.__annotations__ else Fields(op)
+
     def _declare(self, cls: type[Op], name: str, annotation: Any) -> None:
         self.kinds[name] = _KINDS.get(annotation, ATTRIBUTE)
         if name in cls.__dict__:

@@ -72,7 +72,7 @@ class Op:
     is_isolated = False  # Its regions use no value from outside.
 
     def __init_subclass__(cls, name: str | None = None) -> None:
-        cls.fields = Fields(cls)
+        cls.fields = Fields.of(cls)
         cls.__match_args__ = tuple(cls.fields.kinds)  # type: ignore[attr-defined,misc]
         if name is not None:
             cls.name = name
