@@ -58,7 +58,8 @@ def test_every_builtin_can_fall_back(cls, monkeypatch):
             lowered = graph.module.clone()
             assert not lowering.without_semantics(lowered)
             lowering.lower(lowered, threads=1 + threads % 2)
-            assert_executes(graph.module, lowered, list(graph.inputs.values()))
+            calls = 1 if cls.is_random else 2  # The evaluator repeats its first draw.
+            assert_executes(graph.module, lowered, list(graph.inputs.values()), calls)
 
 
 MIXED = """
@@ -180,6 +181,15 @@ def test_an_index_out_of_range_names_the_file_and_the_op(saved):
     with pytest.raises(tensorkiln.ModelError, match=r"model\.tflite: tfl\.gather"):
         model([2])
     assert model([1])["y"].tolist() == X[1:].tolist()
+
+
+@pytest.mark.parametrize("seed", [0, 7])
+def test_random_numbers_change_from_call_to_call_and_follow_their_seed(saved, seed):
+    path = saved(lambda: tfl.RandomUniform(const([8]), seed))
+    model, again = tensorkiln.load(path), tensorkiln.load(path)
+    first = model()["y"].tolist()
+    assert model()["y"].tolist() != first
+    assert (again()["y"].tolist() == first) == bool(seed)
 
 
 def test_outputs_are_the_callers_own(saved):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorkiln.dialects import tfrt
+from tensorkiln.dialects import common, tfrt
 from tensorkiln.dialects.func import INITIALIZER_TYPE, Func, functions
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator, execute
@@ -81,7 +81,9 @@ class Interpreter:
 
     def op(self, key: int, node: tfrt.NodeDef) -> Op:
         if key not in self._ops:
-            self._ops[key] = tfrt.op_of(node)
+            op = self._ops[key] = tfrt.op_of(node)
+            if isinstance(op, common.Random):
+                op.start_sequence()
         return self._ops[key]
 
     def _kernel(self, kernel: bytecode.Kernel) -> Kernel:

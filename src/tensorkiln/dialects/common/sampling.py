@@ -15,8 +15,16 @@ class Random(Op):
     pure = False
     is_random = True
 
+    @property
+    def seeds(self) -> list[int]:
+        return [abs(self.attributes.get(x, 0)) for x in ("seed", "seed2")]
+
+    def start_sequence(self) -> None:
+        """From now on each run draws new numbers. Until then, all runs repeat the first."""
+        self._sequence = np.random.default_rng(self.seeds if any(self.seeds) else None)
+
     def generator(self) -> np.random.Generator:
-        return np.random.default_rng([abs(self.attributes.get(x, 0)) for x in ("seed", "seed2")])
+        return getattr(self, "_sequence", None) or np.random.default_rng(self.seeds)
 
 
 class RandomFill(Random):
