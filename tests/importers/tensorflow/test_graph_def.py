@@ -214,3 +214,12 @@ def test_text_ops_are_listed_at_once_and_alone(tmp_path):
     message = str(raised.value)
     assert all(f"String{name}" in message for name in ("SplitV2", "NGrams", "ToHashBucketFast"))
     assert "tf.Cast" not in message
+
+
+def test_a_graph_cut_after_its_audio_front_end_takes_floats(tmp_path):
+    with tf.Graph().as_default() as built:
+        audio, _ = tf.audio.decode_wav(v1.placeholder(tf.string, [], "wav"), name="decoded")
+        tf.tanh(audio, "y")
+    (tmp_path / "audio.pb").write_bytes(built.as_graph_def().SerializeToString())
+    report = convert(tmp_path / "audio.pb", inputs={"decoded": (4, 1)}, output_tensors=["y"]).report
+    assert report["signatures"]["serving_default"]["inputs"]["decoded"]["dtype"] == "float32"

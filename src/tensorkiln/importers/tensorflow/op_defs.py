@@ -47,7 +47,7 @@ class OpDefs:
                 return seen.index(argument)
         raise node.error(f"it has no output that we know as '{argument}'")
 
-    def output_elements(self, node: Node, otherwise: Element = F32) -> list[Element]:
+    def output_elements(self, node: Node) -> list[Element]:
         """Of an op that we do not declare. Without its OpDef, this is a guess."""
         if node.op in self._definitions:
             outputs = self._definitions[node.op].output_arg
@@ -55,6 +55,7 @@ class OpDefs:
         if node.op in _TEXT_RESULTS:
             return _TEXT_RESULTS[node.op]
         stated = next((node.get(name) for name in _TYPE_ATTRIBUTES if name in node.attr), ())
+        otherwise = STRING if "String" in node.op or "Regex" in node.op else F32
         listed = [x for x in _as_tuple(stated) if isinstance(x, Element)] or [otherwise]
         count = max(node.outputs_used, len(_as_tuple(node.get("_output_shapes", ()))))
         return (listed + listed[-1:] * count)[:count]

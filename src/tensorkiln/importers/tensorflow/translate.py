@@ -21,10 +21,8 @@ from tensorkiln.importers.tensorflow.reference_ops import (
 from tensorkiln.importers.tensorflow.tensor_arrays import TENSOR_ARRAY_OPS
 from tensorkiln.importers.tensorflow.vocabularies import TEXT_FILE_OPS, import_text_file
 from tensorkiln.ir import (
-    F32,
     MALFORMED,
     OPS,
-    STRING,
     Block,
     Element,
     Handle,
@@ -147,9 +145,7 @@ class Translator:
             names = [x for x in node.attr if x[:1] != "_" or x in _KEPT_PRIVATE_ATTRIBUTES]
             attributes = {name: node.get(name) for name in sorted(names)}
             self._has_met_unknown = True
-            takes_text = any(x.element is STRING for x in operands[:1])
-            elements = self._op_defs.output_elements(node, STRING if takes_text else F32)
-            types = [Tensor(None, element) for element in elements]
+            types = [Tensor(None, element) for element in self._op_defs.output_elements(node)]
             unknown = UnknownOp.build(operands, attributes, types, loc=node.name)
             has_state = any(map(common.is_resource, operands))
             unknown.name = f"tf.{kind}"
