@@ -25,6 +25,7 @@ def test_int4_keeps_what_pays_most_and_fits():
     assert wide(mostly_int4(LAYERS)) == ["small"]
     assert [len(wide(recipe)) for recipe in ladder(LAYERS)] == [0, 1, 2, 3, 4]
     assert wide(ladder(LAYERS)[2]) == ["fragile", "small"]
+    assert [wide(x) for x in ladder(LAYERS, cautious=True)[:2]] == [["small"], ["fragile", "small"]]
 
 
 @pytest.mark.parametrize(
@@ -51,6 +52,14 @@ def test_the_smallest_with_a_margin(losses, margin, chosen, has_margin):
         assert choice.recipe is recipes[chosen]
     else:
         assert (choice.recipe and choice.recipe.default) == chosen
+
+
+@pytest.mark.parametrize("int8", [Outcome(0, 0, 0), Outcome(0, 0.7, 1.1)])
+def test_errors_that_happen_to_cancel_on_few_samples_do_not_pass(int8):
+    recipes = ladder(LAYERS)
+    outcomes = dict.fromkeys(recipes, int8) | {recipes[0]: Outcome(0, -1.5, 2.4)}
+    budget = MaxDrop(answers([0]), 1, np.array([0]), None)
+    assert smallest_within(budget, recipes, outcomes.get).recipe is recipes[1]
 
 
 def test_the_margin_follows_the_samples_that_change_sides():

@@ -178,7 +178,8 @@ class _Job:
             tried[recipe] = result, {**figures, "margin": outcome.margin}
             return outcome
 
-        recipe, has_margin = smallest_within(budget, ladder(quantizer.sensitivities()), measure)
+        recipes = ladder(quantizer.sensitivities(), cautious=budget.is_coarse)
+        recipe, has_margin = smallest_within(budget, recipes, measure)
         rows += (figures | {"chosen": each is recipe} for each, (_, figures) in tried.items())
         if recipe is None:
             best = max(figures["score"] for figures in rows[1:])

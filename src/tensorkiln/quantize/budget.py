@@ -21,6 +21,7 @@ from tensorkiln.runtime.values import Arrays
 # The outputs are one array, or for a model with several, a dict of them.
 Metric = Callable[[Any, Any], float]
 
+FEW_SAMPLES = 1000
 RESAMPLES = 100
 STANDARD_ERRORS = 1.645  # The margin: 19 times in 20, as many other samples show no more loss.
 # A few thousand samples cannot prove a drop of a point, so the full margin would allow no loss at
@@ -40,6 +41,7 @@ class Budget:
     name: str
     limit: float
     float_score: float | None = None
+    is_coarse = False  # Whether a far noisier model may well score the same by chance.
 
     def __init__(self, right: Sequence[Arrays]) -> None:
         self.count, self.right = len(right), _stacked(right)
@@ -73,6 +75,7 @@ class MaxDrop(Budget):
         self.name = "top-1" if metric is None else getattr(metric, "__name__", "metric")
         if labels is not None and len(labels) != self.count:
             raise DataError(f"there are {len(labels)} labels for {self.count} evaluation samples")
+        self.is_coarse = self.count < FEW_SAMPLES
         self.float_score = self.score(self.right, np.arange(self.count))
 
     def __str__(self) -> str:

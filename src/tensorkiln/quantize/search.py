@@ -13,6 +13,7 @@ from tensorkiln.quantize.recipe import Recipe
 INT8_SHARE = 0.05  # Of the weights: what the int4 mode keeps at 8 bits.
 RUNG_SHARE = 0.01  # Of the weights: the least by which the search's candidates differ.
 TRIED_IN_TURN = 8  # The smallest candidates; they differ too little for bisection to rank them.
+LIKE_MARGIN = 1.5
 BEYOND_INT8 = "int16x8", "float16"
 
 
@@ -33,22 +34,28 @@ def _mixed(layers: Mapping[str, Sensitivity], wide: Iterable[str]) -> Recipe:
     return Recipe("int4", dict.fromkeys(layers, "int4") | dict.fromkeys(wide, "int8"))
 
 
-def mostly_int4(layers: Mapping[str, Sensitivity]) -> Recipe:
+def _most_sensitive(layers: Mapping[str, Sensitivity]) -> list[str]:
     room, wide = INT8_SHARE * sum(layer.weights for layer in layers.values()), []
     for name in _ranked(layers):
         if layers[name].weights <= room:
             room -= layers[name].weights
             wide.append(name)
-    return _mixed(layers, wide)
+    return wide
 
 
-def ladder(layers: Mapping[str, Sensitivity]) -> list[Recipe]:
-    """From all int4 to all int8, each larger and less noisy than the one before."""
+def mostly_int4(layers: Mapping[str, Sensitivity]) -> Recipe:
+    return _mixed(layers, _most_sensitive(layers))
+
+
+def ladder(layers: Mapping[str, Sensitivity], cautious: bool = False) -> list[Recipe]:
+    """Up to all int8, each larger and less noisy than the one before. It starts at all int4, or
+    if `cautious` at `mostly_int4`."""
     rung = RUNG_SHARE * sum(layer.weights for layer in layers.values())
-    ranked, recipes, added = _ranked(layers), [], rung
+    kept = _most_sensitive(layers) if cautious else []
+    ranked, recipes, added = [name for name in _ranked(layers) if name not in kept], [], rung
     for count, name in enumerate(ranked):
         if added >= rung:
-            recipes.append(_mixed(layers, ranked[:count]))
+            recipes.append(_mixed(layers, kept + ranked[:count]))
             added = 0
         added += layers[name].weights
     return [*recipes, Recipe("int8")]
@@ -70,11 +77,14 @@ def smallest_within(
 
     int8 = measure(recipes[-1])
     if int8.loss <= budget.limit:
-        # Where even int8 lacks the margin, the samples cannot tell more; ask for its equal.
+
         def passes(recipe: Recipe) -> bool:
-            return has_margin(recipe) or (
-                not has_margin(recipes[-1]) and measure(recipe).loss <= int8.loss
-            )
+            """Where even int8 lacks the margin, the samples can only show a recipe its equal: no
+            worse, and not by the chance of many errors that cancel."""
+            if has_margin(recipe) or has_margin(recipes[-1]):
+                return has_margin(recipe)
+            _, loss, margin = measure(recipe)
+            return loss <= int8.loss and margin <= LIKE_MARGIN * max(int8.margin, budget.limit)
 
         chosen = next(filter(passes, recipes[:TRIED_IN_TURN]), None)
         if chosen is None:
