@@ -39,3 +39,9 @@ def test_a_conversion_imports_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "ai_edge_litert" in loaded
     assert not {"tensorflow", "keras", "jax", "h5py", "ml_dtypes", "llvmlite", "PIL"} & {*loaded}
+
+
+def test_by_default_a_hybrid_file_gives_literts_own_answers(tmp_path):
+    tensorkiln.convert(MNIST, quantize="dynamic").save(path := tmp_path / "hybrid.tflite")
+    default, litert = (tensorkiln.load(path, engine=x)(np.load(DIGITS)) for x in (None, "litert"))
+    np.testing.assert_array_equal(default["digit"], litert["digit"])

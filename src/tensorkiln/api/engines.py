@@ -11,11 +11,11 @@ import numpy as np
 
 from tensorkiln import pipeline
 from tensorkiln.api.source import Source
-from tensorkiln.dialects import tfrt
+from tensorkiln.dialects import tfl, tfrt
 from tensorkiln.dialects.func import Signature, signatures
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.ir import Array, Module
+from tensorkiln.ir import Array, Module, Op
 from tensorkiln.runtime import native, values
 
 if TYPE_CHECKING:
@@ -43,11 +43,18 @@ def engine_for(source: Source, name: str | None, threads: int) -> Engine:
                 f"{source.name} is lowered for the native engine, and runs on no other"
             )
         return executor_for(source, threads)
-    if name is None and native.is_available():
+    if name is None and native.is_available() and not any(map(_suits_litert, source.module.walk())):
         with suppress(_NotExecutable):
             return executor_for(source, threads)
     running = Evaluator(source.module) if name == "reference" else source.on_litert(threads)
     return _OneAtATime(source, running)
+
+
+def _suits_litert(op: Op) -> bool:
+    """It has a fast kernel for fused recurrent layers, and its own rounding for hybrid ones."""
+    if isinstance(op, tfl.Linear):
+        return bool(tfl.quantized_element(op.filter) and not tfl.quantized_element(op.input))
+    return isinstance(op, tfl.TflOp) and bool(op.states)
 
 
 class _NotExecutable(ModelError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import Any
@@ -13,6 +14,7 @@ from tensorkiln.ir import Array, Shape
 
 Pads = Sequence[tuple[int, int]]
 
+MAX_TAPS = 1 << 20  # Each is a turn of a Python loop.
 FEW_CHANNELS = 16  # Below this, a product for each tap is too thin for BLAS; join the taps.
 
 
@@ -64,6 +66,8 @@ class Window:
 
     def taps(self, padded: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
         """Each kernel position, with the view of the padded input that it meets."""
+        if math.prod(self.sizes) > MAX_TAPS:
+            raise ValueError(f"its window has more than {MAX_TAPS:,} positions")
         axes = list(zip(padded.shape[1:-1], self.spans, self.strides, self.dilations))
         for position in itertools.product(*map(range, self.sizes)):
             slices = [
