@@ -65,7 +65,7 @@ def _add_buffers(block: Block, ops: Sequence[Op], step: int, buffers: list[_Buff
     for op in ops:
         first = step = step + 1
         for region in op.regions:
-            step = _add_buffers(region.block, _running(region.block), step, others)
+            step = _add_buffers(region.block, _running(region.block), step + 1, others)
         born |= dict.fromkeys(op.results, first)
         last |= dict.fromkeys((*_reads(op), *op.results), step)
         others += [_Buffer(size, first, step) for size in _scratch(op)]

@@ -1,0 +1,104 @@
+"""Whatever a shipped profile claims, the device's own software runs, and with the right values."""
+
+import os
+
+import numpy as np
+import pytest
+
+from support.device_cases import DEVICE_CASES, graphs
+from support.devices import HAS_GPU, on_gpu, on_micro, with_vela
+from support.tfl_cases import ELEMENTS
+from tensorkiln.dialects import tfl
+from tensorkiln.exporters.tflite import export_tflite
+from tensorkiln.ir import Quantized
+from tensorkiln.targets.files import find_targets
+from tensorkiln.targets.placement import running_ops
+from tensorkiln.targets.rewrites import fit
+
+GPU, ETHOS_U, MICRO, NNAPI = find_targets(["gpu", "ethos-u", "micro", "nnapi"])
+# They need a whole model around them, which test_models.py has.
+STATEFUL = {
+    *("WHILE", "IF", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM",
+}
+
+needs_gpu = pytest.mark.skipif(
+    not HAS_GPU and "CI" not in os.environ, reason="no Vulkan driver; run .ci/install-devices"
+)
+
+
+def claimed(target, code, *elements):
+    cls = tfl.BUILTINS[code]
+    kinds = [ELEMENTS[name] for name in elements if cls.kernel.accepts(ELEMENTS[name])]
+    found = [g for kind in kinds for g in graphs(cls, kind) if target.supports(g.op)]
+    assert found, f"no case shows that {target.name} runs {code}"
+    return found
+
+
+def assert_runs(device, g, expected=None):
+    outputs = device(export_tflite(g.module).to_bytes(), list(g.inputs.values()))
+    assert outputs is not None, f"{g.op} with {g.op.inputs} stays on the CPU"
+    for result, actual, right in zip(g.function.returned, outputs, expected or g.expected()):
+        is_stored = isinstance(result.element, Quantized)
+        allowed = 2 ** (result.element.storage.bits - 7) if is_stored else 1e-4
+        actual, right = actual.astype(float).ravel(), right.astype(float).ravel()
+        np.testing.assert_allclose(actual, right, 1e-4, allowed, err_msg=str(g.op.inputs))
+
+
+@needs_gpu
+@pytest.mark.parametrize("code", GPU.ops)
+def test_the_gpu_runs_what_it_claims(code):
+    for g in claimed(GPU, code, "qi8" if code == "DEQUANTIZE" else "f32"):
+        assert_runs(on_gpu, g)
+
+
+@pytest.mark.parametrize("code", sorted(ETHOS_U.ops.keys() - STATEFUL))
+def test_vela_takes_what_ethos_u_claims(code):
+    for g in claimed(ETHOS_U, code, "qi8", "qi16"):
+        assert with_vela(export_tflite(g.module).to_bytes()).cpu_ops == 0, g.op.inputs
+
+
+@pytest.mark.parametrize("code", sorted(MICRO.ops.keys() - STATEFUL))
+def test_micro_runs_what_it_claims(code):
+    pytest.importorskip("tflite_micro")
+    elements = ["bool"] if code.startswith("LOGICAL") else ["f32", "qi8", "qi16"]
+    for g in claimed(MICRO, code, *elements):
+        assert_runs(on_micro, g)
+
+
+def rewritten(target):
+    """Each float case that `fit` changes, with the values that it had."""
+    for cls in sorted(set(tfl.BUILTINS.values()) & DEVICE_CASES.keys(), key=lambda x: x.name):
+        for g in graphs(cls, ELEMENTS["f32"]) if cls.kernel.accepts(ELEMENTS["f32"]) else ():
+            if not (target.supports(g.op) or g.op.is_random or g.op.states):
+                expected = g.expected()
+                fit(g.module, target)
+                if g.op.block is None:
+                    inner = (x for x in running_ops(g.module) if not isinstance(x, tfl.Reshape))
+                    assert all(map(target.supports, inner)), g.op.inputs
+                    yield g, expected
+
+
+@pytest.mark.parametrize(
+    "target", [ETHOS_U._replace(floats_as="int8"), NNAPI], ids=["ethos-u", "nnapi"]
+)
+def test_rewritten_ops_are_supported_and_keep_their_values(target):
+    found = list(rewritten(target))
+    assert len(found) > 50
+    for g, expected in found:
+        for actual, right in zip(g.actual(), expected):
+            np.testing.assert_allclose(actual, right, 1e-4, 1e-4, err_msg=str(g.op), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("target", "device"),
+    [pytest.param(GPU, on_gpu, marks=needs_gpu), (MICRO, on_micro)],
+    ids=["gpu", "micro"],
+)
+def test_rewritten_ops_run_on_the_device(target, device):
+    if device is on_micro:
+        pytest.importorskip("tflite_micro")
+    found = list(rewritten(target))
+    assert len(found) > 10
+    for g, expected in found:
+        assert_runs(device, g, expected)
