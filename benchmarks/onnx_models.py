@@ -95,6 +95,8 @@ class _Writer:
                 return self.node("Flatten", self.real(x))
             case tfl.Add(x, y):
                 return self.node("Add", self.real(x), self.real(y))
+            case tfl.Quantize(x) | tfl.Dequantize(x):
+                return self.real(x)
             case tfl.Softmax(x):
                 return self.node("Softmax", self.real(x))
         raise NotImplementedError(op)
