@@ -7,6 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -183,6 +184,14 @@ def test_axes_that_are_not_integers_reach_no_rule(convert):
     (axes,) = (tensor for tensor in model.subgraphs[0].tensors if tensor.buffer)
     axes.type = model.subgraphs[0].tensors[0].type
     assert "must be i32, not f32" in convert(pack(model)).err
+
+
+def test_a_damaged_hdf5_heap_does_not_hang(convert):
+    with h5py.File(file := io.BytesIO(), "w") as saved:
+        saved.attrs["model_config"] = "{}"
+    data = bytearray(file.getvalue())
+    data[data.index(b"GCOL") + 24] = 200  # The string's size, so the next entry is all zeros.
+    assert "its heap has a wrong size" in convert(data).err
 
 
 def lookup(filename):

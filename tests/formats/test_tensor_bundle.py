@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from support.oracle import sample
 from tensorkiln.errors import ModelError
+from tensorkiln.formats import sstable
 from tensorkiln.formats.tensor_bundle import TensorBundle
 
 DTYPES = "float16 bfloat16 float32 float64 int8 uint8 int16 int32 int64 uint64 bool complex64"
@@ -63,6 +64,23 @@ def test_slices_across_shards(tmp_path):
     (tmp_path / "c.data-00001-of-00002").unlink()
     with pytest.raises(ModelError, match=r"cannot read .*c\.data-00001-of-00002"):
         TensorBundle(tmp_path / "c").read("w")
+
+
+def test_keys_may_not_unfold_without_bound():
+    first, repeat = b"\0\xff\x7f\0" + bytes(16383), b"\xff\x7f\0\0"
+    assert len([*sstable._entries(first + repeat * 15 + bytes(4))]) == 16
+    with pytest.raises(ValueError, match="keys unfold"):
+        [*sstable._entries(first + repeat * 1000 + bytes(4))]
+
+
+def test_slices_may_not_multiply_the_same_bytes(tmp_path):
+    rows = {f"w#{n}": np.zeros((1, 8), "i1") for n in range(3)}
+    bundle = TensorBundle(write(tmp_path / "c", rows, [f"3 8 {n},1:-" for n in range(3)]))
+    first, *others = (key for key in bundle._entries if key.startswith(b"\0"))
+    bundle._entries |= dict.fromkeys(others, bundle._entries[first])
+    (tmp_path / "c.data-00000-of-00001").write_bytes(bytes(8))
+    with pytest.raises(ModelError, match="larger than the shards"):
+        bundle.read("w")
 
 
 @pytest.mark.parametrize("suffix", ["index", "data-00000-of-00001"])

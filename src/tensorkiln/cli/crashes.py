@@ -23,8 +23,7 @@ def report_crashes() -> Any:
     """Python's own handlers run only once native code returns, so this one is set through C."""
     stderr = os.dup(2)  # LiteRT runs with stderr silenced.
 
-    @ctypes.CFUNCTYPE(None, ctypes.c_int)
-    def handler(number: int) -> None:
+    def report(number: int) -> None:
         try:
             caller = sys._getframe().f_back
             package = caller.f_globals["__name__"].partition(".")[0] if caller else ""
@@ -33,6 +32,7 @@ def report_crashes() -> Any:
         finally:
             os._exit(1)
 
+    handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(report)
     for name in FATAL:
         ctypes.CDLL(None).signal(getattr(signal, name), handler)
     return handler

@@ -13,6 +13,7 @@ import google_crc32c
 MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 FOOTER_SIZE = 48
 TRAILER_SIZE = 5  # After each block: its compression, and a checksum.
+MAX_KEY_GROWTH = 64  # Bytes of keys for each of a block's. Writers store every 16th key whole.
 
 
 def masked_crc32c(*parts: Any) -> int:
@@ -73,12 +74,15 @@ def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
     """Each key is stored as what it adds to a prefix of the key before it."""
     restart_count = int.from_bytes(block[-4:], "little")
     at, end, key = 0, len(block) - 4 * (restart_count + 1), b""
+    room = MAX_KEY_GROWTH * len(block)
     while at < end:
         shared, at = read_varint(block, at)
         added, at = read_varint(block, at)
         size, at = read_varint(block, at)
         if shared > len(key) or at + added + size > end:
             raise ValueError("an entry lies outside its block")
+        if (room := room - shared) < 0:
+            raise ValueError("its keys unfold to more than a checkpoint's do")
         key = key[:shared] + block[at : at + added]
         at += added + size
         yield key, block[at - size : at]

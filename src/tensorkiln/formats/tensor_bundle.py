@@ -76,6 +76,8 @@ class TensorBundle:
             parts[tuple(extents)] = self._stored(self._entry(_slice_key(key, extents)))
         if sum(part.size for part in parts.values()) != math.prod(shape):
             raise ValueError("its slices do not add up to it")
+        if math.prod(shape) > sum(map(len, self._shards.values())):
+            raise ValueError("its slices are larger than the shards that hold them")
         whole = np.zeros(shape, dtype_of(entry.dtype))
         for place, part in parts.items():
             window = tuple(slice(at, None if size < 0 else at + size) for at, size in place)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,8 @@ from tensorkiln.errors import ModelError
 from tensorkiln.ir import Array
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_HEAP = b"GCOL\x01"  # Starts a global heap, where strings are kept.
+_HEAP_ENTRY = struct.Struct("<H6xQ")  # An index and a size. The heap's own header is as long.
 
 
 def check_expansion(unpacked: int, stored: int) -> None:
@@ -74,7 +77,7 @@ def open_hdf5(data: Array) -> Iterator[Hdf5]:
     import h5py
 
     try:
-        with h5py.File(MemoryFile(data), "r") as file:
+        with h5py.File(_HeapCheckingFile(data), "r") as file:
             yield Hdf5(file, data)
     except (OSError, RuntimeError, LookupError, ValueError, TypeError, OverflowError) as error:
         raise ModelError(
@@ -100,6 +103,22 @@ class MemoryFile(io.RawIOBase):
         memoryview(buffer).cast("B")[: len(part)] = part
         self._position += len(part)
         return len(part)
+
+
+class _HeapCheckingFile(MemoryFile):
+    """The HDF5 library loops for ever, out of Ctrl-C's reach, on a heap entry of no length."""
+
+    def readinto(self, buffer: Any) -> int:
+        heap = self._data[self._position :]
+        if heap[: len(_HEAP)] == _HEAP:
+            at, end = _HEAP_ENTRY.size, min(len(heap), int.from_bytes(heap[8:16], "little"))
+            while at + _HEAP_ENTRY.size <= end:
+                index, size = _HEAP_ENTRY.unpack_from(heap, at)
+                length = _HEAP_ENTRY.size + size + -size % 8 if index else size  # 0 is free space.
+                if not 0 < length <= end - at:
+                    raise ValueError("an entry of its heap has a wrong size")
+                at += length
+        return super().readinto(buffer)
 
 
 def _decoded(value: Any) -> Any:
