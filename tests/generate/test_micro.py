@@ -77,3 +77,10 @@ def test_a_model_that_micro_cannot_run_is_refused(tmp_path):
         status, _, error = tensorkiln("generate", path, "-o", tmp_path)
         assert status == 1
         assert cause in error
+
+
+def test_weights_that_micro_cannot_read_draw_a_warning(tmp_path):
+    succeed("convert", MNIST, "-o", tmp_path / "m.tflite", "--quantize", "dynamic")
+    status, _, error = tensorkiln("generate", tmp_path / "m.tflite", "-o", tmp_path)
+    assert status == 0
+    assert "TFLite Micro may refuse FULLY_CONNECTED" in error

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 
 from tensorkiln.cli.arguments import Parser
-from tensorkiln.errors import UsageError
+from tensorkiln.errors import UsageError, printable
 from tensorkiln.formats.atomic import replacing
 
 
@@ -29,7 +30,9 @@ def run(argv: list[str]) -> None:
     elif len(given.words) == 1:
         from tensorkiln.api.generation import micro_sources
 
-        files = micro_sources(Path(given.words[0]), given.namespace)
+        files, warnings = micro_sources(Path(given.words[0]), given.namespace)
+        for warning in warnings:
+            print(printable(f"tensorkiln: warning: {warning}"), file=sys.stderr)
     else:
         raise UsageError("give one .tflite file, or --category and --op-list with the ops' names")
     for name, text in files.items():
