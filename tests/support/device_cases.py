@@ -76,12 +76,13 @@ each("Conv2D", lambda op, g, stride: op(g(1, 6, 6, 6), g.weights(9, 3, 3, 2, axi
                                         stride_h=stride, stride_w=stride), (1,), (2,))
 each("DepthwiseConv2D", lambda op, g, size: op(g(1, 4, 4, 9), g.weights(1, size, size, 18, axis=3),
                                                g.bias(18), depth_multiplier=2), (1,), (3,))
-each("MaxPool2D AveragePool2D", lambda op, g, k, s, padding: op(g(2, 17, 17, 3), k, k, s, s, padding),
+each("MaxPool2D AveragePool2D",
+     lambda op, g, k, s, padding: op(g(2, 17, 17, 3), k, k, s, s, padding),
      (4, 4, VALID), (7, 4, SAME), (9, 1, SAME))
 each("TransposeConv",
-     lambda op, g, stride, padding, size: op(ints(2, size, size, 3), g.weights(3, 3, 3, 2, axis=0),
-                                             g(2, 3, 3, 2), g.bias(3), RELU, padding, stride, stride),
-     (2, SAME, 6), (2, VALID, 7), (2, SAME, 5))
+     lambda op, g, padding, size: op(ints(2, size, size, 3), g.weights(3, 3, 3, 2, axis=0),
+                                     g(2, 3, 3, 2), g.bias(3), RELU, padding, 2, 2),
+     (SAME, 6), (VALID, 7), (SAME, 5))
 each("FullyConnected", lambda op, g, *shape: op(g(*shape), g.weights(3, 8), g.bias(3)),
      (1, 2, 4), (8,), (2, 3, 4, 8))
 each("BatchMatMul", lambda op, g, *batch: op(fixed(g, *batch, 3, 4), g(*batch, 4, 5)),

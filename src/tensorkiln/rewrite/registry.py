@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from tensorkiln.errors import UsageError
-from tensorkiln.ir import Module
+from tensorkiln.ir import Module, Op
 
 Options = ParamSpec("Options")
-PassFunction = Callable[Concatenate[Module, Options], None]
+Root = TypeVar("Root", bound=Op)  # A module, though some passes also serve for one function.
+PassFunction = Callable[Concatenate[Root, Options], None]
 Step = Callable[[Module], None]  # A pass whose options are settled.
 
 PASSES: dict[str, Pass] = {}
@@ -51,10 +52,12 @@ def _parse_like(default: object, text: str) -> object:
     return text
 
 
-def register_pass(flag: str) -> Callable[[PassFunction[Options]], PassFunction[Options]]:
+def register_pass(
+    flag: str,
+) -> Callable[[PassFunction[Root, Options]], PassFunction[Root, Options]]:
     """Register under upstream's flag name. The docstring's first line is its summary."""
 
-    def register(function: PassFunction[Options]) -> PassFunction[Options]:
+    def register(function: PassFunction[Root, Options]) -> PassFunction[Root, Options]:
         PASSES[flag] = Pass(flag, function)
         return function
 

@@ -48,6 +48,8 @@ def _scratch(op: Op) -> list[int]:
     """What its kernel asks for beside its tensors."""
     if isinstance(op, tfl.While):
         return [size_in_bytes(x) for x in _captures(op)]  # The file carries these through it.
+    if isinstance(op, tfl.UnidirectionalSequenceLSTM):
+        return [size_in_bytes(getattr(op, op.states[-1]))] * 4  # The gates, each like the cell.
     if isinstance(op, tfl.MirrorPad):
         return [4 * len(op.input.tensor.shape or ())] * 2
     sums = 4 * elements(op.results[0]) if any(map(tfl.quantized_element, op.results)) else 0
@@ -61,7 +63,7 @@ def _add_buffers(block: Block, ops: Sequence[Op], step: int, buffers: list[_Buff
     """For a block that starts at `step`. Returns the step at which it ends."""
     inputs = [*block.arguments, *_captures(block.owner)]
     born = dict.fromkeys(inputs, step)
-    last, others = dict(born), []
+    last, others = dict(born), list[_Buffer]()
     for op in ops:
         first = step = step + 1
         for region in op.regions:

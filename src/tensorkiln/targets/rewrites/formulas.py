@@ -132,7 +132,7 @@ def select_by_arithmetic(op: tfl.SelectV2) -> Op:
 
     def kept(value: Value, where: Array) -> Value:
         if value.constant is None:
-            return _mul(value, real(where))
+            return tfl.Mul(value, real(where)).result
         return real(np.where(where, value.array, 0))
 
     return tfl.Add(kept(x, mask.array), kept(y, ~mask.array))

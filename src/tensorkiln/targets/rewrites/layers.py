@@ -40,8 +40,20 @@ def stack_depth_in_channels(op: tfl.Conv3D) -> Value:
     x = view(joined(taps, 3), [batch * frames, height, width, len(taps) * channels])
     filter = op.filter.array.transpose(4, 1, 2, 0, 3)
     filter = filter.reshape(*filter.shape[:3], -1)
-    options = op.fused_activation_function, op.padding, *window.strides[1:], *window.dilations[1:]
-    return view(tfl.Conv2D(x, real(filter), op.bias, *options).result, op.result.static_shape)
+    steps = *window.strides[1:], *window.dilations[1:]
+    flat = tfl.Conv2D(x, real(filter), op.bias, op.fused_activation_function, op.padding, *steps)
+    return view(flat.result, op.result.static_shape)
+
+
+@rule
+def depthwise_by_convolution(op: tfl.DepthwiseConv2D) -> Op:
+    """depthwise(x, w)  ->  conv(x, a filter that is zero but for each output's own channel)"""
+    require_float(op)
+    channels, window = op.input.dim(3), op.window
+    own = np.eye(channels, dtype=np.float32).repeat(op.filter.dim(3) // channels, axis=0)
+    filter = real(op.filter.array.transpose(3, 1, 2, 0) * own[:, None, None])
+    steps = *window.strides, *window.dilations
+    return tfl.Conv2D(op.input, filter, op.bias, op.fused_activation_function, op.padding, *steps)
 
 
 @rule
