@@ -110,6 +110,15 @@ REFUSED = {
         ),
         "too large",
     ),
+    "a list of no type": (
+        graph(
+            constant("n", "DT_INT32", ""),
+            node("list", "TensorListReserve", "n", "n"),
+            node("y", "TensorListSetItem", "list", "n", "x"),
+            node("z", "TensorListLength", "y"),
+        ),
+        "lacks the attribute 'element_dtype'",
+    ),
     "nesting": ("module {" * 20000, "nests deeper"),
 }
 

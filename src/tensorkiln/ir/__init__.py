@@ -65,7 +65,7 @@ from tensorkiln.ir.types import (
     spell_shape,
 )
 from tensorkiln.ir.value import Declined, NotKnown, Value
-from tensorkiln.ir.verifier import verify, verify_fields
+from tensorkiln.ir.verifier import verify, verify_fields, verify_types
 
 __all__ = [
     "BF16",
@@ -149,4 +149,5 @@ __all__ = [
     "unsplat",
     "verify",
     "verify_fields",
+    "verify_types",
 ]

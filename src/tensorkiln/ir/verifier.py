@@ -18,7 +18,7 @@ def verify(root: Op, *, shapes: bool = True) -> None:
     _verify_op(root, set(), (), depth=0)
     for op in root.walk() if shapes else ():
         if not isinstance(op, UnknownOp):
-            _verify_types(op)
+            verify_types(op)
 
 
 def _verify_op(op: Op, visible: set[Value], symbols: Container[str], depth: int) -> None:
@@ -76,7 +76,8 @@ def verify_fields(op: Op, symbols: Container[str] = ()) -> None:
             raise op.error(f"'{name}' is {value!r}, not one of {', '.join(map(str, enum))}")
 
 
-def _verify_types(op: Op) -> None:
+def verify_types(op: Op) -> None:
+    """That its results' shapes are those that its operands imply."""
     try:
         inferred = op.inferred_types()
     except Declined as reason:

@@ -8,7 +8,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from tensorkiln.errors import VerificationError
-from tensorkiln.ir import Handle, Op, Quantized, Tensor, Value, refined_type, shapes_agree
+from tensorkiln.ir import (
+    Handle,
+    Op,
+    Quantized,
+    Tensor,
+    Value,
+    refined_type,
+    shapes_agree,
+    verify_types,
+)
 from tensorkiln.rewrite.folding import fold
 from tensorkiln.rewrite.rules import Rule
 
@@ -149,6 +158,8 @@ def _carry_type(old: Value, new: Value, rule_name: str) -> None:
         type(before) is type(after) and isinstance(before, Quantized | Handle)
     )
     if not alike or not shapes_agree(old.type.shape, new.type.shape):
+        if old.op is not None:
+            verify_types(old.op)  # A model that contradicts itself is no fault of the rule.
         raise VerificationError(
             f"the rule {rule_name} turned {old.op} from {old.type} into {new.type}"
         )

@@ -70,9 +70,10 @@ class ListOp(Op):
         """All that is known of the items: from the list, from an item and from a shape operand."""
         known = [*common.held_types(self.inputs[0]), *([like] if like else [])]
         stated = [held for x in self.results for held in common.held_types(x)]
-        element = self.attributes.get("element_dtype") or next(
-            each.element for each in (*known, *stated, *(x.tensor for x in self.results[::-1]))
-        )
+        last_first = (x.tensor for x in self.results[::-1])
+        clues = (each.element for each in (*known, *stated, *last_first))
+        if (element := self.attributes.get("element_dtype") or next(clues, None)) is None:
+            raise ValueError("it lacks the attribute 'element_dtype'")
         shape = _described(described)
         for each in known:
             if isinstance(element, ir.Scalar) and each.element is not element:
