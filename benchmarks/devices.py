@@ -27,7 +27,7 @@ CLASSIFIERS = {  # The model, its data, and where a GraphDef is cut.
     "Arm DS-CNN": ("arm_dscnn/*.pb", "kws_arm49", "Mfcc:1,49,10"),
     "Arm DNN": ("arm_dnn/*.pb", "kws_arm25", "Mfcc:1,25,10"),
     "Arm GRU": ("arm_gru/*.pb", "kws_arm25", "Mfcc:1,25,10"),
-    "MNIST MLP": ("mnist_mlp/**/saved_model.pb", "mnist", ""),
+    "MNIST MLP": ("mnist_mlp/*.keras", "mnist", ""),
 }
 NETWORKS = "ViT", "MobileNetV3Small", "EfficientNetB0", "ConvNeXtTiny"
 SAMPLES = 16
@@ -62,7 +62,8 @@ def verdict(judge: Callable[[bytes], str], convert: Callable[[], bytes]) -> str:
         with native_output():
             data, stage = convert(), "does not load"
             return judge(data)
-    except Exception:
+    except Exception as error:
+        print(f"{stage}: {str(error)[:200]}", file=sys.stderr)
         return stage
 
 
@@ -92,7 +93,7 @@ def classifier(corpus: Path, name: str) -> Iterator[str]:
 
 
 def network(name: str) -> list[str]:
-    model = generated(name) / "saved_model"
+    model = generated(name) / "model.keras"
     files = partial(ours, model, "gpu"), partial(tflite_converter, str(model), None, [])
     return [name, *(verdict(gpu, convert) for convert in files)]
 

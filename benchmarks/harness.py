@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -95,6 +96,6 @@ def processor() -> str:
 
 
 def print_table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in (heads, ["---"] * len(heads), *rows):
+    for row in chain([heads, ["---"] * len(heads)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
     print()

@@ -23,6 +23,12 @@ def tflite_converter(model: str, samples: np.ndarray | None, cut: list[str]) -> 
         import tf_keras
 
         converter = tf.lite.TFLiteConverter.from_keras_model(tf_keras.models.load_model(model))
+    elif model.endswith(".keras"):
+        import keras
+
+        network = keras.saving.load_model(model)
+        x = keras.Input(network.input_shape[1:], batch_size=1)  # No device takes an open batch.
+        converter = tf.lite.TFLiteConverter.from_keras_model(keras.Model(x, network(x)))
     else:
         converter = tf.lite.TFLiteConverter.from_saved_model(model)
     if samples is None:

@@ -29,7 +29,7 @@ from tensorkiln.targets.placement import (
 from tensorkiln.targets.rewrites.formulas import APPROXIMATES
 from tensorkiln.targets.tac.costing import UNSUPPORTED
 from tensorkiln.targets.target import HOST, Target
-from tensorkiln.targets.vetoes import precision_veto
+from tensorkiln.targets.vetoes import may_introduce, precision_veto
 
 if TYPE_CHECKING:
     from tensorkiln.quantize.recipe import Precision
@@ -71,7 +71,7 @@ class Targeting:
     @property
     def limits(self) -> dict[str, Any]:
         """For the quantizer: the precisions that the device takes, and the ops."""
-        return {"vetoes": [self._veto], "runs": self.assumed[0].supports}
+        return {"vetoes": [self._veto], "runs": partial(may_introduce, self.assumed[0])}
 
     def _veto(self, op: Op, precision: Precision) -> str:
         types = precision.weights, precision.activations

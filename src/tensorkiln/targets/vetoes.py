@@ -1,4 +1,4 @@
-"""Which precisions a target takes for an op, judged on a stand-in that has them."""
+"""What a target lets the quantizer do. A precision is judged on a stand-in op that has it."""
 
 from __future__ import annotations
 
@@ -7,7 +7,15 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, NotKnown, Op, Quantized, Scalar, Tensor, Value, const
 from tensorkiln.targets.facts import type_name
-from tensorkiln.targets.target import Target
+from tensorkiln.targets.target import HOST, Target
+
+
+def may_introduce(target: Target, op: Op) -> bool:
+    """Whether the quantizer may put `op` in another's place.
+
+    It would trade a pool for a mean, which rounds less, but is slower on all but a host's CPU.
+    """
+    return target.supports(op) and (target.device == HOST or not isinstance(op, tfl.Mean))
 
 
 def precision_veto(
