@@ -11,13 +11,18 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 # Where .ci/install-devices puts lavapipe, which stands in for a GPU.
 for _driver in Path(__file__).parents[2].glob("build/lavapipe/share/vulkan/icd.d/lvp_icd*.json"):
     os.environ.setdefault("VK_ICD_FILENAMES", str(_driver))
     os.environ.setdefault("XDG_RUNTIME_DIR", tempfile.gettempdir())
-HAS_GPU = "VK_ICD_FILENAMES" in os.environ
+
+needs_gpu = pytest.mark.skipif(
+    not os.environ.keys() & {"VK_ICD_FILENAMES", "CI"},
+    reason="no Vulkan driver; run .ci/install-devices",
+)
 
 
 class Compiled(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorkiln
-from support.devices import micro_arena, on_micro, with_vela
+from support.devices import micro_arena, needs_gpu, on_gpu, on_micro, with_vela
 from support.rules import RELU, SAME, t, w
 from support.tflite_files import exported, floats, interpreter, run
 from tensorkiln.dialects import tfl
@@ -74,6 +74,14 @@ def test_the_quantizer_keeps_to_what_vela_takes(convert, quantize, batch):
 @pytest.mark.parametrize("quantize", ["int4", "int16x8", "dynamic", "weight-only", "float16"])
 def test_the_quantizer_keeps_to_what_micro_runs(convert, quantize):
     assert_micro_agrees(convert(classifier, (1, 6, 6, 4), "micro", quantize))
+
+
+@needs_gpu
+@pytest.mark.parametrize("quantize", ["dynamic", "weight-only", "float16"])
+def test_the_quantizer_keeps_to_what_the_gpu_loads(convert, quantize):
+    data, x = convert(classifier, (1, 6, 6, 4), "gpu", quantize).to_bytes(), w(1, 6, 6, 4)
+    right = run(data, x=x)["y"]
+    np.testing.assert_allclose(on_gpu(data, [x])[0], right, 0, 0.03 * np.abs(right).max())
 
 
 def test_int4_is_vetoed_for_each_op_apart(convert, tmp_path):

@@ -1,12 +1,10 @@
 """Whatever a shipped profile claims, the device's own software runs, and with the right values."""
 
-import os
-
 import numpy as np
 import pytest
 
 from support.device_cases import DEVICE_CASES, graphs
-from support.devices import HAS_GPU, on_gpu, on_micro, with_vela
+from support.devices import needs_gpu, on_gpu, on_micro, with_vela
 from support.tfl_cases import ELEMENTS
 from tensorkiln.dialects import tfl
 from tensorkiln.exporters.tflite import export_tflite
@@ -16,15 +14,11 @@ from tensorkiln.targets.placement import running_ops
 from tensorkiln.targets.rewrites import fit
 
 GPU, ETHOS_U, MICRO, NNAPI = find_targets(["gpu", "ethos-u", "micro", "nnapi"])
-# They need a whole model around them, which test_models.py has.
+# They need a whole model around them. test_models.py has one with a loop.
 STATEFUL = {
     *("WHILE", "IF", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"),
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
 }
-
-needs_gpu = pytest.mark.skipif(
-    not HAS_GPU and "CI" not in os.environ, reason="no Vulkan driver; run .ci/install-devices"
-)
 
 
 def claimed(target, code, *elements):

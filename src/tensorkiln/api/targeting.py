@@ -29,7 +29,7 @@ from tensorkiln.targets.placement import (
 from tensorkiln.targets.rewrites.formulas import APPROXIMATES
 from tensorkiln.targets.tac.costing import UNSUPPORTED
 from tensorkiln.targets.target import HOST, Target
-from tensorkiln.targets.vetoes import may_introduce, precision_veto
+from tensorkiln.targets.vetoes import Storage, may_introduce, precision_veto
 
 if TYPE_CHECKING:
     from tensorkiln.quantize.recipe import Precision
@@ -74,8 +74,10 @@ class Targeting:
         return {"vetoes": [self._veto], "runs": partial(may_introduce, self.assumed[0])}
 
     def _veto(self, op: Op, precision: Precision) -> str:
+        is_widened = precision.activations is None and precision.name != "dynamic"
         types = precision.weights, precision.activations
-        return precision_veto(self.targets[0], op, *types, precision.per_channel)
+        storage = Storage(*types, precision.per_channel, is_widened)
+        return precision_veto(self.targets[0], op, storage)
 
     def ordering(self, export: Callable[[Module], TfliteFile]) -> Callable[[Module], TfliteFile]:
         """`export`, after ordering the ops for a device that has only its own small memory."""

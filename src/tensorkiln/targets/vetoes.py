@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import F32, NotKnown, Op, Quantized, Scalar, Tensor, Value, const
+from tensorkiln.ir import NotKnown, Op, Quantized, Scalar, Value, const
 from tensorkiln.targets.facts import type_name
 from tensorkiln.targets.target import HOST, Target
+
+
+class Storage(NamedTuple):
+    """How a layer holds its numbers. None is float32."""
+
+    weights: Scalar | None
+    activations: Scalar | None
+    per_channel: bool
+    is_widened: bool  # Whether a dequantize stands between the weights and the layer.
 
 
 def may_introduce(target: Target, op: Op) -> bool:
@@ -18,40 +29,35 @@ def may_introduce(target: Target, op: Op) -> bool:
     return target.supports(op) and (target.device == HOST or not isinstance(op, tfl.Mean))
 
 
-def precision_veto(
-    target: Target, op: Op, weights: Scalar | None, activations: Scalar | None, per_channel: bool
-) -> str:
-    """Why `op`, which is in float, must not get this precision, or "".
+def precision_veto(target: Target, op: Op, storage: Storage) -> str:
+    """Why `op`, which is in float, must not be stored so, or "".
 
     An op that the target refuses in int8 and in float alike may have any: a CPU will run it.
     """
+    floats_as = type_name(Quantized(storage.activations, 1.0)) if storage.activations else "float32"
     try:
-        refusal = _refusal(target, op, weights, activations, per_channel)
+        refusal = target._replace(floats_as=floats_as).refusal(_stand_in(op, storage))
     except NotKnown:
         return ""
     has_better = any(target._replace(floats_as=x).supports(op) for x in ("int8", "float32"))
-    return f"on {target.name}, {refusal}" if refusal and has_better else ""
+    return f"on {target.name}, {refusal.cause}" if refusal and has_better else ""
 
 
-def _refusal(
-    target: Target, op: Op, weights: Scalar | None, activations: Scalar | None, per_channel: bool
-) -> str:
-    floats_as = type_name(Quantized(activations, 1.0)) if activations else "float32"
-    target, trait = target._replace(floats_as=floats_as), getattr(op, "quant", None)
-    stand_in = op
-    if weights and isinstance(trait, tfl.Weighted):
-        operands, place = list(op.operands), op.fields.operands.index(trait.weight)
-        axis = trait.axis if per_channel else None
-        operands[place] = _stored(getattr(op, trait.weight), weights, axis)
-        stand_in = op.build(operands, op.attributes, [x.type for x in op.results])
-    if weights and not activations:
-        # Float kernels that read compressed weights, or a dequantize before them: both must run.
-        widening = tfl.Dequantize(_stored(Value(Tensor((1,), F32)), weights, None))
-        if not target.supports(widening):
-            return "weights cannot be stored narrower than they are used"
-        stand_in = stand_in if weights.is_integer else op
-    refusal = target.refusal(stand_in)
-    return refusal.cause if refusal else ""
+def _stand_in(op: Op, storage: Storage) -> Op:
+    """The op that would read the weights."""
+    if storage.weights is None:
+        return op
+    trait = getattr(op, "quant", None)
+    if not isinstance(trait, tfl.Weighted):
+        widening = tfl.Dequantize(_stored(const([0.0, 0.0]), storage.weights, None))
+        return widening if storage.is_widened else op
+    axis = trait.axis if storage.per_channel else None
+    weights = _stored(getattr(op, trait.weight), storage.weights, axis)
+    if storage.is_widened:
+        return tfl.Dequantize(weights)
+    operands = list(op.operands)
+    operands[op.fields.operands.index(trait.weight)] = weights
+    return op.build(operands, op.attributes, [x.type for x in op.results])
 
 
 def _stored(weight: Value, storage: Scalar, axis: int | None) -> Value:
