@@ -39,7 +39,10 @@ class Loaded:
     """An object file in executable memory, for as long as this lives."""
 
     def __init__(self, code: bytes) -> None:
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(""), host().machine())
+        # Code reaches its constants by 32-bit offsets. LLVM's own memory manager may map the two
+        # further apart in a crowded process, and then aborts; llvmlite's reserves one block.
+        empty = binding.parse_assembly("")
+        self._engine = binding.create_mcjit_compiler(empty, host().machine(), use_lmm=True)
         self._engine.add_object_file(binding.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
