@@ -64,12 +64,11 @@ def compare(name: str, source: Path, runs: int) -> tuple[list[str], list[float]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--dscnn", type=Path, help="MLPerf Tiny's SavedModel, instead of a new one")
     parser.add_argument("--also", nargs="*", default=[], help="more of keras.applications")
     given = parser.parse_args()
 
-    sources = {"DS-CNN": given.dscnn or generated("DS-CNN") / "saved_model"}
-    sources |= {name: generated(name) / "saved_model" for name in ("MobileNetV2", "ResNet50")}
+    names = "DS-CNN", "MobileNetV2", "ResNet50"
+    sources = {name: generated(name) / "saved_model" for name in names}
     headline = len(sources)
     sources["MobileNetV2 (.keras)"] = generated("MobileNetV2") / "model.keras"
     sources |= {name: generated(name) / "saved_model" for name in given.also}

@@ -155,5 +155,5 @@ def test_vocabulary_file(tmp_path):
     (folder / "assets" / "words.txt").unlink()
     vocabulary.write_text("outside,1\n")
     (folder / "assets" / "words.txt").symlink_to(vocabulary)
-    with pytest.raises(ModelError, match="its vocabulary is missing"):
+    with pytest.raises(ModelError, match="a link that leads out of the assets"):
         import_saved_model(folder)

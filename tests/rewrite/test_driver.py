@@ -4,7 +4,7 @@ import pytest
 from support.mlir import op_names, run_passes
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, Return
-from tensorkiln.errors import UsageError, VerificationError
+from tensorkiln.errors import ModelError, UsageError, VerificationError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.ir import F32, Module, Op, Tensor, Value, const, verify
 from tensorkiln.rewrite import Pass, apply_rules, limit_rewrites, require, rule, why_unmatched
@@ -94,3 +94,12 @@ def test_pass_options_take_the_types_of_their_defaults():
     for text in ("bits=many", "slow"):
         with pytest.raises(UsageError, match="--example"):
             found.parse_options(text)
+
+
+def test_an_operand_that_a_rule_cannot_read_is_a_model_error():
+    @rule
+    def needs_a_matrix(op: tfl.Neg) -> Op | None:
+        return op.but() if op.x.dim(1) > 1 else None
+
+    with pytest.raises(ModelError, match="the rule needs_a_matrix finds it malformed"):
+        apply_rules(negations(1), [needs_a_matrix])

@@ -7,7 +7,7 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any, get_type_hints
 
-from tensorkiln.ir import Declined, Op, Value
+from tensorkiln.ir import MALFORMED, Declined, Op, Value
 
 # A new op, or a value for each result: () erases an op that has none. The op itself means that
 # it was edited in place, and None that the rule does not apply.
@@ -31,6 +31,8 @@ class Rule:
             return None
         except OverflowError as error:
             raise op.error(f"a size or a constant is too large ({error})") from error
+        except MALFORMED as error:
+            raise op.error(f"the rule {self.name} finds it malformed: {error}") from error
 
 
 def rule(function: Callable[[Any], Replacement]) -> Rule:

@@ -10,6 +10,7 @@ from google.protobuf import text_format
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow.python.framework import op_def_registry
 
+from support.commands import MNIST
 from support.oracle import converted, sample
 from support.tensorflow_files import assert_answers, check_saved_model, save, v1
 from tensorkiln.dialects.func import signatures
@@ -181,7 +182,8 @@ def test_truncated_and_missing_files_are_named(folder, name):
         assert str(raised.value).startswith(str(folder))
 
 
-def test_mutations_give_a_model_or_a_model_error(folder):
+def test_mutations_give_a_model_or_a_model_error(tmp_path):
+    folder = shutil.copytree(MNIST, tmp_path / "model")  # A new export's bytes differ in each run.
     path, seeded, refused = folder / "saved_model.pb", random.Random(0), 0
     data = path.read_bytes()
     for _ in range(400):
