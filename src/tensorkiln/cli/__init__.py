@@ -66,6 +66,8 @@ def _prepare_process() -> None:
     # Collecting takes a tenth of a short run, during imports and again at exit, and frees little.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # OpenBLAS's idle workers spin for 2²⁸ cycles once NumPy loads, and slow a sibling core down.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if os.name == "posix" and not os.environ.get("TENSORKILN_DEBUG"):

@@ -185,6 +185,8 @@ class Op:
             return False
         changed = False
         for result, inferred in zip(self.results, self.inferred_types()):
+            if inferred == result.type:
+                continue
             try:
                 refined = refined_type(result.type, inferred)
             except ValueError as error:

@@ -248,8 +248,14 @@ class Tensor(Type):
     def with_element(self, element: Element) -> Tensor:
         return Tensor(self.shape, element)
 
-    def _key(self) -> Hashable:
-        return self.shape, self.element
+    def __eq__(self, other: object) -> bool:
+        """Spelled out, since no comparison is made more often."""
+        if not isinstance(other, Tensor) or self.shape != other.shape:
+            return False
+        return self.element is other.element or self.element == other.element
+
+    def __hash__(self) -> int:
+        return hash((self.shape, self.element))
 
     def __str__(self) -> str:
         if self.shape is None:

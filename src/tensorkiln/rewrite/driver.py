@@ -89,14 +89,24 @@ class _Driver:
 
     def sweep(self, root: Op) -> bool:
         before = self.rewrites
-        self.wake(op for region in root.regions for op in region.walk())
-        self.max_rewrites = self.max_rewrites or MAX_REWRITES_PER_OP * (len(self.queue) + 10)
+        ops = [op for region in root.regions for op in region.walk()]
+        self.wake(op for op in ops if op.operands or not self.is_inert(op))
+        self.max_rewrites = self.max_rewrites or MAX_REWRITES_PER_OP * (len(ops) + 10)
         while self.queue:
             op = self.queue.popleft()
             if op in self.queued and op.block is not None:
                 self.queued.remove(op)
                 self.visit(op)
         return self.rewrites > before
+
+    def is_inert(self, op: Op) -> bool:
+        """Half of all ops are constants that are in use, and that no rule looks at."""
+        return op.constant is not None and bool(op.results[0].users) and not self.rules_for(op)
+
+    def rules_for(self, op: Op) -> list[Rule]:
+        if (kind := type(op)) not in self.by_class:
+            self.by_class[kind] = [rule for rule in self.rules if issubclass(kind, rule.root)]
+        return self.by_class[kind]
 
     def wake(self, ops: Iterable[Op]) -> None:
         for op in ops:
@@ -113,9 +123,7 @@ class _Driver:
         if self.folding and (constants := fold(op)) and self.allows("constant folding", op):
             self.replace(op, constants, "constant folding")
             return
-        if (kind := type(op)) not in self.by_class:
-            self.by_class[kind] = [rule for rule in self.rules if issubclass(kind, rule.root)]
-        for rule in self.by_class[kind]:
+        for rule in self.rules_for(op):
             replacement = rule(op)
             if replacement is not None and self.allows(rule.name, op):
                 values = [replacement] if isinstance(replacement, Value) else replacement

@@ -68,7 +68,13 @@ def _source(value: Value, user: Op) -> Value | None:
             return x if all(1 in pair for pair in zip(x.shape, multiples.ints)) else None
         case tfl.ZerosLike():
             return const(0, value.element)
-    if value.constant is None or value.array.size <= 1:
+    array = value.constant
+    # Most constants are ruled out by two elements: if an axis repeats, its first two agree.
+    if (
+        array is None
+        or array.size <= 1
+        or (array.size == array.shape[-1] and array.flat[0] != array.flat[1])
+    ):
         return None
     supplied = broadcast(*(x.shape for x in user.inputs if x is not value), ())
     smaller = value.array
