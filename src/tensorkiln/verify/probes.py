@@ -26,6 +26,8 @@ INDEX_LIMITS = 8, 2
 
 def guesses(module: Module, signature: Signature, call: int, positive: bool) -> Iterator[Arrays]:
     """Inputs for the first (0) or second (1) call. `positive` keeps floats within (0, 1)."""
+    # Normal inputs saturate many classifiers, whose softmax then hides small faults.
+    positive = positive or call == 1
     values = signature.inputs
     has_integers = any(value.element.is_integer for value in values.values())
     for shapes in _shapes(module, [value.tensor.shape for value in values.values()], call):

@@ -21,7 +21,12 @@ def conv(g, weights, depth=2):
         ("f32", lambda g: dense(g, F32), 1, "1.5"),
         ("f32", lambda g: dense(g, INT8), 3, "1.14"),
         ("f32", lambda g: dense(g, F32, keep_num_dims=True), 5, "2.0"),
-        ("f32", lambda g: dense(g, INT8, keep_num_dims=True, asymmetric_quantize_inputs=True), 9, "2.3"),
+        (
+            "f32",
+            lambda g: dense(g, INT8, keep_num_dims=True, asymmetric_quantize_inputs=True),
+            9,
+            "2.3",
+        ),
         ("f32", lambda g: dense(g, CHANNELS), 12, "2.17"),
         ("qi8", lambda g: dense(g, INT8), 4, "1.14"),
         ("qi8", lambda g: dense(g, Quantized(I4, 0.5), keep_num_dims=True), 10, "2.11"),
