@@ -2,7 +2,7 @@
 
 Usage: python benchmarks/serving.py CORPUS [--only TEXT] [--all-samples]
 
-CORPUS holds MLPerf Tiny's models and their samples; docs/benchmarks.md gives its layout. This Python
+CORPUS holds MLPerf Tiny's models and samples; docs/benchmarks.md gives its layout. This Python
 needs TensorFlow and JAX. The exit status is 1 if a form is more than a point below float.
 """
 
