@@ -92,4 +92,5 @@ class LayerComparison:
         got, wanted = (x.reshape(-1, x.shape[-1]) for x in (got, wanted))
         sums = np.stack([np.einsum("rc,rc->c", x, wanted) for x in (got, wanted)])
         sums = self._gain_sums[name] = sums + self._gain_sums.get(name, 0)
-        return np.maximum(sums[0] / sums[1].clip(1e-30), np.float32(1))
+        gains: Array = np.maximum(sums[0] / sums[1].clip(1e-30), np.float32(1))
+        return gains
