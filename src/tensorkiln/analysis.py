@@ -11,7 +11,7 @@ from tensorkiln.ir import Block, Op, Quantized, Scalar, Tensor, Value
 
 def elements(value: Value) -> int:
     shape = value.type.shape if isinstance(value.type, Tensor) else None
-    return math.prod(1 if size is None else size for size in shape or ())
+    return math.prod([size for size in shape or () if size is not None])
 
 
 def size_in_bytes(value: Value) -> int:

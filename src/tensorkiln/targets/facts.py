@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from tensorkiln.dialects import common, tfl
@@ -201,6 +202,7 @@ def is_weight(value: Value) -> bool:
     return value.constant is not None
 
 
+@lru_cache(maxsize=256)
 def type_name(element: Element) -> str:
     """As target files write it. `int8` is quantized; an integer with no scale is `plain int8`."""
     if isinstance(element, Quantized):

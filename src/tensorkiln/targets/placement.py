@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorkiln.dialects.func import signatures
+from tensorkiln.dialects.func import Call, functions, signatures
 from tensorkiln.ir import Module, Op
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 from tensorkiln.passes.inline import inline
@@ -63,11 +63,12 @@ def fit_to_targets(module: Module, targets: Sequence[Target]) -> None:
         if op.loc in stuck:
             op.attributes[GROUP] = "stuck"
     _plan(module, targets, rewrite=True)
+    inline(module)
     eliminate_common_subexpressions(module)
 
 
 def _plan(module: Module, targets: Sequence[Target], *, rewrite: bool) -> None:
-    """Leaves each op's device in `tac.device`."""
+    """Leaves calls of the chosen functions, whose ops have their device in `tac.device`."""
     for op in module.walk():
         for name in (DEVICE, INFERENCE_TYPE):
             op.attributes.pop(name, None)
@@ -78,7 +79,6 @@ def _plan(module: Module, targets: Sequence[Target], *, rewrite: bool) -> None:
     tac.add_alternatives(module, device_specs=specs, float_versions=False, rewrite=rewrite)
     tac.compute_costs(module, device_specs=specs)
     tac.pick_subgraphs(module, device_specs=specs, host_io=True)
-    inline(module)
 
 
 def running_ops(module: Module) -> list[Op]:
@@ -111,5 +111,7 @@ def _planned_devices(module: Module, targets: Sequence[Target]) -> dict[int, str
     for number, op in enumerate(running_ops(copy)):
         op.attributes[_NUMBER] = number
     _plan(copy, targets, rewrite=False)
-    numbered = (op.attributes for op in copy.walk() if _NUMBER in op.attributes)
+    called = {op.callee for op in copy.walk() if isinstance(op, Call)}
+    chosen = (each for each in functions(copy) if each.sym_name in called)
+    numbered = (op.attributes for each in chosen for op in each.walk() if _NUMBER in op.attributes)
     return {attributes[_NUMBER]: attributes.get(DEVICE) for attributes in numbered}

@@ -81,8 +81,13 @@ class Target(NamedTuple):
         forms = self.ops.get(code) or (self.ops.get(ANY_OP) if isinstance(op, tfl.TflOp) else None)
         if not forms:
             return Refusal(f"{self.name} has no {code}", self.advice.get(code, ""))
-        faults, form = min(((list(self._faults(op, x)), x) for x in forms), key=lambda x: len(x[0]))
-        return faults[0]._replace(advice=faults[0].advice or form.advice) if faults else None
+        tried = []
+        for form in forms:
+            if not (faults := list(self._faults(op, form))):
+                return None
+            tried.append((faults, form))
+        (first, *_), form = min(tried, key=lambda each: len(each[0]))
+        return first._replace(advice=first.advice or form.advice)
 
     def _faults(self, op: Op, limits: Limits) -> Iterator[Refusal]:
         for value in (*op.inputs, *op.results):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Call, Func, functions
-from tensorkiln.ir import F32, I32, I64, Module, Value
+from tensorkiln.ir import F32, I32, I64, Module, Op, Value
 from tensorkiln.rewrite import erase_if_dead, register_pass
 from tensorkiln.targets.facts import is_weight
 from tensorkiln.targets.files import Spec
@@ -71,19 +71,20 @@ def add_alternatives(
                 twin.sym_name = f"{function.attributes[INTERFACE]}_{device}_{type}"
                 if type != own[1]:
                     _compute_in_float(twin)
-                if _prepare(twin, target, type, rewrite):
+                ops = _prepare(twin, target, type, rewrite)
+                if all(target.supports(op) or any(map(is_weight, op.results)) for op in ops):
                     module.body.block.append(twin)
         _prepare(function, devices.of(function), own[1], rewrite)
 
 
-def _prepare(function: Func, target: Target, type: str, rewrite: bool) -> bool:
-    """Rewrite and label it for `target`. Returns whether all of it runs there."""
+def _prepare(function: Func, target: Target, type: str, rewrite: bool) -> list[Op]:
+    """Rewrite and label it for `target`. Returns its ops."""
     if rewrite:
         fit(function, target)
     ops = [op for op in function.walk() if is_work(op)]
     for op in (function, *ops):
         op.attributes |= {DEVICE: target.device, INFERENCE_TYPE: type}
-    return all(target.supports(op) or any(map(is_weight, op.results)) for op in ops)
+    return ops
 
 
 def _compute_in_float(function: Func) -> None:
