@@ -40,9 +40,7 @@ def _positions(value: Value) -> int:
 def live_bytes(block: Block) -> list[tuple[Op, int]]:
     """For each op that runs, the bytes of the activations that exist while it does."""
     ops = [op for op in block if op.constant is None]
-    uses = [
-        {*op.inputs, *(value for region in op.regions for value in region.captures())} for op in ops
-    ]
+    uses = [{*op.inputs, *op.captures()} for op in ops]
     remaining = Counter(value for used in uses for value in used)
     live = sum(map(size_in_bytes, block.arguments))
     profile = []

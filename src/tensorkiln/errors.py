@@ -1,5 +1,7 @@
 """Every failure that a user can cause. Each carries the command line's exit status."""
 
+import sys
+
 
 class TensorkilnError(Exception):
     """A few lines that name the file or node, the cause and the way out."""
@@ -25,6 +27,11 @@ class VerificationError(TensorkilnError):
     """The result does not compute what its source does."""
 
     exit_status = 3
+
+
+def warn(message: object) -> None:
+    """For the command line."""
+    print(printable(f"tensorkiln: warning: {message}"), file=sys.stderr)
 
 
 def printable(line: str) -> str:

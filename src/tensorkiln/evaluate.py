@@ -98,7 +98,7 @@ def schedule(block: Block) -> list[tuple[Op, list[Value]]]:
     needed = set(terminator.inputs)
     steps = []
     for op in reversed(ops):
-        used = [*op.results, *op.inputs, *(x for region in op.regions for x in region.captures())]
+        used = [*op.results, *op.inputs, *op.captures()]
         steps.append((op, [x for x in dict.fromkeys(used) if x not in needed and x.block is block]))
         needed.update(used)
     return steps[::-1]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from pathlib import Path
 
 from tensorkiln.api.conversion import FORMATS, convert
 from tensorkiln.cli.arguments import Parser, graph_options, show
 from tensorkiln.cli.quantization import add_quantization_options, quantization_options
-from tensorkiln.errors import printable
+from tensorkiln.errors import warn
 from tensorkiln.formats.atomic import replacing
 
 _SUFFIXES = {
@@ -69,4 +68,4 @@ def run(argv: list[str]) -> None:
     result.report.update(output=str(given.output), seconds=time.perf_counter() - started)
     show(result.report, given)
     for warning in (result.report["quantization"] or {}).get("warnings", ()):
-        print(printable(f"tensorkiln: warning: {warning}"), file=sys.stderr)
+        warn(warning)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 
 from tensorkiln.cli.arguments import Parser
-from tensorkiln.errors import UsageError, printable
+from tensorkiln.errors import UsageError, warn
 from tensorkiln.formats.atomic import replacing
 
 
@@ -32,7 +31,7 @@ def run(argv: list[str]) -> None:
 
         files, warnings = micro_sources(Path(given.words[0]), given.namespace)
         for warning in warnings:
-            print(printable(f"tensorkiln: warning: {warning}"), file=sys.stderr)
+            warn(warning)
     else:
         raise UsageError("give one .tflite file, or --category and --op-list with the ops' names")
     for name, text in files.items():

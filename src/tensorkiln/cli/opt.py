@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tensorkiln import pipeline
-from tensorkiln.errors import ModelError, UsageError, printable
+from tensorkiln.errors import ModelError, UsageError, warn
 from tensorkiln.formats.atomic import replacing
 from tensorkiln.ir import verify
 from tensorkiln.passes.composites.plugins import plugins_loaded
@@ -93,7 +93,7 @@ def _optimize(text: str, origin: str, steps: list[tuple[Pass, dict[str, Any]]]) 
         verify(module)
         shapes = True
     except ModelError as error:  # MLIR's tools let this pass, and hand-written tests rely on it.
-        print(printable(f"tensorkiln: warning: {error}"), file=sys.stderr)
+        warn(error)
         shapes = False
     for step, options in steps:
         step.function(module, **options)

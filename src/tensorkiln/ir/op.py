@@ -246,6 +246,10 @@ class Op:
         """The operands that are present."""
         return [operand for operand in self.operands if operand is not None]
 
+    def captures(self) -> list[Value]:
+        """The values from outside that its regions use, in order of first use."""
+        return list(dict.fromkeys(x for region in self.regions for x in region.captures()))
+
     @property
     def parent(self) -> Op | None:
         return None if self.block is None else self.block.owner

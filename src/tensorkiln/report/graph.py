@@ -34,7 +34,7 @@ def graph_facts(
     row_of = {value: number for number, value in enumerate(signature.inputs.values())}
 
     def add(op: Op, depth: int) -> None:
-        used = [*op.inputs, *(x for region in op.regions for x in region.captures())]
+        used = [*op.inputs, *op.captures()]
         weights = [_stored(x) for x in op.inputs if is_weight(x)]
         filter = getattr(op, "filter", None)
         made = [*op.results, *(x for region in op.regions for x in region.arguments)]

@@ -67,15 +67,11 @@ def erase_if_dead(ops: Iterable[Op]) -> list[Value]:
     while stack:
         op = stack.pop()
         if op.block is not None and op.is_dead:
-            used = _used_by(op)
+            used = op.inputs + op.captures()
             op.erase()
             released += used
             stack += (value.op for value in used if value.op)
     return released
-
-
-def _used_by(op: Op) -> list[Value]:
-    return op.inputs + [value for region in op.regions for value in region.captures()]
 
 
 class _Driver:
@@ -144,7 +140,7 @@ class _Driver:
         values = replacement.results if isinstance(replacement, Op) else replacement
         for old, new in zip(op.results, values, strict=True):
             _carry_type(old, new, rule_name)
-        used = _used_by(op)
+        used = op.inputs + op.captures()
         inserted = [inner for new_op in op.replace(replacement) for inner in new_op.walk()]
         # New ops go first, so that their constants fold before the next rule looks at them.
         self.queued.update(inserted)

@@ -32,7 +32,7 @@ def _stages(ops: list[Op]) -> list[tuple[list[Op], list[Op]]]:
     turns: dict[Op | None, int] = {None: 0}  # Odd ones are native.
     last_effect: Op | None = None
     for op in ops:
-        used = [*op.inputs, *(x for region in op.regions for x in region.captures())]
+        used = [*op.inputs, *op.captures()]
         earliest = max((turns[x.op] for x in used), default=0)
         if not op.is_pure:
             earliest, last_effect = max(earliest, turns[last_effect]), op

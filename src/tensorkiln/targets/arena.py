@@ -40,8 +40,7 @@ def _reads(op: Op) -> set[Value]:
 
 
 def _captures(op: Op | None) -> list[Value]:
-    found = (x for region in (op.regions if op else ()) for x in region.captures())
-    return [x for x in dict.fromkeys(found) if x.constant is None]
+    return [x for x in op.captures() if x.constant is None] if op else []
 
 
 def _scratch(op: Op) -> list[int]:

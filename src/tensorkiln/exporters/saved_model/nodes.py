@@ -131,7 +131,7 @@ class Scope:
 
     def _functional(self, op: Op) -> tuple[str, list[Value], dict[str, Any]]:
         """What the regions use from outside is passed to all of them, and a loop carries it."""
-        used = dict.fromkeys(value for region in op.regions for value in region.captures())
+        used = op.captures()
         passed = [x for x in used if x.constant is None or x.array.size > MAX_COPIED]
         if isinstance(op, common.Loop):
             operands = [*op.initial, *passed]

@@ -188,7 +188,7 @@ class Subgraph:
 
     def _outline(self, op: tfl.TflOp, inputs: list[int], outputs: list[int]) -> dict[str, Subgraph]:
         """The regions' subgraphs, by option. What they capture joins `inputs` and `outputs`."""
-        used = dict.fromkeys(x for region in op.regions for x in region.captures())
+        used = op.captures()
         captures = [
             x for x in used if not (x.op and x.op.pure and _is_data(x.op)) and x.type != NONE
         ]

@@ -29,7 +29,7 @@ def _functional(op: common.Loop | common.Branch, caller: str, graph: CallGraph) 
     """What the regions capture is passed last. A loop carries it unchanged."""
     from tensorkiln.dialects import tf  # Slow to import, and most .tflite files have no region.
 
-    captured = list(dict.fromkeys(x for region in op.regions for x in region.captures()))
+    captured = op.captures()
 
     def scalar(test: Value) -> Value:
         """A functional op takes any vector, even [False], for true."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from itertools import count
 
 from tensorkiln.dialects.func import Call, Func, Return, functions
-from tensorkiln.ir import Block, Module, Op, Symbol, Value
+from tensorkiln.ir import Block, Module, Op, Symbol
 from tensorkiln.rewrite import register_pass
 from tensorkiln.targets.tac.annotation import DEVICE, INFERENCE_TYPE, INTERFACE
 from tensorkiln.targets.target import HOST
@@ -45,10 +45,6 @@ def raise_subgraphs(
             raise_in(function.body.block, None)
 
 
-def _used(op: Op) -> list[Value]:
-    return op.inputs + [value for region in op.regions for value in region.captures()]
-
-
 def _clusters(block: Block, kind: Callable[[Op], Hashable]) -> Iterator[list[Op]]:
     """Reorders the block so that each is contiguous: one kind runs while any op of it is ready."""
     *ops, terminator = block
@@ -57,7 +53,7 @@ def _clusters(block: Block, kind: Callable[[Op], Hashable]) -> Iterator[list[Op]
     waits: dict[Op, int] = {}
     last_effect = None
     for op in places:
-        before = {value.op for value in _used(op)}
+        before = {value.op for value in op.inputs + op.captures()}
         if not op.is_pure:
             before.add(last_effect)
             last_effect = op
@@ -86,7 +82,11 @@ def _clusters(block: Block, kind: Callable[[Op], Hashable]) -> Iterator[list[Op]
 def _outline(module: Module, block: Block, cluster: list[Op], interface: str) -> None:
     inside = {inner for op in cluster for inner in op.walk()}
     members = set(cluster)
-    inputs = [*dict.fromkeys(x for op in cluster for x in _used(op) if x.op not in members)]
+    inputs = [
+        *dict.fromkeys(
+            x for op in cluster for x in op.inputs + op.captures() if x.op not in members
+        )
+    ]
     outputs = [x for op in cluster for x in op.results if not inside.issuperset(x.users)]
     labels = {name: cluster[0].attributes.get(name, "UNKNOWN") for name in (DEVICE, INFERENCE_TYPE)}
 
