@@ -58,7 +58,7 @@ def test_a_loops_body_has_native_runs(tmp_path):
 
 def test_lists_and_cases(tmp_path):
     def pick(x, n):
-        sums = tf.scan(tf.add, x)
+        sums = tf.scan(lambda total, row: total + row, x)
         return tf.switch_case(n, [lambda: sums, lambda: -sums, lambda: x])
 
     calls = [("f", {"x": sample(3, 4), "n": np.int32(n)}) for n in (0, 1, 7)]

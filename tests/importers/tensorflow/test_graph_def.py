@@ -203,7 +203,7 @@ def test_rewired_graphs_give_a_model_or_a_model_error(tmp_path):
 def test_text_ops_are_listed_at_once_and_alone(tmp_path):
     def graph():
         words = tf.strings.split(v1.placeholder(tf.string, [None], "text"))
-        grams = tf.map_fn(tf.identity, tf.strings.ngrams(words, 2).values)
+        grams = tf.map_fn(lambda gram: tf.identity(gram), tf.strings.ngrams(words, 2).values)
         return tf.identity(tf.strings.to_hash_bucket_fast(grams, 9) + 1, "y")
 
     with tf.Graph().as_default() as built:

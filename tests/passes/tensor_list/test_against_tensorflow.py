@@ -29,7 +29,11 @@ def test_map(shapes):
 
 @SHAPES
 def test_nested_maps(shapes):
-    check_sizes(lambda x: tf.map_fn(lambda row: tf.map_fn(tf.nn.softmax, row), x), shapes)
+
+    def softmax_of_rows(matrix):
+        return tf.map_fn(lambda row: tf.nn.softmax(row), matrix)
+
+    check_sizes(lambda x: tf.map_fn(softmax_of_rows, x), shapes)
 
 
 @SHAPES
@@ -49,7 +53,7 @@ def test_element_types(dtype):
 
 
 def test_scalar_items():
-    check(lambda x: tf.map_fn(tf.reduce_max, x), X)
+    check(lambda x: tf.map_fn(lambda row: tf.reduce_max(row), x), X)
 
 
 @SHAPES
