@@ -7,7 +7,8 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 from harness import TENSORKILN, WORK, fastest, generated, measure, print_table, processor
 
-from tensorkiln.api.source import Source, collector_paused
+from tensorkiln.api.scopes import collector_paused
+from tensorkiln.api.source import Source
 from tensorkiln.api.targeting import Targeting
 from tensorkiln.targets.placement import place
 

@@ -18,10 +18,10 @@ def steps_to_tfl(
     user_rules: Sequence[Rule] = (),
     allow_custom_ops: bool = False,
     runtime_version: str = "",
+    allow_leftovers: bool = False,
 ) -> list[Step]:
-    """From any source dialect to optimized builtin ops."""
-    plugged = _plugged(user_rules)
-    present = {op.name.partition(".")[0] for op in module.walk()}
+    """From any source dialect to optimized builtin ops, and any leftovers that are allowed."""
+    plugged, present = _plugged(user_rules), module.dialects()
     steps: list[Step] = []
     is_stablehlo = bool(present & {"stablehlo", "chlo"})
     if is_stablehlo or present & {"tf", "tf_saved_model"}:
@@ -37,7 +37,8 @@ def steps_to_tfl(
         steps += [raise_custom_ops, keep_as_custom_ops]
     steps += [*optimize_tfl(runtime_version), *plugged]
     # A module that came as builtins passes through, whatever runtime it was made for.
-    return steps if present <= {"builtin", "func", "arith", "tfl"} else [*steps, refuse_leftovers]
+    came_as_builtins = present <= {"builtin", "func", "arith", "tfl"}
+    return steps if allow_leftovers or came_as_builtins else [*steps, refuse_leftovers]
 
 
 def steps_to_tf(module: Module, user_rules: Sequence[Rule] = ()) -> list[Step]:
@@ -62,10 +63,10 @@ def steps_to_stablehlo(
     from tensorkiln.passes.export_stablehlo.refusal import refuse_unexportable
     from tensorkiln.passes.legalize_stablehlo import prepare
 
-    present = {op.name.partition(".")[0] for op in module.walk()}
-    if quantizing or present - {"builtin", "func", "stablehlo", "chlo", "sdy"}:
-        to_tfl = steps_to_tfl(module, user_rules=user_rules)
-        steps = [convert_quant_types, *(x for x in to_tfl if x is not refuse_leftovers)]
+    steps: list[Step]
+    if quantizing or module.dialects() - {"builtin", "func", "stablehlo", "chlo", "sdy"}:
+        to_tfl = steps_to_tfl(module, user_rules=user_rules, allow_leftovers=True)
+        steps = [convert_quant_types, *to_tfl]
     else:
         steps = [prepare.drop_shape_assertions, prepare.lower_composites, prepare.prepare_hlo]
         steps += _plugged(user_rules)
@@ -166,7 +167,7 @@ def refuse_leftovers(module: Module) -> None:
     from tensorkiln.passes.unsupported import refuse_unsupported
 
     rules = [*legalize_tf.RULES, *decompose.RULES]
-    if any(op.name.startswith("stablehlo.") for op in module.walk()):
+    if "stablehlo" in module.dialects():
         from tensorkiln.passes import legalize_stablehlo
 
         rules += legalize_stablehlo.RULES

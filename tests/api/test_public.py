@@ -34,6 +34,13 @@ def test_every_public_name_resolves():
     assert all(getattr(tensorkiln, name) for name in tensorkiln.__all__)
 
 
+def test_no_import_hides_an_op():
+    """`Any` is an op, and also a name that typed code imports."""
+    from tensorkiln.ir import OPS
+
+    assert not [name for name in dir(tensorkiln.ops) if f"tf.{name}" in OPS]
+
+
 def test_a_conversion_imports_nothing_heavy():
     program = f"import sys, tensorkiln; tensorkiln.convert({str(MNIST)!r}); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

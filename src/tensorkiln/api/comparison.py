@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from tensorkiln.api.source import SAMPLES_DRAWN, InputShapes, Model, Source, with_page
+from tensorkiln.api.pages import SAMPLES_DRAWN, Page
+from tensorkiln.api.source import InputShapes, Model, Source
 from tensorkiln.dialects.func import Signature
 from tensorkiln.errors import DataError, ModelError
 from tensorkiln.formats.samples import Data, Samples
 from tensorkiln.ir import Value, merge_shapes, shapes_agree, spell_shape
-from tensorkiln.report import Report, comparison_report
+from tensorkiln.report import Report, text
 from tensorkiln.runtime.values import Arrays, run_real, slots
 from tensorkiln.verify.difference import Difference
 from tensorkiln.verify.layers import LayerComparison
@@ -51,17 +52,16 @@ def compare(
         count += 1
         if count <= SAMPLES_DRAWN:
             drawn.append(renamed)
-    report = comparison_report(
-        {
-            "a": first.name,
-            "b": second.name,
-            "samples": count,
-            "outputs": [{"name": name, **off.figures()} for name, off in outputs.items()],
-            "layers": layers.figures(),
-            "notes": layers.notes,
-        }
-    )
-    return with_page(report, "compare", module, key=theirs.key, samples=drawn, compared=layers)
+    facts = {
+        "a": first.name,
+        "b": second.name,
+        "samples": count,
+        "outputs": [{"name": name, **off.figures()} for name, off in outputs.items()],
+        "layers": layers.figures(),
+        "notes": layers.notes,
+    }
+    page = Page("compare", module, theirs.key, drawn, compared=layers)
+    return Report(facts, text.comparison, page)
 
 
 def _paired(
@@ -92,7 +92,7 @@ def _samples(
     if data is not None:
         return Samples(data, slots(ours))
     reference = first.reference()
-    seeded = [call.inputs for call in reference.calls if call.key == ours.key]
+    seeded = reference.inputs_by_key().get(ours.key)
     if not seeded:
         raise DataError(f"{first.name}: {'; '.join(reference.unchecked)}. Give samples with --data")
     return seeded[:2]

@@ -6,29 +6,20 @@ import importlib
 import io
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any, Unpack
+from typing import Any, Unpack
 
 from tensorkiln.api.feed import Feed
 from tensorkiln.api.outputs import Folder, Job, Output
+from tensorkiln.api.pages import SAMPLES_DRAWN, Page
 from tensorkiln.api.quantization_options import QuantizationOptions, check_options, image_options
-from tensorkiln.api.source import (
-    SAMPLES_DRAWN,
-    InputShapes,
-    Model,
-    Source,
-    TargetNames,
-    collector_paused,
-    listed,
-    user_rules,
-    with_page,
-)
+from tensorkiln.api.scopes import collector_paused, user_rules
+from tensorkiln.api.source import InputShapes, Model, Source, TargetNames, listed
 from tensorkiln.errors import UsageError
 from tensorkiln.formats.atomic import replace_folder, replacing
 from tensorkiln.formats.samples import Data
 from tensorkiln.report import Report, conversion_report
-from tensorkiln.verify import Verdict
 
 # Each format's file in outputs/, which is imported only when it is asked for.
 FORMATS = {
@@ -44,14 +35,10 @@ class Conversion:
     """A converted model, and the `report` on it."""
 
     def __init__(
-        self,
-        content: Callable[[IO[bytes]], Any] | Folder,
-        report: Report,
-        recipe_path: str | os.PathLike[str] | None = None,
-        runtime_metadata: Callable[[], bytes] | None = None,
+        self, output: Output, report: Report, recipe_path: str | os.PathLike[str] | None
     ) -> None:
-        self._runtime_metadata = runtime_metadata
-        self._content, self.report, self._recipe_path = content, report, recipe_path
+        self._content, self._runtime_metadata = output.content, output.runtime_metadata
+        self.report, self._recipe_path = report, recipe_path
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """A failure or an interrupt leaves whatever was at `path` whole."""
@@ -111,7 +98,7 @@ def convert(
         (device,), target = listed(target), None
     if target is not None and FORMATS[to] != "tflite":
         raise UsageError(f"--target {target} is for .tflite files, not for --to {to}")
-    with collector_paused(), user_rules(plugins) as rules:
+    with collector_paused(), user_rules(listed(plugins or ())) as rules:
         source = Source(model, signatures, inputs, output_tensors)
         targeting = None
         if target is not None:
@@ -122,29 +109,38 @@ def convert(
         images = image_options(quantizing)
         feed = None if calibration is None else Feed(calibration, source.module, images)
         samples = feed.peek(source.signature(), SAMPLES_DRAWN) if feed else []
-        options = rules, verify, strip, runtime_version, allow_custom_ops, targeting, device
+        job = Job(
+            source=source,
+            to=to,
+            feed=feed,
+            quantizing=quantizing,
+            user_rules=rules,
+            verify=verify,
+            strip=strip,
+            runtime_version=runtime_version,
+            allow_custom_ops=allow_custom_ops,
+            targeting=targeting,
+            device=device,
+        )
         produce = importlib.import_module(f"tensorkiln.api.outputs.{FORMATS[to]}").produce
         with source.named_in_errors():
-            output: Output = produce(Job(source, to, feed, quantizing, *options))
-    facts = {
-        "source": source.name,
-        "source_format": source.kind,
-        "format": to,
+            output: Output = produce(job)
+    page = Page("convert", output.module, source.signature().key, samples, output.plain)
+    report = conversion_report(output.module, _facts(job, output, started), page)
+    return Conversion(output, report, quantizing.get("recipe"))
+
+
+def _facts(job: Job, output: Output, started: float) -> dict[str, Any]:
+    return {
+        "source": job.source.name,
+        "source_format": job.source.kind,
+        "format": job.to,
         "bytes": output.size,
         "op_counts": output.op_counts,
         "min_runtime_version": output.min_runtime_version,
         "notes": [*output.notes],
         "quantization": output.quantization,
         "placement": output.placement,
-        "verification": _verification(output.verdict),
+        "verification": output.verdict and output.verdict.facts(),
         "seconds": time.perf_counter() - started,
     }
-    shown = {"key": source.signature().key, "samples": samples, "plain": output.plain}
-    report = with_page(conversion_report(output.module, facts), "convert", output.module, **shown)
-    return Conversion(output.content, report, quantizing.get("recipe"), output.runtime_metadata)
-
-
-def _verification(verdict: Verdict | None) -> dict[str, Any] | None:
-    if verdict is None:
-        return None
-    return verdict._asdict() | {"unchecked": [*verdict.unchecked], "remarks": [*verdict.remarks]}

@@ -85,9 +85,8 @@ def _in_builtins(source: Module) -> Module:
         sinking.sink_invariant_ops(source)
         batch_functions.expose_batch_functions(source)
     module = source.clone()
-    steps = [x for x in pipeline.steps_to_tfl(module) if x is not pipeline.refuse_leftovers]
     try:
-        pipeline.run(module, steps)
+        pipeline.run(module, pipeline.steps_to_tfl(module, allow_leftovers=True))
     except ModelError:
         return source
     return module

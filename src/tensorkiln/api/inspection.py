@@ -5,14 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorkiln.api.source import (
-    InputShapes,
-    Model,
-    Source,
-    TargetNames,
-    collector_paused,
-    with_page,
-)
+from tensorkiln.api.pages import Page
+from tensorkiln.api.scopes import collector_paused
+from tensorkiln.api.source import InputShapes, Model, Source, TargetNames
 from tensorkiln.errors import ModelError
 from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.report import Report, inspection_report
@@ -49,4 +44,4 @@ def inspect(
         else:
             facts["bytes"] = source.file.stat().st_size if source.file else file.size
             facts |= {"op_counts": file.op_counts, "min_runtime_version": file.min_runtime_version}
-        return with_page(inspection_report(module, facts), "inspect", module)
+        return inspection_report(module, facts, Page("inspect", module))

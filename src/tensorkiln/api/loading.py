@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from tensorkiln.api.engines import ENGINES, Engine, Kernel, engine_for
-from tensorkiln.api.source import InputShapes, Model, Source, collector_paused
+from tensorkiln.api.scopes import collector_paused
+from tensorkiln.api.source import InputShapes, Model, Source
 from tensorkiln.errors import DataError, ModelError, UsageError
 from tensorkiln.formats.samples import Data, Samples, Slot, converted
 from tensorkiln.ir import Array, Quantized, Value, spell_shape
@@ -118,9 +119,6 @@ class LoadedModel(_Callable):
             raise UsageError(f"{self._source.name} cannot be batched: its calls change its state")
         return BatchedModel(self._source, self._signature, Batcher(self._run, limits))
 
-    def _on_samples(self, data: Data) -> Iterator[Arrays]:
-        return (self(**sample) for sample in Samples(data, slots(self._signature)))
-
 
 class BatchedModel(_Callable):
     """Called as the model is. As a context manager, it closes at the end of the block."""
@@ -160,3 +158,8 @@ def load(
         source = Source(model, (), inputs, output_tensors)
         with source.named_in_errors():
             return LoadedModel(source, engine_for(source, engine, threads))
+
+
+def answers_on(model: LoadedModel, data: Data) -> list[Arrays]:
+    """For `run`: a call for each sample, in turn."""
+    return [model(**sample) for sample in Samples(data, slots(model._signature))]

@@ -2,39 +2,34 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain
 from typing import Any
 
 from tensorkiln.api.feed import Feed
 from tensorkiln.api.quantization_options import (
     QuantizationOptions,
     has_trained_ranges,
-    image_options,
     io_types,
 )
+from tensorkiln.api.quantization_search import Search
 from tensorkiln.dialects import tfl
-from tensorkiln.dialects.func import Signature, signatures
+from tensorkiln.dialects.func import signatures
 from tensorkiln.dialects.tfl.kernel import parse_release
-from tensorkiln.errors import ModelError, UsageError, VerificationError
+from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.exporters.tflite import TfliteFile
-from tensorkiln.formats.samples import Samples
 from tensorkiln.ir import Module, Op, Quantized
-from tensorkiln.quantize.budget import Budget, MaxDrop, MinDecibels, Outcome, read_labels
 from tensorkiln.quantize.calibration import data_warnings
 from tensorkiln.quantize.methods import FITTED, method_named
 from tensorkiln.quantize.recipe import Precision, Recipe, Veto
-from tensorkiln.quantize.search import ladder, mostly_int4, smallest_within
-from tensorkiln.quantize.spread import executor_for, map_batches
-from tensorkiln.quantize.tfl.quantizer import Quantization, Quantizer
-from tensorkiln.quantize.tfl.weights import weight_axes, weight_only_recipe
-from tensorkiln.runtime.runner import Runner
-from tensorkiln.runtime.values import Arrays, slots
+from tensorkiln.quantize.search import mostly_int4
+from tensorkiln.quantize.spread import executor_for
+from tensorkiln.quantize.tfl.quantizer import Quantizer
+from tensorkiln.quantize.tfl.weights import weight_only_recipe
+from tensorkiln.report.weights import weights_by_type
+from tensorkiln.runtime.values import Arrays
 from tensorkiln.verify.quantized import verify_quantized
 from tensorkiln.verify.reference import Reference
 
-DEFAULT_MAX_DROP, DEFAULT_MIN_SNR = 1.0, 20.0
 EFFORTS = dict.fromkeys(("int4", "auto", "recipe"), 3)  # Coarse weights gain from more samples.
 MIN_MEASURED = 12
 MEASURED_SAMPLES = 64  # For the modes that read samples only to measure their error.
@@ -59,10 +54,7 @@ def quantize(
     quantized = job.run()
     file = export(quantized)
     if reference is not None:
-        seeded: dict[str, list[Arrays]] = defaultdict(list)
-        for call in reference.calls:
-            seeded[call.key].append(call.inputs)
-        job.verify(quantized, file.to_bytes(), seeded)
+        job.verify(quantized, file.to_bytes(), reference.inputs_by_key())
     return quantized, file, job.facts
 
 
@@ -89,7 +81,10 @@ class _Job:
             self.quantizer.executor = executor
             self._calibrate(mode, recipe)
             if mode == "auto":
-                recipe, result = self._search()
+                search = Search(self.plain, self.quantizer, self.options, self.export)
+                recipe, result = search.run()
+                self.facts["search"] = search.facts()
+                self.facts["warnings"] += search.warnings
             else:
                 if mode == "int4" and self.quantizer.method is None:
                     recipe = mostly_int4(self.quantizer.sensitivities())
@@ -97,7 +92,7 @@ class _Job:
         self.facts |= {
             "mode": mode,
             "recipe": recipe.to_toml(),
-            "weights": _weights_by_type(result.module),
+            "weights": weights_by_type(result.module),
             "left_in_float": [
                 {"name": op.loc, "op": op.name, "reason": reason}
                 for op, reason in result.left_in_float
@@ -150,71 +145,6 @@ class _Job:
         self.facts["calibration"] = {"method": self.method, "samples": count, "steps": steps}
         self.facts["warnings"] += data_warnings(quantizer.samples)
 
-    def _search(self) -> tuple[Recipe, Quantization]:
-        signature = signatures(self.plain)[0]
-        samples = self._evaluation_samples(signature)
-        quantizer = self.quantizer
-
-        def answers(runner: Runner) -> list[Arrays]:
-            count = samples.count if isinstance(samples, Samples) else len(samples)
-            batches = map_batches(runner, samples, quantizer.executor, "evaluating", count)
-            return list(chain.from_iterable(batches))
-
-        def row(runner: Runner, module: Module, score: float | None) -> dict[str, Any]:
-            seconds = runner.seconds_per_call(next(iter(samples)))
-            figures = {"bytes": len(runner.file), "score": score, "milliseconds": 1000 * seconds}
-            return {**figures, "weights": _weights_by_type(module)}
-
-        plain = Runner(self.plain, signature.key, self.export(self.plain))
-        budget = self._budget(answers(plain))
-        rows = [row(plain, self.plain, budget.float_score)]
-        tried: dict[Recipe, tuple[Quantization, dict[str, Any]]] = {}
-
-        def measure(recipe: Recipe) -> Outcome:
-            result = quantizer.build(recipe)
-            runner = Runner(result.module, signature.key, self.export(result.module))
-            outcome = budget.judge(answers(runner))
-            figures = row(runner, result.module, outcome.score)
-            tried[recipe] = result, {**figures, "margin": outcome.margin}
-            return outcome
-
-        recipes = ladder(quantizer.sensitivities(), cautious=budget.is_coarse)
-        recipe, has_margin = smallest_within(budget, recipes, measure)
-        rows += (figures | {"chosen": each is recipe} for each, (_, figures) in tried.items())
-        if recipe is None:
-            best = max(figures["score"] for figures in rows[1:])
-            raise VerificationError(
-                f"no precision up to float16 meets the budget ({budget}); the best scores "
-                f"{best:.2f}. Nothing was written. Allow more, or convert without --quantize"
-            )
-        if not has_margin:
-            self.facts["warnings"].append(
-                f"the budget holds on these {budget.count} samples, but with too little margin to "
-                "promise it on others; more --eval samples would settle it"
-            )
-        candidates = sorted(rows, key=lambda figures: figures["bytes"])
-        search = {"metric": budget.name, "budget": str(budget), "samples": budget.count}
-        self.facts["search"] = search | {"candidates": candidates}
-        return recipe, tried[recipe][0]
-
-    def _evaluation_samples(self, signature: Signature) -> Samples | list[Arrays]:
-        """They are read once for each candidate."""
-        if (data := self.options.get("eval")) is None:
-            return self.quantizer.samples[signature.key]
-        samples = Samples(data, slots(signature), image_options(self.options))
-        if samples.count is not None:
-            return samples
-        return [{name: x.copy() for name, x in sample.items()} for sample in samples]
-
-    def _budget(self, right: list[Arrays]) -> Budget:
-        labels, metric = self.options.get("labels"), self.options.get("metric")
-        if labels is None and metric is None:
-            floor = self.options.get("min_snr")
-            return MinDecibels(right, DEFAULT_MIN_SNR if floor is None else floor)
-        drop = self.options.get("max_drop")
-        labels = None if labels is None else read_labels(labels)
-        return MaxDrop(right, DEFAULT_MAX_DROP if drop is None else drop, labels, metric)
-
 
 def _older_runtime_veto(runtime_version: str) -> Veto:
     def veto(op: Op, precision: Precision) -> str:
@@ -235,22 +165,3 @@ def _refuse_integer_ops(module: Module) -> None:
         is_computed = isinstance(op, tfl.TflOp) and not isinstance(op, tfl.Quantize | tfl.Gather)
         if is_computed and any(map(tfl.quantized_element, op.results)):
             raise ModelError(f"it is quantized already ({op} is); start from the float model")
-
-
-def _weights_by_type(module: Module) -> dict[str, int]:
-    """How many of the layers' weights are stored in each type."""
-    stored = {}
-    for op in module.walk():
-        for place in weight_axes(op):
-            value = op.operands[place]
-            value = value.op.input if value and isinstance(value.op, tfl.Dequantize) else value
-            if (
-                value
-                and value.constant is not None
-                and (value.element.is_float or tfl.quantized_element(value))
-            ):
-                stored[value] = str(tfl.stored(value)).replace("f", "float").replace("i", "int")
-    counts: Counter[str] = Counter()
-    for value, name in stored.items():
-        counts[name] += value.array.size
-    return dict(counts.most_common())

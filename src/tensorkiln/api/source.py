@@ -1,31 +1,26 @@
-"""A model as the user names it, imported."""
+"""A model as the user names it, imported. What runs it is imported only if it is run."""
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tensorkiln import importers, pipeline
 from tensorkiln.dialects.func import DEFAULT_SIGNATURE, Signature, signatures
 from tensorkiln.errors import ModelError, UsageError, VerificationError
-from tensorkiln.evaluate import Evaluator
-from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import Module, Shape, UnknownOp
-from tensorkiln.report import Report
-from tensorkiln.rewrite import Rule
-from tensorkiln.runtime.litert import LiteRT
 from tensorkiln.runtime.values import Arrays, Engine
-from tensorkiln.verify.reference import Reference
+
+if TYPE_CHECKING:
+    from tensorkiln.runtime.litert import LiteRT
+    from tensorkiln.verify.reference import Reference
 
 Model = str | os.PathLike[str] | Any  # A path, or a live Keras model, tf.function or tf.Module.
 InputShapes = Mapping[str, Sequence[int | None] | None]
 TargetNames = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
-
-SAMPLES_DRAWN = 8  # On which a page shows ranges and errors.
 
 
 class Source:
@@ -83,10 +78,14 @@ class Source:
 
     def as_written(self) -> Engine:
         """An engine that runs the model with no rewrite at all."""
+        from tensorkiln.evaluate import Evaluator
+
         return self.on_litert() if self.file else Evaluator(self.module)
 
     def reference(self, samples: Sequence[Arrays] = ()) -> Reference:
         """Its answers on `samples`, or on seeded inputs."""
+        from tensorkiln.verify.reference import Reference
+
         return Reference(self.module, samples, self.on_litert if self.file else None)
 
     def lowered(self) -> Module:
@@ -99,34 +98,16 @@ class Source:
         return module
 
     def on_litert(self, threads: int = 1) -> LiteRT:
+        from tensorkiln.exporters.tflite import export_tflite
+        from tensorkiln.runtime.litert import LiteRT
+
         file = self.file or export_tflite(self.lowered()).to_bytes()
         return LiteRT(file, threads=threads, output_names=list(self.signature().outputs))
-
-
-def with_page(report: Report, command: str, module: Module, **shown: Any) -> Report:
-    """Lets `report.to_html()` draw `module`; pages.py says what else can be `shown`."""
-
-    def page(report: Report) -> str:
-        from tensorkiln.api.pages import html
-
-        return html(report, command, module, **shown)
-
-    report._page = page
-    return report
 
 
 def listed(items: Any) -> list[Any]:
     """One name or path may be given bare."""
     return [items] if isinstance(items, str | os.PathLike) else list(items)
-
-
-def user_rules(plugins: Any) -> AbstractContextManager[list[Rule]]:
-    """Loads plugin files for the length of a block."""
-    if not plugins:
-        return nullcontext([])
-    from tensorkiln.passes.composites.plugins import plugins_loaded
-
-    return plugins_loaded(listed(plugins))
 
 
 def _shape(name: str, sizes: Sequence[int | None] | None) -> Shape | None:
@@ -136,15 +117,3 @@ def _shape(name: str, sizes: Sequence[int | None] | None) -> Shape | None:
         return tuple(None if size is None or size < 0 else size.__index__() for size in sizes)
     except (TypeError, AttributeError):
         raise UsageError(f"the shape of '{name}' must be integers or None, not {sizes!r}") from None
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Graph work makes many objects and few cycles; collecting meanwhile doubles its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

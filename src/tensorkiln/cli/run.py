@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tensorkiln.api.engines import ENGINES
-from tensorkiln.api.loading import load
+from tensorkiln.api.loading import answers_on, load
 from tensorkiln.cli.arguments import Parser, graph_options
 from tensorkiln.formats.atomic import replacing
 from tensorkiln.ir import Array
@@ -30,7 +30,7 @@ def run(argv: list[str]) -> None:
     model = load(given.model, engine=given.engine, threads=given.threads, **graph_options(given))
     if given.signature:
         model = model.signature(given.signature)
-    answers = list(model._on_samples(given.data))
+    answers = answers_on(model, given.data)
     arrays: Arrays = {}
     for name in answers[0]:
         arrays |= _joined(name, [answer[name] for answer in answers])

@@ -35,6 +35,9 @@ class Module(Op, name="builtin.module"):
         named = (op for op in self.body.block if "sym_name" in op.attributes)
         return {op.attributes["sym_name"]: op for op in named}
 
+    def dialects(self) -> set[str]:
+        return {op.name.partition(".")[0] for op in self.walk()}
+
     def arrays(self) -> Iterator[tuple[Op, Array]]:
         """Each constant and each variable's first value, with the op that holds it."""
         for op in self.walk():

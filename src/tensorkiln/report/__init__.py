@@ -14,11 +14,13 @@ class Report(dict[str, Any]):
     """A dict of JSON values. `str` gives the summary that the command line prints."""
 
     def __init__(
-        self, content: dict[str, Any], view: Callable[[dict[str, Any]], list[str]]
+        self,
+        content: dict[str, Any],
+        view: Callable[[dict[str, Any]], list[str]],
+        page: Callable[[Report], str] | None = None,
     ) -> None:
         super().__init__(content)
-        self._view = view
-        self._page: Callable[[Report], str] | None = None
+        self._view, self._page = view, page
 
     def to_html(self) -> str:
         """One self-contained page. Making it runs the model layer by layer."""
@@ -30,18 +32,18 @@ class Report(dict[str, Any]):
         return "\n".join(map(printable, self._view(self)))
 
 
-def conversion_report(module: Module, known: dict[str, Any]) -> Report:
-    ops = sum(known["op_counts"].values())
-    return Report({**known, "ops": ops, "signatures": facts.interface(module)}, text.conversion)
+def conversion_report(
+    module: Module, known: dict[str, Any], page: Callable[[Report], str]
+) -> Report:
+    content = {**known, "ops": sum(known["op_counts"].values())}
+    return Report(content | {"signatures": facts.interface(module)}, text.conversion, page)
 
 
-def inspection_report(module: Module, known: dict[str, Any]) -> Report:
+def inspection_report(
+    module: Module, known: dict[str, Any], page: Callable[[Report], str]
+) -> Report:
     content = {"op_counts": facts.op_counts(module), **known, "signatures": facts.interface(module)}
     content["ops"] = sum(content["op_counts"].values())
     if "problem" not in known:
         content |= facts.costs(module)
-    return Report(content, text.inspection)
-
-
-def comparison_report(known: dict[str, Any]) -> Report:
-    return Report(known, text.comparison)
+    return Report(content, text.inspection, page)

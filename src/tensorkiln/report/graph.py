@@ -13,6 +13,8 @@ from tensorkiln.dialects.func import signature_of
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.ir import Block, Module, Op, Tensor, Value, spell_shape
+from tensorkiln.report.facts import as_stored
+from tensorkiln.report.layout import short_name
 from tensorkiln.runtime.values import Arrays, run_real
 from tensorkiln.targets.facts import is_weight, type_name
 from tensorkiln.targets.placement import running_ops
@@ -35,17 +37,17 @@ def graph_facts(
 
     def add(op: Op, depth: int) -> None:
         used = [*op.inputs, *op.captures()]
-        weights = [_stored(x) for x in op.inputs if is_weight(x)]
+        weights = [as_stored(x) for x in op.inputs if is_weight(x)]
         filter = getattr(op, "filter", None)
         made = [*op.results, *(x for region in op.regions for x in region.arguments)]
         row_of.update(dict.fromkeys(made, len(rows)))
         rows.append(
             {
-                "name": op.loc.partition(";")[0],
+                "name": short_name(op.loc),
                 "op": op.name,
                 "depth": depth,
                 **(_tensor(op.results[0]) if op.results else {}),
-                "weights": filter and is_weight(filter) and type_name(_stored(filter).element),
+                "weights": filter and is_weight(filter) and type_name(as_stored(filter).element),
                 "reads": sorted({row_of[x] for x in used if x in row_of}),
                 "is_output": not outputs.isdisjoint(op.results),
                 "bytes": sum(map(size_in_bytes, weights)),
@@ -66,10 +68,6 @@ def graph_facts(
 
 def _running(ops: Block) -> list[Op]:
     return [op for op in ops if not op.is_terminator and not any(map(is_weight, op.results))]
-
-
-def _stored(weight: Value) -> Value:
-    return _stored(weight.op.input) if isinstance(weight.op, tfl.Dequantize) else weight
 
 
 def _tensor(value: Value) -> dict[str, Any]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from tensorkiln.report.layout import short_name
+
 NAMES_SHOWN = 2
 
 
@@ -30,7 +32,7 @@ def off_device_lines(ops: Iterable[dict[str, Any]]) -> list[str]:
     kinds: dict[tuple[str, str, str], list[str]] = {}
     for op in ops:
         if op["cause"]:
-            name = op["name"].partition(";")[0]
+            name = short_name(op["name"])
             kinds.setdefault((op["op"], op["cause"], op["advice"]), []).append(f"'{name}'")
     lines = []
     for (kind, cause, advice), names in kinds.items():

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import textwrap
-from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
 from tensorkiln.ir import spell_shape
 from tensorkiln.report import placement
+from tensorkiln.report.layout import labelled, short_name, table
 
 Facts = dict[str, Any]
-WIDTH = 100
 LAYERS_SHOWN = 10
 
 
@@ -20,10 +18,10 @@ def conversion(report: Facts) -> list[str]:
     lines = [f"{done} in {report['seconds']:.2f} s"]
     lines += _interface(report["signatures"])
     lines += _ops(report)
-    lines += _row("size", _file(report))
+    lines += labelled("size", _file(report))
     lines += _verification(report["verification"])
     lines += _placement(report["placement"])
-    lines += [line for note in report["notes"] for line in _row("note", note)]
+    lines += [line for note in report["notes"] for line in labelled("note", note)]
     return lines + (_quantization(report["quantization"]) if report["quantization"] else [])
 
 
@@ -31,11 +29,11 @@ def _placement(facts: Facts | None) -> list[str]:
     if facts is None:
         return []
     reasons = placement.off_device_lines(facts["ops"])
-    lines = _row("runs", placement.summary(facts))
-    lines += [line for reason in reasons for line in _row("", reason)]
+    lines = labelled("runs", placement.summary(facts))
+    lines += [line for reason in reasons for line in labelled("", reason)]
     if arena := facts["arena_bytes"]:
-        lines += _row("arena", f"{arena:,} bytes for tensors, plus the runtime's own records")
-    return lines + _row("cost", placement.cost(facts))
+        lines += labelled("arena", f"{arena:,} bytes for tensors, plus the runtime's own records")
+    return lines + labelled("cost", placement.cost(facts))
 
 
 def _quantization(facts: Facts) -> list[str]:
@@ -43,18 +41,20 @@ def _quantization(facts: Facts) -> list[str]:
     if used := facts.get("calibration"):
         steps = ", ".join(used["steps"]).replace("_", " ")
         how.append(f"{used['method']} on {used['samples']} samples" + (steps and f" ({steps})"))
-    lines = _row("quantized", "; ".join(how))
+    lines = labelled("quantized", "; ".join(how))
     reasons: dict[tuple[str, str], list[str]] = {}
     for op in facts["left_in_float"]:
-        reasons.setdefault((op["op"], op["reason"]), []).append(f"'{_short(op['name'])}'")
+        reasons.setdefault((op["op"], op["reason"]), []).append(f"'{short_name(op['name'])}'")
     for (op, reason), names in reasons.items():
-        lines += _row("in float", f"{op} at {', '.join(names)}: {reason}")
+        lines += labelled("in float", f"{op} at {', '.join(names)}: {reason}")
     if measured := facts.get("measured_on"):
         kind = "seeded" if measured["seeded"] else "calibration"
         noises = ", ".join(f"{x['name']}: {_figures(x)[-1]}" for x in facts["outputs"])
-        lines += _row("dB", f"{noises} (signal to noise, on {measured['samples']} {kind} samples)")
+        lines += labelled(
+            "dB", f"{noises} (signal to noise, on {measured['samples']} {kind} samples)"
+        )
         rows = [
-            (_figures(x)[-1], f"{_short(x['name'])} ({x['op']})") for x in facts["worst_layers"]
+            (_figures(x)[-1], f"{short_name(x['name'])} ({x['op']})") for x in facts["worst_layers"]
         ]
         lines += table(("dB", "layers that add the most noise"), rows, numbers=1)
     return lines + (_search(facts) if "search" in facts else [])
@@ -73,8 +73,8 @@ def _search(facts: Facts) -> list[str]:
         for x in search["candidates"]
     ]
     lines = [*table(("bytes", search["metric"], "margin", "ms", "weights"), rows, numbers=4), ""]
-    lines += _row("budget", f"{search['budget']}, on {search['samples']} samples")
-    return lines + _row("recipe", facts.get("recipe_file", ""))
+    lines += labelled("budget", f"{search['budget']}, on {search['samples']} samples")
+    return lines + labelled("recipe", facts.get("recipe_file", ""))
 
 
 def _shares(counts: dict[str, int]) -> str:
@@ -84,13 +84,13 @@ def _shares(counts: dict[str, int]) -> str:
 
 def _verification(verdict: Facts | None) -> list[str]:
     if verdict is None:
-        return _row("unverified", "verification was turned off")
+        return labelled("unverified", "verification was turned off")
     lines = []
     if verdict["error"] is not None:
         error = f"error {verdict['error']:.1e} of the largest output"
-        lines += _row("verified", f"{error}, over {verdict['calls']} calls")
-    lines += [line for remark in verdict["remarks"] for line in _row("", remark)]
-    return lines + [line for gap in verdict["unchecked"] for line in _row("unverified", gap)]
+        lines += labelled("verified", f"{error}, over {verdict['calls']} calls")
+    lines += [line for remark in verdict["remarks"] for line in labelled("", remark)]
+    return lines + [line for gap in verdict["unchecked"] for line in labelled("unverified", gap)]
 
 
 def inspection(report: Facts) -> list[str]:
@@ -100,14 +100,16 @@ def inspection(report: Facts) -> list[str]:
     lines += _ops(report)
     if "problem" in report:
         return [*lines, "", *report["problem"].splitlines()]
-    lines += _row("size", _file(report))
-    lines += _row("weights", f"{report['weight_bytes']:,} bytes")
-    lines += _row("arithmetic", f"{report['macs']:,} MACs")
-    lines += _row("memory", f"{report['peak_activation_bytes']:,} bytes of activations at the peak")
-    lines += [line for note in report.get("notes", ()) for line in _row("note", note)]
+    lines += labelled("size", _file(report))
+    lines += labelled("weights", f"{report['weight_bytes']:,} bytes")
+    lines += labelled("arithmetic", f"{report['macs']:,} MACs")
+    lines += labelled(
+        "memory", f"{report['peak_activation_bytes']:,} bytes of activations at the peak"
+    )
+    lines += [line for note in report.get("notes", ()) for line in labelled("note", note)]
     if facts := report.get("placement"):
         ops = [
-            (x["device"] or "nowhere", x["op"], _short(x["name"]), x["cause"] or "")
+            (x["device"] or "nowhere", x["op"], short_name(x["name"]), x["cause"] or "")
             for x in facts["ops"]
         ]
         heads = "device", "op", "name", f"why not on {facts['targets'][0]}"
@@ -119,7 +121,7 @@ def inspection(report: Facts) -> list[str]:
             f"{x['weight_bytes']:,}",
             x["op"],
             _tensor(x["outputs"][0]),
-            _short(x["name"]),
+            short_name(x["name"]),
         )
         for x in costliest
         if x["macs"]
@@ -133,15 +135,11 @@ def comparison(report: Facts) -> list[str]:
     rows = [(*_figures(output), output["name"]) for output in report["outputs"]]
     lines += table((*heads, "output"), rows, numbers=3)
     rows = [
-        (*_figures(layer), f"{_short(layer['name'])} ({layer['op']})") for layer in report["layers"]
+        (*_figures(layer), f"{short_name(layer['name'])} ({layer['op']})")
+        for layer in report["layers"]
     ]
     lines += table((*heads, "layer"), rows, numbers=3)
     return [*lines, *report["notes"]]
-
-
-def _short(name: str) -> str:
-    """TFLiteConverter names a fused op by all its parts, joined with semicolons."""
-    return name.partition(";")[0]
 
 
 def _figures(entry: Facts) -> tuple[str, ...]:
@@ -156,10 +154,10 @@ def _interface(signatures: Facts) -> list[str]:
     lines = []
     for signature, alike in groupby(signatures, signatures.__getitem__):
         if len(signatures) > 1:
-            lines += _row("signature", ", ".join(alike))
+            lines += labelled("signature", ", ".join(alike))
         for side in ("inputs", "outputs"):
             for place, (name, tensor) in enumerate(signature[side].items()):
-                lines += _row("" if place else side, f"{name}: {_tensor(tensor)}")
+                lines += labelled("" if place else side, f"{name}: {_tensor(tensor)}")
     return lines
 
 
@@ -172,32 +170,9 @@ def _tensor(tensor: Facts) -> str:
 
 def _ops(report: Facts) -> list[str]:
     kinds = ", ".join(f"{count} {name}" for name, count in report["op_counts"].items())
-    return _row("ops", f"{report['ops']:,}" + (f": {kinds}" if kinds else ""))
+    return labelled("ops", f"{report['ops']:,}" + (f": {kinds}" if kinds else ""))
 
 
 def _file(report: Facts) -> str:
     release = report.get("min_runtime_version")
     return f"{report['bytes']:,} bytes" + (f"; needs runtime {release}" if release else "")
-
-
-def _row(label: str, value: str) -> list[str]:
-    head = f"  {label:<12}"
-    return textwrap.wrap(
-        value, WIDTH, initial_indent=head, subsequent_indent=" " * len(head), break_long_words=False
-    )
-
-
-def table(heads: Sequence[str], rows: Iterable[Sequence[str]], numbers: int) -> list[str]:
-    """After a blank line. The first `numbers` columns are set to the right."""
-    rows = [heads, *rows]
-    if len(rows) == 1:
-        return []
-    widths = [max(map(len, column)) for column in zip(*rows)]
-    lines = [""]
-    for row in rows:
-        cells = (
-            cell.rjust(width) if place < numbers else cell.ljust(width)
-            for place, (cell, width) in enumerate(zip(row, widths))
-        )
-        lines.append("  " + "  ".join(cells).rstrip())
-    return lines

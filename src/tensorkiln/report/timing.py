@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from tensorkiln.ir import spell_shape
-from tensorkiln.report.text import Facts, _row, _short, table
+from tensorkiln.report.layout import labelled, short_name, table
+from tensorkiln.report.text import Facts
 
 KERNELS_SHOWN = 20
 _FIGURES = "p50", "p90", "p99", "min", "start_up"
@@ -22,7 +23,7 @@ def bench(report: Facts) -> list[str]:
     heads = (*(f"{x.replace('_', '-')} ms" for x in _FIGURES), "calls", "engine")
     lines += table(heads, rows, numbers=len(heads) - 1)
     for name, problem in report["problems"].items():
-        lines += ["", *_row(name, f"did not run: {problem}")]
+        lines += ["", *labelled(name, f"did not run: {problem}")]
     return lines + (_profile(report["profile"]) if report["profile"] else [])
 
 
@@ -34,7 +35,7 @@ def _profile(kernels: list[Facts]) -> list[str]:
             f"{x['ms'] / total:.1%}",
             "NumPy" if x["fallback"] else "native",
             " + ".join(dict.fromkeys(x["ops"])) + f" ×{x['runs']:g}" * (x["runs"] != 1),
-            _short(x["name"]),
+            short_name(x["name"]),
         )
         for x in sorted(kernels, key=lambda x: -x["ms"])[:KERNELS_SHOWN]
     ]
@@ -45,4 +46,4 @@ def _profile(kernels: list[Facts]) -> list[str]:
     counts = Counter(x["ops"][0] for x in fallen).most_common()
     listed = ", ".join(f"{count} {name}" for name, count in counts)
     share = f" ({sum(x['ms'] for x in fallen) / total:.0%} of the time)"
-    return [*lines, "", *_row("fell back", listed + share if fallen else "nothing")]
+    return [*lines, "", *labelled("fell back", listed + share if fallen else "nothing")]

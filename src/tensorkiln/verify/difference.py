@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +36,10 @@ class Difference(NamedTuple):
             size = np.abs(right[np.isfinite(right)])
             sums = float(np.sum(error**2)), float(np.sum(size**2))
         return cls(float(error.max(initial=0)), float(size.max(initial=0)), *sums)
+
+    @classmethod
+    def over(cls, pairs: Iterable[tuple[Array, Array]]) -> Difference:
+        return reduce(cls.merge, (cls.between(got, right) for got, right in pairs), cls())
 
     def merge(self, other: Difference) -> Difference:
         worst, peak = max(self.worst, other.worst), max(self.peak, other.peak)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
 from typing import Any
 
 from tensorkiln.errors import ModelError, VerificationError
@@ -11,11 +10,11 @@ from tensorkiln.evaluate import Evaluator, NoSemantics
 from tensorkiln.ir import Module
 from tensorkiln.rewrite import Step
 from tensorkiln.runtime.values import Arrays
-from tensorkiln.verify import WAY_OUT, Verdict, judge
 from tensorkiln.verify.blame import blame_passes
 from tensorkiln.verify.difference import Difference
 from tensorkiln.verify.quantized import COLLAPSED, NOISY
 from tensorkiln.verify.reference import Reference
+from tensorkiln.verify.verdict import WAY_OUT, Verdict, judge
 
 _EXPORTER = "No pass changes the answers; the cause is in how the result is written."
 
@@ -55,7 +54,7 @@ def measure_quantized(
             continue
         for name, value in exact.signatures[key].outputs.items():
             alike = [(a[name], b[name]) for a, b in pairs if a[name].shape == b[name].shape]
-            off = reduce(Difference.merge, (Difference.between(*x) for x in alike), Difference())
+            off = Difference.over(alike)
             outputs.append({"signature": key, "name": name, **off.figures()})
             if value.element.is_float and off.signal and off.decibels < NOISY:
                 finding = f"the output '{name}' has {off.decibels:.1f} dB of signal to noise"

@@ -8,38 +8,26 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
-from typing import Any, NamedTuple
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signature_of
 from tensorkiln.errors import VerificationError
-from tensorkiln.ir import Array, Module, Op, Value
+from tensorkiln.ir import Module, Op, Value
 from tensorkiln.runtime.litert import LiteRTRefusal
 from tensorkiln.runtime.runner import Runner
 from tensorkiln.runtime.values import Arrays
 from tensorkiln.verify.difference import Difference
 from tensorkiln.verify.layers import LayerComparison
+from tensorkiln.verify.output_parts import Part, small_parts
 
 COLLAPSED, NOISY = 3.0, 10.0  # dB. An output of zeros has 0.
-COLUMN_GAP = 30  # Columns whose magnitudes are this many times apart are different quantities.
 WORST_LAYERS = 5
 SAMPLES_FOR_EACH_LAYER_SAMPLE = 16  # Comparing every layer is that much slower.
 
-
-class _Part(NamedTuple):
-    """Some of an output's elements, once it is reshaped to `shape`."""
-
-    label: str = ""
-    subscripts: tuple[Any, ...] = (...,)
-    shape: tuple[int, ...] | None = None
-    cause: str = ""
-
-    def of(self, array: Array) -> Array:
-        return np.asarray(array.reshape(self.shape or array.shape)[self.subscripts])
+# A near tie that falls the other way shuffles their results, which looks like collapse.
+_REORDERING = tfl.NonMaxSuppressionV4, tfl.NonMaxSuppressionV5
 
 
 def verify_quantized(
@@ -61,8 +49,8 @@ def verify_quantized(
         for name, value in signature_of(plain, key).outputs.items():
             pairs = [(got[name], right[name]) for got, right in zip(answers, rights)]
             pairs = [(got, right) for got, right in pairs if got.shape == right.shape]
-            for part in (_Part(), *_parts(value, [right for _, right in pairs])):
-                off = _merged(Difference.between(part.of(a), part.of(b)) for a, b in pairs)
+            for part in (Part(), *small_parts(value, [right for _, right in pairs])):
+                off = Difference.over((part.of(got), part.of(right)) for got, right in pairs)
                 outputs.append({"signature": key, "name": name + part.label, **off.figures()})
                 if value.element.is_float and off.signal and off.decibels < NOISY:
                     finding = _finding(name, part, off, stored[name])
@@ -78,10 +66,6 @@ def verify_quantized(
             " check that the samples are preprocessed as in use; --no-verify writes it anyway."
         )
     return {"outputs": outputs, "worst_layers": worst, "warnings": warnings}
-
-
-# A near tie that falls the other way shuffles their results, which looks like collapse.
-_REORDERING = tfl.NonMaxSuppressionV4, tfl.NonMaxSuppressionV5
 
 
 def _answers(runner: Runner, inputs: Sequence[Arrays]) -> list[Arrays]:
@@ -101,14 +85,7 @@ def _answers(runner: Runner, inputs: Sequence[Arrays]) -> list[Arrays]:
         ) from refusal
 
 
-def _merged(differences: Iterator[Difference]) -> Difference:
-    total = Difference()
-    for difference in differences:
-        total = total.merge(difference)
-    return total
-
-
-def _finding(name: str, part: _Part, off: Difference, stored: Value) -> str:
+def _finding(name: str, part: Part, off: Difference, stored: Value) -> str:
     finding = f"the output '{name}'{part.label} has {off.decibels:.1f} dB of signal to noise"
     element = tfl.quantized_element(stored)
     if element is not None and part.cause and off.peak < 16 * (step := float(element.scales)):
@@ -117,47 +94,6 @@ def _finding(name: str, part: _Part, off: Difference, stored: Value) -> str:
             f" here of up to {off.peak:.3g}. Return them apart, or use --io-type float32"
         )
     return finding
-
-
-def _parts(value: Value, rights: list[Array]) -> list[_Part]:
-    """The operands of the concatenation that makes it, or else its columns of like magnitude."""
-    while isinstance(value.op, tfl.Reshape | tfl.Squeeze | tfl.ExpandDims):
-        value = value.op.inputs[0]
-    if not rights or not value.element.is_float or isinstance(value.op, tfl.Softmax | tfl.Logistic):
-        return []
-    if isinstance(value.op, tfl.Concatenation) and (parts := _joined_parts(value.op, rights)):
-        return parts
-    if len({right.shape[-1:] for right in rights}) > 1 or not (rights[0].ndim and rights[0].size):
-        return []
-    columns = np.concatenate([right.reshape(-1, right.shape[-1]) for right in rights])
-    peaks, typical = np.abs(columns).max(0), np.median(np.abs(columns), 0)
-    ordered = np.sort(peaks[peaks > 0])
-    gaps = np.flatnonzero(ordered[1:] > COLUMN_GAP * ordered[:-1])
-    # A column that is mostly zero is a quiet feature, not a quantity of its own.
-    small = np.flatnonzero((peaks <= ordered[gaps[-1]]) & (typical > 0)) if gaps.size else gaps
-    if not small.size:
-        return []
-    listed = ",".join(map(str, small[:8])) + ",..." * (len(small) > 8)
-    return [_Part(f"[..., ({listed})]", (..., small), None, "Its other columns are far larger")]
-
-
-def _joined_parts(join: tfl.Concatenation, rights: list[Array]) -> list[_Part]:
-    shapes = [x.tensor.shape or (None,) for x in (join.result, *join.values)]
-    axis = join.axis % len(shapes[0])
-    if shapes[0].count(None) > 1 or any(
-        None in shape[axis:][:1] or len(shape) != len(shapes[0]) for shape in shapes
-    ):
-        return []
-    shape = tuple(-1 if size is None else size for size in shapes[0])
-    edges = np.cumsum([0, *(each[axis] or 0 for each in shapes[1:])]).tolist()
-    before = "..., " if axis == len(shape) - 1 else ":, " * axis
-    cause = f"'{join.loc}' joins it to far larger values"
-    parts = [
-        _Part(f"[{before}{a}:{b}]", (*[slice(None)] * axis, slice(a, b)), shape, cause)
-        for a, b in pairwise(edges)
-    ]
-    peaks = [max(np.abs(part.of(x)).max(initial=0) for x in rights) for part in parts]
-    return [part for part, peak in zip(parts, peaks) if 0 < 4 * peak < max(peaks)]
 
 
 def _layer_errors(

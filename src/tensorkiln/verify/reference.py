@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,22 +13,17 @@ from tensorkiln.dialects.func import Signature, signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator, NoSemantics
 from tensorkiln.ir import (
-    BF16,
-    F16,
-    MAX_CLAIMED,
     Array,
-    Declined,
-    Element,
     Module,
     Op,
-    Tensor,
-    Type,
     spell_shape,
 )
 from tensorkiln.runtime.litert import LiteRTRefusal
 from tensorkiln.runtime.values import Arrays, Engine, run_real
 from tensorkiln.verify.difference import Difference
+from tensorkiln.verify.obstacles import obstacle_to_running
 from tensorkiln.verify.probes import guesses
+from tensorkiln.verify.rounding import jittered
 
 TOLERANCE = 1e-4  # Of an output's greatest magnitude.
 
@@ -39,11 +32,8 @@ TOLERANCE = 1e-4  # Of an output's greatest magnitude.
 # op, and the result may be this many times as far off as those runs are.
 SENSITIVITY_MARGIN = 4
 NOISY_RUNS = 3
-ROUNDING: dict[Element, float] = {F16: 2.0**-10, BF16: 2.0**-7}
-FLOAT32_ROUNDING = 2.0**-21
 
 MIN_DECIBELS = 15.0  # Where the source asks for integer arithmetic, which float only imitates.
-MAX_RANK = 32  # Of what NumPy broadcasts.
 MAX_STEPS = 2_000_000  # Ops run for all calls together; a guessed input may loop for ever.
 
 
@@ -73,7 +63,7 @@ class Reference:
         self._start = start or (lambda: Evaluator(source, self._count_step))
         self._engine: Engine | None = None
         self._may_hang = bool(start) and any(isinstance(op, common.Loop) for op in source.walk())
-        if obstacle := _beyond_trying(source):
+        if obstacle := obstacle_to_running(source):
             self.unchecked.append(f"the whole model, since {obstacle}")
             return
         # Keys that name one function name one subgraph of the file too.
@@ -159,6 +149,12 @@ class Reference:
             raise NoSemantics(f"it had not ended after {MAX_STEPS:,} steps")
         return results
 
+    def inputs_by_key(self) -> dict[str, list[Arrays]]:
+        inputs: dict[str, list[Arrays]] = {}
+        for call in self.calls:
+            inputs.setdefault(call.key, []).append(call.inputs)
+        return inputs
+
     def replay(self, engine: Engine, its_signatures: dict[str, Signature]) -> list[Arrays]:
         return [run_real(engine, its_signatures[call.key], call.inputs) for call in self.calls]
 
@@ -199,56 +195,12 @@ class Reference:
 
     @cached_property
     def _noisy_answers(self) -> list[list[Arrays]]:
-        random = np.random.default_rng(0)
-
-        def jitter(op: Op, results: list[Any]) -> list[Any]:
-            return [_jittered(op, place, array, random) for place, array in enumerate(results)]
-
+        jitter = partial(jittered, np.random.default_rng(0))
         try:
             engines = [Evaluator(self.source, jitter) for _ in range(NOISY_RUNS)]
             return [self.replay(engine, self.signatures) for engine in engines]
         except ModelError:
             return []
-
-
-def _beyond_trying(source: Module) -> str:
-    """A shape costs a file nothing. A tensor may be as large as a weight that it does hold."""
-    types = [x.type for each in signatures(source) for x in each.inputs.values()]
-    types += (type for op in source.walk() for type in _result_types(op))
-    shapes = {type.shape or () for type in types if isinstance(type, Tensor)}
-    size = max((math.prod(filter(None, shape)) for shape in shapes), default=0)
-    if size > MAX_CLAIMED and all(size > array.size for _, array in source.arrays()):
-        return f"a tensor of {size:,} elements is too large to try"
-    if any(len(shape) > MAX_RANK for shape in shapes):
-        return f"a tensor has over {MAX_RANK} axes"
-    return ""
-
-
-def _result_types(op: Op) -> list[Type]:
-    """As stated, or where that gives no size at all, as the operands imply."""
-    stated = [result.type for result in op.results]
-    if any(isinstance(x, Tensor) and x.shape != () and not any(x.shape or ()) for x in stated):
-        with suppress(ModelError, Declined):
-            return op.inferred_types()
-    return stated
-
-
-def _jittered(op: Op, place: int, array: Any, random: np.random.Generator) -> Any:
-    type = op.results[place].type
-    if not (isinstance(type, Tensor) and type.element.is_float and op.operands and op.pure):
-        return array
-    wide = np.asarray(array, np.float64)
-    if not wide.size or np.array_equal(wide, np.rint(wide)):  # Whole numbers are exact.
-        return array
-    size = np.abs(wide)
-    is_product = sum(x.element.is_float for x in op.inputs) > 1 and not op.symbolic
-    if isinstance(op, common.Sum | common.Mean) or (
-        is_product and not isinstance(op, common.Elementwise)
-    ):
-        size = size + np.median(size)  # A sum's error follows its terms, even where they cancel.
-    rounding = ROUNDING.get(type.element, FLOAT32_ROUNDING)
-    noise = np.nan_to_num(size * rounding, posinf=0) * random.uniform(-1, 1, wide.shape)
-    return np.asarray(wide + noise, array.dtype)
 
 
 def _shapes(arrays: Arrays) -> list[tuple[int, ...]]:

@@ -10,11 +10,11 @@ from tensorkiln.api.quantization_options import QuantizationOptions
 from tensorkiln.api.source import Source
 from tensorkiln.ir import Module
 from tensorkiln.rewrite import Rule
-from tensorkiln.verify import Verdict
-from tensorkiln.verify.reference import Reference
 
 if TYPE_CHECKING:
     from tensorkiln.api.targeting import Targeting
+    from tensorkiln.verify.reference import Reference
+    from tensorkiln.verify.verdict import Verdict
 
 SAMPLES_VERIFIED = 2
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -133,7 +132,4 @@ class EvaluatedFormat:
             return {key: kept[:MEASURED_SAMPLES] for key, kept in quantizer.samples.items()}
         if feed := self.job.feed:
             return {x.key: feed.peek(x, MEASURED_SAMPLES) for x in signatures(quantizer.module)}
-        seeded = defaultdict(list)
-        for call in reference.calls:
-            seeded[call.key].append(call.inputs)
-        return seeded
+        return reference.inputs_by_key()

@@ -34,7 +34,7 @@ def produce(job: Job) -> Output:
 
 class _SavedModel(EvaluatedFormat):
     def steps(self, module: Module) -> Sequence[Step]:
-        if foreign := {op.name.partition(".")[0] for op in module.walk()} & {"tfl", "stablehlo"}:
+        if foreign := module.dialects() & {"tfl", "stablehlo"}:
             raise ModelError(
                 f"it holds {min(foreign)} ops, and a SavedModel is made only of TensorFlow's. "
                 "Start from a SavedModel, GraphDef or Keras model, or choose another --to"

@@ -11,7 +11,6 @@ from tensorkiln.api.quantization_options import asks_for_quantization, has_train
 from tensorkiln.exporters.tflite import TfliteFile, export_tflite
 from tensorkiln.ir import Module
 from tensorkiln.passes.runtime_verify import verify_runtime_support
-from tensorkiln.verify import verify_tflite
 
 
 def produce(job: Job) -> Output:
@@ -25,7 +24,7 @@ def produce(job: Job) -> Output:
     if job.targeting:
         steps.append(job.targeting.fit_to_device)
     pipeline.run(module, steps)
-    verify_runtime_support(module)
+    verify_runtime_support(module)  # Also of what a device's rewrites made, or came as builtins.
     export: Callable[[Module], TfliteFile]
     export = partial(export_tflite, strip=job.strip, runtime_version=job.runtime_version)
     if job.targeting:
@@ -33,6 +32,8 @@ def produce(job: Job) -> Output:
     file = export(module)
     plain, content, verdict, reference, quantization = module, None, None, None, None
     if job.verify:
+        from tensorkiln.verify.tflite import verify_tflite
+
         content, reference = file.to_bytes(), job.reference()
         verdict = verify_tflite(reference, steps, module, file, content)
     if asks_for_quantization(job.quantizing) or (
@@ -56,13 +57,13 @@ def produce(job: Job) -> Output:
         content = print_module(module, locations=True).encode()
     output = Output(
         module,
-        file.write if content is None else lambda out: out.write(content),
-        file.size if content is None else len(content),
-        file.op_counts,
-        file.notes,
-        file.min_runtime_version,
-        quantization,
-        verdict,
-        plain if quantization else None,
+        content=file.write if content is None else lambda out: out.write(content),
+        size=file.size if content is None else len(content),
+        op_counts=file.op_counts,
+        notes=file.notes,
+        min_runtime_version=file.min_runtime_version,
+        quantization=quantization,
+        verdict=verdict,
+        plain=plain if quantization else None,
     )
     return job.targeting.placed(output, file) if job.targeting else output

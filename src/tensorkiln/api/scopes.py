@@ -1,0 +1,31 @@
+"""What holds for the length of one call."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from tensorkiln.rewrite import Rule
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Graph work makes many objects and few cycles; collecting meanwhile doubles its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def user_rules(plugins: Sequence[str | os.PathLike[str]]) -> AbstractContextManager[list[Rule]]:
+    """Loads plugin files for the length of a block."""
+    if not plugins:
+        return nullcontext([])
+    from tensorkiln.passes.composites.plugins import plugins_loaded
+
+    return plugins_loaded(plugins)

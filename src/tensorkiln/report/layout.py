@@ -1,0 +1,36 @@
+"""Rows and tables for a terminal."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+WIDTH = 100
+
+
+def short_name(name: str) -> str:
+    """TFLiteConverter names a fused op by all its parts, joined with semicolons."""
+    return name.partition(";")[0]
+
+
+def labelled(label: str, value: str) -> list[str]:
+    head = f"  {label:<12}"
+    return textwrap.wrap(
+        value, WIDTH, initial_indent=head, subsequent_indent=" " * len(head), break_long_words=False
+    )
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[str]], numbers: int) -> list[str]:
+    """After a blank line. The first `numbers` columns are set to the right."""
+    rows = [heads, *rows]
+    if len(rows) == 1:
+        return []
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    lines = [""]
+    for row in rows:
+        cells = (
+            cell.rjust(width) if place < numbers else cell.ljust(width)
+            for place, (cell, width) in enumerate(zip(row, widths))
+        )
+        lines.append("  " + "  ".join(cells).rstrip())
+    return lines
