@@ -6,6 +6,8 @@ import pytest
 
 import tensorkiln
 from support.commands import DIGITS, MNIST
+from tensorkiln.ir import OPS
+from tensorkiln.runtime.executor import Executor
 
 
 def test_a_conversion_is_saved_loaded_and_called(tmp_path):
@@ -36,8 +38,6 @@ def test_every_public_name_resolves():
 
 def test_no_import_hides_an_op():
     """`Any` is an op, and also a name that typed code imports."""
-    from tensorkiln.ir import OPS
-
     assert not [name for name in dir(tensorkiln.ops) if f"tf.{name}" in OPS]
 
 
@@ -52,3 +52,13 @@ def test_by_default_a_hybrid_file_gives_literts_own_answers(tmp_path):
     tensorkiln.convert(MNIST, quantize="dynamic").save(path := tmp_path / "hybrid.tflite")
     default, litert = (tensorkiln.load(path, engine=x)(np.load(DIGITS)) for x in (None, "litert"))
     np.testing.assert_array_equal(default["digit"], litert["digit"])
+
+
+@pytest.mark.parametrize(("shape", "is_compiled"), [("?x4", True), ("1x?", False)])
+def test_by_default_an_open_length_is_not_compiled_for_each_size(tmp_path, shape, is_compiled):
+    type = f"tensor<{shape}xf32>"
+    (path := tmp_path / "model.mlir").write_text(f"""func.func @main(%x: {type}) -> {type} {{
+        %y = "tfl.tanh"(%x) : ({type}) -> {type}
+        return %y : {type}
+    }}""")
+    assert isinstance(tensorkiln.load(path)._engine, Executor) == is_compiled

@@ -155,3 +155,8 @@ def test_equal_signatures_share_one_subgraph(converted):
     for key, count in (("serve", 3), ("serving_default", 5), ("serve", 2)):
         got = interpreter.get_signature_runner(key)(image=digits[:count])["digit"]
         assert got.argmax(1).tolist() == list(range(count))
+
+
+def test_a_files_open_batch_is_placed_as_the_one_that_the_device_sees(converted):
+    report = json.loads(succeed("inspect", converted, "--target", "gpu", "--json"))
+    assert report["placement"]["op_counts"] == {"gpu": 7}

@@ -43,14 +43,21 @@ def engine_for(source: Source, name: str | None, threads: int) -> Engine:
                 f"{source.name} is lowered for the native engine, and runs on no other"
             )
         return executor_for(source, threads)
-    if name is None and native.is_available() and not any(map(_suits_litert, source.module.walk())):
+    if name is None and native.is_available() and not _suits_litert(source.module):
         with suppress(_NotExecutable):
             return executor_for(source, threads)
     running = Evaluator(source.module) if name == "reference" else source.on_litert(threads)
     return _OneAtATime(source, running)
 
 
-def _suits_litert(op: Op) -> bool:
+def _suits_litert(module: Module) -> bool:
+    """Native code is compiled anew for each shape, and an open length takes many."""
+    shapes = (x.tensor.shape for each in signatures(module) for x in each.inputs.values())
+    has_open_length = any(shape is None or None in shape[1:] for shape in shapes)
+    return has_open_length or any(map(_is_better_on_litert, module.walk()))
+
+
+def _is_better_on_litert(op: Op) -> bool:
     """It has a fast kernel for fused recurrent layers, and its own rounding for hybrid ones."""
     if isinstance(op, tfl.Linear):
         return bool(tfl.quantized_element(op.filter) and not tfl.quantized_element(op.input))

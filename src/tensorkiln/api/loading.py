@@ -148,7 +148,7 @@ def load(
 ) -> LoadedModel:
     """`engine` is "native", "litert", or "reference", which is NumPy on the source as written.
 
-    By default it is native, if that is installed and knows all of the model's ops; else litert.
+    By default it is native, if that is installed and suits the model; else litert.
     """
     if engine not in (None, *ENGINES):
         raise UsageError(f"'{engine}' is not an engine; choose from: {', '.join(ENGINES)}")

@@ -106,6 +106,8 @@ class Targeting:
         if not is_written and not any("float32" in (form.types or ["float32"]) for form in forms):
             self.floats_as = "int8"
             self.notes.append(f"{first.name} runs no float, so this supposes --quantize int8")
+        for op in module.walk():  # A device takes a file's open batch as the 1 that it now is.
+            op.refine()
         fitted = module.clone() if is_written else module
         self.fit_to_device(fitted)
         if not (is_written or first.has_host):
@@ -114,7 +116,7 @@ class Targeting:
         stuck = {op.loc for op in running_ops(fitted) if not self.assumed[0].supports(op)}
         for op in facts["ops"] if is_written else ():
             if op["per_device_costs"][first.name] is None and op["name"] not in stuck:
-                op["advice"] = f"`convert --target {first.name}` rewrites it"
+                op["advice"] = "`convert` with this --target rewrites it"
         return facts
 
     def _facts(self, module: Module, placed: Sequence[Placed]) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from tensorkiln.ir import Block, Module, Op, Tensor, Value, spell_shape
 from tensorkiln.report.facts import as_stored
 from tensorkiln.report.layout import short_name
 from tensorkiln.runtime.values import Arrays, run_real
-from tensorkiln.targets.facts import is_weight, type_name
 from tensorkiln.targets.placement import running_ops
+from tensorkiln.targets.tensors import is_weight, type_name
 from tensorkiln.verify.difference import Difference
 from tensorkiln.verify.layers import LayerComparison, Layers
 

@@ -19,7 +19,7 @@ def conversion(report: Facts) -> list[str]:
     lines += _interface(report["signatures"])
     lines += _ops(report)
     lines += labelled("size", _file(report))
-    lines += _verification(report["verification"])
+    lines += _verification(report["verification"], bool(report["quantization"]))
     lines += _placement(report["placement"])
     lines += [line for note in report["notes"] for line in labelled("note", note)]
     return lines + (_quantization(report["quantization"]) if report["quantization"] else [])
@@ -82,13 +82,14 @@ def _shares(counts: dict[str, int]) -> str:
     return ", ".join(f"{count / total:.0%} {name}" for name, count in counts.items()) or "none"
 
 
-def _verification(verdict: Facts | None) -> list[str]:
+def _verification(verdict: Facts | None, is_quantized: bool) -> list[str]:
     if verdict is None:
         return labelled("unverified", "verification was turned off")
     lines = []
     if verdict["error"] is not None:
         error = f"error {verdict['error']:.1e} of the largest output"
-        lines += labelled("verified", f"{error}, over {verdict['calls']} calls")
+        when = ", before quantizing" if is_quantized else ""
+        lines += labelled("verified", f"{error}, over {verdict['calls']} calls{when}")
     lines += [line for remark in verdict["remarks"] for line in labelled("", remark)]
     return lines + [line for gap in verdict["unchecked"] for line in labelled("unverified", gap)]
 

@@ -11,6 +11,7 @@ from tensorkiln.dialects import tfl
 from tensorkiln.ir import Array, Value
 
 COLUMN_GAP = 30  # Columns whose magnitudes are this many times apart are different quantities.
+DEAD = 1e-6  # Of the largest column. One below it is a feature that training switched off.
 
 
 class Part(NamedTuple):
@@ -37,10 +38,13 @@ def small_parts(value: Value, rights: list[Array]) -> list[Part]:
         return []
     columns = np.concatenate([right.reshape(-1, right.shape[-1]) for right in rights])
     peaks, typical = np.abs(columns).max(0), np.median(np.abs(columns), 0)
-    ordered = np.sort(peaks[peaks > 0])
+    alive = peaks > DEAD * peaks.max()
+    ordered = np.sort(peaks[alive])
     gaps = np.flatnonzero(ordered[1:] > COLUMN_GAP * ordered[:-1])
+    if not gaps.size:
+        return []
     # A column that is mostly zero is a quiet feature, not a quantity of its own.
-    small = np.flatnonzero((peaks <= ordered[gaps[-1]]) & (typical > 0)) if gaps.size else gaps
+    small = np.flatnonzero(alive & (peaks <= ordered[gaps[-1]]) & (typical > 0))
     if not small.size:
         return []
     listed = ",".join(map(str, small[:8])) + ",..." * (len(small) > 8)
