@@ -80,6 +80,32 @@ def test_a_saved_model_script():
     assert_alike(lambda api: api.TFLiteConverter.from_saved_model(str(MNIST)), np.load(DIGITS)[:1])
 
 
+class Trained(tf.Module):
+    """As quantization-aware training leaves a dense layer."""
+
+    @tf.function(input_signature=[tf.TensorSpec((1, 48), name="x")])
+    def __call__(self, x):
+        rounded = tf.quantization.fake_quant_with_min_max_vars
+        weights = rounded(X[:, 0].T / 5, -0.8, 0.8, narrow_range=True)
+        return rounded(tf.nn.relu(rounded(x, -4.0, 4.0) @ weights + 0.1), 0.0, 12.0)
+
+
+@pytest.mark.parametrize("io", [tf.float32, tf.int8, tf.uint8])
+def test_a_script_for_quantization_aware_training(io):
+    trained = Trained()
+
+    def script(api):
+        function = trained.__call__.get_concrete_function()
+        converter = api.TFLiteConverter.from_concrete_functions([function], trained)
+        converter.optimizations = [api.Optimize.DEFAULT]
+        converter.inference_input_type = converter.inference_output_type = io
+        return converter
+
+    assert_alike(script, X[0], 0.01)
+    layers = lite.Interpreter(model_content=script(lite).convert()).get_tensor_details()
+    assert np.int32 in {tensor["dtype"] for tensor in layers}  # The bias of an integer kernel.
+
+
 class Codec(tf.Module):
     def __init__(self):
         self.gain = tf.Variable(2.0)
@@ -138,6 +164,18 @@ def test_int8_only_refuses_an_op_that_stays_in_float():
     converter.representative_dataset = lists
     with pytest.raises(ModelError, match=r"tfl\.sin"):
         converter.convert()
+
+
+def test_errors_speak_of_the_converters_settings():
+    converter = lite.TFLiteConverter.from_saved_model(MNIST)
+    converter.inference_input_type = np.uint8
+    with pytest.raises(UsageError, match=r"inference_input_type .* needs optimizations"):
+        converter.convert()
+    converter.target_spec.supported_ops = [lite.OpsSet.TFLITE_BUILTINS_INT8]
+    with pytest.raises(UsageError, match="need a representative_dataset"):
+        converter.convert()
+    with pytest.raises(AttributeError, match="inspect stands in for Analyzer"):
+        lite.experimental.Analyzer.analyze(model_path="model.tflite")
 
 
 def test_a_setting_that_is_not_honoured_says_so():

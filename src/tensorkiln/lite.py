@@ -10,7 +10,6 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegat
 
 from tensorkiln.api.conversion import convert
 from tensorkiln.api.source import Source
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import DEFAULT_SIGNATURE, EXPORTED_NAMES, signatures
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.importers.live import WithSignatures
@@ -32,7 +32,7 @@ __all__ = [
     "experimental",
 ]
 
-experimental = SimpleNamespace(load_delegate=load_delegate, OpResolverType=OpResolverType)
+_TRAINED_RANGES = tf.FakeQuant, tf.QuantizeAndDequantizeV2
 
 # At these values they ask for what is done anyway.
 _HARMLESS = {
@@ -47,6 +47,20 @@ _REFUSED = {
     "inference_type": "use inference_input_type and inference_output_type instead",
     "output_format": "only .tflite files are written",
 }
+
+
+class _Experimental:
+    load_delegate = staticmethod(load_delegate)
+    OpResolverType = OpResolverType
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"lite.experimental has no {name}; tensorkiln.inspect stands in for Analyzer, "
+            "and tensorkiln.compare for QuantizationDebugger"
+        )
+
+
+experimental = _Experimental()
 
 
 class Optimize(enum.Enum):
@@ -103,12 +117,11 @@ class TFLiteConverter:
 
         def read() -> Source:
             source = Source(saved_model_dir, signature_keys or ())
-            for signature in signatures(source.module):  # Keras's second name for the default.
-                if set(signature.function.attributes[EXPORTED_NAMES]) == {
-                    "serve",
-                    DEFAULT_SIGNATURE,
-                }:
-                    signature.function.attributes[EXPORTED_NAMES] = (DEFAULT_SIGNATURE,)
+            for signature in signatures(source.module):
+                attributes = signature.function.attributes
+                # "serve" is Keras's second name for the default, and TensorFlow drops it.
+                if set(attributes[EXPORTED_NAMES]) == {"serve", DEFAULT_SIGNATURE}:
+                    attributes[EXPORTED_NAMES] = (DEFAULT_SIGNATURE,)
             return source
 
         return cls(read)
@@ -155,8 +168,12 @@ class TFLiteConverter:
         """The verified file."""
         self._check_other_settings()
         ops = _members(OpsSet, self.target_spec.supported_ops, "target_spec.supported_ops")
-        mode, source = self._mode(ops), self._read()
-        io_types = map(_dtype_name, (self.inference_input_type, self.inference_output_type))
+        source = self._read()
+        is_trained = any(isinstance(op, _TRAINED_RANGES) for op in source.module.walk())
+        mode = self._mode(ops, is_trained)
+        io_types = [*map(_dtype_name, (self.inference_input_type, self.inference_output_type))]
+        if not is_trained:
+            self._check_integer_settings(mode, io_types)
         result = convert(
             source,
             quantize=mode,
@@ -178,7 +195,8 @@ class TFLiteConverter:
             _warn(message)
         return result.to_bytes()
 
-    def _mode(self, ops: set[OpsSet]) -> str | None:
+    def _mode(self, ops: set[OpsSet], is_trained: bool) -> str | None:
+        """None leaves it to `convert`, which makes integers of trained ranges by itself."""
         optimizations = _members(Optimize, self.optimizations, "optimizations")
         if Optimize.EXPERIMENTAL_SPARSITY in optimizations:
             _warn("Optimize.EXPERIMENTAL_SPARSITY is not honoured; weights are stored densely")
@@ -192,11 +210,24 @@ class TFLiteConverter:
             return "int8"
         if is_optimized and "float16" in types:
             return "float16"
+        if is_optimized and self.representative_dataset is not None:
+            return "int8"
         if is_optimized:
-            return "dynamic" if self.representative_dataset is None else "int8"
+            return None if is_trained else "dynamic"
         if "float16" in types:
             _warn("supported_types has no effect until optimizations is set")
         return None
+
+    def _check_integer_settings(self, mode: str | None, io_types: list[str]) -> None:
+        """`convert` would refuse these too, but in terms of its own options."""
+        if mode in ("int8", "int16x8"):
+            if self.representative_dataset is None:
+                raise UsageError("integer activations need a representative_dataset")
+        elif set(io_types) != {"float32"}:
+            raise UsageError(
+                "an integer inference_input_type or inference_output_type needs "
+                "optimizations = [Optimize.DEFAULT] and a representative_dataset"
+            )
 
     def _calibration(self, source: Source) -> Any:
         """Samples are lists or dicts of tensors, or pairs of a signature's key and a dict."""

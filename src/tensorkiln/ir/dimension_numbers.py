@@ -87,6 +87,12 @@ class ConvDimensions(DimensionNumbers, mnemonic="conv"):
             values.append([labels.index(str(axis)) for axis in range(len(labels) - 2)])
         return cls(**dict(zip(cls.__annotations__, values)))
 
+    @classmethod
+    def channels_last(cls, spatial_rank: int) -> ConvDimensions:
+        """TensorFlow's layouts: `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`."""
+        spatial = [str(axis) for axis in range(spatial_rank)]
+        return cls.of_layouts(["b", *spatial, "f"], [*spatial, "i", "o"], ["b", *spatial, "f"])
+
     def _body(self) -> str:
         values: list[Any] = list(self._fields().values())
         layouts = []

@@ -49,6 +49,14 @@ class Value:
         for user in list(self.users):
             user.set_operands([replacement if x is self else x for x in user.operands])
 
+    def pass_through(self, op: Op) -> None:
+        """Insert `op`, which reads this value, right after it. Its users read `op` instead."""
+        block, users = self.block, list(self.users)
+        assert block is not None
+        block.insert([op], block.first if self.op is None else self.op.next)
+        for user in users:
+            user.set_operands([op.results[0] if x is self else x for x in user.operands])
+
     @property
     def tensor(self) -> Tensor:
         if not isinstance(self.type, Tensor):
