@@ -124,23 +124,23 @@ class Plan:
 
 
 def place_in_arena(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer takes the lowest gap that is free from its first use to its last."""
+    """Buffers that never live at once share a slot, which the largest of them opens.
+
+    Each lies in the middle of its slot. Two threads take half of a buffer each, so memory that
+    is reused stays with one core, and need not be fetched from the other's cache.
+    """
     last_use = {buffer: time for time, used in enumerate(uses) for buffer in used}
+    first_use = {buffer: time for time, used in reversed([*enumerate(uses)]) for buffer in used}
     places: dict[Buffer, int] = {}
-    live: list[tuple[int, int, int]] = []  # Start, end and last use.
-    size = ALIGNMENT
-    for time, used in enumerate(uses):
-        live = [block for block in live if block[2] >= time]
-        for buffer in used:
-            if buffer in places:
-                continue
-            start, length = 0, aligned(buffer.array.nbytes + SLACK)
-            for taken, end, _ in sorted(live):
-                if start + length <= taken:
-                    break
-                start = end
-            places[buffer], size = start, max(size, start + length)
-            live.append((start, start + length, last_use[buffer]))
+    taken: dict[int, int] = {}  # For the middle of each slot, a bit for each time that it is taken.
+    size = 0
+    for buffer in sorted(last_use, key=lambda buffer: -buffer.array.nbytes):
+        lifetime = (2 << last_use[buffer]) - (1 << first_use[buffer])
+        half = aligned(buffer.array.nbytes + SLACK, 2 * ALIGNMENT) // 2
+        free = (middle for middle, times in taken.items() if not times & lifetime)
+        middle = next(free, size + half)
+        taken[middle] = taken.get(middle, 0) | lifetime
+        places[buffer], size = middle - half, max(size, middle + half)
     return places, size
 
 

@@ -97,24 +97,27 @@ join:
 }
 
 ; Does chunks until no seat has any left. The job is read after a claim, when it cannot change.
+; They are reported together, since each report takes the job's cache line from the other threads.
 define internal void @work(ptr %pool, i64 %own) {
 entry:
   %threads = call i64 @threads(ptr %pool)
   %chunks = mul i64 %threads, 8
-  %pending = getelementptr %Pool, ptr %pool, i64 0, i32 6
   %job.at = getelementptr %Pool, ptr %pool, i64 0, i32 7
   br label %visit
 visit:
   %visited = phi i64 [0, %entry], [%next, %move_on]
+  %claimed.before = phi i64 [0, %entry], [%claimed, %move_on]
   %around = add i64 %own, %visited
   %seat = urem i64 %around, %threads
   %left = getelementptr %Pool, ptr %pool, i64 0, i32 9, i64 %seat, i32 0
   br label %claim
 claim:
+  %claimed = phi i64 [%claimed.before, %visit], [%claimed.after, %bound], [%claimed.after, %run]
   %had = atomicrmw sub ptr %left, i64 1 acquire
   %is_claimed = icmp sgt i64 %had, 0
   br i1 %is_claimed, label %bound, label %move_on
 bound:
+  %claimed.after = add i64 %claimed, 1
   %job = load %Job, ptr %job.at
   %tasks = extractvalue %Job %job, 4
   %seats = add i64 %seat, 1
@@ -125,22 +128,21 @@ bound:
   %first = udiv i64 %low, %chunks
   %stop = udiv i64 %high, %chunks
   %is_empty = icmp eq i64 %first, %stop
-  br i1 %is_empty, label %report, label %run
+  br i1 %is_empty, label %claim, label %run
 run:
   %kernel = extractvalue %Job %job, 0
   %arena = extractvalue %Job %job, 1
   %constants = extractvalue %Job %job, 2
   %places = extractvalue %Job %job, 3
   call void %kernel(ptr %arena, ptr %constants, ptr %places, i64 %first, i64 %stop)
-  br label %report
-report:
-  %undone = atomicrmw sub ptr %pending, i64 1 release
   br label %claim
 move_on:
   %next = add i64 %visited, 1
   %more = icmp slt i64 %next, %threads
-  br i1 %more, label %visit, label %done
-done:
+  br i1 %more, label %visit, label %report
+report:
+  %pending = getelementptr %Pool, ptr %pool, i64 0, i32 6
+  %undone = atomicrmw sub ptr %pending, i64 %claimed release
   ret void
 }
 

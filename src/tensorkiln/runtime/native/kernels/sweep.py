@@ -100,13 +100,15 @@ def _along(b: Builder, first: Cursor, sizes: list[int], combiner: Combiner) -> R
 
 
 def fill_margin(plan: Plan, padded: View, margin: Margin) -> None:
-    """Writes the border of a dense image. The arena is reused, so every call does this anew."""
+    """Writes the border of a dense image. The arena is reused, so every call does this anew.
+
+    It is costed as the whole image, so that each thread fills the rows that it will read.
+    """
     batch, height, width, channels = padded.shape
     (top, bottom), (left, right) = margin.pads
     rows = padded.reshape(batch * height, width * channels)
     lanes = plan.target.lanes * 4 // padded.array.itemsize
-    border = height * width - (height - top - bottom) * (width - left - right)
-    with plan.kernel(batch * height, batch * border * channels / 4) as b:
+    with plan.kernel(batch * height, padded.array.size) as b:
         filling = b.splat(margin.fill + padded.zero, padded.kind, lanes)
         sides, whole = [(0, left), (width - right, right)], [(0, width)]
         for row in b.tasks():
