@@ -12,7 +12,7 @@ from support.tflite_files import function
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.ir import F32, I8, I32, Module, Quantized, Tensor, const
+from tensorkiln.ir import BOOL, F32, I8, I32, Module, Quantized, Tensor, const
 from tensorkiln.runtime.native import llvm, plan
 from tensorkiln.runtime.native.image import Image, aligned
 from tensorkiln.runtime.native.lowering import lower
@@ -29,7 +29,8 @@ def random_array(shape, element=F32, seed=0):
     random = np.random.default_rng([seed, *shape])
     if isinstance(element, Quantized):
         return random.integers(*element.limits, shape, element.dtype, endpoint=True)
-    return np.asarray(random.standard_normal(shape), np.float32)
+    normal = np.asarray(random.standard_normal(shape), np.float32)
+    return normal > 0 if element is BOOL else normal
 
 
 def constant(shape, element=F32):
@@ -74,7 +75,7 @@ def assert_matches_numpy(func: Func, run=None, inputs=None, steps=1):
         if ours.dtype.kind == "f":
             np.testing.assert_allclose(ours, theirs, 0, 1e-5 * np.abs(theirs).max(initial=1))
         else:
-            np.testing.assert_allclose(ours.astype(int), theirs, 0, steps)
+            np.testing.assert_allclose(ours.astype(int), theirs.astype(int), 0, steps)
 
 
 def check(build, *shapes, element=F32, **options):

@@ -78,12 +78,12 @@ def test_buffers_that_live_at_once_never_overlap(schedule):
         for buffer in (buffers[x] for x in before & after):
             assert places[buffer] + buffer.array.nbytes + plan.SLACK <= size
             taken[places[buffer] :][: buffer.array.nbytes] += 1
-        assert taken.max() <= 1
+        assert taken.max(initial=0) <= 1
 
 
-def test_a_buffer_takes_the_place_of_a_dead_one():
-    a, b, c = (View.empty([100], np.int8).buffer for _ in range(3))
-    assert plan.place_in_arena([[a, b], [b, c]]) == ({a: 0, b: 128, c: 0}, 256)
+def test_a_buffer_lies_in_the_middle_of_the_place_of_a_dead_one():
+    a, b, c = (View.empty([size], np.int8).buffer for size in (500, 100, 100))
+    assert plan.place_in_arena([[a, b], [b, c]]) == ({a: 0, b: 512, c: 192}, 640)
 
 
 @pytest.mark.parametrize("arrays", [[], [np.zeros((1, 6, 6, 1), "f4")], [np.zeros((1, 6, 6, 4))]])
@@ -183,6 +183,10 @@ REFUSED = {
     "scale is out of range": lambda x: tfl.Quantize.to(x, Quantized(I8, np.nan)),
     "zero point is out of range": lambda x: tfl.Quantize.to(x, Quantized(I8, 1, 300)),
     "neither f32": lambda x: tfl.Neg(Value(Tensor([2], I32))),
+    "on booleans": lambda x: tfl.Neg(tfl.Less(x, x).result),
+    "picks rows": lambda x: tfl.Select(const([True]), x, x),
+    "stored integers": lambda x: tfl.Cast.to(tfl.Quantize.to(x, INT8).result, F32),
+    "mirrors more": lambda x: tfl.MirrorPad(x, const([[1, 0]] * 4), "REFLECT"),
     "static shape": lambda x: tfl.Neg(Value(Tensor([None], F32))),
     "none is written": lambda x: tfl.Cos(x),
 }

@@ -6,17 +6,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from support.native import INT8, check, constant, graph, guarded, layer, typed
+from support.native import INT8, assert_matches_numpy, check, constant, graph, guarded, layer, typed
 from tensorkiln.dialects import common, tfl
-from tensorkiln.ir import F32, I8, U8, Quantized, Tensor, const
+from tensorkiln.ir import BOOL, F32, I8, U8, Quantized, Tensor, const
 from tensorkiln.runtime.native import compile_function
-from tensorkiln.runtime.native.support import ELEMENTWISE, REDUCTIONS, RESIZES
+from tensorkiln.runtime.native.support import COMPARISONS, ELEMENTWISE, LOGIC, REDUCTIONS, RESIZES
 
 ELEMENTS = st.sampled_from([F32, INT8])
 SHAPES = st.lists(st.sampled_from([1, 2, 3, 7, 37]), min_size=1, max_size=3).map(tuple)
 OTHER = Quantized(I8, 0.05, -20)
-UNARY = [kind for kind in ELEMENTWISE if issubclass(kind, common.Unary)]
-BINARY = [kind for kind in ELEMENTWISE if issubclass(kind, common.Binary)]
+NUMERIC = [kind for kind in ELEMENTWISE if kind not in COMPARISONS + LOGIC]
+UNARY = [kind for kind in NUMERIC if issubclass(kind, common.Unary)]
+BINARY = [kind for kind in NUMERIC if issubclass(kind, common.Binary)]
+ON_POSITIVES = tfl.Sqrt, tfl.Rsqrt, tfl.Log
 BOTH = pytest.mark.parametrize("element", [F32, INT8])
 
 
@@ -39,10 +41,47 @@ def test_float_functions_over_their_whole_range(kind):
     np.testing.assert_allclose(*guarded(func, [x]), expected, 2e-6, 1e-37 if is_relative else 5e-7)
 
 
-@pytest.mark.parametrize("kind", [kind for kind in UNARY if kind not in (tfl.Sqrt, tfl.Rsqrt)])
+def test_logarithms_near_one_and_at_both_ends():
+    x = np.float32([*np.linspace(0.5, 2, 999), *np.geomspace(2e-45, 3e38, 99), -0.0, np.inf])
+    with np.errstate(divide="ignore"):
+        expected = np.log(np.float64(x))
+    np.testing.assert_allclose(*guarded(graph(tfl.Log, Tensor.of(x)), [x]), expected, 5e-7)
+
+
+@pytest.mark.parametrize("kind", UNARY)
 def test_quantized_functions_on_every_value(kind):
-    every = np.arange(-128, 128, dtype=np.int8)
-    check(lambda x: rescaled(unary(kind, x)), (256,), element=INT8, inputs=[every])
+    every = np.arange(INT8.zero_points + 1 if kind in ON_POSITIVES else -128, 128, dtype=np.int8)
+    check(lambda x: rescaled(unary(kind, x)), every.shape, element=INT8, inputs=[every])
+
+
+@BOTH
+def test_comparisons(element):
+    x = np.float32([np.nan, -np.inf, -1, -0.0, 0, 1, 2]) if element is F32 else np.int8([-9, 0, 11])
+    inputs = [x[:, None], x]
+
+    def build(x, y):
+        return {kind.name: kind(x, y).result for kind in COMPARISONS}
+
+    check(build, *(x.shape for x in inputs), element=element, inputs=inputs, steps=0)
+
+
+@BOTH
+def test_masks(element):
+    def build(x, keep):
+        rows = tfl.Transpose(keep, const([1, 0])).result
+        either = tfl.LogicalOr(tfl.LogicalNot(rows).result, constant((5, 37), BOOL)).result
+        mask = tfl.LogicalAnd(either, tfl.Less(x, constant((), element)).result).result
+        weights = tfl.Cast.to(keep, F32).result
+        ops = {
+            "broadcast": tfl.SelectV2(rows, x, constant((), element)),
+            "whole": tfl.Select(mask, constant(x.shape, element), x),
+            "joined": tfl.Concatenation([mask, constant((1, 37), BOOL), rows], 0),
+            "padded": tfl.Pad(keep, const([[1, 0], [0, 2]])),
+            "nonzero": tfl.Cast.to(tfl.Mul(weights, constant([1])).result, BOOL),
+        }
+        return {"weights": weights} | {name: op.result for name, op in ops.items()}
+
+    assert_matches_numpy(graph(build, Tensor((5, 37), element), Tensor((37, 1), BOOL)), steps=0)
 
 
 @settings(max_examples=60)
@@ -72,9 +111,11 @@ def test_reductions(kind, shape, axes, keep, element):
     check(lambda x: rescaled(kind(x, const(axes), keep)), shape, element=element)
 
 
-@settings(max_examples=20)
+@settings(max_examples=28)
 @given(
-    st.sampled_from([tfl.L2Normalization, tfl.Softmax, lambda x: tfl.Softmax(x, -30.0)]),
+    st.sampled_from(
+        [tfl.L2Normalization, tfl.Softmax, tfl.LogSoftmax, lambda x: tfl.Softmax(x, -30.0)]
+    ),
     SHAPES,
     ELEMENTS,
 )
@@ -109,6 +150,11 @@ MOVES = {
     "concatenate": lambda x: rescaled(tfl.Concatenation([x, constant((2, 5, 3, 9), x.element)], 2)),
     "pad": lambda x: tfl.Pad(x, const([[1, 0], [0, 2], [1, 1], [3, 0]])),
     "pad_image": lambda x: tfl.Pad(x, const([[0, 0], [0, 2], [3, 1], [0, 0]])),
+    "reflect": lambda x: tfl.MirrorPad(x, const([[0, 1], [4, 2], [0, 0], [3, 8]]), "REFLECT"),
+    "symmetric": lambda x: tfl.MirrorPad(x, const([[0, 0], [5, 1], [2, 7], [0, 0]]), "SYMMETRIC"),
+    "tile": lambda x: tfl.Tile(x, const([1, 3, 1, 2])),
+    "depth_to_space": lambda x: tfl.DepthToSpace(tfl.Tile(x, const([1, 1, 1, 2])).result, 3),
+    "space_to_depth": lambda x: tfl.SpaceToDepth(tfl.Tile(x, const([1, 2, 2, 1])).result, 2),
     "pad_v2": lambda x: tfl.PadV2(x, const([[0, 1]] * 4), constant((), x.element)),
 }
 
@@ -120,7 +166,9 @@ def test_movement(name, element):
 
 
 @BOTH
-@pytest.mark.parametrize("name", ["transpose", "slice", "reverse", "pad_image"])
+@pytest.mark.parametrize(
+    "name", ["transpose", "slice", "reverse", "pad_image", "reflect", "depth_to_space"]
+)
 def test_layers_read_views(name, element):
     def build(x):
         view = MOVES[name](x).result

@@ -132,7 +132,7 @@ class Builder:
         else:
             for _ in self.when(index < bound):
                 yield below
-            for _ in self.when(index > bound - 1):
+            for _ in self.when(index >= bound):
                 yield others
 
     def chunks(self, size: int, lanes: int) -> Iterator[tuple[Index, int]]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tensorkiln.runtime.native.vectors import FLOAT, Operand, Register
+from tensorkiln.runtime.native.vectors import FLOAT, INT, Operand, Register
 
 _LN2_HIGH = 0.693359375  # It has few bits, so its product with an exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
+_BITS_OF_ROOT_HALF = 0x3F3504F3
 _ERFC = 0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
 
 
@@ -35,13 +36,29 @@ def exp(x: Register) -> Register:
     n = (x * math.log2(math.e)).rounded()
     whole = n.to(FLOAT)
     rest = x - whole * _LN2_HIGH - whole * _LN2_LOW
-    first, second = ((half + 127 << 23).bits_as(FLOAT) for half in _halves(n))
-    return polynomial(rest, [1 / math.factorial(k) for k in range(7)]) * first * second
+    series, half = polynomial(rest, [1 / math.factorial(k) for k in range(7)]), n >> 1
+    return series * _power_of_two(half) * _power_of_two(n - half)
 
 
-def _halves(n: Register) -> tuple[Register, Register]:
-    half = n >> 1
-    return half, n - half
+def _power_of_two(n: Register) -> Register:
+    return (n + 127 << 23).bits_as(FLOAT)
+
+
+def log(x: Register) -> Register:
+    """n ln 2 + 2 artanh((m − 1) / (m + 1)), where x = 2ⁿ · m and √½ ≤ m < √2."""
+    is_subnormal = x < 2**-126
+    bits = is_subnormal.select(x * 2**24, x).bits_as(INT)
+    n = bits - _BITS_OF_ROOT_HALF >> 23
+    m = (bits - (n << 23)).bits_as(FLOAT)
+    ratio, whole = (m - 1) / (m + 1), is_subnormal.select(n - 24, n).to(FLOAT)
+    series = ratio * polynomial(ratio * ratio, [2 / k for k in range(1, 10, 2)])
+    ordinary = (x < math.inf).select(series + whole * math.log(2), x)
+    return (x > 0).select(ordinary, x.equals(0).select(x.like(-math.inf), math.nan))
+
+
+def truth(comparison: Register) -> Register:
+    """A boolean is held as the float 0 or 1."""
+    return comparison.select(comparison.builder.splat(1, FLOAT, comparison.lanes), 0)
 
 
 def sigmoid(x: Register) -> Register:

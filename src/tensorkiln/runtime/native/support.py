@@ -16,6 +16,7 @@ from tensorkiln.dialects.func import Func
 from tensorkiln.dialects.tfl.base import quantized_element, stored
 from tensorkiln.errors import ModelError
 from tensorkiln.ir import (
+    BOOL,
     F16,
     F32,
     I8,
@@ -28,6 +29,7 @@ from tensorkiln.ir import (
     Tensor,
     Value,
 )
+from tensorkiln.passes.tfrt.calls import is_weight
 from tensorkiln.rewrite import require
 
 MAX_ELEMENTS = 1 << 28  # So that offsets fit 32 bits.
@@ -36,10 +38,14 @@ MAX_PHASES = 64  # Of a transposed convolution, which has a kernel for each.
 
 Layer = tfl.Linear | tfl.TransposeConv
 
+COMPARISONS = tfl.Equal, tfl.NotEqual, tfl.Less, tfl.LessEqual, tfl.Greater, tfl.GreaterEqual
+LOGIC = tfl.LogicalAnd, tfl.LogicalOr, tfl.LogicalNot, tfl.Select, tfl.SelectV2, tfl.Cast
 ELEMENTWISE = (
+    *COMPARISONS,
+    *LOGIC,
     *(tfl.Add, tfl.Sub, tfl.Mul, tfl.Div, tfl.Maximum, tfl.Minimum, tfl.SquaredDifference),
     *(tfl.Relu, tfl.Relu6, tfl.ReluN1To1, tfl.Relu0To1, tfl.LeakyRelu, tfl.PRelu, tfl.Elu),
-    *(tfl.Logistic, tfl.Tanh, tfl.HardSwish, tfl.Gelu, tfl.Exp, tfl.Sqrt, tfl.Rsqrt),
+    *(tfl.Logistic, tfl.Tanh, tfl.HardSwish, tfl.Gelu, tfl.Exp, tfl.Log, tfl.Sqrt, tfl.Rsqrt),
     *(tfl.Abs, tfl.Neg, tfl.Square, tfl.Floor, tfl.Ceil, tfl.Quantize, tfl.Dequantize),
 )
 RESHAPES = tfl.Reshape, tfl.Squeeze, tfl.ExpandDims
@@ -51,9 +57,15 @@ REDUCTIONS = tfl.Sum, tfl.Mean, tfl.ReduceMax, tfl.ReduceMin
 POOLS = tfl.MaxPool2D, tfl.AveragePool2D
 RESIZES = tfl.ResizeBilinear, tfl.ResizeNearestNeighbor
 LAYERS = tfl.Conv2D, tfl.DepthwiseConv2D, tfl.TransposeConv, tfl.FullyConnected
-_ON_ALL_OPERANDS = *ELEMENTWISE, tfl.Concatenation, tfl.Pack, tfl.BatchMatMul
-_KEEPING_ELEMENT = *RESHAPES, *SELECTIONS, *POOLS, *RESIZES, tfl.Pad, tfl.PadV2
-_ON_INPUT = *_KEEPING_ELEMENT, *REDUCTIONS, *LAYERS, tfl.Softmax, tfl.L2Normalization
+JOINS = tfl.Concatenation, tfl.Pack
+BLOCK_MOVES = tfl.DepthToSpace, tfl.SpaceToDepth
+_MOVES = *RESHAPES, *SELECTIONS, *BLOCK_MOVES, tfl.Tile, tfl.Pad, tfl.PadV2, tfl.MirrorPad
+_NORMALIZATIONS = tfl.Softmax, tfl.LogSoftmax, tfl.L2Normalization
+
+_KEEPING_ELEMENT = *_MOVES, *POOLS, *RESIZES
+_ON_BOOLEANS = *_MOVES, *JOINS, *COMPARISONS, *LOGIC
+_ON_ALL_OPERANDS = *ELEMENTWISE, *JOINS, tfl.BatchMatMul
+_ON_INPUT = *_KEEPING_ELEMENT, *REDUCTIONS, *LAYERS, *_NORMALIZATIONS  # The others are constants.
 
 
 def supports(op: Op) -> bool:
@@ -69,12 +81,6 @@ def check_function(function: Func) -> None:
             _check_tensor(value)
         except Declined as cause:
             raise ModelError(f"native code cannot take or return {value.type}: {cause}") from None
-
-
-def is_constant(value: Value) -> bool:
-    """Weights that are stored narrow are widened as they are packed."""
-    source = value.op.input if isinstance(value.op, tfl.Dequantize) else value
-    return source.constant is not None
 
 
 def source_of(op: Op) -> Value:
@@ -96,7 +102,7 @@ def _check(op: Op) -> None:
         _check_value(value)
     shapes = [type.shape for type in op.inferred_types() if isinstance(type, Tensor)]
     require(shapes == [x.shape for x in op.results], "its stated shapes do not follow")
-    if is_constant(op.results[0]):
+    if is_weight(op.results[0]):  # It is widened as it is packed.
         require(op.result.element is F32, "it dequantizes to another type than f32")
         require(op.inputs[0].element is F16 or quantized_element(op.inputs[0]), "it is not narrow")
         return
@@ -104,9 +110,10 @@ def _check(op: Op) -> None:
     if isinstance(op, _ON_INPUT):
         tensors, parameters = [source_of(op)], op.inputs
         parameters.remove(source_of(op))
-        require(all(map(is_constant, parameters)), "a parameter is computed")
+        require(all(map(is_weight, parameters)), "a parameter is computed")
     for value in (*tensors, *op.results):
         _check_tensor(value)
+        require(value.element is not BOOL or isinstance(op, _ON_BOOLEANS), "it is on booleans")
     if isinstance(op, _KEEPING_ELEMENT):
         require(all(x.element == tensors[0].element for x in op.results), "it changes the scale")
     activation = getattr(op, "fused_activation_function", tfl.Activation.NONE)
@@ -145,7 +152,7 @@ def _check_tensor(value: Value) -> None:
         require(low <= element.zero_points <= high, "its zero point is out of range")
         require(1e-18 < element.scales < 1e18, "its scale is out of range")
     else:
-        require(element is F32, "it is neither f32 nor quantized")
+        require(element in (F32, BOOL), "it is neither f32, boolean nor quantized")
 
 
 def _check_particulars(op: Op) -> None:
@@ -154,19 +161,19 @@ def _check_particulars(op: Op) -> None:
             _check_layer(op)
         case tfl.Pool2D():
             _check_window(op.input, op.window)
-        case tfl.Softmax(input) | tfl.L2Normalization(input):
+        case tfl.Softmax(input) | tfl.LogSoftmax(input) | tfl.L2Normalization(input):
             require(input.rank > 0, "its input is a scalar")
             require(abs(getattr(op, "beta", 1)) < 1e18, "its beta is out of range")
         case common.Resize():
             require(op.size.shape == (2,), "its size is not a pair")
         case tfl.LeakyRelu():
             require(abs(op.alpha) < 1e18, "its slope is out of range")
+        case tfl.Cast(x):
+            require(not any(map(quantized_element, (x, op.result))), "it casts stored integers")
+        case tfl.Select(condition):
+            require(condition.shape in ((), op.result.shape), "its condition picks rows")
         case common.Padded():
-            require(op.paddings.shape == (op.input.rank, 2), "its paddings are not pairs")
-            require(min(op.paddings.ints) >= 0, "a padding is negative")
-            if isinstance(op, tfl.PadV2):
-                fill = op.constant_values
-                require(fill.array.size == 1 and fill.element == op.input.element, "an odd filling")
+            _check_pad(op)
         case _ if isinstance(op, SELECTIONS + RESHAPES):
             # A stand-in of one element shows, at no cost, whether the indices stay in bounds.
             source = source_of(op)
@@ -174,6 +181,17 @@ def _check_particulars(op: Op) -> None:
             results = op.compute_all([stand_in if x is source else x.array for x in op.inputs])
             require([x.shape for x in results] == [x.shape for x in op.results], "a shape is wrong")
             require(all(isinstance(x, np.ndarray) for x in results), "it picks a lone element")
+
+
+def _check_pad(op: common.Padded) -> None:
+    require(op.paddings.shape == (op.input.rank, 2), "its paddings are not pairs")
+    require(min(op.paddings.ints) >= 0, "a padding is negative")
+    if isinstance(op, tfl.PadV2):
+        fill = op.constant_values
+        require(fill.array.size == 1 and fill.element == op.input.element, "its filling is odd")
+    if isinstance(op, tfl.MirrorPad):
+        room = np.subtract(op.input.static_shape, op.mode == "REFLECT")
+        require((op.paddings.array.max(1) <= room).all(), "it mirrors more than there is")
 
 
 def _check_layer(op: Layer) -> None:

@@ -83,6 +83,15 @@ class Register:
     def __gt__(self, other: Operand) -> Register:
         return self._binary("icmp sgt", "fcmp ogt", other, "i1")
 
+    def __le__(self, other: Operand) -> Register:
+        return self._binary("icmp sle", "fcmp ole", other, "i1")
+
+    def __ge__(self, other: Operand) -> Register:
+        return self._binary("icmp sge", "fcmp oge", other, "i1")
+
+    def equals(self, other: Operand) -> Register:
+        return self._binary("icmp eq", "fcmp oeq", other, "i1")
+
     __radd__, __rmul__ = __add__, __mul__
 
     def select(self, chosen: Register, other: Operand) -> Register:

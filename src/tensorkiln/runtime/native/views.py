@@ -10,8 +10,9 @@ import numpy as np
 
 from tensorkiln.dialects.common.windows import Pads, Window
 from tensorkiln.ir import Array
+from tensorkiln.runtime.native.vectors import FLOAT
 
-_KINDS = {"float32": "float", "int8": "i8", "uint8": "i8", "int16": "i16", "int32": "i32"}
+_INTEGERS = {1: "i8", 2: "i16", 4: "i32"}  # By their bytes. A boolean takes one.
 
 
 class Buffer:
@@ -43,7 +44,7 @@ class View:
     ) -> None:
         self.buffer, self.array, self.zero, self.margin = buffer, array, zero, margin
         self.shape: tuple[int, ...] = array.shape
-        self.kind = _KINDS[array.dtype.name]
+        self.kind = FLOAT if array.dtype == np.float32 else _INTEGERS[array.itemsize]
         self.offset = (address_of(array) - address_of(buffer.array)) // array.itemsize
         axes = zip(array.shape, array.strides)
         self.strides = tuple(step // array.itemsize if size > 1 else 0 for size, step in axes)

@@ -8,6 +8,7 @@ from typing import Any
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import Array, Op
+from tensorkiln.passes.tfrt.calls import is_weight
 from tensorkiln.runtime.native import support
 from tensorkiln.runtime.native.image import Layout
 from tensorkiln.runtime.native.lowering import layers, movement, reductions
@@ -25,13 +26,17 @@ _RULES: dict[type[Op] | tuple[type[Op], ...], Callable[[Context, Any], None]] = 
     tfl.AveragePool2D: reductions.average_pool,
     support.REDUCTIONS: reductions.reduction,
     tfl.Softmax: reductions.softmax,
+    tfl.LogSoftmax: reductions.log_softmax,
     tfl.L2Normalization: reductions.l2_normalization,
     support.ELEMENTWISE: movement.elementwise,
     support.RESHAPES: movement.reshape,
     support.SELECTIONS: movement.selection,
-    (tfl.Concatenation, tfl.Pack): movement.join,
+    support.JOINS: movement.join,
+    support.BLOCK_MOVES: movement.move_blocks,
+    tfl.Tile: movement.tile,
     common.Resize: movement.resize,
-    common.Padded: movement.pad,
+    (tfl.Pad, tfl.PadV2): movement.pad,
+    tfl.MirrorPad: movement.mirror_pad,
 }
 
 
@@ -43,7 +48,7 @@ def lower(function: Func, target: Target) -> tuple[str, Array, Layout]:
     inputs = [*map(context.input_port, function.arguments)]
     groups: list[tuple[list[int], int]] = [([], len(plan.steps))]
     for op in positions:
-        if op.is_terminator or op in context.fused or support.is_constant(op.results[0]):
+        if op.is_terminator or op in context.fused or is_weight(op.results[0]):
             continue
         context.group = [op]
         next(rule for kinds, rule in _RULES.items() if isinstance(op, kinds))(context, op)

@@ -9,8 +9,9 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl.base import quantized_element
-from tensorkiln.ir import Op, Value
+from tensorkiln.ir import BOOL, Op, Value
 from tensorkiln.runtime.native import functions
+from tensorkiln.runtime.native.functions import truth
 from tensorkiln.runtime.native.vectors import FLOAT, Register
 
 Formula = Callable[..., Register]
@@ -33,6 +34,7 @@ _ON_REALS: dict[type[Op], Formula] = {
     tfl.Tanh: functions.tanh,
     tfl.HardSwish: lambda x: x * (x * (1 / 6) + 0.5).clamp(0, 1),
     tfl.Exp: functions.exp,
+    tfl.Log: functions.log,
     tfl.Sqrt: lambda x: x.apply("sqrt"),
     tfl.Rsqrt: lambda x: 1 / x.apply("sqrt"),
     tfl.Abs: abs,
@@ -42,6 +44,15 @@ _ON_REALS: dict[type[Op], Formula] = {
     tfl.Ceil: lambda x: x.apply("ceil"),
     tfl.Quantize: lambda x: x,
     tfl.Dequantize: lambda x: x,
+    tfl.Equal: lambda x, y: truth(x.equals(y)),
+    tfl.NotEqual: lambda x, y: 1 - truth(x.equals(y)),
+    tfl.Less: lambda x, y: truth(x < y),
+    tfl.LessEqual: lambda x, y: truth(x <= y),
+    tfl.Greater: lambda x, y: truth(x > y),
+    tfl.GreaterEqual: lambda x, y: truth(x >= y),
+    tfl.LogicalAnd: Register.min,
+    tfl.LogicalOr: Register.max,
+    tfl.LogicalNot: lambda x: 1 - x,
 }
 
 
@@ -59,6 +70,10 @@ def _on_reals(op: Op) -> Formula:
             return lambda x: functions.leaky_relu(x, alpha)
         case tfl.Gelu(_, approximate):
             return functions.tanh_gelu if approximate else functions.gelu
+        case tfl.Select() | tfl.SelectV2():
+            return lambda condition, x, y: condition.equals(0).select(y, x)
+        case tfl.Cast():
+            return lambda x: 1 - truth(x.equals(0)) if op.result.element is BOOL else x
     return _ON_REALS[type(op)]
 
 

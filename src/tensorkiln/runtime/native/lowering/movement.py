@@ -46,13 +46,49 @@ def join(context: Context, op: tfl.Concatenation | tfl.Pack) -> None:
     for value in op.values:
         part = context.view(value)
         part = part[None] if isinstance(op, tfl.Pack) else part.moveaxis(op.axis, 0)
-        place = whole[start : (start := start + part.shape[0])]
+        place = whole[start : start + part.shape[0]]
+        start += part.shape[0]
         stages = [] if value.element == op.result.element else [Stage(partial(convert, value))]
         epilogue = Epilogue.into(place.moveaxis(0, op.axis), *stages)
         sweep(context.plan, part.moveaxis(0, op.axis), epilogue)
 
 
-def pad(context: Context, op: common.Padded) -> None:
+def tile(context: Context, op: tfl.Tile) -> None:
+    """Each axis of the result is split into the copies, and the input's axis."""
+    source = context.view(op.input)
+    split = [size for pair in zip(op.multiples.ints, source.shape) for size in pair]
+    copies = source[(None, slice(None)) * len(source.shape)].broadcast_to(split)
+    context.copy(copies, context.allocate(op.result).reshape(*split))
+
+
+def move_blocks(context: Context, op: tfl.DepthToSpace | tfl.SpaceToDepth) -> None:
+    """Both images are seen as [batch, rows, block rows, columns, block columns, channels]."""
+    size, source, result = op.block_size, context.view(op.input), context.allocate(op.result)
+
+    def by_depth(image: View) -> View:
+        return image.reshape(*image.shape[:3], size, size, -1).moveaxis(3, 2)
+
+    if isinstance(op, tfl.DepthToSpace):
+        context.copy(by_depth(source), result.reshape(*by_depth(source).shape))
+    else:
+        context.copy(source.reshape(*by_depth(result).shape), by_depth(result))
+
+
+def mirror_pad(context: Context, op: tfl.MirrorPad) -> None:
+    """The input goes in the middle. Axis by axis, what is there is then mirrored outward."""
+    source, result = context.view(op.input), context.allocate(op.result)
+    pads, edge = op.paddings.array.tolist(), int(op.mode == "REFLECT")
+    inner = [slice(before, before + size) for (before, _), size in zip(pads, source.shape)]
+    context.copy(source, result[*inner])
+    for axis, (before, after) in enumerate(pads):
+        lines = result[*[slice(None)] * (axis + 1), *inner[axis + 1 :]].moveaxis(axis, 0)
+        for side, count in (lines, before), (lines[::-1], after):
+            if count:
+                mirrored, outside = side[count + edge :][:count][::-1], side[:count]
+                context.copy(mirrored.moveaxis(0, axis), outside.moveaxis(0, axis))
+
+
+def pad(context: Context, op: tfl.Pad | tfl.PadV2) -> None:
     source = context.view(op.input)
     if margin := margin_for(op):
         context.views[op.result] = context.padded(source, margin)

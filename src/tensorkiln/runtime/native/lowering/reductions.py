@@ -63,12 +63,27 @@ def reduction(context: Context, op: common.Reduction) -> None:
 
 def softmax(context: Context, op: tfl.Softmax) -> None:
     """exp(β(x − max x)) / Σ, along the last axis."""
-    logits, beta = context.view(op.input), op.beta * float(scale_of(op.input))
-    peaks = _of_rows(context, logits, MAX if beta >= 0 else MIN)
-    shift = Stage(lambda x, peak: functions.exp((x.to(FLOAT) - peak) * beta), [peaks])
-    powers = _mapped(context, logits, shift)
+    logits = context.view(op.input)
+    shift = _shift(context, logits, op.beta * float(scale_of(op.input)))
+    powers = _mapped(context, logits, shift, Stage(functions.exp))
     share = Stage(lambda power, total: encode(power / total, op), [_of_rows(context, powers, SUM)])
     sweep(context.plan, powers, context.epilogue(op, share))
+
+
+def log_softmax(context: Context, op: tfl.LogSoftmax) -> None:
+    """x − max x − log Σ exp(x − max x)"""
+    logits = context.view(op.input)
+    shift = _shift(context, logits, float(scale_of(op.input)))
+    totals = _of_rows(context, _mapped(context, logits, shift, Stage(functions.exp)), SUM)
+    logs = _mapped(context, totals, Stage(functions.log))
+    share = Stage(lambda shifted, log: encode(shifted - log, op), [logs])
+    sweep(context.plan, logits, context.epilogue(op, shift, share))
+
+
+def _shift(context: Context, logits: View, beta: float) -> Stage:
+    """βx − max βx, of which no power overflows."""
+    peaks = _of_rows(context, logits, MAX if beta >= 0 else MIN)
+    return Stage(lambda x, peak: (x.to(FLOAT) - peak) * beta, [peaks])
 
 
 def l2_normalization(context: Context, op: tfl.L2Normalization) -> None:
@@ -82,9 +97,9 @@ def l2_normalization(context: Context, op: tfl.L2Normalization) -> None:
     sweep(context.plan, source, context.epilogue(op, stage))
 
 
-def _mapped(context: Context, source: View, stage: Stage) -> View:
+def _mapped(context: Context, source: View, *stages: Stage) -> View:
     result = View.empty(source.shape, np.float32)
-    sweep(context.plan, source, Epilogue.into(result, stage))
+    sweep(context.plan, source, Epilogue.into(result, *stages))
     return result
 
 
