@@ -29,7 +29,7 @@ from tensorkiln.ir.value import NotKnown, Value
 OPS: dict[str, type[Op]] = {}  # Every declared op, by its MLIR name.
 
 # What inference and NumPy raise when operands or attributes make no sense together.
-MALFORMED = (ValueError, IndexError, TypeError, KeyError, ArithmeticError)
+MALFORMED = (ValueError, IndexError, TypeError, KeyError, ArithmeticError, StopIteration)
 
 
 class Machine(Protocol):

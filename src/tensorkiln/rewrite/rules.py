@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from inspect import get_annotations
 from types import ModuleType
-from typing import Any, get_type_hints
+from typing import Any
 
 from tensorkiln.ir import MALFORMED, Declined, Op, Value
 
@@ -22,7 +23,7 @@ class Rule:
     @cached_property
     def root(self) -> Any:
         """An op class, perhaps abstract, or a union of them."""
-        return next(iter(get_type_hints(self.function).values()))
+        return next(iter(get_annotations(self.function, eval_str=True).values()))
 
     def __call__(self, op: Op) -> Replacement:
         try:
