@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from tensorkiln.dialects.stated import Stated
 from tensorkiln.ir import (
     Block,
     FunctionType,
@@ -95,7 +96,7 @@ class Func(Op, name="func.func"):
         self.res_attrs = tuple({INDEX_PATH: (name,)} for name in outputs)
 
 
-class CallLike(Op):
+class CallLike(Stated):
     """Calls one function of the module with all its operands. `inline` expands these."""
 
     pure = False
@@ -103,9 +104,6 @@ class CallLike(Op):
     @property
     def target(self) -> str:
         raise NotImplementedError
-
-    def infer(self) -> Sequence[Type]:
-        return [result.type for result in self.results]
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         assert machine is not None
@@ -148,7 +146,10 @@ def signatures(module: Module) -> list[Signature]:
 
 def distinct_signatures(module: Module) -> list[Signature]:
     """One signature for each function, which may be exported under several keys."""
-    return list({each.function: each for each in reversed(signatures(module))}.values())[::-1]
+    first: dict[Func, Signature] = {}
+    for signature in signatures(module):
+        first.setdefault(signature.function, signature)
+    return list(first.values())
 
 
 def signature_of(module: Module, key: str) -> Signature:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorkiln.dialects.func import Terminator
-from tensorkiln.dialects.tfr import Stated
+from tensorkiln.dialects.stated import Stated
 from tensorkiln.ir import Region, Value
 
 

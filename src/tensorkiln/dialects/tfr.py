@@ -7,11 +7,12 @@ A definition is generic: it takes tensors of any type, lists of them, and attrib
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from tensorkiln.dialects.func import Terminator
-from tensorkiln.ir import Block, FunctionType, Op, OpaqueType, Region, Symbol, Type, Value
+from tensorkiln.dialects.stated import Stated
+from tensorkiln.ir import Block, FunctionType, OpaqueType, Region, Symbol, Type, Value
 
 TENSOR, TENSOR_LIST, ATTRIBUTE = map(OpaqueType, ("!tfr.tensor", "!tfr.tensor_list", "!tfr.attr"))
 NAME, DEFAULT = "tfr.name", "tfr.default"
@@ -39,15 +40,6 @@ def function_name(op_name: str) -> str:
 def op_name(function_name: str) -> str:
     dialect, _, name = function_name.partition("__")
     return f"{dialect}.{''.join(word.capitalize() for word in name.split('_'))}"
-
-
-class Stated(Op):
-    """Its results' types are given, not inferred."""
-
-    foldable = False
-
-    def infer(self) -> Sequence[Type]:
-        return [result.type for result in self.results]
 
 
 class Return(Terminator, name="tfr.return"):

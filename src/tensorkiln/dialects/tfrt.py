@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from tensorkiln.dialects.func import Func, Terminator, functions
+from tensorkiln.dialects.stated import Stated
 from tensorkiln.errors import ModelError
 from tensorkiln.ir import (
     NONE,
@@ -68,19 +69,13 @@ def interpreted(module: Module) -> list[Func]:
     return [function for function in functions(module) if NATIVE not in function.attributes]
 
 
-class RuntimeOp(Op):
-    """Its results have their stated types."""
-
+class RuntimeOp(Stated):
     arguments: list[Value]
     pure = False
-    foldable = False
 
     @classmethod
     def of(cls, arguments: Iterable[Value], types: Iterable[Type] = (), **attributes: Any) -> Self:
         return cls.build(arguments, attributes, types)
-
-    def infer(self) -> Sequence[Type]:
-        return [result.type for result in self.results]
 
 
 # Both lowerings have each of these.

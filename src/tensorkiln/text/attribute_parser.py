@@ -262,7 +262,8 @@ class AttributeParser(TypeParser):
             return ";".join(dict.fromkeys(names))[:_LONGEST_LOCATION]
         name = self.string()
         if place := self.match(_LINE_AND_COLUMN):
-            return Placed.at(*[f"{name}:{place[1]}:{place[2] or 0}"] * 2)
+            source = f"{name}:{place[1]}:{place[2] or 0}"
+            return Placed.at(source, source)
         inner = self.enclosed("()", self.location) if self.at("(") else []
         if not inner or not _is_telling(name):
             return inner[0] if inner else name

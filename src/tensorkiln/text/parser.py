@@ -155,7 +155,8 @@ class Parser(AttributeParser):
         self.expect("{")
         self._open_scope()
         region = Region()
-        if not self.at("^") if arguments is not None else not self.at(("^", "}")):
+        has_no_block = arguments is None and self.at("}")
+        if not (self.at("^") or has_no_block):
             self._block(region, arguments or ())
         elif arguments:
             raise self.error("this block's arguments are named already")

@@ -219,6 +219,5 @@ class TypeParser(Scanner):
 
 
 def _along_last_axis(blocks: dict[int, int], last: int) -> bool:
-    return blocks.get(last, 0) > 0 and blocks == dict.fromkeys(range(last), 1) | {
-        last: blocks[last]
-    }
+    size = blocks.get(last, 0)
+    return size > 0 and blocks == dict.fromkeys(range(last), 1) | {last: size}

@@ -55,9 +55,9 @@ class Cast(Unary):
     symbolic = True
 
     def compute(self, x: Array) -> Any:
-        if self.result.element is BOOL:
-            return x != 0
-        return x if self.result.element.is_complex else x.real
+        if self.result.element.is_complex:
+            return x
+        return x.real != 0 if self.result.element is BOOL else x.real
 
 
 class SelectV2(Elementwise):

@@ -38,10 +38,12 @@ def leaky_relu(x: Array, alpha: Any) -> Any:
 
 
 def squared_difference(x: Array, y: Array) -> Any:
-    return np.square(x - y)
+    """|x − y|², which is real even for complex numbers."""
+    difference = x - y
+    return difference * difference.conj()
 
 
-def divide(x: Array, y: Array) -> Any:
+def divide(x: Array, y: Array | int) -> Any:
     """Integers round toward zero, as in C."""
     return (x - np.fmod(x, y)) // y if np.result_type(x, y).kind in "iu" else x / y
 
@@ -65,6 +67,21 @@ def gelu(x: Array, approximate: bool) -> Any:
     if approximate:
         return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
     return x * erfc(x * -math.sqrt(0.5)) / 2
+
+
+def fake_quantize(x: Array, low: Any, high: Any, num_bits: int, narrow_range: bool) -> Any:
+    """Rounds to an even grid over about [low, high], which is moved so that it holds 0.
+
+    In float32 throughout, as the kernels are.
+    """
+    first, last = np.float32(narrow_range), np.float32(2**num_bits - 1)
+    low, high = np.float32(low), np.float32(high)
+    scale = (high - low) / (last - first)
+    zero_point = np.floor(np.clip(first - low / scale, first, last) + np.float32(0.5))
+    least, greatest = (first - zero_point) * scale, (last - zero_point) * scale
+    per_step = (last - first) / (high - low)
+    steps = np.floor((np.clip(x, least, greatest) - least) * per_step + np.float32(0.5))
+    return np.where((low == 0) & (high == 0), 0, steps * scale + least)
 
 
 def erf(x: Array) -> Any:

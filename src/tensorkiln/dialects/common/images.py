@@ -11,6 +11,17 @@ from tensorkiln.dialects.common.shapes import divided, total
 from tensorkiln.ir import Array, Op, Shape, Value, described_shape, shape_size
 
 
+def resized_shape(images: Value, size: Value) -> Shape:
+    batch, _, _, channels = images.tensor.shape or (None,) * 4
+    return (batch, *described_shape(size), channels)
+
+
+def pixel_step(old: int, new: int, align_corners: bool) -> np.float32:
+    """From one new pixel to the next, in old pixels. The runtimes do this in float32."""
+    aligned = align_corners and new > 1
+    return np.float32(old - aligned) / np.float32(new - aligned)
+
+
 class Resize(Op):
     input: Value
     size: Value
@@ -18,14 +29,12 @@ class Resize(Op):
     half_pixel_centers: bool = False
 
     def result_shape(self) -> Shape:
-        batch, _, _, channels = self.input.tensor.shape or (None,) * 4
-        return (batch, *described_shape(self.size), channels)
+        return resized_shape(self.input, self.size)
 
     def centers(self, old: int, new: int) -> Any:
-        """Where each new pixel lies among the old. The runtimes do this in float32."""
-        aligned = self.align_corners and new > 1
-        scale = np.float32(old - aligned) / np.float32(new - aligned)
-        return (np.arange(new, dtype=np.float32) + np.float32(self.half_pixel_centers / 2)) * scale
+        """Where each new pixel lies among the old."""
+        places = np.arange(new, dtype=np.float32) + np.float32(self.half_pixel_centers / 2)
+        return places * pixel_step(old, new, self.align_corners)
 
 
 class ResizeBilinear(Resize):
@@ -49,6 +58,12 @@ class ResizeNearestNeighbor(Resize):
         return input
 
 
+def _phases(block: list[int]) -> list[list[slice]]:
+    """For each place in a block, the slices that pick that place of every block."""
+    places = np.ndindex(*block)
+    return [[slice(at, None, step) for at, step in zip(place, block)] for place in places]
+
+
 class SpaceToBatch(Op):
     input: Value
     block_shape: Value
@@ -63,9 +78,7 @@ class SpaceToBatch(Op):
     def compute(self, input: Array, block_shape: Array, paddings: Array) -> Any:
         others = [(0, 0)] * (input.ndim - 1 - len(block_shape))
         padded = np.pad(input, [(0, 0), *paddings.tolist(), *others])
-        block = block_shape.tolist()
-        phases = (map(slice, start, [None] * len(block), block) for start in np.ndindex(*block))
-        return np.concatenate([padded[:, *phase] for phase in phases])
+        return np.concatenate([padded[:, *phase] for phase in _phases(block_shape.tolist())])
 
 
 class BatchToSpace(Op):
@@ -84,8 +97,8 @@ class BatchToSpace(Op):
         block, (batch, *rest) = block_shape.tolist(), input.shape
         sizes = [size * step for size, step in zip(rest, block)]
         whole = np.empty((batch // math.prod(block), *sizes, *rest[len(block) :]), input.dtype)
-        for start, phase in zip(np.ndindex(*block), np.split(input, math.prod(block))):
-            whole[:, *map(slice, start, [None] * len(block), block)] = phase
+        for phase, part in zip(_phases(block), np.split(input, math.prod(block))):
+            whole[:, *phase] = part
         return whole[:, *(slice(a, size - b) for size, (a, b) in zip(sizes, crops.tolist()))]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,6 +67,8 @@ class StridedSlice(Op):
             else:
                 start = None if self.begin_mask & bit else start
                 items.append(slice(start, None if self.end_mask & bit else stop, step))
+        if sum(item is ... for item in items) > 1:
+            raise ValueError("its subscripts have more than one ellipsis")
         spare = rank - sum(item is not None and item is not ... for item in items)
         if spare < 0:
             raise ValueError(f"there are too many subscripts for rank {rank}")
@@ -100,19 +103,25 @@ def gathered_shape(params: Shape, indices: Shape, axis: int, batch_dims: int) ->
 
 
 def gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Any:
-    axis %= params.ndim
+    """The first `batch_dims` axes of `params` and of `indices` go in step."""
+    axis = positive_axis(axis, params.ndim)
     batch_dims += indices.ndim if batch_dims < 0 else 0
     check_range(indices, params.shape[axis])
     if batch_dims == 0:
         return np.take(params, indices, axis)
-    rows = [gather(p, i, axis - 1, batch_dims - 1) for p, i in zip(params, indices, strict=True)]
-    return np.stack(rows)
+    batch, outer = math.prod(params.shape[:batch_dims]), math.prod(params.shape[batch_dims:axis])
+    rows = params.reshape(batch, outer, *params.shape[axis:])
+    picks = indices.reshape(batch, math.prod(indices.shape[batch_dims:]))
+    picked = rows[np.arange(batch)[:, None], :, picks].swapaxes(1, 2)  # [batch, outer, picks, ...]
+    shape: Any = gathered_shape(params.shape, indices.shape, axis, batch_dims)
+    return picked.reshape(shape)
 
 
 def check_range(indices: Array, sizes: Any) -> None:
     """NumPy would count a negative index from the end; the runtimes refuse it."""
-    if ((indices < 0) | (indices >= sizes)).any():
-        raise IndexError(f"an index is outside [0, {sizes})")
+    if (outside := (indices < 0) | (indices >= sizes)).any():
+        index, size = (np.broadcast_to(x, outside.shape)[outside][0] for x in (indices, sizes))
+        raise IndexError(f"the index {index} is outside [0, {size})")
 
 
 def check_sorted(rows: Array) -> None:

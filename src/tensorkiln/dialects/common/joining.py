@@ -40,6 +40,8 @@ class Pack(Op):
         return None if shape is None else with_axis(shape, self.axis, len(self.values))
 
     def compute(self, values: list[Array]) -> Any:
+        if len(values) == 1:  # A view, so that tied weights stay one array.
+            return np.expand_dims(values[0], self.axis)
         return np.stack(values, self.axis)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from enum import StrEnum
 from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects.common.neutral import zero_of
 from tensorkiln.dialects.common.shapes import total, with_axis, without_axes
 from tensorkiln.ir import (
     Array,
@@ -36,13 +38,14 @@ class Reshape(Op):
         shape, source = described_shape(self.shape), self.input.tensor.shape
         if source is None:
             return shape
-        # An entry read from the input's own shape cancels that dimension: [batch, -1].
+        # An entry read from the input's own shape cancels that dimension, once: [batch, -1].
         rest, missing = list(source), []
         for axis, entry in enumerate(wanted):
-            if isinstance(entry, Open) and entry.source and entry.source[0] is self.input:
-                rest[entry.source[1]] = 1
-            elif shape[axis] is None:
-                missing.append(axis)
+            match entry:
+                case Open(source=(self.input, own_axis)) if rest[own_axis] is None:
+                    rest[own_axis] = 1
+                case _ if shape[axis] is None:
+                    missing.append(axis)
         size, known = shape_size(rest), shape_size(n for n in shape if n is not None)
         if size is None or not known or len(missing) > 1:
             return shape
@@ -51,7 +54,11 @@ class Reshape(Op):
         return tuple(size // known if axis in missing else n for axis, n in enumerate(shape))
 
     def compute(self, input: Array, shape: Array) -> Any:
-        return input.reshape(shape.ravel().tolist())
+        sizes = shape.ravel().tolist()
+        if 0 in sizes and -1 in sizes:  # The runtimes solve for -1 without the zeros of each side.
+            known = math.prod(size for size in sizes if size > 0)
+            sizes[sizes.index(-1)] = math.prod(filter(None, input.shape)) // known
+        return input.reshape(sizes)
 
 
 class ExpandDims(Op):
@@ -148,20 +155,23 @@ class Pad(Padded):
     """Pads with zeros."""
 
     def compute(self, input: Array, paddings: Array) -> Any:
-        return np.pad(input, paddings) if input.ndim else input
+        return _pad(input, paddings, constant_values=zero_of(input.dtype))
 
 
 class PadV2(Padded):
     constant_values: Value
 
     def compute(self, input: Array, paddings: Array, value: Array) -> Any:
-        return np.pad(input, paddings, constant_values=value.item()) if input.ndim else input
+        return _pad(input, paddings, constant_values=value.reshape(()))
 
 
 class MirrorPad(Padded):
     mode: MirrorMode
 
     def compute(self, input: Array, paddings: Array) -> Any:
-        if self.mode is MirrorMode.REFLECT:
-            return np.pad(input, paddings, "reflect")
-        return np.pad(input, paddings, "symmetric")
+        return _pad(input, paddings, mode=self.mode.lower())
+
+
+def _pad(input: Array, paddings: Array, **how: Any) -> Any:
+    """NumPy refuses a scalar."""
+    return np.pad(input, paddings, **how) if input.ndim else input

@@ -6,6 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tensorkiln.dialects.common.functions import divide
+from tensorkiln.dialects.common.neutral import bounds_of
 from tensorkiln.dialects.common.shapes import (
     broadcast,
     check_equal,
@@ -66,7 +68,7 @@ class Sum(Reduction):
 class Mean(Reduction):
     def reduce(self, input: Array, **where: Any) -> Any:
         sums = np.sum(input, dtype=_accumulator(input), **where)
-        return sums / (input.size // max(sums.size, 1))
+        return divide(sums, input.size // max(sums.size, 1))
 
 
 class Prod(Reduction):
@@ -78,13 +80,13 @@ class Prod(Reduction):
 
 class Max(Reduction):
     def reduce(self, input: Array, **where: Any) -> Any:
-        least = -np.inf if input.dtype.kind == "f" else np.iinfo(input.dtype).min
+        least, _ = bounds_of(input.dtype)
         return np.max(input, initial=least, **where)
 
 
 class Min(Reduction):
     def reduce(self, input: Array, **where: Any) -> Any:
-        greatest = np.inf if input.dtype.kind == "f" else np.iinfo(input.dtype).max
+        _, greatest = bounds_of(input.dtype)
         return np.min(input, initial=greatest, **where)
 
 
@@ -99,7 +101,7 @@ class ReduceAny(Reduction):
 
 
 class ArgReduction(Op):
-    """Of equal elements, the first wins."""
+    """Of equal elements, the first wins. NaN loses."""
 
     input: Value
     axis: Value
@@ -113,21 +115,31 @@ class ArgReduction(Op):
         return self.output_type
 
     def compute(self, input: Array, axis: Array) -> Any:
-        return type(self).function(input, axis.item())
+        function = type(self).function
+        if input.dtype.kind == "f":
+            input = np.where(np.isnan(input), -np.inf if function is np.argmax else np.inf, input)
+        return function(input, axis.item())
 
 
-class Cumsum(Op):
+class Scan(Op):
+    """Each element, combined by `function` with all before it along `axis`."""
+
     input: Value
     axis: Value
     exclusive: bool = False
     reverse: bool = False
+    function: ClassVar[Any]
 
     def compute(self, input: Array, axis: Array) -> Any:
-        step = -1 if self.reverse else 1
-        rows = np.moveaxis(input, axis.item(), 0)[::step]
+        function, step = type(self).function, -1 if self.reverse else 1
+        rows = function.accumulate(np.moveaxis(input, axis.item(), 0)[::step])
         if self.exclusive:
-            rows = np.concatenate([np.zeros_like(rows[:1]), rows[:-1]])
-        return np.moveaxis(np.cumsum(rows, 0)[::step], 0, axis.item())
+            rows = np.concatenate([np.full_like(rows[:1], function.identity), rows[:-1]])
+        return np.moveaxis(rows[::step], 0, axis.item())
+
+
+class Cumsum(Scan):
+    function = np.add
 
 
 class TopK(Op):

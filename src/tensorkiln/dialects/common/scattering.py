@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensorkiln.dialects.common.indexing import check_range
+from tensorkiln.dialects.common.neutral import finite_bounds_of, zero_of
 from tensorkiln.ir import Array, Element, Op, Shape, Value, described_shape
 
 
@@ -25,7 +26,7 @@ class ScatterNd(Op):
 
     def compute(self, indices: Array, updates: Array, shape: Array) -> Any:
         check_range(indices, shape[: indices.shape[-1]])
-        result = np.zeros(shape.tolist(), updates.dtype)
+        result = np.full(shape.tolist(), zero_of(updates.dtype), updates.dtype)
         np.add.at(result, tuple(np.moveaxis(indices, -1, 0)), updates)
         return result
 
@@ -56,8 +57,8 @@ def combine_segments(function: Any, data: Array, ids: Array, count: int) -> Arra
     """A negative id drops its row. An empty segment holds the identity of `function`."""
     identity = function.identity
     if identity is None:
-        limits: Any = np.finfo(data.dtype) if data.dtype.kind == "f" else np.iinfo(data.dtype)
-        identity = limits.min if function is np.maximum else limits.max
+        least, greatest = finite_bounds_of(data.dtype)
+        identity = least if function is np.maximum else greatest
     result = np.full((count, *data.shape[ids.ndim :]), identity, data.dtype)
     function.at(result, ids[ids >= 0], data[ids >= 0])
     return result

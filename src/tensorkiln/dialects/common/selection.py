@@ -22,10 +22,8 @@ class ReverseSequence(Op):
         axes = self.batch_dim, self.seq_dim
         rows = np.moveaxis(input, axes, (0, 1))
         steps, ends = np.arange(rows.shape[1]), lengths[:, None]
-        picked = rows[
-            np.arange(len(rows))[:, None], np.where(steps < ends, ends - 1 - steps, steps)
-        ]
-        return np.moveaxis(picked, (0, 1), axes)
+        sources = np.where(steps < ends, ends - 1 - steps, steps)
+        return np.moveaxis(rows[np.arange(len(rows))[:, None], sources], (0, 1), axes)
 
 
 class Unique(Op):
@@ -43,7 +41,9 @@ class Unique(Op):
         return [type.with_shape([None]), Tensor(type.shape or [None], self.index_element)]
 
     def compute(self, input: Array) -> Any:
-        values, first, places = np.unique(input, return_index=True, return_inverse=True)
+        values, first, places = np.unique(
+            input, return_index=True, return_inverse=True, equal_nan=False
+        )
         order = np.argsort(first)
         return values[order], np.argsort(order)[places]
 

@@ -9,21 +9,26 @@ import numpy as np
 from tensorkiln.ir import C64, C128, F64, Array, Element, Op, Shape, Value, described_shape
 
 
-class RFFT2D(Op):
-    """Over the last two axes, cropped or padded to `fft_length`, without the mirrored half."""
+class RealTransform(Op):
+    """Over the last axes, cut or padded to `fft_length`, without the last one's mirrored half."""
 
     input: Value
     fft_length: Value
 
     def result_shape(self) -> Shape:
-        height, width = described_shape(self.fft_length)
-        return (*self.input.shape[:-2], height, None if width is None else width // 2 + 1)
+        *outer, last = lengths = described_shape(self.fft_length)
+        return (*self.input.shape[: -len(lengths)], *outer, last and last // 2 + 1)
 
     def result_element(self) -> Element:
         return C128 if self.input.element is F64 else C64
 
     def compute(self, input: Array, fft_length: Array) -> Any:
-        return np.fft.rfft2(input.astype(np.float64), fft_length.tolist())
+        axes = range(-len(fft_length), 0)
+        return np.fft.rfftn(input.astype(np.float64), fft_length.tolist(), axes)
+
+
+class RFFT2D(RealTransform):
+    """The one that has a builtin."""
 
 
 class Bitcast(Op):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects.common.neutral import zero_of
 from tensorkiln.dialects.common.shapes import with_axis
 from tensorkiln.ir import I32, Array, Element, Op, Shape, ShapeReader, Value, described_shape
 
@@ -40,7 +41,7 @@ class ZerosLike(Op):
     input: Value
 
     def compute(self, input: Array) -> Any:
-        return np.broadcast_to(np.zeros((), input.dtype), input.shape)
+        return np.broadcast_to(np.array(zero_of(input.dtype), input.dtype), input.shape)
 
 
 class Fill(Op):
@@ -74,6 +75,8 @@ class Range(Op):
 def _steps(start: Array, limit: Array, delta: Array) -> int:
     if delta == 0:
         raise ValueError("its step is 0")
+    if start.dtype.kind in "iu":  # The span may not fit the type.
+        return len(range(start.item(), limit.item(), delta.item()))
     return max(0, math.ceil(((limit - start) / delta).item()))
 
 

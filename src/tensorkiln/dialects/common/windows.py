@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects.common.neutral import bounds_of
 from tensorkiln.ir import Array, Shape
 
 Pads = Sequence[tuple[int, int]]
@@ -116,7 +117,7 @@ def convolve_transposed(x: Array, kernel: Array, window: Window, sizes: Sequence
 
 
 def max_pool(x: Array, window: Window) -> Any:
-    least = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+    least, _ = bounds_of(x.dtype)
     return _accumulate((view for _, view in window.taps(window.pad(x, least))), np.maximum)
 
 

@@ -113,7 +113,8 @@ def describe(error: BaseException) -> str:
 def line_of(error: BaseException, file: str) -> int | None:
     """The last line of `file` that ran before `error`."""
     frames = traceback.walk_tb(error.__traceback__)
-    return [None, *(line for frame, line in frames if frame.f_code.co_filename == file)][-1]
+    lines = [line for frame, line in frames if frame.f_code.co_filename == file]
+    return lines[-1] if lines else None
 
 
 def meaningful_attributes(op: Op) -> list[str]:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from tensorkiln import ir
 from tensorkiln.dialects import common
 from tensorkiln.dialects.func import CallLike, Terminator
+from tensorkiln.dialects.stated import Stated
 from tensorkiln.ir import Array, Machine, Op, Symbol, Type, Value
 
 
@@ -71,16 +71,13 @@ class BatchFunction(PartitionedCall, name="tf.BatchFunction"):
 
     @property
     def batched_count(self) -> int:
-        return (*self.operandSegmentSizes, len(self.operands))[0]
+        return self.operandSegmentSizes[0] if self.operandSegmentSizes else len(self.operands)
 
 
-class Functional(Op):
-    """Its bodies are functions of the module, and its results have their stated types."""
+class Functional(Stated):
+    """Its bodies are functions of the module."""
 
     pure = False
-
-    def infer(self) -> Sequence[Type]:
-        return [result.type for result in self.results]
 
 
 class While(Functional, name="tf.While"):

@@ -49,8 +49,10 @@ class Einsum(Op, name="tf.Einsum"):
         terms, result = einsum_labels(self.equation, [x.ndim for x in values])
         number = {label: n for n, label in enumerate(dict.fromkeys(x for t in terms for x in t))}
         distinct = list(dict.fromkeys(result))
-        pairs: list[Any] = [x for v, t in zip(values, terms) for x in (v, [number[n] for n in t])]
-        dense = np.einsum(*pairs, [number[label] for label in distinct], optimize=True)
+        arguments: list[Any] = []
+        for value, term in zip(values, terms):
+            arguments += [value, [number[label] for label in term]]
+        dense = np.einsum(*arguments, [number[label] for label in distinct], optimize=True)
         if distinct == result:
             return dense
         places = dict(zip(distinct, np.indices(dense.shape, sparse=True)))

@@ -224,7 +224,17 @@ class RightShift(Binary, name="tf.RightShift"):
 
 
 class Gradient(Binary):
-    """Its `function` uses only operators, so it serves for tensors as well as for arrays."""
+    """From a function's result `x` and that result's gradient `y`, its argument's gradient.
+
+    `function` uses only operators, so it serves for tensors as well as for arrays.
+    """
+
+
+class RootGradient(Gradient):
+    """Where `y` is 0 so is the result, though the slope may be infinite there."""
+
+    def compute(self, x: Array, y: Array) -> Any:
+        return np.where(y == 0, 0, super().compute(x.conj(), y))
 
 
 class SigmoidGrad(Gradient, name="tf.SigmoidGrad"):
@@ -235,11 +245,11 @@ class TanhGrad(Gradient, name="tf.TanhGrad"):
     function = staticmethod(lambda x, y: y * (1 - x * x))
 
 
-class SqrtGrad(Gradient, name="tf.SqrtGrad"):
+class SqrtGrad(RootGradient, name="tf.SqrtGrad"):
     function = staticmethod(lambda x, y: 0.5 * y / x)
 
 
-class RsqrtGrad(Gradient, name="tf.RsqrtGrad"):
+class RsqrtGrad(RootGradient, name="tf.RsqrtGrad"):
     function = staticmethod(lambda x, y: -0.5 * y * x * x * x)
 
 

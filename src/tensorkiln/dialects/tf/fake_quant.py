@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects.common.functions import fake_quantize
 from tensorkiln.ir import F32, Array, Element, Op, Value
 
 
@@ -17,24 +18,13 @@ class FakeQuant(Op):
     narrow_range: bool = False
     foldable = False  # On weights it carries the range that they were trained for.
 
-    def rounded(self, x: Array, low: Any, high: Any) -> Any:
-        """In float32 throughout, as TensorFlow's kernel is."""
-        first, last = np.float32(self.narrow_range), np.float32(2**self.num_bits - 1)
-        low, high = np.float32(low), np.float32(high)
-        scale = (high - low) / (last - first)
-        zero_point = np.floor(np.clip(first - low / scale, first, last) + np.float32(0.5))
-        least, greatest = (first - zero_point) * scale, (last - zero_point) * scale
-        per_step = (last - first) / (high - low)
-        steps = np.floor((np.clip(x, least, greatest) - least) * per_step + np.float32(0.5))
-        return np.where((low == 0) & (high == 0), 0, steps * scale + least)
-
 
 class FakeQuantWithMinMaxArgs(FakeQuant, name="tf.FakeQuantWithMinMaxArgs"):
     min: float = -6.0
     max: float = 6.0
 
     def compute(self, input: Array) -> Any:
-        return self.rounded(input, self.min, self.max)
+        return fake_quantize(input, self.min, self.max, self.num_bits, self.narrow_range)
 
 
 class _WithRange(Op):
@@ -45,7 +35,7 @@ class _WithRange(Op):
 
 class FakeQuantWithMinMaxVars(FakeQuant, _WithRange, name="tf.FakeQuantWithMinMaxVars"):
     def compute(self, input: Array, low: Array, high: Array) -> Any:
-        return self.rounded(input, low, high)
+        return fake_quantize(input, low, high, self.num_bits, self.narrow_range)
 
 
 class FakeQuantWithMinMaxVarsPerChannel(
@@ -83,9 +73,11 @@ class QuantizeAndDequantizeV2(Op, name="tf.QuantizeAndDequantizeV2"):
     def compute(self, input: Array, low: Array, high: Array) -> Any:
         others = tuple(axis for axis in range(input.ndim) if axis != self.axis)
         if not self.range_given:
-            low, high = input.min(others), input.max(others)
+            low, high = input.min(others, initial=0), input.max(others, initial=0)
         step = np.expand_dims(self.step(low, high), others)
-        steps = np.clip(input * (1 / step), *self.limits)
+        steps = input * (1 / step)
+        if self.range_given:  # Else nothing is clamped, not even below an unsigned range.
+            steps = np.clip(steps, *self.limits)
         steps = np.rint(steps) if self.round_mode == "HALF_TO_EVEN" else np.floor(steps + 0.5)
         return np.where(step > 0, steps * step, 0)
 

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tensorkiln.ir import C64, C128, F32, F64, Array, Element, Op, Value, described_shape
+from tensorkiln.dialects import common
+from tensorkiln.ir import C128, F32, F64, Array, Element, Op, Value, described_shape
 
 
 class ComplexTransform(Op):
@@ -43,22 +44,12 @@ class IFFT3D(FFT3D, name="tf.IFFT3D"):
     is_inverse = True
 
 
-class RFFT(Op, name="tf.RFFT"):
-    """The input is cut or padded to `fft_length`. Half of the last axis's frequencies are kept."""
+class RFFT(common.RealTransform, name="tf.RFFT"):
+    pass
 
-    input: Value
-    fft_length: Value
 
-    def result_shape(self) -> list[int | None]:
-        *outer, last = lengths = described_shape(self.fft_length)
-        return [*self.input.shape[: -len(lengths)], *outer, last and last // 2 + 1]
-
-    def result_element(self) -> Element:
-        return C128 if self.input.element is F64 else C64
-
-    def compute(self, input: Array, fft_length: Array) -> Any:
-        axes = range(-len(fft_length), 0)
-        return np.fft.rfftn(input.astype(np.float64), fft_length.tolist(), axes)
+class RFFT2D(common.RFFT2D, name="tf.RFFT2D"):
+    pass
 
 
 class RFFT3D(RFFT, name="tf.RFFT3D"):

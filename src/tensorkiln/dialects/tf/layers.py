@@ -1,4 +1,4 @@
-"""Dense products, biases, normalizations and resampling."""
+"""Dense products, biases, normalizations, and trading space for depth."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from tensorkiln.dialects import common
 from tensorkiln.dialects.common import functions
 from tensorkiln.dialects.common.shapes import check_equal
 from tensorkiln.dialects.tf.windows import Formatted
-from tensorkiln.ir import F32, Array, Element, Op, Tensor, Value
+from tensorkiln.ir import Array, Element, Op, Tensor, Value
 
 
 class MatMul(Op, name="tf.MatMul"):
@@ -120,15 +120,6 @@ class LogSoftmax(Op, name="tf.LogSoftmax"):
         return functions.log_softmax(input)
 
 
-class ResizeBilinear(common.ResizeBilinear, name="tf.ResizeBilinear"):
-    def result_element(self) -> Element:
-        return F32
-
-
-class ResizeNearestNeighbor(common.ResizeNearestNeighbor, name="tf.ResizeNearestNeighbor"):
-    pass
-
-
 class SpaceToDepth(Formatted, common.SpaceToDepth, name="tf.SpaceToDepth"):
     data_format: str | None = None
 
@@ -158,7 +149,3 @@ class LRN(Op, name="tf.LRN"):
 
     def compute(self, input: Array) -> Any:
         return common.normalize_response(input, self.depth_radius, self.bias, self.alpha, self.beta)
-
-
-class RFFT2D(common.RFFT2D, name="tf.RFFT2D"):
-    pass

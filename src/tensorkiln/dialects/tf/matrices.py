@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects import common
 from tensorkiln.ir import Array, Op, Value, described_shape
 
 
@@ -40,6 +42,85 @@ class DiagPart(Op, name="tf.DiagPart"):
     def compute(self, input: Array) -> Any:
         half = input.shape[: input.ndim // 2]
         return input.reshape(np.prod(half), -1).diagonal().reshape(half)
+
+
+class MatrixDiag(common.MatrixDiag, name="tf.MatrixDiag"):
+    pass
+
+
+class MatrixSetDiag(common.MatrixSetDiag, name="tf.MatrixSetDiag"):
+    pass
+
+
+def band_places(rows: int, columns: int, k: Array, align: str) -> Array:
+    """For each entry of a matrix, its flat place among the packed diagonals `k`, or -1.
+
+    The highest diagonal comes first. `align` says which end a short one is packed toward: those
+    above the main diagonal, then those below it.
+    """
+    low, high = int(k.min()), int(k.max())
+    longest = min(rows + min(high, 0), columns - max(low, 0))
+    row, column = np.indices((rows, columns))
+    diagonal = column - row
+    length = np.minimum(rows + np.minimum(diagonal, 0), columns - np.maximum(diagonal, 0))
+    above, below = (side == "RIGHT" for side in align.split("_"))
+    shift = np.where(diagonal >= 0, above, below) * (longest - length)
+    places = (high - diagonal) * longest + np.minimum(row, column) + shift
+    return np.where((low <= diagonal) & (diagonal <= high), places, -1)
+
+
+def _spread(diagonals: Array, k: Array, places: Array, elsewhere: Array) -> Any:
+    """Matrices with the packed `diagonals` at their `places`."""
+    packed = 1 if k.min() == k.max() else 2  # The number of axes that hold one matrix's diagonals.
+    flat = diagonals.reshape(*diagonals.shape[:-packed], math.prod(diagonals.shape[-packed:]))
+    return np.where(places < 0, elsewhere, flat[..., places])
+
+
+class MatrixDiagV2(Op, name="tf.MatrixDiagV2"):
+    """`k` is one diagonal or a range of them. A size of -1 is the least that fits."""
+
+    diagonal: Value
+    k: Value
+    num_rows: Value
+    num_cols: Value
+    padding_value: Value
+    align: str = "LEFT_LEFT"
+
+    @staticmethod
+    def matrix_shape(length: int, k: Array, rows: int, columns: int) -> tuple[int, int]:
+        least_rows, least_columns = length - min(int(k.max()), 0), length + max(int(k.min()), 0)
+        if rows < 0 and columns < 0:
+            return (max(least_rows, least_columns),) * 2
+        return least_rows if rows < 0 else rows, least_columns if columns < 0 else columns
+
+    def result_shape(self) -> list[int | None]:
+        k, sizes = self.k.array, (self.num_rows.item, self.num_cols.item)
+        *batch, length = self.diagonal.shape
+        matrix = (None, None) if length is None else self.matrix_shape(length, k, *sizes)
+        return [*(batch if k.min() == k.max() else batch[:-1]), *matrix]
+
+    def compute(self, diagonal: Array, k: Array, rows: Array, columns: Array, pad: Array) -> Any:
+        shape = self.matrix_shape(diagonal.shape[-1], k, rows.item(), columns.item())
+        return _spread(diagonal, k, band_places(*shape, k, self.align), pad)
+
+
+class MatrixDiagV3(MatrixDiagV2, name="tf.MatrixDiagV3"):
+    align: str = "RIGHT_LEFT"
+
+
+class MatrixSetDiagV2(Op, name="tf.MatrixSetDiagV2"):
+    input: Value
+    diagonal: Value
+    k: Value
+    align: str = "LEFT_LEFT"
+
+    def compute(self, input: Array, diagonal: Array, k: Array) -> Any:
+        rows, columns = input.shape[-2:]
+        return _spread(diagonal, k, band_places(rows, columns, k, self.align), input)
+
+
+class MatrixSetDiagV3(MatrixSetDiagV2, name="tf.MatrixSetDiagV3"):
+    align: str = "RIGHT_LEFT"
 
 
 class MatrixDiagPart(Op, name="tf.MatrixDiagPart"):

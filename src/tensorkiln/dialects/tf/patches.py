@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects.common.neutral import finite_bounds_of
 from tensorkiln.dialects.common.windows import Padding, Window, convolve_transposed
 from tensorkiln.dialects.tf import windows
 from tensorkiln.ir import I64, Array, Element, Op, Tensor, Value, described_shape, shape_size
@@ -36,7 +38,7 @@ class MaxPoolWithArgmax(windows.Pool, name="tf.MaxPoolWithArgmax"):
 
     def compute(self, input: Array) -> Any:
         places = np.arange(input.size).reshape(input.shape)
-        places = places if self.include_batch_in_index else places % input[0].size
+        places = places if self.include_batch_in_index else places % math.prod(input.shape[1:])
         taps = _stacked_taps(input.astype(np.float64), self.window, -np.inf)
         best = taps.argmax(-2, keepdims=True)
         found = taps, _stacked_taps(places, self.window, 0)
@@ -92,29 +94,17 @@ class Dilation2D(Op, name="tf.Dilation2D"):
 
     def compute(self, input: Array, filter: Array) -> Any:
         taps = _stacked_taps(input.astype(np.float64), self.window_of(filter.shape), -np.inf)
-        lowest = np.finfo(input.dtype).min if input.dtype.kind == "f" else np.iinfo(input.dtype).min
-        return (taps + filter.reshape(taps.shape[-2:])).max(-2, initial=lowest)
+        least, _ = finite_bounds_of(input.dtype)
+        return (taps + filter.reshape(taps.shape[-2:])).max(-2, initial=least)
 
 
 class DepthwiseConv2dNativeBackpropInput(
-    windows.Windowed, name="tf.DepthwiseConv2dNativeBackpropInput"
+    windows.Backprop, name="tf.DepthwiseConv2dNativeBackpropInput"
 ):
     """The adjoint of the depthwise convolution from `input_sizes`."""
 
-    input_sizes: Value
-    filter: Value
-    out_backprop: Value
-    strides: tuple[int, ...]
-    padding: Padding
-    explicit_paddings: tuple[int, ...] | None = None
-    data_format: str | None = None
-    dilations: tuple[int, ...] | None = None
-
     def result_shape(self) -> list[int | None]:
         return [*described_shape(self.input_sizes)]
-
-    def result_element(self) -> Element:
-        return self.filter.element
 
     def compute(self, input_sizes: Array, filter: Array, out_backprop: Array) -> Any:
         window, sizes = self.window_of(filter.shape[:2]), self.spatial(input_sizes.tolist())

@@ -1,4 +1,4 @@
-"""Resizes that no builtin has. Each gives float32, whatever its input."""
+"""Resizes of images. All but the nearest neighbour give float32, whatever their input."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dialects.common.indexing import check_range
+from tensorkiln import ir
+from tensorkiln.dialects import common
+from tensorkiln.dialects.common import check_range, pixel_step, resized_shape
 from tensorkiln.ir import F32, Array, Element, Op, Value, described_shape
 
 CUBIC_STEPS = 1024  # TensorFlow rounds a position between two pixels to one of this many.
@@ -67,13 +69,23 @@ def _with_edges_repeated(weights: Array, margin: int, old: int) -> Any:
     return inside
 
 
+class ResizeBilinear(common.ResizeBilinear, name="tf.ResizeBilinear"):
+    def result_element(self) -> Element:
+        return F32
+
+
+class ResizeNearestNeighbor(common.ResizeNearestNeighbor, name="tf.ResizeNearestNeighbor"):
+    pass
+
+
 class Resampling(Op):
+    """A resize that no builtin has: a matrix product along each of the two axes."""
+
     images: Value
     size: Value
 
-    def result_shape(self) -> list[int | None]:
-        batch, _, _, channels = self.images.tensor.shape or (None,) * 4
-        return [batch, *described_shape(self.size), channels]
+    def result_shape(self) -> ir.Shape:
+        return resized_shape(self.images, self.size)
 
     def result_element(self) -> Element:
         return F32
@@ -89,16 +101,11 @@ class Resampling(Op):
         return input
 
 
-def _step(old: int, new: int, align_corners: bool) -> np.float32:
-    aligned = align_corners and new > 1
-    return np.float32(old - aligned) / np.float32(new - aligned)
-
-
 class ResizeArea(Resampling, name="tf.ResizeArea"):
     align_corners: bool = False
 
     def matrix(self, old: int, new: int, *parameters: Any) -> Any:
-        scale = _step(old, new, self.align_corners)
+        scale = pixel_step(old, new, self.align_corners)
         edges = np.arange(new + 1, dtype=np.float32)[:, None] * scale
         covered = np.clip(edges - np.arange(2 * old), 0, 1)
         return _with_edges_repeated(np.diff(covered, axis=0) / scale, 0, old)
@@ -109,7 +116,7 @@ class ResizeBicubic(Resampling, name="tf.ResizeBicubic"):
     half_pixel_centers: bool = False
 
     def matrix(self, old: int, new: int, *parameters: Any) -> Any:
-        half, step = self.half_pixel_centers / 2, _step(old, new, self.align_corners)
+        half, step = self.half_pixel_centers / 2, pixel_step(old, new, self.align_corners)
         exact = (np.arange(new, dtype=np.float32) + half) * step - half
         centers = np.rint(exact * CUBIC_STEPS)[:, None] / CUBIC_STEPS
         if self.half_pixel_centers:

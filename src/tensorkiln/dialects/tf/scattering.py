@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects import common
-from tensorkiln.dialects.common.joining import repeated
+from tensorkiln.dialects.common import check_range, repeated
+from tensorkiln.dialects.common.neutral import zero_of
 from tensorkiln.ir import Array, Element, Op, Value
 
 
@@ -18,26 +19,6 @@ class ScatterNd(common.ScatterNd, name="tf.ScatterNd"):
 
 class SparseToDense(common.SparseToDense, name="tf.SparseToDense"):
     pass
-
-
-class SegmentSum(common.SegmentSum, name="tf.SegmentSum"):
-    pass
-
-
-class UnsortedSegmentSum(common.UnsortedSegment, name="tf.UnsortedSegmentSum"):
-    function = np.add
-
-
-class UnsortedSegmentProd(common.UnsortedSegment, name="tf.UnsortedSegmentProd"):
-    function = np.multiply
-
-
-class UnsortedSegmentMax(common.UnsortedSegment, name="tf.UnsortedSegmentMax"):
-    function = np.maximum
-
-
-class UnsortedSegmentMin(common.UnsortedSegment, name="tf.UnsortedSegmentMin"):
-    function = np.minimum
 
 
 class XlaDynamicUpdateSlice(common.DynamicUpdateSlice, name="tf.XlaDynamicUpdateSlice"):
@@ -83,7 +64,8 @@ class DynamicStitch(Op, name="tf.DynamicStitch"):
     def compute(self, values: list[Array]) -> Any:
         indices, data = values[: len(values) // 2], values[len(values) // 2 :]
         length = max(each.max(initial=-1) for each in indices) + 1
-        result = np.zeros((length, *data[0].shape[indices[0].ndim :]), data[0].dtype)
+        dtype = data[0].dtype
+        result = np.full((length, *data[0].shape[indices[0].ndim :]), zero_of(dtype), dtype)
         for places, rows in zip(indices, data):
             result[places] = rows
         return result
@@ -93,78 +75,45 @@ class ParallelDynamicStitch(DynamicStitch, name="tf.ParallelDynamicStitch"):
     pass
 
 
-class MatrixDiag(common.MatrixDiag, name="tf.MatrixDiag"):
-    pass
+class TensorScatter(Op):
+    """`tensor`, combined with each update at the position that the last axis of `indices` holds."""
+
+    tensor: Value
+    indices: Value
+    updates: Value
+    function: ClassVar[Any]
+
+    def compute(self, tensor: Array, indices: Array, updates: Array) -> Any:
+        check_range(indices, tensor.shape[: indices.shape[-1]])
+        result = tensor.copy()
+        type(self).function(result, tuple(np.moveaxis(indices, -1, 0)), updates)
+        return result
 
 
-class MatrixSetDiag(common.MatrixSetDiag, name="tf.MatrixSetDiag"):
-    pass
+class TensorScatterUpdate(TensorScatter, name="tf.TensorScatterUpdate"):
+    function = np.ndarray.__setitem__
 
 
-def band_places(rows: int, columns: int, k: Array, align: str) -> Array:
-    """For each entry of a matrix, its flat place among the packed diagonals `k`, or -1.
-
-    The highest diagonal comes first. `align` says which end a short one is packed toward: those
-    above the main diagonal, then those below it.
-    """
-    low, high = int(k.min()), int(k.max())
-    longest = min(rows + min(high, 0), columns - max(low, 0))
-    row, column = np.indices((rows, columns))
-    diagonal = column - row
-    length = np.minimum(rows + np.minimum(diagonal, 0), columns - np.maximum(diagonal, 0))
-    above, below = (side == "RIGHT" for side in align.split("_"))
-    shift = np.where(diagonal >= 0, above, below) * (longest - length)
-    places = (high - diagonal) * longest + np.minimum(row, column) + shift
-    return np.where((low <= diagonal) & (diagonal <= high), places, -1)
+class TensorScatterAdd(TensorScatter, name="tf.TensorScatterAdd"):
+    function = np.add.at
 
 
-def _spread(diagonals: Array, k: Array, places: Array, elsewhere: Array) -> Any:
-    batch = diagonals.shape[: -1 if k.min() == k.max() else -2]
-    return np.where(places < 0, elsewhere, diagonals.reshape(*batch, -1)[..., places])
+class TensorScatterSub(TensorScatter, name="tf.TensorScatterSub"):
+    function = np.subtract.at
 
 
-class MatrixDiagV2(Op, name="tf.MatrixDiagV2"):
-    """`k` is one diagonal or a range of them. A size of -1 is the least that fits."""
-
-    diagonal: Value
-    k: Value
-    num_rows: Value
-    num_cols: Value
-    padding_value: Value
-    align: str = "LEFT_LEFT"
-
-    @staticmethod
-    def matrix_shape(length: int, k: Array, rows: int, columns: int) -> tuple[int, int]:
-        least_rows, least_columns = length - min(int(k.max()), 0), length + max(int(k.min()), 0)
-        if rows < 0 and columns < 0:
-            return (max(least_rows, least_columns),) * 2
-        return least_rows if rows < 0 else rows, least_columns if columns < 0 else columns
-
-    def result_shape(self) -> ir.Shape:
-        k, sizes = self.k.array, (self.num_rows.item, self.num_cols.item)
-        *batch, length = self.diagonal.shape
-        matrix = (None, None) if length is None else self.matrix_shape(length, k, *sizes)
-        return (*(batch if k.min() == k.max() else batch[:-1]), *matrix)
-
-    def compute(self, diagonal: Array, k: Array, rows: Array, columns: Array, pad: Array) -> Any:
-        shape = self.matrix_shape(diagonal.shape[-1], k, rows.item(), columns.item())
-        return _spread(diagonal, k, band_places(*shape, k, self.align), pad)
+class TensorScatterMax(TensorScatter, name="tf.TensorScatterMax"):
+    function = np.maximum.at
 
 
-class MatrixDiagV3(MatrixDiagV2, name="tf.MatrixDiagV3"):
-    align: str = "RIGHT_LEFT"
+class TensorScatterMin(TensorScatter, name="tf.TensorScatterMin"):
+    function = np.minimum.at
 
 
-class MatrixSetDiagV2(Op, name="tf.MatrixSetDiagV2"):
-    input: Value
-    diagonal: Value
-    k: Value
-    align: str = "LEFT_LEFT"
+class InvertPermutation(Op, name="tf.InvertPermutation"):
+    x: Value
 
-    def compute(self, input: Array, diagonal: Array, k: Array) -> Any:
-        rows, columns = input.shape[-2:]
-        return _spread(diagonal, k, band_places(rows, columns, k, self.align), input)
-
-
-class MatrixSetDiagV3(MatrixSetDiagV2, name="tf.MatrixSetDiagV3"):
-    align: str = "RIGHT_LEFT"
+    def compute(self, x: Array) -> Any:
+        if not np.array_equal(np.sort(x), np.arange(len(x))):
+            raise ValueError("its input is not a permutation")
+        return np.argsort(x)

@@ -1,4 +1,4 @@
-"""Ops that combine or replace rows by index, beyond the builtin sums and scatters."""
+"""Ops that combine the rows which have one id, or count them."""
 
 from __future__ import annotations
 
@@ -6,8 +6,29 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from tensorkiln.dialects import common
 from tensorkiln.dialects.common.indexing import check_range, check_sorted
 from tensorkiln.ir import Array, Element, Op, Value, described_shape
+
+
+class SegmentSum(common.SegmentSum, name="tf.SegmentSum"):
+    pass
+
+
+class UnsortedSegmentSum(common.UnsortedSegment, name="tf.UnsortedSegmentSum"):
+    function = np.add
+
+
+class UnsortedSegmentProd(common.UnsortedSegment, name="tf.UnsortedSegmentProd"):
+    function = np.multiply
+
+
+class UnsortedSegmentMax(common.UnsortedSegment, name="tf.UnsortedSegmentMax"):
+    function = np.maximum
+
+
+class UnsortedSegmentMin(common.UnsortedSegment, name="tf.UnsortedSegmentMin"):
+    function = np.minimum
 
 
 def _by_segment(reduce: Any, data: Array, ids: Array, count: int, empty: int = 0) -> Array:
@@ -133,47 +154,3 @@ class DenseBincount(Bincount, name="tf.DenseBincount"):
                 input[row], size, weights[row] if weights.size else weights
             )
         return counts > 0 if self.binary_output else counts
-
-
-class TensorScatter(Op):
-    """`tensor`, combined with each update at the position that the last axis of `indices` holds."""
-
-    tensor: Value
-    indices: Value
-    updates: Value
-    function: ClassVar[Any]
-
-    def compute(self, tensor: Array, indices: Array, updates: Array) -> Any:
-        check_range(indices, tensor.shape[: indices.shape[-1]])
-        result = tensor.copy()
-        type(self).function(result, tuple(np.moveaxis(indices, -1, 0)), updates)
-        return result
-
-
-class TensorScatterUpdate(TensorScatter, name="tf.TensorScatterUpdate"):
-    function = np.ndarray.__setitem__
-
-
-class TensorScatterAdd(TensorScatter, name="tf.TensorScatterAdd"):
-    function = np.add.at
-
-
-class TensorScatterSub(TensorScatter, name="tf.TensorScatterSub"):
-    function = np.subtract.at
-
-
-class TensorScatterMax(TensorScatter, name="tf.TensorScatterMax"):
-    function = np.maximum.at
-
-
-class TensorScatterMin(TensorScatter, name="tf.TensorScatterMin"):
-    function = np.minimum.at
-
-
-class InvertPermutation(Op, name="tf.InvertPermutation"):
-    x: Value
-
-    def compute(self, x: Array) -> Any:
-        if not np.array_equal(np.sort(x), np.arange(len(x))):
-            raise ValueError("its input is not a permutation")
-        return np.argsort(x)

@@ -9,7 +9,7 @@ import numpy as np
 from tensorkiln import ir
 from tensorkiln.dialects import common
 from tensorkiln.dialects.common.shapes import with_size
-from tensorkiln.ir import I32, Array, Element, Op, Tensor, Value, described_shape
+from tensorkiln.ir import I32, Array, Element, Op, Tensor, Value, described_shape, has_entries
 
 
 class ReverseSequence(common.ReverseSequence, name="tf.ReverseSequence"):
@@ -124,8 +124,9 @@ class CountedSuppression(NonMaxSuppressionV3):
         return bool(self.attributes.get("pad_to_max_output_size"))
 
     def infer(self) -> list[Tensor]:
-        shape = described_shape(self.max_output_size) if self.is_padded else [None]
-        return [Tensor(shape, I32), Tensor((), I32)]
+        limit = self.max_output_size
+        is_fixed = self.is_padded and has_entries(limit)
+        return [Tensor(described_shape(limit) if is_fixed else [None], I32), Tensor((), I32)]
 
     def select(self, boxes: Array, scores: Array, *scalars: Any) -> list[Any]:
         found = super().select(boxes, scores, *scalars)

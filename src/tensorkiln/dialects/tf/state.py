@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects import common
-from tensorkiln.dialects.tf import segments
+from tensorkiln.dialects.tf import scattering
 from tensorkiln.dialects.tf.updates import TensorStridedSliceUpdate
 from tensorkiln.ir import Array, Element, Handle, Machine, Op, ShapeAttribute, Tensor, Type, Value
 
@@ -118,7 +118,7 @@ class ResourceScatterNd(common.Stateful):
 
     indices: Value
     updates: Value
-    scatter: ClassVar[type[segments.TensorScatter]]
+    scatter: ClassVar[type[scattering.TensorScatter]]
 
     def apply(self, state: dict[Any, Any], key: str, indices: Array, updates: Array) -> Any:
         old = common.contents(state, key)
@@ -127,15 +127,15 @@ class ResourceScatterNd(common.Stateful):
 
 
 class ResourceScatterNdUpdate(ResourceScatterNd, name="tf.ResourceScatterNdUpdate"):
-    scatter = segments.TensorScatterUpdate
+    scatter = scattering.TensorScatterUpdate
 
 
 class ResourceScatterNdAdd(ResourceScatterNd, name="tf.ResourceScatterNdAdd"):
-    scatter = segments.TensorScatterAdd
+    scatter = scattering.TensorScatterAdd
 
 
 class ResourceScatterNdSub(ResourceScatterNd, name="tf.ResourceScatterNdSub"):
-    scatter = segments.TensorScatterSub
+    scatter = scattering.TensorScatterSub
 
 
 class ResourceScatter(ResourceScatterNd):
@@ -146,15 +146,15 @@ class ResourceScatter(ResourceScatterNd):
 
 
 class ResourceScatterUpdate(ResourceScatter, name="tf.ResourceScatterUpdate"):
-    scatter = segments.TensorScatterUpdate
+    scatter = scattering.TensorScatterUpdate
 
 
 class ResourceScatterAdd(ResourceScatter, name="tf.ResourceScatterAdd"):
-    scatter = segments.TensorScatterAdd
+    scatter = scattering.TensorScatterAdd
 
 
 class ResourceScatterSub(ResourceScatter, name="tf.ResourceScatterSub"):
-    scatter = segments.TensorScatterSub
+    scatter = scattering.TensorScatterSub
 
 
 class ResourceStridedSliceAssign(common.Stateful, name="tf.ResourceStridedSliceAssign"):

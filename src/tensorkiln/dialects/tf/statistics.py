@@ -28,26 +28,11 @@ class EuclideanNorm(common.Reduction, name="tf.EuclideanNorm"):
         return np.sqrt(np.sum(input * input.conj(), **where))
 
 
-class Scan(Op):
-    input: Value
-    axis: Value
-    exclusive: bool = False
-    reverse: bool = False
-    function: ClassVar[Any]
-
-    def compute(self, input: Array, axis: Array) -> Any:
-        function, step = type(self).function, -1 if self.reverse else 1
-        rows = function.accumulate(np.moveaxis(input, axis.item(), 0)[::step])
-        if self.exclusive:
-            rows = np.concatenate([np.full_like(rows[:1], function.identity), rows[:-1]])
-        return np.moveaxis(rows[::step], 0, axis.item())
-
-
-class Cumprod(Scan, name="tf.Cumprod"):
+class Cumprod(common.Scan, name="tf.Cumprod"):
     function = np.multiply
 
 
-class CumulativeLogsumexp(Scan, name="tf.CumulativeLogsumexp"):
+class CumulativeLogsumexp(common.Scan, name="tf.CumulativeLogsumexp"):
     function = np.logaddexp
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects.common.neutral import zero_of
 from tensorkiln.dialects.tf import arrays, layers, reductions
 from tensorkiln.ir import F32, Element, Machine, Op, Type, Value, const
 
@@ -72,7 +73,7 @@ class Empty(Superseded, name="tf.Empty"):
     dtype: Element
 
     def successor(self) -> Op:
-        return arrays.Fill(self.shape, const(0, self.dtype))
+        return arrays.Fill(self.shape, const(zero_of(self.dtype.dtype), self.dtype))
 
 
 class SparseMatMul(Superseded, name="tf.SparseMatMul"):

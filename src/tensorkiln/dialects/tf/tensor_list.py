@@ -13,6 +13,7 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects import common
+from tensorkiln.dialects.common.neutral import zero_of
 from tensorkiln.ir import Array, Element, Handle, NotKnown, Op, Tensor, Type, Value
 
 
@@ -24,13 +25,15 @@ class Items:
     def __init__(self, items: Iterable[Array | None], shape: ir.Shape | None) -> None:
         self.items, self.shape = list(items), shape
 
-    def written(self, indices: Iterable[int], items: Iterable[Array], may_grow: bool) -> Items:
+    def written(
+        self, indices: Iterable[int], items: Iterable[Array], may_grow: bool = True
+    ) -> Items:
         copy = Items(self.items, self.shape)
         for index, item in zip(indices, items, strict=True):
             if index < 0 or not (may_grow or index < len(copy.items)):
                 raise IndexError(f"index {index} is outside a list of {len(copy.items)}")
             copy.items += [None] * (index + 1 - len(copy.items))
-            copy.items[index] = np.asarray(item)
+            copy.items[index] = item
         return copy
 
     def stacked(self, indices: Iterable[int], element_shape: Array, dtype: np.dtype[Any]) -> Array:
@@ -43,9 +46,15 @@ class Items:
         sample = next((item for item in (*picked, *self.items) if item is not None), None)
         if sample is None and (shape is None or None in shape):
             raise ValueError("it reads a list that has no items and no full element shape")
-        zeros = np.zeros(np.array(shape, int) if sample is None else sample.shape, dtype)
+        sizes: Any = shape if sample is None else sample.shape
+        zeros = np.full(sizes, zero_of(dtype), dtype)
         items = [zeros if item is None else item for item in picked]
         return np.stack(items) if items else zeros[None][:0]
+
+
+def _rows_of(tensor: Array) -> list[Array]:
+    """Iterating over a vector would give scalars, not arrays."""
+    return [tensor[row, ...] for row in range(len(tensor))]
 
 
 def _shape_in(vector: Array) -> ir.Shape | None:
@@ -70,9 +79,9 @@ class ListOp(Op):
         """All that is known of the items: from the list, from an item and from a shape operand."""
         known = [*common.held_types(self.inputs[0]), *([like] if like else [])]
         stated = [held for x in self.results for held in common.held_types(x)]
-        last_first = (x.tensor for x in self.results[::-1])
-        clues = (each.element for each in (*known, *stated, *last_first))
-        if (element := self.attributes.get("element_dtype") or next(clues, None)) is None:
+        clues = [*known, *stated, *(x.tensor for x in self.results[-1:])]
+        element = self.attributes.get("element_dtype") or (clues[0].element if clues else None)
+        if element is None:
             raise ValueError("it lacks the attribute 'element_dtype'")
         shape = _described(described)
         for each in known:
@@ -92,12 +101,12 @@ def _described(element_shape: Value | None) -> ir.Shape | None:
         return None
 
 
-def _row_of(tensor: Value) -> Tensor:
+def _row_type(tensor: Value) -> Tensor:
     shape = tensor.tensor.shape
     return tensor.tensor.with_shape(shape and shape[1:])
 
 
-def _rows(count: int | None, item: Tensor) -> Tensor:
+def _stacked_type(count: int | None, item: Tensor) -> Tensor:
     return item.with_shape(None if item.shape is None else (count, *item.shape))
 
 
@@ -130,10 +139,10 @@ class TensorListFromTensor(ListOp, name="tf.TensorListFromTensor"):
     element_shape: Value
 
     def infer(self) -> Type:
-        return list_type(self.item_type(like=_row_of(self.tensor), described=self.element_shape))
+        return list_type(self.item_type(like=_row_type(self.tensor), described=self.element_shape))
 
     def compute(self, tensor: Array, element_shape: Array) -> Any:
-        return Items(map(np.asarray, tensor), tensor.shape[1:])
+        return Items(_rows_of(tensor), tensor.shape[1:])
 
 
 class TensorListScatterV2(ListOp, name="tf.TensorListScatterV2"):
@@ -143,10 +152,11 @@ class TensorListScatterV2(ListOp, name="tf.TensorListScatterV2"):
     num_elements: Value
 
     def infer(self) -> Type:
-        return list_type(self.item_type(like=_row_of(self.tensor), described=self.element_shape))
+        return list_type(self.item_type(like=_row_type(self.tensor), described=self.element_shape))
 
     def compute(self, tensor: Array, indices: Array, element_shape: Array, count: Array) -> Any:
-        return Items([None] * count.item(), tensor.shape[1:]).written(indices, tensor, True)
+        unwritten = Items([None] * count.item(), tensor.shape[1:])
+        return unwritten.written(indices.tolist(), _rows_of(tensor))
 
 
 class TensorListSetItem(ListOp, name="tf.TensorListSetItem"):
@@ -170,7 +180,7 @@ class TensorListPushBack(ListOp, name="tf.TensorListPushBack"):
         return list_type(self.item_type(like=self.item.tensor))
 
     def compute(self, items: Items, item: Array) -> Any:
-        return items.written([len(items.items)], [item], True)
+        return items.written([len(items.items)], [item])
 
 
 class TensorListScatterIntoExistingList(ListOp, name="tf.TensorListScatterIntoExistingList"):
@@ -179,10 +189,10 @@ class TensorListScatterIntoExistingList(ListOp, name="tf.TensorListScatterIntoEx
     indices: Value
 
     def infer(self) -> Type:
-        return list_type(self.item_type(like=_row_of(self.tensor)))
+        return list_type(self.item_type(like=_row_type(self.tensor)))
 
     def compute(self, items: Items, tensor: Array, indices: Array) -> Any:
-        return items.written(indices.tolist(), tensor, True)
+        return items.written(indices.tolist(), _rows_of(tensor))
 
 
 class TensorListResize(ListOp, name="tf.TensorListResize"):
@@ -236,7 +246,7 @@ class TensorListStack(ListReader, name="tf.TensorListStack"):
     num_elements: int = -1
 
     def infer(self) -> Type:
-        return _rows(None if self.num_elements < 0 else self.num_elements, self.item)
+        return _stacked_type(None if self.num_elements < 0 else self.num_elements, self.item)
 
     def compute(self, items: Items, element_shape: Array) -> Any:
         if self.num_elements not in (-1, len(items.items)):
@@ -250,7 +260,7 @@ class TensorListGather(ListReader, name="tf.TensorListGather"):
     element_dtype: Element | None = None
 
     def infer(self) -> Type:
-        return _rows(self.indices.tensor.size, self.item)
+        return _stacked_type(self.indices.tensor.size, self.item)
 
     def compute(self, items: Items, indices: Array, element_shape: Array) -> Any:
         return items.stacked(indices.tolist(), element_shape, self.result.dtype)

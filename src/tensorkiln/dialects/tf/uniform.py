@@ -108,10 +108,8 @@ class UniformBinary(_Output, _TwoInputs):
         raise NotImplementedError
 
     def compute(self, lhs: Array, rhs: Array, *parameters: Array) -> Any:
-        lhs, rhs = (
-            self.reals("lhs_", lhs, *parameters[:2]),
-            self.reals("rhs_", rhs, *parameters[2:4]),
-        )
+        lhs = self.reals("lhs_", lhs, *parameters[:2])
+        rhs = self.reals("rhs_", rhs, *parameters[2:4])
         return self.stored("output_", self.combine(lhs, rhs), *parameters[4:])
 
 

@@ -109,7 +109,7 @@ class DepthwiseConv2dNative(Convolution, name="tf.DepthwiseConv2dNative"):
         return self.to_own_order(result)
 
 
-class TransposedConvolution(Windowed):
+class Backprop(Windowed):
     """The adjoint of the convolution that takes `input_sizes` to `out_backprop`'s shape."""
 
     input_sizes: Value
@@ -121,6 +121,13 @@ class TransposedConvolution(Windowed):
     data_format: str | None = None
     dilations: tuple[int, ...] | None = None
 
+    def result_element(self) -> Element:
+        return self.out_backprop.element
+
+
+class TransposedConvolution(Backprop):
+    """Of a convolution that is not depthwise."""
+
     @property
     def window(self) -> Window:
         return self.window_of(self.filter.static_shape[:-2])
@@ -131,9 +138,6 @@ class TransposedConvolution(Windowed):
         if len(sizes) < len(self.strides):  # Only the spatial sizes are given.
             return self.own_order((batch, *sizes, self.filter.shape[-2]))
         return (sizes[0] if batch is None else batch, *sizes[1:])
-
-    def result_element(self) -> Element:
-        return self.out_backprop.element
 
     def compute(self, input_sizes: Array, filter: Array, out_backprop: Array) -> Any:
         sizes, groups = input_sizes.tolist(), 1

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
+from tensorkiln.dialects.stated import Stated
 from tensorkiln.dialects.tfl.base import TflOp
-from tensorkiln.ir import Type, Value
+from tensorkiln.ir import Value
 
 
-class Foreign(TflOp):
+class Foreign(TflOp, Stated):
     arguments: list[Value]
     pure = False
-    foldable = False
-
-    def infer(self) -> Sequence[Type]:
-        return [result.type for result in self.results]
 
 
 class Custom(Foreign, name="tfl.custom", builtin="CUSTOM"):

@@ -5,11 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorkiln.dialects import common
 from tensorkiln.dialects.tfl.arrays import Movement
-from tensorkiln.dialects.tfl.base import TflOp, exceeds_rank, is_per_channel
+from tensorkiln.dialects.tfl.base import (
+    TflOp,
+    as_held,
+    exceeds_rank,
+    is_per_channel,
+    quantized_element,
+)
 from tensorkiln.dialects.tfl.kernel import Kernel
-from tensorkiln.ir import BOOL, I16, I64, STRING, Array, Element, Shape, Value
+from tensorkiln.ir import BOOL, I16, I64, STRING, Array, Element, Machine, Quantized, Shape, Value
 
 
 class Slice(Movement, common.Slice, name="tfl.slice", builtin="SLICE"):
@@ -44,7 +52,17 @@ class StridedSlice(
         return super().subscripts(begin, end, strides, rank)
 
 
-class GatherNd(Movement, common.GatherNd, name="tfl.gather_nd", builtin="GATHER_ND"):
+class Lookup(Movement):
+    """It picks stored elements, so a large table is never dequantized whole."""
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        element = quantized_element(self.result)
+        if element and element in map(quantized_element, self.inputs):
+            return [np.asarray(self.compute(*operands))]
+        return super().execute(machine, operands)
+
+
+class GatherNd(Lookup, common.GatherNd, name="tfl.gather_nd", builtin="GATHER_ND"):
     kernel = Kernel(
         "1.14 2.3:string 2.5:i16 2.13 2.16:bool 2.23:f8", "f32 f16 i8 i16 i32 i64 ui8 bool string"
     )
@@ -53,7 +71,7 @@ class GatherNd(Movement, common.GatherNd, name="tfl.gather_nd", builtin="GATHER_
         return {4: self.indices.element is I16}
 
 
-class Gather(Movement, name="tfl.gather", builtin="GATHER"):
+class Gather(Lookup, name="tfl.gather", builtin="GATHER"):
     params: Value
     indices: Value
     axis: int = 0
@@ -81,7 +99,7 @@ class Gather(Movement, name="tfl.gather", builtin="GATHER"):
         return super().refusal()
 
 
-class EmbeddingLookup(Movement, name="tfl.embedding_lookup", builtin="EMBEDDING_LOOKUP"):
+class EmbeddingLookup(Lookup, name="tfl.embedding_lookup", builtin="EMBEDDING_LOOKUP"):
     """Rows of `table`, by a vector of `ids`."""
 
     ids: Value
@@ -98,6 +116,23 @@ class EmbeddingLookup(Movement, name="tfl.embedding_lookup", builtin="EMBEDDING_
 
     def compute(self, ids: Array, table: Array) -> Any:
         return common.gather(table, ids, 0, 0)
+
+    def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
+        """From a quantized table to floats, only the picked rows are dequantized."""
+        element = quantized_element(self.table)
+        if element is None or not self.result.element.is_float:
+            return super().execute(machine, operands)
+        ids, table = operands
+        rows = self.compute(ids, table)
+        if element.block_size or (element.axis == 0 and is_per_channel(self.table)):
+            element = Quantized(
+                element.storage,
+                element.scales[ids],
+                element.zero_points[ids],
+                axis=element.axis,
+                block_size=element.block_size,
+            )
+        return [as_held(self.result, element.dequantize(rows))]
 
     def features(self) -> dict[int, bool]:
         return {4: is_per_channel(self.table)}

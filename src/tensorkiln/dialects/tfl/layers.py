@@ -138,10 +138,8 @@ class Convolution(Linear):
         trait, element = self.quant, self.input.element
         assert isinstance(trait, Weighted) and trait.axis is not None
         if isinstance(element, Quantized) and (weights := quantized_element(self.filter)):
-            storage, scales = (
-                I64 if element.storage is I16 else I32,
-                element.scales * weights.scales,
-            )
+            storage = I64 if element.storage is I16 else I32
+            scales = element.scales * weights.scales
             element = Quantized(storage, scales, axis=0 if scales.ndim else None)
         return const(np.zeros(self.filter.dim(trait.axis)), element)
 

@@ -9,17 +9,10 @@ import numpy as np
 from tensorkiln.dialects import common
 from tensorkiln.dialects.common import functions, windows
 from tensorkiln.dialects.common.windows import Padding, Window
-from tensorkiln.dialects.tfl.base import (
-    Activation,
-    TflOp,
-)
+from tensorkiln.dialects.tfl.base import Activation, TflOp
 from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.dialects.tfl.traits import SAME_SCALE, FixedScale
-from tensorkiln.ir import (
-    Array,
-    Shape,
-    Value,
-)
+from tensorkiln.ir import Array, Shape, Value
 
 
 class Pool2D(TflOp, quant=SAME_SCALE):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
+from tensorkiln.dialects.common.functions import fake_quantize
 from tensorkiln.dialects.tfl.base import TflOp, is_per_channel, stored
 from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.ir import F32, I16, Array, Const, Element, Quantized, Tensor, Value
@@ -87,7 +86,4 @@ class FakeQuant(TflOp, name="tfl.fake_quant", builtin="FAKE_QUANT"):
         return {2: self.narrow_range}
 
     def compute(self, input: Array) -> Any:
-        steps = 2**self.num_bits - 1 - self.narrow_range
-        scale = (np.float32(self.max) - np.float32(self.min)) / np.float32(steps)
-        zero = np.clip(np.floor(-self.min / scale + 0.5), 0, steps)
-        return (np.clip(np.floor(input / scale + zero + 0.5), 0, steps) - zero) * scale
+        return fake_quantize(input, self.min, self.max, self.num_bits, self.narrow_range)

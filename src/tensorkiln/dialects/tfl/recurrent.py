@@ -45,9 +45,8 @@ class Recurrent(TflOp):
         arrays = {name: real_values(getattr(self, name), array) for name, array in held.items()}
         output = self.run(arrays)
         for name, key in keys.items():
-            machine.state[key] = as_held(
-                getattr(self, name), arrays[name].reshape(held[name].shape)
-            )
+            state = arrays[name].reshape(held[name].shape)
+            machine.state[key] = as_held(getattr(self, name), state)
         return [as_held(self.result, output)]
 
     @property

@@ -63,10 +63,8 @@ class SparseConst(Stored, name="tfl.pseudo_sparse_const"):
         for level in levels:
             parents = len(positions[0]) if positions else 1
             if "array_indices" in level:
-                counts, indices = (
-                    np.diff(level["array_segments"].astype(int)),
-                    level["array_indices"],
-                )
+                counts = np.diff(level["array_segments"].astype(int))
+                indices = level["array_indices"]
             else:
                 if parents * level["dense_size"] > math.prod(shape):
                     raise ValueError("its levels are larger than its shape")

@@ -54,9 +54,8 @@ def _check_definition(parts: Parts) -> None:
 
 @SYNTAX.writers.add("builtin.module")
 def _write_module(printer: Printer, parts: Parts) -> str:
-    name = (
-        f" {spell_symbol(parts.attributes['sym_name'])}" if "sym_name" in parts.attributes else ""
-    )
+    symbol = parts.attributes.get("sym_name")
+    name = "" if symbol is None else f" {spell_symbol(symbol)}"
     attributes = optional_dictionary(parts.others("sym_name"), "attributes")
     return f"module{name}{attributes} {printer.region(parts.regions[0], labelled=False)}"
 
