@@ -25,7 +25,7 @@ from tensorkiln.dialects.tfl.base import as_held
 from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.importers.tflite import import_tflite
 from tensorkiln.runtime.native import llvm
-from tensorkiln.runtime.native.image import Image
+from tensorkiln.runtime.native.image import Group, Image
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.program import Program
 from tensorkiln.runtime.native.views import View
@@ -143,7 +143,7 @@ def peak_multiply_adds() -> float:
         sums = b.fold([turns], initial, lambda _, values: [x * x + x for x in values])
         for row, total in enumerate(sums):
             b.at(registers, row).write(total)
-    text, constants, layout = plan.link([], [registers], [([], 1)])
+    text, constants, layout = plan.link([], [registers], [Group([], 1)])
     program = Program(Image(llvm.host().compile(text), constants, layout), [], threads=1)
     return turns * chains * lanes / fastest_calls([(program, 1)], 1)[0]
 

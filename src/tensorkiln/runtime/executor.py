@@ -75,6 +75,7 @@ class Executor:
 
         @lru_cache(MAX_SPECIALIZATIONS)
         def place_for(*shapes: tuple[int, ...]) -> list[Kernel]:
+            """Empty until these shapes are compiled for."""
             return []
 
         def dispatch(*arrays: Array) -> list[Array]:

@@ -34,7 +34,8 @@ class Interpreter:
         self._module, self._code = module, bytecode.Bytecode(module)
         self._ops: dict[int, Op] = {}
         self._linked: dict[str, Kernel] = {}
-        self._chain = [None] * (tfrt.FALLBACK_INIT in self._code.functions)
+        has_chains = tfrt.FALLBACK_INIT in self._code.functions  # tfrt has; mlrt has not.
+        self._chain = [None] if has_chains else []
 
     def initialize(self, *, with_state: bool) -> None:
         """State is set up once, by the first of the modules that share it."""

@@ -5,7 +5,6 @@ A factory takes the op's attributes once, and gives a function from its argument
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -129,8 +128,10 @@ def _repeat(machine: Interpreter, cond: str, body: str, **_: Any) -> Kernel:
 @_kernel_of(tfrt.Batched)
 def _batch(machine: Interpreter, f: str, **settings: Any) -> Kernel:
     batcher = machine.host.batcher(f, settings)
-    count = (*settings.get("operandSegmentSizes", ()), sys.maxsize)[0]
-    return lambda *arguments: batcher(arguments[:count], arguments[count:])
+    if not (segments := settings.get("operandSegmentSizes")):
+        return lambda *arguments: batcher(arguments)
+    with_rows = segments[0]
+    return lambda *arguments: batcher(arguments[:with_rows], arguments[with_rows:])
 
 
 @_kernel_of(mlrt.BatchFunction)

@@ -64,7 +64,7 @@ class LiteRT:
 
     def __call__(self, inputs: Mapping[str, Array], key: str | None = None) -> dict[str, Array]:
         key = self._default and (key or self._default)
-        arrays = {name: _for_litert(array) for name, array in inputs.items()}
+        arrays = {name: np.asarray(array, order="C") for name, array in inputs.items()}
         with _refusals():
             if key in self._runners:
                 outputs = self._run(self._runners[key], arrays)
@@ -109,10 +109,6 @@ class LiteRT:
         details = interpreter.get_output_details()
         names = self._output_names or [detail["name"] for detail in details]
         return dict(zip(names, map(self._output, details)))
-
-
-def _for_litert(array: Array) -> Array:
-    return np.asarray(array, order="C")
 
 
 def _from_litert(array: Any) -> Array:

@@ -17,31 +17,35 @@ def outline_native_runs(module: Module) -> None:
     for function in graph.serving():
         block = function.body.block
         terminator = block.terminator
-        for number, (others, run) in enumerate(_stages(list(block)[:-1])):
-            for op in others:
+        for turn, ops in enumerate(_turns(list(block)[:-1])):
+            if _is_native_turn(turn):
+                _outline(ops, f"{function.sym_name}_native_{turn // 2}", terminator, graph)
+                continue
+            for op in ops:
                 block.unlink(op)
                 block.insert([op], terminator)
-            if run:
-                _outline(run, f"{function.sym_name}_native_{number}", terminator, graph)
         erase_if_dead(block)
 
 
-def _stages(ops: list[Op]) -> list[tuple[list[Op], list[Op]]]:
-    """Other ops, then native ones, in turns. Each op is in the earliest stage that it can be."""
-    stages: list[tuple[list[Op], list[Op]]] = []
-    turns: dict[Op | None, int] = {None: 0}  # Odd ones are native.
+def _turns(ops: list[Op]) -> list[list[Op]]:
+    """Other ops and native ones take turns, in that order. Each op has the earliest that it can."""
+    turns: list[list[Op]] = [[]]
+    turn_of: dict[Op | None, int] = {None: 0}
     last_effect: Op | None = None
     for op in ops:
-        used = [*op.inputs, *op.captures()]
-        earliest = max((turns[x.op] for x in used), default=0)
+        earliest = max((turn_of[x.op] for x in (*op.inputs, *op.captures())), default=0)
         if not op.is_pure:
-            earliest, last_effect = max(earliest, turns[last_effect]), op
+            earliest, last_effect = max(earliest, turn_of[last_effect]), op
         is_native = not all(map(is_weight, op.results)) and native.supports(op)
-        turns[op] = earliest + (earliest % 2 != is_native)
-        if turns[op] // 2 == len(stages):
-            stages.append(([], []))
-        stages[turns[op] // 2][is_native].append(op)
-    return stages
+        turn_of[op] = earliest if _is_native_turn(earliest) == is_native else earliest + 1
+        if turn_of[op] == len(turns):
+            turns.append([])
+        turns[turn_of[op]].append(op)
+    return turns
+
+
+def _is_native_turn(turn: int) -> bool:
+    return turn % 2 == 1
 
 
 def _outline(run: list[Op], name: str, end: Op, graph: CallGraph) -> None:

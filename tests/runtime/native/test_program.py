@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.native import INT8, assert_matches_numpy, constant, graph, layer, samples
 from tensorkiln.dialects import tfl
 from tensorkiln.errors import DataError, ModelError, UsageError
-from tensorkiln.ir import F32, I8, I32, Const, Quantized, Tensor, Value, const
+from tensorkiln.ir import F32, I8, Const, Quantized, Tensor, const
 from tensorkiln.runtime import native
 from tensorkiln.runtime.native import cache, llvm, plan
 from tensorkiln.runtime.native.lowering import lower
@@ -182,12 +182,12 @@ REFUSED = {
     "odd scales": lambda x: tfl.Conv2D(x, constant(FILTER, Quantized(I8, [1, 2], axis=0))),
     "scale is out of range": lambda x: tfl.Quantize.to(x, Quantized(I8, np.nan)),
     "zero point is out of range": lambda x: tfl.Quantize.to(x, Quantized(I8, 1, 300)),
-    "neither f32": lambda x: tfl.Neg(Value(Tensor([2], I32))),
+    "neither f32": lambda x: tfl.Neg(const([1, 2])),
     "on booleans": lambda x: tfl.Neg(tfl.Less(x, x).result),
     "picks rows": lambda x: tfl.Select(const([True]), x, x),
     "stored integers": lambda x: tfl.Cast.to(tfl.Quantize.to(x, INT8).result, F32),
     "mirrors more": lambda x: tfl.MirrorPad(x, const([[1, 0]] * 4), "REFLECT"),
-    "static shape": lambda x: tfl.Neg(Value(Tensor([None], F32))),
+    "static shape": lambda x: stating(tfl.Neg(x), (None, 6, 6, 4)),
     "none is written": lambda x: tfl.Cos(x),
 }
 

@@ -55,9 +55,8 @@ def lower_to_tfrt(module: Module) -> None:
     function.attributes[INITIALIZER_TYPE] = "fallback_init"
     chain = function.arguments
     for op in executed:
-        chain = tfrt.CreateOp.of(
-            chain, [tfrt.CHAIN], node_def=op.node_def, op_key=op.op_key
-        ).results
+        create = tfrt.CreateOp.of(chain, [tfrt.CHAIN], node_def=op.node_def, op_key=op.op_key)
+        chain = create.results
     function.body.block.append(tfrt.Return(chain))
     module.body.block.insert([function], module.body.block.first)
 
@@ -78,6 +77,8 @@ class _Plan(NamedTuple):
 
 
 class _Erasure:
+    """Rebuilds each function op by op. A subclass names the ops and types of its dialect."""
+
     column: ClassVar[int]  # Of _COUNTERPARTS.
     tensor: ClassVar[Type]
     constant: ClassVar[type[Op]]
@@ -155,7 +156,8 @@ class _ToTfrt(_Erasure):
             return super().emit(op, plan._replace(operands=[*self.chain, *plan.operands]))
         if plan.kind not in (tfrt.ExecuteOpSeq, tfrt.Call, tfrt.While, tfrt.If, tfrt.Case):
             return super().emit(op, plan)
-        plan.operands.insert(plan.kind in (tfrt.If, tfrt.Case), *self.chain)  # After a selector.
+        has_selector = plan.kind in (tfrt.If, tfrt.Case)
+        plan.operands.insert(1 if has_selector else 0, *self.chain)
         chain, *results = super().emit(op, plan._replace(types=[tfrt.CHAIN, *plan.types]))
         self.chain = [chain]
         return results

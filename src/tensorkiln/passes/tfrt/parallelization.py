@@ -49,11 +49,10 @@ class _Splitter:
         crossing = dict.fromkeys(sent for op in self._ops for sent in self._awaited_by(op))
         self._promises: dict[Sent, Value] = {}
         self._futures: dict[Sent, Value] = {}
+        values, news = ([x for x in crossing if isinstance(x, kind)] for kind in (Value, Op))
         self._allocations = [
-            *self._allocate(mlrt.AllocateFutures, [x for x in crossing if isinstance(x, Value)]),
-            *self._allocate(
-                mlrt.AllocateControlFutures, [x for x in crossing if isinstance(x, Op)]
-            ),
+            *self._allocate(mlrt.AllocateFutures, values),
+            *self._allocate(mlrt.AllocateControlFutures, news),
         ]
 
     def _awaited_by(self, op: Op) -> list[Sent]:

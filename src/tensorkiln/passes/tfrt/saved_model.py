@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import count
 
 from tensorkiln.dialects import common, tfl, tfrt
@@ -68,27 +69,32 @@ def _hoist(graph: CallGraph, fuse: bool) -> None:
     }
     initializer, indices = graph.add(tfrt.RESOURCE_INIT, ()), count()
     for function in (each for each in serving if each not in loading):
-        hoisted = _invariant_ops(function, written)
-        copies: dict[Value, Value] = {}
-        copy_into(initializer, hoisted, copies)
-        needed = {
-            next(indices): x for op in hoisted for x in op.results if x.users.keys() - hoisted
-        }
-        for index, value in needed.items():
-            initializer.body.block.append(tfrt.TfSetResource.of([copies[value]], index=index))
-        for group in [tuple(needed)] if fuse and needed else [(index,) for index in needed]:
-            fetch = tfrt.TfGetResource.of((), (needed[x].type for x in group), indices=group)
-            function.body.block.insert([fetch], next(iter(hoisted)))
-            for index, result in zip(group, fetch.results):
-                needed[index].replace_uses(result)
-        for op in reversed(hoisted):
-            op.erase()
+        _move_into(initializer, function, _invariant_ops(function, written), indices, fuse)
     if initializer.body.block.first is None:
         initializer.erase()
     else:
         initializer.body.block.append(Return([]))
         initializer.attributes[INITIALIZER_TYPE] = "resource_init"
         del initializer.attributes["sym_visibility"]
+
+
+def _move_into(
+    initializer: Func, function: Func, ops: dict[Op, None], indices: Iterator[int], fuse: bool
+) -> None:
+    """The initializer stores each value that `function` still needs, and `function` fetches it."""
+    copies: dict[Value, Value] = {}
+    copy_into(initializer, ops, copies)
+    needed = {next(indices): x for op in ops for x in op.results if x.users.keys() - ops}
+    for index, value in needed.items():
+        initializer.body.block.append(tfrt.TfSetResource.of([copies[value]], index=index))
+    groups = [tuple(needed)] if fuse and needed else [(index,) for index in needed]
+    for group in groups:
+        fetch = tfrt.TfGetResource.of((), (needed[x].type for x in group), indices=group)
+        function.body.block.insert([fetch], next(iter(ops)))
+        for index, result in zip(group, fetch.results):
+            needed[index].replace_uses(result)
+    for op in reversed(ops):
+        op.erase()
 
 
 def _invariant_ops(function: Func, written: set[str | None]) -> dict[Op, None]:

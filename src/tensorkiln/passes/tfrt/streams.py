@@ -49,7 +49,6 @@ class Streams:
         streams = self._form(ops, Costs(function, graph))
         if 0 < limit < len(streams):
             streams = _spread(streams, limit)
-        self.count = len(streams)
         self.of = {op: number for number, stream in enumerate(streams) for op in stream.ops}
         self.of[terminator] = 0
 

@@ -36,13 +36,13 @@ def compile_function(function: Func, threads: int = 1) -> Program:
     from tensorkiln.runtime.native.image import Image
     from tensorkiln.runtime.native.program import Program
 
-    check_function(function)
     processor = llvm.host()
     key = cache.key_of(function, processor)
     image = cache.read(key)
     if image is None:
         from tensorkiln.runtime.native.lowering import lower
 
+        check_function(function)  # One that is in the cache has passed before.
         try:
             text, constants, layout = lower(function, processor.target)
         except MemoryError:

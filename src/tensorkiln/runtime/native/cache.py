@@ -6,19 +6,19 @@ import hashlib
 import json
 import os
 import struct
-import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+import google_crc32c
 import numpy as np
 
 from tensorkiln.dialects.func import Func
 from tensorkiln.errors import TensorkilnError
 from tensorkiln.formats.atomic import replacing
-from tensorkiln.ir import Array, Quantized, Value, unsplat
+from tensorkiln.ir import Array, Quantized, Tensor, Value, unsplat
 from tensorkiln.runtime.native import llvm
-from tensorkiln.runtime.native.image import Image, Layout, Port, pages
+from tensorkiln.runtime.native.image import Group, Image, Layout, Port, pages
 
 MAX_BYTES = 2 << 30  # Beyond this, the entries that were used longest ago go.
 _HEADER = struct.Struct("<32sQQQI")  # The key, the sizes of the three parts, and their checksum.
@@ -29,19 +29,23 @@ def key_of(function: Func, processor: llvm.Processor) -> bytes:
     digest = hashlib.sha256(repr((_generator(), processor)).encode())
     numbers: dict[Value | None, int] = {None: -1}
 
+    def add(*facts: object) -> None:
+        digest.update(repr(facts).encode())
+
     def add_array(array: Array) -> None:
         distinct = np.ascontiguousarray(unsplat(array))
-        digest.update(repr((array.shape, distinct.shape, array.dtype.str)).encode())
+        add(array.shape, distinct.shape, array.dtype.str)
         digest.update(distinct.reshape(-1).view(np.uint8).data)
 
     def define(value: Value) -> None:
-        numbers[value], element = len(numbers), value.element
-        kind: object = element
-        if isinstance(element, Quantized):
-            add_array(element.scales)
-            add_array(element.zero_points)
-            kind = element.storage, element.limits, element.axis, element.block_size
-        digest.update(repr((value.shape, kind)).encode())
+        numbers[value] = len(numbers)
+        match value.type:
+            case Tensor(shape, Quantized() as element):  # Spelling its scales out would be slow.
+                add_array(element.scales)
+                add_array(element.zero_points)
+                add(shape, element.storage, element.limits, element.axis, element.block_size)
+            case other:
+                add(other)
 
     for argument in function.arguments:
         define(argument)
@@ -50,7 +54,7 @@ def key_of(function: Func, processor: llvm.Processor) -> bytes:
             add_array(op.constant)
         else:
             attributes = [getattr(op, name) for name in op.fields.attributes]
-            digest.update(repr((op.name, [numbers[x] for x in op.operands], attributes)).encode())
+            add(op.name, [numbers[x] for x in op.operands], attributes)
         for result in op.results:
             define(result)
     return digest.digest()
@@ -78,7 +82,9 @@ def read(key: bytes) -> Image | None:
             os.utime(file.name)
         arena_size, *ports, groups = json.loads(text)
         inputs, outputs = ([Port(*port) for port in side] for side in ports)
-        return Image(code, constants, Layout(arena_size, inputs, outputs, groups))
+        return Image(
+            code, constants, Layout(arena_size, inputs, outputs, [Group(*x) for x in groups])
+        )
     return None
 
 
@@ -96,7 +102,8 @@ def write(key: bytes, image: Image) -> None:
 
 
 def _checksum(text: bytes, code: bytes, constants: Array) -> int:
-    return zlib.crc32(constants.data, zlib.crc32(b"%d %d" % (len(text), len(code)) + text + code))
+    head = google_crc32c.value(b"%d %d" % (len(text), len(code)) + text + code)
+    return int(google_crc32c.extend(head, constants))
 
 
 def _path(key: bytes) -> Path:

@@ -27,13 +27,22 @@ class Port(NamedTuple):
         return np.ndarray(self.shape, self.dtype, arena, self.offset, self.strides)
 
 
+class Group(NamedTuple):
+    """The steps of an op and of those fused into it. They begin where the group before stops."""
+
+    ops: list[int]  # Positions in the function. Steps that only convert a port have none.
+    stop: int
+
+
 class Layout(NamedTuple):
     arena_size: int
     inputs: list[Port]
     outputs: list[Port]
-    groups: list[
-        tuple[list[int], int]
-    ]  # Ops that were fused, by position, and their last step + 1.
+    groups: list[Group]
+
+    @property
+    def step_count(self) -> int:
+        return self.groups[-1].stop
 
 
 class Image(NamedTuple):
@@ -43,7 +52,7 @@ class Image(NamedTuple):
 
 
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:
-    return -(-size // alignment) * alignment
+    return size + -size % alignment
 
 
 def pages(size: int) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln.ir import Array
 from tensorkiln.runtime.native.builder import PARAMETERS, Builder
-from tensorkiln.runtime.native.image import ALIGNMENT, Layout, Port, aligned, pages
+from tensorkiln.runtime.native.image import ALIGNMENT, Group, Layout, Port, aligned, pages
 from tensorkiln.runtime.native.targets import Target
 from tensorkiln.runtime.native.views import Buffer, View
 
@@ -84,7 +84,7 @@ class Plan:
         self.steps.append(Step(kernel, list(builder.buffers), tasks, cycles))
 
     def link(
-        self, inputs: Sequence[View], outputs: Sequence[View], groups: list[tuple[list[int], int]]
+        self, inputs: Sequence[View], outputs: Sequence[View], groups: list[Group]
     ) -> tuple[str, Array, Layout]:
         """The module's text, the constants, and how to call them."""
         uses = [

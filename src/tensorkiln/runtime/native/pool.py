@@ -16,7 +16,9 @@ import numpy as np
 from tensorkiln.runtime.native.image import pages
 from tensorkiln.runtime.native.llvm import Loaded, host
 
-_WORDS, _HEADER_ROWS, _LOCK = 16, 2, 2  # A row is a pair of cache lines; each seat has its own.
+_WORDS = 16  # Of a row, which is a pair of cache lines.
+_HEADER_ROWS = 2  # Of %Pool. Then each %Seat has a row.
+_LOCK = 2  # The word of a seat that holds its lock.
 _PAUSES = {
     "x86": "call void @llvm.x86.sse2.pause()",
     "aarch64": "call void @llvm.aarch64.hint(i32 1)",
@@ -52,11 +54,11 @@ def _code() -> Loaded:
 
 
 def _held_lock() -> int:
-    python = ctypes.pythonapi
-    lock: int = ctypes.PYFUNCTYPE(_POINTER)(("PyThread_allocate_lock", python))()
-    ctypes.PYFUNCTYPE(ctypes.c_int, _POINTER, ctypes.c_int)(("PyThread_acquire_lock", python))(
-        lock, 0
-    )
+    python, flag = ctypes.pythonapi, ctypes.c_int
+    allocate = ctypes.PYFUNCTYPE(_POINTER)(("PyThread_allocate_lock", python))
+    acquire = ctypes.PYFUNCTYPE(flag, _POINTER, flag)(("PyThread_acquire_lock", python))
+    lock: int = allocate()
+    acquire(lock, False)
     return lock
 
 

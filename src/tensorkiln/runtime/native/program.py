@@ -28,8 +28,7 @@ class _Frame:
         self.arena = arena = pages(layout.arena_size)
         self.inputs = [port.within(arena) for port in layout.inputs]
         self.outputs = [port.within(arena) for port in layout.outputs]
-        steps = layout.groups[-1][1] if layout.groups else 0
-        words = arena.ctypes.data, image.constants.ctypes.data, pool, 0, steps
+        words = arena.ctypes.data, image.constants.ctypes.data, pool, 0, layout.step_count
         self.words = np.array(words, np.uint64)
         self.pointer = ctypes.c_void_p(self.words.ctypes.data)
 

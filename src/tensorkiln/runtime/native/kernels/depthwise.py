@@ -12,6 +12,7 @@ import numpy as np
 from tensorkiln.ir import Array
 from tensorkiln.runtime.native.builder import Builder, Cursor, offset, unravel
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue
+from tensorkiln.runtime.native.kernels.tiles import padded
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.vectors import FLOAT, Index, Register
 from tensorkiln.runtime.native.views import View
@@ -27,11 +28,11 @@ def convolve_depthwise(
     lanes = plan.target.lanes
     weights = _pack(filter, bias, lanes)
     most = min(width, plan.target.registers // 2)
-    pixels = min(range(1, most + 1), key=lambda pixels: -(-width // pixels) * (pixels + 1))
+    pixels = min(range(1, most + 1), key=lambda pixels: math.ceil(width / pixels) * (pixels + 1))
     with plan.kernel(batch * height, math.prod(windows.shape) / 8) as b:
         for task in b.tasks():
             row = unravel(task, [batch, height])
-            for tile in b.range(0, -(-width // pixels)):
+            for tile in b.range(0, math.ceil(width / pixels)):
                 left = b.index(tile * pixels).min(width - pixels)  # The last tile overlaps.
                 source = b.at(windows, *row, left)
                 results = [b.at(view, *row, left) for view in epilogue.views]
@@ -46,8 +47,7 @@ def convolve_depthwise(
 
 def _pack(filter: Array, bias: Array, lanes: int) -> View:
     """For each vector of channels: the bias, then each tap."""
-    rows = np.vstack([bias, filter.reshape(-1, len(bias))])
-    rows = np.pad(rows, [(0, 0), (0, -len(bias) % lanes)])
+    rows = padded(np.vstack([bias, filter.reshape(-1, len(bias))]), -1, lanes)
     return View.constant(rows.reshape(len(rows), -1, lanes).swapaxes(0, 1), np.float32)
 
 

@@ -66,13 +66,13 @@ class _Product:
         self.is_integer = left.kind != FLOAT
         self.group = target.dot.group if self.is_integer else 1
         self.tiling = tiling_for(target, self.rows, self.columns, is_integer=self.is_integer)
-        self.panel_count = -(-self.columns // self.tiling.width)
+        self.panel_count = math.ceil(self.columns / self.tiling.width)
 
         # The depth is loops around a run of adjacent values, such as a row of a window.
         left = left.reshape(*kept, *merged_axes([left], len(kept), len(left.shape)))
         left = left if left.has_dense_rows else left[..., None]
         *self.loops, self.run = left.shape[len(kept) :]
-        self.loop_strides, self.steps = left.strides[len(kept) :], -(-self.run // self.group)
+        self.loop_strides, self.steps = left.strides[len(kept) :], math.ceil(self.run / self.group)
         self.left, *self.results = (Rows(x, batch_rank, len(kept)) for x in (left, *epilogue.views))
 
         width = self.tiling.width
@@ -119,7 +119,7 @@ class _Product:
         large = [x for x in self.results if x.view.buffer.array.nbytes > CACHED_RESULTS]
         for height in b.cases(tile.number, tall, tiles, tallest, tallest - 1):
             row = tile.number * height + (0 if height == tallest else tall)
-            if tall * tallest > self.rows:
+            if tall * tallest > self.rows:  # The last tile overlaps the one before.
                 row = b.index(row).min(self.rows - height)
             rows = tile.batch, row, height
             for result in large if tile.turns > 1 else ():

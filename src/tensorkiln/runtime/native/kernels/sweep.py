@@ -42,7 +42,7 @@ def sweep(plan: Plan, source: View, epilogue: Epilogue, combiner: Combiner = SUM
         # Several registers at a time hide the latency of a sum, and narrow in fewer steps.
         lanes = _lanes_for(inner, plan.target.lanes * (4 if terms > 1 else 2))
     block = min(inner, lanes * max(1, TASK_ELEMENTS // (lanes * terms)))
-    blocks = -(-inner // block)
+    blocks = math.ceil(inner / block)
     tasks = math.prod(outer) * blocks
     with plan.kernel(tasks, math.prod(sizes) * (terms + len(epilogue.views)) / 6) as b:
         for task in b.tasks():

@@ -27,18 +27,19 @@ class Tiling(NamedTuple):
 
 def tiling_for(target: Target, rows: int, columns: int, *, is_integer: bool) -> Tiling:
     """The one that takes the fewest cycles, at two multiplies and two loads in each."""
-    spare = 2 if is_integer and not target.dot.accumulates else 1
+    spare = 2 if is_integer and not target.dot.accumulates else 1  # Registers.
+    row_vectors = math.ceil(columns / target.lanes)
 
     def tiled(vectors: int) -> Tiling:
-        tiles = -(-rows // min(MAX_ROWS, (target.registers - spare) // vectors - 1))
-        height = -(-rows // tiles)
+        tiles = math.ceil(rows / min(MAX_ROWS, (target.registers - spare) // vectors - 1))
+        height = math.ceil(rows / tiles)
         short = tiles * height - rows
         if short * 100 < rows:  # Repeating a few rows costs less than compiling a second height.
             short = 0
         return Tiling(height, tiles, tiles - short, vectors * target.lanes)
 
     def cycles(tiling: Tiling) -> float:
-        whole, rest = divmod(-(-columns // target.lanes), tiling.width // target.lanes)
+        whole, rest = divmod(row_vectors, tiling.width // target.lanes)
         height = rows / tiling.tiles
 
         def step(vectors: int) -> float:
@@ -47,7 +48,7 @@ def tiling_for(target: Target, rows: int, columns: int, *, is_integer: bool) -> 
 
         return tiling.tiles * (whole * step(tiling.width // target.lanes) + step(rest))
 
-    most = min(-(-columns // target.lanes), 6 if rows < 3 else 4)
+    most = min(row_vectors, 6 if rows < 3 else 4)
     return min(map(tiled, range(1, most + 1)), key=cycles)
 
 
@@ -96,7 +97,8 @@ class Panels(NamedTuple):
         """Each tile that uses a panel fetches its share of the next, so memory always streams."""
         steps, length = self.first.shape[-2:]
         if self.is_packed and tiles > 1:
-            (panel + (self.stride + (tile * steps + step) * -(-length // tiles))).prefetch()
+            share = math.ceil(length / tiles)
+            (panel + (self.stride + (tile * steps + step) * share)).prefetch()
 
 
 def padded(array: Array, axis: int, multiple: int) -> Array:

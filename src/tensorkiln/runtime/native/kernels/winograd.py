@@ -38,6 +38,11 @@ class Winograd(NamedTuple):
     def span(self) -> int:
         return self.tile + 2
 
+    @property
+    def twos(self) -> int:
+        """How often 2 divides the gain."""
+        return (self.gain & -self.gain).bit_length() - 1
+
 
 def _inputs_2(d: Sequence[Register]) -> list[Register]:
     return [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]]
@@ -93,15 +98,16 @@ def best_variant(target: Target, image: View, filter: Array) -> Winograd | None:
 
     def cycles(variant: Winograd | None) -> float:
         tile, planes = (variant.tile, variant.span**2) if variant else (1, 9)
-        tiles = batch * math.prod(-(-(size - 2) // tile) for size in sizes)
+        tiles = batch * math.prod(math.ceil((size - 2) / tile) for size in sizes)
         product = planes * depth * columns * max(tiles / rate, itemsize / BYTES_PER_CYCLE)
         transforms = planes * tiles * (depth + columns) * 4 / min(target.lanes, depth)
         return float(product + (transforms if variant else 0))
 
     def is_exact(variant: Winograd) -> bool:
-        magnitudes, twos = np.abs(filter), variant.gain & -variant.gain
+        magnitudes = np.abs(filter)
         fits_int16 = magnitudes.max() * np.abs(variant.weights).sum(1).max() ** 2 < 2**15
-        return bool(fits_int16 and 255 * int(magnitudes.sum((0, 1, 2)).max()) * twos < 2**31)
+        largest_sum = 255 * int(magnitudes.sum((0, 1, 2)).max())
+        return bool(fits_int16 and largest_sum << variant.twos < 2**31)
 
     variants = (
         FLOAT_VARIANTS if image.kind == FLOAT else [x for x in INTEGER_VARIANTS if is_exact(x)]
@@ -114,17 +120,16 @@ def convolve(
     plan: Plan, variant: Winograd, image: View, filter: Array, bias: Array, epilogue: Epilogue
 ) -> None:
     batch, height, width, columns = epilogue.shape
-    grid = batch, -(-height // variant.tile), -(-width // variant.tile)
+    grid = batch, math.ceil(height / variant.tile), math.ceil(width / variant.tile)
     is_float, gain = image.kind == FLOAT, variant.gain
     both = np.float32(np.kron(variant.weights, variant.weights) / (gain if is_float else 1))
     weights = (both @ filter.reshape(9, -1).astype(np.float32)).reshape(-1, *filter.shape[2:])
     inputs = _planes(variant, grid, image.shape[-1], image.array.dtype.name)
     products = _planes(variant, grid, columns, "float32" if is_float else "int32")
-    twos = (gain & -gain).bit_length() - 1
-    inverse = pow(gain >> twos, -1, 2**32)  # Multiplying by it divides exactly, modulo 2³².
+    inverse = pow(gain >> variant.twos, -1, 2**32)  # Multiplying by it divides, modulo 2³².
 
     def restore(total: Register, bias: Register) -> Register:
-        return (total if is_float else total * inverse >> twos) + bias
+        return (total if is_float else total * inverse >> variant.twos) + bias
 
     biased = epilogue.after(Stage(restore, [View.constant(bias, products.array.dtype)]))
     _transform_inputs(plan, variant, image, inputs)

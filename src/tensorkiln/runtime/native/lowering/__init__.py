@@ -10,7 +10,7 @@ from tensorkiln.dialects.func import Func
 from tensorkiln.ir import Array, Op
 from tensorkiln.passes.tfrt.calls import is_weight
 from tensorkiln.runtime.native import support
-from tensorkiln.runtime.native.image import Layout
+from tensorkiln.runtime.native.image import Group, Layout
 from tensorkiln.runtime.native.lowering import layers, movement, reductions
 from tensorkiln.runtime.native.lowering.context import Context
 from tensorkiln.runtime.native.plan import Plan
@@ -46,12 +46,12 @@ def lower(function: Func, target: Target) -> tuple[str, Array, Layout]:
     context = Context(plan)
     positions = {op: position for position, op in enumerate(function.body.block)}
     inputs = [*map(context.input_port, function.arguments)]
-    groups: list[tuple[list[int], int]] = [([], len(plan.steps))]
+    groups = [Group([], len(plan.steps))]
     for op in positions:
         if op.is_terminator or op in context.fused or is_weight(op.results[0]):
             continue
         context.group = [op]
         next(rule for kinds, rule in _RULES.items() if isinstance(op, kinds))(context, op)
-        groups.append(([positions[each] for each in context.group], len(plan.steps)))
+        groups.append(Group([positions[each] for each in context.group], len(plan.steps)))
     outputs = [*map(context.output_port, function.returned)]
-    return plan.link(inputs, outputs, [*groups, ([], len(plan.steps))])
+    return plan.link(inputs, outputs, [*groups, Group([], len(plan.steps))])

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.dialects import tfl
-from tensorkiln.dialects.common.windows import Pads
 from tensorkiln.dialects.tfl.base import quantized_element, real_values
 from tensorkiln.ir import Array, Op, Value
 from tensorkiln.passes.tfrt.calls import is_weight
@@ -59,7 +58,7 @@ class Context:
         return view
 
     def _dtype_of(self, value: Value) -> np.dtype[Any]:
-        """Integers are held as the target's dot product takes them, or as depthwise layers do."""
+        """Floats, unless it is quantized: then as the dot product or a depthwise layer takes it."""
         is_small = math.prod(value.static_shape) <= SMALL_TENSOR
         as_floats = is_small and all(isinstance(op, tfl.DepthwiseConv2D) for op in value.users)
         if as_floats or not quantized_element(value):
@@ -86,6 +85,9 @@ class Context:
     def dense(self, view: View) -> View:
         return view if view.is_dense else self.copy(view)
 
+    def with_dense_rows(self, view: View) -> View:
+        return view if view.has_dense_rows else self.copy(view)
+
     def held_as(self, value: Value, dtype: Any) -> View:
         view = self.view(value)
         if view.array.dtype == dtype:
@@ -97,9 +99,8 @@ class Context:
         if not np.any(margin.pads):
             return image
         if not (image.margin and image.margin.covers(margin)):
-            image = self.copy(
-                image, self._image(image.shape, image.array.dtype, image.zero, margin)
-            )
+            framed = self._image(image.shape, image.array.dtype, image.zero, margin)
+            image = self.copy(image, framed)
         return image.grown(margin.pads)
 
     def epilogue(self, op: Op, *stages: Stage) -> Epilogue:
@@ -139,20 +140,22 @@ def constant_array(value: Value) -> Array:
 
 def margin_for(op: Op) -> Margin | None:
     """The border that `op` reads around its input, if that is an image."""
-    pads: Pads
     match op:
-        case tfl.Convolution(input) | tfl.Pool2D(input):
-            pads = op.window.pads(input.static_shape[1:3])
-        case tfl.Pad(input, paddings) if input.rank == 4 and not paddings.array[::3].any():
-            pads = paddings.array[1:3].tolist()
-        case _:
-            return None
+        case tfl.Convolution() | tfl.Pool2D():
+            return window_margin(op)
+        case tfl.Pad(input, paddings) if input.rank == 4 and not paddings.array[[0, 3]].any():
+            return Margin(paddings.array[1:3].tolist(), 0)
+    return None
+
+
+def window_margin(op: tfl.Convolution | tfl.Pool2D) -> Margin:
+    """It is filled with what changes no result: zeros, or for a maximum the least value."""
+    pads = op.window.pads(op.input.static_shape[1:3])
     if not isinstance(op, tfl.MaxPool2D):
         return Margin(pads, 0)
-    element = quantized_element(input)
-    return Margin(
-        pads, element.storage.limits[0] - int(element.zero_points) if element else -math.inf
-    )
+    element = quantized_element(op.input)
+    least = element.storage.limits[0] - int(element.zero_points) if element else -math.inf
+    return Margin(pads, least)
 
 
 def _wanted_margin(value: Value) -> Margin | None:

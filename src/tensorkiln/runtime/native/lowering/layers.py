@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from operator import itemgetter
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from tensorkiln.runtime.native.kernels import winograd
 from tensorkiln.runtime.native.kernels.depthwise import convolve_depthwise
 from tensorkiln.runtime.native.kernels.epilogue import Stage
 from tensorkiln.runtime.native.kernels.product import multiply
-from tensorkiln.runtime.native.lowering.context import Context, constant_array, margin_for
+from tensorkiln.runtime.native.lowering.context import Context, constant_array, window_margin
 from tensorkiln.runtime.native.lowering.formulas import scale_of, settle
 from tensorkiln.runtime.native.support import Layer
 from tensorkiln.runtime.native.vectors import FLOAT, Register
@@ -57,9 +58,7 @@ def _multiplicand(context: Context, op: Layer, filter: Array) -> View:
 
 
 def _padded(context: Context, op: tfl.Convolution, image: View) -> View:
-    margin = margin_for(op)
-    assert margin is not None
-    return context.padded(image if image.has_dense_rows else context.copy(image), margin)
+    return context.padded(context.with_dense_rows(image), window_margin(op))
 
 
 def convolution(context: Context, op: tfl.Conv2D) -> None:
@@ -101,7 +100,7 @@ def transposed(context: Context, op: tfl.TransposeConv) -> None:
     crops = [before for before, _ in Window(taps, strides, op.padding).pads(sizes)]
     lacking = [(0, max(0, stride - size)) for size, stride in zip(taps, strides)]
     filter = np.pad(filter, [*lacking, (0, 0), (0, 0)])  # So that every phase has a tap.
-    reaches = [-(-size // stride) for size, stride in zip(taps, strides)]
+    reaches = [math.ceil(size / stride) for size, stride in zip(taps, strides)]
     margin = Margin([(reach, reach) for reach in reaches], 0)
     image = context.padded(_multiplicand(context, op, filter), margin)
     epilogue = context.epilogue(op, stage)
@@ -139,7 +138,7 @@ def batch_matmul(context: Context, op: tfl.BatchMatMul) -> None:
         context.held_as(value, np.float32).moveaxis(-1, -2 if is_adjoint else -1)
         for value, is_adjoint in ((op.x, op.adj_x), (op.y, op.adj_y))
     )
-    x, y = (view if view.has_dense_rows else context.copy(view) for view in (x, y))
+    x, y = context.with_dense_rows(x), context.with_dense_rows(y)
     scale = float(scale_of(op.x) * scale_of(op.y) / scale_of(op.result))
     epilogue = context.epilogue(op, Stage(lambda total: settle(total * scale, op)))
     batch = epilogue.shape[:-2]

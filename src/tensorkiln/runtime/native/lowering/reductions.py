@@ -11,16 +11,16 @@ from tensorkiln.dialects.tfl.base import quantized_element
 from tensorkiln.runtime.native import functions
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.sweep import MAX, MIN, SUM, Combiner, sweep
-from tensorkiln.runtime.native.lowering.context import Context, margin_for
+from tensorkiln.runtime.native.lowering.context import Context, window_margin
 from tensorkiln.runtime.native.lowering.formulas import decode, encode, scale_of, settle
 from tensorkiln.runtime.native.vectors import FLOAT, Register
 from tensorkiln.runtime.native.views import View
 
+_COMBINERS = {tfl.Sum: SUM, tfl.Mean: SUM, tfl.ReduceMax: MAX, tfl.ReduceMin: MIN}
+
 
 def _pool(context: Context, op: tfl.Pool2D, combiner: Combiner, stage: Stage) -> None:
-    margin = margin_for(op)
-    assert margin is not None
-    windows = context.padded(context.view(op.input), margin).windows(op.window)
+    windows = context.padded(context.view(op.input), window_margin(op)).windows(op.window)
     sweep(context.plan, windows.moveaxis(-1, 3), context.epilogue(op, stage), combiner)
 
 
@@ -55,10 +55,7 @@ def reduction(context: Context, op: common.Reduction) -> None:
     terms = math.prod(sizes) if isinstance(op, tfl.Mean) else 1
     factor = float(scale_of(op.input) / (scale_of(op.result) * terms))
     epilogue = context.epilogue(op, Stage(lambda total: settle(total.to(FLOAT) * factor, op)))
-    combiner = (
-        MAX if isinstance(op, tfl.ReduceMax) else MIN if isinstance(op, tfl.ReduceMin) else SUM
-    )
-    sweep(context.plan, source.reshape(*epilogue.shape, *sizes), epilogue, combiner)
+    sweep(context.plan, source.reshape(*epilogue.shape, *sizes), epilogue, _COMBINERS[type(op)])
 
 
 def softmax(context: Context, op: tfl.Softmax) -> None:
