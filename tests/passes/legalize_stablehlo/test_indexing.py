@@ -65,7 +65,7 @@ def test_one_index_anywhere(case):
             how(x[0, 0, 0] * TABLE, i, 4) for how in (jax.ops.segment_sum, jax.ops.segment_max)
         ],
         "counts": lambda x, i: jnp.bincount(i, length=4),
-        "flags": lambda x, i: (x > 0).at[i].set(True),
+        "flags": lambda x, i: ((x > 0).at[i].set(True), (x > 0).at[i].max(x[0] < -1)),
         "mapped": lambda x, i: jax.vmap(lambda row, at: row.at[at].add(1))(x, i[:4]),
         "mapped update": lambda x, i: jax.vmap(
             lambda row, at: lax.dynamic_update_slice_in_dim(row, TABLE[:2], at, 0)

@@ -89,6 +89,7 @@ class Broadcast(Op, name="stablehlo.broadcast"):
 
 class DynamicBroadcastInDim(Broadcasting, name="stablehlo.dynamic_broadcast_in_dim"):
     output_dimensions: Value
+    known_nonexpanding_dimensions: tuple[int, ...] = ()  # Of the input.
 
     def result_shape(self) -> ir.Shape:
         shape = described_shape(self.output_dimensions)

@@ -13,26 +13,32 @@ from tensorkiln.passes.legalize_stablehlo import (
     control_flow,
     convolutions,
     elementwise,
+    guards,
     idioms,
     indexing,
+    kept_axes,
     layers,
     pools,
     prepare,
     quantized,
     reductions,
     resizes,
+    windows,
 )
 from tensorkiln.passes.legalize_stablehlo.channels_last import make_channels_last
+from tensorkiln.passes.legalize_stablehlo.division import recognize_floor_division
 from tensorkiln.rewrite import apply_rules, register_pass, rules_in
 
 RULES = [
-    *rules_in(prepare, quantized, idioms, resizes),
+    *rules_in(prepare, quantized, idioms, guards, kept_axes, resizes),
     make_channels_last,
-    *rules_in(elementwise, arrays, indexing, reductions, pools, convolutions, layers, control_flow),
+    *rules_in(elementwise, arrays, windows, indexing, reductions, pools),
+    *rules_in(convolutions, layers, control_flow),
 ]
 
 
 @register_pass("tf-legalize-hlo")
 def legalize_stablehlo(module: Module) -> None:
     """Replace stablehlo and chlo ops by tf ops. Any that have no such form stay."""
+    apply_rules(module, [recognize_floor_division], folding=False)  # Before its ops are lowered.
     apply_rules(module, RULES)

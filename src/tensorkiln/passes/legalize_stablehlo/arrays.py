@@ -7,25 +7,25 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import I32, Value
+from tensorkiln.ir import I32, Op, Value
 from tensorkiln.passes.legalize_stablehlo.broadcasts import (
     broadcast,
     compact,
-    differs,
     number,
-    sizes_in,
     with_unit_axes,
 )
+from tensorkiln.passes.open_sizes import Edges, differs, larger, may_pad, sizes_in
 from tensorkiln.rewrite import rule
 
 
-def _shape_of(result: Value, vector: Value | None) -> Expr:
-    """From the type where that tells it all. A static op has no `vector`."""
-    if vector is None or result.tensor.is_static:
-        return b.vector(result.static_shape)
-    return b.cast(vector, I32)
+def _result_shape(op: Op) -> Expr:
+    """From the type where that tells it all, and else from a dynamic form's last operand."""
+    if op.result.tensor.is_static or isinstance(op, hlo.Reshape | hlo.BroadcastInDim | hlo.Iota):
+        return b.vector(op.result.static_shape)
+    return b.cast(op.inputs[-1], I32)
 
 
 @rule
@@ -37,18 +37,31 @@ def lower_size(op: hlo.GetDimensionSize) -> Value:
 @rule
 def lower_reshape(op: hlo.Reshape | hlo.DynamicReshape) -> Value:
     """reshape(x)  ->  reshape(x, sizes)"""
-    return b.reshape(Expr(op.input), _shape_of(op.result, op.operands[-1])).value
+    return b.reshape(Expr(op.input), _result_shape(op)).value
 
 
 @rule
 def lower_broadcast(op: hlo.Broadcasting) -> Value:
     """broadcast_in_dim(x, axes)  ->  broadcast_to(x with axes of size 1 between its own)"""
     x = compact(op.input)
+    stretches = x.value is not op.input or _may_stretch(op)
     axes = op.broadcast_dimensions[op.input.rank - x.rank :]
-    x = b.transpose(x, np.argsort(axes).tolist())
-    first = min(axes, default=op.result.rank)
+    first = min(axes, default=op.result.rank) if stretches else 0
     added = [axis - first for axis in range(first, op.result.rank) if axis not in axes]
-    return broadcast(with_unit_axes(x, added), _shape_of(op.result, op.operands[-1])).value
+    x = with_unit_axes(b.transpose(x, np.argsort(axes).tolist()), added)
+    return (broadcast(x, _result_shape(op)) if stretches else x).value
+
+
+def _may_stretch(op: hlo.Broadcasting) -> bool:
+    """Whether it may repeat elements, and not just add axes of size 1."""
+    kept = op.known_nonexpanding_dimensions if isinstance(op, hlo.DynamicBroadcastInDim) else ()
+    sources = {place: axis for axis, place in enumerate(op.broadcast_dimensions)}
+    for place, size in enumerate(op.result.shape):
+        axis = sources.get(place)
+        given = 1 if axis is None else op.input.shape[axis]
+        if axis not in kept and (size is None or size != given):
+            return True
+    return False
 
 
 @rule
@@ -61,7 +74,7 @@ def lower_leading_broadcast(op: hlo.Broadcast) -> Value:
 @rule
 def lower_iota(op: hlo.Iota | hlo.DynamicIota) -> Value:
     """iota(axis)  ->  broadcast_to([0, 1, 2, …] along that axis)"""
-    shape, axis = _shape_of(op.result, next(iter(op.inputs), None)), op.iota_dimension
+    shape, axis = _result_shape(op), op.iota_dimension
     counts = b.cast(b.arange(sizes_in(shape.value)[axis]), op.result.element)
     return broadcast(with_unit_axes(counts, range(1, op.result.rank - axis)), shape).value
 
@@ -84,8 +97,15 @@ def flipped(x: Expr, axes: Sequence[int]) -> Expr:
 
 @rule
 def lower_concatenate(op: hlo.Concatenate) -> Value:
-    """concatenate(x, y)  ->  concat(x, y)"""
+    """concatenate(x, y)  ->  concat(x, y);  of sizes, concatenate([m], [n])  ->  pack(m, n)"""
+    if all(map(_is_one_size, op.values)):
+        return b.vector(size for x in op.values for size in sizes_in(x)).value
     return b.concat(op.values, op.dimension).value
+
+
+def _is_one_size(x: Value) -> bool:
+    is_scalar = x.constant is not None or (isinstance(x.op, tf.Reshape) and not x.op.input.rank)
+    return is_scalar and x.element is I32 and x.shape == (1,)
 
 
 @rule
@@ -118,12 +138,7 @@ def lower_pad(op: hlo.Pad | hlo.DynamicPad) -> Value:
     return padded(Expr(op.input), list(zip(low, high)), gaps, op.padding_value).value
 
 
-def padded(
-    x: Expr,
-    edges: Sequence[tuple[Size, Size]],
-    gaps: Sequence[Size] = (),
-    value: Value | None = None,
-) -> Expr:
+def padded(x: Expr, edges: Edges, gaps: Sequence[Size] = (), value: Value | None = None) -> Expr:
     """`gaps[axis]` elements go between neighbours, and `edges[axis]` before and after."""
     filler = None if value is None or number(value) == 0 else value
     edges = list(edges)
@@ -134,15 +149,11 @@ def padded(
             after_each = [(0, gap if each == axis + 1 else 0) for each in range(x.rank + 1)]
             x = b.reshape(b.pad(b.expand_dims(x, axis + 1), after_each, filler), sizes)
             edges[axis] = edges[axis][0], edges[axis][1] - gap
-    added = [[_positive_part(amount) for amount in pair] for pair in edges]
-    if any(differs(amount, 0) for pair in added for amount in pair):
+    added = [(larger(before, 0), larger(after, 0)) for before, after in edges]
+    if may_pad(added):
         x = b.pad(x, added, filler)
     kept = []
     for axis, pair in enumerate(edges):
-        before, after = (_positive_part(-amount) for amount in pair)
+        before, after = (larger(-amount, 0) for amount in pair)
         kept.append(slice(before, x.size(axis) - after if differs(after, 0) else None, 1))
     return sliced(x, kept)
-
-
-def _positive_part(amount: Size) -> Size:
-    return b.maximum(amount, 0) if isinstance(amount, Expr) else max(int(amount), 0)

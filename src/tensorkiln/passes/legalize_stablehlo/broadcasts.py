@@ -6,11 +6,13 @@ So a broadcast is lowered to `BroadcastTo`, and whatever can look through that d
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import I32, Open, Value, const, described_shape, entries, unsplat
+from tensorkiln.ir import Value, const, described_shape, unsplat
+from tensorkiln.passes.open_sizes import sizes_in
 
 
 def compact(x: Value) -> Expr:
@@ -25,7 +27,12 @@ def compact(x: Value) -> Expr:
     return Expr(x if least.shape == x.shape else const(least, x.element))
 
 
-def number(x: Value) -> object:
+def compact_of_full_rank(x: Value) -> Expr:
+    least = compact(x)
+    return with_unit_axes(least, range(x.rank - least.rank))
+
+
+def number(x: Value) -> Any:
     """The one value that fills `x`, or None."""
     least = compact(x).value.constant
     return least.item() if least is not None and least.size == 1 else None
@@ -53,6 +60,12 @@ def without_broadcasts(formula: Callable[..., Expr], operands: Sequence[Value]) 
 def with_unit_axes(x: Expr, axes: Iterable[int]) -> Expr:
     """`axes` count in the result."""
     axes, sizes = sorted(axes), [-1 if size is None else size for size in x.shape]
+    if (
+        isinstance(squeeze := x.value.op, tf.Squeeze)
+        and axes
+        and list(squeeze.squeeze_dims) == axes
+    ):
+        return Expr(squeeze.input)
     if axes and sizes.count(-1) <= 1 and 0 not in sizes:
         for axis in axes:
             sizes.insert(axis, 1)
@@ -62,18 +75,6 @@ def with_unit_axes(x: Expr, axes: Iterable[int]) -> Expr:
     return x
 
 
-def sizes_in(vector: Value) -> list[Size]:
-    """The entries of an integer vector: numbers where they are known, else scalar tensors."""
-    narrow = b.cast(vector, I32)
-    return [narrow[i] if isinstance(n, Open) else n for i, n in enumerate(entries(vector))]
-
-
-def pairs_in(padding: Value) -> list[tuple[Size, Size]]:
-    """`sizes_in`, of a matrix with two columns."""
-    amounts = sizes_in(b.reshape(Expr(padding), [-1]).value)
-    return list(zip(amounts[::2], amounts[1::2]))
-
-
-def differs(size: Size, wanted: int) -> bool:
-    """Whether it may."""
-    return isinstance(size, Expr) or size != wanted
+def sizes_of(x: Value) -> list[Size]:
+    """Without reading a broadcast, so that it need not be computed."""
+    return sizes_in(x.op.shape) if isinstance(x.op, tf.BroadcastTo) else Expr(x).sizes

@@ -10,11 +10,10 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.ir import Value
 from tensorkiln.passes.legalize_stablehlo.arrays import flipped, padded
-from tensorkiln.passes.legalize_stablehlo.broadcasts import pairs_in, with_unit_axes
+from tensorkiln.passes.legalize_stablehlo.broadcasts import with_unit_axes
 from tensorkiln.passes.legalize_stablehlo.channels_last import has_channels_last
+from tensorkiln.passes.open_sizes import Edges, edges_in
 from tensorkiln.rewrite import require, rule
-
-Edges = Sequence[tuple[Size, Size]]
 
 
 @rule
@@ -33,7 +32,7 @@ def lower_convolution(op: hlo.Convolving) -> Value:
         (1,) * added + hlo.or_ones(each, op.spatial_rank)
         for each in (op.window_strides, op.rhs_dilation)
     )
-    stated = op.edges if isinstance(op, hlo.Convolution) else pairs_in(op.inputs[2])
+    stated = op.edges if isinstance(op, hlo.Convolution) else edges_in(op.inputs[2])
     edges, gaps = [*[(0, 0)] * added, *stated], [0] * added + op.gaps
     if any(gaps) and {*strides, *dilations, op.feature_group_count, op.batch_group_count} == {1}:
         result = _transposed(x, kernel, edges, [gap + 1 for gap in gaps])

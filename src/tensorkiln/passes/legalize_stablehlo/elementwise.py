@@ -88,14 +88,11 @@ def _shift(name: str, signedness: str | None, x: Expr, y: Expr) -> Expr:
     return shifted if signedness == "i" or all_fit else b.where(fits, shifted, 0)
 
 
-def _bits(x: Expr) -> Expr:
-    """Along a new last axis: x, x >> 1, x >> 2, …, filling with zeros."""
+def _count_leading_zeros(x: Expr) -> Expr:
+    """As many as there are zeros among x, x >> 1, x >> 2, …"""
     unsigned = b.expand_dims(_reinterpreted(x, "ui"), -1)
-    return b.op("RightShift", unsigned, np.arange(8 * x.dtype.itemsize))
-
-
-def _count(flags: Expr, like: Expr) -> Expr:
-    return b.cast(b.reduce_sum(b.cast(flags, I32), -1), like.element)
+    shifted = b.op("RightShift", unsigned, np.arange(8 * x.dtype.itemsize))
+    return b.cast(b.reduce_sum(b.cast(shifted == 0, I32), -1), x.element)
 
 
 _FORMULAS: dict[type[Op], Callable[..., Expr]] = {
@@ -107,8 +104,8 @@ _FORMULAS: dict[type[Op], Callable[..., Expr]] = {
     hlo.ShiftLeft: partial(_shift, "LeftShift", None),
     hlo.ShiftRightLogical: partial(_shift, "RightShift", "ui"),
     hlo.ShiftRightArithmetic: partial(_shift, "RightShift", "i"),
-    hlo.Popcnt: lambda x: _count(_bits(x) % 2, x),
-    hlo.CountLeadingZeros: lambda x: _count(_bits(x) == 0, x),
+    hlo.Popcnt: lambda x: b.cast(b.op("PopulationCount", x), x.element),
+    hlo.CountLeadingZeros: _count_leading_zeros,
 }
 
 

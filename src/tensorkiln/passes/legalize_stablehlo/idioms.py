@@ -1,7 +1,9 @@
 """What JAX spells in a way of its own. A rule's root is still StableHLO; its operands are tf ops.
 
-max(x, −∞)                  ->  x
+max(x, −∞),  0 + 1 · i      ->  x,  i
 x · n / n                   ->  x, which leaves the average of a pool that was a sum
+x · (r · c)                 ->  (x · r) · c, so that a layer can absorb a normalization's scale
+float(p) > 0                ->  p
 float(i == [0, 1, 2, …])    ->  one_hot(i)
 [x[k:0:−1], x]              ->  mirror_pad(x)
 """
@@ -14,16 +16,20 @@ from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.common import MirrorMode
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import F32, I32, I64, Op, Value, const
+from tensorkiln.ir import BOOL, F32, I32, I64, Op, Value, const
 from tensorkiln.passes.legalize_stablehlo.broadcasts import compact, number, without_broadcasts
 from tensorkiln.rewrite import require, rule
 
+_IDENTITIES = {hlo.Maximum: -np.inf, hlo.Minimum: np.inf, hlo.Add: 0, hlo.Multiply: 1}
+
 
 @rule
-def drop_infinite_bound(op: hlo.Maximum | hlo.Minimum) -> Value | None:
-    """max(x, −∞),  min(x, ∞)  ->  x"""
-    no_bound = -np.inf if isinstance(op, hlo.Maximum) else np.inf
-    return next((x for x, y in (op.inputs, op.inputs[::-1]) if number(y) == no_bound), None)
+def drop_identity(op: hlo.Maximum | hlo.Minimum | hlo.Add | hlo.Multiply) -> Value | None:
+    """max(x, −∞),  min(x, ∞)  ->  x;  of integers, i + 0,  i · 1  ->  i"""
+    if isinstance(op, hlo.Add | hlo.Multiply) and not op.result.element.is_integer:
+        return None
+    identity = _IDENTITIES[type(op)]
+    return next((x for x, y in (op.inputs, op.inputs[::-1]) if number(y) == identity), None)
 
 
 @rule
@@ -34,6 +40,28 @@ def cancel_count(op: hlo.Divide | hlo.Multiply) -> Value | None:
             counted, factor = counts.array, compact(op.y).value.array
             net = counted / factor if isinstance(op, hlo.Divide) else counted * factor
             return x if (counted >= 1).all() and np.allclose(net, 1, 2e-7, 0) else None
+    return None
+
+
+@rule
+def scale_last(op: hlo.Multiply) -> Value | None:
+    """x · (r · c)  ->  (x · r) · c, where r · c would be larger than both"""
+    match compact(op.y).value:
+        case Value(tf.Mul(r, c)) as outer if op.y.used_once and compact(op.x).value is op.x:
+            is_outer = c.constant is not None and outer.shape not in (r.shape, c.shape)
+            return (b.Expr(op.x) * r * c).value if is_outer else None
+    return None
+
+
+@rule
+def recover_flags(op: hlo.Compare) -> Value | None:
+    """float(p) > 0,  int(p) ≠ 0  ->  p"""
+    match compact(op.x).value:
+        case Value(tf.Cast(flags)) if flags.element is BOOL and op.compare_type != "TOTALORDER":
+            require(number(op.y) is not None and not op.y.element.is_complex, "it has no threshold")
+            outcomes = hlo.COMPARISONS[op.comparison_direction]([0, 1], number(op.y))
+            if outcomes.tolist() == [False, True]:
+                return without_broadcasts(lambda *_: b.Expr(flags), op.inputs)
     return None
 
 

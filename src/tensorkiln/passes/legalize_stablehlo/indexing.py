@@ -1,4 +1,4 @@
-"""Reads and writes at computed positions.
+"""Reads and writes at many computed positions.
 
 A gather or scatter of any form becomes one along a single axis: the axes that it indexes are
 merged, and each element of each window gets its place in them. A label follows each axis of
@@ -8,19 +8,25 @@ the operand.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import reduce
 
-import numpy as np
-
 from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import I32, Op, Value
+from tensorkiln.ir import BOOL, I32, Op, Value
 from tensorkiln.ir.dimension_numbers import GatherDimensions
 from tensorkiln.passes.legalize_stablehlo.arrays import sliced
-from tensorkiln.passes.legalize_stablehlo.broadcasts import differs, sizes_in, with_unit_axes
+from tensorkiln.passes.legalize_stablehlo.broadcasts import (
+    broadcast,
+    compact_of_full_rank,
+    sizes_of,
+    with_unit_axes,
+)
 from tensorkiln.passes.legalize_stablehlo.elementwise import formula_for
+from tensorkiln.passes.legalize_stablehlo.guards import clamped
+from tensorkiln.passes.legalize_stablehlo.windows import updated, window_at, window_sizes
+from tensorkiln.passes.open_sizes import differs
 from tensorkiln.rewrite import require, rule
 
 Label = tuple[str, int]
@@ -31,54 +37,6 @@ _SEGMENT_OPS: dict[type[Op] | None, str] = {
     **dict.fromkeys((hlo.Maximum, hlo.Or), "Max"),
     **dict.fromkeys((hlo.Minimum, hlo.And), "Min"),
 }
-
-
-def _clamped(index: Expr, greatest: Size) -> Expr:
-    """Into [0, greatest], as int32."""
-    if not np.can_cast(index.dtype, np.int32):
-        return b.cast(b.clip(index, 0, b.cast(greatest, index.element)), I32)
-    return b.clip(b.cast(index, I32), 0, greatest)
-
-
-@rule
-def lower_dynamic_slice(op: hlo.DynamicSlice) -> Value:
-    """dynamic_slice(x, i)  ->  gather(x, clamp(i) + [0, 1, …]), whose shape LiteRT knows ahead"""
-    return _window_at(Expr(op.input), list(map(Expr, op.start_indices)), op.slice_sizes).value
-
-
-def _window_at(x: Expr, starts: Sequence[Expr], sizes: Sequence[Size]) -> Expr:
-    ranges, moving = [], []
-    for axis, (start, size, extent) in enumerate(zip(starts, sizes, x.shape)):
-        known = start.value.constant
-        if extent is not None and not differs(size, extent):
-            ranges.append(slice(0, None, 1))
-        elif known is not None and extent is not None and isinstance(size, int):
-            at = min(max(int(known), 0), extent - size)
-            ranges.append(slice(at, at + size, 1))
-        else:
-            ranges.append(slice(0, None, 1))
-            moving.append(axis)
-    x = sliced(x, ranges)
-    for axis in moving:
-        first = _clamped(starts[axis], x.size(axis) - sizes[axis])
-        if differs(sizes[axis], 1):
-            x = b.gather(x, first + b.arange(sizes[axis]), axis)
-        else:
-            x = b.expand_dims(b.gather(x, first, axis), axis)
-    return x
-
-
-@rule
-def lower_dynamic_update_slice(op: hlo.DynamicUpdateSlice) -> Value:
-    """dynamic_update_slice(x, u, i, j)  ->  dynamic_update_slice(x, u, [i, j])"""
-    return _updated(Expr(op.input), Expr(op.update), list(map(Expr, op.start_indices))).value
-
-
-def _updated(x: Expr, update: Expr, starts: Sequence[Expr]) -> Expr:
-    if not starts:
-        return update
-    narrow = [i if i.element is I32 else _clamped(i, n) for i, n in zip(starts, x.sizes)]
-    return b.op("XlaDynamicUpdateSlice", x, update, b.stack(narrow))
 
 
 def _columns(indices: Value, numbers: GatherDimensions) -> dict[int, Expr]:
@@ -121,17 +79,30 @@ def _places(x: Expr, starts: dict[int, Expr], window: dict[int, Size]) -> Expr:
 
 
 @rule
-def lower_gather(op: hlo.Gather | hlo.DynamicGather) -> Value:
+def gather_before_broadcast(op: hlo.Gathering) -> Value | None:
+    """gather(x, broadcast(i))  ->  broadcast(gather(x, i))"""
+    whole, numbers = op.start_indices, op.dimension_numbers
+    if not isinstance(whole.op, tf.BroadcastTo) or numbers.operand_batching_dims:
+        return None
+    least, vector_axis = compact_of_full_rank(whole), numbers.index_vector_dim
+    require((*least.shape, 1)[vector_axis] == len(numbers.start_index_map), "an index repeats")
+    counts = [size for axis, size in enumerate(sizes_of(whole)) if axis != vector_axis]
+    sizes = {"index": counts, "window": window_sizes(op)}
+    labels = _labels(numbers, len(counts), op.operand.rank)
+    picked = Expr(op.but(start_indices=least.value).result)
+    return broadcast(picked, b.vector(sizes[kind][axis] for kind, axis in labels)).value
+
+
+@rule
+def lower_gather(op: hlo.Gathering) -> Value:
     """gather(x, i)  ->  gather(x with its indexed axes merged, clamped places) along that axis"""
-    x, numbers = Expr(op.operand), op.dimension_numbers
-    stated = op.slice_sizes
-    sizes: Sequence[Size] = sizes_in(stated) if isinstance(stated, Value) else stated
+    x, numbers, sizes = Expr(op.operand), op.dimension_numbers, window_sizes(op)
     starts, pairing = _columns(op.start_indices, numbers), _pairing(numbers)
     rest = hlo.others(x.rank, list(starts), list(pairing))
     x = sliced(x, [slice(0, n if axis in rest else None, 1) for axis, n in enumerate(sizes)])
 
     indexed, index_rank = sorted(starts), next(iter(starts.values())).rank
-    starts = {axis: _clamped(starts[axis], x.size(axis) - sizes[axis]) for axis in indexed}
+    starts = {i: b.tensor(clamped(starts[i], x.size(i) - sizes[i])) for i in indexed}
     window = {axis: sizes[axis] for axis in indexed if axis not in numbers.collapsed_slice_dims}
     unpaired = hlo.others(index_rank, list(pairing.values()))
     places = _places(x, starts, window)
@@ -175,8 +146,8 @@ def lower_scatter(op: hlo.Scatter) -> Value:
     corner = [b.reshape(starts[i], []) if i in starts else b.tensor(0) for i in range(x.rank)]
     new = b.reshape(updates, sizes)
     if op.combiner is not None:
-        new = formula_for(op.combiner, x)(_window_at(x, corner, sizes), new)
-    return b.where(b.reshape(fits, []), _updated(x, new, corner), x).value
+        new = formula_for(op.combiner, x)(window_at(x, corner, sizes), new)
+    return b.where(b.reshape(fits, []), updated(x, new, corner), x).value
 
 
 def _is_within(index: Expr, greatest: Size) -> Expr:
@@ -210,7 +181,9 @@ def _scatter_rows(op: hlo.Scatter, starts: dict[int, Expr], fits: Expr) -> Expr:
     if op.combiner is None:
         rows = b.gather(news, b.maximum(last, 0))
     else:
-        rows = formula_for(op.combiner, x)(olds, b.op(f"UnsortedSegment{how}", news, ids, count))
+        numeric = b.cast(news, I32) if x.element is BOOL else news
+        totals = b.op(f"UnsortedSegment{how}", numeric, ids, count)
+        rows = formula_for(op.combiner, x)(olds, b.cast(totals, x.element))
     if how not in ("Sum", "Prod"):
         rows = b.where(b.expand_dims(last >= 0, 1), rows, olds)
     return b.transpose(b.reshape(rows, ordered.sizes), map((outer + row).index, range(x.rank)))

@@ -13,12 +13,7 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import Array, Op, Value
 from tensorkiln.passes.legalize_stablehlo.arrays import padded, sliced
-from tensorkiln.passes.legalize_stablehlo.broadcasts import (
-    differs,
-    pairs_in,
-    sizes_in,
-    with_unit_axes,
-)
+from tensorkiln.passes.legalize_stablehlo.broadcasts import with_unit_axes
 from tensorkiln.passes.legalize_stablehlo.reductions import (
     SUM,
     combined,
@@ -26,6 +21,7 @@ from tensorkiln.passes.legalize_stablehlo.reductions import (
     starts_at_identity,
     with_initial,
 )
+from tensorkiln.passes.open_sizes import differs, edges_in, sizes_in
 from tensorkiln.rewrite import require, rule
 
 
@@ -152,7 +148,7 @@ def settle_window(op: hlo.DynamicReduceWindow) -> Op:
     sizes, strides, steps, dilations = (x.array for x in op.inputs[-5:-1])
     if op.padding.constant is not None:
         return op.settled(op.values, sizes, strides, steps, dilations, op.padding.array)
-    edges = pairs_in(op.padding)
+    edges = edges_in(op.padding)
     values = [
         padded(Expr(x), edges, (steps - 1).tolist(), initial).value
         for x, initial in zip(op.reduced, op.initial)
@@ -167,7 +163,7 @@ def subtract_running_sums(op: hlo.DynamicReduceWindow) -> Value:
     steps = {n for each in op.inputs[-4:-1] for n in each.ints}
     is_plain_sum = monoid_of(op) == SUM and starts_at_identity(op) and steps == {1}
     require(is_plain_sum, "only a plain sum can have a window of open length")
-    for axis, (length, (low, high)) in enumerate(zip(lengths, pairs_in(op.padding))):
+    for axis, (length, (low, high)) in enumerate(zip(lengths, edges_in(op.padding))):
         if differs(length, 1) or differs(low, 0) or differs(high, 0):
             size = x.size(axis)
             from_zero = [(int(each == axis), 0) for each in range(x.rank)]

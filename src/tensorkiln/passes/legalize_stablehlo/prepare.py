@@ -6,19 +6,32 @@ import numpy as np
 
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.common.functions import erfc
-from tensorkiln.dialects.func import CallLike
+from tensorkiln.dialects.func import CallLike, Func, functions
 from tensorkiln.ir import Module, Op, Placed, Value
 from tensorkiln.passes.inline import inline
 from tensorkiln.passes.legalize_stablehlo.probing import compute
 from tensorkiln.rewrite import apply_rules, register_pass, require, rule
 
+_SYMBOLIC_SIZE = "jax.global_constant"  # On the arguments by which JAX passes them.
 _ERFC_SPAN = 10.0  # Past this, erfc is 0 or 2 in float32.
 
 
 @register_pass("drop-shape-assertions")
 def drop_shape_assertions(module: Module) -> None:
-    """Remove JAX's checks of symbolic sizes. No builtin can raise an error."""
+    """Take JAX's constraints on symbolic sizes as given. No builtin can raise an error."""
     apply_rules(module, [drop_shape_assertion], folding=False)
+    for function in functions(module):
+        if _SYMBOLIC_SIZE in function.argument_attributes(0):
+            _note_unstretched_axes(function)
+
+
+def _note_unstretched_axes(function: Func) -> None:
+    """JAX stretches only an axis that it knows to be 1, so never an open one."""
+    for op in function.walk():
+        if isinstance(op, hlo.DynamicBroadcastInDim) and None in (
+            shape := op.input.tensor.shape or ()
+        ):
+            op.known_nonexpanding_dimensions = tuple(i for i, n in enumerate(shape) if n is None)
 
 
 @register_pass("composite-lowering")

@@ -4,21 +4,15 @@ from __future__ import annotations
 
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import Const, Op, Quantized, Tensor, Value, const
+from tensorkiln.dialects.tfl.base import quantized_element
+from tensorkiln.ir import Const, Op, Value, const
 from tensorkiln.rewrite import require, rule
 
 _MAX_KERNEL_BITS = 16  # Wider types are accumulators and biases, which no builtin converts.
 
 
-def _quantized(x: Value) -> Quantized | None:
-    match x.type:
-        case Tensor(_, Quantized() as element):
-            return element
-    return None
-
-
 def _real(x: Value) -> Value:
-    if (element := _quantized(x)) is None:
+    if (element := quantized_element(x)) is None:
         return x
     if element.storage.bits <= _MAX_KERNEL_BITS:
         return tfl.Dequantize(x).result
@@ -31,7 +25,7 @@ def _real(x: Value) -> Value:
 def compute_on_reals(op: Op) -> list[Value] | None:
     """f(q)  ->  quantize(f(dequantize(q)))"""
     values = (*op.inputs, *op.results)
-    if not op.name.startswith(("stablehlo.", "chlo.")) or not any(map(_quantized, values)):
+    if not op.name.startswith(("stablehlo.", "chlo.")) or not any(map(quantized_element, values)):
         return None
     if isinstance(op, Const) or op.is_terminator:
         return None
@@ -39,11 +33,13 @@ def compute_on_reals(op: Op) -> list[Value] | None:
     reals = list(map(_real, op.inputs))
     if not isinstance(op, hlo.UniformQuantize | hlo.UniformDequantize):
         types = [
-            x.tensor.with_element(element.expressed) if (element := _quantized(x)) else x.type
+            x.tensor.with_element(element.expressed)
+            if (element := quantized_element(x))
+            else x.type
             for x in op.results
         ]
         reals = op.build(reals, op.attributes, types).results
     return [
-        tfl.Quantize.to(real, element).result if (element := _quantized(result)) else real
+        tfl.Quantize.to(real, element).result if (element := quantized_element(result)) else real
         for real, result in zip(reals, op.results)
     ]
