@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 from support.oracle import assert_close, sample, traced
 from tensorkiln.errors import ModelError
-from tensorkiln.evaluate import Evaluator
+from tensorkiln.evaluate import Evaluator, NoSemantics
 from tensorkiln.ir import shapes_agree
 
 ops = tf.raw_ops
@@ -128,3 +129,22 @@ def test_an_index_out_of_range_is_named():
     indices = np.int32([[1, 3], [0, 4]])
     with pytest.raises(ModelError, match=r"the index 4 is outside \[0, 4\)"):
         Evaluator(traced(tf.gather_nd, X, indices))({"x0": X, "x1": indices})
+
+
+@pytest.mark.parametrize("starts", [[0, 1, 0], [-3, 9, 1]])
+def test_a_dynamic_slice_is_moved_until_it_fits(starts):
+    @tf.function(jit_compile=True, autograph=False)
+    def take(x, starts):
+        return xla.dynamic_slice(x, starts, [1, 2, 2])
+
+    assert_evaluates_alike(take, X, np.int32(starts))
+
+
+def test_zeros_like_a_list_has_no_semantics():
+    def length(x):
+        items = ops.TensorListFromTensor(tensor=x, element_shape=-1)
+        return ops.TensorListLength(input_handle=ops.ZerosLike(x=items))
+
+    source = traced(length, X)
+    with pytest.raises(NoSemantics):
+        Evaluator(source)({"x0": X})

@@ -161,6 +161,15 @@ class Where(Op):
         return np.argwhere(condition)
 
 
+def clamped_window(shape: Sequence[int], starts: Array, sizes: Sequence[int]) -> tuple[slice, ...]:
+    """The subscripts of a block of `sizes`, moved from `starts` until it lies within `shape`."""
+    room = np.subtract(shape, sizes)
+    if (room < 0).any():
+        raise ValueError(f"a block of {list(sizes)} does not fit in {list(shape)}")
+    starts = np.clip(starts, 0, room)
+    return tuple(map(slice, starts, starts + sizes))
+
+
 class DynamicUpdateSlice(Op):
     """`operand` with `update` written at `start`, which is clamped so that it fits."""
 
@@ -169,7 +178,6 @@ class DynamicUpdateSlice(Op):
     start: Value
 
     def compute(self, operand: Array, update: Array, start: Array) -> Any:
-        start = np.clip(start, 0, np.subtract(operand.shape, update.shape))
         result = operand.copy()
-        result[tuple(map(slice, start, start + update.shape))] = update
+        result[clamped_window(operand.shape, start, update.shape)] = update
         return result

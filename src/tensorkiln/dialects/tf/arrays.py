@@ -80,7 +80,10 @@ class Rank(common.Rank, name="tf.Rank"):
 
 
 class ZerosLike(common.ZerosLike, name="tf.ZerosLike"):
-    pass
+    def compute(self, input: Array) -> Any:
+        if isinstance(self.input.element, ir.Handle):  # A tensor list, in a loop's gradient.
+            raise NotImplementedError
+        return super().compute(input)
 
 
 class Range(common.Range, name="tf.Range"):

@@ -21,10 +21,6 @@ class SparseToDense(common.SparseToDense, name="tf.SparseToDense"):
     pass
 
 
-class XlaDynamicUpdateSlice(common.DynamicUpdateSlice, name="tf.XlaDynamicUpdateSlice"):
-    pass
-
-
 class DynamicPartition(Op, name="tf.DynamicPartition"):
     """Result i holds the slices of `data` whose entry of `partitions` is i."""
 

@@ -1,4 +1,4 @@
-"""XLA's convolution and product, which accumulate narrow integers in wide ones."""
+"""XLA's own ops: slices that clamp, and products that accumulate narrow integers in wide ones."""
 
 from __future__ import annotations
 
@@ -7,10 +7,29 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorkiln import ir
+from tensorkiln.dialects import common
 from tensorkiln.ir import F64, Array, Element, Op, Value
 from tensorkiln.ir.dimension_numbers import ConvDimensions, DimensionNumbers, DotDimensions
 
 _Numbers = TypeVar("_Numbers", bound=DimensionNumbers)
+
+
+class XlaDynamicSlice(Op, name="tf.XlaDynamicSlice"):
+    """The starts are clamped so that the slice fits."""
+
+    input: Value
+    start_indices: Value
+    size_indices: Value
+
+    def result_shape(self) -> ir.Shape:
+        return ir.described_shape(self.size_indices)
+
+    def compute(self, input: Array, starts: Array, sizes: Array) -> Any:
+        return input[common.clamped_window(input.shape, starts, sizes.tolist())]
+
+
+class XlaDynamicUpdateSlice(common.DynamicUpdateSlice, name="tf.XlaDynamicUpdateSlice"):
+    pass
 
 
 def serialized(numbers: DimensionNumbers, message: str) -> bytes:
