@@ -7,10 +7,12 @@ from support.quantization import calibrated, decibels, float_ops, model, normal_
 from support.rules import RELU, t, w
 from support.tfl_cases import CASES, Graph
 from tensorkiln.dialects import tfl
+from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import F32, I4, I8, verify
 from tensorkiln.quantize.recipe import PRECISIONS, Recipe
 from tensorkiln.quantize.tfl import passes
 from tensorkiln.quantize.tfl.backend import TflBackend
+from tensorkiln.quantize.tfl.quantizer import Quantizer
 
 FLOORS = {"int8": 22, "int16x8": 33, "int4": 11}
 # Their results jump where a rounded input crosses a threshold, so one sample says little.
@@ -23,11 +25,16 @@ def float_cases(kind):
         yield graph.finish(build(graph))
 
 
-@pytest.mark.parametrize("precision", FLOORS)
-@pytest.mark.parametrize("kind", [x for x in CASES if x.quant], ids=lambda kind: kind.builtin)
+@pytest.mark.parametrize(
+    "kind, precision",
+    [
+        pytest.param(kind, precision, id=f"{kind.builtin}-{precision}")
+        for kind in CASES
+        for precision in FLOORS
+        if kind.quant and (precision != "int4" or isinstance(kind.quant, tfl.Weighted))
+    ],
+)
 def test_an_op_with_a_trait_computes_in_integers(kind, precision):
-    if precision == "int4" and not isinstance(kind.quant, tfl.Weighted):
-        return
     for graph in float_cases(kind):
         samples = [graph.inputs] * 4
         result = quantized(graph.module, samples, precision, "min-max")
@@ -136,3 +143,23 @@ def test_a_table_keeps_the_rows_that_no_sample_picked():
     module = model("1xi32", lambda ids: t.EmbeddingLookup(ids, table))
     result = quantized(module, [{"input_0": np.int32([row])} for row in range(3)]).module
     assert decibels(module, result, [{"input_0": np.int32([3])}]) > 40
+
+
+@pytest.mark.parametrize("precision", ["dynamic", "weight-only"])
+@pytest.mark.parametrize(
+    "width, outlier, scaled", [(16, 50, False), (32, 1, False), (32, 50, True), (128, 1, True)]
+)
+def test_a_tables_rows_have_their_own_scales_where_that_pays(width, outlier, scaled, precision):
+    table = w(80, width) * np.float32([outlier, *[1] * 79])[:, None]
+    module = model("?x?xi32", lambda ids: t.Gather(table, ids))
+    result = Quantizer(module).build(Recipe(precision)).module
+    assert any(isinstance(op, tfl.Mul) for op in result.walk()) == scaled
+    floor = 40 if scaled or outlier == 1 else 10
+    assert decibels(module, result, [{"input_0": np.int32([[5, 79, 1], [2, 2, 9]])}]) > floor
+
+
+def test_a_table_tied_to_a_dense_layer_is_stored_once():
+    table = w(400, 128)
+    module = model("1x3xi32", lambda ids: t.FullyConnected(t.Gather(table, ids), table))
+    result = Quantizer(module).build(Recipe("dynamic")).module
+    assert len(export_tflite(result).to_bytes()) < 1.5 * table.size

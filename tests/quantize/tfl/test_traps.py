@@ -5,6 +5,7 @@ import pytest
 
 from support.quantization import decibels, float_ops, model, normal_samples, quantized
 from support.rules import t, w
+from tensorkiln.dialects import tfl
 from tensorkiln.ir import I8
 
 CAUSAL = np.triu(np.ones((6, 6), np.float32), 1)
@@ -114,3 +115,35 @@ def test_a_softmax_too_flat_for_its_fixed_scale(gain, left, io_type):
 def test_a_divisor_that_may_round_to_zero():
     module = model("4x8 4x8", lambda x, y: t.Div(x, t.Add(t.Abs(y), 0.5)))
     assert float_ops(quantized(module, normal_samples(module)).module) == ["tfl.div"]
+
+
+def normalized_stream(x):
+    """One token's row is far larger than the others, until the normalization evens them out."""
+    tokens = np.float32([300, *[1] * 7])[:, None]
+    stream = t.FullyConnected(t.Mul(t.FullyConnected(x, w(32, 32)), tokens), w(32, 32) / 4)
+    variance = t.Add(t.Mean(t.Mul(stream, stream), [1], True), 1e-6)
+    return t.FullyConnected(t.Mul(stream, t.Rsqrt(variance)), w(40, 32))
+
+
+def test_outliers_that_would_ruin_a_model_stay_in_float():
+    module = model("8x32", normalized_stream)
+    samples = normal_samples(module)
+    result = quantized(module, samples)
+    assert decibels(module, result.module, normal_samples(module, seed=1)) > 25
+    layers = [op for op in result.module.walk() if isinstance(op, tfl.FullyConnected)]
+    assert [op.input.element.is_float for op in layers] == [False, True, False]
+    assert {tfl.stored(op.filter) for op in layers} == {I8}
+    assert all("outliers" in reason for _, reason in result.left_in_float)
+
+
+def test_outliers_are_not_spared_on_a_device_without_float():
+    def veto(op, precision):
+        return "" if precision.activations else "it has no float"
+
+    module = model("8x32", normalized_stream)
+    assert not float_ops(quantized(module, normal_samples(module), vetoes=[veto]).module)
+
+
+def test_outliers_that_do_little_harm_are_rounded():
+    module = model("8x32", lambda x: t.Mul(x, np.float32([300, *[1] * 7])[:, None]))
+    assert not float_ops(quantized(module, normal_samples(module)).module)

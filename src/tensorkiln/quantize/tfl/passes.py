@@ -66,14 +66,20 @@ def shrink_weights(
     backend: TflBackend,
     wanted: Callable[[Op], Precision],
     min_elements: int = MIN_ELEMENTS,
-) -> None:
-    """For the ops whose precision leaves their activations in float."""
-    store = WeightStore(min_elements)
+) -> dict[Op, str]:
+    """For the ops whose precision leaves their activations in float.
+
+    Returns those whose weights a veto keeps in float32, with the reason.
+    """
+    store, vetoed = WeightStore(min_elements), {}
     for op in module.walk():
         if wanted(op).activations is None and computes_reals(op, backend):
-            precision, _ = resolve(op, wanted(op), backend)
+            precision, reason = resolve(op, wanted(op), backend)
             if precision is not FLOAT32:
                 store.shrink(op, precision)
+            elif wanted(op) is not FLOAT32 and store.places(op, wanted(op)):
+                vetoed[op] = reason
+    return vetoed
 
 
 @rule

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, distinct_signatures
-from tensorkiln.ir import I4, I16, Module, Op, Scalar, Value
+from tensorkiln.ir import I4, I8, I16, Module, Op, Scalar, Value
 from tensorkiln.passes import equivalents
 from tensorkiln.passes.aliasing import separate_aliases
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
@@ -21,15 +21,17 @@ from tensorkiln.quantize.equalize import equalize
 from tensorkiln.quantize.methods import Method, least_noise
 from tensorkiln.quantize.parameters import Range
 from tensorkiln.quantize.prepare import STAYS_FLOAT, computes_reals, insert_casts
-from tensorkiln.quantize.recipe import PRECISIONS, Recipe, Veto
+from tensorkiln.quantize.recipe import FLOAT32, PRECISIONS, Precision, Recipe, Veto
 from tensorkiln.quantize.search import Sensitivity
 from tensorkiln.quantize.statistics import Detail, Statistics
 from tensorkiln.quantize.sweep import fit_alone, fit_layers
 from tensorkiln.quantize.tfl import passes, weights
 from tensorkiln.quantize.tfl.backend import TflBackend
 from tensorkiln.quantize.tfl.inputs import copies_of, input_range
+from tensorkiln.quantize.tfl.outliers import ops_around, typical_steps
 from tensorkiln.quantize.tfl.probes import NoiseMeter
 from tensorkiln.quantize.tfl.ranges import avoid_traps, without_saturated
+from tensorkiln.quantize.tfl.steps import Steps, choose_steps
 from tensorkiln.rewrite import apply_rules
 from tensorkiln.runtime.values import Arrays
 
@@ -37,15 +39,6 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 HEADROOM = 2  # Of 16-bit ranges: one bit is a small price for never clipping.
-
-
-class Steps(NamedTuple):
-    """What is done beyond rounding to the nearest over the extremes that were seen."""
-
-    pool_as_mean: bool = False
-    equalize: bool = False
-    clip: bool = False
-    fit_weights: bool = False
 
 
 class Quantization(NamedTuple):
@@ -56,7 +49,8 @@ class Quantization(NamedTuple):
 class _Calibrated(NamedTuple):
     module: Module
     seen: dict[Value, Statistics]
-    clipped: dict[Value, Range]
+    clipped: dict[Value, Range]  # This and the next are filled when a step first needs them.
+    typical_steps: dict[Value, float]
 
 
 class Quantizer:
@@ -86,7 +80,7 @@ class Quantizer:
         weights.widen(self.module)
         apply_rules(self.module, passes.FOR_TRAINED_LAYERS, folding=False)
         _name_layers(self.module)
-        self._plain = _Calibrated(self.module, {}, {})
+        self._plain = _Calibrated(self.module, {}, {}, {})
 
     @property
     def layer_names(self) -> list[str]:
@@ -114,29 +108,21 @@ class Quantizer:
 
     def _choose_steps(self) -> None:
         """Each is tried at int8 without the fit, which is slow and checks itself layer by layer."""
-        meter, has_own_weights = (
-            NoiseMeter(self.module, self.samples),
-            not _shares_weights(self.module),
-        )
+        meter = NoiseMeter(self.module, self.samples)
 
-        def noise() -> float:
+        @cache
+        def noise(steps: Steps) -> float:
+            self.steps = steps
             return meter(self.build(Recipe("int8")).module, ignore_bias=True)
 
-        least = noise()
         for key, _, inputs, _ in distinct_signatures(self.module):
             for name in (name for name, value in inputs.items() if value in self._plain.seen):
                 seen = self._plain.seen[inputs[name]].range
-                self._inputs[key, name] = input_range(meter, key, name, seen, least)
-                least = least if self._inputs[key, name] == seen else noise()
+                self._inputs[key, name] = input_range(meter, key, name, seen, noise(Steps()))
+                if self._inputs[key, name] != seen:
+                    noise.cache_clear()
         has_pools = any(isinstance(op, tfl.AveragePool2D) for op in self.module.walk())
-        applies = {"pool_as_mean": has_pools, "equalize": has_own_weights, "clip": True}
-        for name in filter(applies.get, applies):
-            before, self.steps = self.steps, self.steps._replace(**{name: True})
-            if (found := noise()) < least:
-                least = found
-            else:
-                self.steps = before
-        self.steps = self.steps._replace(fit_weights=has_own_weights)
+        self.steps = choose_steps(noise, has_pools, not _shares_weights(self.module))
 
     @cached_property
     def _equalized(self) -> _Calibrated:
@@ -145,7 +131,7 @@ class Quantizer:
         seen = {mapping[x]: copy(statistics) for x, statistics in self._plain.seen.items()}
         for signature in distinct_signatures(module):
             equalize(signature.function, self.backend, seen)
-        return _Calibrated(module, seen, {})
+        return _Calibrated(module, seen, {}, {})
 
     def _clip(self, calibrated: _Calibrated) -> None:
         for key, function, *_ in distinct_signatures(calibrated.module):
@@ -153,11 +139,19 @@ class Quantizer:
             seen = calibrate(function, probe, self.samples[key], Detail.HISTOGRAM, self.executor)
             calibrated.clipped.update({x: Method(least_noise)(each) for x, each in seen.items()})
 
+    def _find_outliers(self, calibrated: _Calibrated) -> None:
+        for key, function, *_ in distinct_signatures(calibrated.module):
+            probe = self.backend.probe(calibrated.module, key)
+            found = typical_steps(function, probe, self.samples[key], calibrated.seen)
+            calibrated.typical_steps.update(found)
+
     @property
     def _calibrated(self) -> _Calibrated:
         calibrated = self._equalized if self.steps.equalize else self._plain
         if self.steps.clip and not calibrated.clipped:
             self._clip(calibrated)
+        if self.steps.spare_outliers and not calibrated.typical_steps:
+            self._find_outliers(calibrated)
         return calibrated
 
     def sensitivities(self) -> dict[str, Sensitivity]:
@@ -180,19 +174,34 @@ class Quantizer:
 
     def build(self, recipe: Recipe) -> Quantization:
         mapping: dict[Value, Value] = {}
-        module, left_in_float = self._calibrated.module.clone(mapping), []
-        if self.io_type or any(precision.activations for precision in recipe.precisions):
+        module, left_in_float = self._calibrated.module.clone(mapping), {}
+        spared = self._spared(mapping, recipe)
+
+        def precision(op: Op) -> Precision:
+            return PRECISIONS["dynamic"] if op in spared else recipe(op)
+
+        if self.io_type or any(each.activations for each in recipe.precisions):
+            for op in spared:
+                op.attributes[STAYS_FLOAT] = "outliers leave its other values too few steps of int8"
             self._prepare(module, mapping, recipe)
             marked = (op for op in module.walk() if STAYS_FLOAT in op.attributes)
-            left_in_float = [(op, op.attributes[STAYS_FLOAT]) for op in marked]
+            left_in_float = {op: op.attributes[STAYS_FLOAT] for op in marked}
             passes.quantize(module)
             passes.post_quantize(module, emit_quant_adaptor_ops=self.io_type is None)
             if self.io_type:
                 passes.convert_io(module, *self.io_type)
-        passes.shrink_weights(module, self.backend, recipe)
+        vetoed = passes.shrink_weights(module, self.backend, precision)
         eliminate_common_subexpressions(module)
         separate_aliases(module)
-        return Quantization(module, left_in_float)
+        return Quantization(module, list((vetoed | left_in_float).items()))
+
+    def _spared(self, mapping: dict[Value, Value], recipe: Recipe) -> set[Op]:
+        """The int8 ops that `spare_outliers` leaves in float, if the device has that."""
+        steps, bar = self._calibrated.typical_steps, self.steps.spare_outliers
+        coarse = (mapping[value] for value, count in steps.items() if count < bar)
+        around = (op for value in coarse for op in ops_around(value, self.backend))
+        narrow = (op for op in around if recipe(op).activations is I8)
+        return {op for op in narrow if not self.backend.veto(op, FLOAT32)}
 
     def _prepare(self, module: Module, mapping: dict[Value, Value], recipe: Recipe) -> None:
         seen = self._calibrated.seen

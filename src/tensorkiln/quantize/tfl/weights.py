@@ -3,6 +3,7 @@
 float16, weight-only    op(x, dequantize(w)); the runtime widens `w`
 dynamic                 op(x, w); the kernel quantizes `x` by its range on each call
 weight-only-int4        likewise, with a scale for each block of 32 weights
+a table in int8         dequantize(gather(w, ids)), so that only the rows picked are widened
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ MIN_ELEMENTS = 1024  # Smaller weights gain too little for what they lose.
 MIN_HALVED_ELEMENTS = 64  # Below this, a dequantize op takes more room than it saves.
 MIN_BLOCKWISE_ELEMENTS = 1 << 20
 HALF_RANGE = 2.0**-14, 65504.0  # Of float16's normal numbers.
+NARROW_ROW, WIDE_ROW = 32, 128  # A scale for each row adds 12% and 3% to such tables.
+MIN_ROW_GAIN = 4  # In noise: what those scales must gain for a table between the two.
 BLOCK_SIZE = 32
 BLOCK_CLIPS = 1.0, 0.92, 0.84, 0.76
 CHUNK = 1 << 20  # Elements of a large matrix that are worked on at once.
@@ -87,27 +90,44 @@ class WeightStore:
         self._min_elements = min_elements
         self._made: dict[Hashable, Value] = {}
 
-    def shrink(self, op: Op, precision: Precision) -> bool:
-        """Returns whether `op` had weights worth it."""
-        places = self._places(op, precision)
+    def shrink(self, op: Op, precision: Precision) -> None:
+        places = self.places(op, precision)
         if not places:
-            return False
+            return
         old, operands = op.inputs, list(op.operands)
         is_hybrid = precision.name in ("dynamic", "weight-only-int4")
         is_lookup = isinstance(op, tfl.Gather | tfl.EmbeddingLookup) and precision.weights is I8
-        for place, axis in places.items():
-            operands[place] = self._stored(op, place, precision, axis, not (is_hybrid or is_lookup))
-        op.set_operands(operands)
-        if is_hybrid and "asymmetric_quantize_inputs" in op.fields.attributes:
-            op.attributes["asymmetric_quantize_inputs"] = True
-        if is_lookup and isinstance(op, tfl.Gather):  # Widen the rows picked, not the table.
-            picked = op.but().result
-            picked.type = picked.tensor.with_element(op.params.element)
-            op.replace(tfl.Dequantize(picked))
+        if is_lookup and isinstance(op, tfl.Gather):
+            op.replace(self._gather_stored(op))
+        else:
+            for place, axis in places.items():
+                widened = not (is_hybrid or is_lookup)
+                operands[place] = self._stored(op, place, precision, axis, widened)
+            op.set_operands(operands)
+            if is_hybrid and "asymmetric_quantize_inputs" in op.fields.attributes:
+                op.attributes["asymmetric_quantize_inputs"] = True
         erase_if_dead(x.op for x in old if x.op)
-        return True
 
-    def _places(self, op: Op, precision: Precision) -> dict[int, int | None]:
+    def _gather_stored(self, op: tfl.Gather) -> Op:
+        """gather(w, ids)  ->  dequantize(gather(q, ids)) · gather(the rows' scales, ids)
+
+        The kernel takes one scale for a whole table. If that will do, the last factor is left out.
+        """
+        table = op.params.array
+        by_row = op.axis == op.batch_dims == 0 and _wants_row_scales(op.params)
+        element = weight_type(table, I8, 0 if by_row else None)
+        whole = Quantized(I8, 1.0, limits=element.limits) if by_row else element
+        if (key := (op.params, by_row, op.block)) not in self._made:
+            self._made[key] = tfl.QConst.of(element.quantize(table), whole).result
+            self._made[key].name = op.params.name
+        picked = op.but(params=self._made[key]).result
+        if not by_row:
+            return tfl.Dequantize(picked)
+        scales = op.but(params=const(element.scales[:, None], F32)).result
+        return tfl.Mul(tfl.Dequantize(picked).result, scales)
+
+    def places(self, op: Op, precision: Precision) -> dict[int, int | None]:
+        """Of the weights that are worth shrinking, each with the axis of its channels."""
         sizes = {place: x.array.size for place, x in enumerate(op.operands) if x and _is_finite(x)}
         if precision.weights is F16:
             states = [op.fields.operands.index(name) for name in getattr(op, "states", ())]
@@ -137,6 +157,15 @@ class WeightStore:
             stored.name = value.name
             self._made[key] = tfl.Dequantize(stored).result if widened else stored
         return self._made[key]
+
+
+def _wants_row_scales(table: Value) -> bool:
+    """They cost a wide table little. If a dense layer is tied to it, the two then have the same
+    integers, which the file holds once."""
+    if table.rank != 2 or table.dim(1) < NARROW_ROW:
+        return False
+    noises = np.square(covering_scales(table.array, I8.limits, 1))
+    return table.dim(1) >= WIDE_ROW or bool(noises.max() > MIN_ROW_GAIN * noises.mean())
 
 
 def _fits_half(op: Op, place: int) -> bool:
