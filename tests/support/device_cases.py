@@ -48,7 +48,7 @@ each("Mul", lambda op, g, x, c: op(g(*x), fixed(g, *c)),
      ((3, 4), (3, 1)), ((3, 4), (2, 3, 4)), ((2, 3, 4), (4,)), ((4,), (4,)), ((3, 4), ()))
 each("Sub", lambda op, g, x, y: op(g(*x), g(*y)),
      ((2, 1, 1, 5), (1, 3, 4, 1)), ((2, 2, 3, 4, 5), (2, 1, 3, 1, 5)))
-each("Equal Less Greater", lambda op, g: op(g(3, 5), g.scalar(1)))
+each("Equal NotEqual Less Greater", lambda op, g: op(g(3, 5), g.scalar(1)))
 each("PRelu", lambda op, g, *c: op(g(2, 3, 4, 5), fixed(g, *c)), (5,), (3, 4, 5))
 each("Softmax", lambda op, g, shape: op(g(*shape)), *SHAPES)
 each("Mean ReduceMax", lambda op, g, shape, axes: op(g(*shape), ints(*axes), True),
@@ -57,6 +57,8 @@ each("Mean ReduceMax", lambda op, g, shape, axes: op(g(*shape), ints(*axes), Tru
 each("ArgMax ArgMin", lambda op, g: op(g(1, 10), const(1), I32))
 each("Transpose", lambda op, g, shape, perm: op(g(*shape), ints(*perm)),
      ((2, 3, 4, 5), (3, 1, 0, 2)), ((2, 2, 3, 4, 5), (4, 1, 0, 3, 2)))
+each("Unpack", lambda op, g: op(g(2, 3), 2, 0))
+each("BatchToSpaceNd", lambda op, g: op(g(4, 2, 3, 2), ints(2, 2), ints([0, 0], [0, 0])))
 each("Reshape", lambda op, g: op(g(6, 20), ints(2, 2, 3, 1, 2, 5)))
 each("Concatenation", lambda op, g, count: op([g(1, 2, 3) for _ in range(count)], 1), (10,), (12,))
 each("Concatenation Pack", lambda op, g, shape: op([fixed(g, *shape), g(*shape)], 0), *SHAPES)

@@ -85,14 +85,14 @@ def with_vela(data):
     return Compiled(int(cpu_ops), float(row["cycles_total"]))
 
 
-def _micro(data):
+def micro(data):
     from tflite_micro.python.tflite_micro import runtime
 
     return runtime.Interpreter.from_bytes(data, arena_size=1 << 25)
 
 
 def on_micro(data, inputs):
-    device = _micro(data)
+    device = micro(data)
     for place, array in enumerate(inputs):
         device.set_input(array, place)
     device.invoke()
@@ -102,7 +102,7 @@ def on_micro(data, inputs):
 
 def micro_arena(data):
     """The bytes of the arena's head, which holds the tensors, and of its tail."""
-    device = _micro(data)
+    device = micro(data)
     with native_output() as printed:
         device.print_allocations()
     return tuple(

@@ -32,7 +32,7 @@ def board(tmp_path):
 def test_a_users_target_says_why_an_op_stays_on_the_cpu(board, tmp_path):
     summary = " ".join(succeed("convert", MNIST, "-o", tmp_path / "out", "--target", board).split())
     assert "5 ops on board, 2 ops on cpu" in summary
-    assert "its filter height is 2, not from 3 to 5; pool over 3×3" in summary
+    assert "its option 'filter_height' is 2, and board takes 3 to 5; pool over 3×3" in summary
     assert "board: estimates, not measured" in summary
 
 
@@ -88,8 +88,8 @@ def test_a_malformed_file_names_the_key(board, old, new, message):
     ("type", "cause"),
     [
         ("tensor<1x2x3x4xf32>", None),
-        ("tensor<1x1x2x3x4xf32>", "its rank is 5, not at most 4"),
-        ("tensor<4xf16>", "it has a tensor of float16, not float32"),
+        ("tensor<1x1x2x3x4xf32>", "it works on a tensor of rank 5, and board takes at most 4"),
+        ("tensor<4xf16>", "it works on float16, and board takes only float32 for this op"),
     ],
 )
 def test_shared_limits_hold_for_each_op(board, type, cause):

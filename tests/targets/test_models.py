@@ -84,6 +84,32 @@ def test_the_quantizer_keeps_to_what_the_gpu_loads(convert, quantize):
     np.testing.assert_allclose(on_gpu(data, [x])[0], right, 0, 0.03 * np.abs(right).max())
 
 
+@needs_gpu
+@pytest.mark.parametrize("quantize", [None, "dynamic", "weight-only", "float16"])
+@pytest.mark.parametrize("is_gather", [True, False])
+def test_a_table_of_tokens_stays_on_the_gpu(tmp_path, is_gather, quantize):
+    def embedded(ids):
+        table = w(40, 128)
+        rows = t.Gather(table, ids) if is_gather else t.EmbeddingLookup(t.Reshape(ids, [6]), table)
+        return {"y": t.Tanh(rows)}
+
+    (path := tmp_path / "model.tflite").write_bytes(exported(embedded, ids=Tensor((1, 6), I32)))
+    result = tensorkiln.convert(path, target="gpu", quantize=quantize)
+    assert list(result.report["placement"]["op_counts"]) == ["gpu"]
+    data, ids = result.to_bytes(), np.int32([[3, 39, 0, 7, 7, 21]])
+    assert (len(data) < w(40, 128).nbytes / 2) == (quantize in ("dynamic", "weight-only"))
+    np.testing.assert_allclose(on_gpu(data, [ids])[0], run(data, ids=ids)["y"], 0, 1e-4)
+
+
+def test_weights_that_a_device_keeps_in_float_are_reported(convert):
+    report = convert(classifier, (1, 6, 6, 4), "gpu", "weight-only").report["quantization"]
+    assert [op["op"] for op in report["left_in_float"]] == ["tfl.conv_2d", "tfl.fully_connected"]
+    assert report["left_in_float"][0]["reason"] == (
+        "once quantized, its weights have a scale for each channel, which gpu does not take; "
+        "use --quantize dynamic"
+    )
+
+
 def test_int4_is_vetoed_for_each_op_apart(convert, tmp_path):
     (recipe := tmp_path / "recipe.toml").write_text('version = 1\ndefault = "int4"')
     results = {

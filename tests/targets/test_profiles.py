@@ -14,7 +14,7 @@ from tensorkiln.targets.placement import running_ops
 from tensorkiln.targets.rewrites import fit
 
 GPU, ETHOS_U, MICRO, NNAPI = find_targets(["gpu", "ethos-u", "micro", "nnapi"])
-# They need a whole model around them. test_models.py has one with a loop.
+# They need a whole model around them, as in test_state.py and test_models.py.
 STATEFUL = {
     *("WHILE", "IF", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"),
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
@@ -42,7 +42,8 @@ def assert_runs(device, g, expected=None):
 @needs_gpu
 @pytest.mark.parametrize("code", GPU.ops)
 def test_the_gpu_runs_what_it_claims(code):
-    for g in claimed(GPU, code, "qi8" if code == "DEQUANTIZE" else "f32"):
+    elements = ["qi8"] if code == "DEQUANTIZE" else ["f32", "i32", "bool"]
+    for g in claimed(GPU, code, *elements):
         assert_runs(on_gpu, g)
 
 
@@ -58,6 +59,24 @@ def test_micro_runs_what_it_claims(code):
     elements = ["bool"] if code.startswith("LOGICAL") else ["f32", "qi8", "qi16"]
     for g in claimed(MICRO, code, *elements):
         assert_runs(on_micro, g)
+
+
+# The newest version of each op that the NNAPI delegate's `Validate` admits, where that is not 2.
+NNAPI_VERSIONS = {
+    1: "ABS CAST COS DIV ELU EMBEDDING_LOOKUP EXP EXPAND_DIMS FLOOR L2_POOL_2D LEAKY_RELU LOG "
+    "LOCAL_RESPONSE_NORMALIZATION LOGICAL_AND LOGICAL_NOT LOGICAL_OR LOG_SOFTMAX POW PRELU "
+    "REDUCE_PROD RESHAPE RNN SIN SQRT SQUEEZE SUM SVDF TILE UNIDIRECTIONAL_SEQUENCE_RNN",
+    3: "DEPTHWISE_CONV_2D LSTM MAXIMUM MINIMUM RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR SPLIT SUB",
+    4: "TRANSPOSE_CONV",
+    5: "CONV_2D FULLY_CONNECTED",
+}
+
+
+@pytest.mark.parametrize("code", NNAPI.ops)
+def test_nnapi_claims_no_version_that_its_delegate_refuses(code):
+    newest = next((n for n, codes in NNAPI_VERSIONS.items() if code in codes.split()), 2)
+    for g in claimed(NNAPI, code, "f32", "qi8", "qui8", "qi16", "i32", "bool"):
+        assert g.op.version() <= newest, g.op.inputs
 
 
 def rewritten(target):

@@ -13,9 +13,10 @@ from typing import Any
 
 from tensorkiln.dialects import tfl
 from tensorkiln.errors import DataError, UsageError
-from tensorkiln.targets.facts import FACTS, TYPE_NAMES
+from tensorkiln.targets.facts import FACTS
 from tensorkiln.targets.rewrites import REWRITES
 from tensorkiln.targets.target import ANY_OP, Allowed, Between, Costs, Limits, Rates, Target
+from tensorkiln.targets.tensors import TYPE_NAMES
 
 VERSION = 1
 SHIPPED = Path(__file__).with_name("profiles")

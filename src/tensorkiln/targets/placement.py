@@ -15,12 +15,12 @@ from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 from tensorkiln.passes.inline import inline
 from tensorkiln.targets import tac
 from tensorkiln.targets.costs import op_cost
-from tensorkiln.targets.facts import is_weight
 from tensorkiln.targets.files import find_targets
 from tensorkiln.targets.rewrites import fit
 from tensorkiln.targets.tac.annotation import DEVICE, INFERENCE_TYPE, is_work
 from tensorkiln.targets.tac.outlining import GROUP
 from tensorkiln.targets.target import HOST, Refusal, Target
+from tensorkiln.targets.tensors import is_weight
 
 _NUMBER = "tac.number"
 

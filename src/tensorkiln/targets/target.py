@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import F32, NotKnown, Op, Tensor, Value, spell_shape
-from tensorkiln.targets.facts import FACTS, is_weight, type_name
+from tensorkiln.ir import F32, NotKnown, Op, Value, spell_shape
+from tensorkiln.targets.facts import FACTS, attribute_fact
+from tensorkiln.targets.tensors import activations, is_weight, type_name, weights_of
 
 ANY_OP = "*"
 HOST = "CPU"  # Runs whatever no other device does, and holds the model's inputs and outputs.
+
+_FIX_SHAPES = "fix the shapes with --input"
+_REPLACE = "use another op, or do that step outside the model"
 
 
 class Between(NamedTuple):
@@ -25,7 +30,7 @@ class Limits(NamedTuple):
     """One form of an op that a device runs. None is no limit."""
 
     types: tuple[str, ...] | None = None  # Of computed operands and results.
-    weight_types: tuple[str, ...] | None = None  # Of a layer's filter.
+    weight_types: tuple[str, ...] | None = None  # Of a layer's filter, or a lookup's table.
     static: bool = False
     constant: tuple[str, ...] = ()  # Operands, by name.
     allowed: Mapping[str, Allowed] = {}  # By the name of an attribute or a fact.
@@ -53,8 +58,8 @@ class Costs(NamedTuple):
 
 
 class Refusal(NamedTuple):
-    cause: str
-    advice: str = ""
+    cause: str  # A sentence about the op, which names the device.
+    advice: str = ""  # What to change.
 
 
 class Target(NamedTuple):
@@ -80,41 +85,57 @@ class Target(NamedTuple):
         code = code_of(op)
         forms = self.ops.get(code) or (self.ops.get(ANY_OP) if isinstance(op, tfl.TflOp) else None)
         if not forms:
-            return Refusal(f"{self.name} has no {code}", self.advice.get(code, ""))
-        tried = []
+            return Refusal(f"{self.name} has no {code}", self.advice.get(code, _REPLACE))
+        faults_by_form = []
         for form in forms:
-            if not (faults := list(self._faults(op, form))):
+            if not (faults := [*self._type_faults(op, form), *self._form_faults(op, form)]):
                 return None
-            tried.append((faults, form))
-        (first, *_), form = min(tried, key=lambda each: len(each[0]))
-        return first._replace(advice=first.advice or form.advice)
+            faults_by_form.append(faults)
+        return min(faults_by_form, key=len)[0]
 
-    def _faults(self, op: Op, limits: Limits) -> Iterator[Refusal]:
-        for value in (*op.inputs, *op.results):
-            if isinstance(value.type, Tensor) and not is_weight(value):
-                if limits.types is not None and (name := self._type(value)) not in limits.types:
-                    yield _wrong_type(f"it has a tensor of {name}", name, limits.types)
-                    break
-                if limits.static and not value.type.is_static:
-                    shape = spell_shape(value.type.shape)
-                    yield Refusal(f"its shape {shape} is open", "fix the shapes with --input")
-                    break
-        if limits.weight_types is not None and (filter := getattr(op, "filter", None)):
-            name = self._type(filter)
-            if name not in limits.weight_types:
-                yield _wrong_type(f"its weights are {name}", name, limits.weight_types)
+    def _type_faults(self, op: Op, limits: Limits) -> Iterator[Refusal]:
+        for value in activations(op):
+            if limits.types is not None and self._type(value) not in limits.types:
+                yield self._wrong_type("it works on", value, limits.types, limits.advice)
+                break
+            if limits.static and not value.tensor.is_static:
+                shape = spell_shape(value.tensor.shape)
+                cause = f"its shape {shape} is open, and {self.name} needs fixed shapes"
+                yield Refusal(cause, _FIX_SHAPES)
+                break
+        weights, types = weights_of(op), limits.weight_types
+        if weights and types is not None and self._type(weights) not in types:
+            yield self._wrong_type("its weights are", weights, types, limits.advice)
+
+    def _wrong_type(self, says: str, value: Value, types: tuple[str, ...], advice: str) -> Refusal:
+        name = self._type(value)
+        if name == "float32" and "int8" in types:
+            advice = "use --quantize int8"
+        elif value.element is F32 or tfl.quantized_element(value):
+            advice = advice or "choose another --quantize, or give the layer another in a --recipe"
+        cause = f"{says} {name}, and {self.name} takes {_spell(types)} for this op"
+        return Refusal(cause, advice or "compute it in such a type, or outside the model")
+
+    def _form_faults(self, op: Op, limits: Limits) -> Iterator[Refusal]:
         for name in limits.constant:
             operand = getattr(op, name, None)
             if isinstance(operand, Value) and not is_weight(operand):
-                yield Refusal(f"its {name} is computed, not constant")
+                cause = f"its operand '{name}' is computed, and {self.name} needs a constant"
+                yield Refusal(cause, limits.advice or "make it a constant of the model")
         for name, allowed in limits.allowed.items():
+            fact = FACTS.get(name) or attribute_fact(name)
             try:
-                found = FACTS[name](op) if name in FACTS else getattr(op, name, None)
+                found = fact.measure(op)
             except NotKnown as reason:
-                yield Refusal(str(reason), "fix the shapes with --input")
+                yield Refusal(str(reason), _FIX_SHAPES)
                 continue
-            if found is not None and not _admits(allowed, found):
-                yield Refusal(f"its {name.replace('_', ' ')} is {found}, not {_spell(allowed)}")
+            if found is None or _admits(allowed, found):
+                continue
+            if isinstance(fact.says, str):
+                cause = f"{fact.says.format(_word(found))}, and {self.name} takes {_spell(allowed)}"
+            else:
+                cause = f"{fact.says[found]}, which {self.name} does not take"
+            yield Refusal(cause, limits.advice or fact.advice)
 
     def _type(self, value: Value) -> str:
         return self.floats_as if value.element is F32 else type_name(value.element)
@@ -125,11 +146,6 @@ def code_of(op: Op) -> str:
     return op.custom_code if isinstance(op, tfl.Custom) else getattr(op, "builtin", op.name)
 
 
-def _wrong_type(cause: str, name: str, types: tuple[str, ...]) -> Refusal:
-    needs_quantizing = name == "float32" and "int8" in types
-    return Refusal(f"{cause}, not {_spell(types)}", "use --quantize int8" * needs_quantizing)
-
-
 def _admits(allowed: Allowed, found: Any) -> bool:
     if isinstance(allowed, Between):
         return isinstance(found, int | float) and allowed.least <= found <= allowed.most
@@ -137,7 +153,16 @@ def _admits(allowed: Allowed, found: Any) -> bool:
 
 
 def _spell(allowed: Allowed) -> str:
-    if isinstance(allowed, Between):
-        least, most = allowed
-        return f"at most {most}" if least == float("-inf") else f"from {least} to {most}"
-    return " or ".join(map(str, allowed))
+    match allowed:
+        case Between(least, math.inf):
+            return f"at least {least}"
+        case Between(least, most):
+            return f"at most {most}" if least == -math.inf else f"{least} to {most}"
+        case (*others, last) if others:
+            return f"{', '.join(map(_word, others))} or {_word(last)}"
+    return f"only {_word(allowed[0])}" if allowed else "none"
+
+
+def _word(value: object) -> str:
+    """As a target file writes it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -8,8 +8,8 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import NotKnown, Op, Quantized, Scalar, Value, const
-from tensorkiln.targets.facts import type_name
 from tensorkiln.targets.target import HOST, Target
+from tensorkiln.targets.tensors import type_name, weights_of
 
 
 class Storage(NamedTuple):
@@ -36,27 +36,42 @@ def precision_veto(target: Target, op: Op, storage: Storage) -> str:
     """
     floats_as = type_name(Quantized(storage.activations, 1.0)) if storage.activations else "float32"
     try:
-        refusal = target._replace(floats_as=floats_as).refusal(_stand_in(op, storage))
+        refusals = map(target._replace(floats_as=floats_as).refusal, _stand_ins(op, storage))
+        refusal = next(filter(None, refusals), None)
     except NotKnown:
         return ""
-    has_better = any(target._replace(floats_as=x).supports(op) for x in ("int8", "float32"))
-    return f"on {target.name}, {refusal.cause}" if refusal and has_better else ""
+    if not (
+        refusal and any(target._replace(floats_as=x).supports(op) for x in ("int8", "float32"))
+    ):
+        return ""
+    advice = "" if storage.activations else f"; {refusal.advice}"
+    return f"once quantized, {refusal.cause}{advice}"
 
 
-def _stand_in(op: Op, storage: Storage) -> Op:
-    """The op that would read the weights."""
+def _stand_ins(op: Op, storage: Storage) -> list[Op]:
+    """`op` as it would be, after the op that would widen its weights, if any."""
+    weights = weights_of(op)
     if storage.weights is None:
-        return op
-    trait = getattr(op, "quant", None)
-    if not isinstance(trait, tfl.Weighted):
+        return [op]
+    if weights is None:  # Any constant of it may be stored so.
         widening = tfl.Dequantize(_stored(const([0.0, 0.0]), storage.weights, None))
-        return widening if storage.is_widened else op
-    axis = trait.axis if storage.per_channel else None
-    weights = _stored(getattr(op, trait.weight), storage.weights, axis)
-    if storage.is_widened:
-        return tfl.Dequantize(weights)
-    operands = list(op.operands)
-    operands[op.fields.operands.index(trait.weight)] = weights
+        return [widening] if storage.is_widened else [op]
+    trait = getattr(op, "quant", None)
+    axis = trait.axis if isinstance(trait, tfl.Weighted) and storage.per_channel else None
+    stored = _stored(weights, storage.weights, axis)
+    is_lookup = isinstance(op, tfl.Gather | tfl.EmbeddingLookup)
+    if storage.is_widened and not (is_lookup and storage.weights.is_integer):
+        widening = tfl.Dequantize(stored)
+        return [widening, _with(op, {weights: widening.result})]
+    changes = {weights: stored}
+    if storage.activations and isinstance(trait, tfl.Weighted):  # Or it would pass for a hybrid.
+        input = op.inputs[op.fields.operands.index("input")]
+        changes[input] = Value(input.tensor.with_element(Quantized(storage.activations, 1.0)))
+    return [_with(op, changes)]
+
+
+def _with(op: Op, changes: dict[Value, Value]) -> Op:
+    operands = (x and changes.get(x, x) for x in op.operands)
     return op.build(operands, op.attributes, [x.type for x in op.results])
 
 

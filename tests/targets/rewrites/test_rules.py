@@ -105,6 +105,8 @@ CASES = [
           f"pad {SWAP}"),
     fires("move_batches_by_transpose", "4x3x2", lambda x: t.BatchToSpaceNd(x, [2], [[1, 0]]),
           f"{SWAP} slice"),
+    fires("select_with_v1", "2x3", lambda x: t.SelectV2(MASK, x, 0.0), "select"),
+    stays("select_with_v1", "?x3", lambda x: t.SelectV2(MASK, x, 0.0)),
     fires("select_with_v2", "3x2 3x2", lambda x, y: t.Select(MASK, x, y), "select_v2"),
     fires("widen_weights", "", lambda: t.Dequantize(const(w(3), F16)), ""),
     stays("widen_weights", "3xf16", t.Dequantize),

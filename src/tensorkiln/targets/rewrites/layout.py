@@ -10,7 +10,6 @@ from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import Op, Value, const
 from tensorkiln.passes.optimize.matching import bare, ints, reshaped
 from tensorkiln.rewrite import require, rule
-from tensorkiln.targets.facts import is_weight
 from tensorkiln.targets.rewrites.building import (
     blocks_in_depth,
     cut_axis,
@@ -21,6 +20,7 @@ from tensorkiln.targets.rewrites.building import (
     view,
     with_size,
 )
+from tensorkiln.targets.tensors import is_weight
 
 MAX_PARTS = 10  # Of TFLite Micro's concatenation.
 
@@ -128,6 +128,14 @@ def select_with_v2(op: tfl.Select) -> Op:
     condition, x, y = op.inputs
     shape = condition.static_shape + (1,) * (x.rank - condition.rank)
     return tfl.SelectV2(view(condition, shape), x, y)
+
+
+@rule
+def select_with_v1(op: tfl.SelectV2) -> Op:
+    """select_v2(c, x, y)  ->  select(c, x, y), each broadcast to the result's shape"""
+    shape = op.result.static_shape
+    whole = (x if x.shape == shape else tfl.BroadcastTo(x, ints(shape)).result for x in op.inputs)
+    return tfl.Select(*whole)
 
 
 @rule

@@ -9,7 +9,6 @@ from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Call, Func, functions
 from tensorkiln.ir import F32, I32, I64, Module, Op, Value
 from tensorkiln.rewrite import erase_if_dead, register_pass
-from tensorkiln.targets.facts import is_weight
 from tensorkiln.targets.files import Spec
 from tensorkiln.targets.rewrites import fit
 from tensorkiln.targets.tac.annotation import (
@@ -21,6 +20,7 @@ from tensorkiln.targets.tac.annotation import (
     is_work,
 )
 from tensorkiln.targets.target import Target
+from tensorkiln.targets.tensors import is_weight
 
 
 @register_pass("tfl-fold-constants-to-subgraph")

@@ -11,7 +11,6 @@ from tensorkiln.dialects.func import Call, Func, functions
 from tensorkiln.ir import Block, Module, Op, Symbol, Value
 from tensorkiln.rewrite import register_pass
 from tensorkiln.targets.costs import transfer_cost
-from tensorkiln.targets.facts import is_weight
 from tensorkiln.targets.files import Spec
 from tensorkiln.targets.tac.annotation import (
     COST,
@@ -23,6 +22,7 @@ from tensorkiln.targets.tac.annotation import (
 )
 from tensorkiln.targets.tac.plans import Step, cheapest_plan
 from tensorkiln.targets.target import HOST
+from tensorkiln.targets.tensors import is_weight
 
 
 class Place(NamedTuple):

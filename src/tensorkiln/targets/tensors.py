@@ -1,0 +1,46 @@
+"""An op's tensors as a device sees them: weights or activations, and of which type."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from tensorkiln.dialects import tfl
+from tensorkiln.ir import STRING, Element, Handle, Op, Quantized, Scalar, Tensor, Value
+
+
+def activations(op: Op) -> list[Value]:
+    values = (*op.inputs, *op.results)
+    return [x for x in values if isinstance(x.type, Tensor) and not is_weight(x)]
+
+
+def weights_of(op: Op) -> Value | None:
+    """A layer's filter, a lookup's table, or one of a recurrent layer's matrices."""
+    if isinstance(op, tfl.Gather):
+        return op.params if is_weight(op.params) else None
+    names = "filter", "table", "input_to_output_weights", "weights", "feature_weights"
+    return next((getattr(op, name) for name in names if name in op.fields.operands), None)
+
+
+def is_weight(value: Value) -> bool:
+    """A constant, perhaps stored compressed."""
+    while isinstance(value.op, tfl.Dequantize):
+        value = value.op.input
+    return value.constant is not None
+
+
+@lru_cache(maxsize=256)
+def type_name(element: Element) -> str:
+    """As target files write it. `int8` is quantized; an integer with no scale is `plain int8`."""
+    if isinstance(element, Quantized):
+        return element.storage.name.replace("i", "int")
+    if isinstance(element, Handle) or element is STRING:
+        return element.kind if isinstance(element, Handle) else "string"
+    is_narrow = isinstance(element, Scalar) and element.is_integer and element.bits < 32
+    return "plain " * is_narrow + element.dtype.name
+
+
+TYPE_NAMES = (
+    *("float16", "bfloat16", "float32", "float64", "complex64", "complex128", "bool"),
+    *("int2", "int4", "int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"),
+    *("plain int8", "plain uint8", "plain int16", "plain uint16", "string", "resource", "variant"),
+)
