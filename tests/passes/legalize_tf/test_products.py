@@ -43,3 +43,13 @@ def test_narrow_integers_accumulate_in_the_result_type():
 
 def test_first_batch_matmul():
     check(lambda x: tf.raw_ops.BatchMatMul(x=x, y=x, adj_x=True), sample(2, 3, 4))
+
+
+def test_tied_weights_are_stored_once():
+    table = tf.constant(sample(300, 256))
+
+    def function(ids):
+        return tf.matmul(tf.tanh(tf.gather(table, ids)) * 0.3, [table], transpose_b=True)
+
+    module = check(function, np.int32([[1, 2]]), atol=1e-4)
+    assert [array.size for _, array in module.arrays()].count(300 * 256) == 1

@@ -5,6 +5,17 @@ from tensorkiln.passes.optimize import broadcasts
 
 IMPLICIT, SELECT = "broadcast_implicitly", "select_with_broadcasting"
 
+
+def ones_like(x):
+    return t.Fill(t.ShapeOf(x), 1.0)
+
+
+def weighted_mean(x):
+    rows, weights = (t.Reshape(each, [-1, 2, 3]) for each in (x, ones_like(x)))
+    total = t.Sum(weights, [2])
+    return t.Div(t.Sum(t.Mul(rows, weights), [2]), t.SelectV2(t.Equal(total, 0.0), 1.0, total))
+
+
 test_rules = family_test(
     broadcasts,
     fires(IMPLICIT, "2x3 3", lambda x, y: t.Sub(t.BroadcastTo(y, [2, 3]), x), "sub"),
@@ -23,6 +34,8 @@ test_rules = family_test(
         lambda x: t.Add(t.FullyConnected(x, w(3, 4)), np.tile(w(3), (2, 1))),
         "fully_connected",
     ),
+    fires(IMPLICIT, "?x6", weighted_mean, "reshape mean"),
+    stays(IMPLICIT, "?x6", lambda x: t.Div(t.Sum(x, [0]), t.Sum(ones_like(x), [0]))),
     stays(IMPLICIT, "2x4 2x2", lambda x, y: t.Add(x, t.Tile(y, [1, 2]))),
     stays(IMPLICIT, "? ?", lambda x, y: t.Add(x, t.ZerosLike(y))),
     stays(IMPLICIT, "3", lambda x: t.Add(x, np.ones((2, 1), "f4"))),
@@ -39,6 +52,18 @@ test_rules = family_test(
         "3",
         lambda x: t.Exp(t.BroadcastTo(x, [2, 3])),
         "exp broadcast_to",
+    ),
+    fires(
+        "compute_before_broadcast",
+        "?x?",
+        lambda x: t.Exp(t.Fill(t.ShapeOf(x), 1.0)),
+        "shape fill",
+    ),
+    fires(
+        "compute_before_broadcast",
+        "?x3 3xi1",
+        lambda x, mask: t.SelectV2(t.LogicalAnd(t.Fill(t.ShapeOf(x), True), mask), x, -9.0),
+        "select_v2",
     ),
     stays("compute_before_broadcast", "3", lambda x: (y := t.BroadcastTo(x, [2, 3]), t.Exp(y))),
 )

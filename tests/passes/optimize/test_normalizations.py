@@ -1,10 +1,10 @@
 import numpy as np
 
-from support.rules import family_test, fires, stays, t
+from support.rules import family_test, fires, stays, t, w
 from tensorkiln.passes.optimize import normalizations
 
 L2, SHIFT = "recognize_l2_normalization", "drop_shift_before_softmax"
-ARG_MAX = "drop_softmax_before_arg_max"
+ARG_MAX, CONSTANT = "drop_softmax_before_arg_max", "drop_constant_before_softmax"
 TINY_ROWS = {"inputs": [np.array([[0, 0, 0], [1e-8, 0, 2e-8], [1, -2, 3]], "f4")]}
 
 
@@ -37,6 +37,11 @@ test_rules = family_test(
     stays("recognize_log_softmax", "3x3", lambda x: log_softmax(x, 0)),
     fires(SHIFT, "2x3", lambda x: t.Softmax(shifted(x)), "softmax"),
     stays(SHIFT, "3x3", lambda x: t.Softmax(shifted(x, 0))),
+    fires(CONSTANT, "?x3", lambda x: t.Softmax(t.Add(x, 1e-9)), "softmax"),
+    fires(CONSTANT, "3x3", lambda x: t.LogSoftmax(t.Sub(x, w(3, 1))), "log_softmax"),
+    stays(CONSTANT, "3x3", lambda x: t.Softmax(t.Add(x, w(3)))),
+    stays(CONSTANT, "3x3", lambda x: t.Softmax(t.Sub(1.0, x))),
+    stays(CONSTANT, "3x3", lambda x: t.Softmax(t.Add(x, -1e9))),  # It rounds x away.
     fires(ARG_MAX, "4x3", lambda x: t.ArgMax(t.Softmax(x), 1), "arg_max"),
     stays(ARG_MAX, "4x3", lambda x: t.ArgMax(t.Softmax(x), 0)),
     stays(ARG_MAX, "4x3", lambda x: t.ArgMax(t.Softmax(x, -1.0), 1)),

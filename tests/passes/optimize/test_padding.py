@@ -21,6 +21,14 @@ def channels_first(x):
     return t.Conv2D(t.Transpose(padded, [0, 2, 3, 1]), w(3, 3, 2, 2))
 
 
+def conv_1d(amounts):
+    def graph(x):
+        rows = t.Transpose(t.Pad(x, [[0, 0], [0, 0], amounts]), [0, 2, 1])
+        return t.Conv2D(t.ExpandDims(rows, 1), w(3, 1, 3, 2))
+
+    return graph
+
+
 test_rules = family_test(
     padding,
     fires("pad_with_zeros", "3", lambda x: t.PadV2(x, [[1, 2]], 0.0), "pad"),
@@ -33,6 +41,9 @@ test_rules = family_test(
     fires(CONV, "1x6x6x2", conv(around(0, 2), stride=2), "conv_2d"),
     fires(CONV, "1x7x7x2", conv(around(1, 1), stride=2), "conv_2d"),
     fires(CONV, "1x2x4x4", channels_first, "transpose conv_2d"),
+    fires(CONV, "?x2x5", conv_1d([1, 1]), "transpose reshape conv_2d"),
+    fires(CONV, "?x2x?", conv_1d([1, 1]), "transpose expand_dims conv_2d"),
+    stays(CONV, "1x2x5", conv_1d([2, 0])),
     stays(CONV, "1x6x6x2", conv(around(1, 1), stride=2)),  # The same size, but shifted.
     stays(CONV, "1x?x?x2", conv(around(1, 1), stride=2)),
     stays(CONV, "1x6x6x2", conv(around(1, 2))),

@@ -52,6 +52,11 @@ def twins(x, y):
     return [t.Mul(t.FullyConnected(each, w(40, 40)), w(40)) for each in (x, y)]
 
 
+def forked(x, last):
+    y = norm(x, 4)
+    return dense(y), last(y)
+
+
 def scores(x, keys, **options):
     queries = t.Transpose(t.Reshape(dense(x, **options), [3, 2, 4]), [1, 0, 2])
     return t.Div(t.BatchMatMul(queries, keys), 2.0)
@@ -88,6 +93,13 @@ test_rules = family_test(
         AFTER, "2x4", lambda x: t.Mul(t.FullyConnected(x, t.Dequantize(w(8, 4).astype("f2"))), 2.0)
     ),
     stays(AFTER, "2x40 2x40", shared_weights),
+    fires(
+        BEFORE,
+        "2x4",
+        lambda x: forked(x, lambda y: t.FullyConnected(y, w(3, 4))),
+        "fully_connected fully_connected",
+    ),
+    stays(BEFORE, "2x4", lambda x: forked(x, t.Tanh)),
     stays(BEFORE, IMAGE, lambda x: t.Conv2D(t.Add(x, 1.0), w(8, 3, 3, 4), padding=SAME)),
     stays(BEFORE, IMAGE, lambda x: TRANSPOSED[0][1](t.Add(x, 1.0))),
     stays(BEFORE, "2x4", lambda x: dense(t.Sub(x, 1e6))),

@@ -20,6 +20,7 @@ from tensorkiln.passes.optimize import (
     layout,
     lookups,
     matmul,
+    moments,
     no_ops,
     normalizations,
     open_shapes,
@@ -65,6 +66,7 @@ def optimize_batch_matmuls(module: Module) -> None:
     """Turn products with weights into fully_connected, and transposes into adjoint flags."""
     if _holds(module, tfl.BatchMatMul):
         _apply(module, rules_in(matmul))
+        eliminate_common_subexpressions(module)  # Tied weights are then seen to be shared.
 
 
 @register_pass("tfl-push-transpose-through-ewise")
@@ -75,6 +77,7 @@ def push_transposes(module: Module) -> None:
     # A transpose that moves no data is not yet made a reshape: it still shows the way.
     local = [
         transposes.merge_transposes,
+        transposes.merge_transposes_across_reshape,
         transposes.transpose_after_squeeze,
         transposes.transpose_before_expand_dims,
         reshapes.merge_reshapes,
@@ -93,7 +96,7 @@ def push_transposes(module: Module) -> None:
 def optimize(module: Module, *, runtime_version: str = "") -> None:
     """Simplify, recognize idioms, and fuse arithmetic, padding and activations into layers."""
     families = (broadcasts, no_ops, algebra, lookups, transposes, reshapes, matmul, clamps)
-    simplifying = rules_in(*families, normalizations, arithmetic)
+    simplifying = rules_in(*families, normalizations, moments, arithmetic)
     # Fusion comes second, because it would take idioms apart. By then each chain of constant
     # arithmetic has one factor left, so weights are scaled once.
     fusing = [clamps.fuse_activation, reshapes.compute_before_reshape]

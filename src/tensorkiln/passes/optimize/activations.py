@@ -24,9 +24,9 @@ from tensorkiln.passes.optimize.clamps import NEGATIVE, POSITIVE, Clamp, clamp
 from tensorkiln.passes.optimize.matching import (
     MAX_RANK,
     bare,
-    both_orders,
     function_of,
     near,
+    operand_orders,
     require_float,
     require_same_shape,
     scalar,
@@ -64,7 +64,7 @@ def recognize_logistic(op: tfl.Div) -> Op | None:
     require_float(op)
     match bare(op.result) and scalar(op.x) == 1 and bare(op.y):
         case tfl.Add() as total:
-            for one, power in both_orders(total):
+            for one, power in operand_orders(total):
                 if scalar(one) == 1 and isinstance(power.op, tfl.Exp):
                     require_same_shape(op, power)
                     return tfl.Logistic(tfl.Neg(power.op.x).result)
@@ -75,7 +75,7 @@ def recognize_logistic(op: tfl.Div) -> Op | None:
 def recognize_leaky_maximum(op: tfl.Maximum) -> Op | None:
     """max(x, α·x)  ->  leaky_relu(x), where 0 ≤ α ≤ 1"""
     require_float(op)
-    for x, other in both_orders(op):
+    for x, other in operand_orders(op):
         slope = _slope(expand(other), x)
         if slope is not None and ((slope.array >= 0) & (slope.array <= 1)).all():
             require_same_shape(op, x)
@@ -169,7 +169,7 @@ def _by_sign(op: Op | None) -> tuple[Value, Value, Value] | None:
         return None
     is_greater = function_of(test) in (np.greater, np.greater_equal)
     if is_greater or function_of(test) in (np.less, np.less_equal):
-        for x, zero in both_orders(test):
+        for x, zero in operand_orders(test):
             if scalar(zero) == 0:
                 return (x, op.x, op.y) if is_greater == (x is test.inputs[0]) else (x, op.y, op.x)
     return None

@@ -19,11 +19,12 @@ from tensorkiln.ir import Op, Value
 from tensorkiln.passes.optimize.matching import (
     MAX_RANK,
     bare,
-    both_orders,
+    operand_orders,
     private,
     require_float,
     require_same_shape,
     scalar,
+    squared,
 )
 from tensorkiln.passes.optimize.sizes import broadcast_sizes, sizes
 from tensorkiln.rewrite import rule
@@ -39,8 +40,7 @@ def drop_neutral_operand(
     op: tfl.Arithmetic | tfl.Pow | tfl.LogicalAnd | tfl.LogicalOr,
 ) -> Value | None:
     """x + 0,  x − 0,  x · 1,  x / 1,  x¹,  x and true,  x or false  ->  x"""
-    commutes = not isinstance(op, tfl.Sub | tfl.Div | tfl.Pow)
-    for x, other in both_orders(op)[: 1 + commutes]:
+    for x, other in operand_orders(op):
         if scalar(other) == _NEUTRAL[type(op)] and bare(op.result):
             require_same_shape(op, x)
             return x
@@ -56,11 +56,11 @@ def cancel_involution(op: tfl.Neg | tfl.LogicalNot) -> Value | None:
 @rule
 def absorb_negation(op: tfl.Add | tfl.Sub) -> Op | None:
     """x + (−y)  ->  x − y;  x − (−y)  ->  x + y"""
-    is_sum = isinstance(op, tfl.Add)
-    for x, other in both_orders(op)[: 1 + is_sum]:
+    opposite = tfl.Sub if isinstance(op, tfl.Add) else tfl.Add
+    for x, other in operand_orders(op):
         if isinstance(negation := private(other), tfl.Neg):
             require_float(op)
-            return (tfl.Sub if is_sum else tfl.Add)(x, negation.x, op.fused_activation_function)
+            return opposite(x, negation.x, op.fused_activation_function)
     return None
 
 
@@ -92,7 +92,7 @@ def recognize_rsqrt(op: tfl.Div) -> Op | None:
 @rule
 def divide_directly(op: tfl.Mul) -> Op | None:
     """x · (1 / y)  ->  x / y"""
-    for x, other in both_orders(op):
+    for x, other in operand_orders(op):
         match other.used_once and bare(other):
             case tfl.Div(one, y) as reciprocal if scalar(one) == 1:
                 require_float(op)
@@ -104,7 +104,7 @@ def divide_directly(op: tfl.Mul) -> Op | None:
 @rule
 def recognize_squared_difference(op: tfl.Square | tfl.Mul) -> Op | None:
     """(x − y)²  ->  squared_difference(x, y)"""
-    match op.x is op.inputs[-1] and bare(op.result) and private(op.x):
+    match squared(op.result) and private(op.x):
         case tfl.Sub(x, y) if op.result.rank <= MAX_RANK:
             require_float(op)
             return tfl.SquaredDifference(x, y)
@@ -119,10 +119,9 @@ def simplify_select(op: tfl.Select | tfl.SelectV2) -> Op | Value | None:
     if (condition := scalar(op.condition)) is None:
         return None
     chosen = op.x if condition else op.y
-    is_whole = isinstance(op, tfl.Select) or broadcast_sizes(*map(sizes, op.inputs)) == sizes(
-        chosen
-    )
-    return chosen if is_whole else None
+    if isinstance(op, tfl.SelectV2) and broadcast_sizes(*map(sizes, op.inputs)) != sizes(chosen):
+        return None
+    return chosen
 
 
 @rule

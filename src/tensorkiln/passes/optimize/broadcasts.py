@@ -2,25 +2,34 @@
 
     x + broadcast_to(y),  x + tile(y)     ->  x + y
     x · fill(shape(x), c)                 ->  x · c
+    x / sum(fill(shape, c))               ->  x / (c · count)
     x + [[a, b], [a, b]]                  ->  x + [[a, b]]
     f(broadcast_to(x))                    ->  broadcast_to(f(x))
 
-The first three need another operand to supply each size that goes.
+All but the last need another operand to supply each size that goes.
 """
 
 from __future__ import annotations
 
-from tensorkiln.dialects import tfl
+import math
+
+import numpy as np
+
+from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.common.shapes import broadcast
 from tensorkiln.ir import Array, Op, Value, const
+from tensorkiln.passes.optimize.guard import is_plain
 from tensorkiln.passes.optimize.matching import (
     MAX_RANK,
     private,
     require_broadcasting,
+    scalar,
     with_operands,
 )
 from tensorkiln.passes.optimize.sizes import broadcast_sizes, sizes
 from tensorkiln.rewrite import rule
+
+MAX_DEPTH = 8  # Of the ops between a fill and the op that needs only its number.
 
 _Broadcasting = tfl.Binary | tfl.Comparison | tfl.SelectV2
 
@@ -49,18 +58,22 @@ def select_with_broadcasting(op: tfl.Select) -> Op | None:
 
 @rule
 def compute_before_broadcast(op: tfl.Unary | tfl.Cast | _Broadcasting) -> Op | None:
-    """f(broadcast_to(x), y)  ->  broadcast_to(f(x, y))"""
+    """f(broadcast_to(x), y)  ->  broadcast_to(f(x, y)), and so for a fill"""
     for operand in op.inputs:
-        copies = private(operand)
-        if isinstance(copies, tfl.BroadcastTo) and sizes(operand) == sizes(op.result):
-            require_broadcasting(op)
-            smaller = with_operands(op, [copies.input if x is operand else x for x in op.inputs])
-            return copies.but(input=smaller.result)
+        match private(operand):
+            case tfl.BroadcastTo(x, shape) | tfl.Fill(shape, x):
+                if sizes(operand) == sizes(op.result):
+                    require_broadcasting(op)
+                    operands = [x if each is operand else each for each in op.inputs]
+                    y = with_operands(op, operands).result
+                    return tfl.BroadcastTo(y, shape) if y.rank else tfl.Fill(shape, y)
     return None
 
 
 def _source(value: Value, user: Op) -> Value | None:
     """A smaller value that broadcasts to `value`."""
+    if not value.tensor.is_static and (filling := _filling(value, MAX_DEPTH)) is not None:
+        return const(filling, value.element)
     match value.op:
         case tfl.BroadcastTo(x) | tfl.Fill(_, x):
             return x
@@ -68,22 +81,47 @@ def _source(value: Value, user: Op) -> Value | None:
             return x if all(1 in pair for pair in zip(x.shape, multiples.ints)) else None
         case tfl.ZerosLike():
             return const(0, value.element)
-    array = value.constant
-    # Most constants are ruled out by two elements: if an axis repeats, its first two agree.
-    if (
-        array is None
-        or array.size <= 1
-        or (array.size == array.shape[-1] and array.flat[0] != array.flat[1])
-    ):
+    return None if value.constant is None else _without_repeats(value, user)
+
+
+def _filling(value: Value, depth: int) -> Array | None:
+    """The one number that fills `value`. With a fixed shape, folding would have found it."""
+    if (number := scalar(value)) is not None:
+        return np.asarray(number, value.dtype)
+    op = value.op
+    if op is None or not depth or not is_plain(op):
+        return None
+    match op:
+        case tfl.Fill(_, x):
+            return _filling(x, depth - 1)
+        case tfl.Tile() | tfl.BroadcastTo() | tfl.Reshape() | tfl.ExpandDims() | tfl.Squeeze():
+            return _filling(op.input, depth - 1)
+        case tfl.Sum(x) if (filling := _filling(x, depth - 1)) is not None:
+            return np.asarray(filling * math.prod(map(x.dim, op.reduced_axes)))
+        case common.Elementwise():
+            fillings = []
+            for x in op.inputs:
+                if (filling := _filling(x, depth - 1)) is None:
+                    return None
+                fillings.append(filling)
+            return np.asarray(op.execute(None, fillings)[0])
+    return None
+
+
+def _without_repeats(value: Value, user: Op) -> Value | None:
+    """A constant, cut to size 1 where it repeats along an axis that another operand supplies."""
+    array = value.array
+    # Most constants are vectors, and are ruled out by their first two elements.
+    if array.size <= 1 or (array.size == array.shape[-1] and array.flat[0] != array.flat[1]):
         return None
     supplied = broadcast(*(x.shape for x in user.inputs if x is not value), ())
-    smaller = value.array
+    smaller = array
     for axis in range(-min(value.rank, len(supplied)), 0):
         if smaller.shape[axis] == supplied[axis] != 1 and _repeats(smaller.swapaxes(axis, 0)):
             smaller = smaller.swapaxes(axis, 0)[:1].swapaxes(axis, 0)
     if smaller.size == 1 and value.rank <= len(supplied):
         smaller = smaller.reshape(())
-    return None if smaller is value.array else const(smaller, value.element)
+    return None if smaller is array else const(smaller, value.element)
 
 
 def _repeats(rows: Array) -> bool:

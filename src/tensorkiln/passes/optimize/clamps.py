@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, Op, Value
-from tensorkiln.passes.optimize.matching import activation_of, both_orders, scalar
+from tensorkiln.passes.optimize.matching import activation_of, operand_orders, scalar
 from tensorkiln.rewrite import rule
 
 Bounds = tuple[float, float]
@@ -48,7 +48,7 @@ def clamp(op: Op | None) -> Clamp | None:
     if isinstance(op, tfl.Unary):
         return Clamp(op.x, _BOUNDS[type(op)])
     if isinstance(op, tfl.Maximum | tfl.Minimum):
-        for x, limit in both_orders(op):
+        for x, limit in operand_orders(op):
             if (number := scalar(limit)) is not None and op.result.shape == x.shape:
                 return Clamp(x, (number, inf) if isinstance(op, tfl.Maximum) else (-inf, number))
     elif (bounds := _BOUNDS.get(activation_of(op), UNBOUNDED)) != UNBOUNDED:

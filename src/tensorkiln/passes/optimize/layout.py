@@ -27,6 +27,7 @@ from tensorkiln.passes.optimize.transposes import (
     Permutation,
     compose,
     inverse,
+    is_ordered,
     moves_data,
     permutation,
 )
@@ -47,7 +48,7 @@ def sink_transposes(op: Movable) -> list[Value] | None:
     if perm is None or len(perm) != layout_rank(op):
         return None
     freed = sum(len(x.users) == 1 for x in operands)
-    added = len(op.results) * (result_permutation(op, perm) != tuple(range(op.results[0].rank)))
+    added = 0 if is_ordered(result_permutation(op, perm)) else len(op.results)
     return in_layout(op, perm) if freed >= added else None
 
 
@@ -115,7 +116,7 @@ class _Island:
                 change += _cost(result, present, perm) - _cost(result, present)
             elif user not in self.ops or not self.makes(result):
                 is_needed = True
-        return change + is_needed * _cost(result, inverse(perm))
+        return change + _cost(result, inverse(perm)) if is_needed else change
 
 
 def _cost(x: Value, perm: Permutation, made_by: Permutation | None = None) -> float:
@@ -125,7 +126,7 @@ def _cost(x: Value, perm: Permutation, made_by: Permutation | None = None) -> fl
         shape, perm = tuple(shape[axis] for axis in inverse(made_by)), compose(made_by, perm)
     if moves_data(shape, perm):
         return 1
-    return RESHAPE_COST * (perm != tuple(range(len(perm))))
+    return 0 if is_ordered(perm) else RESHAPE_COST
 
 
 def _permutation(op: Op | None) -> Permutation | None:

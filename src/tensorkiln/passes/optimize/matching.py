@@ -40,9 +40,16 @@ def function_of(op: Op | None) -> Any:
     return getattr(type(op), "function", None)
 
 
-def both_orders(op: Op) -> list[tuple[Value, Value]]:
+def operand_orders(op: Op) -> list[tuple[Value, Value]]:
+    """(x, y) and (y, x), but only the first for arithmetic that does not commute."""
     x, y = op.inputs
-    return [(x, y), (y, x)]
+    return [(x, y)] if isinstance(op, tfl.Sub | tfl.Div | tfl.Pow) else [(x, y), (y, x)]
+
+
+def squared(value: Value) -> Value | None:
+    """x, if `value` is x² or x · x."""
+    op = bare(value)
+    return op.x if isinstance(op, tfl.Square | tfl.Mul) and op.x is op.inputs[-1] else None
 
 
 def scalar(value: Value) -> Any:
@@ -69,7 +76,8 @@ def require_same_shape(op: Op, x: Value) -> None:
 
 
 def require_broadcasting(op: Op) -> None:
-    most_axes = MAX_RANK + isinstance(op, tfl.Arithmetic | tfl.Maximum | tfl.Minimum)
+    takes_five = isinstance(op, tfl.Arithmetic | tfl.Maximum | tfl.Minimum)
+    most_axes = 5 if takes_five else MAX_RANK
     is_able = op.result.rank <= most_axes and not isinstance(op, tfl.Atan2 | tfl.AddN)
     require(is_able, "its kernel cannot broadcast")
 

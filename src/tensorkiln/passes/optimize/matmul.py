@@ -65,11 +65,9 @@ def absorb_transposed_filter(op: tfl.FullyConnected) -> Op | None:
     require_float(op)
     require(not isinstance(y.op, tfl.Dequantize), "its filter is a layer's weights")
     is_matrices = op.input.rank == op.result.rank and op.input.dim(-1) == y.dim(0)
-    return (
-        tfl.BatchMatMul(op.input, y)
-        if is_matrices and 2 <= op.input.rank <= MAX_MATMUL_RANK
-        else None
-    )
+    if is_matrices and 2 <= op.input.rank <= MAX_MATMUL_RANK:
+        return tfl.BatchMatMul(op.input, y)
+    return None
 
 
 @rule

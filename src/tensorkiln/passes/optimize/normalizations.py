@@ -1,11 +1,11 @@
 """Idioms around a reduction. Σ and max run along the last axis, and keep it.
 
-    exp(x) / Σ exp(x)                 ->  softmax(x)
-    x − log Σ exp(x)                  ->  log_softmax(x)
-    softmax(x − max x)                ->  softmax(x)
-    arg_max(softmax(x))               ->  arg_max(x)
-    x · rsqrt(max(Σ x², 1e-12))       ->  l2_normalization(x)
-    sum(x) / count                    ->  mean(x)
+    exp(x) / Σ exp(x)                    ->  softmax(x)
+    x − log Σ exp(x)                     ->  log_softmax(x)
+    softmax(x − max x),  softmax(x + c)  ->  softmax(x)
+    arg_max(softmax(x))                  ->  arg_max(x)
+    x · rsqrt(max(Σ x², 1e-12))          ->  l2_normalization(x)
+    sum(x) / count                       ->  mean(x)
 
 log(softmax(x)) stays: it is −∞ where softmax underflows, and log_softmax is not.
 """
@@ -16,13 +16,13 @@ import math
 
 from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import Op, Value
-from tensorkiln.passes.optimize.arithmetic import affine
+from tensorkiln.passes.optimize.arithmetic import affine, require_movable
 from tensorkiln.passes.optimize.clamps import Clamp, clamp
 from tensorkiln.passes.optimize.matching import (
     MAX_RANK,
     bare,
-    both_orders,
     near,
+    operand_orders,
     private,
     require_float,
     require_same_shape,
@@ -65,6 +65,16 @@ def drop_shift_before_softmax(op: tfl.Softmax | tfl.LogSoftmax) -> Op | None:
 
 
 @rule
+def drop_constant_before_softmax(op: tfl.Softmax | tfl.LogSoftmax) -> Op | None:
+    """softmax(x + c)  ->  softmax(x), where c is the same all along a row"""
+    step = affine(bare(op.input))
+    if step is None or step.scales or step.shift.shape[-1:] not in ((), (1,)):
+        return None
+    require_movable(step.shift)
+    return op.but(input=step.x)
+
+
+@rule
 def drop_softmax_before_arg_max(op: tfl.ArgMax | tfl.ArgMin) -> Op | None:
     """arg_max(softmax(x))  ->  arg_max(x), along the last axis"""
     if op.axis.item not in (-1, op.input.rank - 1):
@@ -82,7 +92,7 @@ def drop_softmax_before_arg_max(op: tfl.ArgMax | tfl.ArgMin) -> Op | None:
 def recognize_l2_normalization(op: tfl.Mul | tfl.Div) -> Op | None:
     """x · rsqrt(max(Σ x², ε²)),  x / √max(Σ x², ε²),  x / max(√Σ x², ε)  ->  l2_normalization(x)"""
     is_product = isinstance(op, tfl.Mul)
-    for x, factor in both_orders(op)[: 1 + is_product]:
+    for x, factor in operand_orders(op):
         total = None
         if isinstance(factor.op, tfl.Rsqrt if is_product else tfl.Sqrt):
             total = _at_least(factor.op.inputs[0], L2_EPSILON**2)

@@ -14,8 +14,11 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, Op, Value, const
 from tensorkiln.passes.optimize.clamps import clamp
-from tensorkiln.passes.optimize.matching import ints, scalar
+from tensorkiln.passes.optimize.matching import Reshaping, ints, reshaped, scalar
+from tensorkiln.passes.optimize.transposes import kept_axes
 from tensorkiln.rewrite import require, rule
+
+MAX_DISTANCE = 3  # In ops, from a pad to the convolution that takes it.
 
 
 @rule
@@ -35,14 +38,9 @@ def merge_pads(op: tfl.Pad) -> Op | None:
 
 @rule
 def fold_pad_into_convolution(op: tfl.Convolution | tfl.Conv3D) -> Op | None:
-    """conv(pad(x), VALID)  ->  conv(x, SAME), also across a transpose"""
-    match op.input:
-        case Value(tfl.Pad() as pad):
-            return _with_same_padding(op, pad)
-        case Value(tfl.Transpose(Value(tfl.Pad(x, paddings)), perm), used_once=True):
-            amounts = ints(paddings.array[perm.array])
-            return _with_same_padding(op, tfl.Pad(tfl.Transpose(x, perm).result, amounts))
-    return None
+    """conv(pad(x), VALID)  ->  conv(x, SAME), also across a transpose and a new axis"""
+    pad = _as_pad(op.input, MAX_DISTANCE)
+    return pad and _with_same_padding(op, pad)
 
 
 @rule
@@ -54,6 +52,27 @@ def fold_pad_into_max_pool(op: tfl.MaxPool2D) -> Op | None:
     clamped = clamp(pad.input.op)
     least = max(clamped.bounds[0] if clamped else -np.inf, float(np.finfo(np.float32).min))
     return _with_same_padding(op, pad) if filling.item <= least else None
+
+
+def _as_pad(value: Value, distance: int) -> tfl.Pad | None:
+    """f(pad(x))  ->  pad(f(x)), where f only reorders or adds axes"""
+    op = value.op
+    if isinstance(op, tfl.Pad):
+        return op
+    if not (isinstance(op, tfl.Transpose | Reshaping) and value.used_once and distance):
+        return None
+    if (pad := _as_pad(op.input, distance - 1)) is None:
+        return None
+    if isinstance(op, tfl.Transpose):
+        return tfl.Pad(op.but(input=pad.input).result, ints(pad.paddings.array[op.perm.array]))
+    kept = kept_axes(value, op.input)
+    amounts = np.zeros((value.rank, 2), int)
+    amounts[kept] = pad.paddings.array
+    if isinstance(op, tfl.ExpandDims):
+        return tfl.Pad(op.but(input=pad.input).result, ints(amounts))
+    old_sizes = dict(zip(kept, pad.input.shape))
+    shape = [old_sizes.get(axis, 1) for axis in range(value.rank)]
+    return tfl.Pad(reshaped(pad.input, shape), ints(amounts))
 
 
 def _with_same_padding(

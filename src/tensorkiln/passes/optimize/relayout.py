@@ -81,15 +81,14 @@ def in_layout(op: Op, perm: Permutation) -> list[Value]:
         new = op.but(input=operands[op.input], axes=ints(sorted(perm[i] for i in op.axes.ints)))
     elif isinstance(op, _WithVectors):
         vectors = [name for name in op.fields.operands[1:] if name != "constant_values"]
-        masks = {name: getattr(op, name) for name in _MASKS if isinstance(op, tfl.StridedSlice)}
-        new = op.but(
-            input=operands[op.input],
-            **{name: reordered(getattr(op, name)) for name in vectors},
-            **{
-                k: sum((mask >> i & 1) << n for i, n in enumerate(perm))
-                for k, mask in masks.items()
-            },
-        )
+        changes: dict[str, Any] = {name: reordered(getattr(op, name)) for name in vectors}
+        if isinstance(op, tfl.StridedSlice):
+            changes |= {name: _moved_bits(getattr(op, name), perm) for name in _MASKS}
+        new = op.but(input=operands[op.input], **changes)
     else:
         new = with_operands(op, [operands.get(x, x) for x in op.inputs])
     return [transposed(result, result_permutation(op, perm)) for result in new.results]
+
+
+def _moved_bits(mask: int, perm: Permutation) -> int:
+    return sum(1 << new for old, new in enumerate(perm) if mask >> old & 1)

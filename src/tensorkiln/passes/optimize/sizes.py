@@ -161,8 +161,7 @@ class _Derivation:
                     wanted[wanted.index(None)] = _quotient(product(self.of(input)), rest)
                 return wanted
             case tfl.ExpandDims(input, axis):
-                place = axis.item % (input.rank + 1)
-                return [*self.of(input)[:place], 1, *self.of(input)[place:]]
+                return self.with_axis(input, axis.item, 1)
             case tfl.Squeeze(input, axes) if axes:
                 gone = {axis % input.rank for axis in axes}
                 return [size for axis, size in enumerate(self.of(input)) if axis not in gone]
@@ -173,6 +172,11 @@ class _Derivation:
                 return [None if amounts.any() else size for size, amounts in padded]
             case tfl.Concatenation(values, axis):
                 return self.all_but(values[0], axis)
+            case tfl.Pack(values, axis):
+                return self.with_axis(values[0], axis, len(values))
+            case tfl.Tile(input, multiples):
+                tiled = zip(self.of(input), self.described(multiples))
+                return [count and product([size, count]) for size, count in tiled]
             case tfl.Split() | tfl.SplitV():
                 return self.all_but(op.input, op.axis.item)
             case tfl.Gather(params, indices, axis, batch_dims):
@@ -187,6 +191,10 @@ class _Derivation:
                         kept.append(size if item is None or takes_all(item) else None)
                 return kept
         return ()
+
+    def with_axis(self, value: Value, axis: int, size: int) -> _Partial:
+        place = axis % (value.rank + 1)
+        return [*self.of(value)[:place], size, *self.of(value)[place:]]
 
     def all_but(self, value: Value, axis: int) -> _Partial:
         return [None if i == axis % value.rank else n for i, n in enumerate(self.of(value))]

@@ -1,9 +1,10 @@
 """Transposes merge, and shed the axes that they do not really move.
 
-transpose(transpose(x, p), q)   ->  transpose(x, p∘q), or x
-squeeze(transpose(x))           ->  transpose(squeeze(x))
-transpose(expand_dims(x))       ->  expand_dims(transpose(x))
-transpose(x) of size-1 axes     ->  reshape(x)
+transpose(transpose(x, p), q)     ->  transpose(x, p∘q), or x
+transpose(reshape(transpose(x)))  ->  transpose(reshape(x))
+squeeze(transpose(x))             ->  transpose(squeeze(x))
+transpose(expand_dims(x))         ->  expand_dims(transpose(x))
+transpose(x) of size-1 axes       ->  reshape(x)
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from collections.abc import Sequence
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import Shape, Value
 from tensorkiln.passes.optimize.matching import Reshaping, ints, private, reshaped
-from tensorkiln.passes.optimize.sizes import sizes
+from tensorkiln.passes.optimize.sizes import product, sizes
 from tensorkiln.rewrite import require, rule
 
 Permutation = tuple[int, ...]
@@ -55,12 +56,43 @@ def merge_transposes(op: tfl.Transpose) -> Value | None:
 
 
 @rule
+def merge_transposes_across_reshape(op: tfl.Transpose) -> Value | None:
+    """transpose(reshape(transpose(x)))  ->  transpose(reshape(x)), as when patches become rows"""
+    reshape = private(op.input)
+    if not isinstance(reshape, tfl.Reshape):
+        return None
+    if not isinstance(inner := private(reshape.input), tfl.Transpose):
+        return None
+    before, after = sizes(inner.input), sizes(op.input)
+    # The reshape may only cut anew each run of axes that the first transpose keeps together.
+    left, parts = list(range(len(after))), dict[int, list[int]]()
+    for run in _runs(permutation(inner)):
+        part = parts[run[0]] = []
+        while product(after[axis] for axis in part) != product(before[axis] for axis in run):
+            require(left, "it mixes axes that were apart")
+            part.append(left.pop(0))
+    order = [*(axis for start in sorted(parts) for axis in parts[start]), *left]
+    x = reshaped(inner.input, [after[axis] for axis in order])
+    return transposed(x, compose(inverse(order), permutation(op)))
+
+
+def _runs(perm: Permutation) -> list[list[int]]:
+    """(0, 3, 1, 2)  ->  [0], [3], [1, 2]"""
+    runs: list[list[int]] = []
+    for axis in perm:
+        if not runs or axis != runs[-1][-1] + 1:
+            runs.append([])
+        runs[-1].append(axis)
+    return runs
+
+
+@rule
 def transpose_after_squeeze(op: Reshaping) -> Value | None:
     """squeeze(transpose(x))  ->  transpose(squeeze(x))"""
     if not isinstance(transpose := private(op.input), tfl.Transpose):
         return None
     perm, shape = permutation(transpose), transpose.input.shape
-    kept = [perm[axis] for axis in _kept_axes(op.input, op.result)]
+    kept = [perm[axis] for axis in kept_axes(op.input, op.result)]
     squeezed = reshaped(transpose.input, [shape[axis] for axis in sorted(kept)])
     return transposed(squeezed, inverse(inverse(kept)))
 
@@ -70,7 +102,7 @@ def transpose_before_expand_dims(op: tfl.Transpose) -> Value | None:
     """transpose(expand_dims(x))  ->  expand_dims(transpose(x))"""
     if not isinstance(reshape := private(op.input), Reshaping):
         return None
-    kept = _kept_axes(op.input, reshape.input)
+    kept = kept_axes(op.input, reshape.input)
     perm = tuple(kept.index(axis) for axis in permutation(op) if axis in kept)
     return reshaped(transposed(reshape.input, perm), op.result.shape)
 
@@ -83,7 +115,7 @@ def reshape_trivial_transpose(op: tfl.Transpose) -> Value | None:
     return reshaped(op.input, op.result.shape)
 
 
-def _kept_axes(larger: Value, smaller: Value) -> list[int]:
+def kept_axes(larger: Value, smaller: Value) -> list[int]:
     """The axes of `larger` that `smaller` has, if it lacks only some of size 1."""
     wanted, kept = sizes(smaller), list[int]()
     for axis, size in enumerate(sizes(larger)):

@@ -52,8 +52,8 @@ def fold_arithmetic_after_layer(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
 def fold_arithmetic_before_layer(op: Layer) -> Op | None:
     """layer(x · m + a, w, b)  ->  layer(x, w·m, b + w ∗ a), also across a reshape"""
     reshape = op.input.op if isinstance(private(op.input), Reshaping) else None
-    step = affine(private(op.input if reshape is None else reshape.inputs[0]))
-    if step is None:
+    step = affine(bare(op.input) if reshape is None else private(reshape.inputs[0]))
+    if step is None or not _is_only_for_layers(op.input):
         return None
     depth = op.filter.dim(1) if isinstance(op, tfl.FullyConnected) else op.input.dim(-1)
     scale, shift = (_along_inputs(op, per_channel(c, step.x, depth)) for c in step[1:])
@@ -69,6 +69,14 @@ def fold_arithmetic_before_layer(op: Layer) -> Op | None:
             filter = _scaled(own_weights(op), scale)
     input = step.x if reshape is None else reshape.but(input=step.x).result
     return op.but(input=input, filter=filter, bias=bias)
+
+
+def _is_only_for_layers(value: Value) -> bool:
+    """Whether it has one user, or else only dense layers with weights, as in attention."""
+    return len(value.users) == 1 or all(
+        isinstance(user, tfl.FullyConnected) and user.filter.constant is not None
+        for user in value.users
+    )
 
 
 @rule
