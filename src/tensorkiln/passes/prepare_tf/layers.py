@@ -55,9 +55,10 @@ def expand_batch_norm(op: tf.FusedBatchNorm) -> list[Value] | None:
         count = b.cast(b.product(x.sizes[:-1]), x.element)
         seen = [mean, variance * (count / b.maximum(count - 1, 1))]
         rate = op.exponential_avg_factor
-        running = (
-            seen if rate == 1 else [old + (new - old) * rate for old, new in zip(running, seen)]
-        )
+        if rate == 1:  # The old ones may then be empty.
+            running = seen
+        else:
+            running = [old + (new - old) * rate for old, new in zip(running, seen)]
     multiplier = scale * b.rsqrt(variance + op.epsilon)
     y = x * multiplier + (offset - mean * multiplier)
     return [result.value for result in (y, *running, *[mean] * op.scratch_results)]

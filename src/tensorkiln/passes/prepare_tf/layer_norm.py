@@ -1,0 +1,45 @@
+"""Keras 2 spells layer normalization as batch norm in training, with a channel for each row.
+
+batch_norm(reshape(x, [1, rows, size, 1]), ones, zeros)  ->  reshape(normalize(x))
+
+Taken at its word, that would transpose the rows into channels, and back.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tensorkiln.dialects import tf
+from tensorkiln.dialects.tf import builder as b
+from tensorkiln.ir import Value
+from tensorkiln.rewrite import require, rule
+
+
+@rule
+def recognize_layer_norm(op: tf.FusedBatchNorm) -> list[Value] | None:
+    """batch_norm(reshape(x), ones, zeros)  ->  reshape((x − mean) · rsqrt(variance + ε))"""
+    reshape, (_, *others) = op.x.op, op.results
+    if not (op.is_training and op.channels_first and isinstance(reshape, tf.Reshape)):
+        return None
+    require(op.x.dim(0) == 1 and not any(x.users for x in others), "it is a batch norm")
+    require(_is_all(op.scale, 1) and _is_all(op.offset, 0), "it scales its rows")
+    x = b.Expr(reshape.input)
+    axes = _last_axes(x.value, math.prod(map(op.x.dim, range(2, op.x.rank))))
+    mean = b.reduce_mean(x, axes, keep_dims=True)
+    variance = b.reduce_mean(b.op("SquaredDifference", x, mean), axes, keep_dims=True)
+    normalized = (x - mean) * b.rsqrt(variance + op.epsilon)
+    return [reshape.but(input=normalized.value).result, *[op.offset] * len(others)]
+
+
+def _is_all(value: Value, number: int) -> bool:
+    filling = value.op.value if isinstance(value.op, tf.Fill) else value
+    return bool((filling.array == number).all())
+
+
+def _last_axes(x: Value, size: int) -> list[int]:
+    """Those that together hold `size` elements."""
+    axes: list[int] = []
+    while not axes or math.prod(map(x.dim, axes)) != size:
+        require(len(axes) < x.rank, "the reshape cuts its rows")
+        axes.insert(0, x.rank - 1 - len(axes))
+    return axes
