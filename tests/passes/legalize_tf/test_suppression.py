@@ -61,3 +61,14 @@ def test_a_box_without_area_is_picked_once(sigma):
 
     boxes = np.float32([[0, 0, 0, 0], [0, 0, 2, 1], [1, 0, 1, 6], [0, 0, 2, 2]])
     check(function, boxes, np.float32([4, 3, 2, 1]))
+
+
+@pytest.mark.parametrize("shapes", [None, [[None, 4], [None]]])
+@pytest.mark.parametrize("scale", [1e-3, 1, 600])
+def test_soft_suppression_only_lowers_the_scores_of_equal_boxes(scale, shapes):
+    def function(boxes, scores):
+        return tf.image.non_max_suppression_with_scores(boxes, scores, 50, 0.5, 0.0, 0.5)
+
+    distinct = sample(6, 4) * np.float32(scale)
+    boxes = np.concatenate([distinct, distinct, distinct[:3, [2, 3, 0, 1]], distinct[:1]])
+    check(function, boxes, abs(sample(16)), shapes=shapes, rtol=1e-4)

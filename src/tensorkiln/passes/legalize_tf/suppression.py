@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln.dialects import tf, tfl
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import F32, Value, const
+from tensorkiln.ir import F32, Value
 from tensorkiln.passes.legalize_tf.elements import require_element
 from tensorkiln.rewrite import rule
 
@@ -37,7 +37,9 @@ def legalize_suppression(op: _Suppression) -> list[Value]:
         # LiteRT's Python API fails to fetch an empty slice, but not an empty gather.
         picks = [b.gather(each, b.arange(count)) for each in picks]
     indices, scores = (each.value for each in picks)
-    return [[indices], [indices, count.value], [indices, scores, count.value]][len(op.results) - 1]
+    if isinstance(op, tf.NonMaxSuppressionV5):
+        return [indices, scores, count.value]
+    return [indices, count.value] if isinstance(op, tf.CountedSuppression) else [indices]
 
 
 def _set_apart(boxes: b.Expr, can_overlap: b.Operand) -> b.Expr:
@@ -49,10 +51,28 @@ def _set_apart(boxes: b.Expr, can_overlap: b.Operand) -> b.Expr:
 
 
 def _softly(op: tf.NonMaxSuppressionV5, limit: b.Expr) -> list[b.Expr]:
-    """A box equal to a picked one is dropped, where TensorFlow only lowers its score."""
-    boxes = _set_apart(b.Expr(op.boxes), 1).value
-    scalars = limit.value, const(1.0), op.score_threshold, op.soft_nms_sigma
-    return list(map(b.Expr, tfl.NonMaxSuppressionV5(boxes, op.scores, *scalars).results))
+    """Only a threshold of 1 drops nothing but the picked box, and then only if it has no twin."""
+    order, boxes = _without_twins(b.Expr(op.boxes))
+    operands = _set_apart(boxes, 1), b.gather(b.Expr(op.scores), order), limit, b.tensor(1.0)
+    scalars = op.score_threshold, op.soft_nms_sigma
+    picked, *others = tfl.NonMaxSuppressionV5(*(x.value for x in operands), *scalars).results
+    return [b.gather(order, picked), *map(b.Expr, others)]
+
+
+def _without_twins(boxes: b.Expr) -> tuple[b.Expr, b.Expr]:
+    """An order, and the boxes in it. The nth copy of a box is widened by n tiny steps."""
+    total = boxes.size(0)
+    first, second = boxes[:, :2], boxes[:, 2:]
+    # Equal boxes have equal keys, whichever corners name them. Others hardly ever do.
+    mixed = (first + second) * [1, np.sqrt(2)] + abs(second - first) * [np.sqrt(3), np.sqrt(5)]
+    keys, order = b.results("TopKV2", b.reduce_sum(mixed, 1), total)
+    _, groups = b.results("Unique", keys)
+    places = b.arange(total)
+    nth = places - b.gather(b.op("UnsortedSegmentMin", places, groups, total), groups)
+    boxes = b.gather(boxes, order)
+    left, right = boxes[:, 1:2], boxes[:, 3:]
+    step = ((right - left) * 4 + b.sign(right - left) * abs(right)) * _FLOAT.eps
+    return order, b.concat([boxes[:, :3], right + step * b.cast(nth[:, None], F32)], 1)
 
 
 def _by_rank(op: _Suppression, limit: b.Expr) -> list[b.Expr]:
