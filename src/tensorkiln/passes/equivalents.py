@@ -36,9 +36,9 @@ def divide_by_mul(op: tfl.Div) -> Op | None:
 @rule
 def sum_by_adds(op: tfl.AddN) -> Value | None:
     """add_n(a, b, c)  ->  (a + b) + c"""
-    return (
-        reduce(lambda x, y: tfl.Add(x, y).result, op.inputs) if op.result.element is F32 else None
-    )
+    if op.result.element is not F32:
+        return None
+    return reduce(lambda x, y: tfl.Add(x, y).result, op.inputs)
 
 
 @rule
@@ -51,11 +51,8 @@ def lookup_by_gather(op: tfl.EmbeddingLookup) -> Op | None:
 def pool_by_mean(op: tfl.AveragePool2D) -> Op | None:
     """average_pool(x), over all of x  ->  mean(x), whose result has its own, finer scale"""
     is_global = op.input.shape[1:3] == op.window.sizes and op.result.shape[1:3] == (1, 1)
-    if (
-        op.input.element is F32
-        and is_global
-        and op.fused_activation_function is tfl.Activation.NONE
-    ):
+    is_bare = op.fused_activation_function is tfl.Activation.NONE
+    if op.input.element is F32 and is_global and is_bare:
         return tfl.Mean(op.input, const([1, 2]), keep_dims=True)
     return None
 

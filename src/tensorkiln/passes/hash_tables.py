@@ -16,9 +16,7 @@ from tensorkiln.ir import I32, I64, STRING, Array, Module, Op, Value, const
 from tensorkiln.rewrite import apply_rules, register_pass
 
 FIRST_TABLE_ID = 1 << 20  # LiteRT numbers variables from 0, in the same space.
-MAX_SPREAD = (
-    4  # Integer keys are looked up by offset if they span at most this many times their count.
-)
+MAX_SPREAD = 4  # Keys that span at most this many times their count are looked up by offset.
 
 
 @register_pass("tfl-legalize-hashtables-tf")
@@ -57,9 +55,8 @@ class _Table:
             is_find = isinstance(op, tf.LookupTableFindV2)
             op.replace([self._find(*op.inputs[1:]) if is_find else const(len(self._keys), I64)])
         if self._is_builtin or self._elements[0] is STRING:
-            values = (
-                self._values if self._is_builtin else np.arange(len(self._keys), dtype=np.int64)
-            )
+            positions = np.arange(len(self._keys), dtype=np.int64)
+            values = self._values if self._is_builtin else positions
             fill.replace(tfl.HashtableImport(self._handle(), const(self._keys), const(values)))
         else:
             fill.erase()

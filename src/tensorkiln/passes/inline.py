@@ -39,15 +39,22 @@ def _expand_calls(callers: list[Func], bodies: dict[str, Region]) -> None:
 
 def inline_region(region: Region, arguments: Sequence[Value], in_place_of: Op) -> list[Op]:
     """Replace an op by a copy of `region`, whose yields become its results. Returns the copies."""
-    if (len(arguments), len(in_place_of.results)) != (len(region.arguments), len(region.yielded)):
-        raise in_place_of.error("its operands and results do not match those of its body")
-    assert in_place_of.block is not None
-    mapping = dict(zip(region.arguments, arguments))
-    copies = []
-    for op in list(region.block)[:-1]:
-        copies += in_place_of.block.insert([op.clone(mapping)], in_place_of, in_place_of.loc)
-    in_place_of.replace([mapping.get(value, value) for value in region.yielded])
+    copies, yielded = copy_region(region, arguments, in_place_of)
+    in_place_of.replace(yielded)
     return copies
+
+
+def copy_region(
+    region: Region, arguments: Sequence[Value], site: Op
+) -> tuple[list[Op], list[Value]]:
+    """Put a copy of `region` before `site`. Returns the copied ops, and what they yield."""
+    if (len(arguments), len(site.results)) != (len(region.arguments), len(region.yielded)):
+        raise site.error("its operands and results do not match those of its body")
+    assert site.block is not None
+    mapping = dict(zip(region.arguments, arguments))
+    copies = [op.clone(mapping) for op in list(region.block)[:-1]]
+    site.block.insert([*(x.op for x in arguments if x.op), *copies], site, site.loc)
+    return copies, [mapping.get(value, value) for value in region.yielded]
 
 
 def _inlined_size(

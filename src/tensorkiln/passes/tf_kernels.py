@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import sys
 
-import numpy as np
-
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import Module, Op, Value, const
-from tensorkiln.rewrite import apply_rules, register_pass, require, rule, rules_in
+from tensorkiln.ir import Module, Op, Value
+from tensorkiln.passes.formulas import convolved_by_groups, dilated
+from tensorkiln.rewrite import apply_rules, register_pass, rule, rules_in
 
 
 @register_pass("tf-fit-cpu-kernels")
@@ -63,17 +62,12 @@ def split_groups(op: tf.Conv3D) -> Value | None:
     """conv3d(x, w) in groups  ->  concat(conv3d(xᵢ, wᵢ))"""
     if not is_grouped(op) or op.channels_first:
         return None
-    groups = op.input.dim(-1) // op.filter.dim(-2)
-    inputs, filters = (b.split(b.Expr(x), groups, 4) for x in op.inputs)
-    parts = [op.but(input=x.value, filter=w.value).result for x, w in zip(inputs, filters)]
-    return b.concat(parts, 4).value
+    return convolved_by_groups(op, op.input.dim(-1) // op.filter.dim(-2)).value
 
 
 @rule
 def dilate_by_zeros(op: tf.TransposedConvolution) -> Op | None:
     """transposed(x, w), dilated  ->  transposed(x, w with zeros between its taps)"""
-    window, weights = op.window, op.filter.array
-    require(max(window.dilations) > 1, "it is not dilated")
-    spread = np.zeros((*window.spans, *weights.shape[-2:]), weights.dtype)
-    spread[tuple(slice(None, None, step) for step in window.dilations)] = weights
-    return op.but(filter=const(spread, op.filter.element), dilations=None)
+    if max(op.window.dilations) == 1:
+        return None
+    return op.but(filter=dilated(b.Expr(op.filter), op.window.dilations).value, dilations=None)

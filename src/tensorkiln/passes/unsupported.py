@@ -33,7 +33,8 @@ def refuse_unsupported(module: Module, rules: Sequence[Rule] = ()) -> None:
 
     lines = listing(kinds, "builtins")
     if any(map(_handles_text, left)):
-        lines.append("Builtins cannot process text: do that outside, and export the numeric part.")
+        lines.append("Builtins cannot process text or encoded files: do that outside the model.")
+        lines.append("Export only the numeric part, or cut a GraphDef with --input NODE.")
     if any(map(_lacks_shapes, left)) and not unknown:
         lines.append("Where a shape is missing, give it with --input NAME:1,224,224,3.")
     lines.append("Define an op as a @composite (--plugin), or keep it with --allow-custom-ops.")

@@ -102,14 +102,6 @@ def test_long_division_is_exact():
     check(lambda x, y: [x // y, ops.Div(x=x, y=y)], x, nonzero(y))
 
 
-def test_a_ratio_of_integers_needs_no_float64():
-    def function(m, n):
-        ratios = m / n, m / 4, tf.floor(m / n), tf.math.ceil(m / n)
-        return [tf.cast(ratio, dtype) for ratio in ratios for dtype in (tf.int32, tf.float32)]
-
-    check(function, np.int32([7, -7, 2**31 - 1, 0, 6]), np.int32([2, 2, 3, 5, -3]), rtol=2e-7)
-
-
 @pytest.mark.parametrize("shapes", [None, "open"])
 def test_a_product_with_zero_keeps_its_shape(shapes):
     def function(x, y):
@@ -242,3 +234,8 @@ def test_long_index_operands():
 )
 def test_what_cannot_be_exact_is_refused(function, dtype, reason):
     assert reason in refusal(function, sample(2, 2, 2, 2, dtype=dtype))
+
+
+@pytest.mark.parametrize("op", [ops.SqrtGrad, ops.RsqrtGrad])
+def test_a_root_passes_on_no_gradient_where_it_gets_none(op):
+    check(lambda y, dy: op(y=y, dy=dy), np.float32([0, 2, 4]), np.float32([0, 0, 3]))

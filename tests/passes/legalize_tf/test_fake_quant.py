@@ -79,3 +79,10 @@ def test_channels_follow_a_reshape_into_a_depthwise_filter():
     )
     assert stored.shape == (1, 2, 2, 6) and stored.element.axis == 3
     np.testing.assert_allclose(stored.element.scales, np.tile(HIGHS, 2) / 127, 1e-6)
+
+
+def test_an_unsigned_range_that_is_not_given_clips_nothing():
+    def rounded(x):
+        return tf.quantization.quantize_and_dequantize_v2(x, 0, 0, False, range_given=False)
+
+    check(lambda x: [rounded(x), x + rounded(sample(9, seed=1))], sample(9))

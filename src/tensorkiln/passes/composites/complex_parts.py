@@ -11,7 +11,7 @@ from tensorkiln.dialects import common, tf
 from tensorkiln.dialects.common.shapes import broadcast
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.ir import BOOL, F32, F64, Op, ShapeReader, Tensor, Value
+from tensorkiln.ir import F32, F64, Op, ShapeReader, Tensor, Value
 from tensorkiln.rewrite import require, rule
 
 Relabelling = common.Reshape | common.Squeeze | common.ExpandDims  # These copy any type's bytes.
@@ -44,10 +44,19 @@ def _parts(z: Value) -> tuple[Expr, Expr]:
 
 
 def _stretched(x: Expr, other: Expr) -> Expr:
-    """`x` in the shape of both. Open sizes are taken to be equal, unless one part lacks them."""
+    """`x` in the shape of both. Open sizes are equal, since `equalize_open_parts`."""
     if broadcast(x.shape, other.shape) == x.shape:
         return x
     return x + b.zeros_like(other)
+
+
+def equalize_open_parts(op: tf.Complex) -> None:
+    """An open size of either part may be 1. The optimizer undoes this where it cannot be."""
+    real, imaginary = Expr(op.x), Expr(op.y)
+    is_real = isinstance(op.y.op, tf.ZerosLike) and op.y.op.input is op.x
+    if not (op.x.tensor.is_static or op.y.tensor.is_static or is_real):
+        stretched = real + b.zeros_like(imaginary), imaginary + b.zeros_like(real)
+        op.set_operands(part.value for part in stretched)
 
 
 def _is_zero(x: Expr) -> bool:
@@ -192,7 +201,7 @@ def split_cast(op: tf.Cast) -> Value | None:
     x, y = _parts(op.x)
     if wanted.is_complex:
         return _joined(b.cast(x, part), b.cast(y, part))
-    return ((x != 0) | (y != 0) if wanted is BOOL else b.cast(x, wanted)).value
+    return b.cast(x, wanted).value
 
 
 def interleave_parts(op: tf.Complex) -> Value:

@@ -28,8 +28,12 @@ def decompose(module: Module) -> None:
     """Expand the ops that a composite or a tfr.func defines."""
     _expand_templates(module)
     for function in functions(module):
-        if any(_definition(op) or complex_parts.is_complex(op) for op in function.walk()):
-            apply_rules(function, [*rules_in(complex_parts), _expansion_with_depth_limit()])
+        if not any(_definition(op) or complex_parts.is_complex(op) for op in function.walk()):
+            continue
+        for op in function.walk():
+            if isinstance(op, tf.Complex):
+                complex_parts.equalize_open_parts(op)
+        apply_rules(function, [*rules_in(complex_parts), _expansion_with_depth_limit()])
         if any(isinstance(op, tf.Complex) for op in function.walk()):
             apply_rules(function, [rule(complex_parts.interleave_parts)])
 

@@ -12,6 +12,7 @@ from tensorkiln.dialects.tf.composites import meaningful_attributes
 from tensorkiln.ir import BOOL, Module, Op, Region, Scalar, Tensor, Type, UnknownOp, Value
 from tensorkiln.passes.composites import quant_helpers
 from tensorkiln.passes.composites.known import attribute, attribute_of, items_of, tensor_of
+from tensorkiln.passes.inline import copy_region
 from tensorkiln.rewrite import Rule, require, rule, rules_in
 
 MAX_DEPTH = 12  # Of definitions that use definitions.
@@ -82,13 +83,8 @@ class _Inliner:
     def _copy(
         self, region: Region, arguments: Sequence[Value], site: Op, deeper: int = 0
     ) -> list[Value]:
-        """Put a copy of `region` before `site`. Returns what it yields."""
-        if (len(arguments), len(site.results)) != (len(region.arguments), len(region.yielded)):
-            raise site.error("its operands and results do not match those of its body")
-        assert site.block is not None
-        mapping = dict(zip(region.arguments, arguments))
-        *copies, end = [op.clone(mapping) for op in region.block]
-        site.block.insert([*(x.op for x in arguments if x.op), *copies], site, site.loc)
+        """`copy_region`, within the limits. Returns what the copy yields."""
+        copies, yielded = copy_region(region, arguments, site)
         inner = [op for copy in copies for op in copy.walk()]
         self.copied += len(inner) + 1
         if self.copied > MAX_INLINED_OPS:
@@ -97,7 +93,7 @@ class _Inliner:
             self.depths[op] = self.depths.get(site, 0) + deeper
             if isinstance(op, tfr.Call) and isinstance(site, tfr.Call):
                 op.attributes = site.attributes | op.attributes
-        return end.inputs
+        return yielded
 
 
 def _arguments(op: Op, function: tfr.Func) -> list[Value]:

@@ -52,7 +52,7 @@ class _Liveness:
         escaped: set[str] = set()  # State with a use that we cannot follow.
         stack: list[Op | Value] = []
         for op in ops:
-            uses = op.inputs[isinstance(op, common.Stateful) :]
+            uses = op.inputs[1:] if isinstance(op, common.Stateful) else op.inputs
             escaped.update(self._state_of(x) for x in uses if common.is_resource(x))
             if isinstance(op, common.Stateful):
                 if not op.results:

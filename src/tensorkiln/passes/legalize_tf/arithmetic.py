@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from functools import reduce
 
-import numpy as np
-
 from tensorkiln.dialects import common, tf
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import F32, F64, I32, I64, Op, Value, unsplat
+from tensorkiln.ir import F32, I32, I64, Op, Value, unsplat
 from tensorkiln.passes.legalize_tf.kernels import BUILTINS
-from tensorkiln.rewrite import require, rule
+from tensorkiln.rewrite import rule
 
 # Each gains the 22 or so bits that a float32 quotient is right to.
 _LONG_DIVISION_STEPS = 3
@@ -87,29 +85,6 @@ def expand_long_division(op: tf.FloorDiv | tf.RealDiv) -> Value | None:
 
 
 @rule
-def divide_integers_without_doubles(op: tf.Cast) -> Value | None:
-    """int(float64(m) / float64(n))  ->  m / n in integers. TensorFlow spells `m / n` so."""
-    rounding = op.x.op if isinstance(op.x.op, tf.Floor | tf.Ceil) else None
-    ratio = (rounding or op).x.op
-    if op.x.element is not F64 or not isinstance(ratio, tf.RealDiv):
-        return None
-    m, n, element = _as_integer(ratio.x), _as_integer(ratio.y), op.result.element
-    require(element is F32 or element.is_integer, "the quotient stays a float64")
-    if rounding is not None:
-        return b.cast(m // n if isinstance(rounding, tf.Floor) else -(-m // n), element).value
-    quotient = m / n if element.is_integer else b.cast(m, F32) / b.cast(n, F32)
-    return b.cast(quotient, element).value
-
-
-def _as_integer(double: Value) -> b.Expr:
-    if isinstance(double.op, common.Cast) and double.op.x.element is I32:
-        return b.Expr(double.op.x)
-    whole = np.clip(double.array, *I32.limits).astype(np.int32)
-    require((whole == double.array).all(), "it is no ratio of integers")
-    return b.tensor(whole)
-
-
-@rule
 def expand_long_arg_reduction(op: tf.ArgMax | tf.ArgMin) -> Op | None:
     """arg_max(x)  ->  arg_max(x == max(x)), in int64"""
     if op.input.element is not I64:
@@ -129,6 +104,8 @@ def drop_empty_reduction(op: common.Reduction) -> Value | None:
 def expand_gradient(op: tf.Gradient) -> Value:
     """sigmoid_grad(y, dy)  ->  dy · y · (1 − y), and the like"""
     result: b.Expr = type(op).function(b.Expr(op.x), b.Expr(op.y))
+    if isinstance(op, tf.RootGradient):  # Even where y is 0.
+        result = b.where(b.Expr(op.y) == 0, 0, result)
     return result.value
 
 

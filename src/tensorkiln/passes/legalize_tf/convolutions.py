@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from tensorkiln.dialects import tf, tfl
 from tensorkiln.dialects.common.windows import Window
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import F32, I8, I16, I32, U8, U16, Op, Value
+from tensorkiln.passes.formulas import convolved_by_groups, dilated
 from tensorkiln.passes.legalize_tf.elements import require_element
 from tensorkiln.passes.legalize_tf.slices import scalars
 from tensorkiln.rewrite import require, rule
@@ -21,14 +21,13 @@ def _require_kernel(op: tf.Windowed) -> None:
     require_element(tfl.Conv3D, op.result.element)  # Like the others, it knows only float32.
 
 
-def _options(window: Window, *, dilated: bool = True) -> dict[str, Any]:
+def _options(window: Window, *, dilates: bool = True) -> dict[str, Any]:
     """A window as the attributes of a builtin."""
     options: dict[str, Any] = {"padding": window.padding}
-    for axis, stride, dilation in zip(
-        "dhw"[-len(window.sizes) :], window.strides, window.dilations
-    ):
+    axes = "dhw"[-len(window.sizes) :]
+    for axis, stride, dilation in zip(axes, window.strides, window.dilations):
         options[f"stride_{axis}"] = stride
-        if dilated:
+        if dilates:
             options[f"dilation_{axis}_factor"] = dilation
     return options
 
@@ -73,8 +72,7 @@ def legalize_conv_3d(op: tf.Conv3D) -> Op | Value:
     groups = (op.input.shape[-1] or 0) // op.filter.dim(3)
     if groups <= 1:
         return tfl.Conv3D(op.input, op.filter, **_options(op.window))
-    parts = zip(*(b.split(b.Expr(operand), groups, 4) for operand in op.inputs))
-    return b.concat([op.but(input=x.value, filter=w.value).result for x, w in parts], 4).value
+    return convolved_by_groups(op, groups).value
 
 
 @rule
@@ -92,7 +90,7 @@ def legalize_pool(op: tf.MaxPool | tf.AvgPool) -> Op | None:
         return None
     _require_kernel(op)
     builtin = tfl.MaxPool2D if isinstance(op, tf.MaxPool) else tfl.AveragePool2D
-    return builtin(op.input, *op.window.sizes, **_options(op.window, dilated=False))
+    return builtin(op.input, *op.window.sizes, **_options(op.window, dilates=False))
 
 
 @rule
@@ -110,7 +108,7 @@ def simplify_transposed(op: tf.TransposedConvolution) -> Op | Value | None:
         each = [op.but(input_sizes=narrow, out_backprop=x.value, filter=w.value) for x, w in parts]
         return b.concat([part.result for part in each], -1).value
     if set(window.dilations) != {1}:
-        return op.but(filter=_dilated(filter, window.dilations).value, dilations=None)
+        return op.but(filter=dilated(filter, window.dilations).value, dilations=None)
     if op.padding is tf.Padding.EXPLICIT:
         pads = list(zip(sizes[1:], window.explicit))
         padded = b.vector([sizes[0], *(size + sum(pair) for size, pair in pads), depth]).value
@@ -118,16 +116,6 @@ def simplify_transposed(op: tf.TransposedConvolution) -> Op | Value | None:
         kept = [slice(before, size + before) for size, (before, _) in pads]
         return b.Expr(whole.result)[:, *kept].value
     return None
-
-
-def _dilated(filter: b.Expr, dilations: Sequence[int]) -> b.Expr:
-    """With zeros between its taps."""
-    for axis, dilation in enumerate(dilations):
-        taps = filter.value.dim(axis)
-        zero_tap = b.pad(filter, [(0, each == axis) for each in range(filter.rank)])
-        places = np.arange((taps - 1) * dilation + 1)
-        filter = b.gather(zero_tap, np.where(places % dilation, taps, places // dilation), axis)
-    return filter
 
 
 @rule
@@ -139,4 +127,4 @@ def legalize_transposed(op: tf.TransposedConvolution) -> Op:
     if isinstance(op, tf.Conv3DBackpropInputV2):
         return tfl.Conv3DTranspose(sizes, op.filter, op.out_backprop, **_options(op.window))
     filter = b.transpose(b.Expr(op.filter), (2, 0, 1, 3)).value
-    return tfl.TransposeConv(sizes, filter, op.out_backprop, **_options(op.window, dilated=False))
+    return tfl.TransposeConv(sizes, filter, op.out_backprop, **_options(op.window, dilates=False))

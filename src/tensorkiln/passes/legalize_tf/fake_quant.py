@@ -11,7 +11,7 @@ import numpy as np
 from tensorkiln.dialects import tf, tfl
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import F32, I8, Array, Quantized, Value
-from tensorkiln.rewrite import rule
+from tensorkiln.rewrite import require, rule
 
 Grid = tuple[Value, Quantized]  # What is rounded, and to which integers.
 
@@ -65,6 +65,7 @@ def _symmetric_grid(op: tf.QuantizeAndDequantizeV2) -> Grid | None:
     if op.range_given:
         scale = op.step(op.input_min.array, op.input_max.array)
     else:
+        require(op.signed_input or op.input.array.min() >= 0, "it keeps negative numbers")
         others = tuple(each for each in range(op.input.rank) if each != axis)
         scale = op.step(op.input.array.min(others), op.input.array.max(others))
     if op.num_bits > 8 or op.input.element is not F32 or not np.all(scale > 0):
@@ -84,7 +85,9 @@ def quantize_and_dequantize_to_arithmetic(op: tf.QuantizeAndDequantizeV2) -> Val
     least, greatest = map(float, op.limits)
     step = b.maximum(low / least if least else 0.0, high / greatest)
     step = b.reshape(step, [1 if axis in others else -1 for axis in range(x.rank)])
-    steps = b.clip(x * (1.0 / b.where(step > 0, step, 1.0)), least, greatest)
+    steps = x * (1.0 / b.where(step > 0, step, 1.0))
+    if op.range_given:
+        steps = b.clip(steps, least, greatest)
     is_even = op.round_mode == "HALF_TO_EVEN"
     return ((b.op("Round", steps) if is_even else b.op("Floor", steps + 0.5)) * step).value
 

@@ -139,7 +139,9 @@ def index_operands(op: Op) -> dict[str, Value]:
 
 def data_operands(op: Op) -> dict[str, list[Value]]:
     """By field: the operands of the type that the op is generic in, TensorFlow's T."""
-    others = {*index_operands(op), *["condition"] * isinstance(op, tf.Select | tf.SelectV2)}
+    others = set(index_operands(op))
+    if isinstance(op, tf.Select | tf.SelectV2):
+        others.add("condition")
     fields = {name: getattr(op, name) for name in op.fields.operands if name not in others}
     return {name: x if isinstance(x, list) else [x] for name, x in fields.items()}
 

@@ -113,12 +113,8 @@ def transpose_in_steps(op: tf.Transpose) -> Value | None:
         if start > place:
             while end < len(order) and order[end] == wanted[place + end - start]:
                 end += 1
-            done, passed, run, rest = (
-                order[:place],
-                order[place:start],
-                order[start:end],
-                order[end:],
-            )
+            done, passed = order[:place], order[place:start]
+            run, rest = order[start:end], order[end:]
             merged = [b.product(sizes[axis] for axis in axes) for axes in (done, passed, run, rest)]
             x = b.transpose(b.reshape(x, merged), (0, 2, 1, 3))
             order = done + run + passed + rest

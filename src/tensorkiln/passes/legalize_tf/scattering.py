@@ -7,19 +7,15 @@ import numpy as np
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import I32, I64, Op, Value
+from tensorkiln.passes.formulas import segment_count
 from tensorkiln.rewrite import rule
-
-
-def _count(ids: b.Expr) -> b.Expr:
-    """One more than the greatest id, or 0 if there is none."""
-    return b.maximum(b.reduce_max(ids, 0), -1) + 1
 
 
 @rule
 def sum_segments_unsorted(op: tf.SegmentSum) -> Value:
     """segment_sum(x, ids)  ->  unsorted_segment_sum(x, ids, max(ids) + 1), which allows gaps"""
     ids = b.cast(op.segment_ids, I32)
-    return b.op("UnsortedSegmentSum", op.data, ids, _count(ids)).value
+    return b.op("UnsortedSegmentSum", op.data, ids, segment_count(ids)).value
 
 
 @rule
@@ -29,9 +25,8 @@ def sum_long_segments(op: tf.UnsortedSegmentSum) -> Value | None:
         return None
     data, ids, count = b.Expr(op.data), b.cast(op.segment_ids, I32), b.cast(op.num_segments, I32)
     rows = b.expand_dims(b.where(ids < 0, count, ids), -1)
-    return b.op("ScatterNd", rows, data, b.vector([count + 1, *data.sizes[ids.rank :]]))[
-        :count
-    ].value
+    sums = b.op("ScatterNd", rows, data, b.vector([count + 1, *data.sizes[ids.rank :]]))
+    return sums[:count].value
 
 
 @rule
@@ -65,7 +60,7 @@ def stitch_by_gathering(op: tf.DynamicStitch) -> Value:
     """stitch(indices, data)  ->  gather(concat(data), the last row that each index names)"""
     places = b.concat([_rows(indices, indices.rank) for indices, _ in op.pairs], 0)
     rows = b.concat([_rows(data, indices.rank) for indices, data in op.pairs], 0)
-    last = b.op("UnsortedSegmentMax", b.arange(places.size(0)), places, _count(places))
+    last = b.op("UnsortedSegmentMax", b.arange(places.size(0)), places, segment_count(places))
     return b.gather(rows, b.maximum(last, 0)).value
 
 

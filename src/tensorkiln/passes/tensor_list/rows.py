@@ -152,11 +152,9 @@ def _keeps_one_row(op: Op) -> bool:
 
 def _size(count: Expr) -> Size:
     fixed = known_scalar(count.value)
-    return (
-        (count if count.value.tensor.shape == () else b.reshape(count, []))
-        if fixed is None
-        else fixed
-    )
+    if fixed is not None:
+        return fixed
+    return count if count.value.tensor.shape == () else b.reshape(count, [])
 
 
 def _grown(rows: Expr, count: Expr) -> Expr:

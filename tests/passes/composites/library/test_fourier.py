@@ -113,3 +113,14 @@ def test_the_speech_front_end(shapes):
         return magnitudes, *cepstra
 
     check(features, sample(500, 2), np.int32(16000), shapes=shapes, atol=1e-4)
+
+
+def test_an_open_size_of_either_part_may_be_one():
+    def function(x, y):
+        return [tf.math.real(tf.complex(x, y)), tf.math.imag(tf.complex(x, y))]
+
+    check(function, sample(4), sample(1), shapes="open", also=[[sample(1), sample(4)]])
+
+
+def test_only_the_real_part_decides_a_truth_value():
+    check(lambda x, y: tf.cast(tf.complex(x, y), tf.bool), *np.float32([[0, 0, 2], [0, 1, 0]]))

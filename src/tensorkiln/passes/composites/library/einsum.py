@@ -45,7 +45,7 @@ def einsum(*values: Expr, equation: str) -> Expr:
         term = _contracted(x, y, list(dict.fromkeys(needed)))
     term = _reduced(term, output)
     is_first = [label not in output[:axis] for axis, label in enumerate(output)]
-    result = term.arranged([[label] * first for label, first in zip(output, is_first)])
+    result = term.arranged([[label] if first else [] for label, first in zip(output, is_first)])
     for axis, label in enumerate(output):
         if not is_first[axis]:
             result = _on_diagonal(result, output.index(label), axis)

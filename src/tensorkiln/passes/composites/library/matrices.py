@@ -8,6 +8,7 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import I32
 from tensorkiln.passes.composites.library.registry import composite
+from tensorkiln.passes.formulas import along
 from tensorkiln.rewrite import require
 
 _MAX_DIAGONALS = 1 << 16
@@ -67,12 +68,13 @@ def cross(x: Expr, y: Expr) -> Expr:
 @composite("Roll")
 def roll(x: Expr, shift: Expr, axes: Expr) -> Expr:
     for place, axis in enumerate(axes.value.ints):
-        size, leading = x.size(axis), [slice(None)] * (axis % x.rank)
+        size = x.size(axis)
         if shift.value.constant is None or isinstance(size, Expr):
             amount = b.cast(b.reshape(shift, [-1])[place], I32)
             x = b.gather(x, (b.arange(size) - amount) % b.maximum(size, 1), axis)
         elif size and (cut := -shift.value.ints[place] % size):
-            x = b.concat([x[*leading, cut:], x[*leading, :cut]], axis)
+            parts = slice(cut, None), slice(cut)
+            x = b.concat([x[along(axis % x.rank, part)] for part in parts], axis)
     return x
 
 

@@ -12,6 +12,7 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.ir import I32, Element
 from tensorkiln.passes.composites.library.registry import composite
+from tensorkiln.passes.formulas import along, spread
 from tensorkiln.rewrite import require
 
 Ints = Sequence[int]
@@ -63,7 +64,7 @@ def _patches(x: Expr, window: Window, padding_value: float | None = None) -> Exp
     axes = list(enumerate(zip(window.spans, window.strides, window.dilations), 1))
     for axis, (span, stride, dilation) in reversed(axes):
         taps = (slice(at, at + 1 - span or None, stride) for at in range(0, span, dilation))
-        x = b.concat([x[*[slice(None)] * axis, tap] for tap in taps], -1)
+        x = b.concat([x[along(axis, tap)] for tap in taps], -1)
     return x
 
 
@@ -126,7 +127,7 @@ def transposed_depthwise(
     window = Window(taps, strides[1:-1], padding, dilations and dilations[1:-1])
     pads: list[Sequence[Size]] = [(0, 0)] * 4
     for axis, (span, stride) in enumerate(zip(window.spans, window.strides), 1):
-        x = _spread(x, axis, stride)
+        x = spread(x, axis, stride)
         excess = x.size(axis) + span - 1 - sizes[axis]
         before = b.maximum(excess, 0) // 2 if padding is Padding.SAME else 0
         pads[axis] = span - 1 - before, span - 1 + before - excess
@@ -136,15 +137,3 @@ def transposed_depthwise(
     if multiplier == 1:
         return x
     return b.reduce_sum(b.reshape(x, [*x.sizes[:3], channels, multiplier]), -1)
-
-
-def _spread(x: Expr, axis: int, stride: int) -> Expr:
-    """With `stride − 1` zeros between neighbours."""
-    if stride == 1:
-        return x
-    outer, size, inner = x.sizes[:axis], x.size(axis), x.sizes[axis + 1 :]
-    rows = b.reshape(x, [b.product([*outer, size]), 1, b.product(inner)])
-    spread = b.reshape(
-        b.pad(rows, [(0, 0), (0, stride - 1), (0, 0)]), [*outer, size * stride, *inner]
-    )
-    return spread[*[slice(None)] * axis, : 1 - stride]

@@ -9,14 +9,11 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.ir import F32, I32, Element
 from tensorkiln.passes.composites.library.registry import composite
+from tensorkiln.passes.formulas import segment_count
 
 
 def combined(how: str, rows: Expr, ids: Expr, count: Size) -> Expr:
     return b.op(f"UnsortedSegment{how}", rows, b.cast(ids, I32), b.cast(count, I32))
-
-
-def _count(ids: Expr) -> Expr:
-    return b.maximum(b.reduce_max(b.cast(ids, I32), 0) + 1, 0)
 
 
 def segment_sizes(ids: Expr, count: Size) -> Expr:
@@ -30,12 +27,12 @@ def _sizes(rows: Expr, ids: Expr, count: Expr) -> Expr:
 
 @composite("SegmentProd")
 def segment_product(data: Expr, ids: Expr) -> Expr:
-    return combined("Prod", data, ids, _count(ids))
+    return combined("Prod", data, ids, segment_count(ids))
 
 
 def _segment_extreme(how: str) -> Callable[[Expr, Expr], Expr]:
     def extreme(data: Expr, ids: Expr) -> Expr:
-        count = _count(ids)
+        count = segment_count(ids)
         return b.where(_sizes(data, ids, count) > 0, combined(how, data, ids, count), 0)
 
     return extreme
@@ -47,14 +44,15 @@ composite("SegmentMin")(_segment_extreme("Min"))
 
 @composite("SegmentMean")
 def segment_mean(data: Expr, ids: Expr, count: Expr | None = None) -> Expr:
-    count = _count(ids) if count is None else count
+    count = segment_count(ids) if count is None else count
     sizes = b.maximum(_sizes(data, ids, count), 1)
     return combined("Sum", data, ids, count) / b.cast(sizes, data.element)
 
 
 @composite("SparseSegmentSum", "SparseSegmentSumWithNumSegments")
 def sparse_segment_sum(data: Expr, indices: Expr, ids: Expr, count: Expr | None = None) -> Expr:
-    return combined("Sum", b.gather(data, indices), ids, _count(ids) if count is None else count)
+    count = segment_count(ids) if count is None else count
+    return combined("Sum", b.gather(data, indices), ids, count)
 
 
 @composite("SparseSegmentMean", "SparseSegmentMeanWithNumSegments")
@@ -64,7 +62,7 @@ def sparse_segment_mean(data: Expr, indices: Expr, ids: Expr, count: Expr | None
 
 @composite("SparseSegmentSqrtN", "SparseSegmentSqrtNWithNumSegments")
 def sparse_segment_sqrt_n(data: Expr, indices: Expr, ids: Expr, count: Expr | None = None) -> Expr:
-    count = _count(ids) if count is None else count
+    count = segment_count(ids) if count is None else count
     sizes = b.cast(b.maximum(_sizes(data, ids, count), 1), data.element)
     return sparse_segment_sum(data, indices, ids, count) / b.sqrt(sizes)
 
@@ -79,9 +77,9 @@ def bincount(values: Expr, size: Expr, weights: Expr) -> Expr:
 def dense_bincount(values: Expr, size: Expr, weights: Expr, *, binary_output: bool) -> Expr:
     """Each row has bins of its own. An id of −1 drops a value."""
     size, rows = b.cast(size, I32), values.sizes[:-1]
-    bins = (
-        b.cast(values, I32) + (b.arange(rows[0]) * size)[:, None] if rows else b.cast(values, I32)
-    )
+    bins = b.cast(values, I32)
+    if rows:
+        bins = bins + (b.arange(rows[0]) * size)[:, None]
     ids = b.reshape(b.where(values < b.cast(size, values.element), bins, -1), [-1])
     if 0 in weights.shape or binary_output:
         amounts = b.fill(ids.sizes, 1, I32 if weights.element.is_integer else F32)

@@ -18,14 +18,16 @@ from tensorkiln.passes.composites.library.registry import composite
 # erf(x) = tanh(x · P(x²)). The flatter tanh is, the less an error in P counts.
 _ERF = Polynomial(
     lambda x2: np.arctanh(functions.erf(x2**0.5)) / x2**0.5,
-    *(0, 16),
+    low=0,
+    high=16,
     degree=6,
     weight=lambda x2: x2**0.5 * functions.erfc(x2**0.5) / functions.erf(x2**0.5),
 )
 # erfc(a) = exp(−a²) · t · P(t), where t = 2 / (2 + a).
 _ERFC = Polynomial(
     lambda t: functions.erfc(2 / t - 2) * np.exp((2 / t - 2) ** 2) / t,
-    *(1 / 6, 1),
+    low=1 / 6,
+    high=1,
     degree=9,
     about=0.5,
 )
@@ -54,7 +56,8 @@ def _erfinv_over_x(w: Array) -> Array:
 _ERFINV_MIDDLE = Polynomial(_erfinv_over_x, 0, 4, degree=7, about=2)
 _ERFINV_TAIL = Polynomial(  # In log w, without the √w that it tends to.
     lambda u: _erfinv_over_x(np.exp(u)) / np.exp(u / 2),
-    *(math.log(4), math.log(104)),
+    low=math.log(4),
+    high=math.log(104),
     degree=10,
     about=3,
 )

@@ -11,6 +11,7 @@ from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import F32, I32, Element
 from tensorkiln.passes.composites.library.elementary import log1p_near_zero
 from tensorkiln.passes.composites.library.registry import composite
+from tensorkiln.passes.formulas import along
 from tensorkiln.rewrite import require
 
 Combine = Callable[[Expr, Expr], Expr]
@@ -32,14 +33,14 @@ def _scan(combine: Combine, identity: float) -> Callable[..., Expr]:
     """Each round doubles the stretch that every element has combined."""
 
     def scan(x: Expr, axis: Expr, *, exclusive: bool, reverse: bool) -> Expr:
-        along = axis.value.item % x.rank
-        length, leading = x.value.dim(along), [slice(None)] * along
+        scanned = axis.value.item % x.rank
+        length = x.value.dim(scanned)
 
         def shifted(x: Expr, distance: int) -> Expr:
             pads = [(0, 0)] * x.rank
-            pads[along] = (0, distance) if reverse else (distance, 0)
+            pads[scanned] = (0, distance) if reverse else (distance, 0)
             kept = slice(distance, None) if reverse else slice(length)
-            return b.pad(x, pads, identity)[*leading, kept]
+            return b.pad(x, pads, identity)[along(scanned, kept)]
 
         for power in range(max(length - 1, 0).bit_length()):
             x = combine(x, shifted(x, 2**power))
