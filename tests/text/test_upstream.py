@@ -5,7 +5,9 @@ import importlib.util
 import pytest
 
 from support.mlir_samples import reprinted_by_upstream, samples
+from support.tfl_cases import CASES, ELEMENTS, Graph
 from tensorkiln import pipeline
+from tensorkiln.dialects import tfl
 from tensorkiln.importers import import_model, kind_of
 from tensorkiln.ir import verify
 from tensorkiln.text import parse, print_module
@@ -76,12 +78,25 @@ def built_models(folder):
     return sorted(folder.iterdir())
 
 
+def outline(module):
+    return [(op.name, len(op.regions)) for op in module.walk()]
+
+
+def uses_of_builtins():
+    """Of all but those that docs/mlir.md lists as refused."""
+    for cls in CASES.keys() - {tfl.L2Pool2D, tfl.RNN, tfl.PRelu, tfl.Conv3DTranspose}:
+        element = next(each for each in ELEMENTS.values() if cls.kernel.accepts(each))
+        for build in CASES[cls]:
+            graph = Graph(element)
+            yield graph.finish(build(graph)).module
+
+
 def test_converted_and_imported_models_are_accepted(tmp_path):
-    modules = [parse(samples()["tfl"])]
+    modules = [parse(samples()["tfl"]), *uses_of_builtins()]
     for path in built_models(tmp_path):
         modules.append(module := import_model(path, kind_of(path)))
         pipeline.run(module, pipeline.steps_to_tfl(module))
     texts = [print_module(module, locations=True) for module in modules]
     for module, theirs in zip(modules, reprinted_by_upstream(texts), strict=True):
         verify(back := parse(theirs))
-        assert [op.name for op in back.walk()] == [op.name for op in module.walk()]
+        assert outline(back) == outline(module)

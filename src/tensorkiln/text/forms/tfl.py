@@ -12,6 +12,7 @@ from tensorkiln.ir import (
     OPS,
     OpaqueAttribute,
     OpaqueType,
+    Region,
     Symbol,
     TypedInt,
     attribute_key,
@@ -91,6 +92,8 @@ def _from_text(parts: Parts) -> None:
         attributes[name] = _as_ours(name, attributes[name])
     if parts.name == "tfl.pack":
         attributes.pop("values_count", None)
+    if parts.name == "tfl.lstm":  # Upstream gives it a region, which is empty as a rule.
+        parts.regions = [region for region in parts.regions if region.blocks]
     tfl_tensors.gather_intermediates(parts)
     conventions.read_enums(parts, _ENUMS)
     conventions.add_derived(parts, _DERIVED)
@@ -111,6 +114,8 @@ def _to_text(parts: Parts) -> None:
             attributes[name] = value  # No property: upstream drops those that it does not know.
     if parts.name == "tfl.pack":
         parts.set(values_count=TypedInt.of(len(parts.operands), I32))
+    if parts.name == "tfl.lstm":
+        parts.regions = parts.regions or [Region()]
     if parts.name.endswith("lstm"):
         tfl_tensors.spread_intermediates(parts)
     conventions.write_enums(parts, _ENUMS)
