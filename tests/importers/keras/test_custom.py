@@ -14,7 +14,9 @@ from support.keras_models import (
     sample_for,
     saved,
 )
+from tensorkiln.dialects.tf import builder as b
 from tensorkiln.errors import ModelError
+from tensorkiln.evaluate import Evaluator
 from tensorkiln.importers.keras import import_keras
 from tensorkiln.passes.composites.plugins import composite, plugins_loaded
 
@@ -84,6 +86,22 @@ def test_a_composite_is_not_given_a_masked_input(tmp_path):
         assert "its input has a mask" in refusal(model, tmp_path)
 
 
+@each_version
+def test_a_users_activation_is_not_taken_for_its_namesake(version, tmp_path):
+    def hard_swish(x):
+        return x * tf.clip_by_value(0.2 * x + 0.5, 0, 1)
+
+    t = Toolkit(version)
+    model = t.keras.Model(t.vector, t.Activation(hard_swish, name="y")(t.vector))
+    path = saved(model, tmp_path / ("model.h5" if version == 2 else "model.keras"))
+    with pytest.raises(ModelError, match="'hard_swish' is a custom function"):
+        import_keras(path)
+    with plugins_loaded([]):
+        composite("hard_swish")(lambda x: x * b.clip(0.2 * x + 0.5, 0, 1))
+        got = Evaluator(import_keras(path))({"vector": sample_for("vector")})["y"]
+    np.testing.assert_allclose(got, model(sample_for("vector")), atol=1e-6)
+
+
 def test_a_users_class_is_not_taken_for_its_namesake(tmp_path):
     class ReLU(keras.layers.ReLU):
         def call(self, x):
@@ -108,6 +126,20 @@ def test_functions_that_we_lack_are_listed(tmp_path):
     message = refusal(model, tmp_path)
     assert "tf.linalg.pinv: " in message
     assert "tf.compat.v1.where: " in message
+
+
+@pytest.mark.parametrize(
+    ("version", "function", "message"),
+    [
+        (2, lambda x: tf.einsum("bhwc->bc", x), "Keras 2 saves without its operands"),
+        (2, lambda x: tf.nn.max_pool2d(x, [1, 1, 1, 3], [1, 1, 1, 3], "VALID"), "the channels"),
+        (3, lambda x: keras.ops.einsum("bhwc", x / 2), "order its result differently"),
+        (3, lambda x: x[:, 0, :3] @ x[:, 1, :3], "products of uint8"),
+    ],
+)
+def test_uses_of_functions_that_are_refused(version, function, message, tmp_path):
+    t = Toolkit(version)
+    assert message in refusal(t.keras.Model(t.pixels, function(t.pixels)), tmp_path)
 
 
 @each_version

@@ -3,10 +3,11 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import tf_keras
 
 from support.keras_models import KERAS, check_cases, each_version
-from tensorkiln.importers.keras import supported_layers
+from tensorkiln.importers.keras.layer import LAYERS
 
 FIRST = {"data_format": "channels_first"}
 
@@ -36,6 +37,7 @@ ACTIVATIONS = [
     lambda t: t.Softmax([1, 2])(t.image),
     lambda t: t.Softmax()(t.Dense(5)(t.steps), mask=t.allowed),
     lambda t: t.Dense(3, activation=t.LeakyReLU(0.1))(t.vector),
+    lambda t: [t.Activation(f)(t.steps) for f in (tf.nn.leaky_relu, tf.nn.swish, tf.nn.softmax)],
 ]
 
 CORE = [
@@ -96,6 +98,7 @@ POOLS = [
     lambda t: [t.MaxPooling3D(2)(t.volume), t.AveragePooling3D(2, 1, "same")(t.volume)],
     lambda t: [t.GlobalMaxPooling1D()(t.steps), t.GlobalAveragePooling1D(**FIRST)(t.steps)],
     lambda t: t.GlobalMaxPooling2D(**FIRST)(t.image),
+    lambda t: t.GlobalAveragePooling1D()(t.Reshape((5, 1))(t.tokens)),
     lambda t: t.GlobalAveragePooling2D(keepdims=True)(t.open_image),
     lambda t: [t.GlobalMaxPooling3D()(t.volume), t.GlobalAveragePooling3D()(t.volume)],
     lambda t: [t.AdaptiveMaxPooling1D(3)(t.steps), t.AdaptiveAveragePooling1D(3)(t.steps)],
@@ -117,6 +120,7 @@ SHAPES = [
     lambda t: [t.UpSampling1D(3)(t.open_steps), t.UpSampling3D((1, 2, 3))(t.volume)],
     lambda t: [t.UpSampling2D((2, 3))(t.open_image), t.UpSampling2D(**FIRST)(t.image)],
     lambda t: [t.UpSampling2D(interpolation=way)(t.image) for way in ("bilinear", "bicubic")],
+    lambda t: t.UpSampling2D(interpolation="bilinear")(t.pixels),
     lambda t: t.UpSampling2D(interpolation="lanczos3")(t.image),
 ]
 
@@ -126,6 +130,7 @@ MERGES = [
     lambda t: t.Average()([t.steps, t.other_steps, t.vector]),
     lambda t: t.Add()([t.tokens, t.other_tokens]),
     lambda t: t.Concatenate()([t.steps, t.other_steps]),
+    lambda t: t.only(3).Concatenate()([t.tokens, t.float_tokens]),
     lambda t: t.Concatenate(1)([t.steps, t.open_steps]),
     lambda t: t.Dot(1, normalize=True)([t.vector, t.other_vector]),
     lambda t: [t.Dot(-1)([t.steps, t.few_steps]), t.Dot(1)([t.steps, t.other_steps])],
@@ -246,6 +251,12 @@ def test_layers_agree_with_keras(family, version, tmp_path):
     check_cases(FAMILIES[family], version, tmp_path, suffixes)
 
 
+def test_an_activation_means_what_it_does_in_its_own_module(tmp_path):
+    functions = keras.ops.gelu, tf.nn.gelu, keras.ops.sin, tf_keras.activations.hard_sigmoid
+    cases = [lambda t: [t.Activation(function)(t.steps) for function in functions]]
+    check_cases(cases, 3, tmp_path, ["keras"])
+
+
 @each_version
 def test_every_built_in_layer_is_translated_or_known_to_be_refused(version):
     abstract = {"Layer", "Wrapper", "AbstractRNNCell"}
@@ -254,4 +265,4 @@ def test_every_built_in_layer_is_translated_or_known_to_be_refused(version):
     members = vars(KERAS[version].layers).values()
     bases = keras.layers.Layer, tf_keras.layers.Layer
     names = {x.__name__ for x in members if isinstance(x, type) and issubclass(x, bases)}
-    assert names - set(supported_layers()) <= abstract | foreign_code | needing_string_ops
+    assert names - LAYERS.keys() <= abstract | foreign_code | needing_string_ops

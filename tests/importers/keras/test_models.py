@@ -55,6 +55,18 @@ def shared_between_models(t):
     return t.keras.Sequential([first, second])(t.vector)
 
 
+def shared_with_wrappers(t):
+    dense, slopes, cell = t.Dense(4), t.PReLU(), t.GRUCell(4)
+    x = t.Dense(4, slopes)(t.Dense(4, slopes)(dense(t.vector)))
+    x = t.TimeDistributed(dense)(t.RepeatVector(2)(x))
+    return t.RNN(cell)(t.RNN(cell, return_sequences=True)(x))
+
+
+def wrapped_first(t):
+    dense = t.Dense(4)
+    return t.Dense(4)(dense(t.TimeDistributed(dense)(t.steps)))
+
+
 def frozen(t):
     outer = block(t, block(t), block(t))
     y = outer(t.vector)
@@ -84,7 +96,7 @@ def column(t):
 @each_version
 def test_nested_and_shared_layers(version, tmp_path):
     cases = [shared_layer, shared_model, shared_between_models, frozen, namesakes, keyed, column]
-    check_cases(cases, version, tmp_path)
+    check_cases([*cases, shared_with_wrappers, wrapped_first], version, tmp_path)
 
 
 def signature_of(model, path, shapes=None):

@@ -9,7 +9,8 @@ from keras import ops
 
 from support.keras_models import Toolkit, check_cases, edited, engines, sample_for, saved
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.importers.keras import import_keras, supported_functions
+from tensorkiln.importers.keras import import_keras
+from tensorkiln.importers.keras.layer import OPERATIONS
 
 MATRIX = np.linspace(-1, 1, 12, dtype="float32").reshape(4, 3)
 KERNEL = np.linspace(-1, 1, 32, dtype="float32").reshape(2, 2, 4, 2)
@@ -17,6 +18,15 @@ KERNEL = np.linspace(-1, 1, 32, dtype="float32").reshape(2, 2, 4, 2)
 
 def each(module, names, *arguments, **named):
     return [getattr(module, name)(*arguments, **named) for name in names.split()]
+
+
+def pooled(t, x):
+    """Shows whether `x` has a mask."""
+    return t.GlobalAveragePooling1D()(x)
+
+
+def length(t):
+    return tf.shape(t.open_steps)[1]
 
 
 def preprocess(t, mode):
@@ -57,6 +67,17 @@ KERAS_ARITHMETIC = [
     lambda t: each(ops, "matmul dot", t.steps, MATRIX),
     lambda t: [t.steps @ MATRIX[:, 0], ops.tensordot(t.steps, MATRIX, 1)],
     lambda t: ops.einsum("bik,bjk->bij", t.steps, t.few_steps),
+    lambda t: [ops.einsum(implicit, t.steps, MATRIX) for implicit in ("bij,jk", "...j,jk")],
+    lambda t: [
+        ops.outer(t.vector[0], t.tokens[0]),
+        ops.diff(t.steps),
+        ops.norm(t.steps, np.inf, 1),
+    ],
+    lambda t: each(ops, "logaddexp hypot", t.steps, t.other_steps),
+    lambda t: each(ops, "bitwise_and bitwise_or bitwise_xor left_shift right_shift", t.tokens, 1),
+    lambda t: [t.pixels * np.int32([1, 2, 3]), t.pixels + np.int8([1, -2, 3]), t.allowed + 1],
+    lambda t: [ops.sum(t.pixels, 1), ops.sort(t.pixels), ops.sigmoid(t.tokens)],
+    lambda t: ops.saturate_cast(t.steps * 100, "uint8"),
 ]
 
 KERAS_ARRAYS = [
@@ -88,6 +109,18 @@ KERAS_ARRAYS = [
     lambda t: [preprocess(t, mode) for mode in ("caffe", "tf", "torch")],
     lambda t: ops.space_to_depth(ops.depth_to_space(t.image, 2), 2),
     lambda t: [ops.image.resize(t.image, (3, 4)), ops.image.extract_patches(t.image, 2)],
+    lambda t: ops.image.resize(t.pixels, (12, 14)),
+    lambda t: ops.image.hsv_to_rgb(ops.image.rgb_to_hsv(ops.sigmoid(t.rgb)) / 2),
+    lambda t: [ops.repeat(t.steps, 2), ops.roll(t.steps, 2), ops.append(t.steps, t.vector)],
+    lambda t: [ops.vstack([t.steps, t.other_steps]), ops.repeat(t.vector, [1, 2, 0, 1], 1)],
+    lambda t: ops.slice_update(t.steps, (0, 1, 0), t.few_steps),
+    lambda t: ops.conv_transpose(t.image, KERNEL.reshape(2, 2, 2, 4), 2, "same"),
+    lambda t: ops.separable_conv(t.image, KERNEL, KERNEL.reshape(1, 1, 8, 4), 2),
+    lambda t: ops.batch_normalization(t.volume, *abs(MATRIX.T[:2]), 1, MATRIX[:, 2], MATRIX[:, 0]),
+    lambda t: [*ops.rfft(t.vector), *ops.stft(t.wave, 11, 8, 16, center=False)],
+    lambda t: ops.extract_sequences(t.wave, 16, 8),
+    lambda t: pooled(t, ops.transpose(t.embedded(), [0, 1, 2])),
+    lambda t: pooled(t, ops.cast(t.embedded(), "float32")),
 ]
 
 TF_ARITHMETIC = [
@@ -117,6 +150,25 @@ TF_ARITHMETIC = [
     lambda t: [tf.math.cumprod(t.vector, 1, True, True), *tf.math.top_k(t.steps, 2)],
     lambda t: [t.steps @ MATRIX, tf.matmul(t.steps, t.few_steps, transpose_b=True)],
     lambda t: tf.tensordot(t.steps, MATRIX, 1),
+    lambda t: [
+        tf.matmul(t.steps, t.few_steps, adjoint_b=True),
+        tf.linalg.matvec(t.steps, t.vector),
+    ],
+    lambda t: [tf.reduce_mean(t.tokens, 1), tf.reduce_sum([t.steps, t.other_steps], 0)],
+    lambda t: [tf.math.count_nonzero(t.tokens, 1), tf.math.reduce_euclidean_norm(t.steps, 1)],
+    lambda t: [tf.norm(t.steps, np.inf, 1), tf.norm(t.steps, 1, keepdims=True)],
+    lambda t: [*tf.linalg.normalize(t.steps, axis=1), tf.clip_by_norm(t.steps, 3.0, [1])],
+    lambda t: [
+        tf.math.l2_normalize(t.steps, dim=1),
+        tf.nn.silu(t.steps, 2.0),
+        tf.nn.crelu(t.steps),
+    ],
+    lambda t: [tf.math.multiply_no_nan(t.vector, 2.0), tf.math.reciprocal_no_nan(t.float_tokens)],
+    lambda t: [tf.scalar_mul(2.0, t.steps), tf.realdiv(t.steps, 2.0), tf.truncatediv(t.tokens, 2)],
+    lambda t: each(tf.bitwise, "bitwise_and bitwise_or bitwise_xor left_shift", t.tokens, 1),
+    lambda t: [tf.bitwise.right_shift(t.tokens, 1), tf.bitwise.invert(t.tokens)],
+    lambda t: [tf.saturate_cast(t.steps * 100, tf.uint8), tf.where(t.allowed, False, True)],
+    lambda t: [tf.sort(t.steps, 1, "DESCENDING"), tf.argsort(t.steps)],
 ]
 
 TF_ARRAYS = [
@@ -138,11 +190,68 @@ TF_ARRAYS = [
     lambda t: [tf.range(tf.shape(t.open_steps)[1]), tf.fill(tf.shape(t.vector), 2.0)],
     lambda t: each(tf, "zeros ones", tf.shape(t.vector)),
     lambda t: [tf.zeros_like(t.tokens), tf.ones_like(t.open_steps), tf.one_hot(t.tokens, 4)],
+    lambda t: [tf.one_hot(t.tokens, 4, 0.9, 0.1), tf.one_hot(t.tokens, 4, 5, axis=1)],
+    lambda t: [t.steps[t.float_tokens > 0], tf.boolean_mask(t.steps, t.vector[0] > 0, 2)],
+    lambda t: [tf.where(t.tokens > 1), tf.rank(t.steps), tf.ensure_shape(t.vector, [None, 4])],
+    lambda t: [tf.constant(KERNEL)[:, : length(t) - 4], tf.tile(MATRIX, [length(t), 1])],
+    lambda t: [tf.repeat(MATRIX, length(t), 0), tf.repeat(t.vector, 2), tf.linalg.diag(t.vector)],
+    lambda t: tf.strided_slice(t.steps, [0, 1], [0, 4], [1, 2], begin_mask=1, end_mask=1),
+    lambda t: [tf.sequence_mask(t.tokens), tf.sequence_mask(t.tokens, 4, tf.float32)],
+    lambda t: tf.reverse_sequence(t.steps, t.token[:, 0], 1),
+    lambda t: each(tf, "tensor_scatter_nd_update tensor_scatter_nd_add", t.vector, [[0, 1]], [5.0]),
+    lambda t: [tf.nn.embedding_lookup(MATRIX, t.tokens), t.keras.backend.batch_flatten(t.image)],
+    lambda t: pooled(t, tf.transpose(t.embedded(), [0, 1, 2])),
+    lambda t: pooled(t, tf.cast(t.embedded(), "float32")),
+]
+
+TF_WINDOWS = [
     lambda t: each(tf.nn, "max_pool2d avg_pool2d max_pool avg_pool", t.image, 2, 2, "SAME"),
-    lambda t: [tf.image.rgb_to_grayscale(t.rgb), *tf.nn.moments(t.steps, [1])],
+    lambda t: [
+        tf.nn.max_pool2d(t.image, [2], None, "VALID"),
+        tf.nn.avg_pool1d(t.steps, 2, 2, "SAME"),
+    ],
+    lambda t: [tf.nn.pool(t.image, [2, 2], "AVG"), t.keras.backend.pool2d(t.image, (2, 2))],
+    lambda t: tf.nn.conv2d(t.image, KERNEL, [1, 2, 2, 1], [[0, 0], [1, 1], [0, 1], [0, 0]]),
+    lambda t: [
+        tf.nn.conv1d(t.steps, KERNEL[0], 2, "SAME"),
+        tf.nn.atrous_conv2d(t.image, KERNEL, 2, "SAME"),
+    ],
+    lambda t: tf.nn.conv3d(t.volume, KERNEL.reshape([2] * 5), [1] * 5, "SAME"),
+    lambda t: tf.nn.convolution(t.image, KERNEL, 1, "SAME", dilations=2),
+    lambda t: t.keras.backend.conv2d(t.image, tf.constant(KERNEL), dilation_rate=(1, 2)),
+    lambda t: tf.nn.depthwise_conv2d(t.image, KERNEL, [1] * 4, "SAME", dilations=[2, 2]),
+    lambda t: tf.nn.separable_conv2d(t.image, KERNEL, KERNEL.reshape(1, 1, 8, 4), [1] * 4, "SAME"),
+    lambda t: tf.nn.conv2d_transpose(t.image, KERNEL.reshape(2, 2, 2, 4), [2, 11, 14, 2], 2),
+    lambda t: [tf.nn.local_response_normalization(t.image, 1), *tf.nn.moments(t.steps, [1])],
     lambda t: tf.nn.space_to_depth(tf.nn.depth_to_space(t.image, 2), 2),
+    lambda t: [tf.signal.frame(t.wave, 16, 8), tf.abs(tf.signal.stft(t.wave, 11, 8))],
+    lambda t: each(tf.math, "real imag", tf.signal.stft(t.wave, 16, 8, 32)),
+]
+
+TF_IMAGES = [
     lambda t: tf.image.resize(t.image, tf.shape(t.open_image)[1:3], "nearest"),
+    lambda t: each(
+        tf.compat.v1.image,
+        "resize_bilinear resize_nearest_neighbor resize_bicubic",
+        t.rgb,
+        (5, 9),
+        True,
+    ),
     lambda t: tf.image.extract_patches(t.image, [1, 2, 2, 1], [1, 2, 2, 1], [1] * 4, "VALID"),
+    lambda t: each(tf.image, "flip_left_right flip_up_down per_image_standardization", t.rgb),
+    lambda t: [
+        tf.image.grayscale_to_rgb(tf.image.rgb_to_grayscale(t.rgb)),
+        tf.image.sobel_edges(t.rgb),
+    ],
+    lambda t: tf.image.hsv_to_rgb(tf.image.rgb_to_hsv(tf.sigmoid(t.rgb)) / 2),
+    lambda t: tf.image.convert_image_dtype(t.pixels, tf.float32),
+    lambda t: tf.image.crop_to_bounding_box(t.open_image, 1, 2, 3, 2),
+    lambda t: tf.image.pad_to_bounding_box(t.open_image, 1, 2, 7, 9),
+    lambda t: tf.image.resize_with_crop_or_pad(t.rgb, 5, 9),
+    lambda t: tf.image.crop_and_resize(t.rgb, [[0.0, 0.1, 0.5, 0.7]], [1], [2, 3]),
+    lambda t: tf.image.combined_non_max_suppression(
+        tf.reshape(t.steps, [2, 5, 1, 4]), tf.reshape(t.other_steps, [2, 5, 4]), 2, 3
+    ),
 ]
 
 FAMILIES = {
@@ -150,6 +259,8 @@ FAMILIES = {
     "keras arrays": (KERAS_ARRAYS, 3),
     "tf arithmetic": (TF_ARITHMETIC, 2),
     "tf arrays": (TF_ARRAYS, 2),
+    "tf windows": (TF_WINDOWS, 2),
+    "tf images": (TF_IMAGES, 2),
 }
 
 
@@ -160,15 +271,10 @@ def test_functions_agree_with_keras(family, tmp_path):
 
 def test_only_real_operations_are_listed():
     modules = [
-        *(
-            getattr(keras.src.ops, name)
-            for name in ["numpy", "nn", "core", "math", "image", "linalg"]
-        )
+        getattr(keras.src.ops, x) for x in ("numpy", "nn", "core", "math", "image", "linalg")
     ]
-    real = {
-        name for module in (*modules, keras.src.activations.activations) for name in dir(module)
-    }
-    assert set(supported_functions()["keras.ops"]) <= real
+    modules.append(keras.src.activations.activations)
+    assert OPERATIONS.keys() <= {name for module in modules for name in dir(module)}
 
 
 def test_equality_operators(tmp_path):

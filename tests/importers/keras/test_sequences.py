@@ -118,6 +118,9 @@ MASKS = [
     lambda t: attend(t, *both(t), dropout=0.5, call=CAUSAL),
     lambda t: t.GroupQueryAttention(3, 2, 1)(*both(t)),
     encoder,
+    lambda t: pooled(t, t.GRU(4, **STEPS)(t.embedded(), initial_state=t.vector)),
+    lambda t: t.GRU(4)(t.embedded(), initial_state=t.vector, mask=t.other_tokens > 0),
+    lambda t: t.Bidirectional(t.SimpleRNN(4))(t.embedded(), initial_state=[t.vector] * 2),
 ]
 
 FAMILIES = {"recurrent": RECURRENT, "wrappers": WRAPPERS, "attention": ATTENTION, "masks": MASKS}

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from tensorkiln.errors import ModelError
 from tensorkiln.importers.keras import layers as layers
+from tensorkiln.importers.keras import operations as operations
 from tensorkiln.importers.keras.custom import resolve_custom_layers
 from tensorkiln.importers.keras.files import Archive, read_file
-from tensorkiln.importers.keras.layer import LAYERS, OPERATIONS, Layer
-from tensorkiln.importers.keras.operations.tf_functions import FUNCTIONS
+from tensorkiln.importers.keras.layer import Layer
 from tensorkiln.importers.keras.program import Program
 from tensorkiln.importers.keras.serialization import flatten
 from tensorkiln.importers.keras.signature import input_types, output_names
@@ -33,16 +33,6 @@ def import_keras(path: Path, input_shapes: Mapping[str, Shape] = {}) -> Module:
         raise ModelError(f"{path}: its configuration nests too deeply") from None
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
-
-
-def supported_layers() -> list[str]:
-    """By class name."""
-    return sorted(LAYERS)
-
-
-def supported_functions() -> dict[str, list[str]]:
-    """What may be applied to tensors between layers, by the module that offers it."""
-    return {"keras.ops": sorted(OPERATIONS), "tf": sorted(FUNCTIONS)}
 
 
 def _translate(model: Layer, input_shapes: Mapping[str, Shape]) -> Module:

@@ -9,7 +9,6 @@ from tensorkiln.dialects.tf import composites
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.errors import ModelError
 from tensorkiln.importers.keras.layer import EXPORT_INSTEAD, Layer, Translator
-from tensorkiln.importers.keras.operations import missing_function
 from tensorkiln.importers.keras.serialization import flatten
 from tensorkiln.ir import F32, Declined, Tensor, create_op
 
@@ -25,7 +24,7 @@ def resolve_custom_layers(model: Layer) -> None:
     for layer in model.walk(used_only=True):
         if layer.is_custom and _composite_name(layer) in composites.USERS:
             layer.translator = Translator(_through_composite, None, False)
-        elif what := (layer.kind or "no class") if layer.is_custom else missing_function(layer):
+        elif what := (layer.kind or "no class") if layer.is_custom else layer.missing_function:
             missing.setdefault(what, {})[f"'{layer.name}'"] = None
     if missing:
         lines = [f"  {what}: {', '.join(names)}" for what, names in missing.items()]
@@ -48,18 +47,21 @@ def _through_composite(layer: Layer, *arguments: Any, **named: Any) -> Any:
     tensors = [x for x in flatten([arguments, named]) if isinstance(x, Expr)]
     if layer.kind != "Lambda" and any(layer.mask_of(x) is not None for x in tensors):
         raise Declined("its input has a mask, and the file does not say what it does with one")
-    operands = [x.value for x in (*tensors, *map(b.tensor, layer.weights.values()))]
+    operands = [*tensors, *map(b.tensor, layer.weights.values())]
     given = layer.options | (layer.get("arguments", {}) if layer.kind == "Lambda" else {}) | named
     attributes = {
         key: _attribute(value)
         for key, value in given.items()
         if value is not None and not any(isinstance(x, Expr) for x in flatten(value))
     }
-    name = _composite_name(layer)
-    types = [Tensor(None, F32)]
-    op = create_op(
-        f"{composites.LAYER_DIALECT}.{name}", operands, attributes, types, loc=layer.name
-    )
+    return apply_composite(layer, _composite_name(layer), operands, attributes)
+
+
+def apply_composite(
+    layer: Layer, name: str, operands: list[Expr], attributes: dict[str, Any]
+) -> Any:
+    values, types = [x.value for x in operands], [Tensor(None, F32)]
+    op = create_op(f"{composites.LAYER_DIALECT}.{name}", values, attributes, types, loc=layer.name)
     results = [Expr(value) for value in composites.USERS[name].expand(op)]
     return results[0] if len(results) == 1 else results
 

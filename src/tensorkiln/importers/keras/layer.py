@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -38,6 +39,8 @@ _ALIASES = {
     "GroupQueryAttention": "GroupedQueryAttention",
     "Model": "Functional",
 }
+# These give back the very tensor that already has the type, and so its mask.
+_CASTS = ("Cast", "ConvertToTensor", "cast", "convert_to_tensor")
 _REQUIRED: Any = object()
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -95,6 +98,7 @@ class Layer:
         self.graph: Topology | None = None  # Of a Functional model.
         self.vocabulary: bytes | None = None
         self.state: list[Value] = []  # Handles of the variables of a stateful layer.
+        self.missing_function: str | None = None  # The one that it applies, if we lack it.
         self.translator = self._translator()
         self.is_custom = self.translator is None
         if self.translator and self.translator.build:
@@ -210,12 +214,22 @@ class Layer:
             if named.pop("training", None) and not (self.keras3 and self.kind.startswith("Random")):
                 raise Declined("it is called with training=True, but only inference is converted")
             if self.is_operation or self.kind.endswith("OpLambda"):
-                outputs = self.translator.call(self, *arguments, **named)
+                outputs = self._call_function(self.translator, arguments, named)
             else:
                 outputs = self._call_with_mask(self.translator, list(arguments), named)
             self.check_options()
             self.emit(outputs)
         return outputs
+
+    def _call_function(self, translator: Translator, arguments: Any, named: dict[str, Any]) -> Any:
+        outputs = translator.call(self, *arguments, **named)
+        if self.options.get("function", self.kind) in _CASTS:
+            return outputs
+        return map_leaves(self._unmasked, outputs)
+
+    def _unmasked(self, x: Any) -> Any:
+        """Where we pass a tensor through, Keras makes a new one, which has no mask."""
+        return x if self.mask_of(x) is None else b.op("Identity", x)
 
     def _call_with_mask(
         self, translator: Translator, arguments: list[Any], named: dict[str, Any]
@@ -224,16 +238,19 @@ class Layer:
             arguments = [named.pop("query" if "query" in named else next(iter(named)))]
         named = {key: value for key, value in named.items() if value is not None}
         mask = named.pop("mask", None)
-        if all(leaf is None for leaf in flatten(mask)):
-            mask = map_leaves(self.mask_of, arguments[0])
+        is_stated = any(leaf is not None for leaf in flatten(mask))
+        mask = mask if is_stated else map_leaves(self.mask_of, arguments[0])
         code = translator.call.__code__
         if "mask" in code.co_varnames[len(arguments) + 1 : code.co_argcount]:
-            named["mask"] = mask
+            # Keras 3 fills in the mask only if no other argument, such as a state, is a tensor.
+            others = flatten([arguments[1:], named]) if self.keras3 and not is_stated else []
+            if not any(isinstance(x, Expr | np.ndarray) for x in others):
+                named["mask"] = mask
         outputs = translator.call(self, *arguments, **named)
         if translator.keeps_mask:
             self.set_mask(outputs, mask)
-        elif isinstance(outputs, Expr) and outputs is arguments[0] and mask is not None:
-            return b.op("Identity", outputs)  # A new tensor, which has no mask.
+        elif outputs is arguments[0]:
+            return self._unmasked(outputs)
         return outputs
 
     def check_options(self) -> None:
@@ -268,7 +285,7 @@ class Layer:
             raise
         except Declined as reason:
             raise LayerError(f"{self}: {reason}. {EXPORT_INSTEAD}") from reason
-        except (ModelError, *MALFORMED, AttributeError, StopIteration, MemoryError) as error:
+        except (ModelError, *MALFORMED, AttributeError, MemoryError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise LayerError(f"{self} is damaged or does not fit its input: {cause}") from error
 
@@ -287,9 +304,8 @@ def _operation(layer: Layer, *arguments: Any, **named: Any) -> Any:
 
 def call_function(function: Callable[..., Any], arguments: Any, named: dict[str, Any]) -> Any:
     """An argument that `function` does not take must be null."""
-    code = function.__code__
-    taken = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    given = {key: x for key, x in named.items() if key in taken or x is not None}
-    if unknown := sorted(given.keys() - {*taken}):
+    parameters = inspect.signature(function).parameters
+    given = {key: x for key, x in named.items() if key in parameters or x is not None}
+    if unknown := sorted(given.keys() - parameters.keys()):
         raise Declined(f"the argument {', '.join(unknown)} is not supported")
     return function(*arguments, **given)

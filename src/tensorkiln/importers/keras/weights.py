@@ -101,8 +101,22 @@ class _ArchiveLoader:
             else:
                 _fill([(layer, name) for name in layer.slots], self._own(path))
             for attribute, part in layer.parts.items():
-                self.load(part, prefix + attribute)
+                is_stored = prefix + attribute in self.archive.weights
+                self._load_or_share(part, prefix + attribute, is_stored)
             self._load_list(layer, f"{prefix}layers")
+
+    def _load_or_share(self, layer: Layer, path: str, is_stored: bool) -> bool:
+        """Returns whether it is an earlier layer again, whose weights Keras stores only once."""
+        earlier = self.loaded.setdefault(_identity(layer), [])
+        if is_stored or not earlier:
+            self.load(layer, path)
+            earlier.append(layer)
+            return False
+        if len(earlier) == 1:
+            _share(earlier[0], layer)
+        elif any(inner.slots for inner in layer.walk()):
+            raise ValueError(f"{layer} is shared, but several layers have its name")
+        return True
 
     def _own(self, path: str) -> list[Array]:
         own = self.archive.weights.get(path, {})
@@ -120,15 +134,7 @@ class _ArchiveLoader:
             own_path = self._path(path, layer.kind, counts[layer.kind])
             # Keras 3 skips the number of a layer that it has stored; Keras 2 gives it to the next.
             gap = own_path if layer.keras3 else self._path(path, layer.kind, totals[layer.kind] - 1)
-            earlier = self.loaded.setdefault(_identity(layer), [])
-            is_shared = bool(earlier) and gap not in self.archive.weights
-            if not is_shared:
-                self.load(layer, own_path)
-                earlier.append(layer)
-            elif len(earlier) == 1:
-                _share(earlier[0], layer)
-            elif any(inner.slots for inner in layer.walk()):
-                raise ValueError(f"{layer} is shared, but several layers have its name")
+            is_shared = self._load_or_share(layer, own_path, gap in self.archive.weights)
             if is_shared and not layer.keras3:
                 totals[layer.kind] -= 1
             else:

@@ -7,6 +7,7 @@ from tensorkiln.importers.keras.layers import (  # noqa: F401
     audio,
     categories,
     cells,
+    contrast,
     convolution,
     core,
     images,

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tf import composites
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.importers.keras.layer import Layer, translates
+from tensorkiln.importers.keras.custom import apply_composite
+from tensorkiln.importers.keras.layer import OPERATIONS, Layer, translates
 from tensorkiln.importers.keras.serialization import as_list
 from tensorkiln.ir import BOOL, Declined
 
@@ -117,22 +119,44 @@ _SYNONYMS = {
 }
 
 
+# A file of Keras 2 has only a function's name. Any but these is a user's, and could mean anything.
+_OF_KERAS_2 = """elu exponential gelu hard_sigmoid leaky_relu linear log_sigmoid log_softmax mish
+    relu relu6 selu sigmoid silu softmax softplus softsign tanh"""
+
+
 def activate(layer: Layer, x: Expr, option: str = "activation") -> Expr:
     """Apply the function, or the inner layer, that `option` names."""
     if option in layer.parts:
-        activated: Expr = layer.parts[option](x)
-        return activated
-    name = layer.get(option, "linear")
+        return b.tensor(layer.parts[option](x))
+    name, module = layer.get(option, "linear"), "keras" if layer.keras3 else "tf_keras"
     if isinstance(name, dict):
-        package = str(name.get("module")).partition(".")[0]
-        is_builtin = package in ("keras", "tf_keras", "tensorflow")
-        name = name["config"] if is_builtin else f"{package}.{name['config']}"
-    if name == "hard_sigmoid" and not layer.keras3:
-        return b.clip(0.2 * x + 0.5, 0, 1)
-    function = ACTIVATIONS.get(_SYNONYMS.get(name, name))
-    if function is None:
-        raise Declined(f"its {option} '{name:.60}' is a custom function, which is never executed")
-    return function(x)
+        name, module = name["config"], str(name.get("module"))
+    if function := _built_in(layer, module, _SYNONYMS.get(name, name)):
+        return function(x)
+    name = name.rpartition(">")[2]  # Without the package that it was registered under.
+    if name not in composites.USERS:
+        raise Declined(
+            f"its {option} '{name:.60}' is a custom function, which is never executed. Define it "
+            f'with @composite("{name:.60}") in a file given to --plugin'
+        )
+    return b.tensor(apply_composite(layer, name, [x], {}))
+
+
+def _built_in(layer: Layer, module: str, name: str) -> Callable[..., Expr] | None:
+    package = module.partition(".")[0]
+    if module.startswith(("keras.ops", "keras.src.ops")):  # Some have other defaults there.
+        return OPERATIONS.get(operation_name(name))
+    if package == "tf_keras":
+        if name not in _OF_KERAS_2.split() or (name == "gelu" and not layer.since(2, 4)):
+            return None
+        if name == "hard_sigmoid":
+            return lambda x: b.clip(0.2 * x + 0.5, 0, 1)
+    return ACTIVATIONS.get(name) if package in ("keras", "tf_keras", "tensorflow") else None
+
+
+def operation_name(function: str) -> str:
+    """The class behind a function of keras.ops, or the op behind one of TensorFlow's."""
+    return "".join(word.capitalize() for word in function.split("_"))
 
 
 def as_mask(mask: Expr) -> Expr:

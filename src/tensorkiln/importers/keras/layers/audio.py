@@ -1,4 +1,4 @@
-"""Spectrograms."""
+"""Spectrograms, and the framing of signals."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tensorkiln.importers.keras.layers.convolution import convolve
 from tensorkiln.importers.keras.layers.core import matmul
 from tensorkiln.importers.keras.layers.normalization import EPSILON
 from tensorkiln.importers.keras.layers.spatial import is_channels_first
-from tensorkiln.ir import Array
+from tensorkiln.ir import Array, Declined
 
 MAX_FILTER_BANK = 2**26  # Entries. The configuration alone decides its size.
 
@@ -56,34 +56,55 @@ def _combine(mode: str, parts: list[Expr]) -> Expr:
 
 @translates("MelSpectrogram")
 def mel_spectrogram(layer: Layer, x: Expr) -> Expr:
-    length, hop = layer["fft_length"], layer["sequence_stride"]
+    length = layer["fft_length"]
     if length * max(layer["num_mel_bins"], 1) > MAX_FILTER_BANK:
         raise ValueError("its filter bank is too large")
-    margins = [*[(0, 0)] * (x.rank - 1), (length // 2, length // 2)]
-    x = b.op("MirrorPad", layer.floats(x), b.tensor(margins), mode="REFLECT")
-    starts = b.arange((x.size(-1) - length) // hop + 1) * hop
-    frames = b.gather(x, b.expand_dims(starts, 1) + b.arange(length), x.rank - 1)
-    spectrum = b.op("RFFT", frames * _window(layer, length), b.vector([length]))
+    framing = layer["sequence_length"], layer["sequence_stride"], length
+    spectrum = stft(layer.floats(x), *framing, layer.get("window"))
     y = matmul(b.op("ComplexAbs", spectrum) ** layer["mag_exp"], _mel_filters(layer, length))
     least, reference, span = layer["min_power"], abs(layer["ref_power"]), layer["top_db"]
     if layer["power_to_db"]:
-        y = b.log(b.maximum(y, least)) * (10 / math.log(10)) - 10 * math.log10(
-            max(reference, least)
-        )
+        decibels = b.log(b.maximum(y, least)) * (10 / math.log(10))
+        y = decibels - 10 * math.log10(max(reference, least))
         y = b.maximum(y, b.reduce_max(y, range(y.rank)) - span)
     return b.move_axis(y, -1, -2)
 
 
-def _window(layer: Layer, length: int) -> Array:
-    """Centered in `length`. As in TensorFlow, only a window of even size is periodic."""
-    size, name = layer["sequence_length"], layer.choice("window", None, "hann", "hamming")
-    if name is None:
-        return np.ones(length)
-    if not 0 < size <= length:
+def stft(
+    x: Expr,
+    sequence_length: int,
+    sequence_stride: int,
+    fft_length: int,
+    window: str | None = "hann",
+    center: bool = True,
+) -> Expr:
+    """Keras's, as complex numbers. The window is centered in a frame of `fft_length`."""
+    if not 0 < sequence_length <= fft_length <= MAX_FILTER_BANK:
         raise ValueError("its sequence_length must be from 1 to fft_length")
+    if center:
+        margins = [*[(0, 0)] * (x.rank - 1), (fft_length // 2, fft_length // 2)]
+        x = b.op("MirrorPad", x, b.tensor(margins), mode="REFLECT")
+    x = frames(x, fft_length, sequence_stride)
+    if window is not None:
+        spare = fft_length - sequence_length
+        x = x * np.pad(window_named(window, sequence_length), (spare // 2, (spare + 1) // 2))
+    return b.op("RFFT", x, b.vector([fft_length]))
+
+
+def frames(x: Expr, length: int, step: int) -> Expr:
+    """[..., samples] -> [..., frames, length]"""
+    starts = b.arange((x.size(-1) - length) // step + 1) * step
+    return b.gather(x, b.expand_dims(starts, 1) + b.arange(length), x.rank - 1)
+
+
+def window_named(name: str, size: int) -> Array:
+    """As in TensorFlow, only a window of even size is periodic."""
+    if name not in ("hann", "hamming"):
+        raise Declined(f"window={name!r:.40} is not supported")
+    if not 1 < size <= MAX_FILTER_BANK:
+        raise Declined(f"a window of {size} samples is not supported")
     mean = 0.5 if name == "hann" else 0.54
-    window = mean - (1 - mean) * np.cos(2 * np.pi * np.arange(size) / max(size - size % 2, 1))
-    return np.pad(window, ((length - size) // 2, (length - size + 1) // 2))
+    return mean - (1 - mean) * np.cos(2 * np.pi * np.arange(size) / (size - size % 2))
 
 
 def _mel_filters(layer: Layer, length: int) -> Array:

@@ -16,10 +16,11 @@ from tensorkiln.ir import F32, I32, I64, STRING, Declined, Element
 MAX_UNKNOWN_INDICES = 2**20
 
 
-def one_hot(indices: Expr, depth: b.Size, element: Element, axis: int = -1) -> Expr:
+def one_hot(
+    indices: Expr, depth: b.Size, element: Element, axis: int = -1, on: Any = 1, off: Any = 0
+) -> Expr:
     indices = indices if indices.element in (I32, I64) else b.cast(indices, I32)
-    on, off = b.tensor(1, element), b.tensor(0, element)
-    return b.op("OneHot", indices, depth, on, off, axis=axis)
+    return b.op("OneHot", indices, depth, b.cast(on, element), b.cast(off, element), axis=axis)
 
 
 def _encode(layer: Layer, indices: Expr, depth: int, weights: Expr | None = None) -> Expr:

@@ -21,6 +21,7 @@ from tensorkiln.importers.keras.layers.spatial import (
     per_axis,
     with_batch_and_channels,
 )
+from tensorkiln.importers.keras.serialization import as_list
 from tensorkiln.ir import Array
 
 _Product = Callable[[Layer, Expr], Expr]
@@ -103,23 +104,39 @@ def separable_convolution(layer: Layer, x: Expr) -> Expr:
 @_convolves("Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose")
 def transposed_convolution(layer: Layer, x: Expr) -> Expr:
     layer.choice("groups", 1)
-    rank, (strides, padding, dilations) = layer.rank, geometry(layer)
-    strides, dilations = per_axis(strides, rank), per_axis(dilations, rank)
     kernel = _kernel(layer, layer["filters"], x.value.dim(-1))
-    extras = layer.get("output_padding")
-    extras = extras if isinstance(extras, list) else [extras] * rank
-    sizes: list[b.Size] = []
-    for axis, (stride, dilation, extra) in enumerate(zip(strides, dilations, extras, strict=True)):
-        span = (kernel.shape[axis] - 1) * dilation + 1
+    strides, padding, dilations = geometry(layer)
+    sizes = transposed_sizes(x, kernel, strides, padding, dilations, layer.get("output_padding"))
+    return convolve_transposed(x, kernel, sizes, strides, padding, dilations)
+
+
+def transposed_sizes(
+    x: Expr, kernel: Array | Expr, strides: Any, padding: str, dilations: Any, extras: Any
+) -> list[b.Size]:
+    """The spatial sizes that Keras gives the result. `extras` is its output_padding."""
+    rank, sizes = x.rank - 2, []
+    along_axes = per_axis(strides, rank), per_axis(dilations, rank), as_list(extras, rank)
+    for axis, (stride, dilation, extra) in enumerate(zip(*along_axes, strict=True)):
+        span = (b.tensor(kernel).value.dim(axis) - 1) * dilation + 1
         if extra is None:
             last = stride if padding == "same" else max(span, stride)
         else:
             last = extra + (span % 2 if padding == "same" else span)
         sizes.append((x.size(axis + 1) - 1) * stride + last)
+    return sizes
+
+
+def convolve_transposed(
+    x: Expr, kernel: Array | Expr, sizes: list[b.Size], strides: Any, padding: str, dilations: Any
+) -> Expr:
+    """`kernel` is [*window, output channels, input channels]; `sizes` are the spatial ones."""
+    rank = len(sizes)
     name = "Conv3DBackpropInputV2" if rank == 3 else "Conv2DBackpropInput"
-    shape = b.vector([x.size(0), *[1] * (rank == 1), *sizes, layer["filters"]])
-    kernel, window = kernel[None] if rank == 1 else kernel, _window(strides, padding, dilations)
-    return as_image(x, lambda x: b.op(name, shape, kernel, x, **window))
+    shape = b.vector([x.size(0), *[1] * (rank == 1), *sizes, b.tensor(kernel).size(-2)])
+    window = _window(per_axis(strides, rank), padding, per_axis(dilations, rank))
+    return as_image(
+        x, lambda x: b.op(name, shape, kernel[None] if rank == 1 else kernel, x, **window)
+    )
 
 
 @translates("LocallyConnected1D", "LocallyConnected2D", build=kernel_and_bias)

@@ -15,6 +15,7 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
 from tensorkiln.importers.keras.layers.normalization import EPSILON, l2_normalize
+from tensorkiln.importers.keras.promotion import promoted
 from tensorkiln.importers.keras.serialization import as_list
 from tensorkiln.ir import BOOL
 
@@ -32,10 +33,7 @@ _COMBINE: dict[str, Callable[[Expr, Expr], Expr]] = {
 
 def _alike(layer: Layer, inputs: Any) -> list[Expr]:
     """If any is a float, all become the layer's floats."""
-    tensors = b.alike(*as_list(inputs))
-    if any(x.element.is_float for x in tensors):
-        return [layer.floats(x) for x in tensors]
-    return tensors
+    return [layer.floats(x) if x.element.is_float else x for x in promoted(*as_list(inputs))]
 
 
 def joins_masks(layer: Layer) -> bool:

@@ -15,6 +15,7 @@ from tensorkiln.importers.keras.layers.spatial import (
     per_axis,
     with_batch_and_channels,
 )
+from tensorkiln.importers.keras.promotion import floats
 from tensorkiln.ir import Declined
 
 MAX_UNEVEN_OUTPUTS = 1024  # Along one axis. Each costs a slice and a reduction.
@@ -46,6 +47,8 @@ def pooling(layer: Layer, x: Expr) -> Expr:
 def global_pooling(layer: Layer, x: Expr, mask: Expr | None = None) -> Expr:
     first, keep = is_channels_first(layer), layer.get("keepdims", False)
     axes = range(1 + first, 1 + first + layer.rank)
+    if layer.keras3 and "Average" in layer.kind:  # Keras 2 rounds a mean of integers.
+        x = floats(x)
     if mask is None or layer.kind != "GlobalAveragePooling1D":
         return (b.reduce_max if "Max" in layer.kind else b.reduce_mean)(x, axes, keep)
     weights = b.expand_dims(b.cast(mask, x.element), 1 if first else 2)

@@ -36,6 +36,13 @@ def _passes_masks(layer: Layer) -> bool:
     return not layer.since(3, 16)
 
 
+def _mask_handed_on(layer: Layer, x: Expr, mask: Expr | None) -> Expr | None:
+    """Also one that the layer was not given, since it had an initial state."""
+    if not _passes_masks(layer):
+        return None
+    return layer.mask_of(x) if mask is None else mask
+
+
 def _build(layer: Layer) -> None:
     layer.disregard("unit_forget_bias", "implementation", "use_cudnn", "input_dim", "input_length")
     if layer.kind == "RNN":
@@ -50,12 +57,10 @@ def _build(layer: Layer) -> None:
 )
 def recurrent(layer: Layer, inputs: Any, initial_state: Any = None, mask: Any = None) -> Any:
     x, *given = (leaf for leaf in flatten([inputs, initial_state]) if leaf is not None)
-    mask = stated_mask = flatten(mask)[0]
-    time_axis = 0 if layer.get("time_major") else 1
-    x, mask = (
-        b.move_axis(x, time_axis, 1),
-        None if mask is None else b.move_axis(mask, time_axis, 1),
-    )
+    mask = flatten(mask)[0]
+    output_mask, time_axis = _mask_handed_on(layer, x, mask), 0 if layer.get("time_major") else 1
+    x = b.move_axis(x, time_axis, 1)
+    mask = None if mask is None else b.move_axis(mask, time_axis, 1)
     if first := is_channels_first(layer):
         if {layer.get("activation"), layer.get("recurrent_activation")} & ALONG_AN_AXIS:
             raise Declined("with channels first, its activation would mix positions")
@@ -78,7 +83,7 @@ def recurrent(layer: Layer, inputs: Any, initial_state: Any = None, mask: Any = 
         )
     if layer["return_sequences"]:
         y = b.move_axis(y, 1, time_axis)
-        layer.set_mask(y, stated_mask if _passes_masks(layer) else None)
+        layer.set_mask(y, output_mask)
     return [y, *states] if layer.get("return_state") else y
 
 
@@ -129,10 +134,8 @@ class _Scan:
     ) -> None:
         self.layer, self.cells, self.projected = layer, cells, projected
         self.length = projected.size(1)
-        self.backwards, self.zeroes_masked = (
-            layer["go_backwards"],
-            layer.get("zero_output_for_mask"),
-        )
+        self.backwards = layer["go_backwards"]
+        self.zeroes_masked = layer.get("zero_output_for_mask")
         while mask is not None and mask.rank < projected.rank:
             mask = b.expand_dims(mask, -1)
         self.mask = None if mask is None else as_mask(mask)
@@ -215,8 +218,8 @@ def bidirectional(layer: Layer, inputs: Any, initial_state: Any = None, mask: An
         behind = b.op("ReverseV2", behind, b.vector([0 if forward.get("time_major") else 1]))
     merge = _MERGES[layer.choice("merge_mode", *_MERGES)]
     outputs = as_list(merge(ahead, behind))
-    if forward["return_sequences"] and _passes_masks(layer):
-        layer.set_mask(outputs, [mask] * len(outputs))
+    if forward["return_sequences"]:
+        layer.set_mask(outputs, [_mask_handed_on(layer, x, mask)] * len(outputs))
     outputs += [*states, *more_states]
     return outputs[0] if len(outputs) == 1 else outputs
 

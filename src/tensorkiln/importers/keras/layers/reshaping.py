@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
-from tensorkiln.importers.keras.layers.images import resize
+from tensorkiln.importers.keras.layers.images import resize, rounded_like
 from tensorkiln.importers.keras.layers.spatial import channels_last, is_channels_first, per_axis
 from tensorkiln.importers.keras.serialization import as_list
 from tensorkiln.ir import shape_size
@@ -25,9 +25,9 @@ def reshape_samples(x: Expr, sizes: Sequence[b.Size]) -> Expr:
     return b.reshape(x, [x.shape[0] or -1 if is_fixed else x.size(0), *sizes])
 
 
-def repeat(x: Expr, count: int, axis: int) -> Expr:
+def repeat(x: Expr, count: b.Size, axis: int) -> Expr:
     """Each element along `axis`, `count` times in a row."""
-    if count == 1:
+    if isinstance(count, int) and count == 1:
         return x
     return b.gather(x, b.arange(x.size(axis) * count) // count, axis % x.rank)
 
@@ -83,4 +83,5 @@ def upsampling(layer: Layer, x: Expr) -> Expr:
 @channels_last
 def upsampling_2d(layer: Layer, x: Expr) -> Expr:
     sizes = [x.size(axis) * count for axis, count in enumerate(per_axis(layer["size"], 2), 1)]
-    return resize(x, sizes, layer.get("interpolation", "nearest"))
+    y = resize(x, sizes, layer.get("interpolation", "nearest"))
+    return rounded_like(x, y) if layer.since(3, 6) else y

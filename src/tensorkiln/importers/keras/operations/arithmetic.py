@@ -1,4 +1,4 @@
-"""Elementwise functions, products and reductions, with Keras's promotion of types."""
+"""Elementwise functions, products and reductions, with NumPy's meaning."""
 
 from __future__ import annotations
 
@@ -10,32 +10,11 @@ import numpy as np
 
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.importers.keras.serialization import as_list, element_named, flatten, widened
-from tensorkiln.ir import BOOL, F32, I32, Declined, Scalar
+from tensorkiln.importers.keras.promotion import as_tensor, floats, promoted
+from tensorkiln.importers.keras.serialization import as_list
+from tensorkiln.ir import BOOL, I32, U32, Declined
 
 Function = Callable[..., Any]
-
-
-def promoted(*operands: Any, to_float: bool = False) -> list[Expr]:
-    """All in one type: the widest of the tensors', or float32 if integers meet a float."""
-    leaves = flatten(operands)
-    elements = [x.element for x in leaves if isinstance(x, Expr) and isinstance(x.element, Scalar)]
-    if to_float or any(np.asarray(x).dtype.kind == "f" for x in leaves if not isinstance(x, Expr)):
-        elements.append(F32)
-    widest = max(elements, key=lambda x: (x.is_float, x is not BOOL, x.dtype.itemsize), default=I32)
-    return [b.cast(x, widest) for x in operands]
-
-
-def floats(x: Any) -> Expr:
-    return promoted(x, to_float=True)[0]
-
-
-def cast(x: Any, dtype: str | None) -> Expr:
-    """A cast to half precision rounds, but its result is held in float32."""
-    if dtype is None:
-        return promoted(x)[0]
-    element = element_named(dtype)
-    return b.cast(b.cast(promoted(x)[0], element), widened(element))
 
 
 def unary(name: str, *, to_float: bool = True) -> Function:
@@ -50,7 +29,9 @@ def logical(name: str) -> Function:
     return lambda x, y: b.op(name, b.cast(x, BOOL), b.cast(y, BOOL))
 
 
-def where(condition: Any, x: Any, y: Any) -> Expr:
+def where(condition: Any, x: Any = None, y: Any = None) -> Expr:
+    if x is None or y is None:
+        raise Declined("it is supported only as a choice between two tensors")
     return b.where(b.cast(condition, BOOL), *promoted(x, y))
 
 
@@ -63,7 +44,11 @@ def axes_of(x: Expr, axis: Any) -> list[int]:
 
 
 def reduction(reduce: Function, prepare: Function = lambda x: x) -> Function:
-    return lambda x, axis=None, keepdims=False: reduce(prepare(x), axes_of(x, axis), keepdims)
+    def apply(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+        x = prepare(as_tensor(x))
+        return reduce(x, axes_of(x, axis), bool(keepdims))
+
+    return apply
 
 
 def _variance(x: Expr, axes: list[int], keep_dims: bool) -> Expr:
@@ -78,7 +63,10 @@ def _logsumexp(x: Expr, axes: list[int], keep_dims: bool) -> Expr:
 
 
 def _countable(x: Expr) -> Expr:
-    return b.cast(x, I32) if x.element is BOOL else x
+    """Sums and products of narrow integers take 32 bits."""
+    if x.element.is_float or x.dtype.itemsize >= 4:
+        return x
+    return b.cast(x, U32 if x.dtype.kind == "u" else I32)
 
 
 REDUCTIONS: dict[str, Function] = {
@@ -99,6 +87,13 @@ def moments(x: Expr, axes: Any, keepdims: bool) -> list[Expr]:
     return [REDUCTIONS[name](x, axes, keepdims) for name in ("mean", "variance")]
 
 
+def batch_norm(x: Expr, mean: Any, variance: Any, offset: Any, scale: Any, epsilon: float) -> Expr:
+    x, mean, variance = promoted(x, mean, variance)
+    y = (x - mean) * b.rsqrt(variance + epsilon)
+    y = y if scale is None else y * scale
+    return y if offset is None else y + offset
+
+
 def grayscale(x: Expr) -> Expr:
     if not x.element.is_float:
         raise Declined("it needs an image of floats")
@@ -110,14 +105,29 @@ def norm(x: Expr, ord: Any = None, axis: Any = None, keepdims: Any = False) -> E
     axes, keep = axes_of(x, axis), bool(keepdims)
     if ord in (None, "euclidean", "fro") or (ord == 2 and len(axes) == 1):
         return b.sqrt(b.reduce_sum(b.square(x), axes, keep))
-    if len(axes) != 1 or not 0 < ord < np.inf:
+    if len(axes) != 1 or not ord > 0:
         raise Declined(f"ord={ord!r} over {len(axes)} axes is not supported")
+    if ord == np.inf:
+        return b.reduce_max(abs(x), axes, keep)
     root: Expr = b.reduce_sum(abs(x) ** ord, axes, keep) ** (1 / ord)
     return root
 
 
 def einsum(*operands: Any, subscripts: str) -> Expr:
-    return b.op("Einsum", promoted(*operands), equation=subscripts.replace(" ", ""))
+    equation = subscripts.replace(" ", "")
+    if "->" not in equation:  # The result then has the letters that occur once.
+        single = [x for x in equation if x.isalpha() and equation.count(x) == 1]
+        if single != sorted(single):
+            raise Declined("Keras's back ends order its result differently; state it after '->'")
+        equation += "->" + "..." * ("..." in equation) + "".join(single)
+    return b.op("Einsum", _factors(*operands), equation=equation)
+
+
+def _factors(*operands: Any) -> list[Expr]:
+    factors = promoted(*operands)
+    if factors[0].dtype.itemsize < 4 and not factors[0].element.is_float:
+        raise Declined(f"products of {factors[0].dtype} are not supported")
+    return factors
 
 
 def tensordot(x: Any, y: Any, axes: Any = 2) -> Expr:
@@ -132,7 +142,7 @@ def tensordot(x: Any, y: Any, axes: Any = 2) -> Expr:
 
 def matmul(x: Any, y: Any) -> Expr:
     """NumPy's, which also takes vectors."""
-    x, y = promoted(x, y)
+    x, y = _factors(x, y)
     return x @ y if min(x.rank, y.rank) > 1 else dot(x, y)
 
 

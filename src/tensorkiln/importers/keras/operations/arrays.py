@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.importers.keras.layers import reshaping
 from tensorkiln.importers.keras.layers.spatial import padding_named
-from tensorkiln.importers.keras.operations.arithmetic import axes_of, cast, promoted
+from tensorkiln.importers.keras.operations.arithmetic import axes_of
+from tensorkiln.importers.keras.promotion import as_tensor, cast, promoted
 from tensorkiln.importers.keras.serialization import as_list, element_named, widened
-from tensorkiln.ir import I32, Declined
+from tensorkiln.ir import BOOL, I32, MAX_CLAIMED, Declined
 
 
 def sizes(shape: Any) -> Expr:
@@ -20,7 +24,7 @@ def sizes(shape: Any) -> Expr:
 
 
 def reshape(x: Any, shape: Any) -> Expr:
-    return b.reshape(promoted(x)[0], sizes(shape))
+    return b.reshape(as_tensor(x), sizes(shape))
 
 
 def fill(shape: Any, value: Any, dtype: str | None = None) -> Expr:
@@ -62,8 +66,13 @@ def squeeze(x: Expr, axis: Any = None) -> Expr:
     return b.squeeze(x, *([] if axis is None else as_list(axis)))
 
 
-def concatenate(xs: Any, axis: int = 0) -> Expr:
-    return b.concat(promoted(*xs), axis)
+def flat_unless(x: Expr, axis: int | None) -> tuple[Expr, int]:
+    """Without an axis, NumPy's functions work along all elements in order."""
+    return (b.reshape(x, [-1]), 0) if axis is None else (x, axis)
+
+
+def concatenate(xs: Any, axis: int | None = 0) -> Expr:
+    return b.concat([flat_unless(x, axis)[0] for x in promoted(*xs)], axis or 0)
 
 
 def stack(xs: Any, axis: int = 0) -> Expr:
@@ -86,23 +95,40 @@ def along(x: Expr, axis: int, subscript: slice) -> Expr:
     return x[(*[slice(None)] * range(x.rank)[axis], subscript)]
 
 
-def tile(x: Expr, repeats: Any) -> Expr:
-    counts = sizes(repeats)
+def tile(x: Any, repeats: Any) -> Expr:
+    x, counts = as_tensor(x), sizes(repeats)
     extra = counts.value.dim(0) - x.rank
     if extra < 0:
         counts = b.concat([b.vector([1] * -extra), counts], 0)
     return b.op("Tile", expand_dims(x, list(range(extra))), counts)
 
 
+def repeat(x: Any, repeats: Any, axis: int | None = None) -> Expr:
+    x, axis = flat_unless(as_tensor(x), axis)
+    if isinstance(repeats, Expr):
+        if repeats.rank:
+            raise Declined("a tensor of repeats is not supported")
+        return reshaping.repeat(x, b.cast(repeats, I32), axis)
+    counts = np.ravel(repeats).tolist()
+    if min(counts) < 0 or sum(counts) > MAX_CLAIMED:
+        raise ValueError("its repeats are out of range")
+    if len(counts) == 1:
+        return reshaping.repeat(x, counts[0], axis)
+    return b.gather(x, np.repeat(np.arange(x.value.dim(axis)), counts), axis)
+
+
 def flip(x: Expr, axis: Any = None) -> Expr:
     return b.op("ReverseV2", x, b.vector(axes_of(x, axis)))
 
 
-def roll(x: Expr, shift: Any, axis: Any) -> Expr:
+def roll(x: Expr, shift: Any, axis: Any = None) -> Expr:
+    if axis is None:
+        return b.reshape(roll(b.reshape(x, [-1]), shift, 0), x.sizes)
     return b.op("Roll", x, b.vector(as_list(shift, len(as_list(axis)))), b.vector(as_list(axis)))
 
 
-def pad(x: Expr, amounts: Any, mode: str = "constant", value: Any = None) -> Expr:
+def pad(x: Any, amounts: Any, mode: str = "constant", value: Any = None) -> Expr:
+    x = as_tensor(x)
     if not isinstance(amounts, Expr):
         rows = as_list(amounts.tolist() if hasattr(amounts, "tolist") else amounts)
         rows = rows if isinstance(rows[0], list) else [rows]
@@ -119,9 +145,8 @@ def pad(x: Expr, amounts: Any, mode: str = "constant", value: Any = None) -> Exp
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Expr:
     """Negative indices count from the end."""
-    (x,), indices = promoted(x), b.cast(indices, I32)
-    x, axis = (b.reshape(x, [-1]), 0) if axis is None else (x, axis)
-    return b.gather(x, indices % x.size(axis), axis)
+    x, axis = flat_unless(as_tensor(x), axis)
+    return b.gather(x, b.cast(indices, I32) % x.size(axis), axis)
 
 
 def take_along_axis(x: Expr, indices: Any, axis: int) -> Expr:
@@ -130,7 +155,17 @@ def take_along_axis(x: Expr, indices: Any, axis: int) -> Expr:
     return b.move_axis(b.gather(x, indices, x.rank - 1, batch_dims=x.rank - 1), -1, axis)
 
 
-def subscript(x: Expr, key: Any) -> Expr:
+def boolean_mask(x: Any, mask: Any, axis: int | None = None) -> Expr:
+    """The mask's axes, which start at `axis`, become one that lists the chosen entries."""
+    x, mask, axis = as_tensor(x), b.cast(mask, BOOL), axis or 0
+    x = b.reshape(x, [*x.sizes[:axis], b.product(mask.sizes), *x.sizes[axis + mask.rank :]])
+    return b.gather(x, b.squeeze(b.op("Where", b.reshape(mask, [-1])), 1), axis)
+
+
+def subscript(x: Any, key: Any) -> Expr:
+    x = as_tensor(x)
+    if isinstance(key, Expr) and key.element is BOOL:
+        return boolean_mask(x, key)
     if isinstance(key, Expr) and key.rank:
         return take(x, key, 0)
     # Keras 2 writes a slice as a dict.
@@ -142,11 +177,14 @@ def subscript(x: Expr, key: Any) -> Expr:
     return x[tuple(items)]
 
 
-def sort(x: Expr, axis: int = -1) -> list[Expr]:
-    """Ascending: the values and their indices."""
-    last = b.move_axis(x, axis, -1)
-    negated, indices = b.results("TopKV2", -last, last.size(-1))
-    return [b.move_axis(-negated, -1, axis), b.move_axis(indices, -1, axis)]
+def sort(x: Expr, axis: int | None = -1, *, descending: bool = False) -> list[Expr]:
+    """The values and their indices."""
+    x, axis = flat_unless(x, axis)
+    is_narrow = x.element.is_integer and x.dtype.itemsize < 4  # Its negation could wrap.
+    last = b.move_axis(b.cast(x, I32) if is_narrow else x, axis, -1)
+    values, indices = b.results("TopKV2", last if descending else -last, last.size(-1))
+    values = b.cast(values if descending else -values, x.element)
+    return [b.move_axis(values, -1, axis), b.move_axis(indices, -1, axis)]
 
 
 def triangle(x: Expr, k: int, *, lower: bool) -> Expr:

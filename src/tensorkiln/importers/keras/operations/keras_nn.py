@@ -1,23 +1,29 @@
-"""The operations of keras.ops.nn and keras.ops.image that are more than elementwise."""
+"""The operations of keras.ops on windows, images and signals, and its normalizations."""
 
 from __future__ import annotations
 
 import math
+from functools import wraps
 from typing import Any
 
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import OPERATIONS
-from tensorkiln.importers.keras.layers import images, normalization
+from tensorkiln.importers.keras.layers import audio, images, normalization
 from tensorkiln.importers.keras.layers.activations import MASKED_LOGIT, as_mask, softmax
 from tensorkiln.importers.keras.layers.attention import lag
-from tensorkiln.importers.keras.layers.convolution import convolve
+from tensorkiln.importers.keras.layers.convolution import (
+    convolve,
+    convolve_transposed,
+    transposed_sizes,
+)
 from tensorkiln.importers.keras.layers.normalization import EPSILON, sorted_axes
 from tensorkiln.importers.keras.layers.pooling import pool
 from tensorkiln.importers.keras.layers.reshaping import repeat
 from tensorkiln.importers.keras.layers.spatial import in_format, per_axis
 from tensorkiln.importers.keras.operations import arithmetic, arrays
-from tensorkiln.importers.keras.operations.arithmetic import Function, promoted
+from tensorkiln.importers.keras.operations.arithmetic import Function
+from tensorkiln.importers.keras.promotion import floats, promoted
 from tensorkiln.ir import Declined
 
 
@@ -37,6 +43,38 @@ def _convolution(*, depthwise: bool) -> Function:
         )
 
     return apply
+
+
+def _separable(
+    x: Expr,
+    depthwise_kernel: Any,
+    pointwise_kernel: Any,
+    strides: Any = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = 1,
+) -> Expr:
+    spread = _convolution(depthwise=True)
+    x = spread(x, depthwise_kernel, strides, padding, data_format, dilation_rate)
+    return in_format(data_format, x, lambda x: convolve(x, b.cast(pointwise_kernel, x.element)))
+
+
+def _transposed(
+    x: Expr,
+    kernel: Any,
+    strides: Any = 1,
+    padding: str = "valid",
+    output_padding: Any = None,
+    data_format: str | None = None,
+    dilation_rate: Any = 1,
+) -> Expr:
+    (x, kernel), window = promoted(x, kernel), (strides, padding, dilation_rate)
+
+    def apply(x: Expr) -> Expr:
+        sizes = transposed_sizes(x, kernel, *window, output_padding)
+        return convolve_transposed(x, kernel, sizes, *window)
+
+    return in_format(data_format, x, apply)
 
 
 def _pool(*, is_max: bool) -> Function:
@@ -66,6 +104,20 @@ def _affine(x: Expr, axes: list[int], scale: Any, offset: Any = None) -> Expr:
     shape = [size if axis in axes else 1 for axis, size in enumerate(x.sizes)]
     x = x if scale is None else x * b.reshape(b.cast(scale, x.element), shape)
     return x if offset is None else x + b.reshape(b.cast(offset, x.element), shape)
+
+
+def _batch_norm(
+    x: Expr,
+    mean: Any,
+    variance: Any,
+    offset: Any = None,
+    scale: Any = None,
+    *,
+    axis: int,
+    epsilon: float = 1e-3,
+) -> Expr:
+    y = arithmetic.batch_norm(b.move_axis(x, axis, -1), mean, variance, offset, scale, epsilon)
+    return b.move_axis(y, -1, axis)
 
 
 def _layer_norm(
@@ -124,7 +176,7 @@ def _resize(
 ) -> Expr:
     def resize(x: Expr) -> Expr:
         x = images.fit_aspect(x, size, crop_to_aspect_ratio, pad_to_aspect_ratio, fill_value)
-        return images.resize(x, size, interpolation, antialias)
+        return images.rounded_like(x, images.resize(x, size, interpolation, antialias))
 
     return in_format(data_format, x, resize)
 
@@ -141,7 +193,28 @@ def _patches(
     return in_format(data_format, x, lambda x: arrays.patches(x, sizes, steps, rates, padding))
 
 
+def _parts(z: Expr) -> list[Expr]:
+    """Keras has a complex tensor as a pair of real ones."""
+    return [b.op("Real", z), b.op("Imag", z)]
+
+
 OPERATIONS |= {
+    "SeparableConv": _separable,
+    "ConvTranspose": _transposed,
+    "BatchNorm": _batch_norm,
+    "RGBToHSV": lambda x, data_format=None: in_format(
+        data_format, x, lambda x: b.op("RGBToHSV", x)
+    ),
+    "HSVToRGB": lambda x, data_format=None: in_format(
+        data_format, x, lambda x: b.op("HSVToRGB", x)
+    ),
+    "ExtractSequences": lambda x, sequence_length, sequence_stride: audio.frames(
+        x, sequence_length, sequence_stride
+    ),
+    "RFFT": lambda x, fft_length=None: _parts(
+        b.op("RFFT", floats(x), b.vector([fft_length or x.size(-1)]))
+    ),
+    "STFT": wraps(audio.stft)(lambda *given, **named: _parts(audio.stft(*given, **named))),
     "Conv": _convolution(depthwise=False),
     "DepthwiseConv": _convolution(depthwise=True),
     "MaxPool": _pool(is_max=True),

@@ -3,50 +3,49 @@
 from __future__ import annotations
 
 import math
+from functools import wraps
 from itertools import pairwise
 from typing import Any
 
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import OPERATIONS
-from tensorkiln.importers.keras.layers.activations import ACTIVATIONS, gelu, relu
+from tensorkiln.importers.keras.layers.activations import ACTIVATIONS, gelu, operation_name, relu
 from tensorkiln.importers.keras.layers.categories import one_hot
-from tensorkiln.importers.keras.layers.reshaping import repeat
-from tensorkiln.importers.keras.layers.spatial import per_axis
 from tensorkiln.importers.keras.operations import arithmetic, arrays
 from tensorkiln.importers.keras.operations.arithmetic import (
     REDUCTIONS,
     Function,
     binary,
-    cast,
-    floats,
     logical,
     unary,
 )
+from tensorkiln.importers.keras.promotion import cast, floats, promoted, saturate
 from tensorkiln.importers.keras.serialization import element_named, widened
-from tensorkiln.ir import BOOL, I32
+from tensorkiln.ir import BOOL, I32, Declined
 
-_SAME_NAME = "Sin Cos Tan Sinh Cosh Tanh Exp Expm1 Log Log1p Sqrt Rsqrt Erf Erfc Erfinv Lgamma"
+_UNARY = """Sin Cos Tan Sinh Cosh Tanh Exp Expm1 Log Log1p Sqrt Rsqrt Erf Erfc Erfinv Lgamma Floor
+    Ceil Reciprocal"""
+_BINARY = """Maximum Minimum Equal NotEqual Less LessEqual Greater GreaterEqual BitwiseAnd BitwiseOr
+    BitwiseXor LeftShift RightShift"""
 
-OPERATIONS |= {name: unary(name) for name in [*_SAME_NAME.split(), "Floor", "Ceil", "Reciprocal"]}
+
+def _on_floats(activation: Function) -> Function:
+    return wraps(activation)(lambda x, *more, **named: activation(floats(x), *more, **named))
+
+
+def _logaddexp(x: Any, y: Any) -> Expr:
+    x, y = promoted(x, y, to_float=True)
+    return b.maximum(x, y) + b.op("Log1p", b.exp(-abs(b.where(x == y, 0, x - y))))
+
+
+OPERATIONS |= {name: unary(name) for name in _UNARY.split()}
+OPERATIONS |= {name: binary(name) for name in _BINARY.split()}
 OPERATIONS |= {
     f"Arc{name}": unary(f"A{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
 OPERATIONS |= {
-    name: binary(name)
-    for name in [
-        "Maximum",
-        "Minimum",
-        "Equal",
-        "NotEqual",
-        "Less",
-        "LessEqual",
-        "Greater",
-        "GreaterEqual",
-    ]
-}
-OPERATIONS |= {
-    name.title().replace("_", ""): function
+    operation_name(name): function if name.startswith("relu") else _on_floats(function)
     for name, function in ACTIVATIONS.items()
     if name not in ("exponential", "linear")
 }
@@ -80,9 +79,12 @@ OPERATIONS |= {
     "LogicalOr": logical("LogicalOr"),
     "LogicalXor": logical("NotEqual"),
     "LogicalNot": lambda x: ~b.cast(x, BOOL),
-    "Where": lambda condition, x1, x2: arithmetic.where(condition, x1, x2),
+    "Logaddexp": _logaddexp,
+    "Hypot": lambda x, y: b.sqrt(b.square(floats(x)) + b.square(floats(y))),
+    "Where": lambda condition, x1=None, x2=None: arithmetic.where(condition, x1, x2),
     "Clip": arithmetic.clip,
     "Cast": cast,
+    "SaturateCast": lambda x, dtype: cast(saturate(x, element_named(dtype)), dtype),
     "ConvertToTensor": lambda x, dtype=None: cast(x, dtype),
     "Copy": lambda x: b.op("Identity", x),
     "StopGradient": lambda x: b.op("Identity", x),
@@ -93,8 +95,7 @@ OPERATIONS |= {
 
 def _arg_reduction(name: str) -> Function:
     def find(x: Expr, axis: int | None = None, keepdims: bool = False) -> Expr:
-        flat, along = (b.reshape(x, [-1]), 0) if axis is None else (x, axis)
-        y = b.op(name, flat, along, output_type=I32)
+        y = b.op(name, *arrays.flat_unless(x, axis), output_type=I32)
         return arrays.expand_dims(y, arithmetic.axes_of(x, axis)) if keepdims else y
 
     return find
@@ -103,7 +104,7 @@ def _arg_reduction(name: str) -> Function:
 def _scan(name: str) -> Function:
     def scan(x: Expr, axis: int | None = None, dtype: str | None = None) -> Expr:
         x = cast(x, dtype or ("int32" if x.element is BOOL else None))
-        return b.op(name, b.reshape(x, [-1]), 0) if axis is None else b.op(name, x, axis)
+        return b.op(name, *arrays.flat_unless(x, axis))
 
     return scan
 
@@ -132,7 +133,14 @@ OPERATIONS |= {
     "Dot": arithmetic.dot,
     "Tensordot": arithmetic.tensordot,
     "Einsum": arithmetic.einsum,
+    "Outer": lambda x, y: arithmetic.tensordot(arrays.reshape(x, -1), arrays.reshape(y, -1), 0),
 }
+
+
+def _diff(x: Expr, n: int = 1, axis: int = -1) -> Expr:
+    if n != 1:
+        raise Declined(f"n={n} is not supported")
+    return arrays.along(x, axis, slice(1, None)) - arrays.along(x, axis, slice(-1))
 
 
 def _split(x: Expr, indices_or_sections: Any, axis: int = 0) -> list[Expr]:
@@ -151,13 +159,15 @@ OPERATIONS |= {
     "ExpandDims": arrays.expand_dims,
     "Squeeze": arrays.squeeze,
     "Concatenate": arrays.concatenate,
-    "Append": lambda x1, x2, axis: arrays.concatenate([x1, x2], axis),
+    "Append": lambda x1, x2, axis=None: arrays.concatenate([x1, x2], axis),
     "Hstack": lambda xs: arrays.concatenate(xs, min(1, xs[0].rank - 1)),
+    "Vstack": lambda xs: arrays.concatenate([x if x.rank > 1 else x[None] for x in promoted(*xs)]),
     "Stack": arrays.stack,
     "Unstack": arrays.unstack,
     "Split": _split,
     "Tile": arrays.tile,
-    "Repeat": lambda x, repeats, axis: repeat(x, per_axis(repeats, 1)[0], axis),
+    "Repeat": arrays.repeat,
+    "Diff": _diff,
     "BroadcastTo": lambda x, shape: arrays.fill(shape, x),
     "Flip": arrays.flip,
     "Roll": arrays.roll,
@@ -167,6 +177,9 @@ OPERATIONS |= {
     "GetItem": arrays.subscript,
     "Slice": lambda x, start_indices, shape: b.op(
         "Slice", x, arrays.sizes(start_indices), arrays.sizes(shape)
+    ),
+    "SliceUpdate": lambda x, start_indices, updates: b.op(
+        "XlaDynamicUpdateSlice", *promoted(x, updates), arrays.sizes(start_indices)
     ),
     "Take": arrays.take,
     "TakeAlongAxis": arrays.take_along_axis,

@@ -9,19 +9,20 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
 from tensorkiln.importers.keras.serialization import flatten
-from tensorkiln.ir import OPS, Op
+from tensorkiln.ir import OPS
 
 
-def op_class(layer: Layer) -> type[Op] | None:
-    kind = OPS.get(f"tf.{layer['node_def']['op']}")
-    return kind if kind is not None and kind.pure and not kind.fields.regions else None
+def _build(layer: Layer) -> None:
+    name = layer["node_def"]["op"]
+    kind = OPS.get(f"tf.{name}")
+    if kind is None or not kind.pure or kind.fields.regions:
+        layer.missing_function = f"tf.raw_ops.{name}"
 
 
-@translates("TensorFlowOpLayer")
+@translates("TensorFlowOpLayer", build=_build)
 def graph_node(layer: Layer, inputs: Any) -> Any:
     """`constants` has the operands that no layer computes, by position, and without types."""
-    kind, operands = op_class(layer), flatten(inputs)
-    assert kind is not None
+    kind, operands = OPS[f"tf.{layer['node_def']['op']}"], flatten(inputs)
     for place, value in sorted((int(key), x) for key, x in layer.get("constants", {}).items()):
         operands.insert(place, value)
     tensors = b.alike(*operands) if issubclass(kind, common.Binary) else map(b.tensor, operands)

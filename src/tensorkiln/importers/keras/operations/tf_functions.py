@@ -1,64 +1,156 @@
-"""Keras 2's layers that call a TensorFlow function by name. Parameters are named as there."""
+"""TensorFlow's functions of mathematics and arrays, as Keras 2 applies them between layers."""
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.importers.keras.layer import Layer, call_function, translates
-from tensorkiln.importers.keras.layers import images
-from tensorkiln.importers.keras.layers.activations import ACTIVATIONS, leaky_relu, softmax
+from tensorkiln.importers.keras.layers.activations import (
+    ACTIVATIONS,
+    leaky_relu,
+    operation_name,
+    softmax,
+)
 from tensorkiln.importers.keras.layers.categories import one_hot
 from tensorkiln.importers.keras.layers.normalization import l2_normalize
-from tensorkiln.importers.keras.layers.pooling import pool
-from tensorkiln.importers.keras.layers.reshaping import repeat
-from tensorkiln.importers.keras.layers.spatial import per_axis
 from tensorkiln.importers.keras.operations import arithmetic, arrays
 from tensorkiln.importers.keras.operations.arithmetic import (
     REDUCTIONS,
     Function,
     binary,
-    cast,
     logical,
-    promoted,
+    reduction,
     unary,
 )
-from tensorkiln.importers.keras.serialization import as_list, element_named, widened
-from tensorkiln.ir import Declined
+from tensorkiln.importers.keras.operations.tf_layers import FUNCTIONS
+from tensorkiln.importers.keras.promotion import as_tensor, cast, promoted, saturate
+from tensorkiln.importers.keras.serialization import element_named, widened
+from tensorkiln.ir import I32, Declined
 
-_UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh digamma erf erfc erfinv exp expm1
-    floor is_finite is_inf is_nan lgamma log log1p logical_not reciprocal rint round rsqrt sign sin
-    sinh sqrt square tan"""
-_BINARY = """equal not_equal greater greater_equal less less_equal maximum minimum pow
-    squared_difference xdivy xlogy"""
-_ACTIVATIONS = "elu gelu log_sigmoid relu relu6 selu sigmoid silu softplus softsign tanh"
-
-
-def _op_name(function: str) -> str:
-    return "".join(word.capitalize() for word in function.split("_"))
-
-
-def _matmul(x: Any, y: Any, transpose_x: bool, transpose_y: bool) -> Expr:
-    return b.op("BatchMatMulV2", *promoted(x, y), adj_x=transpose_x, adj_y=transpose_y)
+# Each of these is the op of the same name.
+_UNARY = """acos acosh asin asinh atan atanh ceil cos cosh digamma erf erfc erfinv exp expm1 floor
+    imag invert is_finite is_inf is_nan lgamma log log1p logical_not rank real reciprocal rint round
+    rsqrt sign sin sinh sqrt square tan"""
+_BINARY = """bitwise_and bitwise_or bitwise_xor equal greater greater_equal left_shift less
+    less_equal maximum minimum not_equal pow right_shift squared_difference xdivy xlogy"""
+_ACTIVATIONS = "elu gelu log_sigmoid relu relu6 selu sigmoid softplus softsign tanh"
 
 
-def _split(x: Expr, num_or_size_splits: Any, axis: int = 0) -> list[Expr]:
+def _matmul(
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+) -> Expr:
+    return _batch_matmul(*promoted(a, b), transpose_a or adjoint_a, transpose_b or adjoint_b)
+
+
+def _batch_matmul(x: Expr, y: Expr, turns_x: bool, turns_y: bool) -> Expr:
+    if x.element.is_complex:
+        raise Declined("products of complex matrices are not supported")
+    return b.op("BatchMatMulV2", x, y, adj_x=turns_x, adj_y=turns_y)
+
+
+def _norm(x: Expr, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Expr:
+    """Without an axis, all of it is one vector."""
+    if axis is not None:
+        return arithmetic.norm(x, ord, axis, keepdims)
+    return b.reshape(arithmetic.norm(b.reshape(x, [-1]), ord), [1] * x.rank if keepdims else [])
+
+
+def _normalize(x: Expr, ord: Any = None, axis: Any = None) -> list[Expr]:
+    norm = _norm(x, ord, axis, keepdims=True)
+    return [x / norm, norm]
+
+
+def _clip_by_norm(x: Expr, clip_norm: Any, axes: Any = None) -> Expr:
+    return b.tensor(x * clip_norm) / b.maximum(arithmetic.norm(x, None, axes, True), clip_norm)
+
+
+def _where(condition: Any, x: Any = None, y: Any = None) -> Expr:
+    return b.op("Where", condition) if x is y is None else arithmetic.where(condition, x, y)
+
+
+def _split(x: Expr, num_or_size_splits: Any, axis: int = 0, num: Any = None) -> list[Expr]:
+    """`num` only repeats the number of parts."""
     if isinstance(num_or_size_splits, int):
         return arrays.split_evenly(x, num_or_size_splits, axis)
     sizes = arrays.sizes(num_or_size_splits)
     return b.results("SplitV", x, sizes, axis, num_split=sizes.value.dim(0))
 
 
+def _strided_slice(
+    x: Expr,
+    begin: Any,
+    end: Any,
+    strides: Any = None,
+    begin_mask: int = 0,
+    end_mask: int = 0,
+    ellipsis_mask: int = 0,
+    new_axis_mask: int = 0,
+    shrink_axis_mask: int = 0,
+) -> Expr:
+    begin, end = arrays.sizes(begin), arrays.sizes(end)
+    strides = b.fill(begin.sizes, 1) if strides is None else arrays.sizes(strides)
+    return b.op(
+        "StridedSlice",
+        *(x, begin, end, strides),
+        begin_mask=begin_mask,
+        end_mask=end_mask,
+        ellipsis_mask=ellipsis_mask,
+        new_axis_mask=new_axis_mask,
+        shrink_axis_mask=shrink_axis_mask,
+    )
+
+
+def _sort(part: int) -> Function:
+    """Part 0 is the values, and part 1 their indices."""
+    return lambda x, axis=-1, direction="ASCENDING", stable=False: arrays.sort(
+        x, axis, descending=direction == "DESCENDING"
+    )[part]
+
+
+def _one_hot(
+    x: Expr,
+    depth: Any,
+    on_value: Any = None,
+    off_value: Any = None,
+    axis: int | None = None,
+    dtype: str | None = None,
+) -> Expr:
+    stated = [value for value in (on_value, off_value) if value is not None] or [0.0]
+    element = widened(element_named(dtype)) if dtype else promoted(*stated)[0].element
+    on, off = 1 if on_value is None else on_value, 0 if off_value is None else off_value
+    return one_hot(x, depth, element, -1 if axis is None else axis, on, off)
+
+
+def _sequence_mask(lengths: Expr, maxlen: Any = None, dtype: str = "bool") -> Expr:
+    lengths = b.cast(lengths, I32)
+    longest = b.reduce_max(lengths, range(lengths.rank)) if maxlen is None else b.cast(maxlen, I32)
+    return cast(b.arange(longest) < b.expand_dims(lengths, -1), dtype)
+
+
+def _scatter(name: str) -> Function:
+    return lambda x, indices, updates: b.op(name, x, indices, b.cast(updates, x.element))
+
+
 def _gather(x: Any, indices: Any, axis: int | None = None, batch_dims: int = 0) -> Expr:
-    return b.gather(promoted(x)[0], indices, batch_dims if axis is None else axis, batch_dims)
+    return b.gather(as_tensor(x), indices, batch_dims if axis is None else axis, batch_dims)
 
 
-def _gather_nd(x: Any, indices: Any, batch_dims: int = 0, bad_indices_policy: str = "") -> Expr:
-    if batch_dims or bad_indices_policy == "IGNORE":
-        raise Declined("batch_dims, and ignoring bad indices, are not supported")
-    return b.op("GatherNd", *promoted(x), indices)
+def _embedding_lookup(params: Any, ids: Expr) -> Expr:
+    if isinstance(params, list) and isinstance(params[0], Expr):
+        raise Declined("a table in several parts is not supported")
+    return _gather(params, ids)
+
+
+def _gather_nd(x: Any, indices: Any, batch_dims: int = 0) -> Expr:
+    if batch_dims:
+        raise Declined("batch_dims is not supported")
+    return b.op("GatherNd", as_tensor(x), indices)
 
 
 def _range(start: Any, limit: Any = None, delta: Any = 1, dtype: str | None = None) -> Expr:
@@ -78,44 +170,35 @@ def _arg_reduction(name: str) -> Function:
     )
 
 
-def _pool(*, is_max: bool) -> Function:
-    def spatial(sizes: Any, x: Expr) -> Any:
-        return sizes[1:-1] if len(as_list(sizes)) == x.rank else sizes
-
-    return lambda x, ksize, strides, padding: pool(
-        x, spatial(ksize, x), spatial(strides, x), padding, is_max=is_max
-    )
-
-
-def _blocks(name: str) -> Function:
-    return lambda x, block_size, data_format="NHWC": b.op(
-        name, x, block_size=block_size, data_format=data_format
-    )
-
-
-def _resize(
-    x: Expr,
-    size: Any,
-    method: str = "bilinear",
-    preserve_aspect_ratio: bool = False,
-    antialias: bool = False,
-) -> Expr:
-    if preserve_aspect_ratio:
-        raise Declined("preserve_aspect_ratio=True is not supported")
-    return images.resize(x, arrays.sizes(size), method, antialias)
-
-
-FUNCTIONS: dict[str, Function] = {
-    **{name: unary(_op_name(name), to_float=False) for name in _UNARY.split()},
-    **{name: binary(_op_name(name)) for name in _BINARY.split()},
-    **{name: ACTIVATIONS[name] for name in _ACTIVATIONS.split()},
-    **{f"reduce_{name}": function for name, function in REDUCTIONS.items()},
+FUNCTIONS |= {name: unary(operation_name(name), to_float=False) for name in _UNARY.split()}
+FUNCTIONS |= {name: binary(operation_name(name)) for name in _BINARY.split()}
+FUNCTIONS |= {name: ACTIVATIONS[name] for name in _ACTIVATIONS.split()}
+FUNCTIONS |= {f"reduce_{name}": function for name, function in REDUCTIONS.items()}
+FUNCTIONS |= {
+    # Unlike Keras's, these keep a type of integers.
+    "reduce_sum": reduction(b.reduce_sum),
+    "reduce_prod": reduction(b.reduce_prod),
+    "reduce_mean": reduction(b.reduce_mean),
+    "reduce_euclidean_norm": lambda x, axis=None, keepdims=False: arithmetic.norm(
+        x, None, axis, keepdims
+    ),
+    "count_nonzero": lambda x, axis=None, keepdims=False, dtype="int64": cast(
+        REDUCTIONS["sum"](x != 0, axis, keepdims), dtype
+    ),
+    "abs": lambda x: b.op("ComplexAbs" if x.element.is_complex else "Abs", x),
+    "silu": lambda x, beta=1: x * b.sigmoid(x if beta == 1 else x * beta),
+    "crelu": lambda x, axis=-1: b.relu(b.concat([x, -x], axis)),
     "negative": unary("Neg", to_float=False),
     "add": binary("AddV2"),
     "subtract": binary("Sub"),
     "multiply": binary("Mul"),
     "divide": binary("RealDiv", to_float=True),
     "truediv": binary("RealDiv", to_float=True),
+    "realdiv": binary("RealDiv"),
+    "truncatediv": binary("TruncateDiv"),
+    "multiply_no_nan": binary("MulNoNan"),
+    "reciprocal_no_nan": lambda x: b.op("DivNoNan", 1, x),
+    "scalar_mul": lambda scalar, x: b.op("Mul", *promoted(scalar, x)),
     "divide_no_nan": binary("DivNoNan"),
     "floordiv": binary("FloorDiv"),
     "floor_div": binary("FloorDiv"),
@@ -130,11 +213,14 @@ FUNCTIONS: dict[str, Function] = {
     "bias_add": lambda x, bias, data_format=None: b.op(
         "BiasAdd", *promoted(x, bias), data_format=data_format
     ),
-    "where": arithmetic.where,
+    "where": _where,
     "clip_by_value": lambda x, clip_value_min, clip_value_max: arithmetic.clip(
         x, clip_value_min, clip_value_max
     ),
+    "clip_by_norm": _clip_by_norm,
     "cast": cast,
+    "saturate_cast": lambda x, dtype: cast(saturate(x, element_named(dtype)), dtype),
+    "ensure_shape": lambda x, shape: x,
     "convert_to_tensor": lambda x, dtype=None: cast(x, dtype),
     "identity": lambda x: b.op("Identity", x),
     "stop_gradient": lambda x: b.op("Identity", x),
@@ -144,8 +230,10 @@ FUNCTIONS: dict[str, Function] = {
     "l2_normalize": lambda x, axis=None, epsilon=1e-12: l2_normalize(
         x, arithmetic.axes_of(x, axis), epsilon
     ),
-    "norm": lambda x, ord=None, axis=None, keepdims=None: arithmetic.norm(
-        x if axis is not None or keepdims else b.reshape(x, [-1]), ord, axis, keepdims
+    "norm": _norm,
+    "normalize": _normalize,
+    "batch_normalization": lambda x, mean, variance, offset, scale, variance_epsilon: (
+        arithmetic.batch_norm(x, mean, variance, offset, scale, variance_epsilon)
     ),
     "moments": lambda x, axes, keepdims=False: arithmetic.moments(x, axes, keepdims),
     "argmax": _arg_reduction("ArgMax"),
@@ -153,9 +241,9 @@ FUNCTIONS: dict[str, Function] = {
     "cumsum": _scan("Cumsum"),
     "cumprod": _scan("Cumprod"),
     "top_k": lambda x, k=1, sorted=True: b.results("TopKV2", x, k),
-    "matmul": lambda a, b, transpose_a=False, transpose_b=False: _matmul(
-        a, b, transpose_a, transpose_b
-    ),
+    "sort": _sort(0),
+    "argsort": _sort(1),
+    "matmul": _matmul,
     "tensordot": lambda x, b, axes: arithmetic.tensordot(x, b, axes),
     "shape": lambda x, out_type=None: cast(b.op("Shape", x), out_type),
     "size": lambda x, out_type=None: cast(b.op("Size", x), out_type),
@@ -169,7 +257,7 @@ FUNCTIONS: dict[str, Function] = {
     "unstack": arrays.unstack,
     "split": _split,
     "tile": lambda x, multiples: arrays.tile(x, multiples),
-    "repeat": lambda x, repeats, axis: repeat(x, per_axis(repeats, 1)[0], axis),
+    "repeat": arrays.repeat,
     "broadcast_to": lambda x, shape: arrays.fill(shape, x),
     "reverse": arrays.flip,
     "roll": arrays.roll,
@@ -178,8 +266,18 @@ FUNCTIONS: dict[str, Function] = {
     ),
     "getitem": lambda x, slice_spec: arrays.subscript(x, slice_spec),
     "slice": lambda x, begin, size: b.op("Slice", x, arrays.sizes(begin), arrays.sizes(size)),
+    "strided_slice": _strided_slice,
+    "boolean_mask": arrays.boolean_mask,
+    "sequence_mask": _sequence_mask,
+    "reverse_sequence": lambda x, seq_lengths, seq_axis, batch_axis=0: b.op(
+        "ReverseSequence", x, seq_lengths, seq_dim=seq_axis, batch_dim=batch_axis or 0
+    ),
+    "tensor_scatter_nd_update": _scatter("TensorScatterUpdate"),
+    "tensor_scatter_nd_add": _scatter("TensorScatterAdd"),
+    "embedding_lookup": _embedding_lookup,
     "gather": _gather,
     "gather_nd": _gather_nd,
+    "diag": lambda x: b.op("MatrixDiag", x),
     "band_part": lambda x, num_lower, num_upper: b.op("MatrixBandPart", x, num_lower, num_upper),
     "range": _range,
     "fill": lambda dims, value: arrays.fill(dims, value),
@@ -187,34 +285,6 @@ FUNCTIONS: dict[str, Function] = {
     "ones": lambda shape, dtype="float32": arrays.fill(shape, 1, dtype),
     "zeros_like": lambda x, dtype=None: arrays.fill_like(x, 0, dtype),
     "ones_like": lambda x, dtype=None: arrays.fill_like(x, 1, dtype),
-    "one_hot": lambda x, depth, axis=None, dtype=None: one_hot(
-        x, depth, widened(element_named(dtype or "float32")), -1 if axis is None else axis
-    ),
-    "max_pool": _pool(is_max=True),
-    "max_pool2d": _pool(is_max=True),
-    "avg_pool": _pool(is_max=False),
-    "avg_pool2d": _pool(is_max=False),
-    "depth_to_space": _blocks("DepthToSpace"),
-    "space_to_depth": _blocks("SpaceToDepth"),
-    "image.rgb_to_grayscale": arithmetic.grayscale,
-    "image.resize": _resize,
-    "image.extract_patches": arrays.patches,
+    "one_hot": _one_hot,
+    "keras.backend.batch_flatten": lambda x: b.reshape(x, [-1, b.product(x.sizes[1:])]),
 }
-
-# Keras names these by the first version of the API that had them, in which they mean the same.
-_SINCE_V1 = """shape size transpose squeeze gather gather_nd pad norm floor_div depth_to_space
-    space_to_depth"""
-
-
-def find(symbol: str) -> Function | None:
-    name = re.sub(r"^(compat\.v1\.)?((math|nn|linalg|__operators__)\.)?", "", symbol)
-    is_other_api = symbol.startswith("compat.v1.") and name not in _SINCE_V1.split()
-    return None if is_other_api else FUNCTIONS.get(name)
-
-
-@translates("TFOpLambda", "SlicingOpLambda")
-def tf_function(layer: Layer, first: Any, **named: Any) -> Any:
-    function = find(layer["function"])
-    assert function is not None
-    named.pop("name", None)
-    return call_function(function, [first], named)
