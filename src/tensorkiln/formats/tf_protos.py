@@ -58,17 +58,38 @@ _MESSAGES = {
         asset_file_def=6:[AssetFileDef] object_graph_def=7:SavedObjectGraph""",
     "MetaInfoDef": "stripped_op_list=2:OpList tags=4:[string] tensorflow_version=5:string",
     "SaverDef": "restore_op_name=3:string",
-    "CollectionDef": "node_list=1:NodeList|kind any_list=5:AnyList|kind",
+    "CollectionDef": """node_list=1:NodeList|kind bytes_list=2:BytesList|kind
+        any_list=5:AnyList|kind""",
     "NodeList": "value=1:[string]",
+    "BytesList": "value=1:[bytes]",
+    "VariableDef": "variable_name=1:string save_slice_info_def=4:SaveSliceInfoDef",
+    "SaveSliceInfoDef": "full_name=1:string var_offset=3:[int64] var_shape=4:[int64]",
     "AnyList": "value=1:[google.protobuf.Any]",
     "SignatureDef": """inputs=1:{string:TensorInfo} outputs=2:{string:TensorInfo}
         method_name=3:string""",
     "TensorInfo": "name=1:string dtype=2:DataType tensor_shape=3:TensorShapeProto",
     "AssetFileDef": "tensor_info=1:TensorInfo filename=2:string",
+    # The objects that TensorFlow 2 saves.
     "SavedObjectGraph": "nodes=1:[SavedObject] concrete_functions=2:{string:SavedConcreteFunction}",
-    "SavedObject": "children=1:[ObjectReference]",
+    "SavedObject": """children=1:[ObjectReference] function=6:SavedFunction|kind
+        variable=7:SavedVariable|kind constant=9:SavedConstant|kind""",
     "ObjectReference": "node_id=1:int32 local_name=2:string",
-    "SavedConcreteFunction": "bound_inputs=2:[int32]",
+    "SavedVariable": "dtype=1:DataType shape=2:TensorShapeProto name=6:string",
+    "SavedConstant": "operation=1:string",
+    "SavedFunction": "concrete_functions=1:[string] function_spec=2:FunctionSpec",
+    "FunctionSpec": "fullargspec=1:StructuredValue is_method=2:bool",
+    "SavedConcreteFunction": """bound_inputs=2:[int32] output_signature=4:StructuredValue
+        canonicalized_input_signature=3:StructuredValue""",
+    "StructuredValue": """none_value=1:NoneValue|kind float64_value=11:double|kind
+        int64_value=12:sint64|kind string_value=13:string|kind bool_value=14:bool|kind
+        tensor_spec_value=33:TensorSpecProto|kind list_value=51:Items|kind tuple_value=52:Items|kind
+        dict_value=53:DictValue|kind named_tuple_value=54:NamedTupleValue|kind""",
+    "NoneValue": "",
+    "TensorSpecProto": "name=1:string shape=2:TensorShapeProto dtype=3:DataType",
+    "Items": "values=1:[StructuredValue]",
+    "DictValue": "fields=1:{string:StructuredValue}",
+    "NamedTupleValue": "name=1:string values=2:[PairValue]",
+    "PairValue": "key=1:string value=2:StructuredValue",
     # Dimension numbers, which attributes hold as bytes. The fields have StableHLO's names.
     "DotDimensionNumbers": """lhs_contracting_dimensions=1:[int64]
         rhs_contracting_dimensions=2:[int64] lhs_batching_dimensions=3:[int64]

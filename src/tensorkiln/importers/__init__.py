@@ -71,6 +71,8 @@ def _what_else(head: bytes) -> str:
         return "the file is empty"
     if head.startswith(b"version https://git-lfs"):
         return "this is a Git LFS pointer, not the model; fetch it with `git lfs pull`"
+    if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
+        return "this is an archive; unpack it, and name the model inside"
     if head.startswith(b"\x80"):
         return "this looks like a Python pickle, which is never loaded; export the model instead"
     return "not a SavedModel, GraphDef, Keras, .tflite, StableHLO or MLIR file"
@@ -92,7 +94,7 @@ def import_model(
     if kind is Kind.SAVED_MODEL:
         from tensorkiln.importers.tensorflow import import_saved_model
 
-        module = import_saved_model(path if path.is_dir() else path.parent, signatures)
+        module = import_saved_model(path, signatures)
         merge_equal_signatures(module)
     elif kind is Kind.KERAS:
         from tensorkiln.importers.keras import import_keras

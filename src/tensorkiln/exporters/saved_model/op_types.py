@@ -36,7 +36,7 @@ SIGNATURES = {
     "SrcT -> y:DstT": "Cast",
     "T T T": "ClipByValue QuantizeAndDequantizeV2 QuantizeAndDequantizeV4",
     ".float .float .int32 .int32 .float .float -> nmsed_boxes nmsed_scores nmsed_classes "
-    "valid_detections": ("CombinedNonMaxSuppression"),
+    "valid_detections": "CombinedNonMaxSuppression",
     "T T -> out:Tout": "Complex",
     "T -> y:Tout": "ComplexAbs",
     "T*N Tidx": "ConcatV2",
@@ -181,6 +181,7 @@ SIGNATURES = {
         "XlaConvV2"
     ),
     "LhsT RhsT -> output:preferred_element_type": "XlaDotV2",
+    "T Tindices Tindices": "XlaDynamicSlice",
     "T T Tindices": "XlaDynamicUpdateSlice",
     "T T [TArgs]": "_FusedConv2D",
     "T T T*num_args -> product": "_FusedMatMul",

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+from tensorkiln.errors import ModelError
 from tensorkiln.formats.tensor_bundle import TensorBundle
-from tensorkiln.formats.tf_protos import Message
+from tensorkiln.formats.tf_protos import Message, parse_message
 from tensorkiln.importers.tensorflow.graph import Graph, Node, Output
 from tensorkiln.importers.tensorflow.library import Library, split_tensor_name
 from tensorkiln.importers.tensorflow.reference_ops import VARIABLES
@@ -42,18 +44,9 @@ class Checkpoint:
 
     @cached_property
     def _object_keys(self) -> dict[str, str]:
-        """A call's last inputs are the objects that its function captured."""
-        functions = self._meta_graph.object_graph_def.concrete_functions
-        if not functions:
-            return {}
-        keys, found = self._keys_by_object(), dict[str, str]()
-        for _, node in self._library.node_defs.values():
-            if node.op == "StatefulPartitionedCall" and node.attr["f"].func.name in functions:
-                objects = functions[node.attr["f"].func.name].bound_inputs
-                inputs = [name for name in node.input if not name.startswith("^")]
-                pairs = zip(reversed(inputs), reversed(objects))
-                found.update((name, keys[captured]) for name, captured in pairs if captured in keys)
-        return found
+        captured = list(captured_objects(self._meta_graph))
+        keys = self._keys_by_object() if captured else {}
+        return {name: keys[number] for name, number in captured if number in keys}
 
     def _keys_by_object(self) -> dict[int, str]:
         """A key is the path from the root object to its variable, with `/` and `.` escaped."""
@@ -77,7 +70,32 @@ class Checkpoint:
         found: dict[str, tuple[str, str]] = {}
         if name := self._meta_graph.saver_def.restore_op_name:
             _trace_restore(self._library.graph((), (), [split_tensor_name(name)[0]]), {}, found)
+        elif "variables" in self._meta_graph.collection_def:
+            listed = self._meta_graph.collection_def["variables"].bytes_list.value
+            found.update(map(_default_key, listed))
         return found
+
+
+def captured_objects(meta_graph: Message) -> Iterator[tuple[str, int]]:
+    """Nodes, and the number of the object that each gives. They are a call's last inputs."""
+    functions = meta_graph.object_graph_def.concrete_functions
+    for node in meta_graph.graph_def.node if functions else ():
+        if node.op == "StatefulPartitionedCall" and node.attr["f"].func.name in functions:
+            inputs = [name for name in node.input if not name.startswith("^")]
+            yield from zip(
+                reversed(inputs), reversed(functions[node.attr["f"].func.name].bound_inputs)
+            )
+
+
+def _default_key(variable_def: bytes) -> tuple[str, tuple[str, str]]:
+    """A TF1 Hub module has no restore op. Its variables are stored under their own names."""
+    try:
+        variable = parse_message("VariableDef", variable_def)
+    except ValueError as error:
+        raise ModelError(f"its list of variables is damaged: {error}") from None
+    name, part = split_tensor_name(variable.variable_name)[0], variable.save_slice_info_def
+    partition = ":".join(f"{at},{size}" for at, size in zip(part.var_offset, part.var_shape))
+    return name, (part.full_name or name, partition)
 
 
 def _escaped(name: str) -> str:

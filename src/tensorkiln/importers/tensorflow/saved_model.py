@@ -16,6 +16,7 @@ from tensorkiln.importers.tensorflow.attributes import element_for
 from tensorkiln.importers.tensorflow.checkpoint import Checkpoint
 from tensorkiln.importers.tensorflow.functions import ModuleBuilder
 from tensorkiln.importers.tensorflow.library import Library, split_tensor_name
+from tensorkiln.importers.tensorflow.reusable import add_default_signature
 from tensorkiln.importers.tensorflow.translate import naming_file
 from tensorkiln.ir import Array, Module, Tensor
 
@@ -25,23 +26,29 @@ _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 _ASSET_COLLECTION = "saved_model_assets"
 
 
-def import_saved_model(folder: Path, signatures: Sequence[str] = ()) -> Module:
-    """The chosen signatures, by default all. Variables are globals, bound to last arguments."""
+def import_saved_model(path: Path, signatures: Sequence[str] = ()) -> Module:
+    """The chosen signatures, by default all. Variables are globals, bound to last arguments.
+
+    `path` is the folder, or the graph's file in it.
+    """
+    folder = path.parent if path.is_file() else path
     with naming_file(folder):
-        meta_graph = _serving_graph(folder)
+        meta_graph = _serving_graph(path)
+        if not _keys(meta_graph):
+            add_default_signature(meta_graph)
         library = Library(meta_graph.graph_def, meta_graph.meta_info_def.stripped_op_list.op)
         checkpoint = Checkpoint(folder, meta_graph, library)
         builder = ModuleBuilder(
             library, folder / "assets", checkpoint.value_of, _asset_names(meta_graph)
         )
-        for key in _chosen(meta_graph.signature_def, signatures):
+        for key in _chosen(_keys(meta_graph), signatures):
             _add_signature(builder, library, key, meta_graph.signature_def[key])
         builder.add_initializer(_initializers(meta_graph))
         return builder.finish()
 
 
-def _serving_graph(folder: Path) -> Message:
-    paths = [folder / "saved_model.pb", folder / "saved_model.pbtxt"]
+def _serving_graph(given: Path) -> Message:
+    paths = [given, given / "saved_model.pb", given / "saved_model.pbtxt"]
     path = next(filter(Path.is_file, paths), None)
     if path is None:
         raise ModelError("it holds no saved_model.pb. Name the folder that does.")
@@ -53,13 +60,11 @@ def _serving_graph(folder: Path) -> Message:
     return meta_graphs[tags.index(min(tags, key=lambda each: ("serve" not in each, len(each))))]
 
 
-def _chosen(signature_defs: Iterable[str], wanted: Sequence[str]) -> list[str]:
-    keys = sorted(set(signature_defs) - {_INIT_SIGNATURE, _TRAIN_SIGNATURE})
-    if not keys:
-        raise ModelError(
-            "it has no signature, so its inputs are not known. Export it again with "
-            "`model.export(...)` or `tf.saved_model.save(..., signatures=...)`."
-        )
+def _keys(meta_graph: Message) -> list[str]:
+    return sorted(set(meta_graph.signature_def) - {_INIT_SIGNATURE, _TRAIN_SIGNATURE})
+
+
+def _chosen(keys: list[str], wanted: Sequence[str]) -> list[str]:
     for key in wanted:
         if key not in keys:
             raise ModelError(f"it has no signature '{key}'. Choose from: {', '.join(keys)}")
@@ -100,11 +105,13 @@ def _type_of(name: str, info: Message) -> Tensor:
 
 
 def _initializers(meta_graph: Message) -> list[str]:
+    """Where none is named, TensorFlow's loader runs those of the tables."""
+    collections = meta_graph.collection_def
     if _INIT_SIGNATURE in meta_graph.signature_def:
         names = [info.name for info in meta_graph.signature_def[_INIT_SIGNATURE].outputs.values()]
     else:
-        collections = (meta_graph.collection_def[name] for name in _INIT_COLLECTIONS)
-        names = [name for collection in collections for name in collection.node_list.value][:1]
+        named = [name for key in _INIT_COLLECTIONS for name in collections[key].node_list.value]
+        names = named[:1] or collections["table_initializer"].node_list.value
     return [split_tensor_name(name)[0] for name in names]
 
 
