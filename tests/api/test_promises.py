@@ -14,6 +14,8 @@ from tensorkiln.api.conversion import Conversion
 from tensorkiln.api.loading import LoadedModel
 from tensorkiln.api.quantization_options import QuantizationOptions
 from tensorkiln.cli import main
+from tensorkiln.targets.facts import FACTS
+from tensorkiln.targets.rewrites import REWRITES
 
 GRAPH = "input output-tensor "
 FLAGS = {
@@ -60,6 +62,21 @@ default = "float32"
 """
 PRECISIONS_1 = """float32 float16 dynamic weight-only weight-only-int4 int16x8 int8 int8-per-tensor
     int4"""
+FACTS_1 = """along_last_axis batch broadcasts constant_operand crops_result cuts_rows dilation
+    follows_pad groups index_rank inference_type input_type least_rank lstm_variant op_version
+    operands per_channel planes rank reduced_size reduces_channels steps stride upscaling
+    weight_count widens_weights window_area window_side"""
+REWRITES_1 = """add_leading_axes add_zero_bias approximate_gelu axis_by_axis broadcast_by_tile
+    broadcast_explicitly concatenate_in_stages convolve_blocks convolve_long_strides
+    convolve_spread_input cumsum_by_matrix dense_by_convolution depthwise_by_convolution
+    divide_by_mul divide_by_rsqrt drop_slice_masks expand_activation expand_normalization
+    expand_squared_difference gather_by_matrix gather_by_slices isolate_axis join_updates
+    lookup_by_gather mean_by_pool mean_by_sum merge_axes move_batches_by_transpose
+    move_blocks_by_transpose multiply_rows negate_by_mul pack_by_concatenation pad_by_concatenation
+    pad_explicitly pick_by_gathering pool_by_mean power_by_products resize_by_matrices
+    select_by_arithmetic select_with_v1 select_with_v2 spell_as_reshape split_by_slices split_groups
+    sqrt_by_log square_by_mul stack_depth_in_channels stride_by_slicing subtract_by_add sum_by_adds
+    tile_by_concatenation unroll_loops widen_weights"""
 TARGET_1 = """
 version = 1
 name = "board"
@@ -131,3 +148,8 @@ def test_a_target_of_version_1_opens(tmp_path):
     ops = tensorkiln.inspect(MNIST, target=path)["placement"]["ops"]
     advice = {op["op"]: op["advice"] for op in ops if op["cause"]}
     assert advice == {"tfl.max_pool_2d": "pool less", "tfl.softmax": "return logits"}
+
+
+def test_the_names_that_a_target_of_version_1_may_use_stay():
+    assert set(FACTS_1.split()) <= set(FACTS)
+    assert set(REWRITES_1.split()) <= set(REWRITES)

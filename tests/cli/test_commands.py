@@ -160,3 +160,14 @@ def test_equal_signatures_share_one_subgraph(converted):
 def test_a_files_open_batch_is_placed_as_the_one_that_the_device_sees(converted):
     report = json.loads(succeed("inspect", converted, "--target", "gpu", "--json"))
     assert report["placement"]["op_counts"] == {"gpu": 7}
+
+
+@pytest.mark.parametrize("value", ["dense<[1, 2]> : tensor<2xi32>", "dense<1.0> : tensor<3xf32>"])
+def test_a_constant_that_contradicts_its_type_is_refused(value, tmp_path):
+    (path := tmp_path / "model.mlir").write_text(f"""func.func @main() -> tensor<2xf32> {{
+        %0 = "tfl.pseudo_const"() {{value = {value}}} : () -> tensor<2xf32>
+        return %0 : tensor<2xf32>
+    }}""")
+    status, _, error = tensorkiln("convert", path, "-o", tmp_path / "model.tflite")
+    assert status == 1
+    assert "stated as tensor<2xf32>" in error

@@ -54,8 +54,14 @@ class Const(Op, name="arith.constant"):
     foldable = False
 
     def infer(self) -> Type:
-        # The array's dtype cannot tell i4 or a quantized type from i8.
-        return self.result.type if self.results else Tensor.of(self.value)
+        if not self.results:
+            return Tensor.of(self.value)
+        stated, array = self.result.type, self.constant
+        if array is None or not isinstance(stated, Tensor):
+            return stated
+        if array.dtype != stated.element.dtype:
+            raise ValueError(f"its value holds {array.dtype.name}, but it is stated as {stated}")
+        return stated.with_shape(array.shape)  # A dtype cannot tell i4 or quantized types from i8.
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         return [self.value]

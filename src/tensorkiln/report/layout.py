@@ -6,11 +6,18 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 WIDTH = 100
+NAMES_SHOWN = 2
 
 
 def short_name(name: str) -> str:
     """TFLiteConverter names a fused op by all its parts, joined with semicolons."""
     return name.partition(";")[0]
+
+
+def some_names(names: Sequence[str]) -> str:
+    """Such as: 'a', 'b' and 7 more."""
+    shown = ", ".join(f"'{short_name(name)}'" for name in names[:NAMES_SHOWN])
+    return f"{shown} and {len(names) - NAMES_SHOWN} more" if names[NAMES_SHOWN:] else shown
 
 
 def labelled(label: str, value: str) -> list[str]:

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from tensorkiln.report.layout import short_name
-
-NAMES_SHOWN = 2
+from tensorkiln.report.layout import some_names
 
 
 def summary(facts: dict[str, Any]) -> str:
@@ -32,11 +30,8 @@ def off_device_lines(ops: Iterable[dict[str, Any]]) -> list[str]:
     kinds: dict[tuple[str, str, str], list[str]] = {}
     for op in ops:
         if op["cause"]:
-            name = short_name(op["name"])
-            kinds.setdefault((op["op"], op["cause"], op["advice"]), []).append(f"'{name}'")
-    lines = []
-    for (kind, cause, advice), names in kinds.items():
-        more = f" and {len(names) - NAMES_SHOWN} more" * (len(names) > NAMES_SHOWN)
-        where = ", ".join(names[:NAMES_SHOWN]) + more
-        lines.append(f"{kind} at {where}: {cause}{f'; {advice}' * bool(advice)}")
-    return lines
+            kinds.setdefault((op["op"], op["cause"], op["advice"]), []).append(op["name"])
+    return [
+        f"{kind} at {some_names(names)}: {cause}" + (f"; {advice}" if advice else "")
+        for (kind, cause, advice), names in kinds.items()
+    ]

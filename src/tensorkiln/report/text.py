@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorkiln.ir import spell_shape
 from tensorkiln.report import placement
-from tensorkiln.report.layout import labelled, short_name, table
+from tensorkiln.report.layout import labelled, short_name, some_names, table
 
 Facts = dict[str, Any]
 LAYERS_SHOWN = 10
@@ -42,11 +42,13 @@ def _quantization(facts: Facts) -> list[str]:
         steps = ", ".join(used["steps"]).replace("_", " ")
         how.append(f"{used['method']} on {used['samples']} samples" + (steps and f" ({steps})"))
     lines = labelled("quantized", "; ".join(how))
-    reasons: dict[tuple[str, str], list[str]] = {}
+    by_reason: dict[str, list[Facts]] = {}
     for op in facts["left_in_float"]:
-        reasons.setdefault((op["op"], op["reason"]), []).append(f"'{short_name(op['name'])}'")
-    for (op, reason), names in reasons.items():
-        lines += labelled("in float", f"{op} at {', '.join(names)}: {reason}")
+        by_reason.setdefault(op["reason"], []).append(op)
+    for reason, ops in by_reason.items():
+        kinds = ", ".join(dict.fromkeys(op["op"] for op in ops))
+        names = some_names([op["name"] for op in ops])
+        lines += labelled("in float", f"{kinds} at {names}: {reason}")
     if measured := facts.get("measured_on"):
         kind = "seeded" if measured["seeded"] else "calibration"
         noises = ", ".join(f"{x['name']}: {_figures(x)[-1]}" for x in facts["outputs"])
