@@ -84,6 +84,10 @@ CASES = {
         lambda x: [tf.argmax(x, 1), tf.argmin(x, 0, "int32"), *tf.math.top_k(x, 3)],
         INTEGERS // 4,
     ),
+    "ranking with NaN": (
+        lambda x: [tf.argmax(x, 1), tf.argmin(x, 1)],
+        np.float32([[1, np.nan, 3, -2], [np.nan, 0, 2, 1]]),
+    ),
     "reshapes": (
         lambda x: [
             tf.reshape(x, [tf.shape(x)[0], -1]),
@@ -204,6 +208,7 @@ CASES = {
         IMAGE,
     ),
     "complex numbers": (lambda x: tf.math.conj(tf.complex(x, 2 * x)) * 1j, MATRIX),
+    "complex flags": (lambda x: tf.cast(tf.complex(tf.nn.relu(x), x), "bool"), MATRIX),
     "spectra": (lambda x: tf.abs(tf.signal.rfft2d(x, [4, 4])), CUBE),
 }
 

@@ -8,6 +8,7 @@ from tensorkiln.dialects.stablehlo.base import *
 from tensorkiln.dialects.stablehlo.calls import *
 from tensorkiln.dialects.stablehlo.chlo import *
 from tensorkiln.dialects.stablehlo.control_flow import *
+from tensorkiln.dialects.stablehlo.conversions import *
 from tensorkiln.dialects.stablehlo.elementwise import *
 from tensorkiln.dialects.stablehlo.indexing import *
 from tensorkiln.dialects.stablehlo.layers import *

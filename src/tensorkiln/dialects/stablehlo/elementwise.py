@@ -9,8 +9,8 @@ import numpy as np
 
 from tensorkiln.dialects import common
 from tensorkiln.dialects.common import functions
-from tensorkiln.dialects.stablehlo.base import OnReals, Stated
-from tensorkiln.ir import BOOL, C64, C128, F32, F64, Array, Element, Quantized, Value
+from tensorkiln.dialects.stablehlo.base import OnReals
+from tensorkiln.ir import BOOL, C64, C128, F32, F64, Array, Element, Value
 
 
 class Unary(OnReals, common.Unary):
@@ -277,63 +277,3 @@ class Popcnt(Unary, name="stablehlo.popcnt"):
 class CountLeadingZeros(Unary, name="stablehlo.count_leading_zeros"):
     def compute(self, x: Array) -> Any:
         return sum(_as("u", x) >> place == 0 for place in range(8 * x.itemsize))
-
-
-class ReducePrecision(Unary, name="stablehlo.reduce_precision"):
-    """Rounds to a narrower float format that has no subnormals."""
-
-    exponent_bits: int
-    mantissa_bits: int
-
-    def compute(self, x: Array) -> Any:
-        fraction, exponent = np.frexp(x.astype(np.float64))
-        steps = 2.0 ** (self.mantissa_bits + 1)
-        rounded = np.ldexp(np.rint(fraction * steps) / steps, exponent)
-        if self.exponent_bits >= np.finfo(x.dtype).nexp:
-            return rounded
-        size, limit = np.abs(rounded), 2.0 ** (2 ** (self.exponent_bits - 1))
-        return rounded * np.select([size >= limit, size < 4 / limit], [np.inf, 0], 1)
-
-
-class Retyping(Stated):
-    """The result has the operand's shape, and its stated element."""
-
-    x: Value
-
-    @classmethod
-    def to(cls, x: Value, element: Element) -> Value:
-        return cls.of(x.tensor.with_element(element), x).result
-
-    def result_shape(self) -> Any:
-        return self.x.tensor.shape
-
-
-class Convert(Retyping, common.Cast, name="stablehlo.convert"):
-    """A float that no integer holds becomes the nearest that does, and NaN becomes 0."""
-
-    def compute(self, x: Array) -> Any:
-        dtype = self.result.dtype
-        if x.dtype.kind != "f" or dtype.kind not in "iu":
-            return super().compute(x)
-        limits, wide = np.iinfo(dtype), np.nan_to_num(x.astype(np.float64))
-        return np.where(wide >= limits.max, limits.max, np.maximum(wide, limits.min).astype(dtype))
-
-
-class UniformQuantize(Retyping, OnReals, name="stablehlo.uniform_quantize"):
-    """From floats, or from another quantized type."""
-
-    def compute(self, x: Array) -> Any:
-        return x
-
-
-class UniformDequantize(Unary, name="stablehlo.uniform_dequantize"):
-    def result_element(self) -> Element:
-        element = self.x.element
-        return element.expressed if isinstance(element, Quantized) else self.result.element
-
-    def compute(self, x: Array) -> Any:
-        return x
-
-
-class BitcastConvert(common.Bitcast, Stated, name="stablehlo.bitcast_convert"):
-    pass

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,20 +39,30 @@ class Product(OnReals, Stated):
         return x.astype(dtype if is_wider else np.promote_types(x.dtype, np.float32), copy=False)
 
 
+class Roles(NamedTuple):
+    """The axes of one operand of a product."""
+
+    batch: list[int]
+    free: list[int]
+    summed: list[int]
+
+
 class DotGeneral(Product, name="stablehlo.dot_general"):
     """The result's axes are the batch axes, then the free axes of `lhs`, then those of `rhs`."""
 
     dot_dimension_numbers: DotDimensions
 
     @property
-    def roles(self) -> list[tuple[list[int], list[int], list[int]]]:
-        """The batch, free and contracted axes of `lhs`, then of `rhs`."""
+    def roles(self) -> list[Roles]:
+        """Of `lhs`, then of `rhs`."""
         n = self.dot_dimension_numbers
         sides = (
             (self.lhs, n.lhs_batching_dimensions, n.lhs_contracting_dimensions),
             (self.rhs, n.rhs_batching_dimensions, n.rhs_contracting_dimensions),
         )
-        return [([*batch], others(x.rank, batch, summed), [*summed]) for x, batch, summed in sides]
+        return [
+            Roles([*batch], others(x.rank, batch, summed), [*summed]) for x, batch, summed in sides
+        ]
 
     def result_shape(self) -> ir.Shape:
         (batch, rows, depth), (rhs_batch, columns, rhs_depth) = self.roles
@@ -79,9 +89,17 @@ class Dot(DotGeneral, name="stablehlo.dot"):
     dot_dimension_numbers: DotDimensions = DotDimensions()
 
     @property
-    def roles(self) -> list[tuple[list[int], list[int], list[int]]]:
+    def roles(self) -> list[Roles]:
         *rows, depth = range(self.lhs.rank)
-        return [([], rows, [depth]), ([], list(range(1, self.rhs.rank)), [0])]
+        return [Roles([], rows, [depth]), Roles([], list(range(1, self.rhs.rank)), [0])]
+
+
+class Layouts(NamedTuple):
+    """The permutations that would make the input NHWC, the kernel HWIO and the output NHWC."""
+
+    input: list[int]
+    kernel: list[int]
+    output: list[int]
 
 
 class Convolving(Product):
@@ -96,11 +114,10 @@ class Convolving(Product):
     batch_group_count: int = 1
 
     @property
-    def layouts(self) -> tuple[list[int], list[int], list[int]]:
-        """The permutations that would make the input NHWC, the kernel HWIO and the output NHWC."""
+    def layouts(self) -> Layouts:
         n = self.dimension_numbers
         kernel_features = n.kernel_input_feature_dimension, n.kernel_output_feature_dimension
-        return (
+        return Layouts(
             [n.input_batch_dimension, *n.input_spatial_dimensions, n.input_feature_dimension],
             [*n.kernel_spatial_dimensions, *kernel_features],
             [n.output_batch_dimension, *n.output_spatial_dimensions, n.output_feature_dimension],

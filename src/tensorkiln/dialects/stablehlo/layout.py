@@ -35,9 +35,9 @@ class Reshape(Stated, name="stablehlo.reshape"):
         return super().result_shape()
 
     def compute(self, input: Array) -> Any:
-        return (
-            input.reshape(self.result.static_shape) if self.input.rank + self.result.rank else input
-        )
+        if self.input.rank == self.result.rank == 0:
+            return input  # In a scalar body, which runs on whole arrays.
+        return input.reshape(self.result.static_shape)
 
 
 class DynamicReshape(common.Reshape, name="stablehlo.dynamic_reshape"):

@@ -48,11 +48,11 @@ class Reduce(Reducing, name="stablehlo.reduce"):
         kept = others(len(shape), self.dimensions)
         sizes = [shape[axis] for axis in kept]
         length = int(np.prod([shape[axis] for axis in self.dimensions]))
-        rows = [
-            np.concatenate([np.broadcast_to(initial, (1, *sizes)), ordered.reshape(length, *sizes)])
-            for x, initial in zip(operands, operands[count:])
-            for ordered in [x.transpose(*self.dimensions, *kept) if shape else x]
-        ]
+        rows = []
+        for x, initial in zip(operands, operands[count:]):
+            ordered = x.transpose(*self.dimensions, *kept) if shape else x
+            first = np.broadcast_to(initial, (1, *sizes))
+            rows.append(np.concatenate([first, ordered.reshape(length, *sizes)]))
         while (length := len(rows[0])) > 1:
             halves = [x[start : length - length % 2 : 2] for start in (0, 1) for x in rows]
             combined = self.apply(machine, *halves)

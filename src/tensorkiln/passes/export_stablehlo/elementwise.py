@@ -12,7 +12,7 @@ from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.common import functions
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.ir import BOOL, Const, Op, Value
+from tensorkiln.ir import Const, Op, Value
 from tensorkiln.passes.export_stablehlo import forms
 from tensorkiln.passes.export_stablehlo.sizes import common_sizes, constant, sizes_of
 from tensorkiln.rewrite import require, rule
@@ -59,7 +59,7 @@ def export_cast(op: common.Cast | common.Bitcast) -> Value:
         is_alike = x.dtype.itemsize == element.dtype.itemsize
         require(is_alike or x.tensor.is_static, "XLA changes the width only of a fixed shape")
         return hlo.BitcastConvert.of(op.result.type, x).result
-    if x.element.is_complex and not element.is_complex and element is not BOOL:
+    if x.element.is_complex and not element.is_complex:
         x = hlo.Real(x).result
     return forms.convert(x, element)
 
@@ -68,7 +68,7 @@ def export_cast(op: common.Cast | common.Bitcast) -> Value:
 def export_clamp(op: common.Unary) -> Value | None:
     """relu(x)  ->  maximum(x, 0);  relu6(x)  ->  clamp(0, x, 6)"""
     if isinstance(op, tfl.ReluN1To1 | tfl.Relu0To1):
-        return forms.clamp(op.x, -isinstance(op, tfl.ReluN1To1), 1)
+        return forms.clamp(op.x, -1 if isinstance(op, tfl.ReluN1To1) else 0, 1)
     bounds = _BOUNDS.get(getattr(type(op), "function", None))
     return bounds and forms.clamp(op.x, *bounds)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.tf.builder import Size
-from tensorkiln.ir import I32, Element, Quantized, Tensor, Value, const
+from tensorkiln.ir import I32, Element, Op, Quantized, Tensor, Value, const
 from tensorkiln.ir.dimension_numbers import GatherDimensions
 from tensorkiln.passes.export_stablehlo.sizes import (
     constant,
@@ -18,8 +18,7 @@ from tensorkiln.passes.export_stablehlo.sizes import (
     stated,
     vector,
 )
-
-Edges = Sequence[Sequence[Size]]  # For each axis, the amounts before and after it.
+from tensorkiln.passes.open_sizes import Edges
 
 
 def _has_sizes(x: Value, sizes: Sequence[Size]) -> bool:
@@ -50,6 +49,13 @@ def broadcast(x: Value, sizes: Sequence[Size], axes: Iterable[int] | None = None
 def spread_over(x: Value, parameter: Value, axis: int | None = None) -> Value:
     """A scalar, or a vector along `axis`, in the shape of `x`. It reads nothing else."""
     return broadcast(parameter, own_sizes(x), [axis] if parameter.rank and axis is not None else [])
+
+
+def channel_axis(contraction: Op) -> int:
+    """Of the result of a convolution or a product."""
+    if isinstance(contraction, hlo.Convolution):
+        return contraction.layouts.output[-1]
+    return contraction.result.rank - 1
 
 
 def transpose(x: Value, order: Sequence[int]) -> Value:

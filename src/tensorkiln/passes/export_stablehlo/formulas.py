@@ -133,20 +133,21 @@ def expand_open_cumsum(op: common.Cumsum) -> Value | None:
         return None
     x = b.expand_dims(b.move_axis(Expr(op.input), axis, -1), -2)
     steps = b.arange(x.size(-1))
-    first, second = (steps, b.expand_dims(steps, 1))[:: -1 if op.reverse else 1]
+    i, j = steps, b.expand_dims(steps, 1)
+    first, second = (j, i) if op.reverse else (i, j)
     counts = first < second if op.exclusive else first <= second
     return b.move_axis(b.reduce_sum(b.where(counts, x, 0), -1), -1, axis).value
 
 
 @rule
 def expand_arg_reduction(op: common.ArgReduction) -> Value:
-    """argmax(x)  ->  the least index at which x is not below max(x)"""
+    """argmax(x)  ->  the least index at which x is not below max(x). NaN loses."""
     x, axis = Expr(op.input), op.axis.item
     x = b.cast(x, I32) if x.element is BOOL else x
-    if type(op).function is np.argmax:
-        loses = x < b.reduce_max(x, axis, True)
-    else:
-        loses = x > b.reduce_min(x, axis, True)
+    is_max = type(op).function is np.argmax
+    if x.element.is_float:
+        x = b.where(x == x, x, -np.inf if is_max else np.inf)
+    loses = x < b.reduce_max(x, axis, True) if is_max else x > b.reduce_min(x, axis, True)
     first = b.reduce_min(b.where(loses, I32.limits[1], positions(x, axis)), axis)
     return b.cast(first, op.result.element).value
 

@@ -12,7 +12,6 @@ from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.tfl.base import quantized_element
 from tensorkiln.ir import F32, I32, Array, Element, Module, Quantized, Tensor, Value
 from tensorkiln.passes.export_stablehlo import forms
-from tensorkiln.passes.export_stablehlo.quantized import on_reals
 from tensorkiln.passes.export_stablehlo.sizes import constant
 from tensorkiln.rewrite import apply_rules, register_pass, rule
 
@@ -78,8 +77,7 @@ def lower_quantize(op: hlo.UniformQuantize) -> Value | None:
     """uniform_quantize(x)  ->  round(clamp(x / scale + zero_point))"""
     if (element := quantized_element(op.result)) is None:
         return None
-    x = hlo.UniformDequantize(op.x).result if quantized_element(op.x) else op.x
-    x = forms.convert(x, F32)
+    x = forms.convert(hlo.dequantized(op.x), F32)
     steps = hlo.Divide(x, _parameter(x, element, element.scales)).result
     if element.zero_points.any():
         steps = hlo.Add(steps, _parameter(x, element, element.zero_points)).result
@@ -91,15 +89,7 @@ def lower_quantize(op: hlo.UniformQuantize) -> Value | None:
 def lower_product(op: hlo.DotGeneral | hlo.Convolution) -> Value | None:
     """Σ (x − z) · w  ->  Σ x · w − z · Σ w, in int32, with x padded by z"""
     input, weights, result = map(quantized_element, (op.lhs, op.rhs, op.result))
-    if not (input and weights and result and input.is_per_tensor):
-        return None
-    scales = input.scales * weights.scales
-    is_sum = result.storage is I32 and not result.zero_points.any()
-    if not (
-        is_sum
-        and scales.shape == result.scales.shape
-        and np.allclose(scales, result.scales, 1e-6, 0)
-    ):
+    if not (input and weights and result and _holds_plain_sums(input, weights, result)):
         return None
     x, w, attributes = _stored(op.lhs), _stored(op.rhs), dict(op.attributes)
     type, zero = op.result.tensor.with_element(I32), int(input.zero_points)
@@ -111,19 +101,26 @@ def lower_product(op: hlo.DotGeneral | hlo.Convolution) -> Value | None:
         attributes |= {"padding": None, "lhs_dilation": None}
     sums = op.build([x, w], attributes, [type]).result
     if offsets is not None and zero:
-        axis = op.layouts[2][-1] if isinstance(op, hlo.Convolution) else sums.rank - 1
-        offset = forms.spread_over(sums, constant(zero * offsets, I32), axis)
+        offset = forms.spread_over(sums, constant(zero * offsets, I32), forms.channel_axis(op))
         sums = hlo.Subtract(sums, offset).result
     return _viewed(sums, result)
+
+
+def _holds_plain_sums(input: Quantized, weights: Quantized, result: Quantized) -> bool:
+    """Whether the result's integers are the sums of products, with no rescaling."""
+    if not input.is_per_tensor or result.storage is not I32 or result.zero_points.any():
+        return False
+    scales = input.scales * weights.scales
+    return scales.shape == result.scales.shape and np.allclose(scales, result.scales, 1e-6, 0)
 
 
 def _weight_sums(op: hlo.DotGeneral | hlo.Convolution) -> Array | None:
     """For each channel of the result, if the weights are constant and have one such axis."""
     if isinstance(op, hlo.Convolution):
-        channels = op.layouts[1][-1:]
+        channels = op.layouts.kernel[-1:]
     else:
-        batch, free, _ = op.roles[1]
-        channels = [] if batch else free
+        _, roles = op.roles
+        channels = [] if roles.batch else roles.free
     if op.rhs.constant is None or len(channels) != 1:
         return None
     return np.asarray(op.rhs.array.sum(tuple(hlo.others(op.rhs.rank, channels)), np.int32))
@@ -131,7 +128,7 @@ def _weight_sums(op: hlo.DotGeneral | hlo.Convolution) -> Array | None:
 
 def _padded_with(op: hlo.Convolution, x: Value, value: Value) -> Value:
     edges, gaps = [(0, 0)] * x.rank, [0] * x.rank
-    for axis, ends, gap in zip(op.layouts[0][1:-1], op.edges, op.gaps):
+    for axis, ends, gap in zip(op.layouts.input[1:-1], op.edges, op.gaps):
         edges[axis], gaps[axis] = ends, gap
     return forms.pad(x, edges, value, gaps)
 
@@ -151,6 +148,4 @@ def lower_alike(op: hlo.Add | hlo.Maximum | hlo.Minimum | hlo.Clamp | hlo.Select
 @rule
 def lower_any(op: hlo.OnReals) -> list[Value] | None:
     """f(q)  ->  uniform_quantize(f(uniform_dequantize(q)))"""
-    is_cast = isinstance(op, hlo.UniformQuantize | hlo.UniformDequantize)
-    is_quantized = any(map(quantized_element, (*op.inputs, *op.results)))
-    return on_reals(op) if is_quantized and not is_cast else None
+    return hlo.on_reals(op)

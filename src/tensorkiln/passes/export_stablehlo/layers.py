@@ -10,19 +10,18 @@ from tensorkiln.dialects import common, tf, tfl
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import Op, Tensor, Value, const
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.ir import Array, Op, Tensor, Value, const
 from tensorkiln.ir.dimension_numbers import ConvDimensions, DotDimensions
 from tensorkiln.passes.export_stablehlo import forms
 from tensorkiln.passes.export_stablehlo.sizes import (
     common_sizes,
     constant,
     fixed,
-    larger,
     numbers_in,
-    same,
     sizes_of,
 )
+from tensorkiln.passes.open_sizes import Edges, may_pad, window_edges
 from tensorkiln.rewrite import require, rule
 
 
@@ -33,6 +32,7 @@ def _is_bare(op: Op) -> bool:
 
 
 def _dot(op: Op, x: Value, y: Value, axes: tuple[int, int], batch: Sequence[int] = ()) -> Value:
+    """In place of `op`. `axes` are those of `x` and of `y` that are summed over."""
     numbers = DotDimensions(
         lhs_batching_dimensions=tuple(batch),
         rhs_batching_dimensions=tuple(batch),
@@ -47,12 +47,12 @@ def _dot(op: Op, x: Value, y: Value, axes: tuple[int, int], batch: Sequence[int]
 def export_fully_connected(op: tfl.FullyConnected) -> Value | None:
     """fully_connected(x, w)  ->  dot_general(x, wᵀ)"""
     require(op.weights_format == "DEFAULT", "its weights are shuffled for one kernel")
+    if not _is_bare(op):
+        return None
     x, depth = op.input, sizes_of(op.filter)[1]
     if not (op.keep_num_dims or (x.rank == 2 and x.shape[1] == op.filter.shape[1])):
         x = b.reshape(Expr(x), [-1, depth]).value
-    return (
-        _dot(op, x, forms.transpose(op.filter, [1, 0]), (x.rank - 1, 0)) if _is_bare(op) else None
-    )
+    return _dot(op, x, forms.transpose(op.filter, [1, 0]), (x.rank - 1, 0))
 
 
 @rule
@@ -68,36 +68,28 @@ def export_matmul(op: common.BatchMatMul | tf.MatMul) -> Value:
     return _dot(op, x, y, (x.rank - 1 - flips[0], y.rank - 2 + flips[1]), range(len(batch)))
 
 
-def _edges(window: Window, sizes: Sequence[Size]) -> list[tuple[Size, Size]]:
-    """SAME puts an odd element after. At stride 1, it does not depend on the size."""
-    if window.padding is not Padding.SAME:
-        return [*window.explicit]
-    totals = [
-        span - 1 if stride == 1 else larger(span - 1 - (size - 1) % stride, 0)
-        for size, span, stride in zip(sizes, window.spans, window.strides)
-    ]
-    return [(total // 2, total - total // 2) for total in totals]
+def _fixed_padding(edges: Edges) -> Array | None:
+    """As an attribute. Open amounts need a pad of their own."""
+    amounts = fixed([amount for ends in edges for amount in ends])
+    return None if amounts is None else np.array(amounts, np.int64).reshape(-1, 2)
 
 
 def _convolve(
-    x: Value, kernel: Value, window: Window, edges: forms.Edges, spacing: Sequence[int] = ()
+    x: Value, kernel: Value, window: Window, edges: Edges, spacing: Sequence[int] = ()
 ) -> Op:
     """`spacing` spreads the input's elements apart first."""
-    spatial = list(map(str, range(x.rank - 2)))
-    layout = ["b", *spatial, "f"]
-    amounts = fixed([amount for ends in edges for amount in ends])
-    if amounts is None:
+    if (padding := _fixed_padding(edges)) is None:
         gaps = [0, *(step - 1 for step in spacing), 0] if spacing else []
         x, spacing = forms.pad(x, [(0, 0), *edges, (0, 0)], gaps=gaps), ()
     return hlo.Convolution(
         x,
         kernel,
-        ConvDimensions.of_layouts(layout, [*spatial, "i", "o"], layout),
+        ConvDimensions.channels_last(x.rank - 2),
         window_strides=window.strides,
         lhs_dilation=tuple(spacing) or None,
         rhs_dilation=window.dilations,
         feature_group_count=(x.shape[-1] or kernel.dim(-2)) // kernel.dim(-2),
-        padding=None if amounts is None else np.array(amounts, np.int64).reshape(-1, 2),
+        padding=padding,
     )
 
 
@@ -111,7 +103,7 @@ def export_convolution(op: tfl.Conv2D | tfl.DepthwiseConv2D | tfl.Conv3D) -> Op 
         kernel = forms.transpose(kernel, [1, 2, 0, 3])
         if x.shape[-1] is None:
             x = forms.reshape(x, [*sizes_of(x)[:-1], kernel.dim(-1) // op.depth_multiplier])
-    edges = _edges(op.window, sizes_of(x)[1:-1])
+    edges = window_edges(op.window, sizes_of(x)[1:-1])
     return _convolve(x, kernel, op.window, edges) if _is_bare(op) else None
 
 
@@ -129,7 +121,7 @@ def export_transposed_convolution(op: tfl.TransposeConv | tfl.Conv3DTranspose) -
     else:
         kernel = const(np.flip(kernel.array, spatial), kernel.element)
     wanted, given = numbers_in(op.output_shape)[1:-1], sizes_of(op.input)[1:-1]
-    axes = zip(_edges(window, wanted), window.spans, window.strides, wanted, given)
+    axes = zip(window_edges(window, wanted), window.spans, window.strides, wanted, given)
     edges = [
         (span - 1 - before, new + before - 1 - (old - 1) * stride)
         for (before, _), span, stride, new, old in axes
@@ -140,14 +132,14 @@ def export_transposed_convolution(op: tfl.TransposeConv | tfl.Conv3DTranspose) -
 
 def _pool(kind: type[Op], x: Value, identity: float, window: Window) -> Value:
     initial = constant(identity, x.element)
-    edges = [(0, 0), *_edges(window, sizes_of(x)[1:-1]), (0, 0)]
-    amounts = fixed([amount for ends in edges for amount in ends])
+    edges = [(0, 0), *window_edges(window, sizes_of(x)[1:-1]), (0, 0)]
+    padding = _fixed_padding(edges)
     return hlo.ReduceWindow(
         hlo.combining(kind, x.element),
-        [forms.pad(x, edges, initial) if amounts is None else x, initial],
+        [forms.pad(x, edges, initial) if padding is None else x, initial],
         (1, *window.sizes, 1),
         (1, *window.strides, 1),
-        padding=None if amounts is None else np.array(amounts, np.int64).reshape(-1, 2),
+        padding=padding,
     ).result
 
 
@@ -164,7 +156,7 @@ def export_pool(op: tfl.Pool2D) -> Value | None:
     require(x.element.is_float, "it averages integers")
     sizes, is_l2 = sizes_of(x)[1:-1], isinstance(op, tfl.L2Pool2D)
     count = constant(np.prod(window.sizes), x.element)
-    if not all(same(amount, 0) for ends in _edges(window, sizes) for amount in ends):
+    if may_pad(window_edges(window, sizes)):
         ones = forms.broadcast(constant(1, x.element), [1, *sizes, 1])
         count = _pool(hlo.Add, ones, 0, window)
     mean = Expr(_pool(hlo.Add, hlo.Multiply(x, x).result if is_l2 else x, 0, window)) / count

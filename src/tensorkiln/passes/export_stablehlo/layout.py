@@ -13,14 +13,13 @@ from tensorkiln.ir import Op, Value
 from tensorkiln.passes.export_stablehlo import forms
 from tensorkiln.passes.export_stablehlo.sizes import (
     common_sizes,
-    larger,
     numbers_in,
     same,
     scalar,
     sizes_of,
-    smaller,
     vector,
 )
+from tensorkiln.passes.open_sizes import larger, smaller
 from tensorkiln.rewrite import require, rule
 
 
@@ -45,18 +44,22 @@ def export_shape(op: common.ShapeOf | common.BroadcastArgs) -> Value:
 def export_reshape(op: common.Reshape) -> Value:
     """reshape(x, [a, −1])  ->  reshape(x, [a, size(x) / a])"""
     sizes = _preferring_stated(op.result, numbers_in(op.shape))
-    is_rest = [same(size, -1) for size in sizes]
-    if any(is_rest):
-        whole, others = sizes_of(op.input), []
-        for size in (size for size, skipped in zip(sizes, is_rest) if not skipped):
-            twin = next((place for place, each in enumerate(whole) if same(each, size)), None)
-            if twin is None:
-                others.append(size)
-            else:
-                del whole[twin]
-        count, known = b.product(whole), b.product(others)
-        sizes[is_rest.index(True)] = count if same(known, 1) else count // known
+    if rest := [axis for axis, size in enumerate(sizes) if same(size, -1)]:
+        sizes[rest[0]] = _quotient(sizes_of(op.input), [n for n in sizes if not same(n, -1)])
     return forms.reshape(op.input, sizes)
+
+
+def _quotient(factors: list[Size], divisors: list[Size]) -> Size:
+    """Of two products. Sizes that both have cancel."""
+    factors, left = list(factors), []
+    for divisor in divisors:
+        twin = next((place for place, size in enumerate(factors) if same(size, divisor)), None)
+        if twin is None:
+            left.append(divisor)
+        else:
+            del factors[twin]
+    whole, part = b.product(factors), b.product(left)
+    return whole if same(part, 1) else whole // part
 
 
 @rule

@@ -26,7 +26,7 @@ def convert_quant_types(module: Module) -> None:
             _retype(op)
     for op in uniform:
         for result in filter(_is_qint, op.results):
-            result.replace_uses(tf.Cast(result, _PLAIN[result.element]).result)
+            result.pass_through(tf.Cast(result, _PLAIN[result.element]))
     for op, types in uniform.items():
         op.set_operands(
             tf.Cast(x, type.element).result if isinstance(type, Tensor) and x.type != type else x

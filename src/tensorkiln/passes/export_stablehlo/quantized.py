@@ -6,12 +6,8 @@ from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import functions
 from tensorkiln.dialects.tfl.base import quantized_element
-from tensorkiln.ir import F32, Module, Op, Quantized, Value, const
+from tensorkiln.ir import F32, Module, Quantized, Value, const
 from tensorkiln.rewrite import register_pass, require, rule
-
-
-def dequantized(x: Value) -> Value:
-    return hlo.UniformDequantize(x).result if quantized_element(x) else x
 
 
 @register_pass("stablehlo-dequantize-interface")
@@ -20,22 +16,9 @@ def dequantize_interface(module: Module) -> None:
     for function in functions(module):
         for argument in function.arguments:
             if element := quantized_element(argument):
-                users, argument.type = list(argument.users), argument.tensor.with_element(F32)
-                stored = tfl.Quantize.to(argument, element)
-                function.body.block.insert([stored], function.body.block.first)
-                for user in users:
-                    user.set_operands(stored.result if x is argument else x for x in user.operands)
-        function.body.block.terminator.set_operands(map(dequantized, function.returned))
-
-
-def on_reals(op: Op) -> list[Value]:
-    """The results of a copy of `op` that computes in float."""
-    operands = [x and dequantized(x) for x in op.operands]
-    types = [x.tensor.with_element(F32) if quantized_element(x) else x.type for x in op.results]
-    return [
-        hlo.UniformQuantize.to(real, element) if (element := quantized_element(old)) else real
-        for real, old in zip(op.build(operands, op.attributes, types).results, op.results)
-    ]
+                argument.type = argument.tensor.with_element(F32)
+                argument.pass_through(tfl.Quantize.to(argument, element))
+        function.body.block.terminator.set_operands(map(hlo.dequantized, function.returned))
 
 
 @rule
@@ -51,12 +34,11 @@ def export_quantize(op: tfl.Quantize) -> Value:
 @rule
 def export_dequantize(op: tfl.Dequantize) -> Value | None:
     """dequantize(q)  ->  uniform_dequantize(q)"""
-    return dequantized(op.input) if quantized_element(op.input) else None
+    return hlo.dequantized(op.input) if quantized_element(op.input) else None
 
 
 @rule
 def compute_on_reals(op: tfl.TflOp) -> list[Value] | None:
     """f(q)  ->  uniform_quantize(f(uniform_dequantize(q)))"""
-    is_quantized = any(map(quantized_element, (*op.inputs, *op.results)))
     is_cast = isinstance(op, tfl.Quantize | tfl.Dequantize)
-    return on_reals(op) if is_quantized and op.pure and not (is_cast or op.regions) else None
+    return hlo.on_reals(op) if op.pure and not (is_cast or op.regions) else None

@@ -8,8 +8,9 @@ import math
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.common.shapes import positive_axis
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import I32, Value, described_shape
+from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.ir import I32, Value
+from tensorkiln.passes.open_sizes import edges_in, larger, may_pad, sizes_in
 from tensorkiln.rewrite import rule
 
 
@@ -17,11 +18,6 @@ def positions(x: Expr, axis: int) -> Expr:
     """Each index along `axis`, in a shape that broadcasts against `x`."""
     after = x.rank - 1 - axis % x.rank
     return b.reshape(b.arange(x.size(axis)), [x.size(axis), *[1] * after])
-
-
-def _listed(x: Value) -> list[Size]:
-    flat = b.cast(b.reshape(Expr(x), [-1]), I32)
-    return [flat[place] if n is None else n for place, n in enumerate(described_shape(x))]
 
 
 def _along(x: Expr, axis: int, subscript: int | slice) -> Expr:
@@ -45,14 +41,13 @@ def expand_split(op: common.Split | common.SplitV) -> list[Value]:
     """split(x)  ->  x[:a], x[a:b], …"""
     x, axis = Expr(op.input), op.axis.item
     sizes = [x.size(axis) // op.parts] * op.parts
-    if isinstance(op, common.SplitV) and op.sizes.constant is None:
-        sizes = [b.maximum(size, 0) for size in map(b.tensor, _listed(op.sizes))]
-        rest = x.size(axis) - sum(sizes)
-        given = zip(_listed(op.sizes), sizes)
-        sizes = [b.where(b.tensor(stated) < 0, rest, size) for stated, size in given]
-    elif isinstance(op, common.SplitV):
-        rest = x.size(axis) - sum(max(size, 0) for size in op.sizes.ints)
-        sizes = [rest if size < 0 else size for size in op.sizes.ints]
+    if isinstance(op, common.SplitV):
+        stated = sizes_in(op.sizes)
+        rest = x.size(axis) - sum(larger(size, 0) for size in stated)
+        sizes = [
+            b.where(size < 0, rest, size) if isinstance(size, Expr) else rest if size < 0 else size
+            for size in stated
+        ]
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
     return [_along(x, axis, slice(*ends)).value for ends in bounds]
 
@@ -69,7 +64,7 @@ def expand_fill(op: common.Fill | common.ZerosLike) -> Value:
 def expand_tile(op: common.Tile) -> Value:
     """tile(x, m)  ->  reshape(broadcast x to [m₀, n₀, m₁, n₁, …])"""
     x = Expr(op.input)
-    pairs = list(zip(_listed(op.multiples), x.sizes))
+    pairs = list(zip(sizes_in(op.multiples), x.sizes))
     spaced = b.reshape(x, [size for _, n in pairs for size in (1, n)])
     repeated = b.broadcast_to(spaced, itertools.chain(*pairs))
     return b.reshape(repeated, map(b.product, pairs)).value
@@ -78,10 +73,10 @@ def expand_tile(op: common.Tile) -> Value:
 @rule
 def expand_mirror_pad(op: common.MirrorPad) -> Value:
     """mirror_pad(x)  ->  concat(reverse(head), x, reverse(tail)), along each axis"""
-    x, amounts = Expr(op.input), _listed(op.paddings)
+    x = Expr(op.input)
     skipped = int(op.mode is common.MirrorMode.REFLECT)
-    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2])):
-        if any(isinstance(amount, Expr) or amount for amount in (before, after)):
+    for axis, (before, after) in enumerate(edges_in(op.paddings)):
+        if may_pad([(before, after)]):
             end = x.size(axis) - skipped
             ends = slice(skipped, skipped + before), slice(end - after, end)
             head, tail = (b.op("ReverseV2", _along(x, axis, each), [axis]) for each in ends)
@@ -104,9 +99,9 @@ def expand_depth_exchange(op: tfl.SpaceToDepth | tfl.DepthToSpace) -> Value:
 @rule
 def expand_space_to_batch(op: common.SpaceToBatch) -> Value:
     """space_to_batch(x)  ->  each phase of pad(x), one after the other"""
-    x, block, amounts = Expr(op.input), op.block_shape.ints, _listed(op.paddings)
+    x, block = Expr(op.input), op.block_shape.ints
     count = len(block)
-    edges = [(0, 0), *zip(amounts[::2], amounts[1::2]), *[(0, 0)] * (x.rank - 1 - count)]
+    edges = [(0, 0), *edges_in(op.paddings), *[(0, 0)] * (x.rank - 1 - count)]
     batch, *sizes = (padded := b.pad(x, edges)).sizes
     cells, rest = [size // step for size, step in zip(sizes, block)], sizes[count:]
     split = b.reshape(padded, [batch, *itertools.chain(*zip(cells, block)), *rest])
@@ -118,13 +113,13 @@ def expand_space_to_batch(op: common.SpaceToBatch) -> Value:
 @rule
 def expand_batch_to_space(op: common.BatchToSpace) -> Value:
     """batch_to_space(x)  ->  the phases interleaved, then cropped"""
-    x, block, crops = Expr(op.input), op.block_shape.ints, _listed(op.crops)
+    x, block, crops = Expr(op.input), op.block_shape.ints, edges_in(op.crops)
     count, (phases, *sizes) = len(block), x.sizes
     split = b.reshape(x, [*block, batch := phases // math.prod(block), *sizes])
     paired = itertools.chain(*((count + 1 + axis, axis) for axis in range(count)))
     ordered = b.transpose(split, [count, *paired, *range(2 * count + 1, split.rank)])
     whole = [size * step for size, step in zip(sizes, block)]
-    kept = [slice(low, size - high) for size, low, high in zip(whole, crops[::2], crops[1::2])]
+    kept = [slice(low, size - high) for size, (low, high) in zip(whole, crops)]
     return b.reshape(ordered, [batch, *whole, *sizes[count:]])[:, *kept].value
 
 

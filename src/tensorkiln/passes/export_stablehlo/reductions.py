@@ -49,7 +49,8 @@ def export_cumsum(op: common.Cumsum) -> Op:
     axis, shift = op.axis.item % x.rank, int(op.exclusive)
     length = max(x.dim(axis), 1)
     padding = np.zeros((x.rank, 2), np.int64)
-    padding[axis] = [length - 1 + shift, -shift][:: -1 if op.reverse else 1]
+    behind, ahead = length - 1 + shift, -shift
+    padding[axis] = (ahead, behind) if op.reverse else (behind, ahead)
     sizes = tuple(length if each == axis else 1 for each in range(x.rank))
     body = hlo.combining(hlo.Add, x.element)
     return hlo.ReduceWindow(body, [x, constant(0, x.element)], sizes, padding=padding)

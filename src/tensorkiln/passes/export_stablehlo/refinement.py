@@ -19,6 +19,8 @@ _FOLDED = (
     *(hlo.Compare, hlo.Select, hlo.Clamp, hlo.And, hlo.Or, hlo.Sign, hlo.Convert, hlo.Constant),
     *(hlo.Reshape, hlo.BroadcastInDim, hlo.Slice, hlo.Concatenate),
 )
+# The ops whose last operand is a shape.
+_Shaped = hlo.DynamicBroadcastInDim | hlo.DynamicReshape | hlo.DynamicIota | hlo.DynamicGather
 
 
 @register_pass("stablehlo-canonicalize-dynamism")
@@ -44,9 +46,7 @@ def fold_sizes(op: Op) -> Value | None:
 
 
 @rule
-def fix_shape(
-    op: hlo.DynamicBroadcastInDim | hlo.DynamicReshape | hlo.DynamicIota | hlo.DynamicGather,
-) -> Value:
+def fix_shape(op: _Shaped) -> Value:
     """dynamic_f(x, known sizes)  ->  f(x)"""
     sizes = numbers_in(op.inputs[-1])
     require(fixed(sizes) is not None, "a size is open")
@@ -106,8 +106,4 @@ def _shape_operands(op: Op) -> list[Value]:
             return [sizes, steps]
         case hlo.RealDynamicSlice() | hlo.DynamicPad():
             return op.inputs[-3:]
-        case hlo.DynamicBroadcastInDim() | hlo.DynamicReshape() | hlo.DynamicIota():
-            return op.inputs[-1:]
-        case hlo.DynamicGather() | hlo.DynamicConv():
-            return op.inputs[-1:]
-    return []
+    return op.inputs[-1:] if isinstance(op, _Shaped | hlo.DynamicConv) else []

@@ -27,9 +27,9 @@ def refuse_unexportable(module: Module) -> None:
                 kinds[op.name, _reason(op)].append(op)
         if any(x.tensor.shape is None or x.element is STRING for x in function.arguments):
             kinds["an input", "it is text, or its rank is not known"].append(function)
-    # What is left over hides the shapes that follow from it.
-    for op in () if kinds else (op for each in functions(module) for op in unrefinable(each)):
-        kinds[op.name, _BY_VALUES].append(op)
+    if not kinds:  # What is left over would hide the shapes that follow from it.
+        for op in (op for function in functions(module) for op in unrefinable(function)):
+            kinds[op.name, _BY_VALUES].append(op)
     if kinds:
         lines = listing(kinds, "StableHLO")
         if is_open:

@@ -22,7 +22,7 @@ def constant(value: object, element: Element) -> Value:
     return hlo.Constant.build((), {"value": array}, [Tensor(array.shape, element)]).result
 
 
-def size_of(x: Value, axis: int) -> Size:
+def _size_of(x: Value, axis: int) -> Size:
     """Read where it first appears, so that sizes which must be equal are seen to be."""
     axis %= x.rank
     for _ in range(MAX_HOPS):
@@ -33,7 +33,7 @@ def size_of(x: Value, axis: int) -> Size:
 
 
 def sizes_of(x: Value) -> list[Size]:
-    return [size_of(x, axis) for axis in range(x.rank)]
+    return [_size_of(x, axis) for axis in range(x.rank)]
 
 
 def own_sizes(x: Value) -> list[Size]:
@@ -65,13 +65,12 @@ def _same_axis(x: Value, axis: int) -> Axis | None:
             return op.values[0], hlo.others(op.values[0].rank, op.dimensions)[axis]
         case hlo.ReduceWindow() if op.window.sizes[axis] == op.window.strides[axis] == 1:
             return None if any(op.edges[axis]) or op.gaps[axis] else (op.values[0], axis)
-        case hlo.Convolution() if axis == op.layouts[2][0] and op.batch_group_count == 1:
-            return op.lhs, op.layouts[0][0]
+        case hlo.Convolution() if axis == op.layouts.output[0] and op.batch_group_count == 1:
+            return op.lhs, op.layouts.input[0]
         case hlo.DotGeneral():
-            (batch, rows, _), (_, columns, _) = op.roles
-            return [*((op.lhs, each) for each in batch + rows), *((op.rhs, c) for c in columns)][
-                axis
-            ]
+            left, right = op.roles
+            from_left = [(op.lhs, each) for each in left.batch + left.free]
+            return [*from_left, *((op.rhs, each) for each in right.free)][axis]
     return None
 
 
@@ -84,7 +83,7 @@ def numbers_in(x: Value) -> list[Size]:
         if not isinstance(entry, Open):
             numbers.append(entry)
         elif entry.source:
-            numbers.append(size_of(*entry.source))
+            numbers.append(_size_of(*entry.source))
         else:
             one = hlo.Slice(flat, (place,), (place + 1,), (1,)).result if count > 1 else x
             scalar = hlo.Reshape.of(x.tensor.with_shape(()), one).result if one.rank else one
@@ -127,16 +126,6 @@ def _identity(size: Size) -> object:
         return size
     op = size.value.op
     return (op.input, op.dimension) if isinstance(op, hlo.GetDimensionSize) else size.value
-
-
-def larger(first: Size, second: Size) -> Size:
-    both = fixed([first, second])
-    return max(both) if both else b.maximum(first, second)
-
-
-def smaller(first: Size, second: Size) -> Size:
-    both = fixed([first, second])
-    return min(both) if both else b.minimum(first, second)
 
 
 def common_sizes(*shapes: Sequence[Size]) -> list[Size]:

@@ -80,9 +80,7 @@ def make_channels_last(op: hlo.Convolving) -> Value | None:
     if has_channels_last(op):
         return None
     to_input, to_kernel, to_output = op.layouts
-    space = list(map(str, range(op.spatial_rank)))
-    image = ["b", *space, "f"]
-    numbers = ConvDimensions.of_layouts(image, [*space, "i", "o"], image)
+    numbers = ConvDimensions.channels_last(op.spatial_rank)
     operands = [_transposed(op.lhs, to_input), _transposed(op.rhs, to_kernel), *op.inputs[2:]]
     return _rebuilt(op, operands, to_output, {"dimension_numbers": numbers})
 

@@ -11,6 +11,30 @@ from tensorkiln.rewrite import require, rule
 _MAX_KERNEL_BITS = 16  # Wider types are accumulators and biases, which no builtin converts.
 
 
+@rule
+def compute_on_reals(op: Op) -> list[Value] | None:
+    """f(q)  ->  uniform_quantize(f(uniform_dequantize(q)))"""
+    if not op.name.startswith(("stablehlo.", "chlo.")) or isinstance(op, Const) or op.is_terminator:
+        return None
+    if not any(map(hlo.is_quantized, (*op.inputs, *op.results))):
+        return None
+    require(not op.regions and op.pure, "it has a body on quantized types")
+    return hlo.on_reals(op)
+
+
+@rule
+def lower_quantize(op: hlo.UniformQuantize) -> Op | None:
+    """uniform_quantize(x)  ->  quantize(x)"""
+    element = quantized_element(op.result)
+    return tfl.Quantize.to(_real(op.x), element) if element else None
+
+
+@rule
+def lower_dequantize(op: hlo.UniformDequantize) -> Value | None:
+    """uniform_dequantize(q)  ->  dequantize(q)"""
+    return _real(op.x) if hlo.is_quantized(op.x) else None
+
+
 def _real(x: Value) -> Value:
     if (element := quantized_element(x)) is None:
         return x
@@ -19,27 +43,3 @@ def _real(x: Value) -> Value:
     if isinstance(x.op, tfl.Quantize):
         return x.op.input
     return const(element.dequantize(x.array))
-
-
-@rule
-def compute_on_reals(op: Op) -> list[Value] | None:
-    """f(q)  ->  quantize(f(dequantize(q)))"""
-    values = (*op.inputs, *op.results)
-    if not op.name.startswith(("stablehlo.", "chlo.")) or not any(map(quantized_element, values)):
-        return None
-    if isinstance(op, Const) or op.is_terminator:
-        return None
-    require(not op.regions and op.pure, "it has a body on quantized types")
-    reals = list(map(_real, op.inputs))
-    if not isinstance(op, hlo.UniformQuantize | hlo.UniformDequantize):
-        types = [
-            x.tensor.with_element(element.expressed)
-            if (element := quantized_element(x))
-            else x.type
-            for x in op.results
-        ]
-        reals = op.build(reals, op.attributes, types).results
-    return [
-        tfl.Quantize.to(real, element).result if (element := quantized_element(result)) else real
-        for real, result in zip(reals, op.results)
-    ]

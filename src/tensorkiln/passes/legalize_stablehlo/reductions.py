@@ -103,7 +103,7 @@ def recognize_arg_reduction(op: hlo.Reduce) -> list[Value] | None:
 def _counts_along(x: Value, axis: int) -> bool:
     """Whether each element is its own index along `axis`."""
     if x.shape[axis] == 1:
-        return number(x) == 0
+        return bool(number(x) == 0)
     counts = compact(x).value
     varying = [at for at, size in enumerate(counts.shape, x.rank - counts.rank) if size != 1]
     if varying != [axis] or not x.element.is_integer:

@@ -44,7 +44,8 @@ def window_sizes(op: hlo.Gathering) -> list[Size]:
 
 def window_at(x: Expr, starts: Sequence[Size], sizes: Sequence[Size]) -> Expr:
     """An axis whose start is computed but whose size is fixed is gathered. Others are sliced."""
-    ranges, moving = [slice(0, None, 1)] * x.rank, []
+    ranges: list[slice] = [slice(0, None, 1)] * x.rank
+    moving = []
     for axis, (start, size, extent) in enumerate(zip(starts, sizes, x.sizes)):
         if not (isinstance(extent, Expr) or differs(size, extent)):
             continue

@@ -8,7 +8,7 @@ from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import CallLike
 from tensorkiln.dialects.quant import Stats
 from tensorkiln.ir import Module, Value
-from tensorkiln.quantize.calibration import after_definition, is_real
+from tensorkiln.quantize.calibration import is_real
 from tensorkiln.quantize.lifting.outline import TRAIT
 from tensorkiln.quantize.methods import METHODS, PERCENTILES, method_named
 from tensorkiln.quantize.statistics import MAX_BINS, Detail
@@ -27,11 +27,7 @@ def insert_aggregators(module: Module, *, calibration_method: str = "min-max") -
         is_watched = any(isinstance(op, tf.CustomAggregator) for op in (value.op, *value.users))
         if is_real(value) and value.constant is None and value.block and not is_watched:
             id = f"{name}_calibration_method_{number}"
-            aggregator = tf.CustomAggregator(value, id, number, bins, *percentiles)
-            users = list(value.users)
-            value.block.insert([aggregator], after_definition(value))
-            for user in users:
-                user.set_operands(aggregator.results[0] if x is value else x for x in user.operands)
+            value.pass_through(tf.CustomAggregator(value, id, number, bins, *percentiles))
 
     for op in reversed(list(module.walk())):  # A value is named after its last reader.
         if isinstance(op, CallLike) and TRAIT in op.attributes:

@@ -9,16 +9,24 @@ import numpy as np
 
 from tensorkiln.dialects.func import CallLike, Func, functions
 from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
-from tensorkiln.ir import I8, UNIT, Array, Module, Op, Quantized, Region, Value, const
+from tensorkiln.ir import F32, I8, UNIT, Array, Module, Op, Quantized, Region, Value, const
 from tensorkiln.quantize.backend import Backend, Layer, replace_constant, replace_operand
 from tensorkiln.quantize.calibration import is_real, take_ranges
-from tensorkiln.quantize.lifting.outline import COMPOSITE, TRAIT, Composite, composites_in
+from tensorkiln.quantize.lifting.outline import (
+    BOUNDS,
+    COMPOSITE,
+    GATHER,
+    TRAIT,
+    Composite,
+    Form,
+    Spot,
+    composites_in,
+)
 from tensorkiln.quantize.parameters import activation_type, weight_type
 from tensorkiln.quantize.prepare import STAYS_FLOAT, VOLATILE, insert_casts
 from tensorkiln.quantize.recipe import PRECISIONS, Precision
 from tensorkiln.rewrite import apply_rules, rule
 
-GATHER = "gather"  # The kind of spot that is no layer. Its first operand is its table.
 MIN_WEIGHTS = 1024  # Under float activations, fewer gain too little for what they lose.
 
 
@@ -27,7 +35,6 @@ class IntegerCall(NamedTuple):
 
     call: CallLike
     composite: Composite
-    operands: list[Value]  # The real ones as they are stored.
     result: Quantized
     wants_float: bool  # Nothing reads the result's integers.
 
@@ -40,11 +47,12 @@ class SpotBackend(Backend):
     def __init__(self, module: Module) -> None:
         self.module, self.composites = module, composites_in(module)
 
-    def spot_layer(self, call: Op, composite: Composite) -> Layer | None:
-        """The call's operands are the input, the weights and the bias."""
+    def spot_layer(self, layer: Layer, contraction: Op) -> Layer | None:
+        """`layer`, with the geometry of its contraction; None if that is not known."""
         raise NotImplementedError
 
-    def spot_veto(self, call: Op, composite: Composite, precision: Precision) -> str:
+    def spot_veto(self, contraction: Op, precision: Precision) -> str:
+        """Why the runtime cannot give it this precision, or ""."""
         return ""
 
     def composite(self, op: Op) -> Composite | None:
@@ -69,8 +77,11 @@ class SpotBackend(Backend):
 
     def layer(self, op: Op) -> Layer | None:
         composite = self.composite(op)
-        is_layer = composite and composite.form.kind != GATHER
-        return self.spot_layer(op, composite) if composite and is_layer else None
+        if composite is None or (form := composite.form).kind == GATHER:
+            return None
+        bias, clamp = 2 if form.has_bias else None, BOUNDS[form.activation]
+        layer = Layer(op, input=0, weight=1, bias=bias, clamp=clamp)
+        return self.spot_layer(layer, composite.contraction)
 
     def body_of(self, function: str) -> Region:
         composite = self.composites.get(function)
@@ -90,7 +101,7 @@ class SpotBackend(Backend):
             return "the shapes of its input and weights are not known"
         if any(real_values(x) is None for x in (self.weights(op), *op.inputs[2:])):
             return "its weights or its bias are computed"
-        if reason := self.spot_veto(op, composite, precision):
+        if reason := self.spot_veto(composite.contraction, precision):
             return reason
         return "" if TRAIT in op.attributes else "it is not marked as quantizable"
 
@@ -116,7 +127,9 @@ class SpotBackend(Backend):
             if isinstance(value.op, DequantizeCast) and (array := real_values(value)) is not None:
                 element = value.op.element
                 suits = layer and element.axis in (None, layer.axis)
-                if not (suits and place == 1 and not element.zero_points.any()):
+                if not (
+                    layer and suits and place == layer.weight and not element.zero_points.any()
+                ):
                     replace_constant(call, place, array)
 
     def _shrink(self, call: Op, precision: Precision) -> str:
@@ -133,39 +146,56 @@ class SpotBackend(Backend):
         else:
             element = activation_type((float(array.min()), float(array.max())))
             pair_result(call, element).attributes[VOLATILE] = UNIT
-        replace_operand(call, bool(layer), self.dequantize(self.quantize(weights, element)))
+        place = layer.weight if layer else 0
+        replace_operand(call, place, self.dequantize(self.quantize(weights, element)))
         return ""
 
     def integer_calls(self) -> Iterator[IntegerCall]:
         """First stores the quantized constants, and joins casts that undo each other."""
         apply_rules(self.module, [store_constant, join_casts], folding=False)
         for call, composite in self.calls:
-            users, reals = list(call.result.users), list(filter(is_real, call.inputs))
+            result, reals = _quantized_as(call.result), list(filter(is_real, call.inputs))
             is_fed = all(isinstance(x.op, DequantizeCast) for x in reals)
-            elements = {user.result.element for user in users if isinstance(user, QuantizeCast)}
-            is_read = len(elements) == 1 and all(isinstance(user, QuantizeCast) for user in users)
             # Training may have put casts around a call that has no integer form.
-            is_ready = is_fed and is_read and not self.veto(call, PRECISIONS["int8"])
-            if is_ready and isinstance(result := elements.pop(), Quantized):
-                operands = [x.op.inputs[0] if x.op and x in reals else x for x in call.inputs]
-                readers = (x for cast in users for op in cast.result.users for x in op.result.users)
-                is_ours = all(VOLATILE in cast.attributes for cast in users)
-                wants_float = is_ours and not any(map(self._reads_integers, readers))
-                yield IntegerCall(call, composite, operands, result, wants_float)
+            if result and is_fed and not self.veto(call, PRECISIONS["int8"]):
+                yield IntegerCall(call, composite, result, self._wants_float(call))
+
+    def _wants_float(self, call: Op) -> bool:
+        """Whether the casts after it are our own, and only lead to float ops."""
+        casts = call.result.users
+        readers = (x for cast in casts for back in cast.result.users for x in back.result.users)
+        is_ours = all(VOLATILE in cast.attributes for cast in casts)
+        return is_ours and not any(map(self._reads_integers, readers))
 
     def _reads_integers(self, op: Op) -> bool:
         users = op.results[0].users if self.composite(op) else ()
         return any(isinstance(user, QuantizeCast) for user in users)
 
 
+def _quantized_as(value: Value) -> Quantized | None:
+    """The parameters, if its users all quantize it and do so alike."""
+    elements = {user.element if isinstance(user, QuantizeCast) else None for user in value.users}
+    return elements.pop() if len(elements) == 1 else None
+
+
+def stored(value: Value) -> Value:
+    """The integers that `value` is made from, if any."""
+    return value.op.arg if isinstance(value.op, DequantizeCast) else value
+
+
 def pair_result(op: Op, element: Quantized) -> Op:
     """Have its users read it through a quantize and a dequantize. Returns the quantize."""
-    assert op.block is not None
-    users, restored = list(op.result.users), DequantizeCast(QuantizeCast.to(op.result, element))
-    quantize, _ = op.block.insert([restored], op.next, op.loc)
-    for user in users:
-        user.set_operands(restored.result if x is op.result else x for x in user.operands)
-    return quantize
+    integers = QuantizeCast.to(op.result, element)
+    restored = DequantizeCast(integers)
+    restored.loc = op.loc
+    op.result.pass_through(restored)
+    assert integers.op is not None
+    return integers.op
+
+
+def lookup_spot(gather: Op) -> Spot | None:
+    is_table = gather.result.element is F32 and real_values(gather.inputs[0]) is not None
+    return Spot(Form(GATHER), [gather], gather.inputs) if is_table else None
 
 
 def real_values(value: Value) -> Array | None:
@@ -179,15 +209,13 @@ def real_values(value: Value) -> Array | None:
 @rule
 def store_constant(op: QuantizeCast) -> Value:
     """quantize(constant)  ->  its integers"""
-    stored = const(op.element.quantize(op.arg.array), op.element)
-    stored.name = op.arg.name
-    return stored
+    integers = const(op.element.quantize(op.arg.array), op.element)
+    integers.name = op.arg.name
+    return integers
 
 
 @rule
 def join_casts(op: QuantizeCast) -> Value | None:
     """quantize(dequantize(q))  ->  q, where the parameters agree"""
-    match op.arg:
-        case Value(DequantizeCast(stored)) if stored.element == op.element:
-            return stored
-    return None
+    integers = stored(op.arg)
+    return integers if integers.element == op.element else None

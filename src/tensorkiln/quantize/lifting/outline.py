@@ -14,6 +14,13 @@ from tensorkiln.rewrite import erase_if_dead
 COMPOSITE = "tf_quant.composite_function"  # On the function.
 TRAIT, QUANTIZABLE = "_tfl_quant_trait", "fully_quantizable"  # On its call.
 
+GATHER = "gather"  # The kind of spot that is no layer. Its first operand is its table.
+BOUNDS: dict[str, tuple[float | None, float | None]] = {  # By activation.
+    "": (None, None),
+    "relu": (0, None),
+    "relu6": (0, 6),
+}
+
 _NAME = re.compile(r"composite_(\w+?)(_with_bias)?(?:_(?:and|with)_(relu6?))?(_dynamic)?_fn(_\d+)?")
 
 
@@ -24,9 +31,9 @@ class Form(NamedTuple):
     is_dynamic: bool = False
 
     def __str__(self) -> str:
-        parts = [*["bias"] * self.has_bias, *filter(None, [self.activation])]
+        parts = [part for part in ("bias" if self.has_bias else "", self.activation) if part]
         extras = "_with_" + "_and_".join(parts) if parts else ""
-        return self.kind + extras + "_dynamic" * self.is_dynamic
+        return self.kind + extras + ("_dynamic" if self.is_dynamic else "")
 
 
 class Spot(NamedTuple):
@@ -59,6 +66,13 @@ def composites_in(module: Module) -> dict[str, Composite]:
             form = Form(match[1], bool(match[2]), match[3] or "", bool(match[4]))
             found[function.sym_name] = Composite(function, form)
     return found
+
+
+def only_user(op: Op, *besides: type[Op]) -> Op | None:
+    """The op that may follow `op` in a spot: it alone reads the result, once, in the same block."""
+    users = [user for user in op.result.users if not isinstance(user, besides)]
+    is_alone = len(users) == 1 and op.result.users[users[0]] == 1
+    return users[0] if is_alone and users[0].block is op.block else None
 
 
 def outline(

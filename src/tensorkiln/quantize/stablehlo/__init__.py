@@ -3,5 +3,6 @@
 lifting      a convolution, product or gather, with its bias and activation, becomes a function
 backend      the call of such a function is a layer
 composites   each gets a twin on quantized types
+merging      a twin whose result is only dequantized returns floats
 quantizer    those in order, then down to plain integers
 """

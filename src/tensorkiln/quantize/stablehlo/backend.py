@@ -8,26 +8,23 @@ from tensorkiln.ir import Op
 from tensorkiln.passes.legalize_stablehlo.channels_last import has_channels_last
 from tensorkiln.quantize.backend import Layer
 from tensorkiln.quantize.lifting.backend import SpotBackend
-from tensorkiln.quantize.lifting.outline import Composite
-from tensorkiln.quantize.stablehlo.lifting import BOUNDS
 
 
 class HloBackend(SpotBackend):
-    def spot_layer(self, call: Op, composite: Composite) -> Layer | None:
-        op, form = composite.contraction, composite.form
+    def spot_layer(self, layer: Layer, contraction: Op) -> Layer | None:
+        op = contraction
         if not isinstance(op, hlo.Convolution | hlo.DotGeneral) or not op.rhs.tensor.is_static:
             return None
-        layer = Layer(call, 0, 1, 2 if form.has_bias else None, clamp=BOUNDS[form.activation])
         if isinstance(op, hlo.Convolution):
             return _as_convolution(layer, op)
-        (_, _, depth), (batch, free, _) = op.roles
-        if batch or len(free) != 1:
+        input, weights = op.roles
+        if weights.batch or len(weights.free) != 1:
             return layer._replace(has_patches=False)
-        return layer._replace(axis=free[0], has_patches=depth == [op.lhs.rank - 1])
+        return layer._replace(axis=weights.free[0], has_patches=input.summed == [op.lhs.rank - 1])
 
 
 def _as_convolution(layer: Layer, op: hlo.Convolution) -> Layer:
-    layer = layer._replace(axis=op.layouts[1][-1], groups=op.feature_group_count)
+    layer = layer._replace(axis=op.layouts.kernel[-1], groups=op.feature_group_count)
     crops = any(amount < 0 for ends in op.edges for amount in ends)
     is_unusual = crops or any(op.gaps) or op.reversed_axes or op.batch_group_count > 1
     if is_unusual or not has_channels_last(op):

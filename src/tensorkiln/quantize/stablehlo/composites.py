@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
 from tensorkiln.dialects import stablehlo as hlo
-from tensorkiln.dialects.func import Call, Func, Return, functions
+from tensorkiln.dialects.func import Call, Func, Return
 from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
 from tensorkiln.dialects.tfl.base import quantized_element
-from tensorkiln.ir import F32, I32, Module, Op, Quantized, Symbol, Tensor, Value, const
+from tensorkiln.ir import F32, I32, Module, Op, Quantized, Symbol, Value, const
 from tensorkiln.passes.cleanup import eliminate_dead_functions
 from tensorkiln.passes.export_stablehlo import forms
 from tensorkiln.passes.export_stablehlo.elementwise import export_constant
-from tensorkiln.quantize.lifting.backend import GATHER
-from tensorkiln.quantize.lifting.outline import TRAIT, Composite
+from tensorkiln.quantize.lifting.backend import stored
+from tensorkiln.quantize.lifting.outline import BOUNDS, GATHER, TRAIT, Composite
 from tensorkiln.quantize.parameters import bias_type
 from tensorkiln.quantize.recipe import PRECISIONS, Precision
 from tensorkiln.quantize.stablehlo.backend import HloBackend
-from tensorkiln.quantize.stablehlo.lifting import BOUNDS, channel_axis
+from tensorkiln.quantize.stablehlo.merging import merge_each, merge_with_dequantize
 from tensorkiln.rewrite import apply_rules, erase_if_dead, register_pass, rule
 
 METHOD = "_quantization_method"  # On a call: "weight_only_ptq { }" or "no_quantization { }".
-
-_TWIN = re.compile(r"quantized_\w+?(?:_(relu6?))?(_dynamic)?_fn(_\d+)?")
 
 
 @register_pass("stablehlo-quantize-composite-functions")
@@ -69,29 +65,23 @@ def call_twins(backend: HloBackend, *, floats_where_wanted: bool = False) -> Non
     """
     module, twins = backend.module, _Twins(backend.module)
     merged = []
-    for call, composite, _, result, wants_float in list(backend.integer_calls()):
-        new = twins.call(composite, list(map(_stored, call.inputs)), result, call)
+    for call, composite, result, wants_float in list(backend.integer_calls()):
+        new = twins.call(composite, list(map(stored, call.inputs)), result, call)
         for cast in list(call.result.users):
             cast.replace(new.results)
         _erase(call)
-        merged += [new] * (wants_float and floats_where_wanted)
+        if wants_float and floats_where_wanted:
+            merged.append(new)
     for call, composite in backend.calls:
-        weights = _stored(backend.weights(call))
-        if (
-            composite.form.kind != GATHER
-            and weights.constant is not None
-            and weights.element != F32
-        ):
+        weights = stored(backend.weights(call))
+        is_weight_only = weights.constant is not None and hlo.is_quantized(weights)
+        if is_weight_only and composite.form.kind != GATHER:
             operands = [call.inputs[0], weights, *call.inputs[2:]]
             call.result.replace_uses(twins.call(composite, operands, None, call).result)
             _erase(call)
     apply_rules(module, [uniform_quantize, uniform_dequantize, export_constant], folding=False)
-    _merge_each(merged, module)
+    merge_each(merged, module)
     eliminate_dead_functions(module)
-
-
-def _stored(x: Value) -> Value:
-    return x.op.arg if isinstance(x.op, DequantizeCast) else x
 
 
 def _erase(call: Op) -> None:
@@ -135,12 +125,12 @@ def _on_integers(composite: Composite, arguments: Sequence[Value], result: Quant
     assert input is not None
     element = input
     if weights is not None:
-        axis = None if weights.is_per_tensor else channel_axis(op)
+        axis = None if weights.is_per_tensor else forms.channel_axis(op)
         element = Quantized(I32, bias_type(input, weights).scales, axis=axis)
     type = op.result.tensor.with_element(element)
     x = op.build([first, second], op.attributes, [type], loc=op.loc).result
     for each in bias:
-        x = hlo.Add(x, forms.spread_over(x, each, channel_axis(op))).result
+        x = hlo.Add(x, forms.spread_over(x, each, forms.channel_axis(op))).result
     x = x if x.element == result else hlo.UniformQuantize.to(x, result)
     return _activated(x, result, composite.form.activation)
 
@@ -165,38 +155,3 @@ def uniform_quantize(op: QuantizeCast) -> Value:
 def uniform_dequantize(op: DequantizeCast) -> Op:
     """dcast(q)  ->  uniform_dequantize(q)"""
     return hlo.UniformDequantize(op.arg)
-
-
-@register_pass("stablehlo-merge-fusion-with-dequantize")
-def merge_with_dequantize(module: Module) -> None:
-    """Let a quantized function return floats, where its result is only ever dequantized."""
-    _merge_each([op for op in module.walk() if isinstance(op, Call)], module)
-
-
-def _merge_each(calls: Sequence[Call], module: Module) -> None:
-    bodies = {function.sym_name: function for function in functions(module)}
-    callers = Counter(op.target for op in module.walk() if isinstance(op, Call))
-    for call in calls:
-        if call.target in bodies and callers[call.target] == 1:
-            _merge(call, bodies[call.target])
-
-
-def _merge(call: Call, twin: Func) -> None:
-    """dequantize(quantize(sums))  ->  activation(dequantize(sums)), which the range had implied"""
-    if not (named := _TWIN.fullmatch(call.target)) or len(call.results) != 1:
-        return
-    element, users = quantized_element(call.result), list(call.result.users)
-    is_dequantized = all(isinstance(user, hlo.UniformDequantize) for user in users)
-    if not (element and element.is_per_tensor and users and is_dequantized):
-        return
-    last = twin.returned[0].op
-    last = last.x.op if isinstance(last, hlo.Clamp) and named[1] else last
-    if not isinstance(last, hlo.UniformQuantize) or not quantized_element(last.x):
-        return
-    x = forms.clamp(hlo.UniformDequantize(last.x).result, *BOUNDS[named[1] or ""])
-    old = twin.returned[0]
-    twin.body.block.terminator.set_operands([x])
-    erase_if_dead([old.op] if old.op else [])
-    call.result.type = Tensor(call.result.tensor.shape, F32)
-    for user in users:
-        user.replace(call.results)

@@ -12,15 +12,10 @@ from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
 from tensorkiln.ir import F32, Array, Module, Op, Quantized, ShapeReader, Value, unsplat
 from tensorkiln.passes.export_stablehlo import forms
 from tensorkiln.passes.export_stablehlo.sizes import constant
-from tensorkiln.quantize.lifting.backend import GATHER, real_values
-from tensorkiln.quantize.lifting.outline import Form, Spot, outline
+from tensorkiln.quantize.lifting.backend import lookup_spot, real_values
+from tensorkiln.quantize.lifting.outline import BOUNDS, Form, Spot, only_user, outline
 from tensorkiln.rewrite import apply_rules, erase_if_dead, register_pass, rule
 
-BOUNDS: dict[str, tuple[float | None, float | None]] = {
-    "": (None, None),
-    "relu": (0, None),
-    "relu6": (0, 6),
-}
 _KINDS: dict[type[Op], str] = {hlo.Convolution: "conv", hlo.DotGeneral: "dot_general"}
 
 
@@ -40,38 +35,24 @@ def keep_trained_range(op: hlo.UniformQuantize | hlo.UniformDequantize) -> Value
     return DequantizeCast(op.x).result if isinstance(given, Quantized) and made is F32 else None
 
 
-def channel_axis(contraction: Op) -> int:
-    """Of its result."""
-    if isinstance(contraction, hlo.Convolution):
-        return contraction.layouts[2][-1]
-    return contraction.result.rank - 1
-
-
 def _spot_at(op: Op) -> Spot | None:
-    if isinstance(op, hlo.Gather) and op.result.element is F32:
-        return None if real_values(op.operand) is None else Spot(Form(GATHER), [op], op.inputs)
+    if isinstance(op, hlo.Gather):
+        return lookup_spot(op)
     if type(op) not in _KINDS or op.inputs[0] is op.inputs[1]:
         return None
     if not all(x.element is F32 and x.tensor.shape for x in (*op.inputs, op.result)):
         return None
     chain, bias = [op], None
-    if isinstance(adder := _only_user(op), hlo.Add):
+    if isinstance(adder := only_user(op, ShapeReader), hlo.Add):
         other = adder.y if adder.x is op.result else adder.x
         if (bias := _bias(other, op)) is not None:
             chain.append(adder)
-    clamp = _only_user(chain[-1])
-    if clamp and (activation := _activation(clamp, chain[-1].result)):
+    clamp = only_user(chain[-1], ShapeReader)
+    activation = _activation(clamp, chain[-1].result)
+    if clamp and activation:
         chain.append(clamp)
-    else:
-        activation = ""
     is_dynamic = len(chain) > 1 and not op.result.tensor.is_static
     return _rebuilt(Form(_KINDS[type(op)], bias is not None, activation, is_dynamic), chain, bias)
-
-
-def _only_user(op: Op) -> Op | None:
-    """Of its values; any number of ops may read its shape."""
-    users = [user for user in op.result.users if not isinstance(user, ShapeReader)]
-    return users[0] if len(users) == 1 and users[0].block is op.block else None
 
 
 def _filling(value: Value, combined: Value) -> Array | None:
@@ -95,7 +76,7 @@ def _filling(value: Value, combined: Value) -> Array | None:
 
 def _bias(value: Value, contraction: Op) -> Array | None:
     """A constant that differs only from channel to channel, as a vector."""
-    array, axis = _filling(value, contraction.result), channel_axis(contraction)
+    array, axis = _filling(value, contraction.result), forms.channel_axis(contraction)
     channels = contraction.result.shape[axis]
     if array is None or channels is None or array.ndim != contraction.result.rank:
         return None
@@ -103,7 +84,7 @@ def _bias(value: Value, contraction: Op) -> Array | None:
     return np.broadcast_to(rows[0], channels) if len(rows) and (rows == rows[0]).all() else None
 
 
-def _activation(op: Op, x: Value) -> str:
+def _activation(op: Op | None, x: Value) -> str:
     def holds(value: Value, number: float) -> bool:
         array = _filling(value, x)
         return array is not None and bool((array == number).all())
@@ -124,7 +105,7 @@ def _rebuilt(form: Form, chain: Sequence[Op], bias: Array | None) -> Spot:
     x, arguments = contraction.result, contraction.inputs
     if bias is not None:
         arguments.append(constant(bias, F32))
-        x = hlo.Add(x, forms.spread_over(x, arguments[-1], channel_axis(first))).result
+        x = hlo.Add(x, forms.spread_over(x, arguments[-1], forms.channel_axis(first))).result
     x = forms.clamp(x, *BOUNDS[form.activation])
     x.name = chain[-1].result.name
     ops = first.block.insert([contraction, x.op or contraction], first, first.loc)

@@ -10,7 +10,6 @@ from tensorkiln.ir import Module, NotKnown, Op
 from tensorkiln.passes.optimize_tf import output_axis
 from tensorkiln.quantize.backend import Layer
 from tensorkiln.quantize.lifting.backend import SpotBackend
-from tensorkiln.quantize.lifting.outline import Composite
 from tensorkiln.quantize.recipe import Precision
 
 
@@ -32,27 +31,24 @@ class TfBackend(SpotBackend):
         super().__init__(module)
         self.op_set = op_set
 
-    def spot_layer(self, call: Op, composite: Composite) -> Layer | None:
-        op = composite.contraction
+    def spot_layer(self, layer: Layer, contraction: Op) -> Layer | None:
         try:
-            axis = output_axis(op)
-            layer = Layer(call, 0, 1, 2 if composite.form.has_bias else None, axis)
-            if isinstance(op, tf.Convolution):
-                return layer._replace(
-                    window=op.window, groups=groups_of(op), has_patches=axis is not None
-                )
+            layer = layer._replace(axis=output_axis(contraction))
+            if isinstance(contraction, tf.Convolution):
+                window, groups = contraction.window, groups_of(contraction)
+                has_patches = layer.axis is not None
+                return layer._replace(window=window, groups=groups, has_patches=has_patches)
         except NotKnown:
             return None
-        return layer._replace(has_patches=_multiplies_rows(op))
+        return layer._replace(has_patches=_multiplies_rows(contraction))
 
-    def spot_veto(self, call: Op, composite: Composite, precision: Precision) -> str:
-        return self.lack(composite.contraction) if precision.activations else ""
+    def spot_veto(self, contraction: Op, precision: Precision) -> str:
+        return self.lack(contraction) if precision.activations else ""
 
     def lack(self, op: Op) -> str:
         """Why the op set cannot compute this contraction in integers, or ""."""
-        if self.op_set is not OpSet.UNIFORM_QUANTIZED or isinstance(
-            op, tf.Convolution | tf.GatherV2
-        ):
+        is_product = not isinstance(op, tf.Convolution | tf.GatherV2)
+        if self.op_set is not OpSet.UNIFORM_QUANTIZED or not is_product:
             return ""
         is_known = isinstance(op, tf.MatMul) or op.inputs[0].tensor.shape is not None
         is_taken = is_known and _multiplies_rows(op)
@@ -61,9 +57,16 @@ class TfBackend(SpotBackend):
 
 def _multiplies_rows(op: Op) -> bool:
     """Whether it multiplies the last axis of its input by one matrix."""
-    is_transposed = op.attributes.get("transpose_a") or op.attributes.get("adj_x")
     is_matrix = len(op.inputs[1].tensor.shape or ()) == 2
-    return is_matrix and not is_transposed and not isinstance(op, tf.Einsum)
+    return is_matrix and not transposes_input(op) and not isinstance(op, tf.Einsum)
+
+
+def transposes_input(product: Op) -> bool:
+    return bool(product.attributes.get("transpose_a") or product.attributes.get("adj_x"))
+
+
+def transposes_weights(product: Op) -> bool:
+    return bool(product.attributes.get("transpose_b") or product.attributes.get("adj_y"))
 
 
 def groups_of(op: tf.Convolution) -> int:

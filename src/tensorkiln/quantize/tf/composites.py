@@ -10,6 +10,7 @@ from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import Func, functions
 from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
 from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects.tfl.base import quantized_element
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.ir import (
     F32,
@@ -25,7 +26,7 @@ from tensorkiln.ir import (
     const,
 )
 from tensorkiln.passes.cleanup import eliminate_dead_code, eliminate_dead_functions
-from tensorkiln.quantize.lifting.backend import IntegerCall
+from tensorkiln.quantize.lifting.backend import IntegerCall, stored
 from tensorkiln.quantize.recipe import PRECISIONS
 from tensorkiln.quantize.tf.backend import OpSet, TfBackend
 from tensorkiln.quantize.tf.library import (
@@ -90,15 +91,17 @@ def call_twins(backend: TfBackend) -> None:
             op.replace([_cast(op, known)])
     for op in module.walk():
         for result in op.results:
-            if isinstance(result.type, Tensor) and isinstance(result.element, Quantized):
-                storage = library.narrow if result.element.storage is I8 else library.wide
-                result.type = result.type.with_element(storage)
+            if element := quantized_element(result):
+                storage = library.narrow if element.storage is I8 else library.wide
+                result.type = result.tensor.with_element(storage)
     eliminate_dead_code(module)
     eliminate_dead_functions(module)
 
 
 def _call_twin(found: IntegerCall, known: dict[str, Func], is_per_channel: bool) -> None:
-    call, composite, operands, result, wants_float = found
+    """With `is_per_channel`, even weights with one scale pass it for each channel."""
+    call, composite, result, wants_float = found
+    operands = list(map(stored, call.inputs))
     elements = [x.element for x in operands if isinstance(x.element, Quantized)]
     parameters = _parameters(elements[0])
     for element in elements[1:]:

@@ -18,8 +18,7 @@ from tensorkiln.dialects.func import Func, Return
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import F32, I8, I32, Op, Scalar, Tensor
 from tensorkiln.quantize.calibration import is_real
-from tensorkiln.quantize.lifting.backend import GATHER
-from tensorkiln.quantize.lifting.outline import Composite, Form
+from tensorkiln.quantize.lifting.outline import BOUNDS, GATHER, Composite, Form
 
 QUANTIZED_OPS = "tf_quant.quantized_ops"  # On a twin: the ops that it stands for.
 QUANTIZE, DEQUANTIZE = "quantize_i8", "dequantize_i8"
@@ -37,7 +36,7 @@ class Stored(NamedTuple):
 
 def twin_name(composite: Composite, wants_float: bool) -> str:
     head, _, number = composite.name.removeprefix("composite_").rpartition("_fn")
-    return f"quantized_{head}{'_float_output' * wants_float}_fn{number}"
+    return f"quantized_{head}{'_float_output' if wants_float else ''}_fn{number}"
 
 
 def kept_as_integers(weights: b.Expr) -> b.Expr:
@@ -121,8 +120,9 @@ def applied(op: Op, operands: Sequence[b.Expr]) -> b.Expr:
 def _bounds(result: Parameters, activation: str) -> tuple[b.Expr, b.Expr]:
     """The reals that the result's integers cover, and that its activation lets through."""
     low, high = ((end - b.cast(result.zero_point, F32)) * result.scale for end in I8.limits)
-    low = b.maximum(low, 0) if activation else low
-    return low, b.minimum(high, 6) if activation == "relu6" else high
+    floor, ceiling = BOUNDS[activation]
+    low = low if floor is None else b.maximum(low, floor)
+    return low, high if ceiling is None else b.minimum(high, ceiling)
 
 
 def _function(
@@ -141,5 +141,6 @@ def _function(
 
 
 def _op_names(contraction: Op, form: Form) -> tuple[str, ...]:
-    names = contraction.name.removeprefix("tf."), "BiasAdd" * form.has_bias, form.activation.title()
+    bias = "BiasAdd" if form.has_bias else ""
+    names = contraction.name.removeprefix("tf."), bias, form.activation.title()
     return tuple(filter(None, names))

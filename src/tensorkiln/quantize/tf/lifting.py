@@ -10,8 +10,8 @@ from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
 from tensorkiln.ir import F32, Module, Op, Symbol, Value
 from tensorkiln.passes.legalize_tf.fake_quant import trained_grid
 from tensorkiln.passes.optimize_tf import is_channels_first, optimize_tf
-from tensorkiln.quantize.lifting.backend import GATHER, pair_result, real_values
-from tensorkiln.quantize.lifting.outline import TRAIT, Form, Spot, outline
+from tensorkiln.quantize.lifting.backend import lookup_spot, pair_result
+from tensorkiln.quantize.lifting.outline import TRAIT, Form, Spot, only_user, outline
 from tensorkiln.quantize.recipe import PRECISIONS
 from tensorkiln.quantize.tf.backend import OpSet, TfBackend
 from tensorkiln.rewrite import Rule, apply_rules, fold, register_pass, rule
@@ -70,34 +70,28 @@ def lift_spots(module: Module, *, target_opset: str = "TF") -> None:
 
     A call that the op set cannot quantize gets no `_tfl_quant_trait`.
     """
-    calls = outline(module, _spot_at, partitioned_call)
+    calls = outline(module, _spot_at, _partitioned_call)
     backend = TfBackend(module, OpSet.named(target_opset))
     for call in calls:
         if backend.veto(call, PRECISIONS["int8"]):
             del call.attributes[TRAIT]
 
 
-def partitioned_call(function: Func, arguments: Sequence[Value]) -> tf.PartitionedCall:
+def _partitioned_call(function: Func, arguments: Sequence[Value]) -> tf.PartitionedCall:
     named = {"f": Symbol(function.sym_name)}
     return tf.PartitionedCall.build(arguments, named, function.type.results)
 
 
 def _spot_at(op: Op) -> Spot | None:
-    if isinstance(op, tf.GatherV2) and op.result.element is F32:
-        is_table = real_values(op.inputs[0]) is not None
-        return Spot(Form(GATHER), [op], op.inputs) if is_table else None
+    if isinstance(op, tf.GatherV2):
+        return lookup_spot(op)
     kind = _KINDS.get(type(op))
     if kind is None or op.result.element is not F32 or len(op.inputs) != 2 or is_channels_first(op):
         return None
     ops, arguments, form = [op], op.inputs, Form(kind)
-    biased = _sole_user(op)
+    biased = only_user(op)
     if isinstance(biased, tf.BiasAdd) and biased.value is op.result and not biased.channels_first:
         ops, arguments, form = [op, biased], [*arguments, biased.bias], Form(kind, has_bias=True)
-    if isinstance(last := _sole_user(ops[-1]), tf.Relu | tf.Relu6):
+    if isinstance(last := only_user(ops[-1]), tf.Relu | tf.Relu6):
         ops, form = [*ops, last], form._replace(activation=last.name.removeprefix("tf.").lower())
     return Spot(form, ops, arguments)
-
-
-def _sole_user(op: Op) -> Op | None:
-    user = next(iter(op.result.users)) if op.result.used_once else None
-    return user if user is not None and user.block is op.block else None

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import sys
-
 from tensorkiln.dialects import tf
 from tensorkiln.ir import F32, I8, I32, Module, Op, Value, const
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 from tensorkiln.quantize.tf.lifting import folding_all_but
-from tensorkiln.rewrite import apply_rules, register_pass, rule, rules_in
+from tensorkiln.rewrite import apply_rules, register_pass, rule
 
 
 @register_pass("quant-optimize")
 def optimize_integers(module: Module) -> None:
     """Fold the parameters, drop redundant casts and merge constant additions. Weights stay int8."""
-    rules = [folding_all_but(tf.Identity), *rules_in(sys.modules[__name__])]
+    rules = [folding_all_but(tf.Identity), skip_lossless_cast, drop_zero, merge_additions]
     apply_rules(module, rules, folding=False)
     eliminate_common_subexpressions(module)
 

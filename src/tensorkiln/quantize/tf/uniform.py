@@ -7,9 +7,10 @@ from typing import Any
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import F32, QINT8, QINT32, Element, Op, Scalar
-from tensorkiln.quantize.tf.backend import groups_of
+from tensorkiln.ir.dimension_numbers import ConvDimensions
+from tensorkiln.quantize.lifting.outline import BOUNDS
+from tensorkiln.quantize.tf.backend import groups_of, transposes_weights
 from tensorkiln.quantize.tf.library import Library, Parameters, Stored
-from tensorkiln.quantize.tf.xla import channels_last
 
 NO_CEILING = 2.0**31 - 128  # The greatest float32 that is an int32.
 
@@ -56,13 +57,15 @@ def _convolution(op: tf.Convolution, x: b.Expr, weights: b.Expr, *parameters: b.
         window_strides=window.strides,
         rhs_dilation=window.dilations,
         feature_group_count=groups_of(op),
-        dimension_numbers=tf.serialized(channels_last(weights.rank), kind.message),
+        dimension_numbers=tf.serialized(
+            ConvDimensions.channels_last(weights.rank - 2), kind.message
+        ),
         **_of_product(weights.rank),
     )
 
 
 def _product(op: Op, x: b.Expr, weights: b.Expr, *parameters: b.Expr) -> b.Expr:
-    if op.attributes.get("transpose_b") or op.attributes.get("adj_y"):
+    if transposes_weights(op):
         weights = b.transpose(weights, [1, 0])
     depth, channels = weights.value.static_shape
     is_matrix = isinstance(op, tf.MatMul)
@@ -76,8 +79,8 @@ def _product(op: Op, x: b.Expr, weights: b.Expr, *parameters: b.Expr) -> b.Expr:
 
 def _activated(sums: Stored, activation: str) -> b.Expr:
     scale = sums.parameters.scale
-    high = scale * NO_CEILING
-    reals = b.zeros_like(scale), b.minimum(high, 6) if activation == "relu6" else high
+    (_, ceiling), high = BOUNDS[activation], scale * NO_CEILING
+    reals = b.zeros_like(scale), high if ceiling is None else b.minimum(high, ceiling)
     attributes = _described("", QINT32, axis=0)
     bounds = (
         b.op("UniformQuantize", x, *sums.parameters, Tout=QINT32, **attributes) for x in reals

@@ -8,11 +8,11 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkiln.dialects import tf
-from tensorkiln.dialects.common.windows import Window
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import I8, I32, Array, Module, Op, Value
 from tensorkiln.ir.dimension_numbers import ConvDimensions, DotDimensions
-from tensorkiln.quantize.tf.backend import groups_of
+from tensorkiln.passes.open_sizes import may_pad, window_edges
+from tensorkiln.quantize.tf.backend import groups_of, transposes_input, transposes_weights
 from tensorkiln.quantize.tf.library import kept_as_integers
 from tensorkiln.rewrite import apply_rules, register_pass, require, rule
 
@@ -21,11 +21,6 @@ from tensorkiln.rewrite import apply_rules, register_pass, require, rule
 def use_xla_ops(module: Module) -> None:
     """Replace int32 contractions of int8 values by XlaConvV2 and XlaDotV2. Run after inlining."""
     apply_rules(module, [convolve_int8, multiply_int8], folding=False)
-
-
-def channels_last(rank: int) -> ConvDimensions:
-    space = [*map(str, range(rank - 2))]
-    return ConvDimensions.of_layouts(["b", *space, "f"], [*space, "i", "o"], ["b", *space, "f"])
 
 
 def _narrow_operands(op: Op) -> tuple[b.Expr, int, Array] | None:
@@ -51,29 +46,17 @@ def convolve_int8(op: tf.Convolution) -> Value | None:
     (x, zero_point, weights), window = found, op.window
     if isinstance(op, tf.DepthwiseConv2dNative):
         weights = weights.reshape(*window.sizes, 1, -1)
-    pads = _pads(window, x)
-    if any(isinstance(end, b.Expr) or end for ends in pads for end in ends):
-        x = b.pad(x, [(0, 0), *pads, (0, 0)], zero_point)
+    if may_pad(edges := window_edges(window, x.sizes[1:-1])):
+        x = b.pad(x, [(0, 0), *edges, (0, 0)], zero_point)
     rank = len(window.sizes)
     geometry = window.strides, [(0, 0)] * rank, [1] * rank, window.dilations, groups_of(op)
     sums = b.op(
         "XlaConvV2",
         *(x, kept_as_integers(b.tensor(weights, I8)), *geometry),
-        dimension_numbers=tf.serialized(channels_last(rank + 2), tf.XlaConvV2.message),
+        dimension_numbers=tf.serialized(ConvDimensions.channels_last(rank), tf.XlaConvV2.message),
         preferred_element_type=I32,
     )
     return _corrected(sums, zero_point, weights.sum(tuple(range(rank + 1)), np.int32))
-
-
-def _pads(window: Window, x: b.Expr) -> list[tuple[b.Size, b.Size]]:
-    """As `Window.pads`, for sizes that may be open. At stride 1 the size does not matter."""
-    pads: list[tuple[b.Size, b.Size]] = [*window.pads([size or 1 for size in x.shape[1:-1]])]
-    for axis, (span, stride) in enumerate(zip(window.spans, window.strides)):
-        size = x.size(axis + 1)
-        if isinstance(size, b.Expr) and stride > 1 and window.padding is tf.Padding.SAME:
-            total = b.maximum(span - ((size - 1) % stride + 1), 0)
-            pads[axis] = total // 2, total - total // 2
-    return pads
 
 
 @rule
@@ -119,7 +102,6 @@ def _corrected(sums: b.Expr, zero_point: int, totals: Array) -> Value:
 def _equation(op: Op) -> str:
     if isinstance(op, tf.Einsum):
         return op.equation
-    given = op.attributes.get
-    left = "ji" if given("transpose_a") or given("adj_x") else "ij"
-    right = "kj" if given("transpose_b") or given("adj_y") else "jk"
+    left = "ji" if transposes_input(op) else "ij"
+    right = "kj" if transposes_weights(op) else "jk"
     return f"...{left},...{right}->...ik"
