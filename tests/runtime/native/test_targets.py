@@ -9,6 +9,7 @@ from support.native import (
     BY_NAME,
     INT8,
     assert_matches_numpy,
+    constant,
     graph,
     guarded,
     layer,
@@ -41,6 +42,9 @@ def every_kernel(element):
             "gelu": tfl.Gelu(x),
             "mean": tfl.Mean(x, const([1, 2])),
             "softmax": tfl.Softmax(x),
+            "log_softmax": tfl.LogSoftmax(thin),
+            "mask": (mask := tfl.Less(x, tfl.ReverseV2(x, const([2])).result)),
+            "select": tfl.SelectV2(mask.result, x, constant((), element)),
         }
         return {name: op.result for name, op in ops.items()}
 

@@ -221,8 +221,9 @@ class Cursor:
         return held.to(INT, unsigned=view.array.dtype.kind == "u") - view.zero
 
     def store(self, steps: Register, count: int) -> None:
+        """Steps that are to be held as integers are whole already."""
         kind = self.view.kind
-        held = (steps.rounded() if steps.kind == FLOAT != kind else steps) + self.view.zero
+        held = (steps if kind == FLOAT else steps.to(INT)) + self.view.zero
         if kind == "i16":
             held = held.clamp(-(2**15), 2**15 - 1)  # Changes nothing, but narrows in one pack.
         self.scatter(held.to(kind), count)

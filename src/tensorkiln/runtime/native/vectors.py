@@ -113,16 +113,21 @@ class Register:
         return self.builder.call(f"{intrinsic}.v{self.lanes}f32", self.kind, self.lanes, self)
 
     def rounded(self) -> Register:
-        """To int32, halves to even."""
+        """To int32, halves to even.
+
+        Never round a load directly: for SSE, LLVM joins the two, and takes the load for aligned.
+        """
         name = f"lrint.v{self.lanes}i32.v{self.lanes}f32"
         return self.builder.call(name, INT, self.lanes, self)
 
     def to(self, kind: str, *, unsigned: bool = False) -> Register:
-        """Integers widen, narrow or become floats."""
+        """Whole numbers widen, narrow, or change between integers and floats."""
         if kind == self.kind:
             return self
         if kind == FLOAT:
             cast = "sitofp"
+        elif self.kind == FLOAT:
+            cast = "fptosi"
         elif int(kind[1:]) < int(self.kind[1:]):
             cast = "trunc"
         else:

@@ -16,7 +16,12 @@ from tensorkiln.runtime.native.lowering.formulas import decode, encode, scale_of
 from tensorkiln.runtime.native.vectors import FLOAT, Register
 from tensorkiln.runtime.native.views import View
 
-_COMBINERS = {tfl.Sum: SUM, tfl.Mean: SUM, tfl.ReduceMax: MAX, tfl.ReduceMin: MIN}
+_COMBINERS: dict[type[common.Reduction], Combiner] = {
+    tfl.Sum: SUM,
+    tfl.Mean: SUM,
+    tfl.ReduceMax: MAX,
+    tfl.ReduceMin: MIN,
+}
 
 
 def _pool(context: Context, op: tfl.Pool2D, combiner: Combiner, stage: Stage) -> None:
