@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -36,6 +37,7 @@ SMALL = {
     "MobileNet-VWW": ("mobilenet_vww/vww_96.h5", "vww"),
 }
 LARGE = "MobileNetV2", "ResNet50"
+LONGER = {"MobileNetV2": 2, "ResNet50": 6}  # Times as long as a small model is timed for.
 PRECISIONS = "fp32", "int8"
 
 Call = Callable[[], object]
@@ -48,6 +50,16 @@ for _ in range(2):
     load(sys.argv[1], engine="native")
     print(time.process_time() - started)
 """
+
+
+class Times(NamedTuple):
+    ours: float
+    xnnpack: float
+    onnx: float
+
+    def cells(self) -> list[str]:
+        leads = (f"{peer / self.ours:.2f}×" for peer in (self.xnnpack, self.onnx))
+        return [*(f"{seconds * 1e3:.3f}" for seconds in self), *leads]
 
 
 class Case:
@@ -151,23 +163,20 @@ def peak_multiply_adds() -> float:
 def report_speed(cases: list[Case], seconds: float) -> None:
     peak = peak_multiply_adds()
     print(f"One core peaks at {peak / 1e9:.0f} G multiply-adds a second in fp32. Times are ms.\n")
-    rows, leads = {1: [], 2: []}, []
+    rows_of_one, rows_of_two, leads = [], [], []
     for case in cases:
         calls = [(call, threads) for threads in (1, 2) for call in case.contenders(threads)]
-        times = fastest_calls(calls, seconds * {"MobileNetV2": 2, "ResNet50": 6}.get(case.name, 1))
-        share = sum(map(multiply_adds, case.function.body.block)) / times[0] / peak
-        for threads, last in (1, f"{share:.0%}"), (2, f"{times[0] / times[3]:.2f}×"):
-            ours, *peers = own = times[3 * threads - 3 :][:3]
-            ratios = [f"{peer / ours:.2f}×" for peer in peers]
-            rows[threads].append(
-                [case.name, case.precision, *(f"{t * 1e3:.3f}" for t in own), *ratios, last]
-            )
-        leads.append((times[1] / times[0], min(times[1:3]) / times[0]))
+        times = fastest_calls(calls, seconds * LONGER.get(case.name, 1))
+        one, two = Times(*times[:3]), Times(*times[3:])
+        share = sum(map(multiply_adds, case.function.body.block)) / one.ours / peak
+        rows_of_one.append([case.name, case.precision, *one.cells(), f"{share:.0%}"])
+        rows_of_two.append([case.name, case.precision, *two.cells(), f"{one.ours / two.ours:.2f}×"])
+        leads.append((one.xnnpack / one.ours, min(one.xnnpack, one.onnx) / one.ours))
     heads = "Type", "Ours", "XNNPACK", "ORT", "Over XNNPACK", "Over ORT"
-    print_table(["One thread", *heads, "Share of fp32 peak"], rows[1])
+    print_table(["One thread", *heads, "Share of fp32 peak"], rows_of_one)
     over_xnnpack, over_faster = map(geometric_mean, zip(*leads))
     print(f"Geometric mean: {over_xnnpack:.2f}× XNNPACK, {over_faster:.2f}× the faster peer.\n")
-    print_table(["Two threads", *heads, "Over our one"], rows[2])
+    print_table(["Two threads", *heads, "Over our one"], rows_of_two)
 
 
 def with_every_layer(case: Case) -> bytes:
@@ -211,12 +220,13 @@ def report_values(cases: list[Case]) -> None:
 def report_loads(cases: list[Case]) -> None:
     rows = []
     for case in cases:
-        with tempfile.TemporaryDirectory() as ENVIRONMENT["TENSORKILN_CACHE"]:
+        with tempfile.TemporaryDirectory() as empty:
+            ENVIRONMENT["TENSORKILN_CACHE"] = empty
             runs = [measure(sys.executable, "-c", LOAD, case.path).output.split() for _ in range(6)]
         seconds = np.array(runs, float)
         times = seconds[0, 0], seconds[1:, 0].min(), seconds[:, 1].min()
         rows.append([case.name, case.precision, *(f"{each:.3f}" for each in times)])
-    heads = "First load", "Cached, in a new process", "Cached, after llvmlite's import"
+    heads = "First load", "Cached, in a new process", "Cached, after the imports"
     print_table(["CPU seconds", "Type", *heads], rows)
 
 
