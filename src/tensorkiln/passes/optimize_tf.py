@@ -12,13 +12,12 @@ import numpy as np
 from tensorkiln.dialects import tf
 from tensorkiln.ir import F32, Array, Module, Op, Value, const
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
+from tensorkiln.passes.limits import MAX_DUPLICATED
 from tensorkiln.passes.prepare_tf import identities, layers, superseded
 from tensorkiln.rewrite import Replacement, apply_rules, register_pass, require, rule, rules_in
 
 Contraction = tf.Convolution | tf.MatMul | tf.BatchMatMulV2 | tf.Einsum
 Arithmetic = tf.Add | tf.AddV2 | tf.Sub | tf.Mul | tf.RealDiv
-
-MAX_DUPLICATED = 1024  # Weights that other layers use too are copied only up to this many.
 
 
 @register_pass("tf-optimize")

@@ -49,7 +49,7 @@ def test_tied_weights_are_stored_once():
     table = tf.constant(sample(300, 256))
 
     def function(ids):
-        return tf.matmul(tf.tanh(tf.gather(table, ids)) * 0.3, [table], transpose_b=True)
+        return tf.matmul(tf.tanh(tf.gather(table, ids)) * 0.3 + 1, [table], transpose_b=True)
 
     module = check(function, np.int32([[1, 2]]), atol=1e-4)
-    assert [array.size for _, array in module.arrays()].count(300 * 256) == 1
+    assert [array.size for _, array in module.arrays() if array.size > 1] == [300 * 256]

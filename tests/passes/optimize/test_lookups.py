@@ -1,6 +1,6 @@
 import numpy as np
 
-from support.rules import RELU, family_test, fires, stays, t, w
+from support.rules import RELU, family_test, fires, size, stays, t, w
 from tensorkiln.passes.optimize import lookups
 
 TILING, RESIZE = "upscale_by_tiling", "resize_nearest_neighbor"
@@ -17,6 +17,11 @@ def broadcast(shape):
     return lambda x: t.Reshape(t.BroadcastTo(x, shape), [1, 4, 9, 2])
 
 
+def broadcast_any_batch(x):
+    shape = t.Pack([size(x, 0), 2, 2, 3, 3, 2])
+    return t.Reshape(t.BroadcastTo(x, shape), [-1, 4, 9, 2])
+
+
 def resize(x, side):
     return t.ResizeNearestNeighbor(x, [side, side], half_pixel_centers=True)
 
@@ -29,6 +34,7 @@ test_rules = family_test(
     lookups,
     fires(TILING, "?x2x3x2", lambda x: repeat(repeat(x, 1, 41), 2, 3), RESIZE),
     fires(TILING, "1x2x1x3x1x2", broadcast([1, 2, 2, 3, 3, 2]), f"reshape {RESIZE}"),
+    fires(TILING, "?x2x1x3x1x2", broadcast_any_batch, f"reshape {RESIZE}"),
     stays(TILING, "1x1x2x3x1x2", broadcast([1, 2, 2, 3, 3, 2])),
     stays(TILING, "1x2x3x2", lambda x: repeat(x, 3, 2)),
     fires("upscale_by_gathering", "?x2x3x2", lambda x: t.Gather(x, [0, 0, 1, 1], 1), RESIZE),

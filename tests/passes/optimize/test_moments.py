@@ -3,6 +3,7 @@ from tensorkiln.passes.optimize import moments
 
 CORRECTION, CLAMP = "drop_variance_correction", "drop_clamp_of_variance"
 CENTER, SCALE = "center_before_scaling", "scale_after_normalizing"
+RSQRT = "multiply_by_rsqrt"
 VARIANCE = "mean squared_difference mean"
 NORMALIZED = f"{VARIANCE} add rsqrt sub mul"
 
@@ -21,6 +22,10 @@ def centered(x, axes=(-1,)):
 
 def root(x, axes=(-1,)):
     return t.Rsqrt(t.Add(mean(t.SquaredDifference(x, mean(x, axes)), axes), 1e-3))
+
+
+def by_root(x, epsilon):
+    return t.Div(x, t.Sqrt(t.Add(mean(t.Square(x)), epsilon)))
 
 
 def norm(offset):
@@ -66,6 +71,9 @@ test_rules = family_test(
     fires(CENTER, "?x4", attention, f"{NORMALIZED} fully_connected fully_connected"),
     stays(CENTER, "3x4", norm(lambda m, s: t.Add(w(4), t.Mul(m, s)))),
     stays(CENTER, "3x4", norm(lambda m, s: t.Sub(w(4), t.Mul(m, t.Abs(s))))),
+    fires(RSQRT, "?x4", lambda x: by_root(x, 1e-6), "square mean add rsqrt mul"),
+    stays(RSQRT, "3x4", lambda x: by_root(x, 0.0)),
+    stays(RSQRT, "3x4", lambda x: t.Floor(by_root(x, 1e-6))),
     fires(
         SCALE,
         "?x4",

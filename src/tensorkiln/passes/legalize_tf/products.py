@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorkiln.dialects import common, tf, tfl
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import F32, Op, Value
-from tensorkiln.passes.legalize_tf.ranks import XNNPACK_MAX_RANK
+from tensorkiln.passes.limits import XNNPACK_MAX_RANK
 from tensorkiln.rewrite import rule
 
 _KEEPS_WEIGHTS = (

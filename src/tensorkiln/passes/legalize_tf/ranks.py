@@ -12,6 +12,7 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import F32, I32, Op, Shape, Value, const
 from tensorkiln.passes.legalize_tf.kernels import BUILTINS
 from tensorkiln.passes.legalize_tf.slices import equals, is_whole, scalars, subscripts
+from tensorkiln.passes.limits import XNNPACK_MAX_RANK
 from tensorkiln.rewrite import rule
 
 # The ranks that every release of LiteRT takes; the newest takes more, with no new op version.
@@ -27,7 +28,6 @@ _MAX_RANKS: dict[type[Op] | None, int] = {
     **dict.fromkeys((tfl.Squeeze, tfl.BroadcastTo), 8),
 }
 # XNNPACK claims these on floats of any rank, and then fails to load the model.
-XNNPACK_MAX_RANK = 6
 _CLAIMED_BY_XNNPACK = (
     *(tfl.Sum, tfl.Mean, tfl.ReduceMax, tfl.ReduceMin),
     *(tfl.Softmax, tfl.Concatenation, tfl.Split),

@@ -95,7 +95,7 @@ def merge_constant_arithmetic(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
     for count in range(2, len(steps) + 1):
         whole = reduce(_compose, steps[-count:])
         if count == 3 or not (whole.scales and whole.shifts) or whole.negates:
-            require(not _is_rounded(op.result), "its last digit matters")
+            require(not is_rounded(op.result), "its last digit matters")
             return _build(whole).but(fused_activation_function=activation_of(op))
     return None
 
@@ -103,7 +103,7 @@ def merge_constant_arithmetic(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
 @rule
 def multiply_by_reciprocal(op: tfl.Div) -> Op | None:
     """x / c  ->  x · (1/c), which is faster and which every integer runtime has"""
-    if (step := affine(op)) is None or _is_rounded(op.result):
+    if (step := affine(op)) is None or is_rounded(op.result):
         return None
     with within_range():
         return tfl.Mul(step.x, const(1 / op.y.array), op.fused_activation_function)
@@ -141,10 +141,10 @@ def _build(step: Affine) -> tfl.Arithmetic:
     return tfl.Add(scaled, const(step.shift))
 
 
-def _is_rounded(value: Value, depth: int = 3) -> bool:
+def is_rounded(value: Value, depth: int = 3) -> bool:
     """Whether a step function follows closely: floor(49 / 49) is 1, floor(49 · (1/49)) may be 0."""
     return depth > 0 and any(
         isinstance(user, _Rounding | common.Comparison)
-        or (isinstance(user, common.Elementwise) and _is_rounded(user.result, depth - 1))
+        or (isinstance(user, common.Elementwise) and is_rounded(user.result, depth - 1))
         for user in value.users
     )

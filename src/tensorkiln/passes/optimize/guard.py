@@ -9,10 +9,9 @@ from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl.base import exceeds_rank
 from tensorkiln.dialects.tfl.kernel import Release, parse_release
 from tensorkiln.ir import NotKnown, Op, Scalar, Tensor, Value
+from tensorkiln.passes.limits import XNNPACK_MAX_RANK
 from tensorkiln.passes.optimize.trained import trained_constant
 from tensorkiln.rewrite import Replacement, Rule
-
-XNNPACK_RANK = 6  # The default delegate claims some ops with more axes, then fails to load them.
 
 
 class Guarded(Rule):
@@ -64,7 +63,8 @@ def is_plain(op: Op) -> bool:
 
 
 def _has_too_many_axes(op: Op) -> bool:
-    return not isinstance(op, tfl.Reshape) and exceeds_rank(XNNPACK_RANK, *op.inputs, *op.results)
+    values = *op.inputs, *op.results
+    return not isinstance(op, tfl.Reshape) and exceeds_rank(XNNPACK_MAX_RANK, *values)
 
 
 def _new_ops(replacement: Replacement) -> Iterator[tfl.TflOp]:

@@ -13,6 +13,7 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, I32, Op, Value, const
 from tensorkiln.passes.optimize.matching import ints, private, require_float, reshaped, scalar
+from tensorkiln.passes.optimize.sizes import sizes
 from tensorkiln.passes.optimize.weights import own_weights
 from tensorkiln.rewrite import require, rule
 
@@ -25,13 +26,11 @@ def upscale_by_tiling(op: tfl.Reshape) -> Op | None:
         return None
     require_float(op)
     height, width, channels = map(op.result.dim, (1, 2, 3))
-    before, after = copies.input.shape, op.input.shape
+    before, after = sizes(copies.input), sizes(op.input)
     require(len(before) == len(after), "it adds axes")
-    counts = copies.multiples.ints if isinstance(copies, tfl.Tile) else copies.shape.ints
     rows, columns = height, width
-    for axis, count in enumerate(counts):
-        if count == 1 or (isinstance(copies, tfl.BroadcastTo) and before[axis] == count):
-            continue
+    for axis in (axis for axis in range(len(after)) if before[axis] != after[axis]):
+        count = op.input.dim(axis)
         require(before[axis] == 1 and count > 0, "it repeats whole axes")
         copied = math.prod(map(op.input.dim, range(axis + 1, len(after))))
         if copied == channels and width % count == 0:

@@ -3,6 +3,7 @@
     mean(d²) − mean(d)²      ->  mean(d²)
     max(mean(d²), 0)         ->  mean(d²)
     x·s + (β − m·s)          ->  d·s + β
+    d / √(v + ε)             ->  d · rsqrt(v + ε)
     d · (rsqrt(v) · γ)       ->  (d · rsqrt(v)) · γ
 
 That leaves γ and β last, where the layers that follow can take them into their weights.
@@ -14,6 +15,7 @@ from math import inf
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import Op, Value, const
+from tensorkiln.passes.optimize.arithmetic import is_rounded
 from tensorkiln.passes.optimize.clamps import Clamp, Clamping, clamp
 from tensorkiln.passes.optimize.matching import (
     activation_of,
@@ -22,6 +24,7 @@ from tensorkiln.passes.optimize.matching import (
     private,
     require_float,
     require_same_shape,
+    scalar,
     squared,
 )
 from tensorkiln.passes.optimize.polynomials import Polynomial, equals, expand
@@ -72,6 +75,16 @@ def center_before_scaling(op: tfl.Add | tfl.Sub) -> Op | None:
             if equals(formula, {(x, scale): 1, (mean, scale): -1} | offset):
                 require_same_shape(op, x)
                 return _plus(tfl.Mul(tfl.Sub(x, mean).result, scale), offset)
+    return None
+
+
+@rule
+def multiply_by_rsqrt(op: tfl.Div) -> Op | None:
+    """d / √(v + ε)  ->  d · rsqrt(v + ε), which is faster and has integer kernels"""
+    match private(op.y):
+        case tfl.Sqrt(Value(tfl.Add() as total) as guarded) if not is_rounded(op.result):
+            if any((scalar(x) or 0) > 0 for x in total.inputs):
+                return tfl.Mul(op.x, tfl.Rsqrt(guarded).result, op.fused_activation_function)
     return None
 
 

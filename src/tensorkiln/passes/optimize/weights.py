@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, Array, Op, Value, const
+from tensorkiln.passes.limits import MAX_DUPLICATED
 from tensorkiln.passes.optimize.arithmetic import affine, require_movable, within_range
 from tensorkiln.passes.optimize.matching import (
     Reshaping,
@@ -25,7 +26,6 @@ from tensorkiln.rewrite import require, rule
 
 Layer = tfl.Linear | tfl.Transposed
 
-MAX_DUPLICATED = 1024  # Weights that other layers use too are copied only up to this many.
 MAX_DISTANCE = 5  # In ops, from a factor to the layer that takes it.
 BLOCK_ROWS, BLOCK_SIZE = 48, 1 << 16  # The least that is scaled at a time.
 
@@ -61,7 +61,9 @@ def fold_arithmetic_before_layer(op: Layer) -> Op | None:
     with within_range(underflow=False):
         if step.shifts:
             require(not _reads_padding(op), "the padding would not be shifted")
-            terms = np.moveaxis(_floats(filter) * shift, _output_axis(op), 0)
+            # A tied head would gain a bias as long as its vocabulary, and still keep the factor.
+            weights = own_weights(op) if bias is None else _floats(filter)
+            terms = np.moveaxis(weights * shift, _output_axis(op), 0)
             moved = terms.reshape(len(terms), -1).sum(1, np.float64).astype(np.float32)
             require_movable(step.shift, moved)
             bias = const(_bias(op) + moved)
