@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tensorkiln import dialects
 from tensorkiln.importers.keras.layer import LAYERS, OPERATIONS
+from tensorkiln.importers.keras.operations.tf_layers import FUNCTIONS
 from tensorkiln.ir import OPS
 from tensorkiln.passes.composites.library import LIBRARY
 
@@ -38,6 +39,9 @@ Layers that act only in training pass their input through.
 {layers}
 
 Between layers, these functions of `keras.ops`: {functions}.
+
+In Keras 2, these functions of TensorFlow, also under `tf.math`, `tf.nn` and `tf.linalg`: \
+{tf_functions}.
 """
 
 
@@ -61,6 +65,7 @@ def page() -> str:
         layer_count=len(LAYERS),
         layers=rows((LAYERS[name].call.__module__, name) for name in sorted(LAYERS)),
         functions=", ".join(sorted(OPERATIONS)),
+        tf_functions=", ".join(sorted(FUNCTIONS)),
     )
 
 

@@ -88,3 +88,7 @@ def test_a_concatenation_needs_a_constant_axis():
 
 def test_an_empty_result():
     check(lambda x: [tf.where(x > 9), x + 1], sample(4))
+
+
+def test_the_zero_of_strings_is_empty():
+    check(lambda x: ops.ZerosLike(x=x), np.array([b"a", b"bc"], object))

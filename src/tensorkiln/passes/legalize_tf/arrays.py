@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 
 from tensorkiln.dialects import tf
+from tensorkiln.dialects.common.neutral import zero_of
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import I32, I64, Op, Value, const
 from tensorkiln.rewrite import rule
@@ -19,7 +20,7 @@ def expand_size(op: tf.Size) -> Value:
 @rule
 def fill_static_zeros(op: tf.ZerosLike) -> Value:
     """zeros_like(x)  ->  fill(shape, 0), which does not wait for x"""
-    return b.fill(op.input.static_shape, 0, op.input.element).value
+    return b.fill(op.input.static_shape, zero_of(op.input.dtype), op.input.element).value
 
 
 @rule

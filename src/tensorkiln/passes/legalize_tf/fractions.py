@@ -94,11 +94,11 @@ def _terms(double: Value, depth: int) -> tuple[Expr, int]:
             numerator = p * (denominator // q) + r * (sign * denominator // s)
         case tf.Mul(x, y) if depth:
             x, c = (x, y) if x.constant is None else (y, x)
-            (p, q), (r, s) = _terms(x, depth - 1), _small_ratio(c)
-            numerator, denominator = p * r, q * s
+            (p, q), (above, below) = _terms(x, depth - 1), _small_ratio(c)
+            numerator, denominator = p * above, q * below
         case tf.RealDiv(x, c) if depth and c.array.all():
-            (p, q), (r, s) = _terms(x, depth - 1), _small_ratio(c)
-            numerator, denominator = p * (s if r > 0 else -s), q * abs(r)
+            (p, q), (above, below) = _terms(x, depth - 1), _small_ratio(c)
+            numerator, denominator = p * (below if above > 0 else -below), q * abs(above)
         case _:
             raise Declined("it is no fraction of integers")
     require(denominator <= MAX_TERM, "its denominator is too large")

@@ -4,24 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorkiln.dialects import tf, tfl
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import I32, Value
-from tensorkiln.passes.legalize_tf.elements import as_int32
+from tensorkiln.passes.open_sizes import sizes_in
 from tensorkiln.rewrite import rule
 
 _NOTHING = slice(0, 0, 2)  # XNNPACK would read a stop of 0 as the end, but leaves this stride be.
 
 
 def scalars(vector: Value) -> list[b.Size]:
-    """The entries of a vector of sizes, without taking apart what was just packed."""
-    if vector.constant is not None:
-        return list(as_int32(vector).ints)
-    if isinstance(vector.op, tf.Pack | tfl.Pack):
-        parts = vector.op.values
-    else:
-        parts = [part.value for part in b.unstack(b.Expr(vector), 0)]
-    return [b.cast(x, I32) if x.constant is None else as_int32(x).item for x in parts]
+    """Its entries. Numbers saturate, as in `as_int32`."""
+    low, high = I32.limits
+    return [min(max(n, low), high) if isinstance(n, int) else n for n in sizes_in(vector)]
 
 
 def subscripts(op: tf.StridedSlice) -> list[Any]:

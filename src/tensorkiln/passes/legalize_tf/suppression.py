@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln.dialects import tf, tfl
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import F32, Value
+from tensorkiln.ir import F32, Value, const
 from tensorkiln.passes.legalize_tf.elements import require_element
 from tensorkiln.rewrite import rule
 
@@ -53,9 +53,9 @@ def _set_apart(boxes: b.Expr, can_overlap: b.Operand) -> b.Expr:
 def _softly(op: tf.NonMaxSuppressionV5, limit: b.Expr) -> list[b.Expr]:
     """Only a threshold of 1 drops nothing but the picked box, and then only if it has no twin."""
     order, boxes = _without_twins(b.Expr(op.boxes))
-    operands = _set_apart(boxes, 1), b.gather(b.Expr(op.scores), order), limit, b.tensor(1.0)
-    scalars = op.score_threshold, op.soft_nms_sigma
-    picked, *others = tfl.NonMaxSuppressionV5(*(x.value for x in operands), *scalars).results
+    boxes, scores = _set_apart(boxes, 1), b.gather(b.Expr(op.scores), order)
+    scalars = limit.value, const(1.0), op.score_threshold, op.soft_nms_sigma
+    picked, *others = tfl.NonMaxSuppressionV5(boxes.value, scores.value, *scalars).results
     return [b.gather(order, picked), *map(b.Expr, others)]
 
 

@@ -7,9 +7,10 @@ from typing import ClassVar
 import numpy as np
 
 from tensorkiln.dialects import tf
+from tensorkiln.dialects.common.neutral import zero_of
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import I32, I64, STRING, NotKnown, Op, Open, Tensor, Value, entries
+from tensorkiln.ir import I32, I64, NotKnown, Op, Open, Tensor, Value, entries
 from tensorkiln.passes.control_flow.counting import known_scalar
 from tensorkiln.passes.tensor_list.families import Family
 
@@ -101,7 +102,7 @@ class Rows:
         )
 
     def _blank(self, sizes: list[Size]) -> Expr:
-        return b.fill(sizes, np.array(b"" if self._element is STRING else 0), self._element)
+        return b.fill(sizes, zero_of(self._element.dtype), self._element)
 
     def _as_row(self, item: Expr) -> Expr:
         """Where the list knows sizes that the item does not, a reshape checks them."""

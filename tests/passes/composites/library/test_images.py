@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support.oracle import check, refusal, sample
+from support.oracle import check, sample
 
 PADDINGS = ["SAME", "VALID"]
 
@@ -32,7 +32,7 @@ def test_finds_the_first_of_equal_maxima(padding, with_batch):
             x, [3, 2], [2, 1], padding, include_batch_in_index=with_batch
         )
 
-    check(pool, sample(2, 7, 5, 3).round(), shapes=[[None, 7, None, 3]])
+    check(pool, sample(2, 7, 5, 3).round(), shapes=[[None, None, None, 3]])
 
 
 @pytest.mark.parametrize("padding", PADDINGS)
@@ -44,15 +44,9 @@ def test_patches(padding):
             tf.extract_volume_patches(volume, [1, 2, 3, 1, 1], [1, 1, 2, 2, 1], padding),
         )
 
-    shapes = [[None, 7, None, 3], [None, None, 5, 4, 2]]
-    check(patches, sample(2, 7, 6, 3), sample(2, 3, 5, 4, 2), shapes=shapes)
-
-
-def test_strided_patches_need_their_sizes():
-    def patches(x):
-        return tf.image.extract_patches(x, [1, 3, 3, 1], [1, 2, 2, 1], [1, 1, 1, 1], "SAME")
-
-    assert "fixed size on axis 1" in refusal(patches, sample(1, 5, 5, 1), shapes="open")
+    shapes = [[None, None, None, 3], [None, None, 5, None, 2]]
+    also = [[sample(1, 6, 7, 3), sample(1, 2, 5, 3, 2)]]
+    check(patches, sample(2, 7, 6, 3), sample(2, 3, 5, 4, 2), shapes=shapes, also=also)
 
 
 @pytest.mark.parametrize(

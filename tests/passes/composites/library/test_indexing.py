@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 from support.oracle import check, refusal, sample
 
@@ -149,3 +150,19 @@ def test_positions(shapes):
         return counts, tf.unravel_index(x + 9, [2, 5, 3])
 
     check(function, sample(20, dtype="int32"), shapes=shapes)
+
+
+def test_a_dynamic_slice_stays_inside(shapes):
+    def function(x, start):
+        return xla.dynamic_slice(x, start, [2, 3])
+
+    x, compiled = sample(4, 5), tf.function(function, jit_compile=True)
+    also = [[x, np.int32([-1, 9])]]
+    check(
+        function,
+        x,
+        np.int32([1, 1]),
+        shapes=shapes and [[None, None], [2]],
+        also=also,
+        like=compiled,
+    )

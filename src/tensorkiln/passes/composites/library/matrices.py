@@ -78,6 +78,13 @@ def roll(x: Expr, shift: Expr, axes: Expr) -> Expr:
     return x
 
 
+@composite("XlaDynamicSlice")
+def dynamic_slice(x: Expr, start: Expr, size: Expr) -> Expr:
+    """A slice that would stick out is moved back in."""
+    sizes = b.cast(size, I32)
+    return b.op("Slice", x, b.clip(b.cast(start, I32), 0, b.op("Shape", x) - sizes), sizes)
+
+
 @composite("LinSpace")
 def linear_space(start: Expr, stop: Expr, count: Expr) -> Expr:
     """The last number is `stop` exactly."""

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tensorkiln.dialects.common.windows import Padding, Pads, Window
+from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.ir import I32, Element
 from tensorkiln.passes.composites.library.registry import composite
 from tensorkiln.passes.formulas import along, spread
+from tensorkiln.passes.open_sizes import may_pad, window_edges
 from tensorkiln.rewrite import require
 
 Ints = Sequence[int]
@@ -49,17 +50,10 @@ composite("MaxPool3D")(_pool_3d("MaxPool"))
 composite("AvgPool3D")(_pool_3d("AvgPool"))
 
 
-def _pads(x: Expr, window: Window) -> Pads:
-    """Only SAME with a stride needs to know the sizes."""
-    is_same = window.padding is Padding.SAME
-    strides = enumerate(window.strides, 1)
-    return window.pads([x.value.dim(axis) if is_same and n > 1 else 1 for axis, n in strides])
-
-
 def _patches(x: Expr, window: Window, padding_value: float | None = None) -> Expr:
     """[batch, *positions, taps · channels], from a slice for each tap of each axis."""
     require(sum(window.sizes) <= _MAX_SLICES, "its window is too large to unroll")
-    if any(map(any, pads := _pads(x, window))):
+    if may_pad(pads := window_edges(window, x.sizes[1:-1])):
         x = b.pad(x, [(0, 0), *pads, (0, 0)], padding_value)
     axes = list(enumerate(zip(window.spans, window.strides, window.dilations), 1))
     for axis, (span, stride, dilation) in reversed(axes):
@@ -99,7 +93,7 @@ def max_pool_with_argmax(
 ) -> list[Expr]:
     window = Window(ksize[1:-1], strides[1:-1], padding)
     tap = b.op("ArgMax", _taps(x, window, -np.inf), 3, output_type=I32)
-    (top, _), (left, _) = _pads(x, window)
+    (top, _), (left, _) = window_edges(window, x.sizes[1:-1])
     batch, height, width, channels = x.sizes
     row = (b.arange(tap.size(1)) * strides[1] - top)[:, None, None] + tap // ksize[2]
     column = (b.arange(tap.size(2)) * strides[2] - left)[:, None] + tap % ksize[2]
