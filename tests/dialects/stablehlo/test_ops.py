@@ -1,13 +1,12 @@
 """Ops and forms that JAX does not emit, as text. XLA runs the same text."""
 
-import jax
 import numpy as np
 import pytest
-from jax.extend.backend import get_backend
 
 import tensorkiln
 from support.jax_programs import assert_close, cases, converted
 from support.mlir import run_passes, seeded_inputs
+from support.xla import run_on_xla
 from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator
@@ -22,12 +21,6 @@ def function(arguments, result, body):
     for short, long in ("(<", "(tensor<"), (" <", " tensor<"), ("= @", "= stablehlo."):
         text = text.replace(short, long)
     return text
-
-
-def run_on_xla(text, arrays):
-    backend = get_backend()
-    program = backend.compile_and_load(text, backend.devices()[:1])
-    return program.execute(jax.device_put(arrays))
 
 
 @cases(
@@ -112,7 +105,7 @@ def test_agrees_with_xla(case):
     module = run_passes(case)
     (signature,) = signatures(module)
     arrays = seeded_inputs(signature)
-    (right,) = run_on_xla(case, arrays)
+    (right,) = run_on_xla(case.encode(), *arrays)
     for engine in Evaluator(module), LiteRT(export_tflite(converted(module)).to_bytes()):
         assert_close(engine(dict(zip(signature.inputs, arrays)))["output_0"], right)
 

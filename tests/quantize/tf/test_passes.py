@@ -12,6 +12,7 @@ from support.mlir import (
     run_passes,
 )
 from tensorkiln.errors import ModelError
+from tensorkiln.quantize.tf.backend import OpSet, TfBackend
 
 X = "tensor<?x2xf32>"
 LAYERS = f"""
@@ -34,6 +35,11 @@ INPUTS = [np.float32([[-3, -3], [4, -2], [-2, 4], [0.3, 0.1]])]  # Relu6 binds a
 def quantizing(op_set):
     flags = "quant-insert-quantized-functions", "quant-quantize-composite-functions"
     return [f"{flag}=target-opset={op_set}" for flag in (LIFT, *flags)]
+
+
+def test_a_layer_tells_the_fitting_of_weights_its_activation():
+    backend = TfBackend(run_passes(LAYERS, LIFT), OpSet.TF)
+    assert [backend.layer(call).clamp for call, _ in backend.calls] == [(0, 6), (None, None)]
 
 
 def test_calls_become_those_of_twins():

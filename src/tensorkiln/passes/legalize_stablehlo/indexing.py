@@ -143,7 +143,7 @@ def lower_scatter(op: hlo.Scatter) -> Value:
     if fits.value.tensor.size != 1 or numbers.operand_batching_dims:
         return _scatter_rows(op, starts, fits).value
 
-    corner = [b.reshape(starts[i], []) if i in starts else b.tensor(0) for i in range(x.rank)]
+    corner: list[Size] = [b.reshape(starts[i], []) if i in starts else 0 for i in range(x.rank)]
     new = b.reshape(updates, sizes)
     if op.combiner is not None:
         new = formula_for(op.combiner, x)(window_at(x, corner, sizes), new)

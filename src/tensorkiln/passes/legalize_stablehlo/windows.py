@@ -69,8 +69,10 @@ def lower_dynamic_update_slice(op: hlo.DynamicUpdateSlice) -> Value:
     return updated(Expr(op.input), Expr(op.update), list(map(Expr, op.start_indices))).value
 
 
-def updated(x: Expr, update: Expr, starts: Sequence[Expr]) -> Expr:
+def updated(x: Expr, update: Expr, starts: Sequence[Size]) -> Expr:
     if not starts:
         return update
-    narrow = [i if i.element is I32 else clamped(i, n) for i, n in zip(starts, x.sizes)]
+    narrow = [
+        i if i.element is I32 else clamped(i, n) for i, n in zip(map(b.tensor, starts), x.sizes)
+    ]
     return b.op("XlaDynamicUpdateSlice", x, update, b.stack(narrow))

@@ -97,10 +97,10 @@ class SpotBackend(Backend):
     def veto(self, op: Op, precision: Precision) -> str:
         if (composite := self.composite(op)) is None:
             return "it has no integer form"
-        if not (self.shares_scale(op) or self.layer(op)):
-            return "the shapes of its input and weights are not known"
         if any(real_values(x) is None for x in (self.weights(op), *op.inputs[2:])):
             return "its weights or its bias are computed"
+        if not (self.shares_scale(op) or self.layer(op)):
+            return "the shapes of its input and weights are not known"
         if reason := self.spot_veto(composite.contraction, precision):
             return reason
         return "" if TRAIT in op.attributes else "it is not marked as quantizable"
