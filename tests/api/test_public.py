@@ -62,3 +62,15 @@ def test_by_default_an_open_length_is_not_compiled_for_each_size(tmp_path, shape
         return %y : {type}
     }}""")
     assert isinstance(tensorkiln.load(path)._engine, Executor) == is_compiled
+
+
+def test_by_default_an_open_length_runs_even_if_it_does_not_convert(tmp_path):
+    type = "tensor<1x?xf64>"
+    (path := tmp_path / "model.mlir").write_text(f"""func.func @main(%x: {type}) -> {type} {{
+        %y = "tf.Tanh"(%x) : ({type}) -> {type}
+        return %y : {type}
+    }}""")
+    with pytest.raises(tensorkiln.ModelError):
+        tensorkiln.load(path, engine="litert")
+    (y,) = tensorkiln.load(path)(np.ones((1, 3))).values()
+    np.testing.assert_allclose(y, np.tanh(np.ones((1, 3))))

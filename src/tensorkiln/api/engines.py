@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorkiln import pipeline
 from tensorkiln.api.source import Source
-from tensorkiln.dialects import tfl, tfrt
+from tensorkiln.dialects import common, tfl, tfrt
 from tensorkiln.dialects.func import Signature, signatures
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.evaluate import Evaluator
@@ -43,11 +43,15 @@ def engine_for(source: Source, name: str | None, threads: int) -> Engine:
                 f"{source.name} is lowered for the native engine, and runs on no other"
             )
         return executor_for(source, threads)
-    if name is None and native.is_available() and not _suits_litert(source.module):
+    if name == "reference":
+        return _OneAtATime(source, Evaluator(source.module))
+    if name is None and native.is_available():
+        if _suits_litert(source.module):
+            with suppress(ModelError):  # The native engine also runs what does not convert.
+                return _OneAtATime(source, source.on_litert(threads))
         with suppress(_NotExecutable):
             return executor_for(source, threads)
-    running = Evaluator(source.module) if name == "reference" else source.on_litert(threads)
-    return _OneAtATime(source, running)
+    return _OneAtATime(source, source.on_litert(threads))
 
 
 def _suits_litert(module: Module) -> bool:
@@ -58,10 +62,11 @@ def _suits_litert(module: Module) -> bool:
 
 
 def _is_better_on_litert(op: Op) -> bool:
-    """It has a fast kernel for fused recurrent layers, and its own rounding for hybrid ones."""
+    """It is faster at loops and fused recurrent layers, and rounds hybrid ones in its own way."""
     if isinstance(op, tfl.Linear):
         return bool(tfl.quantized_element(op.filter) and not tfl.quantized_element(op.input))
-    return isinstance(op, tfl.TflOp) and bool(op.states)
+    is_loop = isinstance(op, common.Loop) or op.name in ("tf.While", "tf.StatelessWhile")
+    return is_loop or (isinstance(op, tfl.TflOp) and bool(op.states))
 
 
 class _NotExecutable(ModelError):
