@@ -65,7 +65,7 @@ def _is_better_on_litert(op: Op) -> bool:
     """It is faster at loops and fused recurrent layers, and rounds hybrid ones in its own way."""
     if isinstance(op, tfl.Linear):
         return bool(tfl.quantized_element(op.filter) and not tfl.quantized_element(op.input))
-    is_loop = isinstance(op, common.Loop) or op.name in ("tf.While", "tf.StatelessWhile")
+    is_loop = isinstance(op, common.Loop) or op.name == "tf.While"
     return is_loop or (isinstance(op, tfl.TflOp) and bool(op.states))
 
 
