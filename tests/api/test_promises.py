@@ -75,8 +75,8 @@ REWRITES_1 = """add_leading_axes add_zero_bias approximate_gelu axis_by_axis bro
     move_blocks_by_transpose multiply_rows negate_by_mul pack_by_concatenation pad_by_concatenation
     pad_explicitly pick_by_gathering pool_by_mean power_by_products resize_by_matrices
     select_by_arithmetic select_with_v1 select_with_v2 spell_as_reshape split_by_slices split_groups
-    sqrt_by_log square_by_mul stack_depth_in_channels stride_by_slicing subtract_by_add sum_by_adds
-    tile_by_concatenation unroll_loops widen_weights"""
+    split_large_weights sqrt_by_log square_by_mul stack_depth_in_channels stride_by_slicing
+    subtract_by_add sum_by_adds tile_by_concatenation unroll_loops widen_weights"""
 TARGET_1 = """
 version = 1
 name = "board"

@@ -14,7 +14,7 @@ from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.common.windows import Window
 from tensorkiln.dialects.tfl.base import is_per_channel
 from tensorkiln.ir import Op, Tensor
-from tensorkiln.targets.tensors import activations, is_weight, type_name
+from tensorkiln.targets.tensors import activations, is_weight, type_name, weights_of
 
 Measure = Callable[[Op], Any]
 
@@ -238,6 +238,11 @@ def planes(op: Op) -> int:
 def cuts_rows(op: Op) -> bool | None:
     """Whether a dense layer reads rows of another length than its input has."""
     return op.input.dim(-1) != op.filter.dim(1) if isinstance(op, tfl.FullyConnected) else None
+
+
+@fact("its weights have {} elements", "split the layer or the table in two")
+def weight_count(op: Op) -> int | None:
+    return weights.tensor.size if (weights := weights_of(op)) else None
 
 
 @fact("its indices have rank {}", "reshape them to a vector")

@@ -42,13 +42,14 @@ def fix_open_batch(module: Module, target: Target) -> list[str]:
     """Set it to 1, if the target needs static shapes. Returns the inputs that changed."""
     if not any(form.static for forms in target.ops.values() for form in forms):
         return []
-    fixed = {}
+    fixed = []
     for signature in signatures(module):
         for name, argument in signature.inputs.items():
             shape = argument.tensor.shape
             if shape and shape[0] is None and len(shape) > 1:
-                fixed[name] = argument.type = argument.tensor.with_shape((1, *shape[1:]))
-    return list(fixed)
+                argument.type = argument.tensor.with_shape((1, *shape[1:]))
+                fixed.append(name)
+    return list(dict.fromkeys(fixed))
 
 
 def fit_to_targets(module: Module, targets: Sequence[Target]) -> None:

@@ -158,8 +158,13 @@ def test_a_tables_rows_have_their_own_scales_where_that_pays(width, outlier, sca
     assert decibels(module, result, [{"input_0": np.int32([[5, 79, 1], [2, 2, 9]])}]) > floor
 
 
-def test_a_table_tied_to_a_dense_layer_is_stored_once():
+@pytest.mark.parametrize("lead", [(), (1, 1)])
+def test_a_table_tied_to_a_dense_layer_is_stored_once(lead):
+    def graph(ids):
+        return t.FullyConnected(t.Gather(table.reshape(*lead, -1, 128), ids, len(lead)), table)
+
     table = w(400, 128)
-    module = model("1x3xi32", lambda ids: t.FullyConnected(t.Gather(table, ids), table))
+    module = model("3xi32", graph)
     result = Quantizer(module).build(Recipe("dynamic")).module
+    assert decibels(module, result, [{"input_0": np.int32([5, 399, 0])}]) > 35
     assert len(export_tflite(result).to_bytes()) < 1.5 * table.size

@@ -1,12 +1,15 @@
 """The search for rewrites, and upstream's device transforms."""
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.mlir import assert_same_values, op_names
 from support.rules import as_text, t, w
+from support.tflite_files import floats, function
 from tensorkiln.dialects import tfl
+from tensorkiln.ir import Module, const
 from tensorkiln.targets.files import find_targets
 from tensorkiln.targets.placement import running_ops
 from tensorkiln.targets.rewrites import fit
@@ -38,6 +41,15 @@ def test_the_reshapes_between_lowered_ops_cancel():
 def test_an_op_is_rewritten_only_for_the_type_that_it_will_have():
     assert op_names(fitted(MICRO, "8", t.Relu6)) == ["tfl.relu6"]
     assert op_names(fitted(MICRO._replace(floats_as="int8"), "8", t.Relu6)) == ["tfl.add"]
+
+
+def test_a_layer_too_large_for_a_gpus_buffers_is_split():
+    weights = np.broadcast_to(np.float32(1), (50_000, 768))
+    module = Module.of(function(lambda x: tfl.FullyConnected(x, const(weights)), x=floats(1, 768)))
+    fit(module, GPU)
+    *layers, joined = running_ops(module)
+    assert all(map(GPU.supports, layers)) and joined.result.shape == (1, 50_000)
+    assert isinstance(joined, tfl.Concatenation)
 
 
 @settings(max_examples=150)

@@ -105,6 +105,11 @@ CASES = [
           f"pad {SWAP}"),
     fires("move_batches_by_transpose", "4x3x2", lambda x: t.BatchToSpaceNd(x, [2], [[1, 0]]),
           f"{SWAP} slice"),
+    fires("split_large_weights", "2x8", lambda x: t.FullyConnected(x, w(20, 8), w(20), RELU),
+          "fully_connected fully_connected concatenation"),
+    fires("split_large_weights", "3xi32", lambda ids: t.Gather(w(40, 5), t.Maximum(ids, 0)),
+          "maximum gather gather gather concatenation"),
+    stays("split_large_weights", "2x8", lambda x: t.FullyConnected(x, w(12, 8))),
     fires("select_with_v1", "2x3", lambda x: t.SelectV2(MASK, x, 0.0), "select"),
     stays("select_with_v1", "?x3", lambda x: t.SelectV2(MASK, x, 0.0)),
     fires("select_with_v2", "3x2 3x2", lambda x, y: t.Select(MASK, x, y), "select_v2"),
@@ -178,7 +183,8 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.rule)
-def test_rule(case):
+def test_rule(case, monkeypatch):
+    monkeypatch.setattr(layers, "MAX_WEIGHTS", 100)
     text = as_text(case.types, case.graph)
     if case.left is None:
         (function,) = functions(run_passes(text))

@@ -113,18 +113,19 @@ class WeightStore:
 
         The kernel takes one scale for a whole table. If that will do, the last factor is left out.
         """
-        table = op.params.array
-        by_row = op.axis == op.batch_dims == 0 and _wants_row_scales(op.params)
-        element = weight_type(table, I8, 0 if by_row else None)
-        whole = Quantized(I8, 1.0, limits=element.limits) if by_row else element
-        if (key := (op.params, by_row, op.block)) not in self._made:
-            self._made[key] = tfl.QConst.of(element.quantize(table), whole).result
+        table, axis = op.params.array, op.axis % op.params.rank
+        element = weight_type(table, I8, axis)
+        by_row = not op.batch_dims and _wants_row_scales(element, table.size // table.shape[axis])
+        if (key := (op.params, axis if by_row else None, op.block)) not in self._made:
+            element = element if by_row else weight_type(table, I8, None)
+            stated = Quantized(I8, 1.0, limits=element.limits) if by_row else element
+            self._made[key] = tfl.QConst.of(element.quantize(table), stated).result
             self._made[key].name = op.params.name
-        picked = op.but(params=self._made[key]).result
+        picked = tfl.Dequantize(op.but(params=self._made[key]).result)
         if not by_row:
-            return tfl.Dequantize(picked)
-        scales = op.but(params=const(element.scales[:, None], F32)).result
-        return tfl.Mul(tfl.Dequantize(picked).result, scales)
+            return picked
+        scales = element.scales.reshape([-1 if each == axis else 1 for each in range(table.ndim)])
+        return tfl.Mul(picked.result, op.but(params=const(scales, F32)).result)
 
     def places(self, op: Op, precision: Precision) -> dict[int, int | None]:
         """Of the weights that are worth shrinking, each with the axis of its channels."""
@@ -159,13 +160,12 @@ class WeightStore:
         return self._made[key]
 
 
-def _wants_row_scales(table: Value) -> bool:
+def _wants_row_scales(by_row: Quantized, width: int) -> bool:
     """They cost a wide table little. If a dense layer is tied to it, the two then have the same
     integers, which the file holds once."""
-    if table.rank != 2 or table.dim(1) < NARROW_ROW:
-        return False
-    noises = np.square(covering_scales(table.array, I8.limits, 1))
-    return table.dim(1) >= WIDE_ROW or bool(noises.max() > MIN_ROW_GAIN * noises.mean())
+    noises = np.square(by_row.scales)
+    is_uneven = bool(noises.max() > MIN_ROW_GAIN * noises.mean())
+    return width >= (NARROW_ROW if is_uneven else WIDE_ROW)
 
 
 def _fits_half(op: Op, place: int) -> bool:

@@ -46,7 +46,7 @@ def cut(x: Value, ranges: Sequence[range]) -> Value:
     if list(ranges) == list(map(range, x.static_shape)):
         return x
     if _is_foldable(x):
-        return const(x.array[np.ix_(*ranges)], x.element)
+        return const(x.array[tuple(slice(r.start, r.stop, r.step) for r in ranges)], x.element)
     starts = ints(each.start for each in ranges)
     steps = [each.step if len(each) > 1 else 1 for each in ranges]
     if set(steps) == {1}:

@@ -24,6 +24,7 @@ from tensorkiln.targets.rewrites.building import (
 )
 
 LONGEST_STRIDE = 3
+MAX_WEIGHTS = 1 << 24  # Of a part. GPUs pad it, and may have no buffer past 128 MiB.
 
 
 @rule
@@ -72,6 +73,30 @@ def split_groups(op: tfl.Conv2D) -> Value:
         return op.but(input=x, filter=filter, bias=bias).result
 
     return joined([part(group) for group in range(groups)], 3)
+
+
+@rule
+def split_large_weights(op: tfl.FullyConnected | tfl.Gather) -> Value:
+    """fc(x, w)  ->  concat(fc(x, some rows of w), …);  gather(w, ids) likewise, by columns"""
+    require_float(op)
+    if isinstance(op, tfl.Gather):
+        last = op.params.rank - 1
+        require(op.axis % op.params.rank < last, "it picks columns")
+        tables = [cut_axis(op.params, last, *part) for part in _small_parts(op.params, last)]
+        return joined([op.but(params=table).result for table in tables], op.result.rank - 1)
+    parts = []
+    for part in _small_parts(op.filter, 0):
+        bias = op.bias and cut_axis(op.bias, 0, *part)
+        parts.append(op.but(filter=cut_axis(op.filter, 0, *part), bias=bias).result)
+    return joined(parts, op.result.rank - 1)
+
+
+def _small_parts(weights: Value, axis: int) -> list[tuple[int, int]]:
+    """The start and size of each along `axis`."""
+    require(weights.array.size > MAX_WEIGHTS, "its weights are small")
+    size = weights.dim(axis)
+    step = max(MAX_WEIGHTS * size // weights.array.size, 1)
+    return [(start, min(step, size - start)) for start in range(0, size, step)]
 
 
 @rule
