@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkiln.errors import DataError
+from tensorkiln.formats import pictures
+from tensorkiln.formats.mapping import Array
 
-Array = np.ndarray[Any, np.dtype[Any]]
 Data = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any]
 
 MAX_UNMAPPED_BYTES = 1 << 24
-IMAGE_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 
 
 class Slot(NamedTuple):
@@ -63,7 +63,7 @@ class Samples:
     def _open(self, data: Any) -> Iterable[Any]:
         if isinstance(data, str | os.PathLike):
             if Path(data).is_dir():
-                return image_files(Path(data))
+                return pictures.pictures_in(Path(data))
             data = load_arrays(Path(data))
         if not isinstance(data, Mapping) and not hasattr(data, "__array__"):
             rows: Iterable[Any] = data() if callable(data) else data
@@ -99,49 +99,15 @@ class Samples:
         return f"the model takes {', '.join(wanted) or 'no input'}"
 
     def _read_image(self, path: Path) -> Any:
-        try:
-            from PIL import Image, ImageOps
-        except ImportError:
-            raise DataError("images need Pillow: pip install 'tensorkiln[images]'") from None
-        shape = next(iter(self.slots.values())).shape or ()
-        sizes = (
-            shape[1:] if len(shape) == 4 or (len(shape) == 3 and shape[0] in (1, None)) else shape
-        )
-        channels_first = len(sizes) == 3 and sizes[0] in (1, 3) and sizes[2] not in (1, 3, 4)
-        height, width, channels, *_ = (
-            *(sizes[1:] + sizes[:1] if channels_first else sizes),
-            1,
-            0,
-            0,
-        )
-        if len(sizes) not in (2, 3) or channels not in (1, 3, 4):
+        layout = pictures.layout_of(next(iter(self.slots.values())).shape or ())
+        if layout is None:
             raise DataError(f"{self.origin} holds images, but {self._expectation()}")
-        try:
-            with Image.open(path) as file:
-                image = _in_8_bits(ImageOps.exif_transpose(file))
-                image = image.convert({1: "L", 3: "RGB"}.get(channels, "RGBA"))
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise DataError(f"{path}: not a readable image: {error}") from error
-        size = width or image.width, height or image.height
-        fitted = ImageOps.fit if self.images.resize == "crop" else Image.Image.resize
-        pixels = np.atleast_3d(np.asarray(fitted(image, size, Image.Resampling.BILINEAR)))
-        if not {len(self.images.mean), len(self.images.std)} <= {1, channels}:
-            raise DataError(f"the images' mean and std need 1 or {channels} values each")
-        pixels = (pixels - np.array(self.images.mean)) / np.array(self.images.std)
-        if len(sizes) == 2:
-            return np.squeeze(pixels, -1)
-        return np.moveaxis(pixels, -1, 0) if channels_first else pixels
-
-
-def _in_8_bits(image: Any) -> Any:
-    """Pillow scales 16-bit colour down, but would clip 16-bit grey at 255."""
-    from PIL import Image
-
-    if image.mode == "F" or (image.mode == "I" and image.getextrema()[1] >> 16):
-        raise ValueError("32-bit pixels have no fixed range; save the samples as an .npy")
-    if not image.mode.startswith("I"):
-        return image
-    return Image.fromarray((np.asarray(image).clip(0) >> 8).astype(np.uint8))
+        resize, mean, std = self.images
+        if not {len(mean), len(std)} <= {1, layout.channels}:
+            raise DataError(f"the images' mean and std need 1 or {layout.channels} values each")
+        pixels = (pictures.read_pixels(path, layout, crops=resize == "crop") - np.array(mean)) / std
+        axis = layout.channel_axis
+        return np.squeeze(pixels, -1) if axis is None else np.moveaxis(pixels, -1, axis)
 
 
 class _Rows(Sequence[dict[str, Array]]):
@@ -199,24 +165,14 @@ def _member(archive: Any, name: str) -> Any:
         return np.load(path, mmap_mode="r", allow_pickle=False)
 
 
-def image_files(folder: Path) -> list[Path]:
-    """The pictures below `folder`, in order of name. Hidden and other files are passed over."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in IMAGE_SUFFIXES
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-
-
 def converted(value: Any, dtype: np.dtype[Any]) -> Array:
     """`value` as `dtype`. Raises ValueError where that would change more than rounding does."""
     array = np.asarray(value)
     if dtype.kind == "O" and array.dtype.kind in "OSU":
         texts = [text.encode() if isinstance(text, str) else bytes(text) for text in array.flat]
         return np.array(texts, object).reshape(array.shape)
-    if dtype.kind == "O" or array.dtype.kind in "OSU" or (array.dtype.kind == "c" != dtype.kind):
+    loses_imaginary = array.dtype.kind == "c" and dtype.kind != "c"
+    if dtype.kind == "O" or array.dtype.kind in "OSU" or loses_imaginary:
         raise ValueError(f"holds {array.dtype.name}, not {dtype.name.replace('object', 'text')}")
     with np.errstate(all="ignore"):
         result = np.asarray(array, dtype, order="C")

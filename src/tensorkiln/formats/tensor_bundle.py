@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-import mmap
 from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from tensorkiln.errors import ModelError
+from tensorkiln.formats.mapping import Array, map_file
 from tensorkiln.formats.sstable import masked_crc32c, read_table, read_varint
 from tensorkiln.formats.tf_protos import Message, parse_message
-from tensorkiln.formats.tf_tensors import Array, array_from_bytes, dtype_of, static_shape_of
+from tensorkiln.formats.tf_tensors import array_from_bytes, dtype_of, static_shape_of
 
 _WAY_OUT = "Copy the whole model folder again, or export it again."
 
@@ -89,13 +89,10 @@ class TensorBundle:
 
 def _map(path: Path) -> Array:
     try:
-        with path.open("rb") as file:
-            size = path.stat().st_size
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
+        return map_file(path)
     except OSError as error:
         name = f"{path.parent.name}/{path.name}"
         raise ModelError(f"cannot read {name}: {error.strerror}. {_WAY_OUT}") from None
-    return np.frombuffer(data, np.uint8)
 
 
 def _strings(data: bytes, shape: tuple[int, ...]) -> tuple[Array, int]:

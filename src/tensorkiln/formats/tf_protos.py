@@ -18,6 +18,8 @@ from tensorkiln.formats.tf_tensors import DATA_TYPES, REFERENCE
 
 Message = Any
 
+INIT_SIGNATURE = "__saved_model_init_op"  # Its output names the node that a loader runs.
+
 # A field is `name=number:type`. `[T]` is repeated, `{K:V}` a map, and `T|group` one of a oneof.
 _MESSAGES = {
     # Tensors.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Array = np.ndarray[Any, np.dtype[Any]]
+from tensorkiln.formats.mapping import Array
 
 REFERENCE = 100  # Added to a data type, for a TF1 variable of that type.
 MAX_REPEATS = 1 << 26  # A TensorProto's last value repeats; this bounds what that may allocate.

@@ -1,5 +1,6 @@
 """How layers are put together: nesting, sharing, signatures, precision, and older files."""
 
+import mmap
 from itertools import pairwise
 
 import keras
@@ -168,9 +169,9 @@ def test_weights_are_views_of_the_file(suffix, tmp_path):
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
     module = import_keras(saved(model, tmp_path / f"model.{suffix}"))
     for array in (op.value for op in module.walk() if isinstance(op, Const)):
-        while not isinstance(array, np.memmap):
+        while isinstance(array, np.ndarray):
             array = array.base
-        assert array.filename.name == f"model.{suffix}"
+        assert isinstance(array.obj, mmap.mmap)
 
 
 def test_lora_adapters_arrive_merged(tmp_path):

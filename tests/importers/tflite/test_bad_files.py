@@ -72,6 +72,14 @@ def test_the_cause_is_named(cause):
         import_tflite_bytes(pack(model))
 
 
+def test_a_slice_with_two_ellipses_is_carried_as_it_is():
+    bounds = const([0, 0]), const([1, 1]), const([1, 1])
+    model = unpack(exported(lambda x: tfl.StridedSlice(x, *bounds), x=floats(2, 2, 2)))
+    model.subgraphs[0].operators[0].builtinOptions.ellipsisMask = 3
+    module = import_tflite_bytes(pack(model))
+    assert [op.name for op in module.walk() if isinstance(op, tfl.Foreign)] == ["tfl.builtin"]
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_mutations_of_every_builtin():
     random, refused = np.random.default_rng(0), 0

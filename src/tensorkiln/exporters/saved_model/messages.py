@@ -22,6 +22,8 @@ from tensorkiln.ir import (
     unsplat,
 )
 
+_LISTED = "float32", "float64", "int32", "int64", "bool"  # A TensorProto lists these as they are.
+
 
 @cache
 def data_type_of(element: Element) -> int:
@@ -45,9 +47,6 @@ def write_shape(proto: Message, shape: Shape | None) -> None:
 def is_splat(array: Array) -> bool:
     """Whether one listed value stands for all."""
     return array.size > 1 and unsplat(array).size == 1 and array.dtype.name in _LISTED
-
-
-_LISTED = "float32", "float64", "int32", "int64", "bool"
 
 
 def write_tensor(proto: Message, array: Array, element: Element) -> None:

@@ -11,7 +11,7 @@ from tensorkiln.errors import ModelError
 from tensorkiln.exporters.saved_model.messages import data_type_of, write_shape
 from tensorkiln.exporters.saved_model.nodes import MAX_BYTES, Graph, Scope, too_large
 from tensorkiln.exporters.saved_model.operators import kind_of, shapes_of, signature_for
-from tensorkiln.formats.tf_protos import Message, message_class
+from tensorkiln.formats.tf_protos import INIT_SIGNATURE, Message, message_class
 from tensorkiln.ir import Handle, Module, Op, ShapeAttribute, Symbol, UnknownOp, Value
 
 GRAPH_FILE = "saved_model.pb"
@@ -21,7 +21,6 @@ PARTS = (  # What TensorFlow and Keras put in such a folder.
 )
 
 GRAPH_VERSION = 1395  # TensorFlow 2.12's.
-INIT_SIGNATURE = "__saved_model_init_op"
 METHOD = "tensorflow/serving/predict"
 
 

@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.formats.flatbuffer import Blob, Malformed
-
-Array = np.ndarray[Any, np.dtype[Any]]
+from tensorkiln.formats.mapping import Array
 
 BLOCK_BYTES = 1 << 23  # The most that is copied at once.
-TILE = (
-    32  # Columns copied together, so that a transposed source is read whole cache lines at a time.
-)
+TILE = 32  # Columns copied together, so that a transposed source is read by whole cache lines.
 SMALL_BYTES = 1 << 12  # Buffers up to this size are compared by content at once.
 SAMPLES = 16
 

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.errors import ModelError
+from tensorkiln.formats.mapping import map_file
 from tensorkiln.importers.keras import hdf5
 from tensorkiln.importers.keras.serialization import parse_config
 from tensorkiln.ir import Array
@@ -56,16 +57,12 @@ def read_file(path: Path) -> LegacyFile | Archive:
     try:
         if path.is_dir():
             return _read_folder(path)
-        data = _map(path)
+        data = map_file(path)
         if data[:8].tobytes() == hdf5.SIGNATURE:
             return _read_legacy(data)
         return _read_zip(data)
     except OSError as error:
         raise ModelError(f"cannot be read: {error.strerror or error}") from error
-
-
-def _map(path: Path) -> Array:
-    return np.asarray(np.memmap(path, mode="r")) if path.stat().st_size else np.zeros(0, np.uint8)
 
 
 def _read_legacy(data: Array) -> LegacyFile:
@@ -88,7 +85,7 @@ def _read_folder(folder: Path) -> Archive:
     def read(name: str) -> Array:
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise ModelError(f"its {name} is a link that leads out of the folder")
-        return _map(folder / name)
+        return map_file(folder / name)
 
     files = [*folder.glob("*.*"), *folder.glob("assets/**/vocabulary.txt")]
     return _read_archive([file.relative_to(folder).as_posix() for file in files], read)

@@ -82,9 +82,8 @@ def captured_objects(meta_graph: Message) -> Iterator[tuple[str, int]]:
     for node in meta_graph.graph_def.node if functions else ():
         if node.op == "StatefulPartitionedCall" and node.attr["f"].func.name in functions:
             inputs = [name for name in node.input if not name.startswith("^")]
-            yield from zip(
-                reversed(inputs), reversed(functions[node.attr["f"].func.name].bound_inputs)
-            )
+            objects = functions[node.attr["f"].func.name].bound_inputs
+            yield from zip(reversed(inputs), reversed(objects))
 
 
 def _default_key(variable_def: bytes) -> tuple[str, tuple[str, str]]:

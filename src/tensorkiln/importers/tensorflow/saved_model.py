@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln.dialects.func import DEFAULT_SIGNATURE
 from tensorkiln.errors import ModelError
-from tensorkiln.formats.tf_protos import Message, parse_message, read_message
+from tensorkiln.formats.tf_protos import INIT_SIGNATURE, Message, parse_message, read_message
 from tensorkiln.formats.tf_tensors import shape_of
 from tensorkiln.importers.tensorflow.attributes import element_for
 from tensorkiln.importers.tensorflow.checkpoint import Checkpoint
@@ -20,7 +20,6 @@ from tensorkiln.importers.tensorflow.reusable import add_default_signature
 from tensorkiln.importers.tensorflow.translate import naming_file
 from tensorkiln.ir import Array, Module, Tensor
 
-_INIT_SIGNATURE = "__saved_model_init_op"
 _TRAIN_SIGNATURE = "__saved_model_train_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 _ASSET_COLLECTION = "saved_model_assets"
@@ -61,7 +60,7 @@ def _serving_graph(given: Path) -> Message:
 
 
 def _keys(meta_graph: Message) -> list[str]:
-    return sorted(set(meta_graph.signature_def) - {_INIT_SIGNATURE, _TRAIN_SIGNATURE})
+    return sorted(set(meta_graph.signature_def) - {INIT_SIGNATURE, _TRAIN_SIGNATURE})
 
 
 def _chosen(keys: list[str], wanted: Sequence[str]) -> list[str]:
@@ -107,8 +106,8 @@ def _type_of(name: str, info: Message) -> Tensor:
 def _initializers(meta_graph: Message) -> list[str]:
     """Where none is named, TensorFlow's loader runs those of the tables."""
     collections = meta_graph.collection_def
-    if _INIT_SIGNATURE in meta_graph.signature_def:
-        names = [info.name for info in meta_graph.signature_def[_INIT_SIGNATURE].outputs.values()]
+    if INIT_SIGNATURE in meta_graph.signature_def:
+        names = [info.name for info in meta_graph.signature_def[INIT_SIGNATURE].outputs.values()]
     else:
         named = [name for key in _INIT_COLLECTIONS for name in collections[key].node_list.value]
         names = named[:1] or collections["table_initializer"].node_list.value

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from tensorkiln.dialects.func import DEFAULT_SIGNATURE, EXPORTED_NAMES, Func, Re
 from tensorkiln.dialects.tfl import conventions
 from tensorkiln.errors import ModelError
 from tensorkiln.formats.flatbuffer import Malformed, Record
+from tensorkiln.formats.mapping import map_file
 from tensorkiln.formats.tflite import container
 from tensorkiln.formats.tflite.wiring import CONTROL_DEPENDENCIES, MEMORY_PLAN, Wiring
 from tensorkiln.importers.tflite.subgraphs import Program, Subgraph
@@ -23,15 +23,13 @@ COMPRESSION = "COMPRESSION_METADATA"
 def import_tflite(path: Path) -> Module:
     """Weights are views of the mapped file."""
     try:
-        with path.open("rb") as file:
-            empty = not path.stat().st_size
-            data = b"" if empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        data = map_file(path).data
     except OSError as error:
         raise ModelError(f"{path} cannot be read: {error.strerror}") from None
     return import_tflite_bytes(data, str(path))
 
 
-def import_tflite_bytes(data: bytes | mmap.mmap, name: str = "the model") -> Module:
+def import_tflite_bytes(data: bytes | memoryview, name: str = "the model") -> Module:
     try:
         model, files = container.read_model(memoryview(data))
         program = Program(model)

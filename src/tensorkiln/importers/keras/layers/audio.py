@@ -16,6 +16,7 @@ from tensorkiln.importers.keras.layers.spatial import is_channels_first
 from tensorkiln.ir import Array, Declined
 
 MAX_FILTER_BANK = 2**26  # Entries. The configuration alone decides its size.
+MAX_FRAME = 2**20  # Samples, likewise.
 
 
 def _build_stft(layer: Layer) -> None:
@@ -79,7 +80,7 @@ def stft(
     center: bool = True,
 ) -> Expr:
     """Keras's, as complex numbers. The window is centered in a frame of `fft_length`."""
-    if not 0 < sequence_length <= fft_length <= MAX_FILTER_BANK:
+    if not 0 < sequence_length <= fft_length <= MAX_FRAME:
         raise ValueError("its sequence_length must be from 1 to fft_length")
     if center:
         margins = [*[(0, 0)] * (x.rank - 1), (fft_length // 2, fft_length // 2)]
@@ -101,7 +102,7 @@ def window_named(name: str, size: int) -> Array:
     """As in TensorFlow, only a window of even size is periodic."""
     if name not in ("hann", "hamming"):
         raise Declined(f"window={name!r:.40} is not supported")
-    if not 1 < size <= MAX_FILTER_BANK:
+    if not 1 < size <= MAX_FRAME:
         raise Declined(f"a window of {size} samples is not supported")
     mean = 0.5 if name == "hann" else 0.54
     return mean - (1 - mean) * np.cos(2 * np.pi * np.arange(size) / (size - size % 2))
@@ -111,10 +112,8 @@ def _mel_filters(layer: Layer, length: int) -> Array:
     """[bins, bands]: triangles that are evenly spaced in mels. The first bin is left out."""
     nyquist = layer["sampling_rate"] / 2
     mels = np.log1p(np.linspace(0, nyquist, length // 2 + 1)[1:, None] / 700)
-    low, high = (
-        math.log1p(layer["min_freq"] / 700),
-        math.log1p(layer.get("max_freq", nyquist) / 700),
-    )
+    low = math.log1p(layer["min_freq"] / 700)
+    high = math.log1p(layer.get("max_freq", nyquist) / 700)
     edges = np.linspace(low, high, layer["num_mel_bins"] + 2)
     triangles = np.maximum(0, 1 - np.abs(mels - edges[1:-1]) / (edges[1] - edges[0]))
     return np.pad(triangles, ((1, 0), (0, 0))).astype(layer.element.dtype)

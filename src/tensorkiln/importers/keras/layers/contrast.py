@@ -26,9 +26,9 @@ def equalize_tiles(layer: Layer, x: Expr) -> Expr:
     _, height, width, channels = x.sizes
     tile = [-(-x.value.dim(axis) // count) for axis, count in zip((1, 2), grid)]
     margins = [[0, 0], [0, tile[0] * grid[0] - height], [0, tile[1] * grid[1] - width], [0, 0]]
-    levels = (
-        (b.cast(x, F32) - least) / (greatest - least) * 255 if (least, greatest) != (0, 255) else x
-    )
+    levels = x
+    if (least, greatest) != (0, 255):
+        levels = (b.cast(x, F32) - least) / (greatest - least) * 255
     levels = b.op("MirrorPad", b.cast(b.clip(levels, 0, 255), I32), margins, mode="SYMMETRIC")
     rows, columns = b.arange(levels.size(1))[:, None, None], b.arange(levels.size(2))[:, None]
 

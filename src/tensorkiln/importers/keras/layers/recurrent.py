@@ -78,9 +78,8 @@ def recurrent(layer: Layer, inputs: Any, initial_state: Any = None, mask: Any = 
         layer.program.block.insert([tf.AssignVariableOp(handle, state.value)], None, layer.name)
 
     if first:
-        y, *states = (
-            b.move_axis(each, -1, 1 + each.rank - states[0].rank) for each in [y, *states]
-        )
+        y = b.move_axis(y, -1, 2 if layer["return_sequences"] else 1)
+        states = [b.move_axis(state, -1, 1) for state in states]
     if layer["return_sequences"]:
         y = b.move_axis(y, 1, time_axis)
         layer.set_mask(y, output_mask)
@@ -237,9 +236,8 @@ def _split_steps(y: Expr, like: Expr) -> Expr:
 
 
 def _build_distributed(layer: Layer) -> None:
-    if any(
-        inner.options.get("stateful") for inner in layer.add_part("layer", layer["layer"]).walk()
-    ):
+    wrapped = layer.add_part("layer", layer["layer"])
+    if any(inner.options.get("stateful") for inner in wrapped.walk()):
         raise Declined("it holds a stateful layer")
 
 

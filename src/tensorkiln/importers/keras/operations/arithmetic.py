@@ -89,7 +89,7 @@ def moments(x: Expr, axes: Any, keepdims: bool) -> list[Expr]:
 
 def batch_norm(x: Expr, mean: Any, variance: Any, offset: Any, scale: Any, epsilon: float) -> Expr:
     x, mean, variance = promoted(x, mean, variance)
-    y = (x - mean) * b.rsqrt(variance + epsilon)
+    y: Expr = (x - mean) * b.rsqrt(variance + epsilon)
     y = y if scale is None else y * scale
     return y if offset is None else y + offset
 

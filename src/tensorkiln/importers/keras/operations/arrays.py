@@ -13,7 +13,9 @@ from tensorkiln.importers.keras.layers.spatial import padding_named
 from tensorkiln.importers.keras.operations.arithmetic import axes_of
 from tensorkiln.importers.keras.promotion import as_tensor, cast, promoted
 from tensorkiln.importers.keras.serialization import as_list, element_named, widened
-from tensorkiln.ir import BOOL, I32, MAX_CLAIMED, Declined
+from tensorkiln.ir import BOOL, I32, Declined
+
+MAX_UNEVEN_REPEATS = 2**20  # Each takes an index, and the configuration alone says how many.
 
 
 def sizes(shape: Any) -> Expr:
@@ -110,11 +112,13 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Expr:
             raise Declined("a tensor of repeats is not supported")
         return reshaping.repeat(x, b.cast(repeats, I32), axis)
     counts = np.ravel(repeats).tolist()
-    if min(counts) < 0 or sum(counts) > MAX_CLAIMED:
-        raise ValueError("its repeats are out of range")
+    if min(counts) < 0 or len(counts) not in (1, x.shape[axis]):
+        raise ValueError("it needs one count of repeats, or one for each entry")
     if len(counts) == 1:
         return reshaping.repeat(x, counts[0], axis)
-    return b.gather(x, np.repeat(np.arange(x.value.dim(axis)), counts), axis)
+    if sum(counts) > MAX_UNEVEN_REPEATS:
+        raise Declined(f"uneven repeats are supported up to {MAX_UNEVEN_REPEATS} entries")
+    return b.gather(x, np.repeat(np.arange(len(counts)), counts), axis)
 
 
 def flip(x: Expr, axis: Any = None) -> Expr:
@@ -162,8 +166,8 @@ def boolean_mask(x: Any, mask: Any, axis: int | None = None) -> Expr:
     return b.gather(x, b.squeeze(b.op("Where", b.reshape(mask, [-1])), 1), axis)
 
 
-def subscript(x: Any, key: Any) -> Expr:
-    x = as_tensor(x)
+def subscript(tensor: Any, key: Any) -> Expr:
+    x = as_tensor(tensor)
     if isinstance(key, Expr) and key.element is BOOL:
         return boolean_mask(x, key)
     if isinstance(key, Expr) and key.rank:

@@ -45,7 +45,8 @@ def _matmul(
     adjoint_a: bool = False,
     adjoint_b: bool = False,
 ) -> Expr:
-    return _batch_matmul(*promoted(a, b), transpose_a or adjoint_a, transpose_b or adjoint_b)
+    x, y = promoted(a, b)  # Here `b` is TensorFlow's name for the second operand.
+    return _batch_matmul(x, y, transpose_a or adjoint_a, transpose_b or adjoint_b)
 
 
 def _batch_matmul(x: Expr, y: Expr, turns_x: bool, turns_y: bool) -> Expr:

@@ -1,0 +1,19 @@
+"""Files as read-only memory, so that weights can be views of them."""
+
+from __future__ import annotations
+
+import mmap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Array = np.ndarray[Any, np.dtype[Any]]
+
+
+def map_file(path: Path) -> Array:
+    """Its bytes. Raises OSError."""
+    with path.open("rb") as file:
+        is_empty = not path.stat().st_size  # Which cannot be mapped.
+        data = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return np.frombuffer(data, np.uint8)
