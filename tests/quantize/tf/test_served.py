@@ -114,13 +114,16 @@ def test_weights_are_stored_as_int8(tmp_path, mode, op_set):
 
 @each_op_set
 def test_a_weight_only_table_is_gathered_as_integers(tmp_path, op_set):
-    def function(ids):
-        return tf.gather(sample(100, 20), ids)
+    table = sample(100, 20) * np.float32([1, 1000, 0, *[1] * 97])[:, None]
 
-    ids = np.int32([[99, 0, 7]])
+    def function(ids):
+        """The large row must not coarsen the others."""
+        return tf.gather(table, ids), tf.gather(table.T + 0, ids, axis=-1)
+
+    ids = np.int32([[99, 0, 2, 7]])
     result = quantized(function, [ids], quantize="weight-only", calibration=None, op_set=op_set)
     assert_near_float(result, tmp_path, function, [ids[0]], decibels=35)
-    assert stored_bytes(tmp_path)["int8"] == 2000
+    assert stored_bytes(tmp_path)["int8"] == 4000
     assert "Identity" not in result.report["op_counts"]
 
 

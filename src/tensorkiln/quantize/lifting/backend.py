@@ -28,6 +28,7 @@ from tensorkiln.quantize.recipe import PRECISIONS, Precision
 from tensorkiln.rewrite import apply_rules, rule
 
 MIN_WEIGHTS = 1024  # Under float activations, fewer gain too little for what they lose.
+MIN_ROW = 16  # Of a table whose rows get their own scales, which take four bytes each.
 
 
 class IntegerCall(NamedTuple):
@@ -54,6 +55,14 @@ class SpotBackend(Backend):
     def spot_veto(self, contraction: Op, precision: Precision) -> str:
         """Why the runtime cannot give it this precision, or ""."""
         return ""
+
+    def row_axis(self, call: Op, gather: Op) -> int | None:
+        """The one axis of its table that a lookup indexes, if it is so plain."""
+        raise NotImplementedError
+
+    def times_looked_up(self, call: Op, gather: Op, factors: Value) -> Op:
+        """`call · gather(factors, its ids)`. `factors` has size 1 on all but the row axis."""
+        raise NotImplementedError
 
     def composite(self, op: Op) -> Composite | None:
         return self.composites.get(op.target) if isinstance(op, CallLike) else None
@@ -132,7 +141,7 @@ class SpotBackend(Backend):
                 ):
                     replace_constant(call, place, array)
 
-    def _shrink(self, call: Op, precision: Precision) -> str:
+    def _shrink(self, call: CallLike, precision: Precision) -> str:
         """Under float activations. A table's rows stay integers until they are picked."""
         if reason := self.veto(call, precision):
             return reason
@@ -144,11 +153,27 @@ class SpotBackend(Backend):
         if layer:
             element = weight_type(array, I8, layer.axis if precision.per_channel else None)
         else:
+            if precision.per_channel:
+                self._level_rows(call)
+            array = (weights := self.weights(call)).array
             element = activation_type((float(array.min()), float(array.max())))
             pair_result(call, element).attributes[VOLATILE] = UNIT
         place = layer.weight if layer else 0
         replace_operand(call, place, self.dequantize(self.quantize(weights, element)))
         return ""
+
+    def _level_rows(self, call: CallLike) -> None:
+        """table[i]  ->  (table / s)[i] · s[i], so that one large row does not coarsen the rest"""
+        gather, table = self.composites[call.target].contraction, self.weights(call).array
+        axis = self.row_axis(call, gather)
+        if axis is None or table.size < MIN_ROW * table.shape[axis]:
+            return
+        peaks = np.abs(table).max(tuple(i for i in range(table.ndim) if i != axis), keepdims=True)
+        peaks[peaks == 0] = 1
+        replace_constant(call, 0, table / peaks)
+        scaled = self.times_looked_up(call, gather, const(peaks, F32))
+        scaled.loc = call.loc
+        call.result.pass_through(scaled)
 
     def integer_calls(self) -> Iterator[IntegerCall]:
         """First stores the quantized constants, and joins casts that undo each other."""

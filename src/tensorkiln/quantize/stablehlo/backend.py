@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.common.windows import Padding, Window
-from tensorkiln.ir import Op
+from tensorkiln.ir import Op, Value
+from tensorkiln.passes.export_stablehlo import forms
+from tensorkiln.passes.export_stablehlo.sizes import own_sizes
 from tensorkiln.passes.legalize_stablehlo.channels_last import has_channels_last
 from tensorkiln.quantize.backend import Layer
 from tensorkiln.quantize.lifting.backend import SpotBackend
@@ -21,6 +23,19 @@ class HloBackend(SpotBackend):
         if weights.batch or len(weights.free) != 1:
             return layer._replace(has_patches=False)
         return layer._replace(axis=weights.free[0], has_patches=input.summed == [op.lhs.rank - 1])
+
+    def row_axis(self, call: Op, gather: Op) -> int | None:
+        assert isinstance(gather, hlo.Gather)
+        numbers = gather.dimension_numbers
+        axes = numbers.start_index_map
+        is_plain = len(axes) == 1 and numbers.collapsed_slice_dims == axes
+        return axes[0] if is_plain and not numbers.operand_batching_dims else None
+
+    def times_looked_up(self, call: Op, gather: Op, factors: Value) -> Op:
+        picked = gather.but(
+            operand=factors, start_indices=call.inputs[1], slice_sizes=(1,) * factors.rank
+        )
+        return hlo.Multiply(call.result, forms.broadcast(picked.result, own_sizes(call.result)))
 
 
 def _as_convolution(layer: Layer, op: hlo.Convolution) -> Layer:

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from tensorkiln.dialects import tf
 from tensorkiln.errors import UsageError
-from tensorkiln.ir import Module, NotKnown, Op
+from tensorkiln.ir import Module, NotKnown, Op, Value
 from tensorkiln.passes.optimize_tf import output_axis
 from tensorkiln.quantize.backend import Layer
 from tensorkiln.quantize.lifting.backend import SpotBackend
@@ -44,6 +44,15 @@ class TfBackend(SpotBackend):
 
     def spot_veto(self, contraction: Op, precision: Precision) -> str:
         return self.lack(contraction) if precision.activations else ""
+
+    def row_axis(self, call: Op, gather: Op) -> int | None:
+        table, _, axis = call.inputs
+        is_plain = axis.constant is not None and not gather.attributes.get("batch_dims")
+        return int(axis.item % table.rank) if is_plain else None
+
+    def times_looked_up(self, call: Op, gather: Op, factors: Value) -> Op:
+        _, ids, axis = call.inputs
+        return tf.Mul(call.result, tf.GatherV2(factors, ids, axis).result)
 
     def lack(self, op: Op) -> str:
         """Why the op set cannot compute this contraction in integers, or ""."""
