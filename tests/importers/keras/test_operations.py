@@ -168,6 +168,8 @@ TF_ARITHMETIC = [
     lambda t: each(tf.bitwise, "bitwise_and bitwise_or bitwise_xor left_shift", t.tokens, 1),
     lambda t: [tf.bitwise.right_shift(t.tokens, 1), tf.bitwise.invert(t.tokens)],
     lambda t: [tf.saturate_cast(t.steps * 100, tf.uint8), tf.where(t.allowed, False, True)],
+    lambda t: tf.saturate_cast(t.vector * 2e9, tf.int32),
+    lambda t: tf.saturate_cast(tf.cast(t.tokens - 2, tf.int8), tf.uint8),
     lambda t: [tf.sort(t.steps, 1, "DESCENDING"), tf.argsort(t.steps)],
 ]
 

@@ -53,8 +53,12 @@ def cast(x: Any, dtype: str | None) -> Expr:
 
 
 def saturate(x: Expr, element: Element) -> Expr:
-    """A cast that stops at the limits of a narrow integer type."""
-    if element.is_integer and element.dtype.itemsize < x.dtype.itemsize:
-        limits = np.iinfo(element.dtype)
-        x = b.clip(x, limits.min if x.dtype.kind != "u" else 0, limits.max)
-    return b.cast(x, element)
+    """A cast that stops at the limits of a type of integers."""
+    if not element.is_integer or x.element is BOOL:
+        return b.cast(x, element)
+    low, high = np.iinfo(element.dtype).min, np.iinfo(element.dtype).max
+    if x.element.is_integer:
+        low, high = max(low, np.iinfo(x.dtype).min), min(high, np.iinfo(x.dtype).max)
+    elif int(x.dtype.type(high)) > high:  # As a float, it would round up and overflow.
+        high = np.nextafter(x.dtype.type(high), x.dtype.type(0))
+    return b.cast(b.clip(x, low, high), element)

@@ -143,7 +143,7 @@ def _gather(x: Any, indices: Any, axis: int | None = None, batch_dims: int = 0) 
 
 
 def _embedding_lookup(params: Any, ids: Expr) -> Expr:
-    if isinstance(params, list) and isinstance(params[0], Expr):
+    if isinstance(params, list) and (isinstance(params[0], Expr) or as_tensor(params).rank > 2):
         raise Declined("a table in several parts is not supported")
     return _gather(params, ids)
 
