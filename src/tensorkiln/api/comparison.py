@@ -61,7 +61,7 @@ def compare(
         "notes": layers.notes,
     }
     page = Page("compare", module, theirs.key, drawn, compared=layers)
-    return Report(facts, text.comparison, page)
+    return Report(facts, text.comparison, page.html)
 
 
 def _paired(

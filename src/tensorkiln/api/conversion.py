@@ -126,7 +126,7 @@ def convert(
         with source.named_in_errors():
             output: Output = produce(job)
     page = Page("convert", output.module, source.signature().key, samples, output.plain)
-    report = conversion_report(output.module, _facts(job, output, started), page)
+    report = conversion_report(output.module, _facts(job, output, started), page.html)
     return Conversion(output, report, quantizing.get("recipe"))
 
 

@@ -44,4 +44,4 @@ def inspect(
         else:
             facts["bytes"] = source.file.stat().st_size if source.file else file.size
             facts |= {"op_counts": file.op_counts, "min_runtime_version": file.min_runtime_version}
-        return inspection_report(module, facts, Page("inspect", module))
+        return inspection_report(module, facts, Page("inspect", module).html)

@@ -31,7 +31,7 @@ class Page(NamedTuple):
     plain: Module | None = None
     compared: LayerComparison | None = None
 
-    def __call__(self, report: Report) -> str:
+    def html(self, report: Report) -> str:
         from tensorkiln.report import graph, page
         from tensorkiln.verify.layers import LayerComparison
 

@@ -6,7 +6,6 @@ from collections import Counter
 from typing import Any
 
 from tensorkiln.analysis import live_bytes, multiply_adds, size_in_bytes
-from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, functions, signatures
 from tensorkiln.ir import STRING, Module, Op, Quantized, Value, attribute_key
 
@@ -56,11 +55,6 @@ def costs(module: Module) -> dict[str, Any]:
         "peak_activation_bytes": max(live, default=0),
         "layers": layers,
     }
-
-
-def as_stored(weight: Value) -> Value:
-    """What the file holds of a weight that it widens as it loads."""
-    return as_stored(weight.op.input) if isinstance(weight.op, tfl.Dequantize) else weight
 
 
 def _working_ops(module: Module) -> list[Op]:

@@ -13,11 +13,10 @@ from tensorkiln.dialects.func import signature_of
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.ir import Block, Module, Op, Tensor, Value, spell_shape
-from tensorkiln.report.facts import as_stored
 from tensorkiln.report.layout import short_name
 from tensorkiln.runtime.values import Arrays, run_real
 from tensorkiln.targets.placement import running_ops
-from tensorkiln.targets.tensors import is_weight, type_name
+from tensorkiln.targets.tensors import type_name
 from tensorkiln.verify.difference import Difference
 from tensorkiln.verify.layers import LayerComparison, Layers
 
@@ -37,8 +36,7 @@ def graph_facts(
 
     def add(op: Op, depth: int) -> None:
         used = [*op.inputs, *op.captures()]
-        weights = [as_stored(x) for x in op.inputs if is_weight(x)]
-        filter = getattr(op, "filter", None)
+        weights = [tfl.before_widening(x) for x in op.inputs if tfl.is_weight(x)]
         made = [*op.results, *(x for region in op.regions for x in region.arguments)]
         row_of.update(dict.fromkeys(made, len(rows)))
         rows.append(
@@ -47,7 +45,7 @@ def graph_facts(
                 "op": op.name,
                 "depth": depth,
                 **(_tensor(op.results[0]) if op.results else {}),
-                "weights": filter and is_weight(filter) and type_name(as_stored(filter).element),
+                "weights": _weight_type(op),
                 "reads": sorted({row_of[x] for x in used if x in row_of}),
                 "is_output": not outputs.isdisjoint(op.results),
                 "bytes": sum(map(size_in_bytes, weights)),
@@ -67,7 +65,14 @@ def graph_facts(
 
 
 def _running(ops: Block) -> list[Op]:
-    return [op for op in ops if not op.is_terminator and not any(map(is_weight, op.results))]
+    return [op for op in ops if not op.is_terminator and not any(map(tfl.is_weight, op.results))]
+
+
+def _weight_type(op: Op) -> str | None:
+    filter = getattr(op, "filter", None)
+    if filter is None or not tfl.is_weight(filter):
+        return None
+    return type_name(tfl.before_widening(filter).element)
 
 
 def _tensor(value: Value) -> dict[str, Any]:

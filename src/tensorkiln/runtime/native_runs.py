@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tensorkiln.dialects import tfrt
+from tensorkiln.dialects import tfl, tfrt
 from tensorkiln.dialects.func import Func, Return
 from tensorkiln.ir import UNIT, Module, Op, Symbol, Value
-from tensorkiln.passes.tfrt.calls import CallGraph, copy_into, copy_of, is_weight
+from tensorkiln.passes.tfrt.calls import CallGraph, copy_into, copy_of
 from tensorkiln.rewrite import erase_if_dead, register_pass
 from tensorkiln.runtime import native
 
@@ -36,7 +36,7 @@ def _turns(ops: list[Op]) -> list[list[Op]]:
         earliest = max((turn_of[x.op] for x in (*op.inputs, *op.captures())), default=0)
         if not op.is_pure:
             earliest, last_effect = max(earliest, turn_of[last_effect]), op
-        is_native = not all(map(is_weight, op.results)) and native.supports(op)
+        is_native = not all(map(tfl.is_weight, op.results)) and native.supports(op)
         turn_of[op] = earliest if _is_native_turn(earliest) == is_native else earliest + 1
         if turn_of[op] == len(turns):
             turns.append([])
@@ -52,13 +52,13 @@ def _outline(run: list[Op], name: str, end: Op, graph: CallGraph) -> None:
     """A run that is a whole function takes and gives its values in the function's order."""
     inside = set(run)
     used = list(dict.fromkeys(x for op in run for x in op.inputs if x.op not in inside))
-    passed = sorted((x for x in used if not is_weight(x)), key=lambda x: (bool(x.op), x.index))
+    passed = sorted((x for x in used if not tfl.is_weight(x)), key=lambda x: (bool(x.op), x.index))
     escaping = (x for op in run for x in op.results if x.users.keys() - inside)
     given = list(dict.fromkeys([*(x for x in end.inputs if x.op in inside), *escaping]))
 
     function: Func = graph.add(name, passed)
     function.attributes[tfrt.NATIVE] = UNIT
-    copies: dict[Value, Value] = {x: copy_of(x) for x in used if is_weight(x)}
+    copies: dict[Value, Value] = {x: copy_of(x) for x in used if tfl.is_weight(x)}
     copies.update(zip(passed, function.arguments))
     copy_into(function, run, copies)
     function.body.block.append(Return([copies[x] for x in given]))

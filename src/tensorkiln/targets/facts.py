@@ -14,7 +14,7 @@ from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.common.windows import Window
 from tensorkiln.dialects.tfl.base import is_per_channel
 from tensorkiln.ir import Op, Tensor
-from tensorkiln.targets.tensors import activations, is_weight, type_name, weights_of
+from tensorkiln.targets.tensors import activations, type_name, weights_of
 
 Measure = Callable[[Op], Any]
 
@@ -99,7 +99,7 @@ def constant_operand(op: Op) -> str | None:
     `widens` the first axis of the other operand or adds axes to it, or some `other`."""
     if not isinstance(op, common.Elementwise):
         return None
-    weights = [x for x in op.inputs if is_weight(x)]
+    weights = [x for x in op.inputs if tfl.is_weight(x)]
     if not weights:
         return "none"
     if any(x.rank < op.result.rank or x.shape[:1] != op.result.shape[:1] for x in activations(op)):
@@ -265,7 +265,9 @@ def per_channel(op: Op) -> bool:
 )
 def widens_weights(op: Op) -> bool:
     """Whether it dequantizes a constant, or reads one that was."""
-    return any(isinstance(x.op, tfl.Dequantize) and is_weight(x) for x in (*op.inputs, *op.results))
+    return any(
+        isinstance(x.op, tfl.Dequantize) and tfl.is_weight(x) for x in (*op.inputs, *op.results)
+    )
 
 
 @fact(

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Call, functions, signatures
 from tensorkiln.ir import Module, Op
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
@@ -20,7 +21,6 @@ from tensorkiln.targets.rewrites import fit
 from tensorkiln.targets.tac.annotation import DEVICE, INFERENCE_TYPE, is_work
 from tensorkiln.targets.tac.outlining import GROUP
 from tensorkiln.targets.target import HOST, Refusal, Target
-from tensorkiln.targets.tensors import is_weight
 
 _NUMBER = "tac.number"
 
@@ -84,7 +84,7 @@ def _plan(module: Module, targets: Sequence[Target], *, rewrite: bool) -> None:
 
 def running_ops(module: Module) -> list[Op]:
     """Without those that only widen a constant, which runtimes do once."""
-    return [op for op in module.walk() if is_work(op) and not any(map(is_weight, op.results))]
+    return [op for op in module.walk() if is_work(op) and not any(map(tfl.is_weight, op.results))]
 
 
 def place(module: Module, targets: Sequence[Target]) -> list[Placed]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, NotKnown, Op, Value, spell_shape
 from tensorkiln.targets.facts import FACTS, attribute_fact
-from tensorkiln.targets.tensors import activations, is_weight, type_name, weights_of
+from tensorkiln.targets.tensors import activations, type_name, weights_of
 
 ANY_OP = "*"
 HOST = "CPU"  # Runs whatever no other device does, and holds the model's inputs and outputs.
@@ -119,7 +119,7 @@ class Target(NamedTuple):
     def _form_faults(self, op: Op, limits: Limits) -> Iterator[Refusal]:
         for name in limits.constant:
             operand = getattr(op, name, None)
-            if isinstance(operand, Value) and not is_weight(operand):
+            if isinstance(operand, Value) and not tfl.is_weight(operand):
                 cause = f"its operand '{name}' is computed, and {self.name} needs a constant"
                 yield Refusal(cause, limits.advice or "make it a constant of the model")
         for name, allowed in limits.allowed.items():

@@ -10,22 +10,15 @@ from tensorkiln.ir import STRING, Element, Handle, Op, Quantized, Scalar, Tensor
 
 def activations(op: Op) -> list[Value]:
     values = (*op.inputs, *op.results)
-    return [x for x in values if isinstance(x.type, Tensor) and not is_weight(x)]
+    return [x for x in values if isinstance(x.type, Tensor) and not tfl.is_weight(x)]
 
 
 def weights_of(op: Op) -> Value | None:
     """A layer's filter, a lookup's table, or one of a recurrent layer's matrices."""
     if isinstance(op, tfl.Gather):
-        return op.params if is_weight(op.params) else None
+        return op.params if tfl.is_weight(op.params) else None
     names = "filter", "table", "input_to_output_weights", "weights", "feature_weights"
     return next((getattr(op, name) for name in names if name in op.fields.operands), None)
-
-
-def is_weight(value: Value) -> bool:
-    """A constant, perhaps stored compressed."""
-    while isinstance(value.op, tfl.Dequantize):
-        value = value.op.input
-    return value.constant is not None
 
 
 @lru_cache(maxsize=256)

@@ -8,6 +8,7 @@ import tf_keras
 from keras import ops
 
 from support.keras_models import Toolkit, check_cases, edited, engines, sample_for, saved
+from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.importers.keras import import_keras
 from tensorkiln.importers.keras.layer import OPERATIONS
@@ -292,6 +293,14 @@ def test_equality_operators(tmp_path):
         {"tokens": sample_for("tokens")}
     ).values()
     np.testing.assert_array_equal([equal, ~unequal], [sample_for("tokens") == 2] * 2)
+
+
+def test_a_conjugate_transpose_is_not_taken_for_a_plain_one(tmp_path):
+    wave = Toolkit(2).wave
+    spectrum = tf.transpose(tf.signal.stft(wave, 16, 8), [0, 2, 1], conjugate=True)
+    path = saved(tf_keras.Model(wave, tf.math.imag(spectrum)), tmp_path / "model.h5")
+    with pytest.raises(ModelError, match="conjugate=True is not supported"):
+        import_keras(path)
 
 
 def test_the_image_preprocessing_of_keras_2(tmp_path):

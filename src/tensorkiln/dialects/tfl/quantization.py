@@ -87,3 +87,15 @@ class FakeQuant(TflOp, name="tfl.fake_quant", builtin="FAKE_QUANT"):
 
     def compute(self, input: Array) -> Any:
         return fake_quantize(input, self.min, self.max, self.num_bits, self.narrow_range)
+
+
+def before_widening(value: Value) -> Value:
+    """What the file holds of a value that is dequantized as the model runs."""
+    while isinstance(value.op, Dequantize):
+        value = value.op.input
+    return value
+
+
+def is_weight(value: Value) -> bool:
+    """A constant, perhaps stored compressed."""
+    return before_widening(value).constant is not None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 
-from tensorkiln.dialects import common, tfl, tfrt
+from tensorkiln.dialects import common, tfrt
 from tensorkiln.dialects.func import INITIALIZER_TYPE, Func, functions
 from tensorkiln.ir import Module, Op, Value
 from tensorkiln.passes.cleanup import symbols_in
@@ -85,11 +85,6 @@ def is_handle(value: Value) -> bool:
     """Whether it names a variable or table outright."""
     op = value.op
     return op is not None and op.pure and not op.operands and common.is_resource(value)
-
-
-def is_weight(value: Value) -> bool:
-    """A constant, which may be stored narrow."""
-    return (value.op.input if isinstance(value.op, tfl.Dequantize) else value).constant is not None
 
 
 def copy_of(value: Value) -> Value:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 
-from tensorkiln.dialects import tfrt
+from tensorkiln.dialects import tfl, tfrt
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import Module, Op
-from tensorkiln.passes.tfrt.calls import CallGraph, copy_of, is_handle, is_weight, passed_to
+from tensorkiln.passes.tfrt.calls import CallGraph, copy_of, is_handle, passed_to
 from tensorkiln.rewrite import register_pass
 
 
@@ -39,7 +39,7 @@ def _sink(op: Op, callee: Func, callees: list[Func]) -> None:
             continue
         # A loop's body goes on returning its argument, and so stays seen to leave it unchanged.
         users = [x for x in argument.users if not (callee is body and x is block.last)]
-        if users and (is_weight(passed) or is_handle(passed)):
+        if users and (tfl.is_weight(passed) or is_handle(passed)):
             copy = copy_of(passed)
             assert copy.op is not None
             block.insert([copy.op], block.first)

@@ -29,7 +29,6 @@ from tensorkiln.ir import (
     Tensor,
     Value,
 )
-from tensorkiln.passes.tfrt.calls import is_weight
 from tensorkiln.rewrite import require
 
 MAX_ELEMENTS = 1 << 28  # So that offsets fit 32 bits.
@@ -102,7 +101,7 @@ def _check(op: Op) -> None:
         _check_value(value)
     shapes = [type.shape for type in op.inferred_types() if isinstance(type, Tensor)]
     require(shapes == [x.shape for x in op.results], "its stated shapes do not follow")
-    if is_weight(op.results[0]):  # It is widened as it is packed.
+    if tfl.is_weight(op.results[0]):  # It is widened as it is packed.
         require(op.result.element is F32, "it dequantizes to another type than f32")
         require(op.inputs[0].element is F16 or quantized_element(op.inputs[0]), "it is not narrow")
         return
@@ -110,7 +109,7 @@ def _check(op: Op) -> None:
     if isinstance(op, _ON_INPUT):
         tensors, parameters = [source_of(op)], op.inputs
         parameters.remove(source_of(op))
-        require(all(map(is_weight, parameters)), "a parameter is computed")
+        require(all(map(tfl.is_weight, parameters)), "a parameter is computed")
     for value in (*tensors, *op.results):
         _check_tensor(value)
         require(value.element is not BOOL or isinstance(op, _ON_BOOLEANS), "it is on booleans")

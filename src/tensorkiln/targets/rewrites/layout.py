@@ -20,7 +20,6 @@ from tensorkiln.targets.rewrites.building import (
     view,
     with_size,
 )
-from tensorkiln.targets.tensors import is_weight
 
 MAX_PARTS = 10  # Of TFLite Micro's concatenation.
 
@@ -141,7 +140,7 @@ def select_with_v1(op: tfl.SelectV2) -> Op:
 @rule
 def widen_weights(op: tfl.Dequantize) -> Value | None:
     """dequantize(constant)  ->  the constant in float32"""
-    return real(op.execute(None, [op.input.array])[0]) if is_weight(op.result) else None
+    return real(op.execute(None, [op.input.array])[0]) if tfl.is_weight(op.result) else None
 
 
 def _four_axes(x: Value) -> Value:

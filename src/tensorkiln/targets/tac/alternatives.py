@@ -20,7 +20,6 @@ from tensorkiln.targets.tac.annotation import (
     is_work,
 )
 from tensorkiln.targets.target import Target
-from tensorkiln.targets.tensors import is_weight
 
 
 @register_pass("tfl-fold-constants-to-subgraph")
@@ -34,7 +33,7 @@ def fold_constants(module: Module, *, fold_all_constants: bool = False) -> None:
         if len(calls[function.sym_name]) == 1:
             (call,), block = calls[function.sym_name], function.body.block
             for argument, operand in zip(function.arguments, call.inputs):
-                if is_weight(operand) and (fold_all_constants or _is_index_or_bias(operand)):
+                if tfl.is_weight(operand) and (fold_all_constants or _is_index_or_bias(operand)):
                     copy = _copy(operand)
                     block.insert([copy.op] if copy.op else [], block.first)
                     argument.replace_uses(copy)
@@ -72,7 +71,7 @@ def add_alternatives(
                 if type != own[1]:
                     _compute_in_float(twin)
                 ops = _prepare(twin, target, type, rewrite)
-                if all(target.supports(op) or any(map(is_weight, op.results)) for op in ops):
+                if all(target.supports(op) or any(map(tfl.is_weight, op.results)) for op in ops):
                     module.body.block.append(twin)
         _prepare(function, devices.of(function), own[1], rewrite)
 

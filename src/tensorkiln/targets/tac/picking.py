@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorkiln.analysis import elements
+from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Call, Func, functions
 from tensorkiln.ir import Block, Module, Op, Symbol, Value
 from tensorkiln.rewrite import register_pass
@@ -22,7 +23,6 @@ from tensorkiln.targets.tac.annotation import (
 )
 from tensorkiln.targets.tac.plans import Step, cheapest_plan
 from tensorkiln.targets.target import HOST
-from tensorkiln.targets.tensors import is_weight
 
 
 class Place(NamedTuple):
@@ -69,7 +69,7 @@ def _pick(block: Block, twins: dict[str, list[Func]], devices: Devices, host_io:
                 Step([(Place.of(x), x.attributes[COST]) for x in known], reads, op.results)
             )
             sources.update(zip(op.results, op.results))
-        elif (host_io or not op.is_terminator) and not any(map(is_weight, op.results)):
+        elif (host_io or not op.is_terminator) and not any(map(tfl.is_weight, op.results)):
             steps.append(Step(ON_HOST, reads, op.results))
             sources.update(zip(op.results, op.results))
 

@@ -75,6 +75,12 @@ def _where(condition: Any, x: Any = None, y: Any = None) -> Expr:
     return b.op("Where", condition) if x is y is None else arithmetic.where(condition, x, y)
 
 
+def _transpose(x: Expr, perm: Any = None, conjugate: bool = False) -> Expr:
+    if conjugate and x.element.is_complex:
+        raise Declined("conjugate=True is not supported")
+    return arrays.transpose(x, perm)
+
+
 def _split(x: Expr, num_or_size_splits: Any, axis: int = 0, num: Any = None) -> list[Expr]:
     """`num` only repeats the number of parts."""
     if isinstance(num_or_size_splits, int):
@@ -249,7 +255,7 @@ FUNCTIONS |= {
     "shape": lambda x, out_type=None: cast(b.op("Shape", x), out_type),
     "size": lambda x, out_type=None: cast(b.op("Size", x), out_type),
     "reshape": arrays.reshape,
-    "transpose": lambda x, perm=None, conjugate=False: arrays.transpose(x, perm),
+    "transpose": _transpose,
     "matrix_transpose": lambda x: arrays.swap_axes(x, -1, -2),
     "expand_dims": arrays.expand_dims,
     "squeeze": arrays.squeeze,

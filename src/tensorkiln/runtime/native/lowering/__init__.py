@@ -8,7 +8,6 @@ from typing import Any
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import Array, Op
-from tensorkiln.passes.tfrt.calls import is_weight
 from tensorkiln.runtime.native import support
 from tensorkiln.runtime.native.image import Group, Layout
 from tensorkiln.runtime.native.lowering import layers, movement, reductions
@@ -48,7 +47,7 @@ def lower(function: Func, target: Target) -> tuple[str, Array, Layout]:
     inputs = [*map(context.input_port, function.arguments)]
     groups = [Group([], len(plan.steps))]
     for op in positions:
-        if op.is_terminator or op in context.fused or is_weight(op.results[0]):
+        if op.is_terminator or op in context.fused or tfl.is_weight(op.results[0]):
             continue
         context.group = [op]
         next(rule for kinds, rule in _RULES.items() if isinstance(op, kinds))(context, op)

@@ -10,7 +10,6 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl.base import quantized_element, real_values
 from tensorkiln.ir import Array, Op, Value
-from tensorkiln.passes.tfrt.calls import is_weight
 from tensorkiln.runtime.native import support
 from tensorkiln.runtime.native.image import ALIGNMENT
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
@@ -117,7 +116,7 @@ class Context:
         if not value.used_once:
             return None
         (user,) = value.users
-        is_ready = all(x is value or x in self.views or is_weight(x) for x in user.inputs)
+        is_ready = all(x is value or x in self.views or tfl.is_weight(x) for x in user.inputs)
         if isinstance(user, support.ELEMENTWISE) and is_ready and user.result.shape == value.shape:
             return user
         return None
