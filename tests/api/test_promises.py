@@ -3,9 +3,12 @@
 import contextlib
 import inspect
 import io
+import math
 import operator
 import re
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tensorkiln
@@ -52,6 +55,7 @@ METHODS = {
 QUANTIZING = """quantize calibration_method recipe io_type op_set image_resize image_mean image_std
     eval labels metric max_drop min_snr executor scheduler"""
 
+STORED = Path(__file__).with_name("stored")
 RECIPE_1 = """
 version = 1
 default = "float32"
@@ -153,3 +157,16 @@ def test_a_target_of_version_1_opens(tmp_path):
 def test_the_names_that_a_target_of_version_1_may_use_stay():
     assert set(FACTS_1.split()) <= set(FACTS)
     assert set(REWRITES_1.split()) <= set(REWRITES)
+
+
+@pytest.mark.parametrize("name", ["tfrt-1.mlir", "mlrt-1.mlir"])
+def test_a_lowered_program_of_version_1_runs(name):
+    (y,) = tensorkiln.load(STORED / name)(np.float32([0.5, -2])).values()
+    np.testing.assert_allclose(y, [math.erf(math.tanh(x)) for x in (0.5, -2)], rtol=1e-5)
+
+
+def test_a_lowered_program_of_a_later_version_is_refused(tmp_path):
+    text = (STORED / "tfrt-1.mlir").read_text().replace("version = 1", "version = 99")
+    (path := tmp_path / "later.mlir").write_text(text)
+    with pytest.raises(tensorkiln.ModelError, match=r"tfrt\.version is 99"):
+        tensorkiln.load(path)

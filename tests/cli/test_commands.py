@@ -171,3 +171,15 @@ def test_a_constant_that_contradicts_its_type_is_refused(value, tmp_path):
     status, _, error = tensorkiln("convert", path, "-o", tmp_path / "model.tflite")
     assert status == 1
     assert "stated as tensor<2xf32>" in error
+
+
+def test_the_bytes_do_not_depend_on_where_the_text_lies(tmp_path):
+    for name in ("first", "second"):
+        (path := tmp_path / f"{name}.mlir").write_text("""
+            func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
+              %0 = "tf.Tanh"(%x) : (tensor<2xf32>) -> tensor<2xf32>
+              %1 = "tf.Exp"(%0) : (tensor<2xf32>) -> tensor<2xf32>
+              return %1 : tensor<2xf32>
+            }""")
+        succeed("convert", path, "-o", tmp_path / name)
+    assert (tmp_path / "first").read_bytes() == (tmp_path / "second").read_bytes()

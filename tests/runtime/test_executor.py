@@ -282,7 +282,7 @@ def test_a_batched_model_answers_each_caller(saved, compiled):
 
 def test_a_lowered_module_with_an_op_that_is_no_kernel_is_refused():
     module = run_passes(MIXED)
-    module.attributes[tfrt.IS_STATEFUL] = False
+    module.attributes |= {tfrt.IS_STATEFUL: False, tfrt.VERSION_KEY: tfrt.VERSION}
     main = module.body.block.first
     main.attributes[tfrt.SOURCE_TYPE] = main.type
     with pytest.raises(tensorkiln.ModelError, match=r"tfl\.add is not a kernel"):

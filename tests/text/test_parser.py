@@ -70,7 +70,7 @@ def test_stablehlo_attributes_are_structured():
 def test_locations_flatten_to_names():
     assert find("generic", "my.split").loc == "tower/split"
     assert find("generic", "my.split").operands[0].name == "x"
-    assert parse('\n  "my.op"() : () -> ()', "a.mlir").body.block.first.loc == "a.mlir:2:3"
+    assert parse('\n  "my.op"() : () -> ()', "a.mlir").body.block.first.loc == "line 2:3"
 
 
 def test_a_call_stack_may_be_deeper_than_the_nesting_limit():

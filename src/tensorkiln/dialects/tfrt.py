@@ -33,6 +33,7 @@ OP_KEY, COST = "__op_key", "_tfrt_cost"  # Of an op.
 NATIVE = "tfrt.native"  # Of a function that is compiled whole, and so is never lowered.
 SOURCE_TYPE = "tfrt.source_type"  # Of a lowered function: the type that it had.
 IS_STATEFUL = "tfrt.is_stateful"  # Of a lowered module, and of no other.
+VERSION_KEY, VERSION = "tfrt.version", 1  # Of a lowered module, since users may store its text.
 
 NodeDef = dict[str, Any]
 
@@ -58,6 +59,14 @@ def op_of(node: NodeDef) -> Op:
 
 def is_lowered(module: Module) -> bool:
     return IS_STATEFUL in module.attributes
+
+
+def check_version(module: Module) -> None:
+    if (found := module.attributes.get(VERSION_KEY)) != VERSION:
+        raise ModelError(
+            f"its {VERSION_KEY} is {'missing' if found is None else found}, and this release runs "
+            f"version {VERSION}; upgrade tensorkiln, or lower the source model again"
+        )
 
 
 def check_not_lowered(module: Module) -> None:

@@ -31,7 +31,9 @@ class Executor:
         self.state: dict[Any, Any] = {}
         self.threads, self.profile, self._module = threads, profile, module
         self._is_lowered = tfrt.is_lowered(module)
-        if not self._is_lowered:
+        if self._is_lowered:
+            tfrt.check_version(module)
+        else:
             lower_saved_model(module)
         self.is_stateful = bool(module.attributes.get(tfrt.IS_STATEFUL))
         self.is_stateful |= not self._is_lowered and CallGraph(module).is_stateful

@@ -293,12 +293,15 @@ class Parser(AttributeParser):
         return op
 
     def _place(self, position: int) -> str:
-        """`origin:line:column`. Positions only grow, so each line break is counted once."""
+        """Without the file's path, since it becomes a tensor's name in what is written.
+
+        Positions only grow, so each line break is counted once.
+        """
         if breaks := self.text.count("\n", self._counted, position):
             self._line += breaks
             self._line_start = self.text.rfind("\n", 0, position) + 1
         self._counted = position
-        return f"{self.origin}:{self._line}:{position - self._line_start + 1}"
+        return f"line {self._line}:{position - self._line_start + 1}"
 
     def trailing_location(self, target: Op | Value) -> None:
         if not self.match(_LOCATION):

@@ -163,5 +163,5 @@ def test_a_quantized_layer_becomes_an_integer_builtin(tmp_path):
 )
 def test_a_malformed_op_is_named(case):
     body, cause = case
-    with pytest.raises(ModelError, match=f"stablehlo.* at '<text>:1:.*{cause}"):
+    with pytest.raises(ModelError, match=f"stablehlo.* at 'line 1:.*{cause}"):
         run_passes(function("%x: <2x3xf32>", " <4xf32>", body))

@@ -94,6 +94,7 @@ class _Erasure:
     def run(self) -> None:
         assign_op_keys(self.module)
         self.module.attributes[tfrt.IS_STATEFUL] = self.graph.is_stateful
+        self.module.attributes[tfrt.VERSION_KEY] = tfrt.VERSION
         for function in tfrt.interpreted(self.module):
             self._lower(function, Costs(function, self.graph))
 
