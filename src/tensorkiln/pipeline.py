@@ -58,7 +58,10 @@ def steps_to_stablehlo(
     from tensorkiln.passes.export_stablehlo import legalize_to_stablehlo
     from tensorkiln.passes.export_stablehlo.integers import lower_to_integers
     from tensorkiln.passes.export_stablehlo.quant_types import convert_quant_types
-    from tensorkiln.passes.export_stablehlo.quantized import dequantize_interface
+    from tensorkiln.passes.export_stablehlo.quantized import (
+        dequantize_interface,
+        widen_half_weights,
+    )
     from tensorkiln.passes.export_stablehlo.refinement import make_static
     from tensorkiln.passes.export_stablehlo.refusal import refuse_unexportable
     from tensorkiln.passes.legalize_stablehlo import prepare
@@ -66,7 +69,7 @@ def steps_to_stablehlo(
     steps: list[Step]
     if quantizing or module.dialects() - {"builtin", "func", "stablehlo", "chlo", "sdy"}:
         to_tfl = steps_to_tfl(module, user_rules=user_rules, allow_leftovers=True)
-        steps = [convert_quant_types, *to_tfl]
+        steps = [convert_quant_types, *([widen_half_weights] if quantizing else []), *to_tfl]
     else:
         steps = [prepare.drop_shape_assertions, prepare.lower_composites, prepare.prepare_hlo]
         steps += _plugged(user_rules)

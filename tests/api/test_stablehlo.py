@@ -184,3 +184,11 @@ def test_trained_ranges_need_no_calibration():
     text = tensorkiln.convert(traced, to="stablehlo", quantize="int8").to_bytes()
     assert b"(tensor<5x8xi8>, tensor<8x4xi8>) -> tensor<5x4xi32>" in text
     np.testing.assert_allclose(run_on_xla(text, floats(5, 8))[0], run(floats(5, 8)), atol=1e-5)
+
+
+def test_the_weights_of_a_float16_file_are_quantized(tmp_path, digits):
+    tensorkiln.convert(MNIST, quantize="float16").save(half := tmp_path / "half.tflite")
+    result = tensorkiln.convert(half, to="stablehlo", quantize="int8", calibration=DIGITS)
+    assert result.report["quantization"]["weights"].keys() == {"int8"}
+    _, x, right = digits
+    np.testing.assert_array_equal(run_on_xla(result.to_bytes(), x)[0].argmax(1), right.argmax(1))

@@ -74,3 +74,15 @@ def test_bad_options_are_usage_errors(tmp_path, options, message):
     status, _, error = tensorkiln("convert", MNIST, "-o", tmp_path / "out", *options)
     assert status == 2
     assert message in error
+
+
+def test_an_open_length_is_named_before_the_ops_that_it_strands(tmp_path):
+    (path := tmp_path / "model.mlir").write_text("""
+        func.func @main(%x: tensor<?x?xf32>) -> tensor<?x?xf32> {
+          %y = "tfl.tanh"(%x) : (tensor<?x?xf32>) -> tensor<?x?xf32>
+          return %y : tensor<?x?xf32>
+        }""")
+    advice = "needs fixed shapes, and 'input_0' is [1,?]; fix it with --input"
+    assert f"gpu {advice}" in convert(path, target="gpu").report["notes"]
+    _, _, error = tensorkiln("convert", path, "-o", tmp_path / "out", "--target", "micro")
+    assert advice in error.splitlines()[1]

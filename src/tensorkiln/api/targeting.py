@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from tensorkiln.api.outputs import Output
 from tensorkiln.api.source import TargetNames, listed
+from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.exporters.tflite import TfliteFile
 from tensorkiln.formats.tflite.runtime_metadata import OpEntry, write_runtime_metadata
-from tensorkiln.ir import Module, Op
+from tensorkiln.ir import Module, Op, spell_shape
 from tensorkiln.passes.aliasing import separate_aliases
 from tensorkiln.report.placement import off_device_lines
 from tensorkiln.targets.arena import arena_bytes, order_for_memory
@@ -55,6 +56,8 @@ class Targeting:
                 f"{self.targets[0].name} needs fixed shapes, so the batch size of "
                 f"{', '.join(fixed)} is 1; --input sets another"
             )
+        self._open_shapes = _open_shapes(source, self.targets[0])
+        self.notes += self._open_shapes
 
     @property
     def assumed(self) -> list[Target]:
@@ -153,7 +156,7 @@ class Targeting:
         if strays:
             count = f"{len(strays)} of {len(facts['ops'])} ops"
             head = f"{count} do not run on {' or '.join(devices) or 'the CPU'}:"
-            raise ModelError("\n  ".join([head, *off_device_lines(strays)]))
+            raise ModelError("\n  ".join([head, *self._open_shapes, *off_device_lines(strays)]))
 
     def _runtime_metadata(self, placed: Sequence[Placed], file: TfliteFile) -> bytes:
         targets, places = with_host(self.targets), file.op_indices()
@@ -165,3 +168,14 @@ class Targeting:
                 known = [UNSUPPORTED if cost is None else cost for cost in costs.values()]
                 subgraphs[subgraph].append((index, names.index(target.name), known))
         return write_runtime_metadata([target.device for target in targets], subgraphs)
+
+
+def _open_shapes(source: Module, target: Target) -> list[str]:
+    """One open length keeps most ops off a device, for what look like many reasons."""
+    inputs = {name: x.tensor for each in signatures(source) for name, x in each.inputs.items()}
+    return [
+        f"{target.name} needs fixed shapes, and '{name}' is {spell_shape(tensor.shape)}; "
+        "fix it with --input"
+        for name, tensor in inputs.items()
+        if target.needs_fixed_shapes and not tensor.is_static
+    ]

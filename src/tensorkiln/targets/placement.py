@@ -40,7 +40,7 @@ def with_host(targets: Sequence[Target]) -> list[Target]:
 
 def fix_open_batch(module: Module, target: Target) -> list[str]:
     """Set it to 1, if the target needs static shapes. Returns the inputs that changed."""
-    if not any(form.static for forms in target.ops.values() for form in forms):
+    if not target.needs_fixed_shapes:
         return []
     fixed = []
     for signature in signatures(module):

@@ -77,6 +77,10 @@ class Target(NamedTuple):
         """As `tac.device` spells it."""
         return self.name.upper()
 
+    @property
+    def needs_fixed_shapes(self) -> bool:
+        return any(form.static for forms in self.ops.values() for form in forms)
+
     def supports(self, op: Op) -> bool:
         return self.refusal(op) is None
 

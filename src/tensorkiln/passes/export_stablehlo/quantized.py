@@ -6,7 +6,7 @@ from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import functions
 from tensorkiln.dialects.tfl.base import quantized_element
-from tensorkiln.ir import F32, Module, Quantized, Value, const
+from tensorkiln.ir import F16, F32, Module, Quantized, Value, const
 from tensorkiln.rewrite import register_pass, require, rule
 
 
@@ -19,6 +19,13 @@ def dequantize_interface(module: Module) -> None:
                 argument.type = argument.tensor.with_element(F32)
                 argument.pass_through(tfl.Quantize.to(argument, element))
         function.body.block.terminator.set_operands(map(hlo.dequantized, function.returned))
+
+
+def widen_half_weights(module: Module) -> None:
+    """A quantizer takes only float32 constants for weights."""
+    for op in module.walk():
+        if isinstance(op, tfl.Dequantize) and op.input.element is F16 and tfl.is_weight(op.input):
+            op.replace([const(op.input.array, F32)])
 
 
 @rule
