@@ -89,6 +89,8 @@ def convolve(x: Array, kernel: Array, window: Window) -> Any:
     groups, remainder = divmod(x.shape[-1], kernel.shape[-2])
     if remainder or not groups:
         raise ValueError(f"{x.shape[-1]} channels do not suit a filter of depth {kernel.shape[-2]}")
+    if groups > 1 and kernel.shape[-2] == 1 and kernel.shape[-1] % groups == 0:
+        return convolve_depthwise(x, kernel[..., 0, :], window)  # Far faster than group by group.
     if groups > 1:
         parts = zip(np.split(x, groups, -1), np.split(kernel, groups, -1))
         return np.concatenate([convolve(*part, window) for part in parts], -1)

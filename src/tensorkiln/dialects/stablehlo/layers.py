@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects.common.shapes import check_equal, divided
-from tensorkiln.dialects.common.windows import Padding, Window, convolve, convolve_depthwise
+from tensorkiln.dialects.common.windows import Padding, Window, convolve
 from tensorkiln.dialects.stablehlo.base import (
     OnReals,
     Stated,
@@ -149,11 +149,7 @@ class Convolving(Product):
         x = padded(x, 0, [(0, 0), *edges, (0, 0)], [0, *self.gaps, 0])
         x = np.concatenate(np.split(x, self.batch_group_count), -1)[:, None]
         kernel = np.flip(self.widened(rhs).transpose(to_kernel), self.reversed_axes)
-        window = self.window(kernel.shape[:-2])
-        if kernel.shape[-2] == 1 < x.shape[-1]:
-            result = convolve_depthwise(x, kernel[None, ..., 0, :], window)
-        else:
-            result = convolve(x, kernel[None], window)
+        result = convolve(x, kernel[None], self.window(kernel.shape[:-2]))
         return np.transpose(result[:, 0], np.argsort(to_output))
 
 
