@@ -9,15 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkiln.dialects import common
-from tensorkiln.dialects.func import Signature, signatures
+from tensorkiln.dialects.func import Signature, distinct_signatures, signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator, NoSemantics
-from tensorkiln.ir import (
-    Array,
-    Module,
-    Op,
-    spell_shape,
-)
+from tensorkiln.ir import Array, Module, Op, spell_shape
 from tensorkiln.runtime.litert import LiteRTRefusal
 from tensorkiln.runtime.values import Arrays, Engine, run_real
 from tensorkiln.verify.difference import Difference
@@ -67,10 +62,7 @@ class Reference:
             self.unchecked.append(f"the whole model, since {obstacle}")
             return
         # Keys that name one function name one subgraph of the file too.
-        by_function: dict[Op, Signature] = {}
-        for signature in self.signatures.values():
-            if by_function.setdefault(signature.function, signature) is not signature:
-                continue
+        for signature in distinct_signatures(source):
             own = [sample for sample in samples if sample.keys() == signature.inputs.keys()]
             try:
                 self._record(signature, own)

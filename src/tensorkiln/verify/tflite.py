@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorkiln.dialects.func import signatures
+from tensorkiln.dialects.tfl import quantized_element
 from tensorkiln.errors import VerificationError
 from tensorkiln.exporters.tflite import TfliteFile
-from tensorkiln.ir import Module, Quantized, Tensor
+from tensorkiln.ir import Module
 from tensorkiln.rewrite import Step
 from tensorkiln.runtime.litert import LiteRT, LiteRTRefusal
 from tensorkiln.verify.blame import blame_kernel, blame_passes
@@ -39,5 +40,6 @@ def verify_tflite(
 
 
 def _is_quantized(module: Module) -> bool:
-    types = (result.type for op in module.walk() for result in op.results)
-    return any(isinstance(type, Tensor) and isinstance(type.element, Quantized) for type in types)
+    return any(
+        quantized_element(result) is not None for op in module.walk() for result in op.results
+    )

@@ -62,7 +62,7 @@ def legalize_to_stablehlo(
 
     The options choose between TensorFlow's two lowerings. There is one here, for all devices.
     """
-    present = {op.name.partition(".")[0] for op in module.walk()}
+    present = module.dialects()
     if "tf" in present:
         for narrow in (decompose, prepare_tf, legalize_tf):
             narrow(module)
