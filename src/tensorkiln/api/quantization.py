@@ -14,17 +14,17 @@ from tensorkiln.api.quantization_options import (
 from tensorkiln.api.quantization_search import Search
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signatures
-from tensorkiln.dialects.tfl.kernel import parse_release
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.exporters.tflite import TfliteFile
-from tensorkiln.ir import Module, Op, Quantized
+from tensorkiln.ir import Module, Op
 from tensorkiln.quantize.calibration import data_warnings
 from tensorkiln.quantize.methods import FITTED, method_named
-from tensorkiln.quantize.recipe import Precision, Recipe, Veto
+from tensorkiln.quantize.recipe import Recipe, Veto
 from tensorkiln.quantize.search import mostly_int4
 from tensorkiln.quantize.spread import executor_for
 from tensorkiln.quantize.tfl.quantizer import Quantizer
 from tensorkiln.quantize.tfl.weights import weight_only_recipe
+from tensorkiln.quantize.tfl_releases import older_runtime_veto
 from tensorkiln.report.weights import weights_by_type
 from tensorkiln.runtime.values import Arrays
 from tensorkiln.verify.quantized import verify_quantized
@@ -33,7 +33,6 @@ from tensorkiln.verify.reference import Reference
 EFFORTS = dict.fromkeys(("int4", "auto", "recipe"), 3)  # Coarse weights gain from more samples.
 MIN_MEASURED = 12
 MEASURED_SAMPLES = 64  # For the modes that read samples only to measure their error.
-PER_CHANNEL_DENSE = parse_release("2.17")  # The op's version does not tell older runtimes of it.
 
 
 def quantize(
@@ -49,7 +48,7 @@ def quantize(
 ) -> tuple[Module, TfliteFile, dict[str, Any]]:
     """`export` writes as `convert` will, so what is measured is what is written. Without a
     `reference`, whose seeded inputs stand in for a missing `feed`, nothing is verified."""
-    vetoes = [*vetoes, *([_older_runtime_veto(runtime_version)] if runtime_version else [])]
+    vetoes = [*vetoes, *([older_runtime_veto(runtime_version)] if runtime_version else [])]
     job = _Job(module, options, feed, lambda each: export(each).to_bytes(), vetoes, runs)
     quantized = job.run()
     file = export(quantized)
@@ -144,20 +143,6 @@ class _Job:
         count = quantizer.sample_count
         self.facts["calibration"] = {"method": self.method, "samples": count, "steps": steps}
         self.facts["warnings"] += data_warnings(quantizer.samples)
-
-
-def _older_runtime_veto(runtime_version: str) -> Veto:
-    def veto(op: Op, precision: Precision) -> str:
-        if precision.activations is None or not isinstance(op, tfl.TflOp):
-            return ""
-        version = op.kernel.version_for(Quantized(precision.activations, 1.0))
-        needed = parse_release(op.kernel.releases[version - 1])
-        if isinstance(op, tfl.FullyConnected) and precision.per_channel:
-            needed = max(needed, PER_CHANNEL_DENSE)
-        is_too_new = needed[:2] > parse_release(runtime_version)[:2]
-        return f"runtime {runtime_version} lacks its integer kernel" if is_too_new else ""
-
-    return veto
 
 
 def _refuse_integer_ops(module: Module) -> None:
