@@ -25,16 +25,27 @@ def test_same_bytes_each_time(tmp_path, options):
     assert listing(tmp_path / "a") == listing(tmp_path / "b") != {}
 
 
-def test_an_old_saved_model_is_replaced_whole(tmp_path):
-    (tmp_path / "out/variables").mkdir(parents=True)
-    (tmp_path / "out/variables/variables.index").write_bytes(b"old")
-    (tmp_path / "out/saved_model.pb").write_bytes(b"old")
-    succeed("convert", MNIST, "-o", tmp_path / "out", *TO)
-    assert [*listing(tmp_path)] == ["out/saved_model.pb"]
+def test_an_earlier_output_is_replaced_until_it_is_edited(tmp_path):
+    arguments = "convert", MNIST, "-o", tmp_path / "out", *TO, "--no-verify"
+    succeed(*arguments, "--strip")
+    stripped = listing(tmp_path)
+    succeed(*arguments)
+    assert listing(tmp_path).keys() == stripped.keys() and listing(tmp_path) != stripped
+    graph = tmp_path / "out/saved_model.pb"
+    graph.write_bytes(edited := graph.read_bytes().replace(b"serve", b"train"))
+    assert command(*arguments).status == 1
+    assert graph.read_bytes() == edited
 
 
 @pytest.mark.parametrize(
-    "files", [["out/notes.txt"], ["out/saved_model.pb", "out/notes.txt"], ["out/assets/a"], ["out"]]
+    "files",
+    [
+        ["out/notes.txt"],
+        ["out/saved_model.pb"],
+        ["out/saved_model.pb", "out/variables/variables.index"],
+        ["out/assets/a"],
+        ["out"],
+    ],
 )
 def test_nothing_else_is_replaced(tmp_path, files):
     for name in files:
@@ -47,8 +58,8 @@ def test_nothing_else_is_replaced(tmp_path, files):
 
 @pytest.mark.parametrize("step", ["write_bytes", "replace"])
 def test_an_interrupt_leaves_the_old_folder(tmp_path, monkeypatch, step):
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out/saved_model.pb").write_bytes(b"old")
+    tensorkiln.convert(MNIST, to="saved-model", verify=False, strip=True).save(tmp_path / "out")
+    old = listing(tmp_path)
     result = tensorkiln.convert(MNIST, to="saved-model", verify=False)
 
     def interrupt(*_):
@@ -57,7 +68,7 @@ def test_an_interrupt_leaves_the_old_folder(tmp_path, monkeypatch, step):
     monkeypatch.setattr(Path, step, interrupt)
     with pytest.raises(KeyboardInterrupt):
         result.save(tmp_path / "out")
-    assert listing(tmp_path) == {"out/saved_model.pb": b"old"}
+    assert listing(tmp_path) == old
 
 
 def test_a_folder_has_no_bytes():

@@ -48,9 +48,10 @@ def test_every_route_gives_the_same_bytes(converted, tmp_path):
         assert (tmp_path / "again").read_bytes() == converted.read_bytes()
 
 
-def test_a_file_converts_onto_itself_and_through_mlir(converted, tmp_path):
-    path = shutil.copy(converted, tmp_path / "model.tflite")
-    succeed("convert", path, "-o", path, "--input", "image:3,28,28,1")
+def test_a_file_converts_again_and_through_mlir(converted, tmp_path):
+    succeed(
+        "convert", converted, "-o", path := tmp_path / "model.tflite", "--input", "image:3,28,28,1"
+    )
     succeed("convert", path, "-o", tmp_path / "model.mlir")
     assert "tensor<3x10xf32>" in (tmp_path / "model.mlir").read_text()
     succeed("convert", tmp_path / "model.mlir", "-o", path)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from tensorkiln.api.feed import Feed
+from tensorkiln.api.files import ConversionFiles
 from tensorkiln.api.outputs import Folder, Job, Output
 from tensorkiln.api.pages import SAMPLES_DRAWN, Page
 from tensorkiln.api.quantization_options import QuantizationOptions, check_options, image_options
@@ -18,6 +19,7 @@ from tensorkiln.api.scopes import collector_paused, user_rules
 from tensorkiln.api.source import InputShapes, Model, Source, TargetNames, listed
 from tensorkiln.errors import UsageError
 from tensorkiln.formats.atomic import replace_folder, replacing
+from tensorkiln.formats.overwrite import seal
 from tensorkiln.formats.samples import Data
 from tensorkiln.report import Report, conversion_report
 
@@ -34,23 +36,26 @@ FORMATS = {
 class Conversion:
     """A converted model, and the `report` on it."""
 
-    def __init__(
-        self, output: Output, report: Report, recipe_path: str | os.PathLike[str] | None
-    ) -> None:
+    def __init__(self, output: Output, report: Report, files: ConversionFiles) -> None:
         self._content, self._runtime_metadata = output.content, output.runtime_metadata
-        self.report, self._recipe_path = report, recipe_path
+        self.report, self._files = report, files
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """A failure or an interrupt leaves whatever was at `path` whole."""
+        """Writes the model, unless that would replace an input or the user's own work.
+
+        A failure or an interrupt leaves whatever was at `path` whole.
+        """
+        path = Path(path)
+        self._files.check(path)
         if isinstance(self._content, Folder):
-            replace_folder(Path(path), *self._content)
+            replace_folder(path, self._content.files)
             return
-        with replacing(Path(path)) as file:
+        with replacing(path) as file:
             self._content(file)
-            if (quantization := self.report["quantization"]) and "search" in quantization:
-                recipe_path = Path(self._recipe_path or Path(path).with_suffix(".recipe.toml"))
+            if recipe_path := self._files.recipe_for(path):
+                quantization = self.report["quantization"]
                 with replacing(recipe_path) as recipe:
-                    recipe.write(quantization["recipe"].encode())
+                    recipe.write(seal(quantization["recipe"].encode(), b"\n# "))
                 quantization["recipe_file"] = str(recipe_path)
 
     def to_bytes(self) -> bytes:
@@ -93,12 +98,15 @@ def convert(
     check_options(quantizing, to)
     if not fallback and target is None:
         raise UsageError("--no-fallback needs a --target")
+    plugins = listed(plugins or ())
+    files = ConversionFiles(model, to, calibration, target, plugins, quantizing)
+    files.check(None)
     device = "cpu"
     if to == "saved-model" and listed(target or ()) in (["cpu"], ["gpu"]):
         (device,), target = listed(target), None
     if target is not None and FORMATS[to] != "tflite":
         raise UsageError(f"--target {target} is for .tflite files, not for --to {to}")
-    with collector_paused(), user_rules(listed(plugins or ())) as rules:
+    with collector_paused(), user_rules(plugins) as rules:
         source = Source(model, signatures, inputs, output_tensors)
         targeting = None
         if target is not None:
@@ -127,7 +135,7 @@ def convert(
             output: Output = produce(job)
     page = Page("convert", output.module, source.signature().key, samples, output.plain)
     report = conversion_report(output.module, _facts(job, output, started), page.html)
-    return Conversion(output, report, quantizing.get("recipe"))
+    return Conversion(output, report, files)
 
 
 def _facts(job: Job, output: Output, started: float) -> dict[str, Any]:

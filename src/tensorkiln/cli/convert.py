@@ -6,9 +6,10 @@ import time
 from pathlib import Path
 
 from tensorkiln.api.conversion import FORMATS, convert
+from tensorkiln.api.files import ConversionFiles
 from tensorkiln.cli.arguments import Parser, graph_options, show
 from tensorkiln.cli.quantization import add_quantization_options, quantization_options
-from tensorkiln.errors import warn
+from tensorkiln.errors import UsageError, warn
 from tensorkiln.formats.atomic import replacing
 
 _SUFFIXES = {
@@ -45,14 +46,22 @@ def run(argv: list[str]) -> None:
     add_quantization_options(parser)
     given = parser.parse_args(argv)
 
+    to, quantizing = _format(given.to, given.output), quantization_options(given)
+    if given.runtime_metadata and (given.target is None or FORMATS[to] != "tflite"):
+        raise UsageError("--runtime-metadata needs a --target, and is for .tflite files")
+    files = ConversionFiles(
+        given.model, to, given.calibration, given.target, given.plugin, quantizing
+    )
+    files.check(given.output, given.report, given.runtime_metadata)
+
     started = time.perf_counter()
     result = convert(
         given.model,
-        to=_format(given.to, given.output),
+        to=to,
         signatures=given.signature,
         **graph_options(given),
         calibration=given.calibration,
-        **quantization_options(given),
+        **quantizing,
         target=given.target,
         fallback=not given.no_fallback,
         runtime_version=given.runtime_version,

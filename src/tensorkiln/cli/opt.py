@@ -10,6 +10,7 @@ from typing import Any
 from tensorkiln import pipeline
 from tensorkiln.errors import ModelError, UsageError, warn
 from tensorkiln.formats.atomic import replacing
+from tensorkiln.formats.overwrite import check_outputs
 from tensorkiln.ir import verify
 from tensorkiln.passes.composites.plugins import plugins_loaded
 from tensorkiln.rewrite import PASSES, Pass
@@ -47,6 +48,9 @@ def run(argv: list[str]) -> None:
             steps.append((step, step.parse_options(options)))
     if len(sources) != 1 or not output:
         raise UsageError(f"give one input, and a file after -o if you use it\n{USAGE}")
+    if output != "-":
+        source = "/dev/stdin" if sources == ["-"] else sources[0]  # It may be a redirected file.
+        check_outputs([source, *plugins], [Path(output)])
     origin, text = _read(sources[0])
     chunks = split_chunks(text) if split else [text]
     with plugins_loaded(plugins):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -35,15 +35,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise TensorkilnError(f"{path}: cannot be written: {error.strerror}") from error
 
 
-def replace_folder(path: Path, files: Mapping[str, bytes], parts: Collection[str]) -> None:
-    """An old folder is replaced only if empty, or if it has the first file and only `parts`."""
-    final, marker = path.resolve(), next(iter(files))
+def replace_folder(path: Path, files: Mapping[str, bytes]) -> None:
+    """Puts a folder of `files` in the place of the old one. Call `check_outputs` first."""
+    final = path.resolve()
     try:
-        held = sorted(each.name for each in final.iterdir()) if final.exists() else []
-        foreign = [name for name in held if name not in parts]
-        if held and (foreign or marker not in held):
-            cause = f"holds '{foreign[0]}'" if foreign else f"holds no {marker}"
-            raise TensorkilnError(f"{path}: the folder {cause}, so it is kept. Name another.")
+        held = final.exists() and any(final.iterdir())
         partial, old = _beside(final, "partial"), _beside(final, "old")
         try:
             partial.mkdir(parents=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from codecs import BOM_UTF8
 from collections.abc import Mapping, Sequence
@@ -76,6 +77,16 @@ def _what_else(head: bytes) -> str:
     if head.startswith(b"\x80"):
         return "this looks like a Python pickle, which is never loaded; export the model instead"
     return "not a SavedModel, GraphDef, Keras, .tflite, StableHLO or MLIR file"
+
+
+def files_of(model: str | os.PathLike[str]) -> list[Path]:
+    """Lists the path itself, and the files in or beside it that are read with it."""
+    path = Path(model)
+    if not (path.is_dir() or path.match("saved_model.pb*")):
+        return [path]
+    folder = path if path.is_dir() else path.parent
+    patterns = "saved_model.pb*", "variables/**/*", "assets/**/*", "*.weights.*"
+    return [path, *(file for pattern in patterns for file in folder.glob(pattern))]
 
 
 def import_model(

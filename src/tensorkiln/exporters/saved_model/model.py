@@ -11,6 +11,7 @@ from tensorkiln.errors import ModelError
 from tensorkiln.exporters.saved_model.messages import data_type_of, write_shape
 from tensorkiln.exporters.saved_model.nodes import MAX_BYTES, Graph, Scope, too_large
 from tensorkiln.exporters.saved_model.operators import kind_of, shapes_of, signature_for
+from tensorkiln.formats.overwrite import SEAL_LENGTH, seal
 from tensorkiln.formats.tf_protos import INIT_SIGNATURE, Message, message_class
 from tensorkiln.ir import Handle, Module, Op, ShapeAttribute, Symbol, UnknownOp, Value
 
@@ -19,6 +20,8 @@ PARTS = (  # What TensorFlow and Keras put in such a folder.
     *(GRAPH_FILE, "variables", "assets", "debug"),
     *("fingerprint.pb", "keras_metadata.pb"),
 )
+# Field 2047, of bytes, and its length. SavedModel has no such field, so readers skip it.
+SEAL_FIELD = b"\xfa\x7f" + bytes([SEAL_LENGTH])
 
 GRAPH_VERSION = 1395  # TensorFlow 2.12's.
 METHOD = "tensorflow/serving/predict"
@@ -50,7 +53,7 @@ def export_saved_model(module: Module, *, strip: bool = False) -> SavedModel:
     if model.ByteSize() > MAX_BYTES:
         raise too_large()
     counts = dict(graph.op_counts.most_common())
-    return SavedModel(model.SerializeToString(deterministic=True), counts)
+    return SavedModel(seal(model.SerializeToString(deterministic=True), SEAL_FIELD), counts)
 
 
 def _write_signature(scope: Scope, signature: Signature) -> Message:
