@@ -47,3 +47,11 @@ def test_a_reservoir_spreads_over_a_stream_that_reuses_its_array():
     assert sum(1 for _ in reservoir) == reservoir.count == 1000
     kept = [sample["x"][0] for sample in reservoir.kept]
     assert len(kept) == 20 and np.diff(sorted([0, *kept, 1000])).max() < 100
+
+
+@pytest.mark.parametrize(("count", "kept", "held"), [(4, 4, 0), (20, 16, 4), (500, 20, 30)])
+def test_a_reservoir_holds_out_samples_that_it_does_not_keep(count, kept, held):
+    reservoir = Reservoir(({"x": np.array(number)} for number in range(count)), 20, spare=30)
+    assert len(list(reservoir)) == count
+    parts = [{int(x["x"]) for x in part} for part in (reservoir.kept, reservoir.held_out)]
+    assert [*map(len, parts)] == [kept, held] and not parts[0] & parts[1]

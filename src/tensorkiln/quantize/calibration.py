@@ -27,6 +27,8 @@ Watcher = Callable[[int, Array], None]  # Sees an activation's place in `activat
 
 # Samples kept for fitting: as many as make this many activations, within these bounds.
 KEPT_ELEMENTS, KEPT_SAMPLES = 1.5e8, (12, 256)
+# Samples held out of the fit, to judge the file: one in five or more, if there is room.
+HELD_OUT_SHARE, HELD_OUT_ROOM = 5, (64, 256)
 GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -125,10 +127,13 @@ def _merge(into: dict[int, Statistics], place: int, statistics: Statistics) -> N
 
 
 class Reservoir:
-    """Passes samples on, and keeps up to `size`, evenly spread over however many there are."""
+    """Passes samples on, and keeps up to `size` to fit on and up to `spare` others to judge on.
 
-    def __init__(self, samples: Iterable[Arrays], size: int) -> None:
-        self._samples, self._size = samples, size
+    Both are evenly spread over the stream, however long it is.
+    """
+
+    def __init__(self, samples: Iterable[Arrays], size: int, spare: int = 0) -> None:
+        self._samples, self._size, self._spare = samples, size + spare, spare
         self._heap: list[tuple[float, int, Arrays]] = []
         self.count = 0
 
@@ -144,7 +149,16 @@ class Reservoir:
     @property
     def kept(self) -> list[Arrays]:
         """In an order that has nothing to do with the stream's, which may be sorted by class."""
-        return [sample for *_, sample in sorted(self._heap)]
+        return [sample for *_, sample in sorted(self._heap)[self._held_out_count :]]
+
+    @property
+    def held_out(self) -> list[Arrays]:
+        return [sample for *_, sample in sorted(self._heap)[: self._held_out_count]]
+
+    @property
+    def _held_out_count(self) -> int:
+        surplus = len(self._heap) - (self._size - self._spare)
+        return min(max(surplus, len(self._heap) // HELD_OUT_SHARE), self._spare)
 
 
 def spread_of(samples: Iterable[Arrays], probe: Probe, effort: int = 1) -> Reservoir:
@@ -153,7 +167,7 @@ def spread_of(samples: Iterable[Arrays], probe: Probe, effort: int = 1) -> Reser
     first = next(stream)
     probe.run([first], lambda place, array: sizes.append(np.size(array)))
     size = int(np.clip(effort * KEPT_ELEMENTS / sum(sizes), *KEPT_SAMPLES))
-    return Reservoir(chain([first], stream), size)
+    return Reservoir(chain([first], stream), size, int(np.clip(2 * size, *HELD_OUT_ROOM)))
 
 
 def data_warnings(samples: Mapping[str, Sequence[Arrays]]) -> list[str]:
