@@ -45,6 +45,7 @@ class Layer(NamedTuple):
     groups: int = 1
     has_patches: bool = True  # Each result is one patch of the input times one row of weights.
     clamp: tuple[float | None, float | None] = (None, None)  # Its activation, such as ReLU6.
+    mixes_types: bool = True  # Whether its weights may be narrower integers than its input.
 
     def operand(self, place: int) -> Value:
         value = self.op.operands[place]

@@ -154,7 +154,8 @@ class _Casts:
         if weights.constant is not None:
             axis = layer.axis if precision.per_channel else None
             least = least_weight_scales(bias, input, result)
-            weight = weight_type(weights.array, precision.weights, axis, least)
+            stored = precision.weights if layer.mixes_types else storage
+            weight = weight_type(weights.array, stored, axis, least)
         elif trained := _trained_weights(layer, self.backend):
             weight = trained
         else:

@@ -168,3 +168,13 @@ def test_a_table_tied_to_a_dense_layer_is_stored_once(lead):
     result = Quantizer(module).build(Recipe("dynamic")).module
     assert decibels(module, result, [{"input_0": np.int32([5, 399, 0])}]) > 35
     assert len(export_tflite(result).to_bytes()) < 1.5 * table.size
+
+
+@pytest.mark.parametrize("precision", ["int4", "int16x8"])
+def test_both_operands_of_a_batch_matmul_have_one_type(precision):
+    module = model("2x4x8", lambda x: t.BatchMatMul(x, w(2, 8, 6)))
+    samples = normal_samples(module)
+    result = quantized(module, samples, precision).module
+    (matmul,) = (op for op in result.walk() if isinstance(op, tfl.BatchMatMul))
+    assert tfl.stored(matmul.x).is_integer and tfl.stored(matmul.y) is tfl.stored(matmul.x)
+    assert decibels(module, result, samples) > 35

@@ -53,6 +53,8 @@ class TflBackend(Backend):
         trait = _trait(op)
         if trait is None or not isinstance(op, tfl.TflOp) or not _accepts(op, storage):
             return f"LiteRT has no int{storage.bits} kernel for it"
+        if isinstance(op, tfl.BatchMatMul) and op.y.constant is not None:
+            return "its kernel takes no int4" if precision.weights is I4 else ""
         if not isinstance(trait, tfl.Weighted):
             return ""
         layer = self.layer(op)
@@ -65,7 +67,7 @@ class TflBackend(Backend):
 
     def layer(self, op: Op) -> Layer | None:
         if isinstance(op, tfl.BatchMatMul) and op.y.constant is not None:
-            return Layer(op, 0, 1, has_patches=False)
+            return Layer(op, 0, 1, has_patches=False, mixes_types=False)
         trait = _trait(op)
         if not isinstance(trait, tfl.Weighted):
             return None
