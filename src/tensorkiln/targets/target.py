@@ -108,8 +108,10 @@ class Target(NamedTuple):
                 yield Refusal(cause, _FIX_SHAPES)
                 break
         weights, types = weights_of(op), limits.weight_types
-        if weights and types is not None and self._type(weights) not in types:
-            yield self._wrong_type("its weights are", weights, types, limits.advice)
+        # Layers with int16 activations have int8 weights.
+        judge = self._replace(floats_as="int8") if self.floats_as == "int16" else self
+        if weights and types is not None and judge._type(weights) not in types:
+            yield judge._wrong_type("its weights are", weights, types, limits.advice)
 
     def _wrong_type(self, says: str, value: Value, types: tuple[str, ...], advice: str) -> Refusal:
         name = self._type(value)
