@@ -13,6 +13,8 @@ from tensorkiln.ir import MALFORMED, MAX_NESTING, Array, Block, Machine, Module,
 
 # Sees each op's results, and returns those to go on with.
 Observer = Callable[[Op, list[Any]], list[Any]]
+# Sees each op's operands and results, and raises to refuse them.
+Guard = Callable[[Op, list[Any], list[Any]], None]
 
 
 class NoSemantics(ModelError):
@@ -22,11 +24,13 @@ class NoSemantics(ModelError):
 class Evaluator:
     """A loaded module. Its globals and initializers run once; state lasts from call to call."""
 
-    def __init__(self, module: Module, observer: Observer | None = None) -> None:
+    def __init__(
+        self, module: Module, observer: Observer | None = None, guard: Guard | None = None
+    ) -> None:
         self.state: dict[Any, Any] = {}
         self.signatures = {signature.key: signature for signature in signatures(module)}
         self._symbols = module.symbols()
-        self._observer = observer
+        self._observer, self._guard = observer, guard
         self._values: dict[Value, Any] = {}  # Of the function that is running.
         self._schedules: dict[Block, list[tuple[Op, list[Value]]]] = {}
         self._depth = 0
@@ -79,6 +83,8 @@ class Evaluator:
     def _execute(self, op: Op) -> list[Any]:
         operands = [None if x is None else self._values[x] for x in op.operands]
         results = execute(op, self, operands)
+        if self._guard is not None:
+            self._guard(op, operands, results)
         return results if self._observer is None else self._observer(op, results)
 
 

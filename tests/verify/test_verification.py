@@ -4,6 +4,7 @@ import pytest
 from support.commands import MNIST, succeed, tensorkiln
 from tensorkiln import convert, pipeline
 from tensorkiln.dialects import tfl
+from tensorkiln.errors import VerificationError
 from tensorkiln.ir import Op, const
 from tensorkiln.rewrite import apply_rules, rule
 from tensorkiln.verify.difference import Difference
@@ -114,6 +115,70 @@ def test_inputs_are_found_for_a_model_that_needs_positive_ones_or_small_indices(
         f'%y = "tfl.gather"(%t, %x) {{axis = 0 : i32}} : (tensor<2xf32>, tensor<8xi32>) -> {t}',
     )
     assert convert(lookup).report["verification"]["error"] == 0
+
+
+@pytest.mark.parametrize("ids", ["i32", "f32"])
+def test_a_table_whose_later_rows_are_zeroed_is_caught(plant, model, ids):
+    @rule
+    def zero_later_rows(op: tfl.Gather) -> Op | None:
+        table = op.params.array * (np.arange(300) < 10)
+        return op.but(params=const(table)) if op.params.array[-1] else None
+
+    plant(zero_later_rows)
+    path = model(
+        f"tensor<1x6x{ids}>",
+        "tensor<6xf32>",
+        f"%t = arith.constant dense<{[*map(float, range(300))]}> : tensor<300xf32>",
+        f'%0 = "tfl.cast"(%x) : (tensor<1x6x{ids}>) -> tensor<1x6xi64>',
+        '%1 = "tfl.squeeze"(%0) : (tensor<1x6xi64>) -> tensor<6xi64>',
+        '%y = "tfl.gather"(%t, %1) : (tensor<300xf32>, tensor<6xi64>) -> tensor<6xf32>',
+    )
+    with pytest.raises(VerificationError, match="the rule zero_later_rows"):
+        convert(path)
+
+
+INTS, SIGNAL = "tensor<40xi32>", "tensor<?xf32>"
+IMAGE, SCALAR = "tensor<1x?x?x1xf32>", "tensor<i32>"
+NARROW_DOMAINS = {
+    "a zero divisor": (INTS, INTS, f'%y = "tf.FloorDiv"(%x, %x) : ({INTS}, {INTS}) -> {INTS}'),
+    "a reflection wider than the input": (
+        SIGNAL,
+        SIGNAL,
+        "%p = arith.constant dense<40> : tensor<1x2xi32>",
+        f'%y = "tf.MirrorPad"(%x, %p) {{mode = "REFLECT"}} : ({SIGNAL}, tensor<1x2xi32>)'
+        f" -> {SIGNAL}",
+    ),
+    "more top values than values": (
+        SIGNAL,
+        SIGNAL,
+        f"%k = arith.constant dense<20> : {SCALAR}",
+        f'%y, %i = "tf.TopKV2"(%x, %k) : ({SIGNAL}, {SCALAR}) -> ({SIGNAL}, tensor<?xi32>)',
+    ),
+    "a window wider than the input": (
+        IMAGE,
+        "tensor<f32>",
+        "%w = arith.constant dense<1.0> : tensor<15x15x1x1xf32>",
+        "%a = arith.constant dense<[0, 1, 2, 3]> : tensor<4xi32>",
+        '%0 = "tf.Conv2D"(%x, %w) {strides = [1, 1, 1, 1], padding = "VALID"}'
+        f" : ({IMAGE}, tensor<15x15x1x1xf32>) -> {IMAGE}",
+        f'%y = "tf.Sum"(%0, %a) : ({IMAGE}, tensor<4xi32>) -> tensor<f32>',
+    ),
+}
+
+
+@pytest.mark.parametrize("case", NARROW_DOMAINS)
+def test_an_invalid_guess_is_replaced_and_not_blamed_on_the_conversion(model, case, tmp_path):
+    source, file = model(*NARROW_DOMAINS[case]), tmp_path / "model.tflite"
+    succeed("convert", source, "-o", file)
+    for each in (source, file):
+        verdict = convert(each).report["verification"]
+        assert verdict["unchecked"] == [] and verdict["error"] < 1e-5
+
+
+def test_a_divisor_that_is_zero_for_every_guess_leaves_the_model_unverified(model):
+    zeros = f'%0 = "tf.FloorMod"(%x, %x) : ({INTS}, {INTS}) -> {INTS}'
+    path = model(INTS, INTS, zeros, f'%y = "tf.FloorDiv"(%x, %0) : ({INTS}, {INTS}) -> {INTS}')
+    assert "its divisor is zero" in convert(path).report["verification"]["unchecked"][0]
 
 
 def test_a_model_that_no_guess_suits_is_called_unverified_until_samples_are_given(model):

@@ -13,30 +13,61 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tensorkiln.dialects.func import Signature
-from tensorkiln.ir import STRING, Array, Module, Quantized, Shape, Value
+from tensorkiln.ir import STRING, U8, Array, Module, Quantized, Shape, Value
 from tensorkiln.runtime.values import Arrays
+from tensorkiln.verify.index_ranges import indexed_sizes
 
 MAX_ELEMENTS = 1 << 22  # Of an input, as far as its open dimensions decide.
 
 # For the first and the second call. Image networks want multiples of 32, audio ones long clips.
 BATCHES = (1,), (2, 1)
 LENGTHS = (10, 32, 64, 128, 224, 1024, 16000, 1, 3), (13, 64, 96, 256, 2048, 24000, 2, 4)
-INDEX_LIMITS = 8, 2
+# Half-open ranges for integer inputs. A divisor or a size must not be 0, and an axis is small.
+SMALL_INTEGERS = (0, 8), (1, 8), (0, 2), (1, 2), (0, 1)
+PIXELS = 0, 256
+
+Bounds = tuple[int, int]
 
 
 def guesses(module: Module, signature: Signature, call: int, positive: bool) -> Iterator[Arrays]:
     """Inputs for the first (0) or second (1) call. `positive` keeps floats within (0, 1)."""
     # Normal inputs saturate many classifiers, whose softmax then hides small faults.
-    positive = positive or call == 1
+    signs = [True] if positive or call == 1 else [False, True]
     values = signature.inputs
-    has_integers = any(value.element.is_integer for value in values.values())
-    for shapes in _shapes(module, [value.tensor.shape for value in values.values()], call):
-        for limit in INDEX_LIMITS[: 2 if has_integers else 1]:
-            random = np.random.default_rng(call)
-            yield {
-                name: _draw(module, value, shape, random, limit, positive)
-                for (name, value), shape in zip(values.items(), shapes)
-            }
+    if not any(value.element.is_float for value in values.values()):
+        signs = signs[:1]
+    ranges = _integer_ranges(module, list(values.values()))
+    sizes = _shapes(module, [value.tensor.shape for value in values.values()], call)
+    for is_positive, shapes, bounds in itertools.product(signs, sizes, ranges):
+        random = np.random.default_rng(call)
+        yield {
+            name: _draw(module, value, shape, random, integers, is_positive)
+            for (name, value), shape, integers in zip(values.items(), shapes, bounds)
+        }
+
+
+def _integer_ranges(module: Module, inputs: Sequence[Value]) -> list[tuple[Bounds | None, ...]]:
+    """Returns guesses of a range for each input, or None for one that holds no integers.
+
+    Indices come from the whole of the largest axis that they index, then of the smaller ones.
+    """
+    sizes = [indexed_sizes(module, value) for value in inputs]
+
+    def ranges(small: Bounds, choice: int | None) -> Iterator[Bounds | None]:
+        for value, own in zip(inputs, sizes):
+            if own and choice is not None:
+                yield 0, own[min(choice, len(own) - 1)]
+            elif value.element is U8 and small == SMALL_INTEGERS[0]:
+                yield PIXELS
+            else:
+                yield small if value.element.is_integer else None
+
+    choices = range(max(map(len, sizes), default=0))
+    trials = [
+        *itertools.product(SMALL_INTEGERS[:2], choices),
+        *itertools.product(SMALL_INTEGERS, [None]),
+    ]
+    return list(dict.fromkeys(tuple(ranges(*trial)) for trial in trials))
 
 
 def _shapes(
@@ -81,7 +112,7 @@ def _draw(
     value: Value,
     shape: tuple[int, ...],
     random: np.random.Generator,
-    limit: int,
+    integers: Bounds | None,
     positive: bool,
 ) -> Array:
     element = value.element
@@ -90,9 +121,10 @@ def _draw(
     if element is STRING:
         words = np.array([b"", b"word", *itertools.islice(_words(module), 16)], object)
         return np.asarray(random.choice(words, shape), object)
-    if element.is_integer:
-        is_pixels = element.dtype == np.uint8 and limit == INDEX_LIMITS[0]
-        return np.asarray(random.integers(0, 256 if is_pixels else limit, shape), element.dtype)
+    if integers is not None:
+        least, count = integers[0], len(range(*integers))
+        repeats = math.prod(shape) > count  # Distinct indices reach more rows, and suit a scatter.
+        return np.asarray(least + random.choice(count, shape, replace=repeats), element.dtype)
     if element.dtype == bool:
         return np.asarray(random.random(shape) < 0.7)
     real = random.uniform(0.05, 0.95, shape) if positive else random.standard_normal(shape)

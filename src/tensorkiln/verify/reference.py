@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from tensorkiln.ir import Array, Module, Op, spell_shape
 from tensorkiln.runtime.litert import LiteRTRefusal
 from tensorkiln.runtime.values import Arrays, Engine, run_real
 from tensorkiln.verify.difference import Difference
+from tensorkiln.verify.domains import OutsideDomain, check_domain, has_domain
 from tensorkiln.verify.obstacles import obstacle_to_running
 from tensorkiln.verify.probes import guesses
 from tensorkiln.verify.rounding import jittered
@@ -55,9 +57,12 @@ class Reference:
         self.unchecked: list[str] = []  # What could not be checked, and why.
         self.is_quantized = False  # Whether results are held to MIN_DECIBELS instead.
         self._steps = 0
-        self._start = start or (lambda: Evaluator(source, self._count_step))
+        self._start = start or (lambda: Evaluator(source, self._count_step, self._check_guess))
         self._engine: Engine | None = None
-        self._may_hang = bool(start) and any(isinstance(op, common.Loop) for op in source.walk())
+        self._is_guessing = False
+        self._needs_trial = bool(start) and any(
+            isinstance(op, common.Loop) or has_domain(op) for op in source.walk()
+        )
         if obstacle := obstacle_to_running(source):
             self.unchecked.append(f"the whole model, since {obstacle}")
             return
@@ -75,11 +80,10 @@ class Reference:
         for sample in samples * 2 if len(samples) == 1 else samples:
             self.calls.append(self._first_that_runs(signature, [sample]))
         for number in () if samples else (0, 1):
-            call = self._first_that_runs(signature, guesses(self.source, signature, number, False))
+            call = self._guess(signature, number, positive=False)
             if not all(map(_is_finite, call.outputs.values())):
                 self._engine = None
-                positive = guesses(self.source, signature, number, True)
-                call = self._first_that_runs(signature, positive)
+                call = self._guess(signature, number, positive=True)
             self.calls.append(call)
         # A change of shape makes LiteRT reset some state, so repeat a call to see any leak.
         before, last = self.calls[-2:]
@@ -93,11 +97,25 @@ class Reference:
                         f"the output '{name}': it was empty or NaN on every input"
                     )
 
+    def _guess(self, signature: Signature, number: int, *, positive: bool) -> Call:
+        candidates = guesses(self.source, signature, number, positive)
+        if number:  # Perhaps only the first call's sizes or signs suit the model.
+            candidates = itertools.chain(candidates, [self.calls[-1].inputs])
+        self._is_guessing = True
+        try:
+            return self._first_that_runs(signature, candidates)
+        finally:
+            self._is_guessing = False
+
+    def _check_guess(self, op: Op, operands: list[Any], results: list[Any]) -> None:
+        if self._is_guessing:
+            check_domain(op, operands, results)
+
     def _first_that_runs(self, signature: Signature, candidates: Iterable[Arrays]) -> Call:
         first_error, empty = None, None
         for inputs in candidates:
-            self._check_that_loops_end(signature, inputs)
             try:
+                self._try_on_evaluator(signature, inputs)
                 call = Call(signature.key, inputs, run_real(self._running(), signature, inputs))
             except ModelError as error:
                 self._engine = None
@@ -113,13 +131,14 @@ class Reference:
             return empty
         raise ModelError(f"the source ran on no input that was tried ({first_error})")
 
-    def _check_that_loops_end(self, signature: Signature, inputs: Arrays) -> None:
-        """Nothing interrupts LiteRT, so the evaluator, which counts its steps, goes first."""
+    def _try_on_evaluator(self, signature: Signature, inputs: Arrays) -> None:
+        """Raises for inputs on which LiteRT would loop for ever or give an undefined result."""
         try:
-            if self._may_hang:
-                run_real(Evaluator(self.source, self._count_step), signature, inputs)
-        except ModelError:
-            if self._steps > MAX_STEPS:
+            if self._needs_trial:
+                evaluator = Evaluator(self.source, self._count_step, self._check_guess)
+                run_real(evaluator, signature, inputs)
+        except ModelError as error:
+            if self._steps > MAX_STEPS or isinstance(error, OutsideDomain):
                 raise
 
     def _running(self) -> Engine:

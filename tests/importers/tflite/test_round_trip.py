@@ -275,6 +275,17 @@ def test_sizes_that_only_the_inputs_leave_open_are_open_throughout():
     assert signatures(import_tflite_bytes(pack(model)))[0].outputs["y"].shape == (None, 4)
 
 
+@pytest.mark.parametrize("example", [1, 2])
+def test_an_example_size_after_dynamic_tensors_is_not_taken_for_fixed(example):
+    model = unpack(exported(lambda x: tfl.Neg(tfl.Abs(tfl.Neg(x).result).result), x=floats(2, 4)))
+    source, first, *stale = model.subgraphs[0].tensors
+    for tensor in (source, first):
+        tensor.shape, tensor.shapeSignature = [1, 4], [-1, 4]
+    for tensor in stale:
+        tensor.shape = [example, 4]
+    assert signatures(import_tflite_bytes(pack(model)))[0].outputs["y"].shape == (None, 4)
+
+
 def test_associated_files_stay_a_valid_zip():
     file = io.BytesIO(pack(dense()))
     with zipfile.ZipFile(file, "a", zipfile.ZIP_DEFLATED) as archive:

@@ -32,6 +32,7 @@ from tensorkiln.ir import (
 from tensorkiln.ir.fields import OPERAND
 
 MAX_REPEATS = 64  # A subgraph is read once for each loop or branch that runs it.
+TRIAL_SIZE = 10_080  # For a dynamic dimension. Most strides and block sizes divide it.
 
 
 class Program:
@@ -233,14 +234,37 @@ class Subgraph:
 
     def _settle(self, op: Op) -> bool:
         """Whether the op is well formed. As in LiteRT, inferred shapes overrule stated ones."""
-        inferred = _inferred_types(op)
+        inferred, tensors = _inferred_types(op), self.tensors
+        is_dynamic = not all(x.tensor.is_static for x in op.inputs)
+        if inferred and is_dynamic and tensors.has_dynamic_input and not tensors.states_examples:
+            tensors.states_examples = _states_an_example(op)  # Then so may any op after it.
         for result, type in zip(op.results, inferred or ()):
             stated, shape = result.tensor.shape, type.shape if isinstance(type, Tensor) else None
             if stated is None or not shapes_agree(stated, shape):
                 result.type = result.tensor.with_shape(shape)
-            elif self.tensors.hides_open_sizes and not all(x.tensor.is_static for x in op.inputs):
+            elif tensors.states_examples and is_dynamic:
                 result.type = result.tensor.with_shape(join_shapes(stated, shape or stated))
         return inferred is not None
+
+
+def _states_an_example(op: Op) -> bool:
+    """Whether a size that the file fixes for a result really follows a dynamic dimension."""
+    if op.regions:
+        return False
+    if isinstance(op, tfl.Reshape) and op.shape.constant is None:
+        return op.result.tensor.is_static and not op.input.tensor.is_static
+
+    def fixed(x: Value | None) -> Value | None:
+        if x is None or x.tensor.is_static or x.tensor.shape is None:
+            return x
+        return Value(x.tensor.with_shape([TRIAL_SIZE if n is None else n for n in x.shape]))
+
+    stated = [result.tensor for result in op.results]
+    trial = _inferred_types(type(op).build([*map(fixed, op.operands)], op.attributes, stated))
+    return any(
+        isinstance(found, Tensor) and not shapes_agree(found.shape, claim.shape)
+        for found, claim in zip(trial or (), stated)
+    )
 
 
 def _is_encoded(type: Tensor) -> bool:

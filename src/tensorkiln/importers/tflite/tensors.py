@@ -81,7 +81,8 @@ class Tensors:
         # Some tools keep open dimensions only at the ends, and the sizes between are examples.
         ends = {*self._inputs, *subgraph["outputs"]}
         opened = {n for n, x in enumerate(self._records) if -1 in (x["shape_signature"] or ())}
-        self.hides_open_sizes = bool(opened & self._inputs) and opened <= ends
+        self.has_dynamic_input = bool(opened & self._inputs)
+        self.states_examples = self.has_dynamic_input and opened <= ends
         self._types: dict[int, Tensor] = {}
 
     def __getitem__(self, index: int) -> Record:
