@@ -8,6 +8,7 @@ from typing import Any
 from tensorkiln.errors import UsageError, printable
 from tensorkiln.ir import Module
 from tensorkiln.report import facts, text
+from tensorkiln.report.folders import paths_named, without_folders
 
 
 class Report(dict[str, Any]):
@@ -26,7 +27,7 @@ class Report(dict[str, Any]):
         """One self-contained page. Making it runs the model layer by layer."""
         if self._page is None:
             raise UsageError("this report has no page")
-        return self._page(self)
+        return self._page(Report(without_folders(self, paths_named(self)), self._view))
 
     def __str__(self) -> str:
         return "\n".join(map(printable, self._view(self)))

@@ -12,6 +12,8 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tensorkiln.report.folders import without_folders
+
 HERE = Path(__file__).parent
 
 
@@ -21,6 +23,7 @@ def render(summary: str, report: dict[str, Any], rows: list[dict[str, Any]]) -> 
     facts = {name: x for name, x in report.items() if name != "layers"}
     if facts.get("placement"):  # Each row carries its own.
         facts["placement"] = {**facts["placement"], "ops": None}
+    rows = without_folders(rows)
     data = json.dumps({"summary": summary, "report": facts, "rows": rows}, allow_nan=False)
     data = data.replace("<", r"\u003c")  # So that no name can close the element.
     return f"""<!doctype html>
