@@ -133,6 +133,20 @@ def test_a_damaged_entry_is_rebuilt(folder, place):
     assert entry.read_bytes() == whole
 
 
+@pytest.mark.parametrize("fault", ["open entry", "open folder", "other owner"])
+def test_an_entry_that_others_could_have_written_is_not_run(folder, fault, monkeypatch):
+    """The planted entry has the right key and checksum, and another function's code."""
+    key, other = (cache.key_of(func, llvm.host()) for func in (small(), small(0.25)))
+    native.compile_function(small(0.25))
+    cache.write(key, cache.read(other))
+    assert cache.read(key) is not None
+    if fault == "other owner":
+        monkeypatch.setattr("os.geteuid", lambda: folder.stat().st_uid + 1)
+    else:
+        (folder if fault == "open folder" else folder / f"{key.hex()}.kernels").chmod(0o777)
+    assert_matches_numpy(small(), compiled)
+
+
 def test_a_cache_that_cannot_be_written_is_no_error(folder):
     folder.write_text("a file is in the way")
     assert_matches_numpy(small(), compiled)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import stat
 import struct
 from contextlib import suppress
 from functools import cache
@@ -69,8 +70,11 @@ def _generator() -> tuple[str, str]:
 
 
 def read(key: bytes) -> Image | None:
-    """None if there is no entry, or it is damaged."""
-    with suppress(OSError, RuntimeError, struct.error), _path(key).open("rb") as file:
+    """None if there is no entry, or it is damaged, or another user could have written it."""
+    damage = OSError, RuntimeError, struct.error, TypeError, ValueError
+    with suppress(*damage), _path(key).open("rb") as file:
+        if not (_is_private(os.fstat(file.fileno())) and _is_private(_path(key).parent.stat())):
+            return None
         stated_key, *sizes, checksum = _HEADER.unpack(file.read(_HEADER.size))
         if stated_key != key or _HEADER.size + sum(sizes) != os.fstat(file.fileno()).st_size:
             return None
@@ -95,10 +99,21 @@ def write(key: bytes, image: Image) -> None:
     with suppress(OSError, RuntimeError, TensorkilnError):
         path = _path(key)
         path.parent.mkdir(0o700, parents=True, exist_ok=True)  # It holds code that we will run.
+        if not _is_private(path.parent.stat()):
+            return
+        path.unlink(missing_ok=True)  # Or the new entry would inherit its mode.
         with replacing(path) as file:
+            Path(file.name).chmod(0o600)
             file.write(_HEADER.pack(key, len(text), len(code), len(constants), checksum))
             file.writelines([text, code, constants.data])
         _trim(path.parent)
+
+
+def _is_private(status: os.stat_result) -> bool:
+    """Tests that only this user may write there: the checksum shows damage, but can be forged."""
+    if os.name != "posix":
+        return True
+    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _checksum(text: bytes, code: bytes, constants: Array) -> int:
