@@ -64,7 +64,8 @@ def test_images_of_any_size_case_and_mode_are_fitted_and_strays_passed_over(tmp_
     Image.new("L", (3, 3), 50).save(tmp_path / "cats/b.bmp")
     for stray in ("Thumbs.db", "._a.PNG", "notes.txt"):
         (tmp_path / stray).write_text("no picture")
-    samples = Samples(tmp_path, {"x": Slot(shape, FLOAT)}, Images(mean=(10,), std=(20,)))
+    with pytest.warns(UserWarning, match=r"skipped 3 .*: \._a.PNG, Thumbs.db, notes.txt$"):
+        samples = Samples(tmp_path, {"x": Slot(shape, FLOAT)}, Images(mean=(10,), std=(20,)))
     expected = [np.full([size or 1 for size in shape], value) for value in (1, 2)]
     np.testing.assert_array_equal([sample["x"] for sample in samples], expected)
 
@@ -81,6 +82,18 @@ def test_every_mode_of_image_gives_pixels_from_0_to_255(tmp_path, name):
     image.save(tmp_path / name)
     (sample,) = Samples(tmp_path, {"x": Slot((1, 2, 2, 3), FLOAT)})
     np.testing.assert_array_equal(sample["x"], np.full((1, 2, 2, 3), 102))
+
+
+def test_linked_folders_and_jfif_files_are_read_once_in_order(tmp_path):
+    for name, grey in {"set/a/z.jfif": 10, "elsewhere/a.png": 20, "set/c.png": 30}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (2, 2), grey).save(tmp_path / name)
+    (tmp_path / "set/b").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "set/a/up").symlink_to(tmp_path / "set")
+    (tmp_path / "set/broken.png").symlink_to("absent")
+    with pytest.warns(UserWarning, match=r"skipped 2 .*: a/up, broken.png$"):
+        samples = Samples(tmp_path / "set", {"x": Slot((2, 2), FLOAT)})
+    assert [sample["x"].mean() for sample in samples] == [10, 20, 30]
 
 
 def test_float_pixels_are_not_guessed_at(tmp_path):

@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkiln.errors import DataError
+from tensorkiln.errors import DataError, warn
 from tensorkiln.formats.mapping import Array
 
-SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+SUFFIXES = {
+    *(".jfif", ".jpe", ".jpeg", ".jpg", ".pjpeg", ".jp2", ".png", ".apng", ".webp", ".avif"),
+    *(".bmp", ".dib", ".gif", ".pbm", ".pgm", ".pnm", ".ppm", ".tga", ".tif", ".tiff"),
+}
+_NAMES_SHOWN = 3
 _MODES: dict[int | None, str] = {1: "L", 3: "RGB", 4: "RGBA"}  # By the number of channels.
 
 
@@ -37,14 +41,28 @@ def layout_of(shape: tuple[int | None, ...]) -> Layout | None:
 
 
 def pictures_in(folder: Path) -> list[Path]:
-    """Those below `folder`, in order of name. Hidden and other files are passed over."""
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in SUFFIXES
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+    """Lists the pictures below `folder` by name, through links, and warns of what it skips."""
+    pictures, skipped = list[Path](), list[Path]()
+    try:
+        seen, pending = set[Path](), [folder]
+        while pending:  # Depth first, so that pictures come out sorted.
+            path = pending.pop()
+            is_hidden = path != folder and path.name.startswith(".")
+            is_picture = path.suffix.lower() in SUFFIXES
+            if path.is_dir() and not is_hidden and path.resolve() not in seen:
+                seen.add(path.resolve())  # A link may lead back up.
+                pending += sorted(path.iterdir(), reverse=True)
+            elif is_picture and path.is_file() and not is_hidden:
+                pictures.append(path)
+            elif is_picture or path.is_dir() or not is_hidden:  # .DS_Store is not worth a word.
+                skipped.append(path.relative_to(folder))
+    except OSError as error:
+        raise DataError(f"{error.filename}: {error.strerror}") from error
+    if skipped:
+        names = ", ".join(map(str, skipped[:_NAMES_SHOWN]))
+        names += ", ..." * (len(skipped) > _NAMES_SHOWN)
+        warn(f"{folder}: skipped {len(skipped)} as hidden, read already or no picture: {names}")
+    return pictures
 
 
 def read_pixels(path: Path, layout: Layout, *, crops: bool) -> Array:
