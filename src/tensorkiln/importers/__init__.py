@@ -12,6 +12,7 @@ from pathlib import Path
 from tensorkiln import dialects
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.importers.claims import check_splats
+from tensorkiln.importers.lookalikes import what_else, what_zip_holds
 from tensorkiln.importers.selection import (
     fix_input_shapes,
     merge_equal_signatures,
@@ -21,6 +22,7 @@ from tensorkiln.ir import Module, Op, Shape, verify
 
 HEAD = 1 << 16  # Bytes that are read to tell a file's kind.
 MLIR_BYTECODE = b"ML\xefR"
+ZIP = b"PK\x03\x04"
 
 
 class Kind(StrEnum):
@@ -52,7 +54,9 @@ def kind_of(path: Path) -> Kind:
         return Kind.TFLITE
     if head.startswith(MLIR_BYTECODE):
         return Kind.BYTECODE
-    if head.startswith((b"\x89HDF\r\n", b"PK\x03\x04")):
+    if head.startswith(ZIP) and (cause := what_zip_holds(path)):
+        raise ModelError(f"{path}: {cause}")
+    if head.startswith((b"\x89HDF\r\n", ZIP)):
         return Kind.KERAS
     if head.removeprefix(BOM_UTF8).startswith((b"\x08\x01\x12", b"saved_model_schema_version")):
         return Kind.SAVED_MODEL
@@ -64,19 +68,7 @@ def kind_of(path: Path) -> Kind:
         return Kind.JAX_EXPORT
     if re.search(rb'^(\xef\xbb\xbf)?\s*(module\b|"?func\.func|"builtin\.|#loc)', head, re.M):
         return Kind.MLIR
-    raise ModelError(f"{path}: {_what_else(head)}")
-
-
-def _what_else(head: bytes) -> str:
-    if not head:
-        return "the file is empty"
-    if head.startswith(b"version https://git-lfs"):
-        return "this is a Git LFS pointer, not the model; fetch it with `git lfs pull`"
-    if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
-        return "this is an archive; unpack it, and name the model inside"
-    if head.startswith(b"\x80"):
-        return "this looks like a Python pickle, which is never loaded; export the model instead"
-    return "not a SavedModel, GraphDef, Keras, .tflite, StableHLO or MLIR file"
+    raise ModelError(f"{path}: {what_else(head)}")
 
 
 def files_of(model: str | os.PathLike[str]) -> list[Path]:

@@ -1,0 +1,56 @@
+"""Files that users take for a model, each with a message that says what it is and what to do."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path, PurePosixPath
+
+_ARCHIVE = "this is an archive; unpack it, and name the model inside"
+_PYTORCH = (
+    "this is a PyTorch file from torch.save or TorchScript. It is a pickle, which can run code, so "
+    "it is never loaded. Load it in PyTorch yourself, and export it in a format that convert reads"
+)
+_TORCH_SAVE_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # Before PyTorch 1.6.
+
+
+def what_zip_holds(path: Path) -> str:
+    """Describes a zip file. Returns "" for a .keras file, or what may be a damaged one."""
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = [PurePosixPath(name) for name in archive.namelist()]
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return ""
+    if {"config.json", "metadata.json"} & set(map(str, members)):
+        return ""
+    if graph := next((x for x in members if x.match("saved_model.pb*")), None):
+        folder = f"the folder '{graph.parent}'" if graph.parent.name else "the folder"
+        return f"this is a zipped SavedModel; unzip it, and name {folder} that holds {graph.name}"
+    if any(x.name == "data.pkl" for x in members):
+        return _PYTORCH
+    if members and all(x.suffix == ".npy" for x in members):
+        return "this is an .npz file of arrays; give it as data, and name the model here"
+    return _ARCHIVE
+
+
+def what_else(head: bytes) -> str:
+    """Describes a file that no importer takes, by its first bytes."""
+    if not head:
+        return "the file is empty"
+    if head.startswith(b"version https://git-lfs"):
+        return "this is a Git LFS pointer, not the model; fetch it with `git lfs pull`"
+    if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
+        return _ARCHIVE
+    if head.startswith(b"\x80"):
+        if _TORCH_SAVE_MAGIC in head[:32]:
+            return _PYTORCH
+        return "this looks like a Python pickle, which is never loaded; export the model instead"
+    if re.match(rb'(\xef\xbb\xbf)?\s*\{.*"class_name"\s*:', head, re.S):
+        if b'"modelTopology"' in head:
+            return "this is a TensorFlow.js model; tensorflowjs_converter makes a Keras file of it"
+        return (
+            "this is a Keras model's architecture as JSON, which holds no weights. In Keras, call "
+            "model_from_json and load_weights, then save the model as a .keras file"
+        )
+    return "not a SavedModel, GraphDef, Keras, .tflite, StableHLO or MLIR file"
