@@ -5,7 +5,14 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from tensorkiln.errors import DataError, ModelError, TensorkilnError, UsageError, VerificationError
+from tensorkiln.errors import (
+    DataError,
+    ModelError,
+    TensorkilnError,
+    TensorkilnWarning,
+    UsageError,
+    VerificationError,
+)
 
 if TYPE_CHECKING:
     from tensorkiln import lite
@@ -21,6 +28,7 @@ __all__ = [
     "DataError",
     "ModelError",
     "TensorkilnError",
+    "TensorkilnWarning",
     "UsageError",
     "VerificationError",
     "compare",

@@ -1,6 +1,7 @@
 """Every failure that a user can cause. Each carries the command line's exit status."""
 
 import sys
+import warnings
 
 
 class TensorkilnError(Exception):
@@ -29,9 +30,16 @@ class VerificationError(TensorkilnError):
     exit_status = 3
 
 
+class TensorkilnWarning(UserWarning):
+    """Something that the user should know of a result, such as what could not be verified."""
+
+
 def warn(message: object) -> None:
-    """For the command line."""
-    print(printable(f"tensorkiln: warning: {message}"), file=sys.stderr)
+    """Issues a `TensorkilnWarning` at the line that called into this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(printable(f"tensorkiln: {message}"), TensorkilnWarning, stacklevel=level)
 
 
 def printable(line: str) -> str:

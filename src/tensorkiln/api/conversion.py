@@ -12,12 +12,13 @@ from typing import Any, Unpack
 
 from tensorkiln.api.feed import Feed
 from tensorkiln.api.files import ConversionFiles
+from tensorkiln.api.idle_options import check_cluster_options, check_image_options
 from tensorkiln.api.outputs import Folder, Job, Output
 from tensorkiln.api.pages import SAMPLES_DRAWN, Page
 from tensorkiln.api.quantization_options import QuantizationOptions, check_options, image_options
 from tensorkiln.api.scopes import collector_paused, user_rules
 from tensorkiln.api.source import InputShapes, Model, Source, TargetNames, listed
-from tensorkiln.errors import UsageError
+from tensorkiln.errors import UsageError, warn
 from tensorkiln.formats.atomic import replace_folder, replacing
 from tensorkiln.formats.overwrite import seal
 from tensorkiln.formats.samples import Data
@@ -96,8 +97,11 @@ def convert(
     if to not in FORMATS:
         raise UsageError(f"'{to}' is not an output format; choose from: {', '.join(FORMATS)}")
     check_options(quantizing, to)
-    if not fallback and target is None:
-        raise UsageError("--no-fallback needs a --target")
+    check_image_options(quantizing, calibration)
+    if not fallback and (target is None or to == "saved-model"):
+        raise UsageError("--no-fallback needs a --target, and is for .tflite files")
+    if strip and to == "mlir":
+        raise UsageError("--strip does nothing to MLIR text; it is for the other formats")
     plugins = listed(plugins or ())
     files = ConversionFiles(model, to, calibration, target, plugins, quantizing)
     files.check(None)
@@ -135,7 +139,17 @@ def convert(
             output: Output = produce(job)
     page = Page("convert", output.module, source.signature().key, samples, output.plain)
     report = conversion_report(output.module, _facts(job, output, started), page.html)
+    check_cluster_options(quantizing, report)
+    for message in _warnings(report):
+        warn(message)
     return Conversion(output, report, files)
+
+
+def _warnings(report: Report) -> list[str]:
+    unchecked = (report["verification"] or {}).get("unchecked", ())
+    sections = (report.get(name) or {} for name in ("quantization", "evaluation", "placement"))
+    found = [message for section in sections for message in section.get("warnings", ())]
+    return [*found, *(f"unverified: {gap}" for gap in unchecked)]
 
 
 def _facts(job: Job, output: Output, started: float) -> dict[str, Any]:

@@ -8,10 +8,11 @@ import importlib
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 
 from tensorkiln import __version__
-from tensorkiln.errors import TensorkilnError, UsageError, printable
+from tensorkiln.errors import TensorkilnError, TensorkilnWarning, UsageError, printable
 
 COMMANDS = {
     "convert": "convert a model, and verify the result",
@@ -44,7 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         elif command in COMMANDS:
             if argv is None:
                 _prepare_process()
-            importlib.import_module(f"{__name__}.{command}").run(rest)
+            with warnings.catch_warnings(action="always", category=TensorkilnWarning):
+                warnings.showwarning = _show_warning
+                importlib.import_module(f"{__name__}.{command}").run(rest)
         else:
             raise UsageError(f"there is no command '{command}'\n{USAGE}" if command else USAGE)
         sys.stdout.flush()
@@ -74,6 +77,11 @@ def _prepare_process() -> None:
         from tensorkiln.cli.crashes import report_crashes
 
         report_crashes()
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    text = str(message).removeprefix("tensorkiln: ")
+    print(printable(f"tensorkiln: warning: {text}"), file=sys.stderr)
 
 
 def _explain(error: Exception) -> str:

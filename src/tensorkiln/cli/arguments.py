@@ -63,7 +63,15 @@ class Parser(argparse.ArgumentParser):
 
 
 def graph_options(given: argparse.Namespace) -> dict[str, Any]:
-    return {"inputs": dict(map(parse_input, given.input)), "output_tensors": given.output_tensor}
+    inputs = dict(map(parse_input, given.input))
+    if len(inputs) < len(set(given.input)):
+        raise UsageError("--input gives two shapes for one input")
+    return {"inputs": inputs, "output_tensors": given.output_tensor}
+
+
+def check_threads(threads: int, engines: list[str]) -> None:
+    if threads > 1 and set(engines) == {"reference"}:
+        raise UsageError("the reference engine has one thread, so --threads does nothing")
 
 
 def parse_input(text: str) -> tuple[str, tuple[int | None, ...] | None]:

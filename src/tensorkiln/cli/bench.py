@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorkiln.api.benchmarking import bench
 from tensorkiln.api.engines import ENGINES
-from tensorkiln.cli.arguments import Parser, graph_options, show
+from tensorkiln.cli.arguments import Parser, check_threads, graph_options, show
 
 
 def run(argv: list[str]) -> None:
@@ -23,5 +23,6 @@ def run(argv: list[str]) -> None:
     parser.add_graph_options()
     parser.add_report_options(page=False)
     given = parser.parse_args(argv)
+    check_threads(given.threads, given.engine)
     options = graph_options(given)
     show(bench(given.model, given.engine, given.threads, given.signature, **options), given)

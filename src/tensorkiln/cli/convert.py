@@ -7,9 +7,10 @@ from pathlib import Path
 
 from tensorkiln.api.conversion import FORMATS, convert
 from tensorkiln.api.files import ConversionFiles
+from tensorkiln.api.idle_options import has_calibrated
 from tensorkiln.cli.arguments import Parser, graph_options, show
 from tensorkiln.cli.quantization import add_quantization_options, quantization_options
-from tensorkiln.errors import UsageError, warn
+from tensorkiln.errors import UsageError
 from tensorkiln.formats.atomic import replacing
 
 _SUFFIXES = {
@@ -70,11 +71,12 @@ def run(argv: list[str]) -> None:
         plugins=given.plugin,
         allow_custom_ops=given.allow_custom_ops,
     )
+    readers = not given.no_verify, given.report, given.eval
+    if given.calibration and not any(readers) and not has_calibrated(result.report):
+        raise UsageError("with --no-verify and no integer activations, --calibration does nothing")
     if given.runtime_metadata:
         with replacing(given.runtime_metadata) as file:
             file.write(result.runtime_metadata())
     result.save(given.output)
     result.report.update(output=str(given.output), seconds=time.perf_counter() - started)
     show(result.report, given)
-    for warning in (result.report["quantization"] or {}).get("warnings", ()):
-        warn(warning)

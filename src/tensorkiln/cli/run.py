@@ -10,7 +10,7 @@ import numpy as np
 from tensorkiln.api.engines import ENGINES
 from tensorkiln.api.files import model_files
 from tensorkiln.api.loading import answers_on, load
-from tensorkiln.cli.arguments import Parser, graph_options
+from tensorkiln.cli.arguments import Parser, check_threads, graph_options
 from tensorkiln.formats.atomic import replacing
 from tensorkiln.formats.overwrite import check_outputs
 from tensorkiln.ir import Array
@@ -28,6 +28,7 @@ def run(argv: list[str]) -> None:
     add("--signature", metavar="KEY")
     parser.add_graph_options()
     given = parser.parse_args(argv)
+    check_threads(given.threads, [given.engine])
     check_outputs([*model_files(given.model), given.data], archives=[given.output])
 
     model = load(given.model, engine=given.engine, threads=given.threads, **graph_options(given))

@@ -25,7 +25,7 @@ def translate(argv: list[str]) -> list[str]:
     parser = Parser("convert", None)
     sources = parser.add_mutually_exclusive_group(required=True)
     for name in SOURCES:
-        sources.add_argument(f"--{name}", dest="model")
+        sources.add_argument(f"--{name}")
     for name in (*SWITCHES, *NEEDLESS):
         parser.add_argument(f"--{name}", nargs="?", const="true", default="false", type=str.lower)
     lists = "input_arrays", "input_shapes", "output_arrays"
@@ -43,12 +43,14 @@ def translate(argv: list[str]) -> list[str]:
     names, shapes = _split(given["input_arrays"]), _split(given["input_shapes"], ":")
     if shapes and len(shapes) != len(names):
         raise UsageError("--input_shapes needs one shape for each of --input_arrays")
-    inputs = [f"{name}:{shape}" for name, shape in zip(names, shapes)] or names
+    inputs = [f"{name}:{shape}" for name, shape in zip(names, shapes)]
+    if names and not shapes and given["graph_def_file"] is None:
+        raise UsageError("without --input_shapes, --input_arrays is only for a --graph_def_file")
     return [
-        given["model"],
+        next(given[name] for name in SOURCES if given[name] is not None),
         f"--output={given['output_file']}",
         "--to=tflite",
-        *(f"--input={each}" for each in inputs),
+        *(f"--input={each}" for each in inputs or names),
         *(f"--output-tensor={name}" for name in _split(given["output_arrays"])),
         *(f"--signature={key}" for key in _split(given["saved_model_signature_key"])),
         *["--allow-custom-ops"] * custom,

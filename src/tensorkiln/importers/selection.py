@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from itertools import count
 
 from tensorkiln.dialects.func import EXPORTED_NAMES, Func, signatures
-from tensorkiln.errors import ModelError
+from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.ir import (
     Module,
     Region,
@@ -75,6 +75,7 @@ def fix_input_shapes(module: Module, shapes: Mapping[str, Shape | None]) -> None
         if not arguments:
             listed = ", ".join(dict.fromkeys(known for known, _ in inputs)) or "none"
             raise ModelError(f"it has no input '{name}'; its inputs are: {listed}")
+        _check_has_effect(name, shape, [argument.tensor.shape for argument in arguments])
         for argument in arguments:
             declared = argument.tensor.shape
             if not shapes_agree(declared, shape):
@@ -83,3 +84,16 @@ def fix_input_shapes(module: Module, shapes: Mapping[str, Shape | None]) -> None
                     f"{spell_shape(shape)}; only open dimensions (?) can be fixed"
                 )
             argument.type = argument.tensor.with_shape(merge_shapes(declared, shape))
+
+
+def _check_has_effect(name: str, shape: Shape | None, declared: list[Shape | None]) -> None:
+    if shape is None:
+        raise UsageError(f"--input {name} needs a shape; a name alone cuts only a GraphDef")
+    if not all(each is not None and len(each) == len(shape) for each in declared):
+        return
+    for axis, size in enumerate(shape):
+        if size is None and all(each and each[axis] is not None for each in declared):
+            raise UsageError(
+                f"the input '{name}' has shape {spell_shape(declared[0])}, and ? cannot make its "
+                f"axis {axis} dynamic. Give the size, or export the model with None there"
+            )
