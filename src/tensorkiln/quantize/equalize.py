@@ -47,7 +47,7 @@ def equalize(function: Func, backend: Backend, seen: Mapping[Value, Statistics])
         share = DEPTHWISE_SHARE if all(layer.groups == width for layer in readers) else SHARE
         gains = np.where(np.isfinite(room), np.minimum(room**share, MAX_GAIN), 1).astype("f4")
         for layer in makers:
-            _scale_outputs(layer, gains)
+            scale_outputs(layer, gains)
         for layer in readers:
             scale_inputs(layer, 1 / gains)
         for value in values:
@@ -120,7 +120,7 @@ def _explore(start: Value, backend: Backend, visited: set[Value]) -> _Channels |
     return found if is_closed else None
 
 
-def _scale_outputs(layer: Layer, gains: Array) -> None:
+def scale_outputs(layer: Layer, gains: Array) -> None:
     weights = layer.operand(layer.weight).array
     along = gains.reshape([-1 if axis == layer.axis else 1 for axis in range(weights.ndim)])
     replace_constant(layer.op, layer.weight, weights * along)

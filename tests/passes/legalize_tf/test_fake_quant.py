@@ -25,7 +25,7 @@ def pairs(module):
         (lambda x: x + q.fake_quant_with_min_max_vars_per_channel(sample(5, 3), LOWS, HIGHS), 1),
         (lambda x: q.quantize_and_dequantize_v2(x, -1.5, 1.0, range_given=True), 1),
         (lambda x: q.quantize_and_dequantize_v2(x, 0.0, 2.0, False, 5, True), 1),
-        (lambda x: q.fake_quant_with_min_max_args(x, -1.1, 2.3, 12), 0),
+        (lambda x: q.fake_quant_with_min_max_args(x, -1.1, 2.3, 12), 1),
         (lambda x: q.fake_quant_with_min_max_vars(x, 0.0, 0.0), 0),
         (lambda x: q.fake_quant_with_min_max_vars(x, tf.reduce_min(x), 1.5), 0),
         (lambda x: q.fake_quant_with_min_max_vars_per_channel(x, LOWS, HIGHS), 0),

@@ -152,7 +152,7 @@ func.func @main(%x: tensor<5x8xf32>) -> tensor<8xf32> {
 @pytest.mark.parametrize("step, left", [("tanh", []), ("relu", []), ("sin", ["tfl.sin"])])
 def test_a_loop_carries_integers(step, left, precision, floor):
     module = parse(RECURRENCE.replace("STEP", step))
-    samples = normal_samples(module)
+    samples = normal_samples(module, 64)
     result = quantized(module, samples, precision).module
     assert float_ops(result) == left
     assert decibels(module, result, samples) > floor

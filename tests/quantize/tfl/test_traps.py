@@ -107,7 +107,7 @@ def test_a_dead_channel_keeps_its_large_bias(precision, method):
 @pytest.mark.parametrize("gain, left", [(0.5, ["tfl.softmax"]), (6.0, [])])
 def test_a_softmax_too_flat_for_its_fixed_scale(gain, left, io_type):
     module = model("1x1000", lambda x: t.Softmax(t.Mul(x, gain)))
-    samples = normal_samples(module)
+    samples = normal_samples(module, 64)
     result = quantized(module, samples, io_type=io_type).module
     assert float_ops(result) == left and decibels(module, result, samples) > 20
 

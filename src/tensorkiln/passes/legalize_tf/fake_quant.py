@@ -1,7 +1,7 @@
 """The ranges that quantization-aware training learned become quantize/dequantize pairs.
 
 The quantizer then turns the ops between pairs into integer ones. A range that is computed, or
-that has more steps than 8 bits hold, is applied in float arithmetic instead.
+that neither int8 nor int16 holds, is applied in float arithmetic instead.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln.dialects import tf, tfl
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import F32, I8, Array, Quantized, Value
+from tensorkiln.ir import F32, I8, I16, Array, Quantized, Value
 from tensorkiln.rewrite import require, rule
 
 Grid = tuple[Value, Quantized]  # What is rounded, and to which integers.
@@ -29,7 +29,7 @@ def trained_grid(op: tf.FakeQuant | tf.QuantizeAndDequantizeV2) -> Grid | None:
 
 def _affine_grid(op: tf.FakeQuant) -> Grid | None:
     low, high = (x.value.array for x in _bounds(op))
-    if op.num_bits > 8 or not np.all(low < high):
+    if op.num_bits > 16 or not np.all(low < high):
         return None
     first, last = np.float32(op.narrow_range), np.float32(2**op.num_bits - 1)
     scale = (high - low) / (last - first)
@@ -68,7 +68,7 @@ def _symmetric_grid(op: tf.QuantizeAndDequantizeV2) -> Grid | None:
         require(op.signed_input or op.input.array.min() >= 0, "it keeps negative numbers")
         others = tuple(each for each in range(op.input.rank) if each != axis)
         scale = op.step(op.input.array.min(others), op.input.array.max(others))
-    if op.num_bits > 8 or op.input.element is not F32 or not np.all(scale > 0):
+    if op.num_bits > 16 or op.input.element is not F32 or not np.all(scale > 0):
         return None
     middle = 0 if op.signed_input else 2 ** (op.num_bits - 1)
     limits = op.limits[0] - middle, op.limits[1] - middle
@@ -96,6 +96,11 @@ def _grid(
     x: Value, scale: Array, zero_point: Array | int, limits: tuple[int, int], axis: int | None
 ) -> Grid | None:
     """Activations have one scale, and a file cannot narrow their limits, so a clip does."""
+    if limits[1] > I8.limits[1]:
+        is_activation = x.constant is None and axis is None
+        return (
+            _int16_grid(x, float(scale), np.subtract(limits, zero_point)) if is_activation else None
+        )
     element = Quantized(I8, scale, zero_point, axis=axis, limits=limits)
     if x.constant is None:
         if axis is not None:
@@ -104,3 +109,17 @@ def _grid(
             x = b.clip(b.Expr(x), *element.dequantize(np.array(limits)).tolist()).value
             element = Quantized(I8, scale, zero_point)
     return x, element
+
+
+def _int16_grid(x: Value, scale: float, steps: Array) -> Grid:
+    """int16 kernels take no zero point, so the grid covers the longer side, and a clip the other.
+
+    `steps` are the least and greatest multiples of `scale` that training allowed.
+    """
+    low, high = (steps * scale).tolist()
+    scale *= max(1, *(steps / I16.limits))
+    least, greatest = np.multiply(I16.limits, scale)
+    clipped = b.Expr(x)
+    clipped = b.minimum(clipped, high) if high < greatest - 2 * scale else clipped
+    clipped = b.maximum(clipped, low) if low > least + 2 * scale else clipped
+    return clipped.value, Quantized(I16, np.float32(scale))

@@ -11,7 +11,7 @@ from tensorkiln.ir import F32, I8, I16, U8, Module, Op, Quantized, Scalar, Value
 from tensorkiln.passes.optimize.trained import trained_constant
 from tensorkiln.quantize.backend import replace_constant
 from tensorkiln.quantize.calibration import activations, annotate, is_real, take_ranges
-from tensorkiln.quantize.parameters import activation_type, with_storage
+from tensorkiln.quantize.parameters import activation_type, range_of, with_storage
 from tensorkiln.quantize.prepare import STAYS_FLOAT, VOLATILE, computes_reals, insert_casts, resolve
 from tensorkiln.quantize.recipe import FLOAT32, PRECISIONS, Precision
 from tensorkiln.quantize.tfl import lstm
@@ -21,6 +21,7 @@ from tensorkiln.rewrite import apply_rules, register_pass, rule
 
 _LITERT = TflBackend()
 _REQUANTIZED = {I8}, {U8}, {I16}, {I8, U8}, {I8, I16}  # What one QUANTIZE converts between.
+MILD_CLIP = 0.8  # Of the longer side of a 16-bit trained range.
 
 
 @register_pass("tfl-default-quant")
@@ -103,6 +104,24 @@ def free_trained_bias(op: tfl.Linear | tfl.TransposeConv) -> Op | None:
 
 
 FOR_TRAINED_LAYERS = [free_unsuitable_weights, free_trained_bias]
+
+
+@rule
+def drop_mild_clip(op: tfl.Quantize) -> Op | None:
+    """quantize(max(x, low))  ->  quantize(x), in int16, if `low` is near the grid's own limit
+
+    int16 has no zero point, so the shorter side of a trained range takes an op of its own. Where
+    the range is nearly symmetric, only rare outliers reach that op.
+    """
+    element = tfl.quantized_element(op.result)
+    if element is None or element.storage is not I16 or not element.is_per_tensor:
+        return None
+    match op.input.op:
+        case tfl.Maximum(x, bound) | tfl.Minimum(x, bound) if bound.constant is not None:
+            outward = bound.array if isinstance(op.input.op, tfl.Minimum) else -bound.array
+            if bound.array.ndim == 0 and outward >= MILD_CLIP * range_of(element)[1]:
+                return op.but(input=x)
+    return None
 
 
 @rule

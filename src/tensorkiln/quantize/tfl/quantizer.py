@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, distinct_signatures
-from tensorkiln.ir import I4, I8, I16, Module, Op, Scalar, Value
+from tensorkiln.ir import F16, F32, I4, I8, I16, Module, Op, Scalar, Value
 from tensorkiln.passes import equivalents
 from tensorkiln.passes.aliasing import separate_aliases
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
@@ -25,13 +25,14 @@ from tensorkiln.quantize.recipe import FLOAT32, PRECISIONS, Precision, Recipe, V
 from tensorkiln.quantize.search import Sensitivity
 from tensorkiln.quantize.statistics import Detail, Statistics
 from tensorkiln.quantize.sweep import fit_alone, fit_layers
-from tensorkiln.quantize.tfl import passes, weights
+from tensorkiln.quantize.tfl import ends, passes, weights
 from tensorkiln.quantize.tfl.backend import TflBackend
 from tensorkiln.quantize.tfl.inputs import copies_of, input_range
 from tensorkiln.quantize.tfl.outliers import ops_around, typical_steps
-from tensorkiln.quantize.tfl.probes import NoiseMeter
+from tensorkiln.quantize.tfl.poles import log_front_end, ops_near_poles
+from tensorkiln.quantize.tfl.probes import Noise, NoiseMeter
 from tensorkiln.quantize.tfl.ranges import avoid_traps, without_saturated
-from tensorkiln.quantize.tfl.steps import Steps, choose_steps
+from tensorkiln.quantize.tfl.steps import Steps, choose_ends, choose_steps
 from tensorkiln.rewrite import apply_rules
 from tensorkiln.runtime.values import Arrays
 
@@ -39,6 +40,12 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 HEADROOM = 2  # Of 16-bit ranges: one bit is a small price for never clipping.
+
+OUTLIERS = "outliers leave its other values too few steps of int8"
+FRAGILE_INPUT = "one integer scale cannot hold the input's values until they are normalized"
+FRAGILE_OUTPUT = "one integer scale cannot hold the output's offsets or small columns"
+BEFORE_LOGARITHM = "a logarithm magnifies the rounding of its filter bank"
+NEAR_POLE = "a logarithm or a root needs small values more exactly than int16 holds them"
 
 
 class Quantization(NamedTuple):
@@ -74,17 +81,25 @@ class Quantizer:
         self.io_type = (io_type, io_type) if isinstance(io_type, Scalar) else io_type
         self.backend, self.executor = TflBackend(vetoes), executor
         self.samples: dict[str, list[Arrays]] = {}  # By signature; a spread of those calibrated on.
+        self.held_out: dict[str, list[Arrays]] = {}  # Never fitted on, so that they can judge.
         self.sample_count = 0
         self.steps = Steps()
         self._inputs: dict[tuple[str, str], Range] = {}
         weights.widen(self.module)
-        apply_rules(self.module, passes.FOR_TRAINED_LAYERS, folding=False)
+        apply_rules(self.module, [*passes.FOR_TRAINED_LAYERS, passes.drop_mild_clip], folding=False)
         _name_layers(self.module)
         self._plain = _Calibrated(self.module, {}, {}, {})
+        self._rewritten = {Steps(): self._plain}  # By the steps that rewrite the float module.
 
     @property
     def layer_names(self) -> list[str]:
         return [op.loc for op in self.module.walk() if computes_reals(op, self.backend)]
+
+    @property
+    def trained_precision(self) -> str:
+        """The precision that holds the activation ranges which training gave the model."""
+        pairs = (op for op in self.module.walk() if isinstance(op, tfl.Quantize))
+        return "int16x8" if any(tfl.stored(op.result) is I16 for op in pairs) else "int8"
 
     def calibrate(
         self,
@@ -103,6 +118,7 @@ class Quantizer:
             )
             self._plain.seen.update(seen)
             self.samples[key], self.sample_count = samples.kept, samples.count
+            self.held_out[key] = samples.held_out
         if self.method is None:
             self._choose_steps()
 
@@ -111,26 +127,54 @@ class Quantizer:
         meter = NoiseMeter(self.module, self.samples)
 
         @cache
-        def noise(steps: Steps) -> float:
+        def measure(steps: Steps) -> Noise:
             self.steps = steps
             return meter(self.build(Recipe("int8")).module, ignore_bias=True)
 
+        def noise(steps: Steps) -> float:
+            return measure(steps).overall
+
+        start = choose_ends(lambda steps: measure(steps).by_column, *self._fragile_ends())
         for key, _, inputs, _ in distinct_signatures(self.module):
             for name in (name for name, value in inputs.items() if value in self._plain.seen):
                 seen = self._plain.seen[inputs[name]].range
-                self._inputs[key, name] = input_range(meter, key, name, seen, noise(Steps()))
+                self._inputs[key, name] = input_range(meter, key, name, seen, noise(start))
                 if self._inputs[key, name] != seen:
-                    noise.cache_clear()
+                    measure.cache_clear()
         has_pools = any(isinstance(op, tfl.AveragePool2D) for op in self.module.walk())
-        self.steps = choose_steps(noise, has_pools, not _shares_weights(self.module))
+        self.steps = choose_steps(noise, start, has_pools, not _shares_weights(self.module))
 
-    @cached_property
-    def _equalized(self) -> _Calibrated:
+    def _fragile_ends(self) -> tuple[bool, bool]:
+        """Returns, for the input end and the output end, whether float may help and is there."""
+
+        def is_fragile(function: Func, input: bool) -> bool:
+            end = (ends.input_end if input else ends.output_end)(function, self.backend)
+            ops = [*end.ops, *(layer.op for layer in end.layers)]
+            return end.is_fragile(self.backend, self._plain.seen, input) and all(
+                self._may_float(op, input) for op in ops
+            )
+
+        functions = [signature.function for signature in distinct_signatures(self.module)]
+        inputs, outputs = (any(is_fragile(x, side) for x in functions) for side in (True, False))
+        return inputs, outputs
+
+    def _may_float(self, op: Op, input: bool) -> bool:
+        """At a float input or output, some processor computes in float whatever the device."""
+        is_float = self.io_type is None or self.io_type[0 if input else 1] is F32
+        return is_float or not self.backend.veto(op, FLOAT32)
+
+    def _rewrite(self, steps: Steps) -> _Calibrated:
         mapping: dict[Value, Value] = {}
         module = self.module.clone(mapping)
         seen = {mapping[x]: copy(statistics) for x, statistics in self._plain.seen.items()}
-        for signature in distinct_signatures(module):
-            equalize(signature.function, self.backend, seen)
+        for _, function, *_ in distinct_signatures(module):
+            if steps.float_inputs:
+                ends.standardize_inputs(ends.input_end(function, self.backend), seen)
+            if steps.float_outputs:
+                end = ends.output_end(function, self.backend)
+                ends.standardize_outputs(end, self.backend, seen)
+            if steps.equalize:
+                equalize(function, self.backend, seen)
         return _Calibrated(module, seen, {}, {})
 
     def _clip(self, calibrated: _Calibrated) -> None:
@@ -147,7 +191,11 @@ class Quantizer:
 
     @property
     def _calibrated(self) -> _Calibrated:
-        calibrated = self._equalized if self.steps.equalize else self._plain
+        steps = self.steps
+        steps = Steps(steps.float_inputs, steps.float_outputs, equalize=steps.equalize)
+        if steps not in self._rewritten:
+            self._rewritten[steps] = self._rewrite(steps)
+        calibrated = self._rewritten[steps]
         if self.steps.clip and not calibrated.clipped:
             self._clip(calibrated)
         if self.steps.spare_outliers and not calibrated.typical_steps:
@@ -161,28 +209,32 @@ class Quantizer:
         for signature in distinct_signatures(module) if self.samples else ():
             samples = self.samples[signature.key]
             meter = NoiseMeter(module, {signature.key: samples})
+            front_end = log_front_end(signature.function)
             for layer, operands in fit_alone(signature, self.backend, samples, I4):
-                if not self.backend.veto(layer.op, PRECISIONS["int4"]):
+                if not (layer.op in front_end or self.backend.veto(layer.op, PRECISIONS["int4"])):
                     mapping: dict[Value, Value] = {}
                     trial = module.clone(mapping)
                     for place, array in operands.items():
                         replace_constant(mapping[layer.op.result].op or layer.op, place, array)
                     noise, size = found.get(layer.op.loc, (0.0, 0))
                     size += operands[layer.weight].size
-                    found[layer.op.loc] = Sensitivity(noise + meter(trial), size)
+                    found[layer.op.loc] = Sensitivity(noise + meter(trial).overall, size)
         return found
 
     def build(self, recipe: Recipe) -> Quantization:
         mapping: dict[Value, Value] = {}
         module, left_in_float = self._calibrated.module.clone(mapping), {}
+        fragile = self._fragile(module, mapping, recipe)
         spared = self._spared(mapping, recipe)
 
         def precision(op: Op) -> Precision:
+            if op in fragile or (op in spared and self.steps.float_weights):
+                return FLOAT32
             return PRECISIONS["dynamic"] if op in spared else recipe(op)
 
         if self.io_type or any(each.activations for each in recipe.precisions):
-            for op in spared:
-                op.attributes[STAYS_FLOAT] = "outliers leave its other values too few steps of int8"
+            for op, reason in (dict.fromkeys(spared, OUTLIERS) | fragile).items():
+                op.attributes[STAYS_FLOAT] = reason
             self._prepare(module, mapping, recipe)
             marked = (op for op in module.walk() if STAYS_FLOAT in op.attributes)
             left_in_float = {op: op.attributes[STAYS_FLOAT] for op in marked}
@@ -190,10 +242,31 @@ class Quantizer:
             passes.post_quantize(module, emit_quant_adaptor_ops=self.io_type is None)
             if self.io_type:
                 passes.convert_io(module, *self.io_type)
+        else:
+            left_in_float = {op: why for op, why in fragile.items() if weights.is_layer(op)}
         vetoed = passes.shrink_weights(module, self.backend, precision)
         eliminate_common_subexpressions(module)
         separate_aliases(module)
         return Quantization(module, list((vetoed | left_in_float).items()))
+
+    def _fragile(
+        self, module: Module, mapping: dict[Value, Value], recipe: Recipe
+    ) -> dict[Op, str]:
+        """Returns the ops that the recipe rounds but that stay in float32, with the reason."""
+        found: dict[Op, str] = {}
+        ranges = {mapping[x]: each.range for x, each in self._calibrated.seen.items()}
+        for _, function, *_ in distinct_signatures(module):
+            wide = (op for op in function.walk() if recipe(op).activations is I16)
+            poles = (x for x in ops_near_poles(wide, ranges) if not self.backend.veto(x, FLOAT32))
+            found |= dict.fromkeys(poles, NEAR_POLE)
+            if self.steps.float_outputs:
+                found |= dict.fromkeys(ends.output_end(function, self.backend).ops, FRAGILE_OUTPUT)
+            if self.steps.float_inputs:
+                found |= dict.fromkeys(ends.input_end(function, self.backend).ops, FRAGILE_INPUT)
+            front_end = (op for op in log_front_end(function) if self._may_float(op, input=True))
+            found |= dict.fromkeys(front_end, BEFORE_LOGARITHM)
+        rounded = (op for op in module.walk() if op in found and computes_reals(op, self.backend))
+        return {op: found[op] for op in rounded if recipe(op).weights not in (None, F16)}
 
     def _spared(self, mapping: dict[Value, Value], recipe: Recipe) -> set[Op]:
         """The int8 ops that `spare_outliers` leaves in float, if the device has that."""
@@ -230,7 +303,8 @@ class Quantizer:
             return self.method(seen)
         if _is_wide(value, recipe):
             return HEADROOM * seen.range[0], HEADROOM * seen.range[1]
-        bounds = calibrated.clipped.get(value, seen.range) if self.steps.clip else seen.range
+        clips = self.steps.clip and not value.name.endswith(ends.STANDARDIZED)
+        bounds = calibrated.clipped.get(value, seen.range) if clips else seen.range
         return without_saturated(value, bounds)
 
 

@@ -51,6 +51,12 @@ def weight_axes(op: Op) -> dict[int, int | None]:
     return places
 
 
+def is_layer(op: Op) -> bool:
+    """Returns whether `op` does a network's heavy work: it multiplies by weights, or is a loop."""
+    is_lookup = isinstance(op, tfl.Gather | tfl.EmbeddingLookup)
+    return bool(op.regions or (weight_axes(op) and not is_lookup))
+
+
 def _float_weights(op: Op) -> dict[int, int | None]:
     return {
         place: axis for place, axis in weight_axes(op).items() if _is_finite(op.operands[place])
