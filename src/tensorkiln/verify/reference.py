@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +60,7 @@ class Reference:
         self._steps = 0
         self._start = start or (lambda: Evaluator(source, self._count_step, self._check_guess))
         self._engine: Engine | None = None
+        self._noisy_runs: list[tuple[Engine, list[Arrays]]] = []  # Each with its answers so far.
         self._is_guessing = False
         self._needs_trial = bool(start) and any(
             isinstance(op, common.Loop) or has_domain(op) for op in source.walk()
@@ -197,21 +199,24 @@ class Reference:
         allowed = 0 if right.dtype.kind in "iubO" else TOLERANCE * off.peak
         if off.worst <= allowed or (self.is_quantized and off.decibels >= MIN_DECIBELS):
             return True
-        noisy = [Difference.between(answers[call][name], right) for answers in self._noisy_answers]
+        noisy = (Difference.between(answer[name], right) for answer in self._noisy_answers(call))
         return any(
             off.worst <= allowed + SENSITIVITY_MARGIN * spread.worst < np.inf
             and off.noise <= allowed**2 * right.size + SENSITIVITY_MARGIN**2 * spread.noise
             for spread in noisy
         )
 
-    @cached_property
-    def _noisy_answers(self) -> list[list[Arrays]]:
-        jitter = partial(jittered, np.random.default_rng(0))
-        try:
-            engines = [Evaluator(self.source, jitter) for _ in range(NOISY_RUNS)]
-            return [self.replay(engine, self.signatures) for engine in engines]
-        except ModelError:
-            return []
+    def _noisy_answers(self, call: int) -> Iterator[Arrays]:
+        """Yields each noisy run's answer to `call`. They are slow, so each is made on demand."""
+        with suppress(ModelError):
+            for run in range(NOISY_RUNS):
+                if run == len(self._noisy_runs):
+                    jitter = partial(jittered, np.random.default_rng(run))
+                    self._noisy_runs.append((Evaluator(self.source, jitter), []))
+                engine, answers = self._noisy_runs[run]
+                for key, inputs, _ in self.calls[len(answers) : call + 1]:
+                    answers.append(run_real(engine, self.signatures[key], inputs))
+                yield answers[call]
 
 
 def _shapes(arrays: Arrays) -> list[tuple[int, ...]]:

@@ -11,6 +11,8 @@ from tensorkiln.ir import BF16, F16, Element, Op, Tensor
 
 ROUNDING: dict[Element, float] = {F16: 2.0**-10, BF16: 2.0**-7}
 FLOAT32_ROUNDING = 2.0**-21
+BLOCK = 1 << 15  # Elements that get their noise at once, in cache and from one pool of draws.
+MEDIAN_SAMPLES = 1024
 
 
 def jittered(random: np.random.Generator, op: Op, results: list[Any]) -> list[Any]:
@@ -22,15 +24,20 @@ def _with_noise(op: Op, place: int, array: Any, random: np.random.Generator) -> 
     type = op.results[place].type
     if not (isinstance(type, Tensor) and type.element.is_float and op.operands and op.pure):
         return array
-    wide = np.asarray(array, np.float64)
-    if not wide.size or np.array_equal(wide, np.rint(wide)):  # Whole numbers are exact.
+    flat = np.array(array, np.promote_types(array.dtype, np.float32), order="C").reshape(-1)
+    blocks = [flat[start : start + BLOCK] for start in range(0, flat.size, BLOCK)]
+    if all(np.array_equal(block, np.rint(block)) for block in blocks):  # Whole numbers are exact.
         return array
-    size = np.abs(wide)
     is_product = sum(x.element.is_float for x in op.inputs) > 1 and not op.symbolic
+    typical = 0.0
     if isinstance(op, common.Sum | common.Mean) or (
         is_product and not isinstance(op, common.Elementwise)
-    ):
-        size = size + np.median(size)  # A sum's error follows its terms, even where they cancel.
+    ):  # A sum's error follows its terms, even where they cancel.
+        sample = flat if flat.size <= BLOCK else random.choice(flat, MEDIAN_SAMPLES)
+        typical = np.median(np.abs(sample))
     rounding = ROUNDING.get(type.element, FLOAT32_ROUNDING)
-    noise = np.nan_to_num(size * rounding, posinf=0) * random.uniform(-1, 1, wide.shape)
-    return np.asarray(wide + noise, array.dtype)
+    pool = (2 * random.random(2 * blocks[0].size, np.float32) - 1) * rounding
+    for block, start in zip(blocks, random.integers(blocks[0].size, size=len(blocks))):
+        noise = (np.abs(block) + typical) * pool[start : start + block.size]
+        np.add(block, noise, out=block, where=np.isfinite(noise))
+    return flat.astype(array.dtype, copy=False).reshape(np.shape(array))

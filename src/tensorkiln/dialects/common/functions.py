@@ -11,6 +11,7 @@ import numpy as np
 from tensorkiln.ir import Array
 
 _ERFC_UNDERFLOW = 26.0
+_BLOCK = 1 << 13
 
 
 def sigmoid(x: Array) -> Any:
@@ -93,6 +94,9 @@ def erf(x: Array) -> Any:
 
 def erfc(x: Array) -> Any:
     """erfc(|x|) = t · exp(P(t) − x²), where t = 2 / (2 + |x|) and P is smooth."""
+    if x.size > _BLOCK:  # P makes some fifty passes over its operand, which should stay in cache.
+        blocks = np.array_split(x.ravel(), -(-x.size // _BLOCK))
+        return np.concatenate([*map(erfc, blocks)]).reshape(x.shape)
     magnitude = np.abs(x.astype(np.float64))
     t = 2 / (2 + np.minimum(magnitude, _ERFC_UNDERFLOW))
     tail = t * np.exp(_erfc_exponent()(t) - magnitude * magnitude)
