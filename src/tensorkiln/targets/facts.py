@@ -292,6 +292,80 @@ def lstm_variant(op: Op) -> str | None:
     return next(filter(variants.get, variants), "plain")
 
 
+@fact("its weights have {} scale", "reshape its input to [rows, depth]")
+def weight_scales(op: Op) -> int | None:
+    """Returns the count of a dense layer's scales. Float weights will get one for each unit."""
+    if not isinstance(op, tfl.FullyConnected):
+        return None
+    element = tfl.quantized_element(op.filter)
+    return element.scales.size if element else op.filter.dim(0)
+
+
+@fact("its bias is {}", "quantize the float model with --target")
+def bias_type(op: Op) -> str | None:
+    """Returns the type of a layer's bias, if that is quantized."""
+    element = isinstance(op, tfl.Linear) and op.bias and tfl.quantized_element(op.bias)
+    return type_name(element) if element else None
+
+
+@fact(
+    _whether("its operands differ in type", "its operands have one type"),
+    "choose another --quantize, and convert with --target",
+)
+def mixes_types(op: Op) -> bool:
+    return len({type_name(x.element) for x in op.inputs}) > 1
+
+
+@fact(
+    _whether("it broadcasts an operand of shape [n, 1, 1]", "it has no operand of shape [n, 1, 1]"),
+    "tile that operand",
+)
+def broadcasts_over_matrices(op: Op) -> bool:
+    """Returns whether an operand has one element for each of several matrices of the result."""
+    shapes = (x.static_shape[-3:] for x in op.inputs if x.rank >= 3)
+    return any(shape[1:] == (1, 1) and shape[0] > 1 < op.result.dim(-2) for shape in shapes)
+
+
+@fact(
+    {
+        "none": "its windows fit its input exactly",
+        "padded": "it pads a single row",
+        "strided": "its strided windows do not end where its single row does",
+    },
+    "pad or crop its input to fit the windows, and use VALID padding",
+)
+def row_edges(op: Op) -> str | None:
+    """Returns how a 1-D convolution meets its input's ends: `none`, `padded` or `strided`.
+
+    It is None unless each stride is a whole number of 32-bit words of int8 elements.
+    """
+    if not isinstance(op, tfl.Conv2D) or op.dilation_w_factor != 1:
+        return None
+    (_, height, width, depth), (_, rows, span, reads) = (
+        op.input.static_shape,
+        op.filter.static_shape,
+    )
+    if height != 1 or rows != 1 or span == 1 or reads != depth or op.stride_w * depth % 4:
+        return None
+    if (op.result.dim(2) - 1) * op.stride_w + span == width:
+        return "none"
+    return "padded" if op.stride_w == 1 else "strided"
+
+
+@fact(
+    _whether("its windows cover its result evenly", "its windows do not cover its result evenly"),
+    "use a kernel at least as large as the stride, and no output padding",
+)
+def covers_result(op: Op) -> bool | None:
+    """Returns whether a transposed convolution's result has no gap, and loses no whole stride."""
+    if not (isinstance(op, tfl.TransposeConv) and (window := _window(op))):
+        return None
+    axes = zip(op.input.static_shape[1:3], window.strides, window.sizes, op.result.static_shape[1:])
+    return all(
+        max(n * stride, span) <= size <= (n - 1) * stride + span for n, stride, span, size in axes
+    )
+
+
 @fact("it has {} groups", "split it into a convolution for each group")
 def groups(op: Op) -> int | None:
     """Of a convolution's channels."""

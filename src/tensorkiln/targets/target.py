@@ -90,12 +90,13 @@ class Target(NamedTuple):
         forms = self.ops.get(code) or (self.ops.get(ANY_OP) if isinstance(op, tfl.TflOp) else None)
         if not forms:
             return Refusal(f"{self.name} has no {code}", self.advice.get(code, _REPLACE))
-        faults_by_form = []
+        ranked = []
         for form in forms:
-            if not (faults := [*self._type_faults(op, form), *self._form_faults(op, form)]):
+            of_types = list(self._type_faults(op, form))
+            if not (faults := [*of_types, *self._form_faults(op, form)]):
                 return None
-            faults_by_form.append(faults)
-        return min(faults_by_form, key=len)[0]
+            ranked.append(((len(of_types), len(faults)), faults[0]))
+        return min(ranked, key=lambda each: each[0])[1]
 
     def _type_faults(self, op: Op, limits: Limits) -> Iterator[Refusal]:
         for value in activations(op):

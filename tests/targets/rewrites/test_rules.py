@@ -46,6 +46,10 @@ def strided_conv(x, stride, depth=3):
     return t.Conv2D(x, w(4, 5, 5, depth), w(4), RELU, SAME, stride, stride)
 
 
+def upsampled(x, activation):
+    return t.TransposeConv([1, 18, 16, 2], w(2, 3, 3, 3), x, w(2), activation, SAME, 2, 2)
+
+
 IMAGE, VIDEO, FIVE = "1x9x8x3", "2x4x5x5x2", "2x3x2x3x2"
 MASK = np.array([True, False, True])
 SWAP = "reshape transpose reshape"
@@ -137,6 +141,14 @@ CASES = [
     fires("pad_explicitly", IMAGE, lambda x: t.AveragePool2D(x, 4, 3, 2, 2, SAME, RELU),
           "pad average_pool_2d mul"),
     stays("pad_explicitly", IMAGE, lambda x: t.AveragePool2D(x, 2, 2)),
+    fires("fit_input_to_windows", IMAGE, lambda x: strided_conv(x, 2), "pad conv_2d"),
+    fires("fit_input_to_windows", IMAGE, lambda x: t.Conv2D(x, w(4, 3, 3, 3), stride_w=2),
+          "slice conv_2d"),
+    stays("fit_input_to_windows", IMAGE, lambda x: t.Conv2D(x, w(4, 3, 3, 3))),
+    fires("unfuse_activation", IMAGE, lambda x: upsampled(x, RELU), "transpose_conv relu"),
+    fires("unfuse_activation", IMAGE, lambda x: upsampled(x, tfl.Activation.RELU_N1_TO_1),
+          "transpose_conv maximum minimum"),
+    stays("unfuse_activation", IMAGE, lambda x: upsampled(x, tfl.Activation.NONE)),
     fires("convolve_blocks", IMAGE, lambda x: strided_conv(x, 2), f"pad {SWAP} conv_2d"),
     stays("convolve_blocks", "1x5x5x6", lambda x: strided_conv(x, 2)),
     fires("convolve_long_strides", IMAGE, lambda x: strided_conv(x, 4), f"pad {SWAP} conv_2d"),
@@ -212,6 +224,6 @@ def test_windows_of_any_geometry(data, padding):
     def back(x):
         return t.TransposeConv([2, *size, 2], filter, conv(x), None, RELU, padding, rows, columns)
 
-    for name in ("convolve_blocks", "stride_by_slicing", "pad_explicitly"):
+    for name in ("convolve_blocks", "stride_by_slicing", "pad_explicitly", "fit_input_to_windows"):
         assert_same_values(as_text(shape, conv), once(name), atol=1e-5)
     assert_same_values(as_text(shape, back), once("convolve_spread_input"), rtol=1e-4, atol=1e-4)

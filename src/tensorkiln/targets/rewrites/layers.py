@@ -9,7 +9,7 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common import windows
 from tensorkiln.dialects.common.windows import Padding, Window
-from tensorkiln.ir import Op, Value
+from tensorkiln.ir import Op, Value, const
 from tensorkiln.passes.optimize.matching import ints, require_float
 from tensorkiln.rewrite import Replacement, require, rule
 from tensorkiln.targets.rewrites.building import (
@@ -116,6 +116,32 @@ def pad_explicitly(op: tfl.Convolution | tfl.AveragePool2D) -> Op | None:
 
 
 @rule
+def fit_input_to_windows(op: tfl.Conv2D) -> Op | None:
+    """conv(x)  ->  conv(pad(x) without the elements that no window reads, VALID)"""
+    window = op.window
+    x = padded(op.input, window.pads(op.input.static_shape[1:3]))
+    for axis, (stride, span) in enumerate(zip(window.strides, window.spans), 1):
+        x = cut_axis(x, axis, 0, (op.result.dim(axis) - 1) * stride + span)
+    return None if x is op.input else op.but(input=x, padding=Padding.VALID)
+
+
+@rule
+def unfuse_activation(op: tfl.TransposeConv) -> Value | None:
+    """transpose_conv(x) with a fused activation  ->  clamp(transpose_conv(x))"""
+    low, high = op.fused_activation_function.bounds
+    if low is None:
+        return None
+    x = op.but(fused_activation_function=tfl.Activation.NONE).result
+    if high is None:
+        return tfl.Relu(x).result
+    element = tfl.quantized_element(op.result)
+    least, most = (
+        const(element.quantize(np.array(n)), element) if element else real(n) for n in (low, high)
+    )
+    return tfl.Minimum(tfl.Maximum(x, least).result, most).result
+
+
+@rule
 def convolve_blocks(op: tfl.Conv2D) -> Op:
     """conv(x, w, stride b)  ->  conv(space_to_depth(x, b), w in blocks of b × b, stride 1)"""
     window = op.window
@@ -156,7 +182,8 @@ def stride_by_slicing(op: tfl.Convolution | tfl.Pool2D) -> Value:
 @rule
 def convolve_spread_input(op: tfl.TransposeConv | tfl.Conv3DTranspose) -> Op:
     """transpose_conv(x, w, stride s)  ->  conv(x with s − 1 zeros after each element, flipped w)"""
-    require_float(op)
+    if not (isinstance(op, tfl.TransposeConv) and tfl.quantized_element(op.input)):
+        require_float(op)
     x, sizes, filter = op.input, op.result.static_shape[1:-1], op.filter.array
     if isinstance(op, tfl.TransposeConv):
         window = Window(filter.shape[1:3], (op.stride_h, op.stride_w), op.padding)
@@ -174,7 +201,8 @@ def convolve_spread_input(op: tfl.TransposeConv | tfl.Conv3DTranspose) -> Op:
         pads.append((span - 1 - cropped, size + cropped - x.dim(axis)))
     x, rest = padded(x, pads), (op.bias, op.fused_activation_function, Padding.VALID)
     if isinstance(op, tfl.TransposeConv):
-        return tfl.Conv2D(x, real(np.flip(filter, (1, 2))), *rest)
+        conv = tfl.Conv2D(x, const(np.flip(filter, (1, 2)), op.filter.element), *rest)
+        return conv.build(conv.operands, conv.attributes, [op.result.type])
     flipped = real(np.flip(filter, (0, 1, 2)).swapaxes(3, 4))
     return tfl.Conv3D(x, flipped, *rest).but(
         **{f"dilation_{name}_factor": each for name, each in zip("dhw", window.dilations)}
