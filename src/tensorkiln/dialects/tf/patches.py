@@ -1,4 +1,4 @@
-"""Sliding windows that no builtin has: volumes, patches, morphology, transposed depthwise."""
+"""Sliding windows that no builtin has: volumes, patches, morphology."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.dialects.common.neutral import finite_bounds_of
-from tensorkiln.dialects.common.windows import Padding, Window, convolve_transposed
+from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tf import windows
-from tensorkiln.ir import I64, Array, Element, Op, Tensor, Value, described_shape, shape_size
+from tensorkiln.ir import I64, Array, Element, Op, Tensor, Value, shape_size
 
 
 class MaxPool3D(windows.MaxPool, name="tf.MaxPool3D"):
@@ -21,7 +21,7 @@ class AvgPool3D(windows.AvgPool, name="tf.AvgPool3D"):
     pass
 
 
-def _stacked_taps(x: Array, window: Window, padding_value: Any) -> Any:
+def stacked_taps(x: Array, window: Window, padding_value: Any) -> Any:
     """[batch, *positions, taps, channels]"""
     return np.stack([view for _, view in window.taps(window.pad(x, padding_value))], -2)
 
@@ -39,9 +39,9 @@ class MaxPoolWithArgmax(windows.Pool, name="tf.MaxPoolWithArgmax"):
     def compute(self, input: Array) -> Any:
         places = np.arange(input.size).reshape(input.shape)
         places = places if self.include_batch_in_index else places % math.prod(input.shape[1:])
-        taps = _stacked_taps(input.astype(np.float64), self.window, -np.inf)
+        taps = stacked_taps(input.astype(np.float64), self.window, -np.inf)
         best = taps.argmax(-2, keepdims=True)
-        found = taps, _stacked_taps(places, self.window, 0)
+        found = taps, stacked_taps(places, self.window, 0)
         return [np.take_along_axis(each, best, -2)[..., 0, :] for each in found]
 
 
@@ -63,7 +63,7 @@ class Patches(Op):
         return [batch, *window.output_sizes(tuple(space)), shape_size((*window.sizes, channels))]
 
     def compute(self, input: Array) -> Any:
-        taps = _stacked_taps(input, self.window, 0)
+        taps = stacked_taps(input, self.window, 0)
         return taps.reshape(*taps.shape[:-2], taps.shape[-2] * taps.shape[-1])
 
 
@@ -93,22 +93,6 @@ class Dilation2D(Op, name="tf.Dilation2D"):
         return [batch, *window.output_sizes(tuple(space)), channels]
 
     def compute(self, input: Array, filter: Array) -> Any:
-        taps = _stacked_taps(input.astype(np.float64), self.window_of(filter.shape), -np.inf)
+        taps = stacked_taps(input.astype(np.float64), self.window_of(filter.shape), -np.inf)
         least, _ = finite_bounds_of(input.dtype)
         return (taps + filter.reshape(taps.shape[-2:])).max(-2, initial=least)
-
-
-class DepthwiseConv2dNativeBackpropInput(
-    windows.Backprop, name="tf.DepthwiseConv2dNativeBackpropInput"
-):
-    """The adjoint of the depthwise convolution from `input_sizes`."""
-
-    def result_shape(self) -> list[int | None]:
-        return [*described_shape(self.input_sizes)]
-
-    def compute(self, input_sizes: Array, filter: Array, out_backprop: Array) -> Any:
-        window, sizes = self.window_of(filter.shape[:2]), self.spatial(input_sizes.tolist())
-        groups = np.split(self.to_channels_last(out_backprop), filter.shape[2], -1)
-        parts = zip(groups, np.split(filter, filter.shape[2], 2))
-        channels = [convolve_transposed(*part, window, sizes) for part in parts]
-        return self.to_own_order(np.concatenate(channels, -1))

@@ -20,6 +20,15 @@ _Sizes = Sequence[int | None]
 class Formatted(Op):
     """An op whose `data_format` attribute may put the channels on axis 1."""
 
+    shape_operand = ""  # The operand that holds an image's shape, if one does.
+    returns_image = True
+
+    @property
+    def image_operands(self) -> list[str]:
+        """The names of the operands that are laid out as `data_format` says."""
+        names = {"input", "value", "x", "output", "out_backprop"} - {self.shape_operand}
+        return [name for name in self.fields.operands if name in names]
+
     @property
     def channels_first(self) -> bool:
         return str(self.attributes.get("data_format", "")).startswith("NC")
@@ -120,6 +129,7 @@ class Backprop(Windowed):
     explicit_paddings: tuple[int, ...] | None = None
     data_format: str | None = None
     dilations: tuple[int, ...] | None = None
+    shape_operand = "input_sizes"
 
     def result_element(self) -> Element:
         return self.out_backprop.element

@@ -11,9 +11,10 @@ SIGNATURES = {
         IsNan Lgamma Log Log1p Ndtri Neg OnesLike PopulationCount Reciprocal Rint Round Rsqrt
         Sigmoid Sign Sin Sinh Sqrt Square Tan Tanh ZerosLike""",
     "T T -> z": """Add AddV2 ApproximateEqual Atan2 BitwiseAnd BitwiseOr BitwiseXor Div DivNoNan
-        Equal FloorDiv FloorMod Greater GreaterEqual LeftShift Less LessEqual Maximum Minimum Mod
-        Mul MulNoNan NotEqual Pow RealDiv RightShift RsqrtGrad SigmoidGrad SqrtGrad
-        SquaredDifference Sub TanhGrad TruncateDiv TruncateMod Xdivy Xlog1py Xlogy""",
+        Equal FloorDiv FloorMod Greater GreaterEqual InvGrad LeftShift Less LessEqual Maximum
+        Minimum Mod Mul MulNoNan NotEqual Pow RealDiv ReciprocalGrad RightShift RsqrtGrad
+        SigmoidGrad SqrtGrad SquaredDifference Sub TanhGrad TruncateDiv TruncateMod Xdivy Xlog1py
+        Xlogy""",
     "T*N -> sum": "AddN",
     "T .float": "AdjustContrastv2 AdjustHue AdjustSaturation",
     ".bool Tidx": "All Any",
@@ -25,6 +26,7 @@ SIGNATURES = {
     "T": """AvgPool AvgPool3D Bucketize Cholesky Conj DepthToSpace Diag HSVToRGB Identity L2Loss LRN
         MatrixDeterminant MatrixDiag MatrixInverse MaxPool MaxPool3D RGBToHSV Rank SpaceToDepth
         Squeeze ToBool""",
+    ".int32 T": "AvgPool3DGrad AvgPoolGrad",
     "T T": """BatchMatMul BatchMatMulV2 BiasAdd BiasAddV1 Conv2D Conv3D DepthwiseConv2dNative
         Dilation2D MatrixSetDiag MatrixSolve MatrixTriangularSolve""",
     "Ta Tb -> output:Tout": "BatchMatMulV3",
@@ -32,15 +34,22 @@ SIGNATURES = {
     ".int32 .int32 T -> bins": "Bincount",
     "T -> output:type": "Bitcast",
     "T T -> r0": "BroadcastArgs",
+    "T T -> r0 r1": "BroadcastGradientArgs",
     "T Tidx": "BroadcastTo EuclideanNorm Max Mean Min Prod ReverseV2 Sum",
+    "T .int32 -> decoded_indices:*top_paths decoded_values:*top_paths "
+    "decoded_shape:*top_paths log_probability": "CTCBeamSearchDecoder",
+    "T .int32 -> decoded_indices decoded_values decoded_shape log_probability": "CTCGreedyDecoder",
+    "T .int64 .int32 .int32 -> loss gradient": "CTCLoss",
     "SrcT -> y:DstT": "Cast",
-    "T T T": "ClipByValue QuantizeAndDequantizeV2 QuantizeAndDequantizeV4",
+    "T T T": "ClipByValue MaxPoolGrad QuantizeAndDequantizeV2 QuantizeAndDequantizeV4",
     ".float .float .int32 .int32 .float .float -> nmsed_boxes nmsed_scores nmsed_classes "
     "valid_detections": "CombinedNonMaxSuppression",
     "T T -> out:Tout": "Complex",
     "T -> y:Tout": "ComplexAbs",
+    ".int32 shape_type*N -> offset:*N": "ConcatOffset",
     "T*N Tidx": "ConcatV2",
     "T Tperm -> y": "ConjugateTranspose Transpose",
+    "T .int32 T": "Conv2DBackpropFilter Conv3DBackpropFilterV2 DepthwiseConv2dNativeBackpropFilter",
     ".int32 T T": "Conv2DBackpropInput DepthwiseConv2dNativeBackpropInput",
     "Tshape T T": "Conv3DBackpropInputV2",
     "T .float .int32 .int32 -> crops": "CropAndResize",
@@ -54,6 +63,8 @@ SIGNATURES = {
     ".int32*N T*N -> merged": "DynamicStitch ParallelDynamicStitch",
     "T*N": "Einsum Pack",
     "T -> activations": "Elu LeakyRelu Relu Relu6 Selu Softplus Softsign",
+    "T T -> backprops": """EluGrad LeakyReluGrad Relu6Grad ReluGrad SeluGrad SoftplusGrad
+        SoftsignGrad""",
     "shape_type .int32 -> handle": "EmptyTensorList TensorListReserve",
     "T Tdim": "ExpandDims",
     "T -> patches": "ExtractImagePatches ExtractVolumePatches",
@@ -62,6 +73,12 @@ SIGNATURES = {
     ".float .float .float -> outputs": "FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel",
     "index_type T": "Fill",
     "T T T T T -> y batch_mean batch_variance reserve_space_1 reserve_space_2": "FusedBatchNorm",
+    "T T T T T -> x_backprop scale_backprop offset_backprop reserve_space_3"
+    " reserve_space_4": "FusedBatchNormGrad",
+    "T T .float U U -> x_backprop scale_backprop offset_backprop "
+    "reserve_space_3 reserve_space_4": "FusedBatchNormGradV2",
+    "T T .float U U U -> x_backprop scale_backprop offset_backprop "
+    "reserve_space_4 reserve_space_5": "FusedBatchNormGradV3",
     "T U U U U -> y batch_mean batch_variance reserve_space_1 reserve_space_2": "FusedBatchNormV2",
     "T U U U U -> y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3": (
         "FusedBatchNormV3"
@@ -90,10 +107,12 @@ SIGNATURES = {
     "T .int32 T -> diagonal": "MatrixDiagPartV2 MatrixDiagPartV3",
     "T .int32 .int32 .int32 T": "MatrixDiagV2 MatrixDiagV3",
     "T T .int32": "MatrixSetDiagV2 MatrixSetDiagV3",
+    "T T .double": "MatrixSolveLs",
+    "TInput TInput T": "MaxPool3DGrad",
     "T .int32 .int32": "MaxPoolV2",
     "T -> output argmax:Targmax": "MaxPoolWithArgmax",
     ".float .int32": "Mfcc",
-    "T Tpaddings": "MirrorPad Pad",
+    "T Tpaddings": "MirrorPad MirrorPadGrad Pad",
     "T .int32 -> output:output_dtype": "Multinomial",
     ".float .float .int32 -> selected_indices": "NonMaxSuppression",
     "T T .int32 T_threshold -> selected_indices": "NonMaxSuppressionV2",
@@ -103,6 +122,7 @@ SIGNATURES = {
     "T .int32 -> values": "NthElement",
     "TI .int32 T T": "OneHot",
     "T Tpaddings T": "PadV2",
+    "T -> q r": "Qr",
     "Treal .int32 -> output:Tcomplex": "RFFT RFFT2D RFFT3D",
     "T T T -> rt_nested_splits:Tsplits rt_dense_values": "RaggedRange",
     "Tshape T T Tindex*num_row_partition_tensors -> result": "RaggedTensorToTensor",
@@ -110,9 +130,10 @@ SIGNATURES = {
     "T Tout Tout": "RandomUniformInt",
     "Tidx Tidx Tidx": "Range",
     ".resource -> value:dtype": "ReadVariableOp",
-    "T T -> backprops": "ReluGrad",
     "T Tshape": "Reshape",
     "T .int32 -> resized_images": "ResizeArea ResizeBicubic ResizeBilinear ResizeNearestNeighbor",
+    ".float T": "ResizeBicubicGrad ResizeBilinearGrad",
+    "T .int32": "ResizeNearestNeighborGrad",
     ".resource Tindices -> output:dtype": "ResourceGather ResourceGatherNd",
     ".resource Tindices dtype ->": "ResourceScatterAdd ResourceScatterSub ResourceScatterUpdate",
     ".resource Tindices T ->": "ResourceScatterNdAdd ResourceScatterNdSub ResourceScatterNdUpdate",
@@ -123,6 +144,7 @@ SIGNATURES = {
     "Tindices T Tindices": "ScatterNd",
     "T Tindices": "SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum",
     ".bool T T": "Select SelectV2",
+    "T -> e v": "SelfAdjointEigV2",
     "T -> output:out_type": "Shape Size",
     "T*N -> output:out_type*N": "ShapeN",
     "T Index Index": "Slice",
@@ -141,7 +163,20 @@ SIGNATURES = {
     "Tindices Tindices T T -> dense": "SparseToDense",
     ".int32 T -> output:*num_split": "Split",
     "T Tlen .int32 -> output:*num_split": "SplitV",
+    "T .int32 Tseed -> output:output_dtype": "StatelessMultinomial",
+    "-> alg": "StatelessRandomGetAlg",
+    "Tseed -> key counter": "StatelessRandomGetKeyCounter",
+    "Tseed -> key counter alg": "StatelessRandomGetKeyCounterAlg",
+    "T Tseed -> output:dtype": """StatelessRandomNormal StatelessRandomUniform
+        StatelessRandomUniformFullInt StatelessTruncatedNormal""",
+    "Tshape .uint64 .uint64 .int32 -> output:dtype": """StatelessRandomNormalV2
+        StatelessRandomUniformFullIntV2 StatelessRandomUniformV2 StatelessTruncatedNormalV2""",
+    "T Tseed dtype dtype": "StatelessRandomUniformInt",
+    "Tshape .uint64 .uint64 .int32 dtype dtype": "StatelessRandomUniformIntV2",
+    "T .uint64 .uint64 .int32": "StatelessShuffle",
     "T Index Index Index": "StridedSlice",
+    "Index Index Index Index T": "StridedSliceGrad",
+    "T -> s u v": "Svd",
     ".variant -> tensor:element_dtype lengths": "TensorListConcat",
     ".variant shape_type .int64 -> tensor:element_dtype lengths": "TensorListConcatV2",
     ".variant -> element_shape:shape_type": "TensorListElementShape",
@@ -191,8 +226,11 @@ SIGNATURES = {
 NOT_IN_OP_DEF = {
     "AvgPool": "explicit_paddings",
     "AvgPool3D": "explicit_paddings",
+    "AvgPool3DGrad": "explicit_paddings",
+    "AvgPoolGrad": "explicit_paddings",
     "BiasAddV1": "data_format",
     "Conv3D": "explicit_paddings",
+    "Conv3DBackpropFilterV2": "explicit_paddings",
     "Conv3DBackpropInputV2": "explicit_paddings",
     "ExtractVolumePatches": "rates",
     "MatrixDiagPart": "align",
@@ -200,5 +238,6 @@ NOT_IN_OP_DEF = {
     "MatrixDiagV2": "align",
     "MatrixSetDiagV2": "align",
     "MaxPool3D": "explicit_paddings",
+    "MaxPool3DGrad": "explicit_paddings",
     "MaxPoolWithArgmax": "explicit_paddings data_format",
 }

@@ -63,9 +63,10 @@ def output_names(op: Op) -> list[str]:
     """By which a function refers to each result: `y:0`."""
     _, outputs = signature_for(kind_of(op)) or ([], [])
     names = [output.partition(":")[0] for output in outputs]
-    if len(names) == 1:
-        return [f"{names[0]}:{result.index}" for result in op.results]
-    return [f"{name}:0" for name in names]
+    lists = sum("*" in output or "[" in output for output in outputs)
+    length = (len(op.results) - len(names) + lists) // (lists or 1)
+    counts = [length if "*" in output or "[" in output else 1 for output in outputs]
+    return [f"{name}:{index}" for name, count in zip(names, counts) for index in range(count)]
 
 
 def _held_by_result(op: Op) -> dict[str, Any]:

@@ -38,7 +38,8 @@ class OpDefs:
                 start += len(self._elements(node, output))
         elif node.op in OUTPUT_ARGUMENTS:
             if argument in (names := OUTPUT_ARGUMENTS[node.op].split()):
-                return names.index(argument)
+                # A beam search's arguments are lists, with an item for each path.
+                return names.index(argument) * int(node.get("top_paths", 1))
         else:
             seen = self._seen.setdefault(node.op, [])
             if argument not in seen:

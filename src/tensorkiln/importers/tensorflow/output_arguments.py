@@ -8,6 +8,10 @@ OUTPUT_ARGUMENTS = {
     "ApproxTopK": "values indices",
     "BlockLSTM": "i cs f o ci co h",
     "BlockLSTMV2": "i cs f o ci co h",
+    "BroadcastGradientArgs": "r0 r1",
+    "CTCBeamSearchDecoder": "decoded_indices decoded_values decoded_shape log_probability",
+    "CTCGreedyDecoder": "decoded_indices decoded_values decoded_shape log_probability",
+    "CTCLoss": "loss gradient",
     "CombinedNonMaxSuppression": "nmsed_boxes nmsed_scores nmsed_classes valid_detections",
     "ComputeAccidentalHits": "indices ids weights",
     "CustomAggregator": "output min max histogram",
@@ -17,6 +21,13 @@ OUTPUT_ARGUMENTS = {
     "FractionalAvgPool": "output row_pooling_sequence col_pooling_sequence",
     "FractionalMaxPool": "output row_pooling_sequence col_pooling_sequence",
     "FusedBatchNorm": "y batch_mean batch_variance reserve_space_1 reserve_space_2",
+    "FusedBatchNormGrad": "x_backprop scale_backprop offset_backprop reserve_space_3 reserve_space_4",
+    "FusedBatchNormGradV2": (
+        "x_backprop scale_backprop offset_backprop reserve_space_3 reserve_space_4"
+    ),
+    "FusedBatchNormGradV3": (
+        "x_backprop scale_backprop offset_backprop reserve_space_4 reserve_space_5"
+    ),
     "FusedBatchNormV2": "y batch_mean batch_variance reserve_space_1 reserve_space_2",
     "FusedBatchNormV3": (
         "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3"

@@ -8,6 +8,7 @@ from tensorkiln.dialects.tf.composites import Composed, Composite, defined_for
 from tensorkiln.ir import Module, Op, UnknownOp, Value
 from tensorkiln.passes.composites import complex_parts, library, templates
 from tensorkiln.passes.composites.raise_to_tf import raise_to_tf
+from tensorkiln.passes.prepare_tf.superseded import measure_each
 from tensorkiln.rewrite import Rule, apply_rules, register_pass, rule, rules_in
 
 
@@ -33,7 +34,10 @@ def decompose(module: Module) -> None:
         for op in function.walk():
             if isinstance(op, tf.Complex):
                 complex_parts.equalize_open_parts(op)
-        apply_rules(function, [*rules_in(complex_parts), _expansion_with_depth_limit()])
+        # The shapes that a ShapeN gives fold only once it is split, and composites read them.
+        apply_rules(
+            function, [*rules_in(complex_parts), measure_each, _expansion_with_depth_limit()]
+        )
         if any(isinstance(op, tf.Complex) for op in function.walk()):
             apply_rules(function, [rule(complex_parts.interleave_parts)])
 

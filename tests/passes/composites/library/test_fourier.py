@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support.oracle import check, refusal, sample
+from support.oracle import check, sample
 
 
 def spectrum(*shape):
@@ -47,8 +47,9 @@ def test_several_axes(lengths):
     )
 
 
-def test_a_computed_length_is_refused():
-    assert "constant" in refusal(tf.signal.irfft, spectrum(5), np.array([8], "i4"))
+def test_a_computed_length_cuts_or_pads():
+    also = [(spectrum(5), np.int32([length])) for length in (1, 5, 13)]
+    check(tf.signal.irfft, spectrum(5), np.int32([8]), also=also)
 
 
 @pytest.mark.parametrize("fft_length", [32, 30])
@@ -124,3 +125,13 @@ def test_an_open_size_of_either_part_may_be_one():
 
 def test_only_the_real_part_decides_a_truth_value():
     check(lambda x, y: tf.cast(tf.complex(x, y), tf.bool), *np.float32([[0, 0, 2], [0, 1, 0]]))
+
+
+def test_a_dynamic_length_takes_a_loop():
+    def transforms(x):
+        spectrum = tf.signal.rfft(x)
+        planes = tf.signal.ifft2d(tf.complex(x, x * x))
+        return spectrum, tf.signal.irfft(spectrum), planes
+
+    also = [(sample(1, 2),), (sample(3, 16),), (sample(2, 1001),)]
+    check(transforms, sample(2, 7), shapes="open", also=also, atol=1e-4)

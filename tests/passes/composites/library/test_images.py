@@ -116,6 +116,8 @@ def test_suppresses_over_classes(box_sets, total, pad):
         return tf.image.combined_non_max_suppression(*x, 4, total, 0.3, 0.5, pad, not pad)
 
     check(suppress, boxes, scores, also=[(boxes, scores / 2)])
+    fewer = boxes[:1, :7, :2], scores[:1, :7, :2]
+    check(suppress, boxes, scores, shapes=[[None, None, None, 4], [None] * 3], also=[fewer])
 
 
 @pytest.mark.parametrize("interpolation", ["NEAREST", "BILINEAR"])

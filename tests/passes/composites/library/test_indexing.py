@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-from support.oracle import check, refusal, sample
+from support.oracle import check, sample
 
 pytestmark = pytest.mark.parametrize("shapes", [None, "open"])
 IDS = np.array([0, 0, 2, 2, 2, 4], "i4")
@@ -104,7 +104,8 @@ def test_scans(scan, shapes):
 
     x = sample(3, 5, 2) * np.array([1, 200], "f4")
     check(every_way, x, shapes=shapes and [[None, 5, None]])
-    assert "fixed size on axis 1" in refusal(every_way, x, shapes="open")
+    if shapes:
+        check(every_way, x, shapes=shapes, also=[(x[:, :1],), (x[:2, :4],)])
 
 
 @pytest.mark.parametrize("length", [5, 100])

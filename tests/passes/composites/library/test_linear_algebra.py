@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support.oracle import check, refusal, sample
+from support.oracle import check, sample
 
 
 def conditioned(*shape):
@@ -42,5 +42,14 @@ def test_cholesky():
     check(tf.linalg.cholesky, matrices[0])
 
 
-def test_large_matrices_are_refused():
-    assert "1 to 64 rows" in refusal(tf.linalg.inv, sample(65, 65))
+@pytest.mark.parametrize(("size", "shapes"), [(65, None), (5, "open")])
+def test_large_and_dynamic_matrices_take_a_loop(size, shapes):
+    def function(a):
+        factor = tf.linalg.cholesky(tf.matmul(a, a, transpose_b=True))
+        solution = tf.linalg.triangular_solve(factor, a)
+        return tf.linalg.inv(a), tf.linalg.slogdet(a), factor, solution
+
+    a = sample(2, size, size) / np.float32(size) + np.eye(size, dtype="f4")[::-1]
+    also = [(a[:1, 1:-1, 1:-1],)] if shapes else []
+    module = check(function, a, shapes=shapes, also=also)
+    assert len(list(module.walk())) < 500

@@ -4,10 +4,13 @@ from tensorkiln.passes.composites.library import (  # noqa: F401
     arithmetic,
     audio,
     colors,
+    ctc,
+    decompositions,
     detection,
     einsum,
     elementary,
     fourier,
+    gradients,
     linear_algebra,
     matrices,
     patches,
@@ -15,8 +18,10 @@ from tensorkiln.passes.composites.library import (  # noqa: F401
     segments,
     sparse,
     special,
+    stateless_random,
     statistics,
     warping,
+    window_gradients,
 )
 from tensorkiln.passes.composites.library.registry import LIBRARY
 

@@ -8,9 +8,10 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import F32, I32
 from tensorkiln.passes.composites.library.registry import composite
-from tensorkiln.rewrite import require
+from tensorkiln.passes.composites.loops import map_loop
+from tensorkiln.passes.open_sizes import differs, sizes_in, smaller
 
-_MAX_SUPPRESSIONS = 4096
+_UNROLLED_IMAGES, _UNROLLED_CLASSES = 2, 128  # More of either, or a dynamic number, take a loop.
 
 
 @composite("CombinedNonMaxSuppression")
@@ -25,23 +26,27 @@ def combined_suppression(
     pad_per_class: bool,
     clip_boxes: bool,
 ) -> list[Expr]:
-    batch, classes = scores.value.dim(0), scores.value.dim(2)
-    require(0 < batch * classes <= _MAX_SUPPRESSIONS, "it has too many images and classes")
-    slots, size, box_sets = max_per_class.value.item, max_total.value.item, boxes.value.dim(2)
-    best = min(size, slots * classes)
+    batch, classes = scores.size(0), scores.size(2)
+    (slots,), (size,) = sizes_in(max_per_class.value), sizes_in(max_total.value)
+    best = smaller(size, slots * classes)
 
-    def candidates(image: int, label: int) -> Expr:
-        """A row of [*box, score] for each slot. An empty one scores −∞."""
-        own, marks = boxes[image, :, label % box_sets], scores[image, :, label]
-        limits = slots, iou_threshold, score_threshold
-        kept, count = b.results(
-            "NonMaxSuppressionV4", own, marks, *limits, pad_to_max_output_size=True
-        )
-        kept_marks = b.where(b.arange(slots) < count, b.gather(marks, kept), -np.inf)
-        return b.concat([b.gather(own, kept), kept_marks[:, None]], 1)
+    def image_candidates(image: Expr) -> Expr:
+        image_boxes, image_scores = b.gather(boxes, image), b.gather(scores, image)
 
-    found = [candidates(image, label) for image in range(batch) for label in range(classes)]
-    table = b.reshape(b.concat(found, 0), [batch, classes * slots, 5])
+        def class_candidates(label: Expr) -> Expr:
+            """Returns a row of [*box, score] for each slot. An empty one scores −∞."""
+            own = b.gather(image_boxes, 0 if boxes.shape[2] == 1 else label % boxes.size(2), 1)
+            marks, limits = b.gather(image_scores, label, 1), (iou_threshold, score_threshold)
+            kept, count = b.results(
+                "NonMaxSuppressionV4", own, marks, slots, *limits, pad_to_max_output_size=True
+            )
+            kept_marks = b.where(b.arange(slots) < count, b.gather(marks, kept), -np.inf)
+            return b.concat([b.gather(own, kept), kept_marks[:, None]], 1)
+
+        return map_loop(classes, class_candidates, [slots, 5], _UNROLLED_CLASSES)
+
+    found = map_loop(batch, image_candidates, [classes, slots, 5], _UNROLLED_IMAGES)
+    table = b.reshape(found, [batch, classes * slots, 5])
     top, places = b.results("TopKV2", table[..., 4], best)
     is_valid, corners = top > -np.inf, b.gather(table, places, 1, 1)[..., :4]
     columns = [
@@ -49,6 +54,6 @@ def combined_suppression(
         b.where(is_valid, top, 0),
         b.where(is_valid, b.cast(places // slots, F32), 0),
     ]
-    if size > best and not pad_per_class:
+    if differs(size - best, 0) and not pad_per_class:
         columns = [b.pad(x, [(0, 0), (0, size - best), (0, 0)][: x.rank]) for x in columns]
     return [*columns, b.reduce_sum(b.cast(is_valid, I32), 1)]

@@ -1,66 +1,89 @@
-"""Elimination on small matrices, unrolled: a dozen ops for each row."""
+"""Solves, inverses and determinants by elimination, a column at a time."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.ir import I32
+from tensorkiln.dialects.tf.builder import Expr, Size
+from tensorkiln.ir import I32, Element
 from tensorkiln.passes.composites.library.registry import composite
+from tensorkiln.passes.composites.loops import for_loop
 from tensorkiln.rewrite import require
 
-_MAX_ROWS = 64
+_UNROLLED_ROWS = 64  # Larger matrices, and those of a dynamic size, take a loop.
 
 
-def _order(matrices: Expr) -> int:
-    n = matrices.value.dim(-1)
+def batch_of(matrices: Expr) -> Expr:
+    """Reshapes real matrices to [batch, rows, columns]."""
     require(matrices.element.is_float, "only its real form can be made of builtin ops")
-    require(0 < n <= _MAX_ROWS, f"it is unrolled, for matrices of 1 to {_MAX_ROWS} rows")
-    return n
+    require(0 not in matrices.shape[-2:], "its matrices are empty")
+    *batch, rows, columns = matrices.sizes
+    return b.reshape(matrices, [b.product(batch), rows, columns])
 
 
-def _eliminated(rows: Expr, n: int, division: str) -> tuple[Expr, Expr]:
-    """Gauss and Jordan's, with pivoting, on [batch, n, n + m].
+def eye(rows: Size, columns: Size, element: Element) -> Expr:
+    return b.cast(b.arange(rows)[:, None] == b.arange(columns), element)
 
-    Gives the last m columns, and the pivots, negated where rows changed places.
+
+def on_or_below_diagonal(rows: Size, columns: Size) -> Expr:
+    return b.arange(rows)[:, None] >= b.arange(columns)
+
+
+def _order(matrices: Expr) -> Size:
+    return matrices.shape[-2] or matrices.size(-1)
+
+
+def _eliminated(rows: Expr, n: Size, division: str) -> list[Expr]:
+    """Runs Gauss-Jordan elimination with partial pivoting on [batch, n, n + m].
+
+    Returns the reduced rows, and the pivots, negated where rows were swapped.
     """
-    places, pivots = b.tensor(np.arange(n), I32), []
-    for k in range(n):
-        best = b.op("ArgMax", abs(rows[:, k:, 0]), 1, output_type=I32)[:, None] + k
+    places = b.arange(n)
+
+    def clear_column(k: Expr, rows: Expr, pivots: Expr) -> list[Expr]:
+        candidates = b.where(places >= k, abs(b.gather(rows, k, 2)), -1)
+        best = b.op("ArgMax", candidates, 1, output_type=I32)[:, None]
         rows = b.gather(rows, b.where(places == k, best, b.where(places == best, k, places)), 1, 1)
-        pivot = rows[:, k, :1]
-        pivots.append(b.where(best == k, pivot, -pivot))
-        scaled = b.op(division, rows[:, k, 1:], pivot)[:, None]
-        rows = b.where(places[:, None] == k, scaled, rows[..., 1:] - rows[..., :1] * scaled)
-    return rows, b.concat(pivots, 1)
+        row, column = b.gather(rows, k[None], 1), b.gather(rows, k[None], 2)
+        pivot = b.gather(row, k, 2)
+        scaled = b.op(division, row, pivot[..., None])
+        return [
+            b.where(places[:, None] == k, scaled, rows - column * scaled),
+            b.where(places == k, b.where(best == k, pivot, -pivot), pivots),
+        ]
+
+    pivots = b.fill([rows.size(0), n], 1, rows.element)
+    return for_loop(n, clear_column, [rows, pivots], _UNROLLED_ROWS)
 
 
 @composite("MatrixSolve")
 def solve(matrix: Expr, rhs: Expr, *, adjoint: bool) -> Expr:
-    n, width = _order(matrix), rhs.size(-1)
+    n = _order(matrix)
     matrix = b.move_axis(matrix, -1, -2) if adjoint else matrix
     zeros = b.zeros_like(matrix[..., :1] + rhs[..., :1])  # To broadcast both over the batch.
-    rows = b.reshape(b.concat([matrix + zeros, rhs + zeros], -1), [-1, n, n + width])
-    return b.reshape(_eliminated(rows, n, "RealDiv")[0], [*zeros.sizes[:-1], width])
+    rows, _ = _eliminated(batch_of(b.concat([matrix + zeros, rhs + zeros], -1)), n, "RealDiv")
+    return b.reshape(rows[..., n:], [*zeros.sizes[:-1], rhs.size(-1)])
 
 
 @composite("MatrixTriangularSolve")
 def solve_triangular(matrix: Expr, rhs: Expr, *, lower: bool, adjoint: bool) -> Expr:
-    triangle = b.op("MatrixBandPart", matrix, *((-1, 0) if lower else (0, -1)))
+    n = _order(matrix)
+    is_read = on_or_below_diagonal(n, n)
+    triangle = b.where(is_read if lower else b.transpose(is_read, [1, 0]), matrix, 0)
     return solve(triangle, rhs, adjoint=adjoint)
 
 
 @composite("MatrixInverse")
 def inverse(matrix: Expr, *, adjoint: bool) -> Expr:
-    return solve(matrix, b.tensor(np.eye(_order(matrix)), matrix.element), adjoint=adjoint)
+    n = _order(matrix)
+    return solve(matrix, eye(n, n, matrix.element), adjoint=adjoint)
 
 
 def _pivots(matrix: Expr) -> Expr:
-    """Their product is the determinant. A spare column keeps the last step from being empty."""
-    n = _order(matrix)
-    rows = b.pad(b.reshape(matrix, [-1, n, n]), [(0, 0), (0, 0), (0, 1)])
-    return b.reshape(_eliminated(rows, n, "DivNoNan")[1], matrix.sizes[:-1])
+    """Returns numbers whose product is the determinant."""
+    _, pivots = _eliminated(batch_of(matrix), _order(matrix), "DivNoNan")
+    return b.reshape(pivots, matrix.sizes[:-1])
 
 
 @composite("MatrixDeterminant")
@@ -76,13 +99,15 @@ def log_determinant(matrix: Expr) -> list[Expr]:
 
 @composite("Cholesky")
 def cholesky(matrix: Expr) -> Expr:
-    """Each column's outer product is taken from what remains."""
+    """Scales each column by its pivot's root, and subtracts its outer product from the rest."""
     n = _order(matrix)
-    rest, columns = b.reshape(matrix, [-1, n, n]), []
-    for k in range(n):
-        column = rest[..., :1] / b.sqrt(rest[:, :1, :1])
-        columns.append(b.pad(column, [(0, 0), (k, 0), (0, 0)]))
-        rest = rest[:, 1:, 1:] - column[:, 1:] * column[:, None, 1:, 0]
-    factor = b.concat(columns, 2)
+    places, is_lower = b.arange(n), on_or_below_diagonal(n, n)
+
+    def factor_column(k: Expr, rest: Expr) -> list[Expr]:
+        column = b.where(places >= k, b.gather(rest, k, 2), 0)
+        column = column / b.sqrt(b.gather(column, k[None], 1))
+        return [b.where(places == k, column[..., None], rest - column[..., None] * column[:, None])]
+
+    (factor,) = for_loop(n, factor_column, [batch_of(matrix)], _UNROLLED_ROWS)
     is_definite = b.reduce_all(b.op("IsFinite", factor), [1, 2], keep_dims=True)
-    return b.reshape(b.where(is_definite, factor, np.tril(np.full((n, n), np.nan))), matrix.sizes)
+    return b.reshape(b.where(is_lower, b.where(is_definite, factor, np.nan), 0), matrix.sizes)

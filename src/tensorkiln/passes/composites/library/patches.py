@@ -9,10 +9,10 @@ import numpy as np
 
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr, Size
+from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import I32, Element
 from tensorkiln.passes.composites.library.registry import composite
-from tensorkiln.passes.formulas import along, spread
+from tensorkiln.passes.formulas import along
 from tensorkiln.passes.open_sizes import may_pad, window_edges
 from tensorkiln.rewrite import require
 
@@ -50,7 +50,7 @@ composite("MaxPool3D")(_pool_3d("MaxPool"))
 composite("AvgPool3D")(_pool_3d("AvgPool"))
 
 
-def _patches(x: Expr, window: Window, padding_value: float | None = None) -> Expr:
+def patches_of(x: Expr, window: Window, padding_value: float | None = None) -> Expr:
     """[batch, *positions, taps · channels], from a slice for each tap of each axis."""
     require(sum(window.sizes) <= _MAX_SLICES, "its window is too large to unroll")
     if may_pad(pads := window_edges(window, x.sizes[1:-1])):
@@ -62,22 +62,22 @@ def _patches(x: Expr, window: Window, padding_value: float | None = None) -> Exp
     return x
 
 
-def _taps(x: Expr, window: Window, padding_value: float) -> Expr:
+def taps_of(x: Expr, window: Window, padding_value: float) -> Expr:
     """[batch, *positions, taps, channels]"""
     require(x.element.is_float, "only its float form can be made of builtin ops")
-    patches = _patches(x, window, padding_value)
+    patches = patches_of(x, window, padding_value)
     return b.reshape(patches, [*patches.sizes[:-1], math.prod(window.sizes), x.size(-1)])
 
 
 @composite("ExtractImagePatches", "ExtractVolumePatches")
 def extract_patches(x: Expr, *, ksizes: Ints, strides: Ints, padding: Padding, rates: Ints) -> Expr:
-    return _patches(x, Window(ksizes[1:-1], strides[1:-1], padding, rates[1:-1]))
+    return patches_of(x, Window(ksizes[1:-1], strides[1:-1], padding, rates[1:-1]))
 
 
 @composite("Dilation2D")
 def dilation(x: Expr, filter: Expr, *, strides: Ints, rates: Ints, padding: Padding) -> Expr:
     *sizes, channels = filter.value.static_shape
-    taps = _taps(x, Window(sizes, strides[1:-1], padding, rates[1:-1]), float(_LOWEST))
+    taps = taps_of(x, Window(sizes, strides[1:-1], padding, rates[1:-1]), float(_LOWEST))
     return b.reduce_max(taps + b.reshape(filter, [-1, channels]), 3)
 
 
@@ -92,7 +92,7 @@ def max_pool_with_argmax(
     include_batch_in_index: bool,
 ) -> list[Expr]:
     window = Window(ksize[1:-1], strides[1:-1], padding)
-    tap = b.op("ArgMax", _taps(x, window, -np.inf), 3, output_type=I32)
+    tap = b.op("ArgMax", taps_of(x, window, -np.inf), 3, output_type=I32)
     (top, _), (left, _) = window_edges(window, x.sizes[1:-1])
     batch, height, width, channels = x.sizes
     row = (b.arange(tap.size(1)) * strides[1] - top)[:, None, None] + tap // ksize[2]
@@ -102,32 +102,3 @@ def max_pool_with_argmax(
     place = (row * width + column) * channels + b.arange(channels)
     pooled = b.op("MaxPool", x, ksize=ksize, strides=strides, padding=padding)
     return [pooled, b.cast(place, Targmax)]
-
-
-@composite("DepthwiseConv2dNativeBackpropInput")
-def transposed_depthwise(
-    sizes: Expr,
-    filter: Expr,
-    x: Expr,
-    *,
-    strides: Ints,
-    padding: Padding,
-    data_format: str | None,
-    dilations: Ints | None,
-) -> Expr:
-    """Zeros between the pixels, then a plain depthwise convolution with the filter reversed."""
-    require(data_format != "NCHW" and padding != "EXPLICIT", "it needs NHWC, and SAME or VALID")
-    *taps, channels, multiplier = filter.value.static_shape
-    window = Window(taps, strides[1:-1], padding, dilations and dilations[1:-1])
-    pads: list[Sequence[Size]] = [(0, 0)] * 4
-    for axis, (span, stride) in enumerate(zip(window.spans, window.strides), 1):
-        x = spread(x, axis, stride)
-        excess = x.size(axis) + span - 1 - sizes[axis]
-        before = b.maximum(excess, 0) // 2 if padding is Padding.SAME else 0
-        pads[axis] = span - 1 - before, span - 1 + before - excess
-    reversed_filter = b.reshape(filter[::-1, ::-1], [*taps, -1, 1])
-    plain = {"strides": [1] * 4, "padding": "VALID", "dilations": dilations}
-    x = b.op("DepthwiseConv2dNative", b.pad(x, pads), reversed_filter, **plain)
-    if multiplier == 1:
-        return x
-    return b.reduce_sum(b.reshape(x, [*x.sizes[:3], channels, multiplier]), -1)

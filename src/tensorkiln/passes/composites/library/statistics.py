@@ -7,10 +7,11 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.ir import F32, I32, Element
 from tensorkiln.passes.composites.library.elementary import log1p_near_zero
 from tensorkiln.passes.composites.library.registry import composite
+from tensorkiln.passes.composites.loops import while_loop
 from tensorkiln.passes.formulas import along
 from tensorkiln.rewrite import require
 
@@ -34,16 +35,23 @@ def _scan(combine: Combine, identity: float) -> Callable[..., Expr]:
 
     def scan(x: Expr, axis: Expr, *, exclusive: bool, reverse: bool) -> Expr:
         scanned = axis.value.item % x.rank
-        length = x.value.dim(scanned)
+        length = x.size(scanned)
 
-        def shifted(x: Expr, distance: int) -> Expr:
-            pads = [(0, 0)] * x.rank
+        def shifted(x: Expr, distance: Size) -> Expr:
+            pads: list[tuple[Size, Size]] = [(0, 0)] * x.rank
             pads[scanned] = (0, distance) if reverse else (distance, 0)
             kept = slice(distance, None) if reverse else slice(length)
             return b.pad(x, pads, identity)[along(scanned, kept)]
 
-        for power in range(max(length - 1, 0).bit_length()):
-            x = combine(x, shifted(x, 2**power))
+        if isinstance(length, int):
+            for power in range(max(length - 1, 0).bit_length()):
+                x = combine(x, shifted(x, 2**power))
+        else:
+            _, x = while_loop(
+                lambda distance, _: distance < length,
+                lambda distance, x: [distance * 2, combine(x, shifted(x, distance))],
+                [b.tensor(1), x],
+            )
         return shifted(x, 1) if exclusive else x
 
     return scan
