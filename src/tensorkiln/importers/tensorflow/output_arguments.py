@@ -21,7 +21,9 @@ OUTPUT_ARGUMENTS = {
     "FractionalAvgPool": "output row_pooling_sequence col_pooling_sequence",
     "FractionalMaxPool": "output row_pooling_sequence col_pooling_sequence",
     "FusedBatchNorm": "y batch_mean batch_variance reserve_space_1 reserve_space_2",
-    "FusedBatchNormGrad": "x_backprop scale_backprop offset_backprop reserve_space_3 reserve_space_4",
+    "FusedBatchNormGrad": (
+        "x_backprop scale_backprop offset_backprop reserve_space_3 reserve_space_4"
+    ),
     "FusedBatchNormGradV2": (
         "x_backprop scale_backprop offset_backprop reserve_space_3 reserve_space_4"
     ),
