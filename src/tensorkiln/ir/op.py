@@ -290,6 +290,17 @@ class Op:
         self.operands = operands
         self.count_uses(+1)
 
+    def replace_operand(self, old: Value, new: Value) -> None:
+        """Makes this user of `old` read `new`. It does not visit its other operands, which for a
+        terminator may be thousands."""
+        assert self.block is not None
+        self.block.insert([new.op] if new.op else [], self, self.loc)
+        self.operands, self._refined_at, place = list(self.operands), None, -1
+        count = old.users.pop(self)
+        for _ in range(count):
+            self.operands[place := self.operands.index(old, place + 1)] = new
+        new.users[self] = new.users.get(self, 0) + count
+
     def erase(self) -> None:
         assert not any(result.users for result in self.results), f"{self} is still used"
         for op in list(self.walk()) if self.regions else (self,):

@@ -47,7 +47,7 @@ class Value:
 
     def replace_uses(self, replacement: Value) -> None:
         for user in list(self.users):
-            user.set_operands([replacement if x is self else x for x in user.operands])
+            user.replace_operand(self, replacement)
 
     def pass_through(self, op: Op) -> None:
         """Insert `op`, which reads this value, right after it. Its users read `op` instead."""
@@ -55,7 +55,7 @@ class Value:
         assert block is not None
         block.insert([op], block.first if self.op is None else self.op.next)
         for user in users:
-            user.set_operands([op.results[0] if x is self else x for x in user.operands])
+            user.replace_operand(self, op.results[0])
 
     @property
     def tensor(self) -> Tensor:
