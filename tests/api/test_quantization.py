@@ -76,7 +76,8 @@ def test_each_mode_reports_the_error_that_it_has(source, mode, floor, weights):
 
 @pytest.mark.parametrize("mode", ["int8", "int4"])
 def test_the_default_beats_min_max_on_unseen_samples(source, mode):
-    fitted, plain = (int8(source, quantize=mode, calibration_method=x) for x in (None, "min-max"))
+    fitted = int8(source, quantize=mode)
+    plain = int8(source, quantize=mode, calibration_method="min-max", verify=False)
     assert unseen_decibels(source, fitted) > unseen_decibels(source, plain) + 4
 
 
@@ -110,7 +111,7 @@ def test_a_file_with_small_weights_is_a_source_but_an_integer_one_is_not(source,
     result = int8(path)
     assert result.report["quantization"]["weights"].keys() == {"int8"}
     assert unseen_decibels(source, result) > 28
-    result.save(path)
+    result.save(path := tmp_path / "int8.tflite")
     with pytest.raises(ModelError, match="quantized already"):
         int8(path)
 
@@ -243,7 +244,7 @@ def test_a_part_of_an_integer_output_that_collapses_fails(tmp_path, graph, part)
 
 def test_collapse_is_exit_3_and_writes_nothing(folder, tmp_path):
     path = saved(model("1x8x8x3", lambda x: t.Sin(t.Mul(x, 1000.0))), tmp_path / "m.tflite")
-    flags = "--quantize", "int8", "--calibration", folder / "calibration.npy"
+    flags = "--quantize", "int8", "--io-type", "int8", "--calibration", folder / "calibration.npy"
     outcome = tensorkiln("convert", path, "-o", out := tmp_path / "out.tflite", *flags)
     assert outcome.status == 3 and "collapsed" in outcome.err and not out.exists()
 
@@ -287,7 +288,7 @@ def test_constant_data_draws_a_warning(source, tmp_path):
         ({"quantize": "int3"}, "--quantize takes"),
         ({"quantize": None, "io_type": "int8"}, "need --quantize"),
         ({"quantize": "float16", "io_type": "int8"}, "leaves activations in float"),
-        ({"max_drop": 1}, "is for --quantize auto"),
+        ({"max_drop": 1}, "needs --eval and --labels"),
         ({"quantize": "auto", "max_drop": 1}, "needs --eval and --labels"),
         ({"quantize": "auto", "labels": [1]}, "as --eval"),
     ],

@@ -70,11 +70,9 @@ def test_the_margin_follows_the_samples_that_change_sides():
     assert outcome.margin == pytest.approx(1.645 * 100 * np.sqrt(70) / 1000, 0.2)
 
 
-def test_decibels():
-    right = [{"y": np.ones((1, 4), np.float32)}] * 3
-    assert MinDecibels(right, 20).judge(
-        [{"y": x["y"] * 1.1} for x in right]
-    ).score == pytest.approx(20)
+def test_decibels_are_those_of_the_worst_part():
+    shares = np.tile([0.001, 0.01], (3, 1))
+    assert MinDecibels(3, 20, lambda _: shares).judge([]).score == pytest.approx(20)
 
 
 @pytest.mark.parametrize(

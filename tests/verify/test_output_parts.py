@@ -1,20 +1,22 @@
 import numpy as np
 import pytest
 
-from tensorkiln.ir import F32, Tensor, Value
-from tensorkiln.verify.output_parts import small_parts
+from tensorkiln.verify.output_parts import column_groups
 
 
-@pytest.mark.parametrize(
-    ("gains", "labels"),
-    [
-        ([1, 2, 1, 3], []),
-        ([640, 640, 1, 1], ["[..., (2,3)]"]),
-        ([1, 1e-9, 1, 2], []),  # As a LayerNormalization whose gain went to zero in training gives.
-        ([640, 1e-9, 640, 1], ["[..., (3)]"]),
-    ],
-)
-def test_small_columns_are_judged_apart_unless_they_are_dead(gains, labels):
-    right = np.random.default_rng(0).uniform(0.5, 1, (8, 4)) * gains
-    parts = small_parts(Value(Tensor((8, 4), F32)), [right])
-    assert [part.label for part in parts] == labels
+def groups(gains, offsets=0.0):
+    rows = np.random.default_rng(0).normal(size=(64, len(gains))) * gains + offsets
+    return [group.tolist() for group in column_groups(rows)]
+
+
+def test_each_of_a_few_columns_is_judged_however_small_unless_it_is_constant():
+    assert groups([300, 1e-7, 0, 1e-9], [1e5, 0, 0, 2.5]) == [[0], [1]]
+
+
+@pytest.mark.parametrize(("gain", "is_apart"), [(1e-2, True), (1e-9, False), (0.3, False)])
+def test_a_feature_is_judged_apart_if_it_is_far_smaller_but_not_dead(gain, is_apart):
+    assert ([0] in groups([gain, *[1] * 31])) == is_apart
+
+
+def test_the_weaker_half_of_features_is_judged_even_without_a_gap():
+    assert groups(np.geomspace(1e-4, 1, 20)) == [list(range(10))]

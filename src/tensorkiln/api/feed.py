@@ -23,6 +23,7 @@ class Feed:
         self._data: Any = data if is_keyed else dict.fromkeys(keys, data)
         self._images = images
         self._streams: dict[str, Iterable[Arrays]] = {}
+        self.ranges: dict[str, dict[str, list[float]]] = {}  # Of each input, as far as it was read.
         self.counts: dict[str, int | None] = {}  # Of the streams that are open, where it is known.
 
     def stream(self, signature: Signature) -> Iterable[Arrays]:
@@ -30,8 +31,17 @@ class Feed:
         key = signature.key
         if key not in self._streams:
             samples = Samples(self._data[key], slots(signature), self._images)
-            self._streams[key], self.counts[key] = samples, samples.count
+            self._streams[key], self.counts[key] = self._noting(samples, key), samples.count
         return self._streams[key]
+
+    def _noting(self, samples: Iterable[Arrays], key: str) -> Iterator[Arrays]:
+        ranges = self.ranges[key] = {}
+        for sample in samples:
+            for name, x in sample.items():
+                if x.size and x.dtype.kind in "fiu":
+                    ends = [x.min().item(), x.max().item(), *ranges.get(name, ())]
+                    ranges[name] = [min(ends), max(ends)]
+            yield sample
 
     def peek(self, signature: Signature, count: int) -> list[Arrays]:
         """The first samples, which stay in the stream."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
+from tensorkiln.api.evaluation import Evaluation
 from tensorkiln.api.feed import Feed
 from tensorkiln.api.quantization_options import (
     QuantizationOptions,
@@ -14,25 +16,34 @@ from tensorkiln.api.quantization_options import (
 from tensorkiln.api.quantization_search import Search
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signatures
-from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.errors import ModelError, TensorkilnError, UsageError
 from tensorkiln.exporters.tflite import TfliteFile
 from tensorkiln.ir import Module, Op
 from tensorkiln.quantize.calibration import data_warnings
 from tensorkiln.quantize.methods import FITTED, method_named
-from tensorkiln.quantize.recipe import Recipe, Veto
+from tensorkiln.quantize.recipe import PRECISIONS, Recipe, Veto
 from tensorkiln.quantize.search import mostly_int4
 from tensorkiln.quantize.spread import executor_for
 from tensorkiln.quantize.tfl.quantizer import Quantizer
 from tensorkiln.quantize.tfl.weights import weight_only_recipe
 from tensorkiln.quantize.tfl_releases import older_runtime_veto
-from tensorkiln.report.weights import weights_by_type
+from tensorkiln.report.weights import multiply_adds_by_precision, weights_by_type
 from tensorkiln.runtime.values import Arrays
-from tensorkiln.verify.quantized import verify_quantized
+from tensorkiln.verify.quantized import Alternative, Model, on_litert
 from tensorkiln.verify.reference import Reference
 
 EFFORTS = dict.fromkeys(("int4", "auto", "recipe"), 3)  # Coarse weights gain from more samples.
-MIN_MEASURED = 12
-MEASURED_SAMPLES = 64  # For the modes that read samples only to measure their error.
+SLOW_MODES = "int4", "auto"  # They are built again only to find a way out.
+# For each precision, the modes that may lose less, in the order of what they cost.
+MILDER = {
+    "int4": ("int8", "int16x8", "dynamic", "float16"),
+    "int8-per-tensor": ("int8", "int16x8", "dynamic", "float16"),
+    "int8": ("int16x8", "dynamic", "float16"),
+    "int16x8": ("int8", "dynamic", "float16"),
+    "dynamic": ("weight-only", "float16"),
+    "weight-only": ("dynamic", "float16"),
+    "weight-only-int4": ("dynamic", "float16"),
+}
 
 
 def quantize(
@@ -46,14 +57,16 @@ def quantize(
     vetoes: Sequence[Veto] = (),
     runs: Callable[[Op], bool] = lambda _: True,
 ) -> tuple[Module, TfliteFile, dict[str, Any]]:
-    """`export` writes as `convert` will, so what is measured is what is written. Without a
-    `reference`, whose seeded inputs stand in for a missing `feed`, nothing is verified."""
+    """Returns the quantized module, its file and the report's facts.
+
+    `export` writes as `convert` will, so what is measured is what is written. Without a
+    `reference`, whose seeded inputs stand in for a missing `feed`, only stated limits are checked.
+    """
     vetoes = [*vetoes, *([older_runtime_veto(runtime_version)] if runtime_version else [])]
     job = _Job(module, options, feed, lambda each: export(each).to_bytes(), vetoes, runs)
     quantized = job.run()
     file = export(quantized)
-    if reference is not None:
-        job.verify(quantized, file.to_bytes(), reference.inputs_by_key())
+    job.judge(on_litert(quantized, file.to_bytes()), reference)
     return quantized, file, job.facts
 
 
@@ -64,7 +77,7 @@ class _Job:
         options: QuantizationOptions,
         feed: Feed | None,
         export: Callable[[Module], bytes],
-        vetoes: Iterable[Veto],
+        vetoes: Sequence[Veto],
         runs: Callable[[Op], bool],
     ) -> None:
         _refuse_integer_ops(module)
@@ -72,6 +85,8 @@ class _Job:
         self.method = options.get("calibration_method") or FITTED
         method = method_named(self.method)
         self.quantizer = Quantizer(module, method, io_types(options), vetoes, runs=runs)
+        self._again = partial(_Job, module, export=export, vetoes=vetoes, runs=runs)
+        self.evaluation = Evaluation(options, signatures(module)[0])
         self.facts: dict[str, Any] = {"warnings": []}
 
     def run(self) -> Module:
@@ -80,7 +95,7 @@ class _Job:
             self.quantizer.executor = executor
             self._calibrate(mode, recipe)
             if mode == "auto":
-                search = Search(self.plain, self.quantizer, self.options, self.export)
+                search = Search(self.plain, self.quantizer, self.evaluation, self.export)
                 recipe, result = search.run()
                 self.facts["search"] = search.facts()
                 self.facts["warnings"] += search.warnings
@@ -88,10 +103,12 @@ class _Job:
                 if mode == "int4" and self.quantizer.method is None:
                     recipe = mostly_int4(self.quantizer.sensitivities())
                 result = self.quantizer.build(recipe)
+        self.recipe = recipe
         self.facts |= {
             "mode": mode,
             "recipe": recipe.to_toml(),
             "weights": weights_by_type(result.module),
+            "multiply_adds": multiply_adds_by_precision(result.module),
             "left_in_float": [
                 {"name": op.loc, "op": op.name, "reason": reason}
                 for op, reason in result.left_in_float
@@ -99,16 +116,40 @@ class _Job:
         }
         return result.module
 
-    def verify(self, module: Module, file: bytes, seeded: Mapping[str, Sequence[Arrays]]) -> None:
-        # The later half, among which are those that the fit held out.
-        kept = self.quantizer.samples.items()
-        samples = {key: each[-max(len(each) // 2, MIN_MEASURED) :] for key, each in kept} or seeded
-        if self.feed and not self.quantizer.samples:
-            samples = {x.key: self.feed.peek(x, MEASURED_SAMPLES) for x in signatures(self.plain)}
-        found = verify_quantized(self.plain, module, file, samples)
-        measured = {"samples": max(map(len, samples.values()), default=0), "seeded": not self.feed}
-        warnings = self.facts["warnings"] + found["warnings"]
-        self.facts |= found | {"measured_on": measured, "warnings": warnings}
+    def judge(self, model: Model, reference: Reference | None) -> None:
+        def seeded() -> dict[str, list[Arrays]]:
+            return (reference or Reference(self.plain, ())).inputs_by_key()
+
+        plain, kept = on_litert(self.plain), (self.quantizer.samples, self.quantizer.held_out)
+        if judge := self.evaluation.judge(plain, self.feed, *kept, seeded, reference is not None):
+            found = judge(model, list(self._alternatives()))
+            self.facts |= found | {"warnings": self.facts["warnings"] + found["warnings"]}
+
+    def _alternatives(self) -> Iterator[Alternative]:
+        """Yields what could be advised if the file is refused, the least change first."""
+        mode, has_integer_io = self.facts["mode"], self.quantizer.io_type is not None
+        if has_integer_io:
+            build = partial(self._build_with, {**self.options, "io_type": None})
+            yield Alternative("--io-type float32", build, changes_only_io=mode not in SLOW_MODES)
+        in_use = self.recipe.default
+        for other in MILDER.get(in_use, ()):
+            if self.quantizer.samples or not PRECISIONS[other].activations:
+                flags = f"--quantize {other}" + " in place of the recipe" * (mode == "recipe")
+                flags += " and --io-type float32" * has_integer_io
+                yield Alternative(flags, partial(self._build_with, {"quantize": other}))
+
+    def _build_with(self, options: QuantizationOptions) -> Model | None:
+        """Returns None if these options are refused, or would quantize nothing."""
+        kept = self.quantizer.samples
+        samples = {x.key: kept.get(x.key, ()) for x in signatures(self.plain)}
+        job = self._again(options, Feed(samples, self.plain) if kept else None)
+        job.evaluation = self.evaluation  # Its samples may have come from an iterator.
+        try:
+            module = job.run()
+            is_float = job.facts["weights"].keys() == {"float32"}
+            return None if is_float else on_litert(module, self.export(module))
+        except TensorkilnError:
+            return None
 
     def _plan(self) -> tuple[str, Recipe]:
         mode, path = self.options.get("quantize"), self.options.get("recipe")
@@ -118,7 +159,8 @@ class _Job:
             return mode, weight_only_recipe(self.quantizer.module)
         if mode is None and not has_trained_ranges(self.plain):
             raise UsageError("--io-type and --calibration-method need --quantize or --recipe")
-        return mode or "int8", Recipe("int8" if mode in (None, "auto") else mode)
+        mode = mode or self.quantizer.trained_precision
+        return mode, Recipe("int8" if mode == "auto" else mode)
 
     def _calibrate(self, mode: str, recipe: Recipe) -> None:
         quantizer, feed = self.quantizer, self.feed
@@ -142,6 +184,7 @@ class _Job:
         steps = [name for name, taken in quantizer.steps._asdict().items() if taken]
         count = quantizer.sample_count
         self.facts["calibration"] = {"method": self.method, "samples": count, "steps": steps}
+        self.facts["calibration"] |= self.evaluation.calibration_facts(feed, quantizer.samples)
         self.facts["warnings"] += data_warnings(quantizer.samples)
 
 

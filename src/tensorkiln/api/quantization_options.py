@@ -51,14 +51,11 @@ def check_options(options: QuantizationOptions, to: str) -> None:
         if given.get(name, choices[0]) not in choices:
             raise UsageError(f"{_flag(name)} takes {', '.join(choices)}; not '{given[name]}'")
     io_types(options)
-    for name in ("eval", "labels", "metric", "max_drop", "min_snr"):
-        if name in given and given.get("quantize") != "auto":
-            raise UsageError(f"{_flag(name)} is for --quantize auto")
     if "labels" in given or "metric" in given:
         if "eval" not in given:
             raise UsageError("--labels needs the samples that they belong to, as --eval")
-        if "min_snr" in given:
-            raise UsageError("--min-snr is for when there are no labels; with them, use --max-drop")
+        if "min_snr" in given and given.get("quantize") == "auto":
+            raise UsageError("auto takes one budget: with labels it is --max-drop, not --min-snr")
     elif "max_drop" in given:
         raise UsageError("--max-drop needs --eval and --labels; without labels, use --min-snr")
     if not (0 <= given.get("max_drop", 0) < math.inf and math.isfinite(given.get("min_snr", 0))):
@@ -72,6 +69,10 @@ def check_options(options: QuantizationOptions, to: str) -> None:
 def asks_for_quantization(options: QuantizationOptions) -> bool:
     named = (options.get(name) for name in ("quantize", "recipe", "calibration_method"))
     return any(named) or io_types(options) is not None
+
+
+def asks_for_scores(options: QuantizationOptions) -> bool:
+    return any(options.get(name) is not None for name in ("eval", "min_snr"))
 
 
 def io_types(options: QuantizationOptions) -> tuple[Scalar, Scalar] | None:

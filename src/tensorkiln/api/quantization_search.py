@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import chain
 from typing import Any
 
-from tensorkiln.api.quantization_options import QuantizationOptions, image_options
-from tensorkiln.dialects.func import signatures
+import numpy as np
+
+from tensorkiln.api.evaluation import Evaluation
 from tensorkiln.errors import VerificationError
-from tensorkiln.formats.samples import Samples
-from tensorkiln.ir import Module
-from tensorkiln.quantize.budget import Budget, MaxDrop, MinDecibels, Outcome, read_labels
+from tensorkiln.ir import Array, Module
+from tensorkiln.quantize.budget import Budget, MinAgreement, MinDecibels, Outcome
 from tensorkiln.quantize.recipe import Recipe
 from tensorkiln.quantize.search import ladder, smallest_within
 from tensorkiln.quantize.spread import map_batches
 from tensorkiln.quantize.tfl.quantizer import Quantization, Quantizer
-from tensorkiln.report.weights import weights_by_type
+from tensorkiln.report.weights import multiply_adds_by_precision, weights_by_type
 from tensorkiln.runtime.runner import Runner
-from tensorkiln.runtime.values import Arrays, slots
+from tensorkiln.runtime.values import Arrays
+from tensorkiln.verify.scores import score_outputs
 
-DEFAULT_MAX_DROP, DEFAULT_MIN_SNR = 1.0, 20.0
+DEFAULT_MIN_SNR, DEFAULT_AGREEMENT = 20.0, 98.0
 
 
 class Search:
@@ -30,14 +31,17 @@ class Search:
         self,
         plain: Module,
         quantizer: Quantizer,
-        options: QuantizationOptions,
+        evaluation: Evaluation,
         export: Callable[[Module], bytes],
     ) -> None:
-        self._quantizer, self._options, self._export = quantizer, options, export
-        self._signature = signatures(plain)[0]
-        self._samples = self._evaluation_samples()
+        self._quantizer, self._evaluation, self._export = quantizer, evaluation, export
+        self._signature = evaluation.signature
+        fitted, held_out = (x[self._signature.key] for x in (quantizer.samples, quantizer.held_out))
+        self._samples = evaluation.samples or held_out or fitted
+        self._count = evaluation.count or len(held_out or fitted)
         runner = self._runner(plain)
-        self._budget = self._budget_against(self._answers(runner))
+        others = runner(fitted) if self._samples is held_out else []
+        self._budget = self._budget_against(self._answers(runner), others)
         self._float_row = self._row(runner, plain, self._budget.float_score)
         self._built: dict[Recipe, Quantization] = {}
         self._rows: dict[Recipe, dict[str, Any]] = {}
@@ -49,9 +53,10 @@ class Search:
         recipe, has_margin = smallest_within(budget, recipes, self._measure)
         if recipe is None:
             best = max(row["score"] for row in self._rows.values())
+            change = "use --io-type float32" if self._quantizer.io_type else "omit --quantize"
             raise VerificationError(
                 f"no precision up to float16 meets the budget ({budget}); the best scores "
-                f"{best:.2f}. Nothing was written. Allow more, or convert without --quantize"
+                f"{best:.2f}. Nothing was written. Allow more, or {change}"
             )
         if not has_margin:
             self.warnings.append(
@@ -82,9 +87,8 @@ class Search:
         return Runner(module, self._signature.key, self._export(module))
 
     def _answers(self, runner: Runner) -> list[Arrays]:
-        samples = self._samples
-        count = samples.count if isinstance(samples, Samples) else len(samples)
-        batches = map_batches(runner, samples, self._quantizer.executor, "evaluating", count)
+        executor = self._quantizer.executor
+        batches = map_batches(runner, self._samples, executor, "evaluating", self._count)
         return list(chain.from_iterable(batches))
 
     def _row(self, runner: Runner, module: Module, score: float | None) -> dict[str, Any]:
@@ -93,22 +97,28 @@ class Search:
             "score": score,
             "milliseconds": 1000 * runner.seconds_per_call(next(iter(self._samples))),
             "weights": weights_by_type(module),
+            "multiply_adds": multiply_adds_by_precision(module),
         }
 
-    def _evaluation_samples(self) -> Samples | list[Arrays]:
-        """They are read once for each candidate."""
-        if (data := self._options.get("eval")) is None:
-            return self._quantizer.samples[self._signature.key]
-        samples = Samples(data, slots(self._signature), image_options(self._options))
-        if samples.count is not None:
-            return samples
-        return [{name: x.copy() for name, x in sample.items()} for sample in samples]
+    def _budget_against(self, rights: list[Arrays], others: list[Arrays]) -> Budget:
+        """`others` are the float model's answers on more samples, to show how its outputs vary."""
+        if self._evaluation.is_labelled:
+            return self._evaluation.budget(rights)
 
-    def _budget_against(self, right: list[Arrays]) -> Budget:
-        labels, metric = self._options.get("labels"), self._options.get("metric")
-        if labels is None and metric is None:
-            floor = self._options.get("min_snr")
-            return MinDecibels(right, DEFAULT_MIN_SNR if floor is None else floor)
-        drop = self._options.get("max_drop")
-        labels = None if labels is None else read_labels(labels)
-        return MaxDrop(right, DEFAULT_MAX_DROP if drop is None else drop, labels, metric)
+        has_reals = any(x.dtype.kind in "fc" for x in rights[0].values())
+
+        def losses(answers: Sequence[Arrays]) -> Array:
+            pairs = zip([*answers, *others], [*rights, *others])
+            columns = [np.zeros((len(rights), 1))]
+            for score in score_outputs(self._signature, pairs, len(rights)):
+                if score.is_real or not has_reals:
+                    shares = score.noise_shares() if has_reals else score.miss_shares()[:, None]
+                    # An answer of another shape has no score, and counts here as wholly lost.
+                    gap = (0, len(rights) - score.unseen), (0, 0)
+                    columns.append(np.pad(shares[: score.unseen], gap, constant_values=1))
+            return np.hstack(columns)
+
+        if not has_reals:
+            return MinAgreement(len(rights), DEFAULT_AGREEMENT, losses)
+        floor = self._evaluation.options.get("min_snr")
+        return MinDecibels(len(rights), DEFAULT_MIN_SNR if floor is None else floor, losses)

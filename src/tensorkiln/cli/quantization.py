@@ -25,10 +25,10 @@ def add_quantization_options(parser: argparse.ArgumentParser) -> None:
     add("--image-resize", choices=RESIZES, help="how a folder's images are fitted to the input")
     add("--image-mean", metavar="M[,M,M]", type=numbers, help="taken from pixels of 0 to 255")
     add("--image-std", metavar="S[,S,S]", type=numbers, help="which are then divided by this")
-    add("--eval", metavar="DATA", help="for auto: the samples to score candidates on")
+    add("--eval", metavar="DATA", help="samples to score the result on, in any mode")
     add("--labels", metavar="FILE", help="their classes: an .npy, or a number on each line")
-    add("--max-drop", metavar="POINTS", type=float, help="of top-1 accuracy (default: 1)")
-    add("--min-snr", metavar="DB", type=float, help="the budget without labels (default: 20)")
+    add("--max-drop", metavar="POINTS", type=float, help="the top-1 accuracy it may lose (auto: 1)")
+    add("--min-snr", metavar="DB", type=float, help="the least signal to noise (auto: 20)")
     add("--scheduler", metavar="ADDRESS", help="calibrate and evaluate on this Dask cluster")
 
 

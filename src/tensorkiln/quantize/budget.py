@@ -27,6 +27,7 @@ STANDARD_ERRORS = 1.645  # The margin: 19 times in 20, as many other samples sho
 # A few thousand samples cannot prove a drop of a point, so the full margin would allow no loss at
 # all. Past half of the allowed drop, this many allowed drops of it are waived.
 WAIVED = 0.75
+CHANCE_ERRORS = 3  # Standard errors by which the float model must beat guessing.
 
 
 class Outcome(NamedTuple):
@@ -43,22 +44,18 @@ class Budget:
     float_score: float | None = None
     is_coarse = False  # Whether a far noisier model may well score the same by chance.
 
-    def __init__(self, right: Sequence[Arrays]) -> None:
-        self.count, self.right = len(right), _stacked(right)
-
-    def score(self, outputs: Arrays, picked: Array) -> float:
-        raise NotImplementedError
-
-    def loss(self, outputs: Arrays, picked: Array) -> float:
-        raise NotImplementedError
+    def __init__(self, count: int) -> None:
+        self.count = count
 
     def judge(self, answers: Sequence[Arrays]) -> Outcome:
-        """The margin comes from resampling the samples, which works for any metric."""
-        outputs, everything = _stacked(answers), np.arange(self.count)
+        raise NotImplementedError
+
+    def _resampled(self, score: float, loss: Callable[[Array], float]) -> Outcome:
+        """`loss` takes indices of samples. Resampling them gives a margin for any metric."""
         draws = np.random.default_rng(0).integers(0, self.count, (RESAMPLES, self.count))
-        losses = [loss for picked in draws if math.isfinite(loss := self.loss(outputs, picked))]
+        losses = [each for picked in draws if math.isfinite(each := loss(picked))]
         margin = STANDARD_ERRORS * float(np.std(losses or [0.0]))
-        return Outcome(self.score(outputs, everything), self.loss(outputs, everything), margin)
+        return Outcome(score, loss(np.arange(self.count)), margin)
 
     def aim(self, outcome: Outcome) -> float:
         """The loss that a candidate must keep to on these samples."""
@@ -69,25 +66,35 @@ class MaxDrop(Budget):
     def __init__(
         self, right: Sequence[Arrays], limit: float, labels: Array | None, metric: Metric | None
     ) -> None:
-        super().__init__(right)
-        self.limit, self.labels = limit, labels
+        super().__init__(len(right))
+        self.right, self.limit, self.labels = _stacked(right), limit, labels
         self.metric: Metric = metric or top_1
         self.name = "top-1" if metric is None else getattr(metric, "__name__", "metric")
         if labels is not None and len(labels) != self.count:
             raise DataError(f"there are {len(labels)} labels for {self.count} evaluation samples")
         self.is_coarse = self.count < FEW_SAMPLES
-        self.float_score = self.score(self.right, np.arange(self.count))
+        self.float_score = self.score_of(right)
+        if metric is None and labels is not None:
+            _refuse_chance(*_classes(labels, next(iter(self.right.values()))))
 
     def __str__(self) -> str:
         return f"{self.name} at most {self.limit:g} below the float model's {self.float_score:.2f}"
 
-    def score(self, outputs: Arrays, picked: Array) -> float:
+    def score_of(self, answers: Sequence[Arrays]) -> float:
+        return self._score(_stacked(answers), np.arange(self.count))
+
+    def judge(self, answers: Sequence[Arrays]) -> Outcome:
+        outputs = _stacked(answers)
+
+        def loss(picked: Array) -> float:
+            return round(self._score(self.right, picked) - self._score(outputs, picked), 9)
+
+        return self._resampled(self.score_of(answers), loss)
+
+    def _score(self, outputs: Arrays, picked: Array) -> float:
         taken = {name: array[picked] for name, array in outputs.items()}
         labels = None if self.labels is None else self.labels[picked]
         return float(self.metric(labels, taken if len(taken) > 1 else next(iter(taken.values()))))
-
-    def loss(self, outputs: Arrays, picked: Array) -> float:
-        return round(self.score(self.right, picked) - self.score(outputs, picked), 9)
 
     def aim(self, outcome: Outcome) -> float:
         """A gain over the float model is luck, and makes up for no margin."""
@@ -96,40 +103,55 @@ class MaxDrop(Budget):
 
 
 class MinDecibels(Budget):
-    """The signal to noise of the worst real output. Its loss is that, negated."""
+    """The signal to noise of the worst part of any real output. Its loss is that, negated.
+
+    `noise` maps answers to [samples, parts]: each sample's noise, as a share of the part's signal.
+    """
 
     name = "dB"
 
-    def __init__(self, right: Sequence[Arrays], floor: float) -> None:
-        super().__init__(right)
-        self.limit = -floor
-        self._signals = {n: _powers(x) for n, x in self.right.items() if _is_real(x)}
-        self._noises: tuple[Arrays, Arrays] = {}, {}
-        if not self._signals:
-            raise DataError("the model has no float output to measure noise on; give --labels")
+    def __init__(
+        self, count: int, floor: float, noise: Callable[[Sequence[Arrays]], Array]
+    ) -> None:
+        super().__init__(count)
+        self.limit, self._noise = -floor, noise
 
     def __str__(self) -> str:
         return f"at least {-self.limit:g} dB of signal to noise"
 
-    def score(self, outputs: Arrays, picked: Array) -> float:
-        if self._noises[0] is not outputs:
-            self._noises = outputs, {n: _powers(outputs[n] - self.right[n]) for n in self._signals}
-        noises = self._noises[1]
-        shares = (
-            noises[n][picked].sum() / (x[picked].sum() or 1) for n, x in self._signals.items()
-        )
-        return -10 * math.log10(max(*shares, 1e-30))
+    def judge(self, answers: Sequence[Arrays]) -> Outcome:
+        shares = self._noise(answers)
 
-    def loss(self, outputs: Arrays, picked: Array) -> float:
-        return -self.score(outputs, picked)
+        def loss(picked: Array) -> float:
+            return 10 * math.log10(max(shares[picked].mean(0).max(), 1e-30))
+
+        return self._resampled(-loss(np.arange(self.count)), loss)
 
 
-def _is_real(outputs: Array) -> bool:
-    return bool(np.asarray(outputs[0]).dtype.kind == "f")
+class MinAgreement(Budget):
+    """The percentage of the float model's choices that the worst integer output keeps.
 
+    `misses` maps answers to [samples, outputs]: the share of each sample's choices that differ.
+    """
 
-def _powers(outputs: Array) -> Array:
-    return np.array([np.square(each, dtype=np.float64).sum() for each in outputs])
+    name = "agreement"
+
+    def __init__(
+        self, count: int, floor: float, misses: Callable[[Sequence[Arrays]], Array]
+    ) -> None:
+        super().__init__(count)
+        self.limit, self._misses, self.is_coarse = 100 - floor, misses, count < FEW_SAMPLES
+
+    def __str__(self) -> str:
+        return f"at least {100 - self.limit:g}% agreement with the float model"
+
+    def judge(self, answers: Sequence[Arrays]) -> Outcome:
+        shares = self._misses(answers)
+
+        def loss(picked: Array) -> float:
+            return 100 * float(shares[picked].mean(0).max())
+
+        return self._resampled(100 - loss(np.arange(self.count)), loss)
 
 
 def _stacked(answers: Sequence[Arrays]) -> Arrays:
@@ -144,6 +166,26 @@ def _stacked(answers: Sequence[Arrays]) -> Arrays:
 
 def top_1(labels: Array, outputs: Array | Arrays) -> float:
     """The percentage of right classes, from scores, one probability, or the classes themselves."""
+    return 100 * float(np.mean(np.equal(*_classes(labels, outputs))))
+
+
+def _refuse_chance(labels: Array, predicted: Array) -> None:
+    """Nothing that quantization does could show on labels that the float model only guesses."""
+    accuracy, known = np.mean(labels == predicted), np.unique(labels)
+    chance = sum(np.mean(labels == each) * np.mean(predicted == each) for each in known)
+    if len(known) == 1:  # Then any model is as good as one that ignores its input.
+        chance = 1 / max(len(np.unique(predicted)), 2)
+    luck = CHANCE_ERRORS * math.sqrt(chance * (1 - chance) / len(labels))
+    if accuracy <= chance + min(luck, (1 - chance) / 2):
+        raise DataError(
+            f"the float model gets {accuracy:.1%} of the labels right; chance gets {chance:.1%}."
+            " Check that the labels are in the samples' order and count from 0, and that the"
+            " samples are preprocessed as in training"
+        )
+
+
+def _classes(labels: Array, outputs: Array | Arrays) -> tuple[Array, Array]:
+    """Returns the true classes and the predicted ones."""
     if isinstance(outputs, dict) or outputs.dtype == object:
         raise DataError("top-1 needs a model with one output, of fixed shape; pass `metric=`")
     if (
@@ -164,7 +206,7 @@ def top_1(labels: Array, outputs: Array | Arrays) -> float:
         raise DataError(f"labels of shape {labels.shape} do not suit outputs of {outputs.shape}")
     if (wrong := (labels < 0) | (labels >= classes) | (labels % 1 != 0)).any():
         raise DataError(f"the label {labels[wrong][0]} is no class of the model's; count from 0")
-    return 100 * float(np.mean(predicted.ravel() == labels.ravel()))
+    return labels.ravel(), predicted.ravel()
 
 
 def read_labels(labels: Any) -> Array:

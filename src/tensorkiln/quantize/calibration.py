@@ -35,7 +35,7 @@ GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 class Probe(Protocol):
     """Shows the activations of one signature. It can be pickled, to work in another process."""
 
-    def run(self, samples: list[Arrays], watch: Watcher) -> None: ...
+    def run(self, samples: Iterable[Arrays], watch: Watcher) -> None: ...
 
 
 def is_real(value: Value | None) -> bool:
@@ -57,7 +57,7 @@ class EvaluatorProbe:
     def __init__(self, module: Module, key: str) -> None:
         self.module, self.key = module, key
 
-    def run(self, samples: list[Arrays], watch: Watcher) -> None:
+    def run(self, samples: Iterable[Arrays], watch: Watcher) -> None:
         function = signature_of(self.module, self.key).function
         places = {value: place for place, value in enumerate(activations(function))}
 
@@ -110,7 +110,7 @@ def calibrate(
     return {x: merged[place] for place, x in enumerate(activations(function)) if place in merged}
 
 
-def _observe(probe: Probe, detail: Detail, samples: list[Arrays]) -> dict[int, Statistics]:
+def _observe(probe: Probe, detail: Detail, samples: Iterable[Arrays]) -> dict[int, Statistics]:
     found: dict[int, Statistics] = {}
 
     def watch(place: int, array: Array) -> None:

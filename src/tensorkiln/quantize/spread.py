@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakSet
 
 from tensorkiln.errors import DataError, UsageError
 from tensorkiln.runtime.values import Arrays
@@ -19,41 +20,77 @@ Result = TypeVar("Result")
 # and the state of a stateful model do not depend on who did the work.
 BATCH_SAMPLES, BATCH_BYTES = 256, 1 << 24
 BATCHES_IN_FLIGHT = 16
-CONNECT_SECONDS = 10
+CONNECT_SECONDS, POLL_SECONDS = 10, 1
+DELAY = 1  # Seconds before progress is shown.
+
+# The Dask clients that have had a worker. An adaptive cluster may take long to start its first.
+_STAFFED: WeakSet[Any] = WeakSet()
+
+
+def progress(
+    label: str, total: int | None, items: Iterable[Any] | None = None, unit: str = "samples"
+) -> Any:
+    """Returns a bar that a terminal shows once the work has taken a while. It needs a `label`."""
+    from tqdm import tqdm
+
+    hidden = None if label else True
+    return tqdm(items, label, total, leave=False, unit=f" {unit}", delay=DELAY, disable=hidden)
 
 
 def map_batches(
-    work: Callable[[list[Arrays]], Result],
+    work: Callable[[Iterable[Arrays]], Result],
     samples: Iterable[Arrays],
     executor: Executor | None = None,
     label: str = "",
     total: int | None = None,
 ) -> Iterator[Result]:
-    """`work` on each batch. With a `label`, a terminal shows progress if it takes a while."""
-    from tqdm import tqdm
-
-    hidden = None if label else True
-    with tqdm(
-        desc=label, total=total, unit=" samples", leave=False, delay=1, disable=hidden
-    ) as bar:
+    """Yields `work` of each batch. In this process, progress moves with each sample."""
+    with progress(label, total) as bar:
         pending: deque[tuple[Future[Result], int]] = deque()
+
+        def counted(batch: list[Arrays]) -> Iterator[Arrays]:
+            for sample in batch:
+                yield sample
+                bar.update()
 
         def oldest() -> Result:
             future, size = pending.popleft()
-            result = future.result()
+            result = _result(future, executor)
             bar.update(size)
             return result
 
         for batch in _batches(samples):
             if executor is None:
-                yield work(batch)
-                bar.update(len(batch))
+                yield work(counted(batch))
                 continue
             pending.append((executor.submit(work, batch), len(batch)))
             if len(pending) >= BATCHES_IN_FLIGHT:
                 yield oldest()
         while pending:
             yield oldest()
+
+
+def _result(future: Future[Result], executor: Executor | None) -> Result:
+    """Waits for `future`. Dask itself would wait for ever on a cluster that has no worker left."""
+    from concurrent.futures import wait
+
+    client: Any = getattr(executor, "_client", None)  # Dask's executor has no public way to it.
+    while hasattr(client, "wait_for_workers"):
+        if client not in _STAFFED and client.nthreads():
+            _STAFFED.add(client)
+        if wait([future], POLL_SECONDS).done:
+            break
+        if client in _STAFFED:
+            _await_worker(client, "has lost every worker; its log tells why")
+    return future.result()
+
+
+def _await_worker(client: Any, complaint: str) -> None:
+    try:
+        client.wait_for_workers(1, timeout=CONNECT_SECONDS)
+    except OSError:  # A timeout is one.
+        raise DataError(f"the Dask cluster at {client.scheduler.address} {complaint}") from None
+    _STAFFED.add(client)
 
 
 def _batches(samples: Iterable[Arrays]) -> Iterator[list[Arrays]]:
@@ -88,8 +125,5 @@ def cluster(address: str) -> Iterator[Executor]:
     except (OSError, ValueError) as error:
         raise DataError(f"no Dask scheduler answers at {address}: {error}") from None
     with client:
-        try:
-            client.wait_for_workers(1, timeout=CONNECT_SECONDS)
-        except TimeoutError:
-            raise DataError(f"the Dask cluster at {address} has no workers; start one") from None
+        _await_worker(client, "has no workers; start one")
         yield client.get_executor(pure=False)

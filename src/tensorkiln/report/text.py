@@ -22,7 +22,9 @@ def conversion(report: Facts) -> list[str]:
     lines += _verification(report["verification"], bool(report["quantization"]))
     lines += _placement(report["placement"])
     lines += [line for note in report["notes"] for line in labelled("note", note)]
-    return lines + (_quantization(report["quantization"]) if report["quantization"] else [])
+    evaluation = _evaluation(report.get("evaluation") or {})
+    quantization = report["quantization"]
+    return lines + (_quantization(quantization, evaluation) if quantization else evaluation)
 
 
 def _placement(facts: Facts | None) -> list[str]:
@@ -36,12 +38,15 @@ def _placement(facts: Facts | None) -> list[str]:
     return lines + labelled("cost", placement.cost(facts))
 
 
-def _quantization(facts: Facts) -> list[str]:
-    how = [facts["mode"], f"weights {_shares(facts['weights'])}"]
+def _quantization(facts: Facts, evaluation: list[str]) -> list[str]:
+    how = [facts["mode"], _precisions(facts)]
     if used := facts.get("calibration"):
         steps = ", ".join(used["steps"]).replace("_", " ")
         how.append(f"{used['method']} on {used['samples']} samples" + (steps and f" ({steps})"))
     lines = labelled("quantized", "; ".join(how))
+    for key, ranges in used["inputs"].items() if used else ():
+        spans = ", ".join(f"{name} {low:.6g} to {high:.6g}" for name, (low, high) in ranges.items())
+        lines += labelled("range", f"{key}: " * (len(used["inputs"]) > 1) + spans)
     by_reason: dict[str, list[Facts]] = {}
     for op in facts["left_in_float"]:
         by_reason.setdefault(op["reason"], []).append(op)
@@ -49,17 +54,46 @@ def _quantization(facts: Facts) -> list[str]:
         kinds = ", ".join(dict.fromkeys(op["op"] for op in ops))
         names = some_names([op["name"] for op in ops])
         lines += labelled("in float", f"{kinds} at {names}: {reason}")
-    if measured := facts.get("measured_on"):
-        kind = "seeded" if measured["seeded"] else "calibration"
-        noises = ", ".join(f"{x['name']}: {_figures(x)[-1]}" for x in facts["outputs"])
-        lines += labelled(
-            "dB", f"{noises} (signal to noise, on {measured['samples']} {kind} samples)"
-        )
-        rows = [
-            (_figures(x)[-1], f"{short_name(x['name'])} ({x['op']})") for x in facts["worst_layers"]
-        ]
-        lines += table(("dB", "layers that add the most noise"), rows, numbers=1)
+    rows = [
+        (_figures(x)[-1], f"{short_name(x['name'])} ({x['op']})")
+        for x in facts.get("worst_layers", ())
+    ]
+    lines += _measured(facts) + evaluation
+    lines += table(("dB", "layers that add the most noise"), rows, numbers=1)
     return lines + (_search(facts) if "search" in facts else [])
+
+
+def _precisions(facts: Facts) -> str:
+    weights, counts = f"weights {_shares(facts['weights'])}", facts["multiply_adds"]
+    return f"multiply-adds {_shares(counts)}; {weights}" if counts else weights
+
+
+def _evaluation(facts: Facts) -> list[str]:
+    if "score" not in facts:
+        return _measured(facts)
+    before = "" if facts["float_score"] is None else f" (float: {facts['float_score']:.2f})"
+    score = f"{facts['metric']} {facts['score']:.2f}{before}, on {facts['samples']} samples"
+    return _measured(facts) + labelled("accuracy", score)
+
+
+def _measured(facts: Facts) -> list[str]:
+    if not facts.get("outputs"):
+        return []
+    measured = facts["measured_on"]
+    lines = labelled("measured", f"on {measured['samples']} {measured['origin']} samples")
+    return lines + [line for x in facts["outputs"] for line in labelled("", _output_figures(x))]
+
+
+def _output_figures(output: Facts) -> str:
+    found = [] if output["agreement"] is None else [f"{output['agreement']:.1%} agreement"]
+    if output["error"] == 0:
+        found.append("exact")
+    elif output["decibels"] is not None:
+        about = " about the mean" * output["about_mean"]
+        found.append(f"{output['decibels']:.1f} dB of signal to noise{about}")
+    if (worst := output["worst_columns"]) and worst["decibels"] is not None:
+        found.append(f"{worst['decibels']:.1f} dB in {worst['name']}")
+    return f"{output['name']}: {', '.join(found) or 'no signal to compare with'}"
 
 
 def _search(facts: Facts) -> list[str]:
@@ -70,11 +104,11 @@ def _search(facts: Facts) -> list[str]:
             "" if x["score"] is None else f"{x['score']:.2f}",
             f"±{x['margin']:.2f}" if "margin" in x else "",
             f"{x['milliseconds']:.3f}",
-            _shares(x["weights"]) + "  <- chosen" * x.get("chosen", False),
+            _precisions(x) + "  <- chosen" * x.get("chosen", False),
         )
         for x in search["candidates"]
     ]
-    lines = [*table(("bytes", search["metric"], "margin", "ms", "weights"), rows, numbers=4), ""]
+    lines = [*table(("bytes", search["metric"], "margin", "ms", "precisions"), rows, numbers=4), ""]
     lines += labelled("budget", f"{search['budget']}, on {search['samples']} samples")
     return lines + labelled("recipe", facts.get("recipe_file", ""))
 

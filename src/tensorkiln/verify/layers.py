@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signature_of
 from tensorkiln.dialects.quant import RESCALED
 from tensorkiln.errors import ModelError
@@ -14,6 +19,9 @@ from tensorkiln.ir import Array, Handle, Module, Op, Quantized, Tensor, Value
 from tensorkiln.runtime.litert import LiteRT
 from tensorkiln.runtime.values import Arrays, run_real
 from tensorkiln.verify.difference import Difference
+
+WORST_LAYERS = 5
+MAX_SAMPLES = 3  # Comparing every layer is slow.
 
 
 class Layers:
@@ -94,3 +102,25 @@ class LayerComparison:
         sums = self._gain_sums[name] = sums + self._gain_sums.get(name, 0)
         gains: Array = np.maximum(sums[0] / sums[1].clip(1e-30), np.float32(1))
         return gains
+
+
+def noisiest_layers(
+    plain: Module, quantized: Module, samples: Mapping[str, Iterable[Arrays]]
+) -> list[dict[str, Any]]:
+    """Returns the layers whose share of noise most exceeds that of their noisiest input."""
+    layers = []
+    for key, inputs in samples.items():
+        comparison = LayerComparison(plain, key, quantized, key)
+        for sample in islice(inputs, MAX_SAMPLES):
+            comparison.add(sample, sample)
+        shares: dict[Op | None, float] = defaultdict(float)
+        measured = {op: off for _, op, off in comparison.measured()}
+        for op in signature_of(quantized, key).function.body.block:
+            shares[op] = inherited = max((shares[x.op] for x in op.inputs), default=0.0)
+            if (off := measured.get(op)) and off.signal and math.isfinite(off.noise):
+                shares[op] = off.noise / off.signal
+                if (added := shares[op] - inherited) > 0 and not isinstance(op, tfl.Dequantize):
+                    layers.append(
+                        {"name": op.loc, "op": op.name, "added_noise": added, **off.figures()}
+                    )
+    return sorted(layers, key=lambda layer: -layer["added_noise"])[:WORST_LAYERS]

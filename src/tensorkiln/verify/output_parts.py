@@ -1,7 +1,11 @@
-"""Finds the small quantities in an output, such as scores beside boxes, whose loss could hide."""
+"""Finds the separate quantities in an output, so that a large one cannot hide a small one's loss.
+
+A column is an index of the last axis.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,61 +14,80 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import Array, Value
 
-COLUMN_GAP = 30  # Columns whose magnitudes are this many times apart are different quantities.
-DEAD = 1e-6  # Of the largest column. One below it is a feature that training switched off.
+MAX_SLICES = 8  # A concatenation of more is a sequence or a feature map, not a record.
+SLICE_GAP, COLUMN_GAP = 4, 30  # Magnitudes this many times apart are of different quantities.
+MAX_QUANTITIES = 16  # More columns than this are features: an embedding, or a feature map.
+RESOLUTION = 1e-6  # Of a column's magnitude. Less variation is float32's own rounding.
+DEAD = 1e-5  # Of the median feature's deviation. Training has switched such a feature off.
+RARE_QUANTITY, RARE_FEATURE = 0.1, 0.5  # The share of rows in which a column must be active.
 
 
-class Part(NamedTuple):
-    """Some of an output's elements, once it is reshaped to `shape`."""
+class Slice(NamedTuple):
+    """The elements of an output that hold `value`, once the output is reshaped to `shape`."""
 
+    value: Value
     label: str = ""
     subscripts: tuple[Any, ...] = (...,)
     shape: tuple[int, ...] | None = None
-    cause: str = ""
 
     def of(self, array: Array) -> Array:
-        return np.asarray(array.reshape(self.shape or array.shape)[self.subscripts])
+        return np.asarray(np.reshape(array, self.shape or np.shape(array))[self.subscripts])
 
 
-def small_parts(value: Value, rights: list[Array]) -> list[Part]:
-    """The operands of the concatenation that makes it, or else its columns of like magnitude."""
-    while isinstance(value.op, tfl.Reshape | tfl.Squeeze | tfl.ExpandDims):
-        value = value.op.inputs[0]
-    if not rights or not value.element.is_float or isinstance(value.op, tfl.Softmax | tfl.Logistic):
-        return []
-    if isinstance(value.op, tfl.Concatenation) and (parts := _joined_parts(value.op, rights)):
-        return parts
-    if len({right.shape[-1:] for right in rights}) > 1 or not (rights[0].ndim and rights[0].size):
-        return []
-    columns = np.concatenate([right.reshape(-1, right.shape[-1]) for right in rights])
-    peaks, typical = np.abs(columns).max(0), np.median(np.abs(columns), 0)
-    alive = peaks > DEAD * peaks.max()
-    ordered = np.sort(peaks[alive])
-    gaps = np.flatnonzero(ordered[1:] > COLUMN_GAP * ordered[:-1])
-    if not gaps.size:
-        return []
-    # A column that is mostly zero is a quiet feature, not a quantity of its own.
-    small = np.flatnonzero(alive & (peaks <= ordered[gaps[-1]]) & (typical > 0))
-    if not small.size:
-        return []
-    listed = ",".join(map(str, small[:8])) + ",..." * (len(small) > 8)
-    return [Part(f"[..., ({listed})]", (..., small), None, "Its other columns are far larger")]
-
-
-def _joined_parts(join: tfl.Concatenation, rights: list[Array]) -> list[Part]:
-    shapes = [x.tensor.shape or (None,) for x in (join.result, *join.values)]
-    axis = join.axis % len(shapes[0])
-    if shapes[0].count(None) > 1 or any(
-        None in shape[axis:][:1] or len(shape) != len(shapes[0]) for shape in shapes
-    ):
-        return []
+def slices_of(value: Value, rights: Sequence[Array]) -> list[Slice]:
+    """Returns the operands of a concatenation of unlike magnitudes, or else the whole output."""
+    whole = [Slice(value)]
+    concat = before_reshapes(value).op
+    if not isinstance(concat, tfl.Concatenation) or len(concat.values) > MAX_SLICES:
+        return whole
+    shapes = [x.tensor.shape or (None,) for x in (concat.result, *concat.values)]
+    axis = concat.axis % len(shapes[0])
+    if not value.element.is_float or shapes[0].count(None) > 1:
+        return whole
+    if any(None in shape[axis:][:1] or len(shape) != len(shapes[0]) for shape in shapes):
+        return whole
     shape = tuple(-1 if size is None else size for size in shapes[0])
     edges = np.cumsum([0, *(each[axis] or 0 for each in shapes[1:])]).tolist()
     before = "..., " if axis == len(shape) - 1 else ":, " * axis
-    cause = f"'{join.loc}' joins it to far larger values"
-    parts = [
-        Part(f"[{before}{a}:{b}]", (*[slice(None)] * axis, slice(a, b)), shape, cause)
-        for a, b in pairwise(edges)
+    slices = [
+        Slice(operand, f"[{before}{a}:{b}]", (*[slice(None)] * axis, slice(a, b)), shape)
+        for operand, (a, b) in zip(concat.values, pairwise(edges))
     ]
-    peaks = [max(np.abs(part.of(x)).max(initial=0) for x in rights) for part in parts]
-    return [part for part, peak in zip(parts, peaks) if 0 < 4 * peak < max(peaks)]
+    peaks = [max(np.abs(each.of(x)).max(initial=0) for x in rights) for each in slices]
+    return slices if any(0 < SLICE_GAP * peak < max(peaks) for peak in peaks) else whole
+
+
+def before_reshapes(value: Value) -> Value:
+    while isinstance(value.op, tfl.Reshape | tfl.Squeeze | tfl.ExpandDims):
+        value = value.op.inputs[0]
+    return value
+
+
+def varying(rows: Array) -> Array:
+    """Returns, for each column of `rows`, whether it varies by more than rounding."""
+    varies: Array = rows.std(0) > RESOLUTION * np.abs(rows).max(0)
+    return varies
+
+
+def column_groups(rows: Array) -> list[Array]:
+    """Returns the sets of columns that are judged apart from the whole.
+
+    Each of a few columns is a quantity of its own. Features are used together, and some are always
+    weak, so they are judged in groups: the weaker half, and those below each wide gap.
+    """
+    is_features = rows.shape[1] > MAX_QUANTITIES
+    # A column that nearly always rests at one value, as after a ReLU, has too few rows to judge.
+    activity = np.mean(rows != np.median(rows, 0), 0)
+    is_active = activity >= (RARE_FEATURE if is_features else RARE_QUANTITY)
+    columns, deviations = np.flatnonzero(varying(rows) & is_active), rows.std(0)
+    if not (is_features and columns.size):
+        return list(columns[:, None]) if rows.shape[1] > 1 else []
+    columns = columns[deviations[columns] > DEAD * np.median(deviations[columns])]
+    columns = columns[np.argsort(deviations[columns])]
+    ordered = deviations[columns]
+    gaps = np.flatnonzero(ordered[1:] > COLUMN_GAP * ordered[:-1]) + 1
+    return [np.sort(columns[:end]) for end in sorted({*gaps, len(columns) // 2}) if end]
+
+
+def columns_label(columns: Array) -> str:
+    return f"[..., ({','.join(map(str, columns[:8]))}{',...' * (len(columns) > 8)})]"

@@ -1,117 +1,272 @@
-"""Holds a quantized file against the float one, both on LiteRT.
+"""Holds a quantized model against the float one.
 
-Some noise is the price of quantizing and is only reported. An output, or a part of one, that has
-little but noise left has collapsed, and that fails.
+Some noise is the price of quantizing, and is only reported. A model that has lost its answers
+fails, with the cause and with a way out that has been tried.
 """
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, tee
+from typing import Any, NamedTuple
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signature_of
 from tensorkiln.errors import VerificationError
-from tensorkiln.ir import Module, Op, Value
+from tensorkiln.evaluate import Evaluator, NoSemantics
+from tensorkiln.ir import Array, Module, Quantized, Value
 from tensorkiln.runtime.litert import LiteRTRefusal
 from tensorkiln.runtime.runner import Runner
 from tensorkiln.runtime.values import Arrays
-from tensorkiln.verify.difference import Difference
-from tensorkiln.verify.layers import LayerComparison
-from tensorkiln.verify.output_parts import Part, small_parts
+from tensorkiln.verify.layers import noisiest_layers
+from tensorkiln.verify.scores import COLLAPSED, GOOD, NOISY, USABLE, Pair, Score, score_outputs
 
-COLLAPSED, NOISY = 3.0, 10.0  # dB. An output of zeros has 0.
-WORST_LAYERS = 5
-SAMPLES_FOR_EACH_LAYER_SAMPLE = 16  # Comparing every layer is that much slower.
+Run = Callable[[str, Iterable[Arrays]], Iterator[Arrays]]  # A signature's key, and its samples.
 
-# A near tie that falls the other way shuffles their results, which looks like collapse.
-_REORDERING = tfl.NonMaxSuppressionV4, tfl.NonMaxSuppressionV5
+CLEAR_GAIN, MIN_MISSES = 2, 4  # Clearly better: half the noise, or half the misses and 4 fewer.
+HARMLESS_DROP = 2.0  # Points of top-1. Labels that show no more overrule a low agreement.
 
 
-def verify_quantized(
-    plain: Module, quantized: Module, file: bytes, samples: Mapping[str, Sequence[Arrays]]
-) -> dict[str, Any]:
-    """Returns the report's `outputs`, `worst_layers` and `warnings`."""
-    outputs, layers, warnings = [], [], []
-    collapses: list[str] = []
-    is_erratic = any(op.is_random or isinstance(op, _REORDERING) for op in plain.walk())
-    for key, inputs in samples.items():
+class Model(NamedTuple):
+    module: Module
+    run: Run
+    is_tflite: bool = False
+
+
+def on_litert(module: Module, file: bytes | None = None) -> Model:
+    return Model(module, lambda key, samples: Runner(module, key, file).stream(samples), True)
+
+
+def on_evaluator(module: Module) -> Model:
+    return Model(module, lambda key, samples: map(partial(Evaluator(module), key=key), samples))
+
+
+class Evidence(NamedTuple):
+    """The samples of one signature. Both kinds are read once for each model that is tried."""
+
+    unseen: Iterable[Arrays]
+    count: int
+    origin: str  # "evaluation", "held-out", "calibration" or "seeded".
+    fitted: Sequence[Arrays] = ()
+
+
+class Limits(NamedTuple):
+    """What the user stated. `accuracy` scores the first signature's answers on its labels."""
+
+    min_snr: float | None = None
+    max_drop: float | None = None
+    accuracy: Callable[[Sequence[Pair]], dict[str, Any]] | None = None
+    has_defaults: bool = True  # Whether outputs that no stated limit covers are judged too.
+
+
+class Alternative(NamedTuple):
+    """Other flags to quantize with. `build` gives None if they do not apply after all."""
+
+    flags: str
+    build: Callable[[], Model | None]
+    changes_only_io: bool = False
+
+
+class _Trial(NamedTuple):
+    scores: list[Score]
+    evaluation: dict[str, Any] | None
+    failures: list[str]
+    doubts: dict[Score, str]  # Usable, but not good.
+    remarks: list[str]
+
+
+class Judge:
+    def __init__(self, plain: Model, evidence: Mapping[str, Evidence], limits: Limits) -> None:
+        self._plain, self._evidence, self._limits = plain, dict(evidence), limits
+
+    def __call__(self, model: Model, alternatives: Sequence[Alternative] = ()) -> dict[str, Any]:
+        """Returns the report's facts on `model`, or raises `VerificationError`."""
+        unmeasured = self._drop_unrunnable()
         try:
-            rights = Runner(plain, key)(inputs)
+            self._try_builtin_kernels(model)
+            trial = self._try(model.run)
         except LiteRTRefusal as refusal:
-            warnings.append(f"the error of '{key}' was not measured. {refusal}")
-            continue
-        answers = _answers(Runner(quantized, key, file), inputs)
-        layers += _layer_errors(plain, quantized, key, inputs)
-        stored = signature_of(quantized, key).outputs
-        for name, value in signature_of(plain, key).outputs.items():
-            pairs = [(got[name], right[name]) for got, right in zip(answers, rights)]
-            pairs = [(got, right) for got, right in pairs if got.shape == right.shape]
-            for part in (Part(), *small_parts(value, [right for _, right in pairs])):
-                off = Difference.over((part.of(got), part.of(right)) for got, right in pairs)
-                outputs.append({"signature": key, "name": name + part.label, **off.figures()})
-                if value.element.is_float and off.signal and off.decibels < NOISY:
-                    finding = _finding(name, part, off, stored[name])
-                    is_fatal = off.decibels < COLLAPSED and not is_erratic
-                    (collapses if is_fatal else warnings).append(finding)
-    worst = sorted(layers, key=lambda layer: -layer["added_noise"])[:WORST_LAYERS]
-    if collapses:
-        blamed = ", ".join(f"'{layer['name']}' ({layer['op']})" for layer in worst[:3])
-        raise VerificationError(
-            "\n".join(f"quantization collapsed: {finding}" for finding in collapses)
-            + (f"\nThe most noise comes from {blamed}." if blamed else "")
-            + "\nNothing was written. Give those layers more bits with --recipe, try int16x8, or"
-            " check that the samples are preprocessed as in use; --no-verify writes it anyway."
-        )
-    return {"outputs": outputs, "worst_layers": worst, "warnings": warnings}
+            raise VerificationError(
+                f"the quantized model does not run. {refusal}\n"
+                "Nothing was written. A --recipe can leave that layer in float32."
+            ) from refusal
+        layers = self._noisiest_layers(model)
+        if trial.failures or trial.doubts:
+            self._refuse_if_lost(model, trial, layers, alternatives)
+        first = next(iter(self._evidence.values()), Evidence((), 0, "seeded"))
+        origin = {"origin": first.origin, "seeded": first.origin == "seeded"}
+        return {
+            "outputs": [score.figures() for score in trial.scores],
+            "worst_layers": layers,
+            "measured_on": {"samples": first.count, **origin},
+            "evaluation": trial.evaluation,
+            "warnings": [*unmeasured, *trial.doubts.values(), *trial.remarks],
+        }
 
+    def _drop_unrunnable(self) -> list[str]:
+        """Leaves out the signatures that not even the float model can run here."""
+        warnings = []
+        for key, evidence in list(self._evidence.items()):
+            try:
+                next(self._plain.run(key, evidence.unseen), None)
+            except (LiteRTRefusal, NoSemantics) as gap:
+                if self._limits.min_snr is not None or evidence.origin == "evaluation":
+                    raise VerificationError(f"it cannot be scored as asked: {gap}") from gap
+                warnings.append(f"the error of '{key}' was not measured: {gap}")
+                del self._evidence[key]
+        return warnings
 
-def _answers(runner: Runner, inputs: Sequence[Arrays]) -> list[Arrays]:
-    """XNNPACK's. LiteRT's own kernels, which it stands in for, must run the file too."""
-    try:
-        answers = runner(inputs)
-        try:
-            next(runner.stream(inputs, xnnpack=False))
-        except LiteRTRefusal as refusal:
-            if not refusal.lacks_custom_op:  # Such as MediaPipe's, which only XNNPACK knows.
-                raise
-        return answers
-    except LiteRTRefusal as refusal:
-        raise VerificationError(
-            f"the quantized model does not run. {refusal}\n"
-            "Nothing was written. A --recipe can leave that layer in float32."
-        ) from refusal
+    def _try_builtin_kernels(self, model: Model) -> None:
+        """Scores are XNNPACK's. LiteRT's own kernels, which it stands in for, must run it too."""
+        for key, evidence in self._evidence.items() if model.is_tflite else ():
+            try:
+                next(Runner(model.module, key).stream(evidence.unseen, xnnpack=False), None)
+            except LiteRTRefusal as refusal:
+                if not refusal.lacks_custom_op:  # Such as MediaPipe's, which only XNNPACK knows.
+                    raise
 
-
-def _finding(name: str, part: Part, off: Difference, stored: Value) -> str:
-    finding = f"the output '{name}'{part.label} has {off.decibels:.1f} dB of signal to noise"
-    element = tfl.quantized_element(stored)
-    if element is not None and part.cause and off.peak < 16 * (step := float(element.scales)):
-        finding += (
-            f". {part.cause}, and an integer output has one scale: a step of {step:.3g}, for values"
-            f" here of up to {off.peak:.3g}. Return them apart, or use --io-type float32"
-        )
-    return finding
-
-
-def _layer_errors(
-    plain: Module, quantized: Module, key: str, inputs: Sequence[Arrays]
-) -> list[dict[str, Any]]:
-    """Each layer's error, and how much its share of noise exceeds that of its noisiest input."""
-    comparison = LayerComparison(plain, key, quantized, key)
-    for sample in inputs[::SAMPLES_FOR_EACH_LAYER_SAMPLE]:
-        comparison.add(sample, sample)
-    shares: dict[Op | None, float] = defaultdict(float)
-    measured = {op: (name, off) for name, op, off in comparison.measured()}
-    layers = []
-    for op in signature_of(quantized, key).function.body.block:
-        shares[op] = inherited = max((shares[x.op] for x in op.inputs), default=0.0)
-        if op in measured and (off := measured[op][1]).signal and math.isfinite(off.noise):
-            shares[op] = off.noise / off.signal
-            if (added := shares[op] - inherited) > 0 and not isinstance(op, tfl.Dequantize):
-                layers.append(
-                    {"name": op.loc, "op": op.name, "added_noise": added, **off.figures()}
+    def _try(self, run: Run) -> _Trial:
+        limits, trial = self._limits, _Trial([], None, [], {}, [])
+        for key, evidence in self._evidence.items():
+            pairs: Iterable[Pair] = self._pairs(run, key)
+            is_settled = False
+            if limits.accuracy and evidence.origin == "evaluation":
+                found = limits.accuracy(pairs := list(pairs))
+                trial = trial._replace(evaluation=found)
+                drop, limit = round(found["float_score"] - found["score"], 9), limits.max_drop
+                is_settled = limit is not None or (
+                    found["metric"] == "top-1" and drop <= HARMLESS_DROP
                 )
-    return layers
+                if limit is not None and drop > limit:
+                    trial.failures.append(
+                        f"{found['metric']} falls from {found['float_score']:.2f} to "
+                        f"{found['score']:.2f}, which is more than --max-drop {limit:g}"
+                    )
+            for score in self._scores(key, pairs):
+                trial.scores.append(score)
+                if limits.min_snr is not None and score.is_real:
+                    if finding := score.below(limits.min_snr):
+                        trial.failures.append(f"{finding}, under --min-snr {limits.min_snr:g}")
+                elif limits.has_defaults and not is_settled:
+                    self._apply_defaults(score, evidence.origin == "seeded", trial)
+        return trial
+
+    def _apply_defaults(self, score: Score, is_seeded: bool, trial: _Trial) -> None:
+        if is_seeded:  # Choices on random inputs mean nothing, so only collapse shows.
+            lost, doubt = (score.is_real and score.below(x) for x in (COLLAPSED, NOISY))
+        else:
+            lost, doubt = score.shortfall(USABLE), score.shortfall(GOOD, errors=0)
+        if (finding := lost or doubt) and score.is_erratic:
+            trial.remarks.append(f"{finding}, perhaps only because it is random or sorted by score")
+        elif lost:
+            trial.failures.append(f"quantization collapsed: {lost}")
+        elif doubt:
+            trial.doubts[score] = doubt
+
+    def _pairs(self, run: Run, key: str) -> Iterator[Pair]:
+        evidence = self._evidence[key]
+        ours, theirs = tee(chain(evidence.unseen, evidence.fitted))
+        return zip(run(key, ours), self._plain.run(key, theirs))
+
+    def _scores(self, key: str, pairs: Iterable[Pair]) -> list[Score]:
+        evidence, signature = self._evidence[key], signature_of(self._plain.module, key)
+        return score_outputs(signature, pairs, evidence.count, evidence.origin != "seeded")
+
+    def _noisiest_layers(self, model: Model) -> list[dict[str, Any]]:
+        if not (model.is_tflite and self._plain.is_tflite):
+            return []
+        samples = {key: evidence.unseen for key, evidence in self._evidence.items()}
+        return noisiest_layers(self._plain.module, model.module, samples)
+
+    def _refuse_if_lost(
+        self,
+        model: Model,
+        trial: _Trial,
+        layers: list[dict[str, Any]],
+        alternatives: Sequence[Alternative],
+    ) -> None:
+        """Doubts fail too if integer inputs or outputs cause them: float ones cost so little."""
+        causes = list(self._coarse_ends(model))
+        way_out = "Convert it without --quantize"
+        for flags, build, changes_only_io in alternatives:
+            if not (trial.failures or causes or changes_only_io):
+                return
+            if (other := build()) is None:
+                continue
+            retrial = self._try(other.run)
+            if changes_only_io and not causes and _is_clearly_better(retrial, trial):
+                causes.append("Integer inputs and outputs force the ops beside them into integers")
+            if not (retrial.failures or retrial.doubts):
+                way_out = f"With {flags} it keeps its answers on the same samples"
+                break
+        if not (trial.failures or causes):
+            return
+        if not causes and layers:
+            blamed = ", ".join(f"'{layer['name']}' ({layer['op']})" for layer in layers[:3])
+            causes.append(f"The most noise comes from {blamed}, which a --recipe can widen")
+        findings = trial.failures or [f"quantization collapsed: {x}" for x in trial.doubts.values()]
+        raise VerificationError(
+            ". ".join(["\n".join(findings), *causes])
+            + f".\nNothing was written. {way_out}. To accept the loss, state your own limit with"
+            " --min-snr, or with --eval, --labels and --max-drop."
+        )
+
+    def _coarse_ends(self, model: Model) -> Iterator[str]:
+        """Names each integer input or output whose rounding alone spoils the float model."""
+        for key in self._evidence:
+            stored = signature_of(model.module, key)
+            for name, element in _quantized(stored.inputs).items():
+                run = partial(self._run_on_rounded, {name: element})
+                if any(map(_is_spoiled, self._scores(key, self._pairs(run, key)))):
+                    yield _too_coarse("input", name, element)
+            if elements := _quantized(stored.outputs):
+                evidence = self._evidence[key]
+                rights = self._plain.run(key, chain(evidence.unseen, evidence.fitted))
+                scores = self._scores(key, ((_rounded(x, elements), x) for x in rights))
+                for name in dict.fromkeys(score.output for score in scores if _is_spoiled(score)):
+                    yield _too_coarse("output", name, elements[name])
+
+    def _run_on_rounded(
+        self, elements: Mapping[str, Quantized], key: str, samples: Iterable[Arrays]
+    ) -> Iterator[Arrays]:
+        return self._plain.run(key, (_rounded(sample, elements) for sample in samples))
+
+
+def _is_spoiled(score: Score) -> bool:
+    return bool(score.shortfall(GOOD)) and not score.is_erratic
+
+
+def _is_clearly_better(retrial: _Trial, trial: _Trial) -> bool:
+    if trial.failures:
+        return not retrial.failures
+    for ours, theirs in zip(trial.scores, retrial.scores):
+        if ours not in trial.doubts:
+            continue
+        if ours.figures()["agreement"] is None:
+            more, less = (score.noise_shares().mean(0).max() for score in (ours, theirs))
+        else:
+            more, less = (sum(x.misses for x in score.tallies) for score in (ours, theirs))
+            if more - less < MIN_MISSES:
+                continue
+        if more >= CLEAR_GAIN * less:
+            return True
+    return False
+
+
+def _quantized(values: Mapping[str, Value]) -> dict[str, Quantized]:
+    return {name: element for name, x in values.items() if (element := tfl.quantized_element(x))}
+
+
+def _rounded(arrays: Arrays, elements: Mapping[str, Quantized]) -> Arrays:
+    def through(element: Quantized, array: Array) -> Array:
+        return element.dequantize(element.quantize(array))
+
+    return arrays | {name: through(element, arrays[name]) for name, element in elements.items()}
+
+
+def _too_coarse(side: str, name: str, element: Quantized) -> str:
+    return (
+        f"The integer {side} '{name}' has one scale for all its values, {float(element.scales):.3g}"
+        ", and rounding to that alone loses the answers"
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tensorkiln import pipeline
@@ -12,16 +13,16 @@ from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import UsageError
 from tensorkiln.ir import Module
 from tensorkiln.rewrite import Step
-from tensorkiln.runtime.values import Arrays
-from tensorkiln.verify.evaluated import measure_quantized, verify_evaluated
+from tensorkiln.verify.evaluated import verify_evaluated
 from tensorkiln.verify.reference import Reference
 
 if TYPE_CHECKING:
     from tensorkiln.quantize.lifting.quantizer import SpotQuantizer
     from tensorkiln.quantize.recipe import Recipe
+    from tensorkiln.runtime.values import Arrays
+    from tensorkiln.verify.quantized import Model
 
 PRECISIONS = "int8", "weight-only", "int8-per-tensor", "float32"
-MEASURED_SAMPLES = 16
 
 
 class EvaluatedFormat:
@@ -70,7 +71,9 @@ class EvaluatedFormat:
         return self.job.quantizing.get("quantize") in (None, *PRECISIONS)
 
     def _quantized(self, plain: Module, reference: Reference | None) -> Output:
+        from tensorkiln.api.evaluation import Evaluation
         from tensorkiln.quantize.spread import executor_for
+        from tensorkiln.verify.quantized import Alternative, on_evaluator
 
         options, quantizer = self.job.quantizing, self.quantizer(plain.clone())
         recipe = self._recipe(quantizer)
@@ -81,15 +84,30 @@ class EvaluatedFormat:
         with executor_for(options.get("scheduler"), options.get("executor")) as executor:
             quantizer.executor = executor
             facts |= self._calibrate(quantizer, recipe)
+        evaluation, feed = Evaluation(options, signatures(plain)[0]), self.job.feed
+        if feed and facts["calibration"]:
+            facts["calibration"] |= evaluation.calibration_facts(feed, quantizer.samples)
         facts |= quantizer.quantize(recipe)
         output = self.export(quantizer.module)
-        if reference is not None:
-            samples = self._measured_samples(quantizer, reference)
-            found = measure_quantized(plain, self.read_back(output), samples)
-            count = max(map(len, samples.values()), default=0)
-            facts["warnings"] += found.pop("warnings")
-            facts |= found | {"measured_on": {"samples": count, "seeded": not self.job.feed}}
+
+        def seeded() -> dict[str, list[Arrays]]:
+            return (reference or self.job.reference()).inputs_by_key()
+
+        kept = quantizer.samples, quantizer.held_out
+        if judge := evaluation.judge(on_evaluator(plain), feed, *kept, seeded, self.job.verify):
+            milder = Alternative("--quantize weight-only", partial(self._weight_only, plain))
+            has_milder = any(precision.activations for precision in recipe.precisions)
+            found = judge(on_evaluator(self.read_back(output)), [milder] * has_milder)
+            facts |= found | {"warnings": facts["warnings"] + found["warnings"]}
         return output._replace(quantization=facts)
+
+    def _weight_only(self, plain: Module) -> Model:
+        from tensorkiln.quantize.recipe import Recipe
+        from tensorkiln.verify.quantized import on_evaluator
+
+        quantizer = self.quantizer(plain.clone())
+        quantizer.quantize(Recipe("weight-only"))
+        return on_evaluator(self.read_back(self.export(quantizer.module)))
 
     def _recipe(self, quantizer: SpotQuantizer) -> Recipe:
         from tensorkiln.quantize.recipe import Recipe
@@ -124,12 +142,3 @@ class EvaluatedFormat:
                 "weight-only needs none"
             )
         return {"calibration": None, "warnings": []}
-
-    def _measured_samples(
-        self, quantizer: SpotQuantizer, reference: Reference
-    ) -> dict[str, list[Arrays]]:
-        if quantizer.samples:
-            return {key: kept[:MEASURED_SAMPLES] for key, kept in quantizer.samples.items()}
-        if feed := self.job.feed:
-            return {x.key: feed.peek(x, MEASURED_SAMPLES) for x in signatures(quantizer.module)}
-        return reference.inputs_by_key()

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from tensorkiln.analysis import elements
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import distinct_signatures
 from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
@@ -29,6 +30,7 @@ class SpotQuantizer:
         self.backend, self.module = backend, backend.module
         self.executor: Executor | None = None
         self.samples: dict[str, list[Arrays]] = {}  # By signature; a spread of those calibrated on.
+        self.held_out: dict[str, list[Arrays]] = {}  # Others, on which nothing is fitted.
         self.sample_count = 0
         self.fits_weights = False
 
@@ -61,6 +63,7 @@ class SpotQuantizer:
             total = counts.get(key)
             seen = calibrate(function, probe, samples, choose.detail, self.executor, total)
             self.samples[key], self.sample_count = samples.kept, samples.count
+            self.held_out[key] = samples.held_out
             for op in function.walk():
                 if isinstance(op, tf.CustomAggregator) and (found := seen.get(op.results[0])):
                     # Clipping buys resolution, which only an integer reader needs.
@@ -70,7 +73,7 @@ class SpotQuantizer:
         aggregators_to_stats(self.module)
 
     def quantize(self, recipe: Recipe) -> dict[str, Any]:
-        """Returns the report's `weights`, `left_in_float` and `functions`."""
+        """Returns the report's facts on what was quantized."""
 
         def wanted(op: Op) -> Precision:
             spot = self.backend.composite(op)
@@ -86,11 +89,25 @@ class SpotQuantizer:
         ]
         facts = {
             "weights": self._weights_by_type(),
+            "multiply_adds": self._multiply_adds_by_precision(),
             "left_in_float": left_in_float,
             "functions": {spot.name: call.loc for call, spot in self.backend.calls},
         }
         self.lower()
         return facts
+
+    def _multiply_adds_by_precision(self) -> dict[str, int]:
+        counts: Counter[str] = Counter()
+        for call, _ in self.backend.calls:
+            if self.backend.shares_scale(call):  # A table lookup.
+                continue
+            (x, weights, *_), result = call.inputs, call.results[0]
+            depth = (x.tensor.shape or (1,))[-1] or 1
+            if (layer := self.backend.layer(call)) and layer.window:
+                depth = elements(weights) // ((result.tensor.shape or (1,))[-1] or 1)
+            is_integer = all(isinstance(each.op, DequantizeCast) for each in (x, weights))
+            counts["int8" if is_integer else "float32"] += elements(result) * depth
+        return dict(counts.most_common())
 
     def _weights_by_type(self) -> dict[str, int]:
         counts: Counter[str] = Counter()

@@ -1,0 +1,158 @@
+"""From `--eval`, `--labels` and the limits to a judge of the converted model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from tensorkiln.api.feed import Feed
+from tensorkiln.api.quantization_options import QuantizationOptions, image_options
+from tensorkiln.dialects.func import Signature, signatures
+from tensorkiln.errors import UsageError
+from tensorkiln.formats.samples import Samples
+from tensorkiln.ir import Array
+from tensorkiln.quantize.budget import MaxDrop, read_labels
+from tensorkiln.quantize.spread import progress
+from tensorkiln.quantize.units import check_units
+from tensorkiln.runtime.values import Arrays, run_real, slots
+from tensorkiln.verify.quantized import Evidence, Judge, Limits, Model, on_evaluator, on_litert
+from tensorkiln.verify.scores import Pair
+
+if TYPE_CHECKING:
+    from tensorkiln.api.outputs import Job, Output
+
+BySignature = Mapping[str, Sequence[Arrays]]
+
+DEFAULT_MAX_DROP = 1.0  # Of `auto`. Other modes have a limit only if one is stated.
+MEASURED_SAMPLES = 64  # For the modes that read samples only to measure their error.
+
+
+class Evaluation:
+    """The user's test set, which is for the model's first signature."""
+
+    def __init__(self, options: QuantizationOptions, signature: Signature) -> None:
+        self.options, self.signature = options, signature
+        self.is_labelled = any(options.get(name) is not None for name in ("labels", "metric"))
+
+    @cached_property
+    def samples(self) -> Samples | list[Arrays] | None:
+        """They can be read again and again."""
+        if (data := self.options.get("eval")) is None:
+            return None
+        samples = Samples(data, slots(self.signature), image_options(self.options))
+        if samples.count is not None:
+            return samples
+        return [{name: x.copy() for name, x in sample.items()} for sample in samples]
+
+    @property
+    def count(self) -> int:
+        samples = self.samples or []
+        return (samples.count or 0) if isinstance(samples, Samples) else len(samples)
+
+    @cached_property
+    def _labels(self) -> Array | None:
+        labels = self.options.get("labels")
+        return None if labels is None else read_labels(labels)
+
+    def calibration_facts(self, feed: Feed, kept: BySignature) -> dict[str, Any]:
+        """Returns the report's `inputs`, once the samples are known to suit --eval's."""
+        self._check_units(kept)
+        return {"inputs": {key: feed.ranges[key] for key in kept}}
+
+    def _check_units(self, calibration: BySignature) -> None:
+        if self.samples is not None and (kept := calibration.get(self.signature.key)):
+            stride = max(self.count // MEASURED_SAMPLES, 1)
+            check_units(kept, list(islice(self.samples, 0, None, stride)))
+
+    def budget(self, rights: Sequence[Arrays]) -> MaxDrop:
+        """`rights` are the float model's answers."""
+        drop = self.options.get("max_drop")
+        limit = DEFAULT_MAX_DROP if drop is None else drop
+        return MaxDrop(rights, limit, self._labels, self.options.get("metric"))
+
+    def accuracy(self, pairs: Sequence[Pair]) -> dict[str, Any]:
+        budget = self.budget([right for _, right in pairs])
+        return {
+            "metric": budget.name,
+            "score": budget.score_of([got for got, _ in pairs]),
+            "float_score": budget.float_score,
+            "samples": budget.count,
+        }
+
+    def judge(
+        self,
+        plain: Model,
+        feed: Feed | None,
+        fitted: BySignature,
+        held_out: BySignature,
+        seeded: Callable[[], BySignature],
+        verify: bool,
+    ) -> Judge | None:
+        """Returns a judge with the best samples that there are, or None if nothing is asked.
+
+        Without `verify`, only --eval and the stated limits are heeded.
+        """
+        min_snr, max_drop = self.options.get("min_snr"), self.options.get("max_drop")
+        if self.options.get("quantize") == "auto" and self.is_labelled and max_drop is None:
+            max_drop = DEFAULT_MAX_DROP
+        outputs = (x for each in signatures(plain.module) for x in each.outputs.values())
+        if min_snr is not None and all(x.element.is_integer for x in outputs):
+            raise UsageError("--min-snr is for float outputs; for classes, use --max-drop")
+        evidence = {}
+        for signature in signatures(plain.module):
+            key = signature.key
+            if key == self.signature.key and self.samples is not None:
+                evidence[key] = Evidence(_Shown(self.samples, self.count), self.count, "evaluation")
+            elif not verify and min_snr is None:
+                continue
+            elif unseen := held_out.get(key):
+                evidence[key] = Evidence(unseen, len(unseen), "held-out", fitted[key])
+            elif feed is not None and (key in fitted or not fitted):
+                given = fitted.get(key) or feed.peek(signature, MEASURED_SAMPLES)
+                evidence[key] = Evidence(given, len(given), "calibration")
+            elif feed is None and (drawn := seeded().get(key)):
+                evidence[key] = Evidence(drawn, len(drawn), "seeded")
+        accuracy = self.accuracy if self.is_labelled else None
+        limits = Limits(min_snr, max_drop, accuracy, has_defaults=verify)
+        return Judge(plain, evidence, limits) if evidence or verify else None
+
+
+class _Shown:
+    """Samples that show progress each time that they are read."""
+
+    def __init__(self, samples: Iterable[Arrays], count: int) -> None:
+        self._samples, self._count = samples, count
+
+    def __iter__(self) -> Iterator[Arrays]:
+        return iter(progress("evaluating", self._count, self._samples))
+
+
+def evaluation_facts(job: Job, output: Output) -> dict[str, Any] | None:
+    """Returns the report's `evaluation`. A quantized model has been scored already."""
+    if output.quantization:
+        found: dict[str, Any] | None = output.quantization.pop("evaluation", None)
+        return found
+    source, module, options = job.source, output.module, job.quantizing
+    evaluation = Evaluation(options, signatures(module)[0])
+    model = on_evaluator(module)
+    if job.to in ("tflite", "mlir"):
+        model = on_litert(module)._replace(is_tflite=False)
+
+    def as_written(key: str, samples: Iterable[Arrays]) -> Iterator[Arrays]:
+        return map(partial(run_real, source.as_written(), source.signature(key)), samples)
+
+    # The source runs on the evaluator, which is slow. Labels alone have no need of it.
+    has_limit = any(options.get(name) is not None for name in ("min_snr", "max_drop"))
+    is_alone = evaluation.is_labelled and not has_limit
+    plain = model if is_alone else Model(source.module, as_written)
+    judge = evaluation.judge(
+        plain, job.feed, {}, {}, lambda: job.reference().inputs_by_key(), False
+    )
+    assert judge is not None
+    with source.named_in_errors():
+        facts = judge(model)
+    if is_alone:
+        return dict(facts["evaluation"], float_score=None)
+    return {name: facts[name] for name in ("outputs", "measured_on")} | (facts["evaluation"] or {})
