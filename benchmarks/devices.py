@@ -38,7 +38,7 @@ def gpu(data: bytes) -> str:
     cpu.allocate_tensors()
     (source,), (result,) = cpu.get_input_details(), cpu.get_output_details()
     x = np.random.default_rng(0).random(source["shape"], np.float32)
-    if (outputs := on_gpu(data, [x])) is None:
+    if (outputs := on_gpu(data, [x], float32=True)) is None:
         return "partly"
     cpu.set_tensor(source["index"], x)
     cpu.invoke()

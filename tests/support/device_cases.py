@@ -39,6 +39,7 @@ def ones(shape):
 
 
 SHAPES = [((3,),), ((2, 3, 4),), ((2, 3, 4, 5),), ((2, 2, 3, 2, 3),)]
+NONE = tfl.Activation.NONE
 IMAGE = 1, 3, 4, 5
 SIDES = [0, 0], [2, 1], [1, 2], [0, 0]
 
@@ -85,8 +86,17 @@ each("TransposeConv",
      lambda op, g, padding, size: op(ints(2, size, size, 3), g.weights(3, 3, 3, 2, axis=0),
                                      g(2, 3, 3, 2), g.bias(3), RELU, padding, 2, 2),
      (SAME, 6), (VALID, 7), (SAME, 5))
+each("TransposeConv", lambda op, g, n: op(ints(1, 2 * n, 2 * n, 3), g.weights(3, 3, 3, 2, axis=0),
+                                          g(1, n, n, 2), g.bias(3), NONE, SAME, 2, 2), (3,), (4,))
 each("FullyConnected", lambda op, g, *shape: op(g(*shape), g.weights(3, 8), g.bias(3)),
      (1, 2, 4), (8,), (2, 3, 4, 8))
 each("BatchMatMul", lambda op, g, *batch: op(fixed(g, *batch, 3, 4), g(*batch, 4, 5)),
      (2, 2), (2, 2, 2))
+each("BatchMatMul", lambda op, g, x, c: op(g(*x), fixed(g, *c), False, True),
+     ((2, 3, 4), (2, 5, 4)), ((2, 3, 3, 4), (3, 5, 4)), ((2, 3, 4), (5, 4)))
+each("BatchMatMul", lambda op, g, adj: op(x := g(2, 4, 4), x, False, adj), (False,), (True,))
+each("Sub Maximum Mul Less", lambda op, g: op(x := g(3, 4), x))
+each("Add", lambda op, g: op(g(2, 3, 4, 5), g(3, 4, 5)))
+each("Slice", lambda op, g: op(g(3, 5), ints(1, 1), ints(2, 3)))
+each("Gather", lambda op, g: op(g(2, 6, 4), ints(5, 0, 1), 1))
 # fmt: on

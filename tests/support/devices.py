@@ -47,16 +47,37 @@ def native_output():
             found.append(file.read())
 
 
-def on_gpu(data, inputs):
-    """The outputs, or None if any op stays on the CPU."""
+def _compiled_for_gpu(data, float32=False):
     from ai_edge_litert import compiled_model as litert
 
     options = litert.Options(
         hardware_accelerators=litert.HardwareAccelerator.GPU | litert.HardwareAccelerator.CPU,
-        gpu_options=litert.GpuOptions(enforce_f32=True),
+        gpu_options=litert.GpuOptions(enforce_f32=float32),
     )
-    model = litert.CompiledModel.from_buffer(data, options=options)
-    if not model.is_fully_accelerated():
+    return litert.CompiledModel.from_buffer(data, options=options)
+
+
+def ops_off_gpu(data):
+    """Returns how many ops the accelerator says that it leaves to the CPU."""
+    with native_output() as printed:
+        is_whole = _compiled_for_gpu(data).is_fully_accelerated()
+    return 0 if is_whole else int(re.findall(r"(\d+) operations will run on the CPU", *printed)[0])
+
+
+def delegate_warnings(data):
+    """Returns what LiteRT's own check for the older GPU delegate finds."""
+    from ai_edge_litert._pywrap_analyzer_wrapper import ModelAnalyzer
+
+    return re.findall(r"GPU COMPATIBILITY WARNING: (.*)", ModelAnalyzer(data, False, True))
+
+
+def on_gpu(data, inputs, *, float32=False, fallback=False):
+    """Returns the outputs, or None if an op stays on the CPU without `fallback`.
+
+    The accelerator computes in half precision by default.
+    """
+    model = _compiled_for_gpu(data, float32)
+    if not (fallback or model.is_fully_accelerated()):
         return None
     sources, results = model.create_input_buffers(0), model.create_output_buffers(0)
     for source, array in zip(sources, inputs, strict=True):

@@ -77,9 +77,14 @@ def test_the_quantizer_keeps_to_what_micro_runs(convert, quantize):
 
 
 @needs_gpu
-@pytest.mark.parametrize("quantize", ["dynamic", "weight-only", "float16"])
-def test_the_quantizer_keeps_to_what_the_gpu_loads(convert, quantize):
-    data, x = convert(classifier, (1, 6, 6, 4), "gpu", quantize).to_bytes(), w(1, 6, 6, 4)
+@pytest.mark.parametrize("quantize", ["dynamic", "weight-only", "float16", "int8", "int4"])
+def test_the_quantizer_keeps_to_what_the_gpu_loads(convert, tmp_path, quantize):
+    options = {"io_type": "float32"} if quantize.startswith("int") else {}
+    result, x = convert(classifier, (1, 6, 6, 4), "gpu", quantize, **options), w(1, 6, 6, 4)
+    (path := tmp_path / "out.tflite").write_bytes(data := result.to_bytes())
+    layers = [op for op in import_tflite(path).walk() if isinstance(op, tfl.Linear)]
+    assert all(op.version() <= (6 if isinstance(op, tfl.Conv2D) else 9) for op in layers)
+    assert len(data) < 6000 or quantize in ("weight-only", "float16")
     right = run(data, x=x)["y"]
     np.testing.assert_allclose(on_gpu(data, [x])[0], right, 0, 0.03 * np.abs(right).max())
 
@@ -98,7 +103,9 @@ def test_a_table_of_tokens_stays_on_the_gpu(tmp_path, is_gather, quantize):
     assert list(result.report["placement"]["op_counts"]) == ["gpu"]
     data, ids = result.to_bytes(), np.int32([[3, 39, 0, 7, 7, 21]])
     assert (len(data) < w(40, 128).nbytes / 2) == (quantize in ("dynamic", "weight-only"))
-    np.testing.assert_allclose(on_gpu(data, [ids])[0], run(data, ids=ids)["y"], 0, 1e-4)
+    right = run(data, ids=ids)["y"]
+    np.testing.assert_allclose(on_gpu(data, [ids], float32=True)[0], right, 0, 1e-4)
+    np.testing.assert_allclose(on_gpu(data, [ids])[0], right, 0, 2e-3)
 
 
 def test_weights_that_a_device_keeps_in_float_are_reported(convert):

@@ -1,10 +1,12 @@
 """Whatever a shipped profile claims, the device's own software runs, and with the right values."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from support.device_cases import DEVICE_CASES, graphs
-from support.devices import needs_gpu, on_gpu, on_micro, with_vela
+from support.devices import delegate_warnings, needs_gpu, on_gpu, on_micro, with_vela
 from support.tfl_cases import ELEMENTS
 from tensorkiln.dialects import tfl
 from tensorkiln.exporters.tflite import export_tflite
@@ -29,14 +31,21 @@ def claimed(target, code, *elements):
     return found
 
 
-def assert_runs(device, g, expected=None):
+def assert_runs(device, g, expected=None, tolerance=1e-4):
     outputs = device(export_tflite(g.module).to_bytes(), list(g.inputs.values()))
     assert outputs is not None, f"{g.op} with {g.op.inputs} stays on the CPU"
     for result, actual, right in zip(g.function.returned, outputs, expected or g.expected()):
         is_stored = isinstance(result.element, Quantized)
-        allowed = 2 ** (result.element.storage.bits - 7) if is_stored else 1e-4
+        allowed = 2 ** (result.element.storage.bits - 7) if is_stored else tolerance
         actual, right = actual.astype(float).ravel(), right.astype(float).ravel()
-        np.testing.assert_allclose(actual, right, 1e-4, allowed, err_msg=str(g.op.inputs))
+        np.testing.assert_allclose(actual, right, tolerance, allowed, err_msg=str(g.op.inputs))
+
+
+def assert_runs_on_gpu(g, expected=None):
+    """In float32 and in the default float16, where a few roundings of 2⁻¹¹ add up."""
+    assert_runs(partial(on_gpu, float32=True), g, expected)
+    assert_runs(on_gpu, g, expected, tolerance=0.03)
+    assert delegate_warnings(export_tflite(g.module).to_bytes()) == [], g.op.inputs
 
 
 @needs_gpu
@@ -44,7 +53,32 @@ def assert_runs(device, g, expected=None):
 def test_the_gpu_runs_what_it_claims(code):
     elements = ["qi8"] if code == "DEQUANTIZE" else ["f32", "i32", "bool"]
     for g in claimed(GPU, code, *elements):
-        assert_runs(on_gpu, g)
+        assert_runs_on_gpu(g)
+
+
+# The newest version that each of the older delegate's parsers admits.
+GPU_VERSIONS = {
+    1: "CUMSUM GATHER PRELU RESHAPE SELECT SELECT_V2",
+    2: "ABS ADD AVERAGE_POOL_2D CONCATENATION COS DIV ELU EQUAL EXP FLOOR FLOOR_DIV FLOOR_MOD GELU "
+    "GREATER GREATER_EQUAL LEAKY_RELU LESS LESS_EQUAL LOG LOGISTIC MAXIMUM MAX_POOL_2D MINIMUM "
+    "MIRROR_PAD NEG NOT_EQUAL PAD POW QUANTIZE RELU RELU6 RSQRT SIGN SIN SLICE SOFTMAX "
+    "SPACE_TO_DEPTH SQRT SQUARE SQUARED_DIFFERENCE SUB TANH",
+    3: "DEQUANTIZE MUL RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR TRANSPOSE_CONV",
+    4: "STRIDED_SLICE TRANSPOSE",
+    6: "CONV_2D DEPTHWISE_CONV_2D",
+    9: "FULLY_CONNECTED",
+}
+
+
+@pytest.mark.parametrize(("newest", "codes"), GPU_VERSIONS.items(), ids=map(str, GPU_VERSIONS))
+def test_the_gpu_claims_no_version_that_the_delegate_refuses(newest, codes):
+    too_new = {
+        (code, g.op.version())
+        for code in codes.split()
+        for g in claimed(GPU, code, "f32", "qi8", "qui8", "qi16", "i32", "bool")
+        if g.op.version() > newest
+    }
+    assert not too_new
 
 
 @pytest.mark.parametrize("code", sorted(ETHOS_U.ops.keys() - STATEFUL))
@@ -104,14 +138,17 @@ def test_rewritten_ops_are_supported_and_keep_their_values(target):
 
 
 @pytest.mark.parametrize(
-    ("target", "device"),
-    [pytest.param(GPU, on_gpu, marks=needs_gpu), (MICRO, on_micro)],
+    ("target", "check"),
+    [
+        pytest.param(GPU, assert_runs_on_gpu, marks=needs_gpu),
+        (MICRO, partial(assert_runs, on_micro)),
+    ],
     ids=["gpu", "micro"],
 )
-def test_rewritten_ops_run_on_the_device(target, device):
-    if device is on_micro:
+def test_rewritten_ops_run_on_the_device(target, check):
+    if target is MICRO:
         pytest.importorskip("tflite_micro")
     found = list(rewritten(target))
     assert len(found) > 10
     for g, expected in found:
-        assert_runs(device, g, expected)
+        check(g, expected)

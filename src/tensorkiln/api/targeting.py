@@ -23,6 +23,7 @@ from tensorkiln.targets.placement import (
     Placed,
     fit_to_targets,
     fix_open_batch,
+    order_for_delegate,
     place,
     running_ops,
     with_host,
@@ -77,19 +78,32 @@ class Targeting:
         return {"vetoes": [self._veto], "runs": partial(may_introduce, self.assumed[0])}
 
     def _veto(self, op: Op, precision: Precision) -> str:
-        is_widened = precision.activations is None and precision.name != "dynamic"
+        is_widened = precision.activations is None and not precision.name.startswith("dynamic")
         types = precision.weights, precision.activations
         storage = Storage(*types, precision.per_channel, is_widened)
         return precision_veto(self.targets[0], op, storage)
 
     def ordering(self, export: Callable[[Module], TfliteFile]) -> Callable[[Module], TfliteFile]:
-        """`export`, after ordering the ops for a device that has only its own small memory."""
+        """Returns `export`, preceded by ordering the ops for the device."""
 
         def ordered(module: Module) -> TfliteFile:
-            order_for_memory(module)
+            self._order(module, self.targets[0])
             return export(module)
 
-        return export if self.targets[0].has_host else ordered
+        return ordered
+
+    @staticmethod
+    def _order(module: Module, target: Target) -> None:
+        order_for_delegate(module, target)
+        if not target.has_host:
+            order_for_memory(module)
+
+    def half_precision_ops(self, module: Module) -> set[Op]:
+        """Returns the ops of a float module that a device will compute in float16."""
+        if not any(target.half_precision for target in self.targets):
+            return set()
+        placed = place(module, self.targets)
+        return {each.op for each in placed if each.target and each.target.half_precision}
 
     def placed(self, output: Output, file: TfliteFile) -> Output:
         """`output`, with where its ops run."""
@@ -113,8 +127,8 @@ class Targeting:
             op.refine()
         fitted = module.clone() if is_written else module
         self.fit_to_device(fitted)
-        if not (is_written or first.has_host):
-            order_for_memory(module)
+        if not is_written:
+            self._order(module, self.assumed[0])
         facts = self._facts(module, place(module, self.assumed))
         stuck = {op.loc for op in running_ops(fitted) if not self.assumed[0].supports(op)}
         for op in facts["ops"] if is_written else ():

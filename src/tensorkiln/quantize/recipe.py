@@ -30,7 +30,8 @@ PRECISIONS = {
     for precision in (
         Precision("float32"),
         Precision("float16", F16),
-        Precision("dynamic", I8, fallback="weight-only"),
+        Precision("dynamic", I8, fallback="dynamic-per-tensor"),
+        Precision("dynamic-per-tensor", I8, per_channel=False, fallback="weight-only"),
         Precision("weight-only", I8),
         Precision("weight-only-int4", I4, fallback="weight-only"),
         Precision("int16x8", I8, I16, fallback="int16x8-per-tensor"),

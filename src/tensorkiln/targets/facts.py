@@ -390,3 +390,35 @@ def inference_type(op: Op) -> str:
     if len(quantized) != 1:
         return "UNKNOWN" if quantized else "FLOAT"
     return "HYBRID" if "float32" in types else f"QUANTIZED_{quantized[0].upper()}"
+
+
+@fact(
+    _whether("it reads one tensor as both operands", "its operands differ"),
+    "pass one of them through an op that keeps its values",
+)
+def repeats_operand(op: Op) -> bool | None:
+    """Returns whether a binary op or a matmul is f(x, x)."""
+    return op.x is op.y if isinstance(op, common.Binary | tfl.BatchMatMul) else None
+
+
+@fact(
+    _whether("its operands differ in rank", "its operands have one rank"),
+    "add axes of size 1 with a reshape",
+)
+def mixes_ranks(op: Op) -> bool | None:
+    """Returns whether a binary op's operands differ in rank, scalars and vectors aside."""
+    if not isinstance(op, common.Binary):
+        return None
+    return len({x.rank for x in op.inputs if x.rank > 1}) > 1
+
+
+@fact(
+    _whether("its SAME padding depends on its output's size", "its input's size gives its padding"),
+    "use VALID padding, and crop the result",
+)
+def pads_by_output(op: Op) -> bool | None:
+    """Returns whether a transposed convolution would shift, if padded for its input's size."""
+    if not isinstance(op, tfl.TransposeConv) or (window := _window(op)) is None:
+        return None
+    by_input, by_output = (window.pads(x.static_shape[1:3]) for x in (op.input, op.result))
+    return [before for before, _ in by_input] != [before for before, _ in by_output]

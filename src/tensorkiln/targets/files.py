@@ -108,6 +108,10 @@ class _Table:
             if type(value) not in (int, float) or not 0 <= value < math.inf:
                 raise ValueError(f"'{self.key(name)}' must be a number from 0 up, not {value!r}")
             return float(value)
+        if kind is int:
+            if type(value) is not int or value < 1:
+                raise ValueError(f"'{self.key(name)}' must be an integer from 1 up, not {value!r}")
+            return value
         words = value if kind is list else [value] if kind is str else []
         if type(value) is not kind or not all(isinstance(word, str) for word in words):
             wanted = {str: "text in quotes", bool: "true or false", list: "a list of names"}[kind]
@@ -150,6 +154,8 @@ def _target(top: _Table, default_name: str) -> Target:
         top.take("preferred_rewrites", list, (), REWRITES),
         {code: advice.take(code, str) for code in advice.content},
         top.take("has_host", bool, True),
+        top.take("half_precision", bool, False),
+        top.take("max_partitions", int),
     )
     top.finish(["extends"])
     if not target.ops:
@@ -173,6 +179,7 @@ def _limits(table: _Table, shared: Limits, op: type[tfl.TflOp] | None) -> Limits
         table.take("weight_types", list, shared.weight_types, TYPE_NAMES),
         table.take("static", bool, shared.static),
         table.take("constant", list, shared.constant, operands),
+        table.take("computed", list, shared.computed, operands),
         shared.allowed,
         table.take("advice", str, shared.advice),
     )

@@ -12,11 +12,14 @@ from typing import NamedTuple
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Call, functions, signatures
 from tensorkiln.ir import Module, Op
+from tensorkiln.passes.aliasing import separate_aliases
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 from tensorkiln.passes.inline import inline
 from tensorkiln.targets import tac
 from tensorkiln.targets.costs import op_cost
 from tensorkiln.targets.files import find_targets
+from tensorkiln.targets.half import make_safe_in_half
+from tensorkiln.targets.partitions import order_for_partitions, stranded_ops
 from tensorkiln.targets.rewrites import fit
 from tensorkiln.targets.tac.annotation import DEVICE, INFERENCE_TYPE, is_work
 from tensorkiln.targets.tac.outlining import GROUP
@@ -53,6 +56,8 @@ def fix_open_batch(module: Module, target: Target) -> list[str]:
 
 
 def fit_to_targets(module: Module, targets: Sequence[Target]) -> None:
+    if any(target.half_precision for target in targets):
+        make_safe_in_half(module)
     if len(targets) == 1:
         fit(module, targets[0])
         return
@@ -91,12 +96,14 @@ def place(module: Module, targets: Sequence[Target]) -> list[Placed]:
     """The module is left as it is."""
     ops, all_targets = running_ops(module), with_host(targets)
     planned = _planned_devices(module, targets) if len(targets) > 1 else {}
+    stranded = [_stranded(ops, target) for target in all_targets]
     placed = []
     for number, op in enumerate(ops):
         refusals = [target.refusal(op) for target in all_targets]
-        able = [target for target, refusal in zip(all_targets, refusals) if refusal is None]
+        causes = [refusal or left.get(op) for refusal, left in zip(refusals, stranded)]
+        able = [target for target, cause in zip(all_targets, causes) if cause is None]
         chosen = [target for target in able if target.device == planned.get(number)] or able
-        refusal = refusals[0]
+        refusal = causes[0]
         if refusal is None and chosen[0] is not targets[0]:
             refusal = Refusal(f"it is cheaper on {chosen[0].name}, counting the transfers")
         costs = {
@@ -105,6 +112,26 @@ def place(module: Module, targets: Sequence[Target]) -> list[Placed]:
         }
         placed.append(Placed(op, chosen[0] if chosen else None, refusal, costs))
     return placed
+
+
+def _stranded(ops: Sequence[Op], target: Target) -> dict[Op, Refusal]:
+    """Returns the ops that `target` supports, but that its delegate leaves to the CPU."""
+    if (limit := target.max_partitions) is None:
+        return {}
+    taken = "partition" if limit == 1 else f"{limit} partitions"
+    refusal = Refusal(
+        f"an op on the CPU cuts it off, and {target.name} takes only the largest {taken}",
+        f"change the ops that {target.name} lacks, or move them to an end of the model",
+    )
+    return dict.fromkeys(stranded_ops({op: target.supports(op) for op in ops}, limit), refusal)
+
+
+def order_for_delegate(module: Module, target: Target) -> None:
+    """Reorder the ops, where the target's delegate then takes more of them."""
+    if target.max_partitions is not None:
+        runs = {op: target.supports(op) for op in running_ops(module)}
+        order_for_partitions(runs, target.max_partitions)
+        separate_aliases(module)
 
 
 def _planned_devices(module: Module, targets: Sequence[Target]) -> dict[int, str | None]:

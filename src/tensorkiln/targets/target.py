@@ -33,6 +33,7 @@ class Limits(NamedTuple):
     weight_types: tuple[str, ...] | None = None  # Of a layer's filter, or a lookup's table.
     static: bool = False
     constant: tuple[str, ...] = ()  # Operands, by name.
+    computed: tuple[str, ...] = ()  # Operands that must not be constants.
     allowed: Mapping[str, Allowed] = {}  # By the name of an attribute or a fact.
     advice: str = ""  # What to change in the model where they do not hold.
 
@@ -70,6 +71,8 @@ class Target(NamedTuple):
     preferred_rewrites: tuple[str, ...] = ()  # Tried on every op.
     advice: Mapping[str, str] = {}  # For ops that it lacks altogether.
     has_host: bool = True  # Whether a CPU runs what it refuses. On a microcontroller nothing does.
+    half_precision: bool = False  # Whether it computes float32 ops in float16.
+    max_partitions: int | None = None  # Its delegate takes only so many, the largest first.
     floats_as: str = "float32"  # The type that floats will have once the model is quantized.
 
     @property
@@ -129,6 +132,11 @@ class Target(NamedTuple):
             if isinstance(operand, Value) and not tfl.is_weight(operand):
                 cause = f"its operand '{name}' is computed, and {self.name} needs a constant"
                 yield Refusal(cause, limits.advice or "make it a constant of the model")
+        for name in limits.computed:
+            operand = getattr(op, name, None)
+            if isinstance(operand, Value) and tfl.is_weight(operand):
+                cause = f"its operand '{name}' is a constant, which {self.name} does not take"
+                yield Refusal(cause, limits.advice or "make it an input of the model")
         for name, allowed in limits.allowed.items():
             fact = FACTS.get(name) or attribute_fact(name)
             try:

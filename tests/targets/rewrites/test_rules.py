@@ -12,7 +12,16 @@ from tensorkiln.dialects.common import MirrorMode
 from tensorkiln.dialects.func import functions
 from tensorkiln.ir import F16, I32, Block, Region, Tensor, Value, const
 from tensorkiln.rewrite import apply_rules, rules_in
-from tensorkiln.targets.rewrites import REWRITES, formulas, indexing, layers, layout, loops, ranks
+from tensorkiln.targets.rewrites import (
+    REWRITES,
+    formulas,
+    indexing,
+    layers,
+    layout,
+    loops,
+    matmuls,
+    ranks,
+)
 
 
 def once(name):
@@ -166,6 +175,27 @@ CASES = [
     fires("mean_by_pool", IMAGE, lambda x: t.Mean(x, [1, 2]), "average_pool_2d reshape"),
     stays("mean_by_pool", IMAGE, lambda x: t.Mean(x, [3])),
 
+    fires("crop_explicitly", IMAGE, lambda x: upsampled(x, RELU), "transpose_conv slice"),
+    stays("crop_explicitly", IMAGE, lambda x: t.TransposeConv([1, 9, 8, 2], w(2, 1, 1, 3), x)),
+
+    fires("transpose_explicitly", "2x3x4 2x5x3",
+          lambda x, y: t.BatchMatMul(x, y, True, True), "transpose transpose batch_matmul"),
+    stays("transpose_explicitly", "2x3x4 2x4x3", t.BatchMatMul),
+    fires("matmul_by_layer", "2x3x4", lambda x: t.BatchMatMul(x, w(1, 4, 5)), "fully_connected"),
+    fires("matmul_by_layer", "2x3x4",
+          lambda x: t.BatchMatMul(w(5, 3), x), "transpose fully_connected transpose"),
+    fires("matmul_by_layer", "2x3x6x4", lambda x: t.BatchMatMul(x, w(2, 1, 4, 5)),
+          "transpose reshape conv_2d reshape transpose"),
+    stays("matmul_by_layer", "2x3x4 2x4x3", t.BatchMatMul),
+    fires("gather_by_lookup", "1x3xi32", lambda ids: t.Gather(w(40, 2, 5), t.Maximum(ids, 0)),
+          "maximum reshape embedding_lookup reshape"),
+    stays("gather_by_lookup", "3xi32", lambda ids: t.Gather(w(5, 40), ids, 1)),
+    fires("copy_repeated_operand", "3x3", lambda x: t.BatchMatMul(x, x), "neg neg batch_matmul"),
+    stays("copy_repeated_operand", "3 3", t.Sub),
+    fires("select_by_computed_mask", "3xi1 2x3",
+          lambda m, x: t.SelectV2(m, x, 1.0), "cast broadcast_to greater select_v2"),
+    stays("select_by_computed_mask", "2x3", lambda x: t.SelectV2(MASK, x, 1.0)),
+
     fires("expand_activation", "40", t.Relu0To1, "mul mul"),
     fires("expand_activation", "40", t.HardSwish, "mul add mul"),
     fires("expand_activation", "40", t.Elu, "relu minimum exp add add"),
@@ -207,7 +237,9 @@ def test_rule(case, monkeypatch):
 
 
 def test_every_rule_has_a_case():
-    names = {rule.name for rule in rules_in(formulas, indexing, layers, layout, loops, ranks)}
+    names = {
+        rule.name for rule in rules_in(formulas, indexing, layers, layout, loops, matmuls, ranks)
+    }
     assert names == {case.rule for case in CASES if case.left is not None}
 
 
@@ -226,4 +258,5 @@ def test_windows_of_any_geometry(data, padding):
 
     for name in ("convolve_blocks", "stride_by_slicing", "pad_explicitly", "fit_input_to_windows"):
         assert_same_values(as_text(shape, conv), once(name), atol=1e-5)
-    assert_same_values(as_text(shape, back), once("convolve_spread_input"), rtol=1e-4, atol=1e-4)
+    for name in ("convolve_spread_input", "crop_explicitly"):
+        assert_same_values(as_text(shape, back), once(name), rtol=1e-4, atol=1e-4)

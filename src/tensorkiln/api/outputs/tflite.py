@@ -36,6 +36,10 @@ def produce(job: Job) -> Output:
 
         content, reference = file.to_bytes(), job.reference()
         verdict = verify_tflite(reference, steps, module, file, content)
+        if job.targeting and (half_ops := job.targeting.half_precision_ops(module)):
+            from tensorkiln.verify.half_precision import verify_half_precision
+
+            verdict = verify_half_precision(verdict, reference, module, half_ops)
     if asks_for_quantization(job.quantizing) or (
         has_trained_ranges(module) and not job.source.file
     ):

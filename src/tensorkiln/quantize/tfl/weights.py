@@ -81,7 +81,7 @@ def veto(op: Op, precision: Precision) -> str:
         is_matrix = isinstance(op, tfl.FullyConnected) and _float_weights(op)
         if not (is_matrix and op.inputs[1].dim(-1) % BLOCK_SIZE == 0):
             return f"blocks need a matrix whose depth is a multiple of {BLOCK_SIZE}"
-    elif precision.name == "dynamic":
+    elif precision.name.startswith("dynamic"):
         is_grouped = isinstance(op, tfl.Conv2D) and op.input.tensor.shape is not None
         is_grouped = is_grouped and op.inputs[0].shape[-1] != op.inputs[1].shape[-1]
         if is_grouped or not isinstance(op, _HYBRID + _HYBRID_RECURRENT):
@@ -101,7 +101,7 @@ class WeightStore:
         if not places:
             return
         old, operands = op.inputs, list(op.operands)
-        is_hybrid = precision.name in ("dynamic", "weight-only-int4")
+        is_hybrid = precision.name in ("dynamic", "dynamic-per-tensor", "weight-only-int4")
         is_lookup = isinstance(op, tfl.Gather | tfl.EmbeddingLookup) and precision.weights is I8
         if is_lookup and isinstance(op, tfl.Gather):
             op.replace(self._gather_stored(op))
@@ -151,6 +151,7 @@ class WeightStore:
     ) -> Value:
         value = op.operands[place]
         assert value is not None
+        axis = axis if precision.per_channel else None
         key = value, precision.weights, axis, widened, op.block
         if key not in self._made:
             if precision.weights is F16:

@@ -17,17 +17,18 @@ from tensorkiln.passes.optimize import algebra, clamps, no_ops, reshapes, transp
 from tensorkiln.passes.optimize.guard import Where
 from tensorkiln.passes.optimize.sizes import remembering_sizes
 from tensorkiln.rewrite import Replacement, Rule, apply_rules, rules_in
-from tensorkiln.targets.rewrites import formulas, indexing, layers, layout, loops, ranks
+from tensorkiln.targets.rewrites import formulas, indexing, layers, layout, loops, matmuls, ranks
 from tensorkiln.targets.target import Target
 
 # By the names that target files use.
 REWRITES = {
     rule.name: rule
     for rule in (
-        *rules_in(ranks, layout, indexing, layers, formulas, loops, equivalents),
+        *rules_in(ranks, layout, indexing, layers, matmuls, formulas, loops, equivalents),
         reshapes.spell_as_reshape,
     )
 }
+_COPY = formulas.copy_repeated_operand
 _TIDYING = [
     *rules_in(no_ops, reshapes, transposes, weights),
     algebra.drop_neutral_operand,
@@ -49,6 +50,8 @@ def fit(root: Op, target: Target) -> None:
             tidying = [Where(target.supports, rule) for rule in _TIDYING]
             apply_rules(root, [reshapes.merge_reshapes, *tidying])
         eliminate_common_subexpressions(root)
+        # Merging equal ops may have given one of their users the same operand twice.
+        apply_rules(root, [_Search([x for x in needed if x is _COPY], tests[1])])
         separate_aliases(root)
 
 

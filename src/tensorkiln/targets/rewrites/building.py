@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,17 @@ from tensorkiln.passes.optimize.matching import ints, reshaped
 
 def real(numbers: Any) -> Value:
     return const(numbers, F32)
+
+
+def _binary(kind: type[tfl.Binary]) -> Callable[..., Value]:
+    def build(x: Value, y: Value | float, *activation: tfl.Activation) -> Value:
+        return kind(x, y if isinstance(y, Value) else real(y), *activation).result
+
+    return build
+
+
+add, sub, mul, div = map(_binary, (tfl.Add, tfl.Sub, tfl.Mul, tfl.Div))
+minimum, maximum = _binary(tfl.Minimum), _binary(tfl.Maximum)
 
 
 def _is_foldable(x: Value) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from tensorkiln.dialects.tfl import Activation
 from tensorkiln.ir import F32, Array, Op, Value
 from tensorkiln.passes.optimize.matching import activation_of, ints, require_float, scalar
 from tensorkiln.rewrite import require, rule
-from tensorkiln.targets.rewrites.building import real
+from tensorkiln.targets.rewrites.building import add, maximum, minimum, mul, real, sub
 
 APPROXIMATES = "tac.approximates"  # On the last op of an approximation: what, and how closely.
 
@@ -32,23 +31,12 @@ _NEVER_NEGATIVE = (
 _KEEP_SIGN = tfl.Add, tfl.Mul, tfl.Div, tfl.Mean, tfl.Sum, tfl.ReduceMax, tfl.Movement, tfl.Pool2D
 
 
-def _binary(kind: type[tfl.Binary]) -> Any:
-    def build(x: Value, y: Value | float, *activation: Activation) -> Value:
-        return kind(x, y if isinstance(y, Value) else real(y), *activation).result
-
-    return build
-
-
-_add, _sub, _mul = _binary(tfl.Add), _binary(tfl.Sub), _binary(tfl.Mul)
-_least, _most = _binary(tfl.Minimum), _binary(tfl.Maximum)
-
-
 def _gelu(x: Value, coefficients: tuple[float, ...]) -> Op:
-    square = _least(_mul(x, x), _GELU_REACH)
-    total = _add(_mul(square, coefficients[0]), coefficients[1])
+    square = minimum(mul(x, x), _GELU_REACH)
+    total = add(mul(square, coefficients[0]), coefficients[1])
     for coefficient in coefficients[2:]:
-        total = _add(_mul(total, square), coefficient)
-    return tfl.Mul(x, tfl.Logistic(_mul(total, x)).result)
+        total = add(mul(total, square), coefficient)
+    return tfl.Mul(x, tfl.Logistic(mul(total, x)).result)
 
 
 @rule
@@ -71,14 +59,14 @@ def expand_activation(
         case tfl.ReluN1To1():
             return tfl.Add(x, real(0), Activation.RELU_N1_TO_1)
         case tfl.Relu0To1():
-            return tfl.Mul(_mul(x, 6, Activation.RELU6), real(1 / 6))
+            return tfl.Mul(mul(x, 6, Activation.RELU6), real(1 / 6))
         case tfl.HardSwish():
-            return tfl.Mul(_mul(x, 1 / 6), _add(x, 3, Activation.RELU6))
+            return tfl.Mul(mul(x, 1 / 6), add(x, 3, Activation.RELU6))
         case tfl.LeakyRelu() | tfl.PRelu():
             slope = op.y if isinstance(op, tfl.PRelu) else op.alpha
-            return tfl.Add(tfl.Relu(x).result, _mul(_least(x, 0), slope))
+            return tfl.Add(tfl.Relu(x).result, mul(minimum(x, 0), slope))
         case tfl.Elu():
-            return tfl.Add(tfl.Relu(x).result, _add(tfl.Exp(_least(x, 0)).result, -1))
+            return tfl.Add(tfl.Relu(x).result, add(tfl.Exp(minimum(x, 0)).result, -1))
     return _gelu(x, _TANH_GELU) if op.approximate else None
 
 
@@ -99,13 +87,13 @@ def expand_normalization(op: tfl.Softmax | tfl.LogSoftmax | tfl.L2Normalization)
     require_float(op)
     x, last = op.input, ints([op.input.rank - 1])
     if isinstance(op, tfl.Softmax):
-        return tfl.Softmax(_mul(x, op.beta)) if op.beta != 1 else None
+        return tfl.Softmax(mul(x, op.beta)) if op.beta != 1 else None
     if isinstance(op, tfl.LogSoftmax):
-        shifted = _sub(x, tfl.ReduceMax(x, last, keep_dims=True).result)
+        shifted = sub(x, tfl.ReduceMax(x, last, keep_dims=True).result)
         total = tfl.Sum(tfl.Exp(shifted).result, last, keep_dims=True).result
         return tfl.Sub(shifted, tfl.Log(total).result)
-    squares = tfl.Sum(_mul(x, x), last, keep_dims=True).result
-    return tfl.Mul(x, tfl.Rsqrt(_most(squares, 1e-12)).result)
+    squares = tfl.Sum(mul(x, x), last, keep_dims=True).result
+    return tfl.Mul(x, tfl.Rsqrt(maximum(squares, 1e-12)).result)
 
 
 @rule
@@ -120,7 +108,7 @@ def mean_by_sum(op: tfl.Mean) -> Op:
 def expand_squared_difference(op: tfl.SquaredDifference) -> Op:
     """(x − y)²  ->  d · d, where d = x − y"""
     require_float(op)
-    difference = _sub(op.x, op.y)
+    difference = sub(op.x, op.y)
     return tfl.Mul(difference, difference)
 
 
@@ -139,10 +127,27 @@ def select_by_arithmetic(op: tfl.SelectV2) -> Op:
 
 
 @rule
+def select_by_computed_mask(op: tfl.SelectV2) -> Op:
+    """select(m, x, y)  ->  select(tile(cast(m)) > 0, x, y), where the device tiles only floats"""
+    require_float(op)
+    mask, shape = op.inputs[0], op.result.static_shape
+    require(mask.constant is None and mask.shape != shape, "its condition is constant or whole")
+    whole = tfl.BroadcastTo(tfl.Cast.to(mask, F32).result, ints(shape)).result
+    return tfl.SelectV2(tfl.Greater(whole, real(0)).result, *op.inputs[1:])
+
+
+@rule
+def copy_repeated_operand(op: tfl.Binary | tfl.Comparison | tfl.BatchMatMul) -> Op:
+    """f(x, x)  ->  f(x, −(−x))"""
+    require(op.x is op.y, "its operands differ")
+    return op.but(y=tfl.Neg(tfl.Neg(op.y).result).result)
+
+
+@rule
 def subtract_by_add(op: tfl.Sub) -> Op:
     """x − y  ->  x + y · −1"""
     require_float(op)
-    return tfl.Add(op.x, _mul(op.y, -1), op.fused_activation_function)
+    return tfl.Add(op.x, mul(op.y, -1), op.fused_activation_function)
 
 
 @rule
@@ -152,7 +157,7 @@ def power_by_products(op: tfl.Pow) -> Value:
     power = scalar(op.y)
     is_small = power in range(1, MAX_POWER + 1) and op.x.shape == op.result.shape
     require(is_small, "its exponent is not a small whole number")
-    made: Value = reduce(_mul, [op.x] * int(power))
+    made: Value = reduce(mul, [op.x] * int(power))
     return made
 
 
@@ -162,7 +167,7 @@ def sqrt_by_log(op: tfl.Sqrt) -> Op:
     require_float(op)
     is_divisor = any(isinstance(x, tfl.Div) and x.y is op.result for x in op.result.users)
     require(not is_divisor, "the division comes first, and takes rsqrt")
-    return tfl.Exp(_mul(tfl.Log(_most(op.x, _TINY)).result, 0.5))
+    return tfl.Exp(mul(tfl.Log(maximum(op.x, _TINY)).result, 0.5))
 
 
 @rule
@@ -173,7 +178,7 @@ def divide_by_rsqrt(op: tfl.Div) -> Op:
         return tfl.Mul(op.x, tfl.Rsqrt(op.y.op.x).result, op.fused_activation_function)
     require(_is_never_negative(op.y, MAX_SIGN_DEPTH), "its divisor may be negative")
     root = tfl.Rsqrt(op.y).result
-    return tfl.Mul(op.x, _mul(root, root), op.fused_activation_function)
+    return tfl.Mul(op.x, mul(root, root), op.fused_activation_function)
 
 
 def _is_never_negative(x: Value, depth: int) -> bool:

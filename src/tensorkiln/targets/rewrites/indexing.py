@@ -6,10 +6,12 @@ resize(x),  cumsum(x),  gather(x, constant)  ->  x · M along each axis
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import Array, Op, Value
+from tensorkiln.ir import I32, Array, Op, Value
 from tensorkiln.passes.optimize.matching import ints, require_float
 from tensorkiln.rewrite import require, rule
 from tensorkiln.targets.rewrites.building import (
@@ -80,6 +82,18 @@ def gather_by_slices(op: tfl.Gather) -> Value:
     require(len(runs) <= MAX_SLICES, "it would take too many slices")
     parts = [cut_axis(op.params, axis, int(run[0]), len(run)) for run in runs]
     return view(joined(parts, axis), op.result.static_shape)
+
+
+@rule
+def gather_by_lookup(op: tfl.Gather) -> Value:
+    """gather(constant, ids)  ->  reshape(embedding_lookup(ids as a vector, constant as rows))"""
+    require_float(op)
+    before, count, after = around(op.params, op.axis % op.params.rank)
+    is_table = op.params.constant is not None and before == 1 and op.batch_dims == 0
+    require(is_table and op.indices.element is I32, "it picks no rows of a table by int32 indices")
+    ids = view(op.indices, [math.prod(op.indices.static_shape)])
+    rows = tfl.EmbeddingLookup(ids, view(op.params, [count, after])).result
+    return view(rows, op.result.static_shape)
 
 
 def _times(x: Value, axis: int, matrix: Array) -> Value:

@@ -210,6 +210,19 @@ def convolve_spread_input(op: tfl.TransposeConv | tfl.Conv3DTranspose) -> Op:
 
 
 @rule
+def crop_explicitly(op: tfl.TransposeConv) -> Value:
+    """transpose_conv(x, SAME)  ->  slice(transpose_conv(x, VALID))"""
+    require(op.padding is Padding.SAME, "it crops nothing")
+    (batch, *sizes, depth), strides = op.result.static_shape, (op.stride_h, op.stride_w)
+    window = Window(op.filter.static_shape[1:3], strides, op.padding)
+    axes = zip(op.input.static_shape[1:3], window.sizes, strides)
+    whole = [size * stride + max(taps - stride, 0) for size, taps, stride in axes]
+    valid = op.but(output_shape=ints([batch, *whole, depth]), padding=Padding.VALID)
+    kept = [range(start, start + size) for size, (start, _) in zip(sizes, window.pads(sizes))]
+    return cut(valid.result, [range(batch), *kept, range(depth)])
+
+
+@rule
 def dense_by_convolution(op: tfl.FullyConnected) -> Value:
     """fc(x, w)  ->  conv_2d(x as [1, 1, rows, depth], w as a 1 × 1 filter)"""
     units, depth = op.filter.static_shape
