@@ -9,7 +9,7 @@ from tensorkiln.errors import ModelError
 from tensorkiln.importers.keras import layers as layers
 from tensorkiln.importers.keras import operations as operations
 from tensorkiln.importers.keras.custom import resolve_custom_layers
-from tensorkiln.importers.keras.files import Archive, read_file
+from tensorkiln.importers.keras.files import read_file
 from tensorkiln.importers.keras.layer import Layer
 from tensorkiln.importers.keras.program import Program
 from tensorkiln.importers.keras.serialization import flatten
@@ -21,7 +21,7 @@ from tensorkiln.ir import MALFORMED, Module, Shape
 def import_keras(path: Path, input_shapes: Mapping[str, Shape] = {}) -> Module:
     try:
         saved = read_file(path)
-        program = Program(saved.version, is_archive=isinstance(saved, Archive))
+        program = Program(saved)
         try:
             model = Layer(saved.config, program)
         except (*MALFORMED, AttributeError) as error:

@@ -38,6 +38,18 @@ class SavedFile:
                 f"it was saved by Keras {version}; only files of Keras 2 and 3 can be read"
             )
         self.version = int(numbers[1]), int(numbers[2])
+        self.half_pixel_centers = _has_half_pixel_centers(str(version), self.config)
+
+
+def _has_half_pixel_centers(version: str, config: Any) -> bool:
+    """Whether its UpSampling2D had them. Keras got them in 2.4, and tf.keras in TensorFlow 1.15."""
+    if version != "2.2.4-tf":
+        return re.fullmatch(r"2\.[0-3]\.\d+", version) is None
+    # TensorFlow 1.13 to 2.1 all write this version. Only in TensorFlow 1 does an initializer have
+    # a dtype, and only from 1.15 does an InputLayer say whether it is ragged.
+    text = str(config)
+    is_first = re.search(r"_initializer': \{'class_name': '\w+', 'config': \{[^{}]*'dtype'", text)
+    return not (is_first and "'sparse'" in text and "'ragged'" not in text)
 
 
 class LegacyFile(SavedFile):

@@ -43,6 +43,7 @@ _ALIASES = {
 _CASTS = ("Cast", "ConvertToTensor", "cast", "convert_to_tensor")
 _REQUIRED: Any = object()
 
+Slot = tuple["Layer", str]  # A weight: its layer and its name.
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -50,19 +51,27 @@ class Translator(NamedTuple):
     call: Callable[..., Any]  # Takes the layer, then the arguments of Keras's `call`.
     build: Callable[[Layer], None] | None  # Declares weights and inner layers.
     keeps_mask: bool
+    # Keras 3 records such a layer's default of training=True, though `predict` overrides it.
+    preprocesses: bool = False
 
 
 LAYERS: dict[str, Translator] = {}  # By class name.
 OPERATIONS: dict[str, Callable[..., Any]] = {}  # The functions of keras.ops, by class name.
 
+# For an operation that changed: the version of Keras that did so, and the function until then.
+EARLIER_OPERATIONS: dict[str, tuple[tuple[int, int], Callable[..., Any]]] = {}
+
 
 def translates(
-    *kinds: str, build: Callable[[Layer], None] | None = None, keeps_mask: bool = False
+    *kinds: str,
+    build: Callable[[Layer], None] | None = None,
+    keeps_mask: bool = False,
+    preprocesses: bool = False,
 ) -> Callable[[_Function], _Function]:
     """Register a translator. If it has a parameter named `mask`, it gets its input's."""
 
     def register(call: _Function) -> _Function:
-        LAYERS.update(dict.fromkeys(kinds, Translator(call, build, keeps_mask)))
+        LAYERS.update(dict.fromkeys(kinds, Translator(call, build, keeps_mask, preprocesses)))
         return call
 
     return register
@@ -93,9 +102,12 @@ class Layer:
         }
         self.slots: dict[str, bool] = {}  # Its own weights in order, and whether each is trained.
         self.weights: dict[str, Array] = {}
+        self.borrowed: list[Slot] = []  # Weights of an inner layer that are stored as its own.
+        self.quantizers: dict[str, Callable[[Expr], Expr]] = {}  # By weight, until they are used.
         self.parts: dict[str, Layer] = {}  # Inner layers, by the attribute that holds them.
         self.layers: list[Layer] = []  # Inner layers that are held in a list.
         self.graph: Topology | None = None  # Of a Functional model.
+        self.output_shapes: list[Any] = []  # As the file records them at the layers that follow.
         self.vocabulary: bytes | None = None
         self.state: list[Value] = []  # Handles of the variables of a stateful layer.
         self.missing_function: str | None = None  # The one that it applies, if we lack it.
@@ -111,7 +123,7 @@ class Layer:
     def _translator(self) -> Translator | None:
         """None for a user's class, even if it is named like one of Keras's."""
         package = (self.entry.get("module", "keras") or "").partition(".")[0]
-        if package not in ("keras", "tf_keras"):
+        if package not in ("keras", "tf_keras", "tensorflow_model_optimization"):
             return None
         return Translator(_operation, None, False) if self.is_operation else LAYERS.get(self.kind)
 
@@ -203,6 +215,11 @@ class Layer:
             raise ValueError(f"its {name} has shape {found}, but {wanted} is needed")
         return np.asarray(array, self.element.dtype if self.element.is_float else np.float32)
 
+    def operand(self, name: str, shape: Shape | None = None) -> Array | Expr:
+        """Returns the weight, through its quantizer if a wrapper has given it one."""
+        array, quantize = self.weight(name, shape), self.quantizers.pop(name, None)
+        return quantize(b.tensor(array)) if quantize else array
+
     # Translation.
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
@@ -210,8 +227,7 @@ class Layer:
         assert self.translator is not None
         with self.blamed():
             self.program.count_step()
-            # Keras 3.0 records augmentation's default of True, though `predict` overrides it.
-            if named.pop("training", None) and not (self.keras3 and self.kind.startswith("Random")):
+            if named.pop("training", None) and not (self.keras3 and self.translator.preprocesses):
                 raise Declined("it is called with training=True, but only inference is converted")
             if self.is_operation or self.kind.endswith("OpLambda"):
                 outputs = self._call_function(self.translator, arguments, named)
@@ -225,9 +241,9 @@ class Layer:
         outputs = translator.call(self, *arguments, **named)
         if self.options.get("function", self.kind) in _CASTS:
             return outputs
-        return map_leaves(self._unmasked, outputs)
+        return map_leaves(self.unmasked, outputs)
 
-    def _unmasked(self, x: Any) -> Any:
+    def unmasked(self, x: Any) -> Any:
         """Where we pass a tensor through, Keras makes a new one, which has no mask."""
         return x if self.mask_of(x) is None else b.op("Identity", x)
 
@@ -250,7 +266,7 @@ class Layer:
         if translator.keeps_mask:
             self.set_mask(outputs, mask)
         elif outputs is arguments[0]:
-            return self._unmasked(outputs)
+            return self.unmasked(outputs)
         return outputs
 
     def check_options(self) -> None:
@@ -299,7 +315,14 @@ def _operation(layer: Layer, *arguments: Any, **named: Any) -> Any:
     if isinstance(options.get("dtype"), dict):  # Some versions write every operation's policy.
         del options["dtype"]
     layer.disregard(*layer.options)
-    return call_function(OPERATIONS[layer.kind], arguments, options | named)
+    function = earlier_operation(layer, layer.kind) or OPERATIONS[layer.kind]
+    return call_function(function, arguments, options | named)
+
+
+def earlier_operation(layer: Layer, kind: str) -> Callable[..., Any] | None:
+    """Returns the operation as the file's version of Keras had it, if it has changed since."""
+    changed_in, function = EARLIER_OPERATIONS.get(kind, ((0, 0), None))
+    return None if layer.since(*changed_in) else function
 
 
 def call_function(function: Callable[..., Any], arguments: Any, named: dict[str, Any]) -> Any:

@@ -11,6 +11,7 @@ from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import BOUND_INPUT, DEFAULT_SIGNATURE, Func, Return
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.errors import ModelError
+from tensorkiln.importers.keras.files import Archive, SavedFile
 from tensorkiln.ir import UNIT, Block, Module, Op, Scalar, Symbol, Tensor, Value
 
 MAX_STEPS = 200_000
@@ -19,8 +20,9 @@ MAX_STEPS = 200_000
 class Program:
     """What the layers of one model share while they are translated."""
 
-    def __init__(self, version: tuple[int, int], *, is_archive: bool) -> None:
-        self.version, self.is_archive = version, is_archive
+    def __init__(self, saved: SavedFile) -> None:
+        self.version, self.is_archive = saved.version, isinstance(saved, Archive)
+        self.half_pixel_centers = saved.half_pixel_centers
         self.main = Func.empty("main", ())
         self.block = self.main.body.block  # Where ops go at present.
         self.masks: dict[Value, Expr] = {}  # Keras hangs these on the tensors themselves.

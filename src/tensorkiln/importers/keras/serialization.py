@@ -26,10 +26,11 @@ _ELEMENTS = {
 class Reference:
     """Output `tensor` of call number `node` of the layer named `layer`."""
 
-    __slots__ = ("layer", "node", "tensor")
+    __slots__ = ("layer", "node", "shape", "tensor")
 
-    def __init__(self, layer: str, node: int, tensor: int) -> None:
+    def __init__(self, layer: str, node: int, tensor: int, shape: Any = None) -> None:
         self.layer, self.node, self.tensor = layer, node, tensor
+        self.shape = shape  # As Keras 3 recorded it.
 
 
 def parse_config(text: str | bytes) -> Any:
@@ -46,7 +47,8 @@ def _revive(entry: dict[str, Any]) -> Any:
     content = entry.get("config", entry)
     match entry.get("class_name"):
         case "__keras_tensor__":
-            return Reference(*content["keras_history"])
+            layer, node, tensor = content["keras_history"]
+            return Reference(layer, node, tensor, content.get("shape"))
         case "__tuple__" | "TensorShape":
             return content.get("items", content.get("value")) if type(content) is dict else content
         case "__slice__":

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import takewhile
 
 from tensorkiln.importers.keras.files import Archive, LegacyFile
-from tensorkiln.importers.keras.layer import Layer
+from tensorkiln.importers.keras.layer import Layer, Slot
+from tensorkiln.importers.keras.layers.tfmot import WRAPPERS, drop_output_range
 from tensorkiln.ir import Array
-
-_Slot = tuple[Layer, str]
 
 
 def load_weights(model: Layer, saved: LegacyFile | Archive) -> None:
@@ -29,7 +29,7 @@ def load_weights(model: Layer, saved: LegacyFile | Archive) -> None:
             _load_flat(layer, dict(group))
 
 
-def _fill(slots: Sequence[_Slot], arrays: Sequence[Array]) -> None:
+def _fill(slots: Sequence[Slot], arrays: Sequence[Array]) -> None:
     if len(slots) != len(arrays):
         raise ValueError(f"it needs {len(slots)} weights, but the file has {len(arrays)}")
     for (layer, name), array in zip(slots, arrays):
@@ -44,11 +44,15 @@ def _identity(layer: Layer) -> tuple[str, str]:
 def _share(first: Layer, again: Layer) -> None:
     for source, target in zip(first.walk(), again.walk(), strict=True):
         target.weights, target.vocabulary = source.weights, source.vocabulary
-        target.state = source.state
+        target.state, target.slots = source.state, source.slots
 
 
 def _load_flat(layer: Layer, named: dict[str, Array]) -> None:
     """The list has all that is trained, then all that is not."""
+    for wrapper in (inner for inner in layer.walk() if inner.kind in WRAPPERS):
+        scope = "" if wrapper is layer else wrapper.name
+        if not any(f"{scope}/output_min" in f"/{key}" for key in named):
+            drop_output_range(wrapper)
     slots = [slot for group in _partition(layer) for slot in group]
     for custom in (inner for inner in layer.walk() if inner.is_custom):
         # Only the names tell how many weights a class that we do not know has.
@@ -71,10 +75,12 @@ def _share_repeated(model: Layer) -> set[Layer]:
     return repeated
 
 
-def _partition(layer: Layer) -> tuple[list[_Slot], list[_Slot]]:
+def _partition(layer: Layer) -> tuple[list[Slot], list[Slot]]:
     """Keras's `trainable_weights` and `non_trainable_weights`."""
     trained = [(layer, name) for name, is_trained in layer.slots.items() if is_trained]
     fixed = [(layer, name) for name, is_trained in layer.slots.items() if not is_trained]
+    if layer.kind in WRAPPERS:
+        return _partition_wrapper(layer, trained, fixed)
     for inner_trained, inner_fixed in map(_partition, layer.inner):
         trained += inner_trained
         fixed += inner_fixed
@@ -83,6 +89,17 @@ def _partition(layer: Layer) -> tuple[list[_Slot], list[_Slot]]:
     if layer.keras3:
         return [], [(inner, name) for inner in layer.walk() for name in inner.slots]
     return [], trained + fixed
+
+
+def _partition_wrapper(
+    wrapper: Layer, trained: list[Slot], fixed: list[Slot]
+) -> tuple[list[Slot], list[Slot]]:
+    """The inner layer's weights come first, then those borrowed from it, then the wrapper's own."""
+    inner_trained, inner_fixed = _partition(wrapper.parts["layer"])
+    if wrapper.kind != "QuantizeWrapperV2":  # That one keeps the order of the bare layer.
+        inner_trained = [slot for slot in inner_trained if slot not in wrapper.borrowed]
+    inner_fixed = [slot for slot in inner_fixed if slot not in wrapper.borrowed]
+    return [*dict.fromkeys(inner_trained + wrapper.borrowed + trained)], inner_fixed + fixed
 
 
 class _ArchiveLoader:
@@ -99,11 +116,22 @@ class _ArchiveLoader:
             if layer.is_custom:
                 self._load_custom(layer, path)
             else:
-                _fill([(layer, name) for name in layer.slots], self._own(path))
+                self._load_own(layer, self._own(path))
             for attribute, part in layer.parts.items():
                 is_stored = prefix + attribute in self.archive.weights
                 self._load_or_share(part, prefix + attribute, is_stored)
             self._load_list(layer, f"{prefix}layers")
+
+    def _load_own(self, layer: Layer, arrays: list[Array]) -> None:
+        if "output_min" in layer.slots:  # The ranges follow the step, which is the only integer.
+            ranges = takewhile(lambda array: array.dtype.kind == "f", reversed(arrays))
+            if len(list(ranges)) < len(layer.slots) - 1:
+                drop_output_range(layer)
+        unborrowed = [(layer, name) for name in layer.slots if name not in layer.weights]
+        slots = layer.borrowed + unborrowed
+        if layer.kind in WRAPPERS:  # Copies of the inner layer's weights may come first.
+            arrays = arrays[max(len(arrays) - len(slots), 0) :]
+        _fill(slots, arrays)
 
     def _load_or_share(self, layer: Layer, path: str, is_stored: bool) -> bool:
         """Returns whether it is an earlier layer again, whose weights Keras stores only once."""

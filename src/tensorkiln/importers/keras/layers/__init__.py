@@ -17,4 +17,5 @@ from tensorkiln.importers.keras.layers import (  # noqa: F401
     pooling,
     recurrent,
     reshaping,
+    tfmot,
 )

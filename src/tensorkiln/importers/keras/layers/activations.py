@@ -10,7 +10,13 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf import composites
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.custom import apply_composite
-from tensorkiln.importers.keras.layer import OPERATIONS, Layer, translates
+from tensorkiln.importers.keras.layer import (
+    EARLIER_OPERATIONS,
+    OPERATIONS,
+    Layer,
+    earlier_operation,
+    translates,
+)
 from tensorkiln.importers.keras.serialization import as_list
 from tensorkiln.ir import BOOL, Declined
 
@@ -76,6 +82,18 @@ def sparsemax(x: Expr, axis: int = -1) -> Expr:
     threshold = b.reduce_max((b.op("Cumsum", descending, -1) - 1) / counts, -1, keep_dims=True)
     return b.move_axis(b.relu(x - threshold), -1, axis)
 
+
+def _earlier_sparsemax(x: Expr, axis: int = -1) -> Expr:
+    """Takes τ from the sum of the support's cumulative sums, where it should take the last."""
+    x = b.move_axis(x, axis, -1)
+    descending, _ = b.results("TopKV2", x, x.size(-1))
+    sums, counts = b.op("Cumsum", descending, -1), b.cast(b.arange(x.size(-1)) + 1, x.element)
+    support = b.cast(descending - (sums - 1) / counts > 0, x.element)
+    total, count = (b.reduce_sum(each, -1, keep_dims=True) for each in (sums * support, support))
+    return b.move_axis(b.relu(x - (total - 1) / count), -1, axis)
+
+
+EARLIER_OPERATIONS["Sparsemax"] = (3, 16), _earlier_sparsemax
 
 # With the names and defaults of keras.activations.
 ACTIVATIONS: dict[str, Callable[..., Expr]] = {
@@ -151,7 +169,9 @@ def _built_in(layer: Layer, module: str, name: str) -> Callable[..., Expr] | Non
             return None
         if name == "hard_sigmoid":
             return lambda x: b.clip(0.2 * x + 0.5, 0, 1)
-    return ACTIVATIONS.get(name) if package in ("keras", "tf_keras", "tensorflow") else None
+    if package not in ("keras", "tf_keras", "tensorflow") or name not in ACTIVATIONS:
+        return None
+    return earlier_operation(layer, operation_name(name)) or ACTIVATIONS[name]
 
 
 def operation_name(function: str) -> str:

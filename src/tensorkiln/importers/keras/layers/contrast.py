@@ -9,7 +9,7 @@ from tensorkiln.importers.keras.layers.spatial import channels_last, per_axis
 from tensorkiln.ir import F32, I32
 
 
-@translates("AutoContrast")
+@translates("AutoContrast", preprocesses=True)
 @channels_last
 def auto_contrast(layer: Layer, x: Expr) -> Expr:
     """Stretches each channel over the value range, unless it is all one value."""
@@ -18,7 +18,7 @@ def auto_contrast(layer: Layer, x: Expr) -> Expr:
     return b.where(high > low, (x - low) / (high - low) * (greatest - least) + least, x)
 
 
-@translates("ContrastLimitedAdaptiveHistogramEqualization")
+@translates("ContrastLimitedAdaptiveHistogramEqualization", preprocesses=True)
 @channels_last
 def equalize_tiles(layer: Layer, x: Expr) -> Expr:
     """Each tile's histogram gives a table of levels. A pixel blends its four nearest tiles'."""

@@ -72,8 +72,8 @@ def geometry(layer: Layer) -> tuple[Any, str, Any]:
     return layer["strides"], layer["padding"], layer.get("dilation_rate", 1)
 
 
-def _kernel(layer: Layer, inputs: int | None, outputs: int) -> Array:
-    return layer.weight("kernel", (*per_axis(layer["kernel_size"], layer.rank), inputs, outputs))
+def _kernel(layer: Layer, inputs: int | None, outputs: int) -> Array | Expr:
+    return layer.operand("kernel", (*per_axis(layer["kernel_size"], layer.rank), inputs, outputs))
 
 
 @_convolves("Conv1D", "Conv2D", "Conv3D")
@@ -98,7 +98,7 @@ def _build_separable(layer: Layer) -> None:
 def separable_convolution(layer: Layer, x: Expr) -> Expr:
     x = depthwise_convolution(layer, x)
     shape = (*[1] * layer.rank, x.shape[-1], layer["filters"])
-    return convolve(x, layer.weight("pointwise_kernel", shape))
+    return convolve(x, layer.operand("pointwise_kernel", shape))
 
 
 @_convolves("Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose")
@@ -107,7 +107,22 @@ def transposed_convolution(layer: Layer, x: Expr) -> Expr:
     kernel = _kernel(layer, layer["filters"], x.value.dim(-1))
     strides, padding, dilations = geometry(layer)
     sizes = transposed_sizes(x, kernel, strides, padding, dilations, layer.get("output_padding"))
+    if layer.keras3 and "output_padding" not in layer.options:
+        sizes = _recorded_sizes(layer, sizes)
     return convolve_transposed(x, kernel, sizes, strides, padding, dilations)
+
+
+def _recorded_sizes(layer: Layer, sizes: list[b.Size]) -> list[b.Size]:
+    """Returns the sizes that the next layer saw, as early Keras 3 does not save output_padding."""
+    shapes = {tuple(shape) for shape in layer.output_shapes if shape}
+    if len(shapes) != 1 or len(layer.entry.get("inbound_nodes", ())) > 1:
+        return sizes
+    recorded = shapes.pop()[slice(2, None) if is_channels_first(layer) else slice(1, -1)]
+    along_axes = zip(sizes, recorded, per_axis(layer["strides"], layer.rank), strict=True)
+    return [
+        seen if isinstance(size, int) and seen and abs(seen - size) < stride else size
+        for size, seen, stride in along_axes
+    ]
 
 
 def transposed_sizes(

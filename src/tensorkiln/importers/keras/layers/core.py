@@ -27,19 +27,19 @@ def _check_lora(layer: Layer) -> None:
         layer.choice("lora_rank", None)
 
 
-def matmul(x: Expr, kernel: Array) -> Expr:
+def matmul(x: Expr, kernel: Array | Expr) -> Expr:
     return b.op("MatMul", x, kernel) if x.rank == 2 else x @ kernel
 
 
 def add_bias(layer: Layer, x: Expr) -> Expr:
     if "bias" not in layer.slots:
         return x
-    return b.op("BiasAdd", x, layer.weight("bias", x.shape[-1:]))
+    return b.op("BiasAdd", x, layer.operand("bias", x.shape[-1:]))
 
 
 @translates("Dense", build=kernel_and_bias, keeps_mask=True)
 def dense(layer: Layer, x: Expr) -> Expr:
-    kernel = layer.weight("kernel", (x.shape[-1], layer["units"]))
+    kernel = layer.operand("kernel", (x.shape[-1], layer["units"]))
     return activate(layer, add_bias(layer, matmul(layer.floats(x), kernel)))
 
 
@@ -60,7 +60,7 @@ def _build_einsum(layer: Layer) -> None:
 
 @translates("EinsumDense", build=_build_einsum)
 def einsum_dense(layer: Layer, x: Expr) -> Expr:
-    y = b.op("Einsum", [layer.floats(x), layer.weight("kernel")], equation=layer["equation"])
+    y = b.op("Einsum", [layer.floats(x), layer.operand("kernel")], equation=layer["equation"])
     stated = tuple(as_list(layer["output_shape"]))
     found = y.shape[1:][: len(stated)] if layer["equation"][-1] == "." else y.shape[-len(stated) :]
     if not shapes_agree(found, stated):

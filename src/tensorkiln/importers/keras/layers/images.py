@@ -68,7 +68,7 @@ def fit_aspect(
     return b.pad(x, [*[(0, 0)] * (x.rank - 3), (top, top), (left, left), (0, 0)], fill)
 
 
-@translates("Resizing")
+@translates("Resizing", preprocesses=True)
 @channels_last
 def resizing(layer: Layer, x: Expr) -> Expr:
     size, fill = (layer["height"], layer["width"]), layer.get("fill_value", 0)
@@ -88,7 +88,7 @@ def rounded_like(image: Expr, resized: Expr) -> Expr:
     return saturate(b.rint(resized), image.element)
 
 
-@translates("CenterCrop")
+@translates("CenterCrop", preprocesses=True)
 @channels_last
 def center_crop(layer: Layer, x: Expr) -> Expr:
     """An image that is too small is enlarged instead."""
@@ -99,7 +99,7 @@ def center_crop(layer: Layer, x: Expr) -> Expr:
     return resize(fit_aspect(x, size), size)
 
 
-@translates("RandomCrop")
+@translates("RandomCrop", preprocesses=True)
 @channels_last
 def random_crop(layer: Layer, x: Expr) -> Expr:
     """At inference it resizes; since Keras 3.8, it leaves the image alone."""
@@ -114,6 +114,7 @@ def random_crop(layer: Layer, x: Expr) -> Expr:
     *("RandomGrayscale", "RandomHeight", "RandomHue", "RandomInvert", "RandomPerspective"),
     *("RandomPosterization", "RandomRotation", "RandomSaturation", "RandomSharpness"),
     *("RandomShear", "RandomTranslation", "RandomWidth", "RandomZoom", "Solarization"),
+    preprocesses=True,
 )
 def augmentation(layer: Layer, x: Expr) -> Expr:
     """These change images only in training."""

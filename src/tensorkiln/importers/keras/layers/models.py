@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
-from tensorkiln.importers.keras.serialization import flatten
+from tensorkiln.importers.keras.serialization import Reference, flatten
 from tensorkiln.importers.keras.topology import NodeKey, Topology, resolve
 
 
@@ -16,9 +17,18 @@ def _build(model: Layer) -> None:
     model.disregard("build_input_shape")
 
 
+def _build_sequential(model: Layer) -> None:
+    _build(model)
+    for layer, following in pairwise(model.layers):
+        layer.output_shapes.append((following.entry.get("build_config") or {}).get("input_shape"))
+
+
 def _build_functional(model: Layer) -> None:
     _build(model)
     model.graph = Topology(model)
+    for x in flatten([layer.entry.get("inbound_nodes") for layer in model.layers]):
+        if isinstance(x, Reference) and x.layer in model.graph.layers:
+            model.graph.layers[x.layer].output_shapes.append(x.shape)
 
 
 @translates("InputLayer", keeps_mask=True)
@@ -53,7 +63,8 @@ def functional(model: Layer, inputs: Any, mask: Any = None) -> Any:
     return results[0] if isinstance(results, list) and len(results) == 1 else results
 
 
-@translates("Sequential", "Pipeline", build=_build)
+@translates("Sequential", build=_build_sequential)
+@translates("Pipeline", build=_build, preprocesses=True)
 def sequential(model: Layer, x: Any, mask: Any = None) -> Any:
     model.set_mask(x, mask)
     for layer in model.layers:

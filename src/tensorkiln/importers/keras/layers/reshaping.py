@@ -83,5 +83,8 @@ def upsampling(layer: Layer, x: Expr) -> Expr:
 @channels_last
 def upsampling_2d(layer: Layer, x: Expr) -> Expr:
     sizes = [x.size(axis) * count for axis, count in enumerate(per_axis(layer["size"], 2), 1)]
-    y = resize(x, sizes, layer.get("interpolation", "nearest"))
+    method = layer.get("interpolation", "nearest")
+    if method == "bilinear" and not layer.program.half_pixel_centers:
+        return b.op("ResizeBilinear", x, b.vector(sizes))
+    y = resize(x, sizes, method)
     return rounded_like(x, y) if layer.since(3, 6) else y

@@ -90,6 +90,13 @@ OPERATIONS |= {
     "StopGradient": lambda x: b.op("Identity", x),
     "ReLU": relu,
     "Gelu": lambda x, approximate=True: gelu(x, approximate),
+    # Earlier releases of Keras 3 write the last two names.
+    "Threshold": lambda x, threshold=None, default_value=None, threshold_value=None, value=None: (
+        ACTIVATIONS["threshold"](
+            floats(x),
+            *((threshold_value, value) if threshold is None else (threshold, default_value)),
+        )
+    ),
 }
 
 
