@@ -26,7 +26,7 @@ def steps_to_tfl(
     is_stablehlo = bool(present & {"stablehlo", "chlo"})
     if is_stablehlo or present & {"tf", "tf_saved_model"}:
         to_tf = legalize_stablehlo() if is_stablehlo else simplify_tf()
-        steps += [*to_tf, *plugged, *legalize_tf(runtime_version)]
+        steps += [*to_tf, *plugged, *legalize_tf(runtime_version, keep_double=allow_leftovers)]
     if allow_custom_ops and is_stablehlo:
         from tensorkiln.passes.legalize_stablehlo.prepare import expose_custom_calls
 
@@ -125,19 +125,23 @@ def legalize_stablehlo() -> list[Step]:
     ]
 
 
-def legalize_tf(runtime_version: str = "") -> list[Step]:
+def legalize_tf(runtime_version: str = "", *, keep_double: bool = False) -> list[Step]:
     from tensorkiln.passes.composites.decompose import decompose
     from tensorkiln.passes.composites.raise_to_tf import raise_to_tf
     from tensorkiln.passes.hash_tables import legalize_hash_tables
     from tensorkiln.passes.legalize_tf import legalize_tf
+    from tensorkiln.passes.legalize_tf.double import narrow_double
     from tensorkiln.passes.legalize_tf.state import insert_call_once
     from tensorkiln.passes.optimize import recognize_activations
     from tensorkiln.passes.prepare_tf import prepare_tf
     from tensorkiln.passes.prepare_tf.half import widen_half
+    from tensorkiln.passes.prepare_tf.truncation import expand_truncating_casts
 
     return [
         legalize_hash_tables,
+        expand_truncating_casts,
         widen_half,
+        *([] if keep_double else [narrow_double]),
         partial(recognize_activations, runtime_version=runtime_version),
         decompose,
         raise_to_tf,

@@ -224,10 +224,7 @@ def test_long_index_operands():
 @pytest.mark.parametrize(
     ("function", "dtype", "reason"),
     [
-        (lambda x: x + x, "float64", "on float64; compute in float32"),
-        (lambda x: tf.nn.conv2d(x, x, 1, "SAME"), "float64", "on float64"),
         (lambda x: tf.cast(tf.cast(x, tf.float64) / 0.3, tf.int32), "int32", "tf.RealDiv"),
-        (lambda x: x**x, "int64", "tf.Pow"),
         (lambda x: tf.cast(x, tf.float32), "uint64", "on uint64"),
         (lambda x: tf.nn.max_pool2d(x, 2, 1, "SAME"), "int32", "on int32"),
     ],
@@ -239,3 +236,14 @@ def test_what_cannot_be_exact_is_refused(function, dtype, reason):
 @pytest.mark.parametrize("op", [ops.SqrtGrad, ops.RsqrtGrad])
 def test_a_root_passes_on_no_gradient_where_it_gets_none(op):
     check(lambda y, dy: op(y=y, dy=dy), np.float32([0, 2, 4]), np.float32([0, 0, 3]))
+
+
+@pytest.mark.parametrize("exponent", [0, 1, 2, 13, [0, 3, 39], [[2], [2]], 70])
+def test_int64_powers_are_exact(exponent):
+    check(lambda x: x ** tf.constant(exponent, tf.int64), np.int64([-7, 0, 3]))
+
+
+@pytest.mark.parametrize("shapes", [None, "open"])
+def test_int64_powers_with_a_computed_exponent(shapes):
+    x, n = np.int64([-7, -1, 0, 2, 3]), np.int64([[0], [1], [22], [39], [2**40 + 1]])
+    check(lambda x, n: [x**n, 2**n], x, n, shapes=shapes)

@@ -39,7 +39,7 @@ def test_what_is_not_a_number_stays_so():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda n: tf.floor(tf.cast(tf.sqrt(n / 2), tf.float32)),  # Too many steps.
+        lambda n: tf.cast(tf.sqrt(n / 2), tf.int32),  # Too many steps.
         lambda n: tf.cast(tf.math.log(5 - tf.sqrt(n / 2)), tf.int32),
         lambda n: tf.cast(tf.math.log(n / 2) * (n / 3), tf.int32),
         lambda n: tf.cast(tf.math.log(n / 2) * np.array([1.0, 2.0]), tf.int32),

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkiln.dialects import common
 from tensorkiln.dialects.common import Binary, Comparison, Unary, functions
-from tensorkiln.ir import Array, Element
+from tensorkiln.ir import BF16, C64, C128, F16, F32, F64, Array, Element
 
 
 class AddV2(Binary, name="tf.AddV2"):
@@ -195,11 +195,31 @@ class SelectV2(common.SelectV2, name="tf.SelectV2"):
     pass
 
 
+_FRACTION_BITS: dict[Element, int] = {BF16: 7, F16: 10, F32: 23, C64: 23, F64: 52, C128: 52}
+
+
 class Cast(common.Cast, name="tf.Cast"):
     DstT: Element | None = None  # MLIR text leaves it to the result's type.
+    Truncate: bool = False  # Whether a float that gets narrower is cut off, not rounded.
 
     def result_element(self) -> Element:
         return self.DstT or self.result.element
+
+    @property
+    def dropped_bits(self) -> int:
+        """The number of low bits that Truncate clears before the cast."""
+        source, target = self.x.element, self.result.element
+        if not self.Truncate or source not in (F32, F64, C64, C128) or target not in _FRACTION_BITS:
+            return 0
+        if target is BF16 and source is not F32:  # TensorFlow's kernels round these regardless.
+            return 0
+        return max(_FRACTION_BITS[source] - _FRACTION_BITS[target], 0)
+
+    def compute(self, x: Array) -> Any:
+        if count := self.dropped_bits:
+            bits = x.flatten().view(f"i{x.real.itemsize}")
+            x = np.where(np.isnan(x), x, (bits >> count << count).view(x.dtype).reshape(x.shape))
+        return super().compute(x)
 
 
 class Real(common.ComplexPart, name="tf.Real"):

@@ -13,6 +13,7 @@ from tensorkiln.passes.legalize_tf import (
     control_flow,
     convolutions,
     elements,
+    empty,
     fake_quant,
     fractions,
     products,
@@ -29,6 +30,7 @@ from tensorkiln.rewrite import apply_rules, register_pass, rules_in
 RULES = rules_in(
     control_flow,
     state,
+    empty,
     fake_quant,
     fractions,
     arithmetic,

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from functools import reduce
+
+import numpy as np
 
 from tensorkiln.dialects import common, tf
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import F32, I32, I64, Op, Value, unsplat
+from tensorkiln.ir import F32, I32, I64, Block, Op, Region, Value, unsplat
 from tensorkiln.passes.legalize_tf.kernels import BUILTINS
-from tensorkiln.rewrite import rule
+from tensorkiln.rewrite import require, rule
 
 # Each gains the 22 or so bits that a float32 quotient is right to.
 _LONG_DIVISION_STEPS = 3
@@ -82,6 +85,36 @@ def expand_long_division(op: tf.FloorDiv | tf.RealDiv) -> Value | None:
     if isinstance(op, tf.RealDiv):  # Toward zero.
         quotient = quotient + b.cast((quotient < 0) & (remainder != 0), I64)
     return quotient.value
+
+
+@rule
+def expand_long_power(op: tf.Pow) -> Value | None:
+    """xⁿ  ->  the product of x, x², x⁴, ... for the bits of n that are set, in int64"""
+    if op.x.element is not I64:
+        return None
+    x, n = b.Expr(op.x), b.Expr(op.y)
+    if op.y.constant is None:
+        return _power_by_loop(x, n)
+    factors, exponents = [], unsplat(op.y.array)
+    require(exponents.min(initial=0) >= 0, "an integer has no negative power")
+    for bit in range(int(exponents.max(initial=0)).bit_length()):
+        if (is_set := exponents >> bit & 1 == 1).any():
+            factors.append(x if is_set.all() else b.where(b.tensor(is_set), x, 1))
+        x = x * x
+    power = reduce(operator.mul, factors) if factors else b.zeros_like(x) + 1
+    return (power if n.rank == 0 else power + np.zeros_like(op.y.array)).value
+
+
+def _power_by_loop(x: b.Expr, n: b.Expr) -> Value:
+    zeros = b.zeros_like(x + n)
+    initial = [each.value for each in (zeros + 1, zeros + x, zeros + n)]
+    cond, body = (Block(each.type for each in initial) for _ in range(2))
+    goes_on = b.reduce_any(b.reshape(b.Expr(cond.arguments[2]), [-1]) > 0, 0)
+    cond.insert([tf.Yield([goes_on.value])], None)
+    power, x, n = map(b.Expr, body.arguments)
+    carried = b.where(n % 2 == 1, power * x, power), x * x, n // 2
+    body.insert([tf.Yield([each.value for each in carried])], None)
+    return tf.WhileRegion(initial, Region(cond), Region(body)).results[0]
 
 
 @rule

@@ -47,7 +47,7 @@ _WIDER: dict[Element, tuple[Scalar, ...]] = {
 }
 # Types with the same bytes as the key, for ops that only move them.
 _AS_BYTES: dict[Element, Scalar] = {F64: I64, U64: I64, C64: I64}
-_MOVES = (
+MOVES = (
     *(common.Reverse, common.Padded, common.Pack, common.Unpack, tf.ConcatV2, common.Splitting),
     *(tf.GatherV2, common.GatherNd, common.ReverseSequence, common.OneHot, common.ZerosLike),
     *(common.SpaceToDepth, common.DepthToSpace, common.SparseToDense),
@@ -115,7 +115,7 @@ def widen_elements(op: Op) -> list[Value] | None:
 @rule
 def move_as_bytes(op: Op) -> list[Value] | None:
     """move(x)  ->  bitcast(move(bitcast(x)))"""
-    element = _lacking_element(op) if isinstance(op, _MOVES) else None
+    element = _lacking_element(op) if isinstance(op, MOVES) else None
     if element is None or element not in _AS_BYTES:
         return None
     return _computed_in(op, _AS_BYTES[element], lambda x, type: b.op("Bitcast", x, type=type))

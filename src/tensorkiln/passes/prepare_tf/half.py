@@ -2,52 +2,85 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from tensorkiln.dialects import tf
-from tensorkiln.ir import BF16, F16, F32, Const, Handle, Module, Op, Tensor, Type, UnknownOp, Value
+from tensorkiln.ir import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    Const,
+    Element,
+    Handle,
+    Module,
+    Op,
+    Scalar,
+    Tensor,
+    UnknownOp,
+    Value,
+)
 from tensorkiln.rewrite import erase_if_dead, register_pass
+
+Retyping = Mapping[Element, Element]  # For each element type to avoid, the one to compute in.
+
+_WIDER: Retyping = {F16: F32, BF16: F32}
 
 
 @register_pass("tf-widen-half")
 def widen_half(module: Module) -> None:
     """Compute float16 and bfloat16 ops in float32, without rounding between them."""
     for op in list(module.walk()):
-        if any(_is_half(x.type) for x in (*op.inputs, *op.results)) and _computes(op):
-            _widen(op)
+        if computes_on(op, _WIDER):
+            compute_in(op, _WIDER)
 
 
-def _is_half(type: Type) -> bool:
-    return isinstance(type, Tensor) and type.element in (F16, BF16)
+def _has(x: Value, elements: Retyping) -> bool:
+    return isinstance(x.type, Tensor) and x.type.element in elements
 
 
-def _computes(op: Op) -> bool:
-    """Whether it is a tf op on plain tensors, whose meaning does not hang on their width."""
+def computes_on(op: Op, elements: Retyping) -> bool:
+    """Whether it is a tf op on plain tensors of `elements`, and means the same at any width."""
+    values = (*op.inputs, *op.results)
+    if not any(_has(x, elements) for x in values):
+        return False
     if not op.name.startswith("tf.") or op.regions or op.is_terminator:
         return False
     if isinstance(op, Const | tf.Cast | UnknownOp) or op.name == "tf.Bitcast":
         return False
-    values = (*op.inputs, *op.results)
     on_handles = any(isinstance(x.type, Tensor) and isinstance(x.element, Handle) for x in values)
     return not on_handles and (op.pure or op.is_random)
 
 
-def _widen(op: Op) -> None:
-    operands = [_wide(x) if x and _is_half(x.type) else x for x in op.operands]
-    attributes = {k: F32 if v is F16 or v is BF16 else v for k, v in op.attributes.items()}
-    types = [x.tensor.with_element(F32) if _is_half(x.type) else x.type for x in op.results]
-    wide, used = op.build(operands, attributes, types, loc=op.loc), op.inputs
-    narrowed = [
-        tf.Cast(new, old.element).result if _is_half(old.type) else new
-        for old, new in zip(op.results, wide.results)
+def compute_in(op: Op, elements: Retyping) -> None:
+    """f(x)  ->  cast_back(f(cast(x))), where a cast that undoes another is left out"""
+    operands = [
+        _cast(x, elements[x.element]) if x and _has(x, elements) else x for x in op.operands
     ]
-    op.replace(narrowed)
-    for value, new in zip(narrowed, wide.results):
+    attributes = {
+        name: elements.get(value, value) if isinstance(value, Scalar) else value
+        for name, value in op.attributes.items()
+    }
+    types = [
+        x.tensor.with_element(elements[x.element]) if _has(x, elements) else x.type
+        for x in op.results
+    ]
+    retyped, used = op.build(operands, attributes, types, loc=op.loc), op.inputs
+    restored = [
+        tf.Cast(new, old.element).result if _has(old, elements) else new
+        for old, new in zip(op.results, retyped.results)
+    ]
+    op.replace(restored)
+    for value, new in zip(restored, retyped.results):
         for cast in [user for user in value.users if isinstance(user, tf.Cast)]:
             cast.set_operands([new])
-    erase_if_dead(x.op for x in (*used, *narrowed) if x.op)
+    erase_if_dead(x.op for x in (*used, *restored) if x.op)
 
 
-def _wide(half: Value) -> Value:
-    match half:
-        case Value(tf.Cast(x)) if x.element is F32:
+def _cast(value: Value, element: Element) -> Value:
+    match value:
+        case Value(tf.Cast(x)) if x.element is element:
             return x
-    return tf.Cast(half, F32).result
+        case Value(tf.Cast(x)) if value.element is F64:  # That cast lost nothing of note.
+            return tf.Cast(x, element).result
+    return tf.Cast(value, element).result

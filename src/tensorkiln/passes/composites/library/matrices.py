@@ -67,6 +67,10 @@ def cross(x: Expr, y: Expr) -> Expr:
 
 @composite("Roll")
 def roll(x: Expr, shift: Expr, axes: Expr) -> Expr:
+    if axes.value.constant is None:  # Each axis moves by the sum of the shifts that name it.
+        shift, axes = (b.cast(b.reshape(each, [1, -1]), I32) for each in (shift, axes))
+        names_it = axes % x.rank == b.arange(x.rank)[:, None]
+        shift, axes = b.reduce_sum(b.where(names_it, shift, 0), 1), b.vector(range(x.rank))
     for place, axis in enumerate(axes.value.ints):
         size = x.size(axis)
         if shift.value.constant is None or isinstance(size, Expr):
