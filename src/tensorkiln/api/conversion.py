@@ -15,7 +15,12 @@ from tensorkiln.api.files import ConversionFiles
 from tensorkiln.api.idle_options import check_cluster_options, check_image_options
 from tensorkiln.api.outputs import Folder, Job, Output
 from tensorkiln.api.pages import SAMPLES_DRAWN, Page
-from tensorkiln.api.quantization_options import QuantizationOptions, check_options, image_options
+from tensorkiln.api.quantization_options import (
+    QuantizationOptions,
+    asks_for_scores,
+    check_options,
+    image_options,
+)
 from tensorkiln.api.scopes import collector_paused, user_rules
 from tensorkiln.api.source import InputShapes, Model, Source, TargetNames, listed
 from tensorkiln.errors import UsageError, warn
@@ -153,6 +158,11 @@ def _warnings(report: Report) -> list[str]:
 
 
 def _facts(job: Job, output: Output, started: float) -> dict[str, Any]:
+    evaluation = None
+    if output.quantization or asks_for_scores(job.quantizing):
+        from tensorkiln.api.evaluation import evaluation_facts
+
+        evaluation = evaluation_facts(job, output)
     return {
         "source": job.source.name,
         "source_format": job.source.kind,
@@ -162,6 +172,7 @@ def _facts(job: Job, output: Output, started: float) -> dict[str, Any]:
         "min_runtime_version": output.min_runtime_version,
         "notes": [*output.notes],
         "quantization": output.quantization,
+        "evaluation": evaluation,
         "placement": output.placement,
         "verification": output.verdict and output.verdict.facts(),
         "seconds": time.perf_counter() - started,

@@ -155,4 +155,5 @@ def evaluation_facts(job: Job, output: Output) -> dict[str, Any] | None:
         facts = judge(model)
     if is_alone:
         return dict(facts["evaluation"], float_score=None)
-    return {name: facts[name] for name in ("outputs", "measured_on")} | (facts["evaluation"] or {})
+    measured = {name: facts[name] for name in ("outputs", "measured_on", "warnings")}
+    return measured | (facts["evaluation"] or {})

@@ -63,6 +63,7 @@ def quantize(
     `reference`, whose seeded inputs stand in for a missing `feed`, only stated limits are checked.
     """
     vetoes = [*vetoes, *([older_runtime_veto(runtime_version)] if runtime_version else [])]
+    vetoes += options.get("_vetoes") or ()
     job = _Job(module, options, feed, lambda each: export(each).to_bytes(), vetoes, runs)
     quantized = job.run()
     file = export(quantized)

@@ -39,6 +39,7 @@ class QuantizationOptions(TypedDict, total=False):
     min_snr: float | None
     executor: Executor | None
     scheduler: str | None
+    _vetoes: Sequence[Callable[[Any, Any], str]] | None  # Private: how `lite` narrows precisions.
 
 
 def check_options(options: QuantizationOptions, to: str) -> None:

@@ -25,6 +25,7 @@ from tensorkiln.quantize.parameters import (
 )
 from tensorkiln.quantize.prepare import VOLATILE
 from tensorkiln.quantize.rounding import Fit, Grid, fit_weights
+from tensorkiln.quantize.spread import progress
 from tensorkiln.runtime.values import Arrays
 
 MIN_SAMPLES = 4
@@ -75,7 +76,8 @@ def fit_layers(signature: Signature, backend: Backend, samples: Sequence[Arrays]
     """Layers inside loops, and those after an op that cannot be evaluated, are left as they are."""
     exact, noisy = (_runs(signature, backend, samples, kind) for kind in (False, True))
     layers = [layer for layer in _layers(signature, backend) if _is_free(layer, backend)]
-    for layer in _sweep(signature, layers, [*exact, *noisy]):
+    ready = _sweep(signature, layers, [*exact, *noisy])
+    for layer in progress("fitting", len(layers), ready, "layers"):
         _fit_in_place(layer, backend, exact, noisy)
 
 
@@ -85,7 +87,7 @@ def fit_alone(
     """In a float graph: each layer, with its operands as they would be if it alone were rounded."""
     runs = _runs(signature, backend, samples, noisy=False)
     layers = [x for x in _layers(signature, backend) if x.operand(x.weight).constant is not None]
-    for layer in _sweep(signature, layers, runs):
+    for layer in progress("ranking", len(layers), _sweep(signature, layers, runs), "layers"):
         if fit := _fit(layer, runs, runs, Grid(weight_limits(storage))):
             yield layer, _fitted_operands(layer, fit, runs[0])
 

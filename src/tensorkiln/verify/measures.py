@@ -23,7 +23,7 @@ MIN_ROWS = 8  # Fewer cannot show a column's mean.
 NEAR_TIE = 0.75  # A class with this share of the best one's probability is about as good.
 RANKS_COMPARED = 5
 ALIKE = 4  # Logits deviate alike, to within this factor.
-MAX_MAJORITY = 0.9  # Columns of which one nearly always leads are no classifier's logits.
+MAX_MAJORITY = 0.8  # Columns of which one nearly always leads are no classifier's logits.
 _SIGMOIDS = "tfl.logistic", "tf.Sigmoid", "stablehlo.logistic"
 _REORDERING = "non_max_suppression", "NonMaxSuppression", "Detection_PostProcess"
 

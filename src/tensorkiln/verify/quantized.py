@@ -26,6 +26,7 @@ Run = Callable[[str, Iterable[Arrays]], Iterator[Arrays]]  # A signature's key, 
 
 CLEAR_GAIN, MIN_MISSES = 2, 4  # Clearly better: half the noise, or half the misses and 4 fewer.
 HARMLESS_DROP = 2.0  # Points of top-1. Labels that show no more overrule a low agreement.
+_ACCEPT = "To accept the loss, state a limit with --min-snr or --max-drop, or use --no-verify."
 
 
 class Model(NamedTuple):
@@ -206,10 +207,10 @@ class Judge:
             blamed = ", ".join(f"'{layer['name']}' ({layer['op']})" for layer in layers[:3])
             causes.append(f"The most noise comes from {blamed}, which a --recipe can widen")
         findings = trial.failures or [f"quantization collapsed: {x}" for x in trial.doubts.values()]
+        is_stated = self._limits.min_snr is not None or self._limits.max_drop is not None
         raise VerificationError(
             ". ".join(["\n".join(findings), *causes])
-            + f".\nNothing was written. {way_out}. To accept the loss, state your own limit with"
-            " --min-snr, or with --eval, --labels and --max-drop."
+            + f".\nNothing was written. {way_out}. {'Or allow more.' if is_stated else _ACCEPT}"
         )
 
     def _coarse_ends(self, model: Model) -> Iterator[str]:
@@ -243,7 +244,7 @@ def _is_clearly_better(retrial: _Trial, trial: _Trial) -> bool:
     for ours, theirs in zip(trial.scores, retrial.scores):
         if ours not in trial.doubts:
             continue
-        if ours.figures()["agreement"] is None:
+        if not ours.is_choice:
             more, less = (score.noise_shares().mean(0).max() for score in (ours, theirs))
         else:
             more, less = (sum(x.misses for x in score.tallies) for score in (ours, theirs))

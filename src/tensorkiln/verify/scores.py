@@ -22,7 +22,7 @@ STANDARD_ERRORS = 1.645  # A shortfall must be this many, so that few samples re
 STUDIED_SAMPLES, STUDIED_ELEMENTS = (8, 256), 1 << 22  # They tell what each output is for.
 COLLAPSED, NOISY = 3.0, 10.0  # dB, where there is no mean to measure about. Zeros would have 0.
 FAITHFUL = 20.0  # dB. Probabilities as near as this differ only in ties.
-LOGITS_AGREE = 0.95
+LOGITS_AGREE = 0.95  # Columns whose largest stays so often the same serve as a classifier.
 
 
 class Bar(NamedTuple):
@@ -59,6 +59,10 @@ class Score:
         return self.measure.kind not in (Kind.CLASSES, Kind.RANKING, Kind.EXACT)
 
     @property
+    def is_choice(self) -> bool:
+        return self.measure.kind not in (Kind.VALUES, Kind.LOGITS)
+
+    @property
     def is_erratic(self) -> bool:
         return is_erratic(self.signature.outputs[self.output])
 
@@ -93,7 +97,8 @@ class Score:
         decibels = [float(x) if math.isfinite(x) else None for x in self.decibels]
         worst = int(self.decibels.argmin())
         column = {"name": self.measure.labels[worst], "decibels": decibels[worst]}
-        decides = self.measure.kind not in (Kind.VALUES, Kind.LOGITS)
+        rank = len(self.measure.part.value.tensor.shape or ())
+        is_scores = self.measure.kind is Kind.LOGITS and rank <= 2  # Not a feature map.
         return {
             "signature": self.signature.key,
             "name": self.output + self.measure.part.label,
@@ -101,14 +106,15 @@ class Score:
             "decibels": decibels[0] if self.is_real else None,
             "about_mean": self.measure.is_centred,
             "worst_columns": column if worst else None,
-            "agreement": self.agreement if decides else None,
+            "agreement": self.agreement if self.is_choice or is_scores else None,
         }
 
     def shortfall(self, bar: Bar, errors: float = STANDARD_ERRORS) -> str:
         """Returns how it misses `bar` by `errors` standard errors or more, or else ""."""
         kind, noise = self.measure.kind, self._least(self.noise_shares(), errors)
-        if kind in (Kind.VALUES, Kind.LOGITS):
-            if kind is Kind.LOGITS and 1 - self.miss_shares().mean() >= LOGITS_AGREE:
+        if not self.is_choice:
+            is_classifier = kind is Kind.LOGITS and 1 - self.miss_shares().mean() >= LOGITS_AGREE
+            if is_classifier and _decibels(noise).min() >= COLLAPSED:
                 return ""
             floor = bar.feature_decibels if self.measure.has_features else bar.decibels
             floors = np.full(len(noise), floor)
