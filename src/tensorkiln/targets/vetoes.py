@@ -51,6 +51,8 @@ def precision_veto(target: Target, op: Op, storage: Storage) -> str:
 def _stand_ins(op: Op, storage: Storage) -> list[Op]:
     """`op` as it would be, after the op that would widen its weights, if any."""
     weights = weights_of(op)
+    if isinstance(op, tfl.BatchMatMul) and op.y.constant is not None and not storage.activations:
+        weights = op.y  # Under integer activations it has their type, like any constant.
     if storage.weights is None:
         return [op]
     if weights is None:  # Any constant of it may be stored so.
