@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorkiln.analysis import elements, size_in_bytes
+from tensorkiln.analysis import size_in_bytes
 from tensorkiln.dialects import tfl
-from tensorkiln.dialects.func import functions
+from tensorkiln.dialects.func import Func, functions
 from tensorkiln.ir import Block, Module, Op, Value
 from tensorkiln.passes.aliasing import separate_aliases
+from tensorkiln.targets.micro_kernels import Kernels, aligned, scratch_buffers
 
-ALIGNMENT = 16
 MAX_REORDERED_OPS = 2000
 SEARCH_EFFORT = 4000  # The partial orders that are kept, over all steps.
 
@@ -26,9 +26,13 @@ class _Buffer(NamedTuple):
 
 
 def arena_bytes(module: Module) -> int:
-    """For tensors and kernels' scratch space. The runtime's own records come on top."""
-    blocks = [function.body.block for function in functions(module)]
-    return max((_planned(block, _running(block)) for block in blocks), default=0)
+    """Return the most that any function's tensors and scratch buffers need on reference kernels."""
+    return max((planned_bytes(function) for function in functions(module)), default=0)
+
+
+def planned_bytes(function: Func, kernels: Kernels = Kernels.REFERENCE) -> int:
+    """Return the bytes that the planner needs for `function`'s tensors and scratch buffers."""
+    return _planned(function.body.block, _running(function.body.block), kernels)
 
 
 def _running(block: Block) -> list[Op]:
@@ -43,22 +47,15 @@ def _captures(op: Op | None) -> list[Value]:
     return [x for x in op.captures() if x.constant is None] if op else []
 
 
-def _scratch(op: Op) -> list[int]:
-    """What its kernel asks for beside its tensors."""
+def _scratch(op: Op, kernels: Kernels) -> list[int]:
     if isinstance(op, tfl.While):
         return [size_in_bytes(x) for x in _captures(op)]  # The file carries these through it.
-    if isinstance(op, tfl.UnidirectionalSequenceLSTM):
-        return [size_in_bytes(getattr(op, op.states[-1]))] * 4  # The gates, each like the cell.
-    if isinstance(op, tfl.MirrorPad):
-        return [4 * len(op.input.tensor.shape or ())] * 2
-    sums = 4 * elements(op.results[0]) if any(map(tfl.quantized_element, op.results)) else 0
-    if isinstance(op, tfl.Mean | tfl.Sum | tfl.ReduceMax | tfl.ReduceMin):
-        indices = [4 * len(op.input.tensor.shape or ()), 4 * elements(op.axes)]
-        return [sums, *indices] if isinstance(op, tfl.Mean | tfl.Sum) else indices
-    return [sums] if isinstance(op, tfl.TransposeConv) else []
+    return scratch_buffers(op, kernels)
 
 
-def _add_buffers(block: Block, ops: Sequence[Op], step: int, buffers: list[_Buffer]) -> int:
+def _add_buffers(
+    block: Block, ops: Sequence[Op], step: int, buffers: list[_Buffer], kernels: Kernels
+) -> int:
     """For a block that starts at `step`. Returns the step at which it ends."""
     inputs = [*block.arguments, *_captures(block.owner)]
     born = dict.fromkeys(inputs, step)
@@ -66,20 +63,20 @@ def _add_buffers(block: Block, ops: Sequence[Op], step: int, buffers: list[_Buff
     for op in ops:
         first = step = step + 1
         for region in op.regions:
-            step = _add_buffers(region.block, _running(region.block), step + 1, others)
+            step = _add_buffers(region.block, _running(region.block), step + 1, others, kernels)
         born |= dict.fromkeys(op.results, first)
         last |= dict.fromkeys((*_reads(op), *op.results), step)
-        others += [_Buffer(size, first, step) for size in _scratch(op)]
+        others += [_Buffer(size, first, step) for size in _scratch(op, kernels)]
     kept = inputs if isinstance(block.owner, tfl.While) else []
     last |= dict.fromkeys((*block.terminator.inputs, *kept), step)
     buffers += [_Buffer(size_in_bytes(x), first, last[x]) for x, first in born.items()] + others
     return step
 
 
-def _planned(block: Block, ops: Sequence[Op]) -> int:
+def _planned(block: Block, ops: Sequence[Op], kernels: Kernels = Kernels.REFERENCE) -> int:
     buffers: list[_Buffer] = []
-    steps = _add_buffers(block, ops, 0, buffers) + 1
-    buffers = [each._replace(size=-(-each.size // ALIGNMENT) * ALIGNMENT) for each in buffers]
+    steps = _add_buffers(block, ops, 0, buffers, kernels) + 1
+    buffers = [each._replace(size=aligned(each.size)) for each in buffers]
     taken: list[list[tuple[int, int]]] = [[] for _ in range(steps)]  # By step.
     top = 0
     buffers.sort(key=lambda buffer: buffer.size)
