@@ -26,10 +26,14 @@ C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"}
 
 
 def generate_model(
-    name: str, content: bytes, signature: Signature, ops: Collection[str], arena_bytes: int
+    scope: str,
+    content: bytes,
+    signature: Signature,
+    ops: Collection[str],
+    arena_bytes: int,
+    variables: int,
 ) -> dict[str, str]:
-    """The header and the source, by file name. `ops` are builtin or custom codes."""
-    scope = cpp.identifier(name, {"tflite"})
+    """Return the header and the source, by file name. `ops` are builtin or custom codes."""
     tensors = [
         line
         for side, values in (("Input", signature.inputs), ("Output", signature.outputs))
@@ -43,8 +47,10 @@ def generate_model(
         f"namespace {scope} {{\n",
         f"constexpr size_t kModelSize = {len(content)};",
         "alignas(16) extern const unsigned char kModel[kModelSize];\n",
-        "// For the reference kernels. Optimized ones, such as CMSIS-NN's, may need more.",
+        "// Enough for the reference kernels and for CMSIS-NN's, with the resource variables.",
         f"constexpr size_t kArenaSize = {arena_bytes};\n",
+        "// If there are any, the interpreter needs a tflite::MicroResourceVariables for as many.",
+        f"constexpr int kResourceVariableCount = {variables};\n",
         f"using OpResolver = tflite::MicroMutableOpResolver<{max(len(ops), 1)}>;",
         "TfLiteStatus RegisterOps(OpResolver& resolver);\n",
         "// Where a tensor has a scale: real = (stored - zero point) * scale.\n",
@@ -66,6 +72,12 @@ def generate_model(
     return {f"{scope}.h": "\n".join(header), f"{scope}.cc": "\n".join(source)}
 
 
+def c_type(value: Value) -> str | None:
+    """Return the C++ type of a tensor's stored elements, if it has one."""
+    dtype = value.dtype
+    return f"{dtype.name}_t" if dtype.kind in "iu" else C_TYPES.get(dtype.name)
+
+
 def _method(code: str) -> str:
     if code not in METHODS and code not in tfl.BUILTINS:
         raise ModelError(f"MicroMutableOpResolver has no method for the op '{code}'")
@@ -74,10 +86,9 @@ def _method(code: str) -> str:
 
 def _constants(prefix: str, name: str, value: Value) -> Iterator[str]:
     shape, dtype = [1 if size is None else size for size in value.shape], value.dtype
-    type = f"{dtype.name}_t" if dtype.kind in "iu" else C_TYPES.get(dtype.name)
     yield cpp.comment(f"{name}: {dtype.name} {spell_shape(tuple(shape))}")
     yield f"constexpr char k{prefix}Name[] = {cpp.string(name)};"
-    if type:
+    if type := c_type(value):
         yield f"using {prefix}Type = {type};"
     yield f"constexpr size_t k{prefix}Size = {' * '.join(map(str, shape)) or 1};"
     if (element := tfl.quantized_element(value)) and element.is_per_tensor:

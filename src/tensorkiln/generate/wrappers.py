@@ -87,7 +87,7 @@ def generate_wrappers(category: str, ops: Sequence[Message], namespace: str) -> 
         f"{cpp.BANNER}#pragma once\n",
         "".join(f"#include <{name}>\n" for name in INCLUDES),
         '#include "tensorflow/c/eager/c_api.h"\n',
-        _template("types.h.in"),
+        cpp.template("types.h.in"),
         f"namespace {scope} {{\n",
         *declarations,
         f"}}  // namespace {scope}\n",
@@ -95,15 +95,11 @@ def generate_wrappers(category: str, ops: Sequence[Message], namespace: str) -> 
     source = [
         f'{cpp.BANNER}#include "{stem}.h"\n',
         f"namespace {scope} {{",
-        _template("invocation.cc.in"),
+        cpp.template("invocation.cc.in"),
         *definitions,
         f"}}  // namespace {scope}\n",
     ]
     return {f"{stem}.h": "\n".join(header), f"{stem}.cc": "\n".join(source)}
-
-
-def _template(name: str) -> str:
-    return Path(__file__).with_name(name).read_text("utf-8")
 
 
 def _fault(op: Message) -> str:
