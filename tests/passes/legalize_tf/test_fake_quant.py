@@ -5,8 +5,11 @@ import tensorflow as tf
 from support.oracle import check, converted, sample, traced
 from support.quantization import decibels, float_ops
 from tensorkiln.dialects import tfl
+from tensorkiln.dialects.func import signatures
+from tensorkiln.ir import I16
 from tensorkiln.quantize.recipe import Recipe
 from tensorkiln.quantize.tfl.quantizer import Quantizer
+from tensorkiln.runtime.runner import Runner
 
 q = tf.quantization
 LOWS, HIGHS = np.float32([-1, -0.3, 0]), np.float32([1, 2, 0.7])
@@ -26,6 +29,8 @@ def pairs(module):
         (lambda x: q.quantize_and_dequantize_v2(x, -1.5, 1.0, range_given=True), 1),
         (lambda x: q.quantize_and_dequantize_v2(x, 0.0, 2.0, False, 5, True), 1),
         (lambda x: q.fake_quant_with_min_max_args(x, -1.1, 2.3, 12), 1),
+        (lambda x: q.quantize_and_dequantize_v2(x, -0.5, 0.5, True, 12, True), 1),
+        (lambda x: q.fake_quant_with_min_max_vars_per_channel(x, LOWS, HIGHS, 16), 0),
         (lambda x: q.fake_quant_with_min_max_vars(x, 0.0, 0.0), 0),
         (lambda x: q.fake_quant_with_min_max_vars(x, tf.reduce_min(x), 1.5), 0),
         (lambda x: q.fake_quant_with_min_max_vars_per_channel(x, LOWS, HIGHS), 0),
@@ -63,6 +68,24 @@ def test_a_trained_network_becomes_integer_with_its_ranges(low):
         expected = np.float32([2, 3, 4, 5]) / 127 * np.abs(gains)
         np.testing.assert_allclose(conv.filter.element.scales, expected, 1e-6)
         assert dense.filter.element.scales == 1 / 32
+
+
+@pytest.mark.parametrize("low, clips", [(-3.6, 0), (-1.0, 1)])
+def test_a_network_trained_with_16_bit_activations_becomes_int16(low, clips):
+    def function(x):
+        filter = q.fake_quant_with_min_max_args(sample(3, 3, 2, 4), -2, 2, 8, True)
+        x = q.fake_quant_with_min_max_args(x, -4, 3.5, 16)
+        y = q.fake_quant_with_min_max_args(tf.nn.relu(tf.nn.conv2d(x, filter, 1, "SAME")), 0, 3, 16)
+        return q.fake_quant_with_min_max_args(tf.concat([x, y], -1), low, 4, 16)
+
+    x = np.linspace(-3, 3, 32, dtype=np.float32).reshape(1, 4, 4, 2)
+    quantizer = Quantizer(converted(traced(function, x)))
+    result = quantizer.build(Recipe(quantizer.trained_precision)).module
+    (conv,) = (op for op in result.walk() if isinstance(op, tfl.Conv2D))
+    assert not float_ops(result) and tfl.stored(conv.result) is I16
+    assert sum(isinstance(op, tfl.Maximum | tfl.Minimum) for op in result.walk()) == clips
+    (got,) = Runner(result, signatures(result)[0].key)([{"x0": x}])[0].values()
+    np.testing.assert_allclose(got, function(x), atol=1e-3)
 
 
 def test_channels_follow_a_reshape_into_a_depthwise_filter():

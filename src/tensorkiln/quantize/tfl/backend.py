@@ -115,7 +115,7 @@ class TflBackend(Backend):
         return max(scales) / MAX_MULTIPLIER if isinstance(op, _RESCALING) else 0.0
 
     def keeps_channels(self, op: Op) -> bool:
-        if activation_of(op) not in _SCALE_FREE:
+        if op.is_terminator or activation_of(op) not in _SCALE_FREE:
             return False
         if isinstance(_trait(op), tfl.Weighted):
             return True

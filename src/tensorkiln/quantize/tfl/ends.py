@@ -18,6 +18,7 @@ from tensorkiln.dialects.func import Func
 from tensorkiln.ir import F32, Array, Op, Value, const
 from tensorkiln.passes.optimize.matching import activation_of
 from tensorkiln.quantize.backend import Backend, Layer, replace_constant, replace_operand
+from tensorkiln.quantize.calibration import is_real
 from tensorkiln.quantize.equalize import (
     has_own_weights,
     reads_channels,
@@ -32,7 +33,9 @@ from tensorkiln.quantize.tfl.weights import is_layer, weight_axes
 
 STANDARDIZED = " (standardized)"  # Ends the name of a tensor that the float model does not have.
 UNEVEN = 4  # A channel this many times narrower than its tensor loses two bits.
-HEADROOM = 1.25  # Other samples exceed a channel's extremes far sooner than a whole tensor's.
+UNEVEN_WEIGHTS = 16  # Training alone seldom sets two inputs' weights this far apart.
+# Other samples exceed a channel's extremes far sooner than a whole tensor's.
+INPUT_HEADROOM, OUTPUT_HEADROOM = 1.5, 2
 LEAST_SHARE = 0.25  # Of a typical input channel's effect: one that barely moved gets this much.
 LEAST_RADIUS = 1 / 16  # Of an output channel, in units of input range · largest weight.
 
@@ -51,8 +54,12 @@ class End(NamedTuple):
         borders = [x.operand(x.input) if input else x.op.result for x in self.layers]
         ops = [op for op in self.ops if not isinstance(op, _CLASSIFYING)]
         values = [*borders, *(x for op in ops for x in (*op.inputs, *op.results))]
-        return any(_is_uneven(seen[x]) for x in values if x in seen) or not all(
-            isinstance(op, _AFFINE) or backend.shares_scale(op) for op in ops
+        # Statistics show only the last axis. A constant shows mixed units along any.
+        sizes = [np.abs(x.array) for x in values if is_real(x) and x.constant is not None]
+        return (
+            any(_is_uneven(seen[x]) for x in values if x in seen)
+            or any(x.size and x.max() > UNEVEN * x.min() for x in sizes)
+            or not all(isinstance(op, _AFFINE) or backend.shares_scale(op) for op in ops)
         )
 
 
@@ -101,11 +108,11 @@ def _is_uneven(seen: Statistics) -> bool:
 def standardize_inputs(end: End, seen: dict[Value, Statistics]) -> None:
     """layer(x, W, b)  ->  layer((x − c) / r, W·r, b + W·c), for each channel's centre and radius"""
     for value in dict.fromkeys(layer.operand(layer.input) for layer in end.layers):
-        layers = [layer for layer in end.layers if reads_channels(layer, value)]
-        if not (layers and _can_standardize(value, seen)):
+        layers = [layer for layer in end.layers if _reads_channels(layer, value)]
+        if not (layers and _has_channels(value, seen) and _is_uneven(seen[value])):
             continue
         # Padding adds zeros, which would no longer be the input's zero after a shift.
-        centres, radii = _extent(seen[value], may_shift=not any(map(_pads, layers)))
+        centres, radii = _extent(seen[value], INPUT_HEADROOM, may_shift=not any(map(_pads, layers)))
         each = [x.input_strengths(x.operand(x.weight).array, len(radii)) for x in layers]
         radii = _with_least_share(radii, np.mean(each, 0))
         scaled = tfl.Mul(_shifted(value, centres), const(1 / radii, F32)).result
@@ -116,6 +123,29 @@ def standardize_inputs(end: End, seen: dict[Value, Statistics]) -> None:
             scale_inputs(layer, radii)
             replace_operand(layer.op, layer.input, scaled)
         seen[scaled] = _standard(seen[value])
+
+
+def balance_inputs(layer: Layer) -> None:
+    """layer(x, W)  ->  layer(x·s, W / s), where s is the size of the weights that meet each channel
+
+    It needs no samples: weights that differ this much have mixed units folded into them.
+    """
+    value = layer.operand(layer.input)
+    width = (value.tensor.shape or (None,))[-1]
+    if width and _reads_channels(layer, value):
+        sizes = layer.input_strengths(layer.operand(layer.weight).array, width)
+        live = np.where(sizes > 0, sizes, np.inf)
+        if sizes.max() > UNEVEN_WEIGHTS * live.min():
+            scaled = tfl.Mul(value, const(sizes, F32)).result
+            scaled.name = (value.name or layer.op.loc) + STANDARDIZED
+            scale_inputs(layer, 1 / live)
+            replace_operand(layer.op, layer.input, scaled)
+
+
+def _reads_channels(layer: Layer, value: Value) -> bool:
+    if isinstance(layer.op, tfl.TransposeConv):
+        return has_own_weights(layer) and layer.operand(layer.input) is value
+    return reads_channels(layer, value)
 
 
 def _shifted(value: Value, centres: Array) -> Value:
@@ -140,9 +170,9 @@ def standardize_outputs(end: End, backend: Backend, seen: dict[Value, Statistics
     """act(layer(x, W, b))  ->  act(layer(x, W / r, (b − c) / r) · r + c), likewise"""
     for layer in end.layers:
         op, value, input = layer.op, layer.op.result, layer.operand(layer.input)
-        if not (has_own_weights(layer) and input in seen and _can_standardize(value, seen)):
+        if not (has_own_weights(layer) and input in seen and _has_channels(value, seen)):
             continue
-        centres, radii = _extent(seen[value], may_shift=True)
+        centres, radii = _extent(seen[value], OUTPUT_HEADROOM, may_shift=True)
         # A finer scale would only resolve the input's rounding, with a multiplier out of range.
         rows = np.abs(layer.to_matrices(layer.operand(layer.weight).array)).max(-1).ravel()
         radii = np.maximum(radii, LEAST_RADIUS * span(seen[input].range) * rows)
@@ -159,18 +189,19 @@ def standardize_outputs(end: End, backend: Backend, seen: dict[Value, Statistics
         seen[restored.result], seen[value] = seen[value], _standard(seen[value])
 
 
-def _can_standardize(value: Value, seen: Mapping[Value, Statistics]) -> bool:
+def _has_channels(value: Value, seen: Mapping[Value, Statistics]) -> bool:
     width = (value.tensor.shape or (None,))[-1]
-    return value in seen and seen[value].lows.shape == (width,) and _is_uneven(seen[value])
+    is_finite = value in seen and bool(np.isfinite(seen[value].range).all())
+    return is_finite and seen[value].lows.shape == (width,)
 
 
-def _extent(seen: Statistics, may_shift: bool) -> tuple[Array, Array]:
+def _extent(seen: Statistics, headroom: float, may_shift: bool) -> tuple[Array, Array]:
     """Returns each channel's centre and radius. The centres are zero if that costs little."""
     lows, highs = seen.lows.astype(np.float64), seen.highs.astype(np.float64)
     centres = ((lows + highs) / 2).astype(np.float32).astype(np.float64)
     if not may_shift or np.all(4 * np.abs(centres) <= highs - lows):
         centres = np.zeros_like(centres)
-    return centres, HEADROOM * np.maximum(highs - centres, centres - lows)
+    return centres, headroom * np.maximum(highs - centres, centres - lows)
 
 
 def _standard(like: Statistics) -> Statistics:
@@ -181,7 +212,9 @@ def _standard(like: Statistics) -> Statistics:
 
 def _pads(layer: Layer) -> bool:
     window = layer.window
-    return window is not None and window.padding is tfl.Padding.SAME and max(window.sizes) > 1
+    if window is None:
+        return isinstance(layer.op, tfl.TransposeConv)
+    return window.padding is tfl.Padding.SAME and max(window.sizes) > 1
 
 
 def _add_to_bias(layer: Layer, shift: Array) -> None:

@@ -245,7 +245,9 @@ def _drop_adaptors(function: Func) -> None:
 def convert_io(module: Module, inputs: Scalar, outputs: Scalar) -> None:
     """After `post_quantize`: make the quantized inputs hold one type, and the outputs another."""
     for signature in signatures(module):
-        for name, value in (*signature.inputs.items(), *signature.outputs.items()):
+        sides = (signature.inputs, inputs), (signature.outputs, outputs)
+        integers = (each for side, storage in sides if storage is not F32 for each in side.items())
+        for name, value in integers:
             if is_real(value) and value.users:
                 raise ModelError(
                     f"'{name}' has no known range, so it cannot be an integer; "

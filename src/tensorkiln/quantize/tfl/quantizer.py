@@ -8,8 +8,9 @@ from copy import copy
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensorkiln.analysis import elements
 from tensorkiln.dialects import tfl
-from tensorkiln.dialects.func import Func, distinct_signatures
+from tensorkiln.dialects.func import Func, Return, distinct_signatures
 from tensorkiln.ir import F16, F32, I4, I8, I16, Module, Op, Scalar, Value
 from tensorkiln.passes import equivalents
 from tensorkiln.passes.aliasing import separate_aliases
@@ -20,7 +21,7 @@ from tensorkiln.quantize.calibration import annotate, calibrate, spread_of
 from tensorkiln.quantize.equalize import equalize
 from tensorkiln.quantize.methods import Method, least_noise
 from tensorkiln.quantize.parameters import Range
-from tensorkiln.quantize.prepare import STAYS_FLOAT, computes_reals, insert_casts
+from tensorkiln.quantize.prepare import STAYS_FLOAT, computes_reals, insert_casts, resolve
 from tensorkiln.quantize.recipe import FLOAT32, PRECISIONS, Precision, Recipe, Veto
 from tensorkiln.quantize.search import Sensitivity
 from tensorkiln.quantize.statistics import Detail, Statistics
@@ -32,7 +33,7 @@ from tensorkiln.quantize.tfl.outliers import ops_around, typical_steps
 from tensorkiln.quantize.tfl.poles import log_front_end, ops_near_poles
 from tensorkiln.quantize.tfl.probes import Noise, NoiseMeter
 from tensorkiln.quantize.tfl.ranges import avoid_traps, without_saturated
-from tensorkiln.quantize.tfl.steps import Steps, choose_ends, choose_steps
+from tensorkiln.quantize.tfl.steps import CLEAR_GAIN, RUINED, Steps, choose_ends, choose_steps
 from tensorkiln.rewrite import apply_rules
 from tensorkiln.runtime.values import Arrays
 
@@ -40,6 +41,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 HEADROOM = 2  # Of 16-bit ranges: one bit is a small price for never clipping.
+FEW_VALUES = 10_000  # Of fewer, the extremes clip more on other samples than int8 rounds off.
+SPARSE_HEADROOM = 1.5  # Of a float output that showed so few.
 
 OUTLIERS = "outliers leave its other values too few steps of int8"
 FRAGILE_INPUT = "one integer scale cannot hold the input's values until they are normalized"
@@ -134,18 +137,27 @@ class Quantizer:
         def noise(steps: Steps) -> float:
             return measure(steps).overall
 
-        start = choose_ends(lambda steps: measure(steps).by_column, *self._fragile_ends())
+        def column_noise(steps: Steps) -> float:
+            return measure(steps).by_column
+
+        fragile = self._fragile_ends()
+        start = choose_ends(column_noise, fragile)
         for key, _, inputs, _ in distinct_signatures(self.module):
             for name in (name for name, value in inputs.items() if value in self._plain.seen):
                 seen = self._plain.seen[inputs[name]].range
                 self._inputs[key, name] = input_range(meter, key, name, seen, noise(start))
                 if self._inputs[key, name] != seen:
                     measure.cache_clear()
+        has_own_weights = not _shares_weights(self.module)
         has_pools = any(isinstance(op, tfl.AveragePool2D) for op in self.module.walk())
-        self.steps = choose_steps(noise, start, has_pools, not _shares_weights(self.module))
+        steps = choose_steps(noise, start, has_pools, has_own_weights)
+        if start != fragile and column_noise(steps) > RUINED:  # One fault may have hidden another.
+            other = choose_steps(noise, fragile, has_pools, has_own_weights)
+            steps = other if CLEAR_GAIN * column_noise(other) < column_noise(steps) else steps
+        self.steps = steps._replace(fit_weights=has_own_weights)
 
-    def _fragile_ends(self) -> tuple[bool, bool]:
-        """Returns, for the input end and the output end, whether float may help and is there."""
+    def _fragile_ends(self) -> Steps:
+        """Returns the ends that may gain from float, and can have it."""
 
         def is_fragile(function: Func, input: bool) -> bool:
             end = (ends.input_end if input else ends.output_end)(function, self.backend)
@@ -156,7 +168,7 @@ class Quantizer:
 
         functions = [signature.function for signature in distinct_signatures(self.module)]
         inputs, outputs = (any(is_fragile(x, side) for x in functions) for side in (True, False))
-        return inputs, outputs
+        return Steps(float_inputs=inputs, float_outputs=outputs)
 
     def _may_float(self, op: Op, input: bool) -> bool:
         """At a float input or output, some processor computes in float whatever the device."""
@@ -244,6 +256,7 @@ class Quantizer:
                 passes.convert_io(module, *self.io_type)
         else:
             left_in_float = {op: why for op, why in fragile.items() if weights.is_layer(op)}
+        self._balance_inputs(module, precision)
         vetoed = passes.shrink_weights(module, self.backend, precision)
         eliminate_common_subexpressions(module)
         separate_aliases(module)
@@ -267,6 +280,16 @@ class Quantizer:
             found |= dict.fromkeys(front_end, BEFORE_LOGARITHM)
         rounded = (op for op in module.walk() if op in found and computes_reals(op, self.backend))
         return {op: found[op] for op in rounded if recipe(op).weights not in (None, F16)}
+
+    def _balance_inputs(self, module: Module, precision: Callable[[Op], Precision]) -> None:
+        """Readies the first layers that get integer weights under float activations."""
+        store = weights.WeightStore()
+        for _, function, *_ in distinct_signatures(module):
+            for layer in ends.input_end(function, self.backend).layers:
+                stored, _ = resolve(layer.op, precision(layer.op), self.backend)
+                is_hybrid = stored.activations is None and stored.weights in (I8, I4)
+                if is_hybrid and store.places(layer.op, stored):
+                    ends.balance_inputs(layer)
 
     def _spared(self, mapping: dict[Value, Value], recipe: Recipe) -> set[Op]:
         """The int8 ops that `spare_outliers` leaves in float, if the device has that."""
@@ -303,9 +326,20 @@ class Quantizer:
             return self.method(seen)
         if _is_wide(value, recipe):
             return HEADROOM * seen.range[0], HEADROOM * seen.range[1]
+        if self._is_sparse_output(value, seen):
+            return SPARSE_HEADROOM * seen.range[0], SPARSE_HEADROOM * seen.range[1]
         clips = self.steps.clip and not value.name.endswith(ends.STANDARDIZED)
         bounds = calibrated.clipped.get(value, seen.range) if clips else seen.range
         return without_saturated(value, bounds)
+
+    def _is_sparse_output(self, value: Value, seen: Statistics) -> bool:
+        """Returns whether a layer writes it as a float output, with too few values to bound it."""
+        is_float = self.io_type is None or self.io_type[1] is F32
+        if not (is_float and value.op and self.backend.layer(value.op)):
+            return False
+        users = (user for x in copies_of(value, self.backend) for user in x.users)
+        is_output = any(isinstance(user, Return) for user in users)
+        return is_output and seen.count * elements(value) < FEW_VALUES
 
 
 def _is_wide(value: Value, recipe: Recipe) -> bool:

@@ -25,14 +25,13 @@ class Steps(NamedTuple):
     fit_weights: bool = False
 
 
-def choose_ends(noise: Callable[[Steps], float], inputs: bool, outputs: bool) -> Steps:
-    """Returns the fewest ends in float, of those named, that do about as well as all of them."""
-    most = Steps(inputs, outputs)
-    if most == Steps() or noise(Steps()) <= GOOD_ENOUGH:
+def choose_ends(noise: Callable[[Steps], float], fragile: Steps) -> Steps:
+    """Returns the fewest float ends, of the `fragile` ones, that do about as well as all."""
+    if fragile == Steps() or noise(Steps()) <= GOOD_ENOUGH:
         return Steps()
-    enough = max(CLEAR_GAIN * noise(most), GOOD_ENOUGH)
-    fewer = Steps(), Steps(float_outputs=outputs), Steps(float_inputs=inputs)
-    return next((steps for steps in fewer if noise(steps) <= enough), most)
+    enough = max(CLEAR_GAIN * noise(fragile), GOOD_ENOUGH)
+    fewer = Steps(), fragile._replace(float_inputs=False), fragile._replace(float_outputs=False)
+    return next((steps for steps in fewer if noise(steps) <= enough), fragile)
 
 
 def choose_steps(
@@ -55,4 +54,4 @@ def choose_steps(
     if noise(chosen) > RUINED:  # Dynamic kernels round each row, and a row may hold the outliers.
         exact = ends._replace(spare_outliers=LEAST_STEPS[-1], float_weights=True)
         chosen = exact if noise(exact) < min(RUINED, noise(chosen) / CLEAR_GAIN) else chosen
-    return chosen._replace(fit_weights=has_own_weights)
+    return chosen
