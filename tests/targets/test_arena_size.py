@@ -4,6 +4,7 @@ import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from flatbuffers import flexbuffers
 
 import tensorkiln
 from support.device_cases import graphs
@@ -16,7 +17,7 @@ from support.vela_files import compile_with_vela
 from tensorkiln.dialects import tfl
 from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.importers.tflite import import_tflite_bytes
-from tensorkiln.ir import Module
+from tensorkiln.ir import Module, const
 from tensorkiln.targets.arena_size import arena_size
 from tensorkiln.targets.files import find_targets
 from tensorkiln.targets.micro_kernels import Kernels, scratch_buffers
@@ -116,3 +117,19 @@ def test_cmsis_nn_buffers_count():
     op = g.finish(tfl.DepthwiseConv2D(g(1, 5, 5, 8), g.weights(1, 5, 5, 8, axis=3), g.bias(8))).op
     assert [sum(scratch_buffers(op, each)) for each in Kernels] == [0, 400, 12400]
     assert size_of(export_tflite(g.module).to_bytes()) > 12400
+
+
+def test_the_buffers_of_detection_postprocessing_fit():
+    options = {"max_detections": 5, "max_classes_per_detection": 1, "num_classes": 9}
+    options |= dict.fromkeys(("x_scale", "y_scale", "h_scale", "w_scale"), 1.0)
+    attributes = {
+        "custom_code": "TFLite_Detection_PostProcess",
+        "custom_option": bytes(flexbuffers.Dumps(options)),
+    }
+
+    def graph(boxes, scores):
+        types = floats(1, 5, 4), floats(1, 5), floats(1, 5), floats(1)
+        op = tfl.Custom.build([boxes, scores, const(w(200, 4))], attributes, types)
+        return dict(zip("abcd", op.results))
+
+    assert_fits(exported(graph, boxes=floats(1, 200, 4), scores=floats(1, 200, 10)))

@@ -73,17 +73,15 @@ def entry_function(module: Module) -> Func:
 
 def resource_variables(module: Module) -> dict[tuple[str, str], int]:
     """Return the bytes of each resource variable, by its container and name."""
-    sizes = {}
+    sizes: dict[tuple[str, str], int] = {}
     for op in module.walk():
         if isinstance(op, tfl.VarHandle):
             sizes.setdefault((op.container, op.shared_name), 0)
         elif isinstance(op, tfl.AssignVariable):
             handle, value = op.inputs
-            # A handle that a loop carries has no name, so that assignment counts by itself.
-            is_named = isinstance(handle.op, tfl.VarHandle)
-            key = (
-                (handle.op.container, handle.op.shared_name) if is_named else ("", str(len(sizes)))
-            )
+            key = "", str(len(sizes))  # A handle that a loop carries has no name.
+            if isinstance(handle.op, tfl.VarHandle):
+                key = handle.op.container, handle.op.shared_name
             sizes[key] = max(sizes.get(key, 0), size_in_bytes(value))
     return sizes
 
