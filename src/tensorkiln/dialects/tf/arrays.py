@@ -80,9 +80,9 @@ class Rank(common.Rank, name="tf.Rank"):
 
 
 class ZerosLike(common.ZerosLike, name="tf.ZerosLike"):
-    def compute(self, input: Array) -> Any:
+    def compute(self, input: Any) -> Any:
         if isinstance(self.input.element, ir.Handle):  # A tensor list, in a loop's gradient.
-            raise NotImplementedError
+            return input.zeros()
         return super().compute(input)
 
 

@@ -171,6 +171,22 @@ class FusedBatchNormGradV3(FusedBatchNormGrad, name="tf.FusedBatchNormGradV3"):
     scratch: Value
 
 
+class LRNGrad(Op, name="tf.LRNGrad"):
+    dy: Value
+    x: Value
+    y: Value
+    depth_radius: int = 5
+    bias: float = 1.0
+    alpha: float = 1.0
+    beta: float = 0.5
+
+    def compute(self, dy: Array, x: Array, y: Array) -> Any:
+        channels = np.arange(x.shape[-1])
+        near = abs(channels[:, None] - channels) <= self.depth_radius
+        norm = self.bias + self.alpha * (np.square(x) @ near)
+        return dy * norm**-self.beta - 2 * self.alpha * self.beta * x * (dy * y / norm @ near)
+
+
 class ResizeGrad(Op):
     """A resize multiplies each axis by a matrix, and its gradient by that matrix's transpose."""
 
@@ -220,3 +236,16 @@ class ResizeNearestNeighborGrad(ResizeGrad, name="tf.ResizeNearestNeighborGrad")
 
     def original_sizes(self, original: Array) -> list[int]:
         return list(original.tolist())
+
+
+class ScaleAndTranslateGrad(resampling.ScaleAndTranslate, name="tf.ScaleAndTranslateGrad"):
+    """Its second operand is the original image."""
+
+    def result_shape(self) -> ir.Shape:
+        return self.inputs[1].shape
+
+    def compute(self, grads: Array, original: Array, *parameters: Array) -> Any:
+        for axis, own in enumerate(zip(*parameters), 1):
+            matrix = self.matrix(original.shape[axis], grads.shape[axis], *own)
+            grads = np.moveaxis(np.moveaxis(grads, axis, -1) @ matrix, -1, axis)
+        return grads

@@ -25,6 +25,14 @@ class Items:
     def __init__(self, items: Iterable[Array | None], shape: ir.Shape | None) -> None:
         self.items, self.shape = list(items), shape
 
+    def __add__(self, other: Items) -> Items:
+        pairs = zip(self.items, other.items, strict=True)
+        sums = (y if x is None else x if y is None else x + y for x, y in pairs)
+        return Items(sums, ir.merge_shapes(self.shape, other.shape))
+
+    def zeros(self) -> Items:
+        return Items((None if x is None else np.zeros_like(x) for x in self.items), self.shape)
+
     def written(
         self, indices: Iterable[int], items: Iterable[Array], may_grow: bool = True
     ) -> Items:

@@ -106,6 +106,18 @@ class MaxPool3DGrad(MaxPoolGrad, name="tf.MaxPool3DGrad"):
     pass
 
 
+class MaxPoolGradGrad(windows.Pool, name="tf.MaxPoolGradGrad"):
+    """Picks from `out_backprop`, which has the input's shape, where the input has its maxima."""
+
+    output: Value
+    out_backprop: Value
+
+    def compute(self, input: Array, output: Array, out_backprop: Array) -> Any:
+        best = stacked_taps(self.to_channels_last(input), self.window, -np.inf).argmax(-2)
+        taps = stacked_taps(self.to_channels_last(out_backprop), self.window, 0)
+        return self.to_own_order(np.take_along_axis(taps, best[..., None, :], -2)[..., 0, :])
+
+
 class AvgPoolGrad(PoolGradient, name="tf.AvgPoolGrad"):
     """Shares each window's gradient among its pixels. `input` is the shape that was pooled."""
 

@@ -41,7 +41,8 @@ SIGNATURES = {
     "T .int32 -> decoded_indices decoded_values decoded_shape log_probability": "CTCGreedyDecoder",
     "T .int64 .int32 .int32 -> loss gradient": "CTCLoss",
     "SrcT -> y:DstT": "Cast",
-    "T T T": "ClipByValue MaxPoolGrad QuantizeAndDequantizeV2 QuantizeAndDequantizeV4",
+    "T T T": """ClipByValue LRNGrad MaxPoolGrad MaxPoolGradGrad QuantizeAndDequantizeV2
+        QuantizeAndDequantizeV4""",
     ".float .float .int32 .int32 .float .float -> nmsed_boxes nmsed_scores nmsed_classes "
     "valid_detections": "CombinedNonMaxSuppression",
     "T T -> out:Tout": "Complex",
@@ -141,6 +142,7 @@ SIGNATURES = {
     "T Tlen": "ReverseSequence",
     "T Tshift Taxis": "Roll",
     "T .int32 .float .float -> resized_images": "ScaleAndTranslate",
+    "T T .float .float": "ScaleAndTranslateGrad",
     "Tindices T Tindices": "ScatterNd",
     "T Tindices": "SegmentMax SegmentMean SegmentMin SegmentProd SegmentSum",
     ".bool T T": "Select SelectV2",
@@ -239,5 +241,6 @@ NOT_IN_OP_DEF = {
     "MatrixSetDiagV2": "align",
     "MaxPool3D": "explicit_paddings",
     "MaxPool3DGrad": "explicit_paddings",
+    "MaxPoolGradGrad": "explicit_paddings",
     "MaxPoolWithArgmax": "explicit_paddings data_format",
 }

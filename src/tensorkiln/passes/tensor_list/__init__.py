@@ -8,6 +8,7 @@ from tensorkiln.passes.control_flow import simplify_control_flow
 from tensorkiln.passes.control_flow.liveness import remove_unobserved
 from tensorkiln.passes.control_flow.shape_inference import infer_shapes
 from tensorkiln.passes.prepare_tf import identities
+from tensorkiln.passes.tensor_list import gradients
 from tensorkiln.passes.tensor_list.families import families_in
 from tensorkiln.passes.tensor_list.last_step import keep_only_last_steps
 from tensorkiln.passes.tensor_list.rows import Pieces, Rows
@@ -20,7 +21,7 @@ def lower_tensor_lists(module: Module) -> None:
     if not any(isinstance(op, tf.ListOp) for op in module.walk()):
         return
     infer_shapes(module)
-    apply_rules(module, rules_in(identities))
+    apply_rules(module, rules_in(identities, gradients))
     for op in module.walk():
         if isinstance(op, common.Loop):
             keep_only_last_steps(op)

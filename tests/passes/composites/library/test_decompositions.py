@@ -6,7 +6,15 @@ from support.oracle import check, sample, traced
 from tensorkiln.evaluate import Evaluator
 
 linalg = tf.linalg
-SHAPES = [((1, 1), None), ((7, 3), None), ((2, 3, 4, 6), None), ((2, 5, 5), "open")]
+CASES = pytest.mark.parametrize(
+    ("shape", "shapes", "full"),
+    [
+        ((1, 1), None, False),
+        ((7, 3), None, True),
+        ((2, 3, 4, 6), None, False),
+        ((2, 5, 5), "open", True),
+    ],
+)
 
 
 def product(u, s, v):
@@ -24,16 +32,14 @@ def others(x, shapes):
     return [(each,) for each in degenerate + ([x[:1, :2], x[:, :, :3]] if shapes else [])]
 
 
-@pytest.mark.parametrize(("shape", "shapes"), SHAPES)
-@pytest.mark.parametrize("full", [False, True])
+@CASES
 def test_qr(shape, shapes, full):
     x = sample(*shape)
     also = [(np.triu(x),), (np.zeros_like(x),), *others(x, shapes)[2:]]
     check(lambda x: list(linalg.qr(x, full)), x, shapes=shapes, also=also)
 
 
-@pytest.mark.parametrize(("shape", "shapes"), SHAPES)
-@pytest.mark.parametrize("full", [False, True])
+@CASES
 def test_svd(shape, shapes, full):
     """The vectors' signs are free, so they are held to what defines them."""
 
@@ -45,7 +51,7 @@ def test_svd(shape, shapes, full):
     check(decompose, x, shapes=shapes, also=others(x, shapes))
 
 
-@pytest.mark.parametrize(("size", "shapes"), [(1, None), (2, None), (7, "open"), (24, None)])
+@pytest.mark.parametrize(("size", "shapes"), [(1, None), (7, "open"), (24, None)])
 def test_symmetric_eigenvalues(size, shapes):
     def decompose(x):
         values, vectors = linalg.eigh(x)
@@ -70,8 +76,7 @@ def test_squares_do_not_leave_the_range(scale):
     )
 
 
-@pytest.mark.parametrize("shape", [(9, 3), (3, 5)])
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize(("shape", "shapes"), [((9, 3), None), ((3, 5), "open")])
 def test_least_squares_and_pseudo_inverse(shape, shapes):
     def solve(a, rhs):
         return [

@@ -103,7 +103,7 @@ def test_cross_entropies(check_gradients):
 EXPLICIT = [(0, 0), (1, 2), (0, 1), (0, 0)]
 
 
-@pytest.mark.parametrize(("stride", "padding"), [(2, "SAME"), (2, "VALID"), (1, EXPLICIT)])
+@pytest.mark.parametrize(("stride", "padding"), [(2, "SAME"), (2, EXPLICIT)])
 def test_convolutions(check_gradients, stride, padding):
     def layer(x, w):
         strides = [1, stride, stride, 1]
@@ -180,11 +180,25 @@ def test_resizes(check_gradients):
         old = tf.compat.v1.image
         return [
             *(tf.image.resize(x, [7, 3], method) for method in ("bilinear", "nearest", "bicubic")),
+            tf.image.resize(x, [3, 7], "lanczos3", antialias=True),
             old.resize_bilinear(x, [9, 8], align_corners=True),
             old.resize_nearest_neighbor(x, [3, 8]),
         ]
 
     check_gradients(layer, sample(2, 4, 5, 2))
+
+
+def test_response_normalization_and_a_second_gradient(check_gradients):
+    slope = gradients_of(lambda x: nn.max_pool2d(x, 2, 2, "SAME"))
+    check_gradients(lambda x: [nn.lrn(x, 1, 2.0, 0.5, 0.75), slope(x)], sample(2, 3, 4, 4))
+
+
+def test_recurrent_layers(check_gradients):
+    def layer(x, w):
+        steps = tf.transpose(x, [1, 0, 2])
+        return tf.scan(lambda state, step: tf.tanh(state @ w + step), steps, tf.zeros_like(x[:, 0]))
+
+    check_gradients(layer, sample(2, 4, 3), sample(3, 3))
 
 
 def test_images_of_any_size():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorkiln.dialects import tf
@@ -147,23 +147,53 @@ def batch_norm_gradient(
     return [dx, dscale, doffset, b.fill([0], 0, scale.element), b.fill([0], 0, scale.element)]
 
 
-def _resize_gradient(forward: str) -> Callable[..., Expr]:
-    """Resizing the identity gives the matrix by which the resize multiplies an axis."""
+@composite("LRNGrad")
+def response_normalization_gradient(
+    dy: Expr, x: Expr, y: Expr, *, depth_radius: int, bias: float, alpha: float, beta: float
+) -> Expr:
+    channels = b.arange(x.size(-1))
+    near = b.cast(abs(channels[:, None] - channels) <= depth_radius, x.element)
+    norm = (b.square(x) @ near) * alpha + bias
+    return dy * norm**-beta - x * ((dy * y / norm) @ near) * (2 * alpha * beta)
 
+
+def _resized_back(dy: Expr, sizes: Sequence[Size], resize: Callable[..., Expr]) -> Expr:
+    """Multiplies each axis by its resize's matrix, which is the resized identity.
+
+    `resize(image, size, axis)` changes the height of `image` as that axis was changed.
+    """
+    dy = b.cast(dy, F32)
+    for axis, old in enumerate(sizes, 1):
+        image, new = b.reshape(eye(old, old, F32), [1, old, 1, old]), dy.size(axis)
+        matrix = b.reshape(resize(image, b.vector([new, 1]), axis), [new, old])
+        dy = b.move_axis(b.move_axis(dy, axis, -1) @ matrix, -1, axis)
+    return dy
+
+
+def _resize_gradient(forward: str) -> Callable[..., Expr]:
     def gradient(
         dy: Expr, original: Expr, *, align_corners: bool, half_pixel_centers: bool
     ) -> Expr:
         options = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
         is_size = original.rank == 1
-        element, dy = (dy if is_size else original).element, b.cast(dy, F32)
-        for axis, old in enumerate(sizes_in(original.value) if is_size else original.sizes[1:3], 1):
-            image, new = b.reshape(eye(old, old, F32), [1, old, 1, old]), dy.size(axis)
-            matrix = b.reshape(b.op(forward, image, b.vector([new, 1]), **options), [new, old])
-            dy = b.move_axis(b.move_axis(dy, axis, -1) @ matrix, -1, axis)
-        return b.cast(dy, element)
+        sizes = sizes_in(original.value) if is_size else original.sizes[1:3]
+        dx = _resized_back(dy, sizes, lambda image, size, _: b.op(forward, image, size, **options))
+        return b.cast(dx, (dy if is_size else original).element)
 
     return gradient
 
 
 for _name in ("ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"):
     composite(f"{_name}Grad")(_resize_gradient(_name))
+
+
+@composite("ScaleAndTranslateGrad")
+def scale_and_translate_gradient(
+    dy: Expr, original: Expr, scale: Expr, translation: Expr, *, kernel_type: str, antialias: bool
+) -> Expr:
+    def resize(image: Expr, size: Expr, axis: int) -> Expr:
+        placement = [scale[axis - 1], 1], [translation[axis - 1], 0]
+        options = {"kernel_type": kernel_type, "antialias": antialias}
+        return b.op("ScaleAndTranslate", image, size, *placement, **options)
+
+    return _resized_back(dy, original.sizes[1:3], resize)

@@ -109,15 +109,29 @@ def _pixels_met(window: Window, sizes: Sequence[Size], dy: Expr) -> Iterator[tup
         yield axis, b.where((pixels >= 0) & (pixels < size), pixels, -1)
 
 
+def _is_best_tap(x: Expr, window: Window) -> Expr:
+    """Marks the first maximum of each window: [windows, taps, channels]."""
+    count = math.prod(window.sizes)
+    taps = b.reshape(patches_of(x, window, -np.inf), [-1, count, x.size(-1)])
+    return b.op("ArgMax", taps, 1, output_type=I32)[:, None] == np.arange(count)[:, None]
+
+
+@composite("MaxPoolGradGrad")
+def max_pool_second_gradient(x: Expr, y: Expr, ddx: Expr, **attributes: Any) -> Expr:
+    layout = _Layout(attributes)
+    (x, y, ddx), window = map(layout.to_channels_last, (x, y, ddx)), layout.pool_window()
+    taps = b.reshape(patches_of(ddx, window), [-1, math.prod(window.sizes), x.size(-1)])
+    picked = b.reduce_sum(b.where(_is_best_tap(x, window), taps, 0), 1)
+    return layout.to_own_order(b.reshape(picked, y.sizes))
+
+
 @composite("MaxPoolGrad", "MaxPool3DGrad")
 def max_pool_gradient(x: Expr, _: Expr, dy: Expr, **attributes: Any) -> Expr:
     """Gives each gradient to its window's best tap, then undoes `patches_of` axis by axis."""
     layout = _Layout(attributes)
     x, dy, window = layout.to_channels_last(x), layout.to_channels_last(dy), layout.pool_window()
     count, channels, sizes = math.prod(window.sizes), x.size(-1), x.sizes[1:-1]
-    taps = b.reshape(patches_of(x, window, -np.inf), [-1, count, channels])
-    is_best = b.op("ArgMax", taps, 1, output_type=I32)[:, None] == np.arange(count)[:, None]
-    shares = b.where(is_best, b.reshape(dy, [-1, 1, channels]), 0)
+    shares = b.where(_is_best_tap(x, window), b.reshape(dy, [-1, 1, channels]), 0)
     dx = b.reshape(shares, [*dy.sizes[:-1], count * channels])
     for axis, pixels in _pixels_met(window, sizes, dy):
         by_tap = b.concat(b.split(dx, window.sizes[axis - 1], -1), axis)
