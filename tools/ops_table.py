@@ -42,6 +42,34 @@ Between layers, these functions of `keras.ops`: {functions}.
 
 In Keras 2, these functions of TensorFlow, also under `tf.math`, `tf.nn` and `tf.linalg`: \
 {tf_functions}.
+
+## NaN, and axes that turn out empty
+
+A NaN that reaches one of these ops gives another answer on LiteRT than on TensorFlow, and \
+verification asks nothing of an element that is NaN in the source. Test for it first, with \
+`tf.where(tf.math.is_nan(x), ...)`.
+
+| Op | TensorFlow | LiteRT with XNNPACK (the default) | LiteRT without |
+|---|---|---|---|
+| Exp | NaN | 0 | NaN |
+| Erf | NaN | NaN | 1 |
+| Maximum, Minimum, `clip_by_value` | NaN | NaN | The other operand, if the first is NaN |
+| Max, Min (reductions) | NaN | May be one of the numbers | May be one of the numbers |
+| AvgPool | NaN | −∞ | NaN |
+| MaxPool | May skip the NaN | May be −∞ | As TensorFlow |
+| DepthwiseConv2dNative | NaN | NaN | 3.4e38 |
+| ResizeBilinear | NaN in the pixels that read it | Also in some neighbours | As TensorFlow |
+| TopKV2 | No defined order | Another order | Another order |
+| Cast to int32, uint8 | The least integer | The greatest | The greatest |
+
+Measured in float32 on x86-64, with ai-edge-litert 2.4.1 and TensorFlow 2.22.1, on a 4×16 input \
+with a NaN at the start, middle or end of a row. Arithmetic, comparisons, IsNan, the other \
+elementary functions and activations tried, Sum, Mean, Prod, Cumsum, ArgMax, ArgMin, matmul and \
+Conv2D agreed. Softmax gives a row of NaN, as TensorFlow does without oneDNN. Other processors \
+and delegates may differ again.
+
+An axis of static size 0 gives TensorFlow's answer. Where a dynamic axis turns out to be 0, \
+XNNPACK reports an error for a matmul that contracts it, and Max over it gives −3.4e38 for −∞.
 """
 
 

@@ -7,7 +7,7 @@ from tensorflow.compiler.tf2xla.python import xla
 
 from support.oracle import assert_close, sample, traced
 from tensorkiln.errors import ModelError
-from tensorkiln.evaluate import Evaluator, NoSemantics
+from tensorkiln.evaluate import Evaluator
 from tensorkiln.ir import shapes_agree
 
 ops = tf.raw_ops
@@ -140,11 +140,9 @@ def test_a_dynamic_slice_is_moved_until_it_fits(starts):
     assert_evaluates_alike(take, X, np.int32(starts))
 
 
-def test_zeros_like_a_list_has_no_semantics():
+def test_zeros_like_a_list_keeps_its_length():
     def length(x):
         items = ops.TensorListFromTensor(tensor=x, element_shape=-1)
         return ops.TensorListLength(input_handle=ops.ZerosLike(x=items))
 
-    source = traced(length, X)
-    with pytest.raises(NoSemantics):
-        Evaluator(source)({"x0": X})
+    assert_evaluates_alike(length, X)

@@ -101,7 +101,8 @@ class MatrixSolveLs(Op, name="tf.MatrixSolveLs"):
 
     def compute(self, matrix: Array, rhs: Array, l2_regularizer: Array) -> Any:
         if not self.fast:
-            return np.linalg.pinv(matrix, rtol=None) @ rhs
+            cutoff = max(matrix.shape[-2:]) * np.finfo(matrix.dtype).eps
+            return np.linalg.pinv(matrix, cutoff) @ rhs
         u, s, adjoint = np.linalg.svd(matrix, full_matrices=False)
         gains = s / (s * s + l2_regularizer)
         return adjoint.mT.conj() @ (gains[..., None] * (u.mT.conj() @ rhs))

@@ -101,7 +101,6 @@ class StridedSliceGrad(Op, name="tf.StridedSliceGrad"):
     ellipsis_mask: int = 0
     new_axis_mask: int = 0
     shrink_axis_mask: int = 0
-    subscripts = common.StridedSlice.subscripts
 
     def result_shape(self) -> ir.Shape:
         return described_shape(self.shape)
@@ -111,7 +110,8 @@ class StridedSliceGrad(Op, name="tf.StridedSliceGrad"):
 
     def compute(self, shape: Array, begin: Array, end: Array, strides: Array, dy: Array) -> Any:
         dx = np.zeros(shape.tolist(), dy.dtype)
-        dx[*self.subscripts(begin.tolist(), end.tolist(), strides.tolist(), dx.ndim)] = dy
+        forward = common.StridedSlice.build(self.operands[:4], self.attributes, [])
+        dx[*forward.subscripts(begin.tolist(), end.tolist(), strides.tolist(), dx.ndim)] = dy
         return dx
 
 
@@ -167,8 +167,17 @@ class FusedBatchNormGradV2(FusedBatchNormGrad, name="tf.FusedBatchNormGradV2"):
     pass
 
 
-class FusedBatchNormGradV3(FusedBatchNormGrad, name="tf.FusedBatchNormGradV3"):
+class _WithScratch(Op):
+    out_backprop: Value
+    x: Value
+    scale: Value
+    mean: Value
+    variance: Value
     scratch: Value
+
+
+class FusedBatchNormGradV3(FusedBatchNormGrad, _WithScratch, name="tf.FusedBatchNormGradV3"):
+    pass
 
 
 class LRNGrad(Op, name="tf.LRNGrad"):

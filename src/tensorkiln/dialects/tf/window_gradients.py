@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tensorkiln import ir
-from tensorkiln.dialects.common.windows import Padding, Window, convolve_transposed
+from tensorkiln.dialects.common.windows import Padding, convolve_transposed
 from tensorkiln.dialects.tf import windows
 from tensorkiln.dialects.tf.patches import stacked_taps
-from tensorkiln.ir import Array, Element, Value, described_shape
+from tensorkiln.ir import Array, Element, Op, Value, described_shape
 
 
 class DepthwiseConv2dNativeBackpropInput(
@@ -75,10 +75,21 @@ class DepthwiseConv2dNativeBackpropFilter(
     is_depthwise = True
 
 
+class _OfAverage(Op):
+    input: Value
+    out_backprop: Value
+
+
+class _OfMaximum(Op):
+    input: Value
+    output: Value
+    out_backprop: Value
+
+
 class PoolGradient(windows.Pool):
     def scattered(self, taps: Array, sizes: Sequence[int]) -> Array:
         """Adds [batch, *positions, taps, channels] to the pixels that each tap meets."""
-        window: Window = self.window
+        window = self.window
         padded = window.pad(np.zeros((len(taps), *sizes, taps.shape[-1])))
         for tap, (_, view) in enumerate(window.taps(padded)):
             view += taps[..., tap, :]
@@ -86,11 +97,8 @@ class PoolGradient(windows.Pool):
         return self.to_own_order(padded[:, *inside])
 
 
-class MaxPoolGrad(PoolGradient, name="tf.MaxPoolGrad"):
+class MaxPoolGrad(PoolGradient, _OfMaximum, name="tf.MaxPoolGrad"):
     """Gives each window's gradient to the first of its maxima."""
-
-    output: Value
-    out_backprop: Value
 
     def result_shape(self) -> ir.Shape:
         return self.input.shape
@@ -106,11 +114,8 @@ class MaxPool3DGrad(MaxPoolGrad, name="tf.MaxPool3DGrad"):
     pass
 
 
-class MaxPoolGradGrad(windows.Pool, name="tf.MaxPoolGradGrad"):
+class MaxPoolGradGrad(windows.Pool, _OfMaximum, name="tf.MaxPoolGradGrad"):
     """Picks from `out_backprop`, which has the input's shape, where the input has its maxima."""
-
-    output: Value
-    out_backprop: Value
 
     def compute(self, input: Array, output: Array, out_backprop: Array) -> Any:
         best = stacked_taps(self.to_channels_last(input), self.window, -np.inf).argmax(-2)
@@ -118,10 +123,9 @@ class MaxPoolGradGrad(windows.Pool, name="tf.MaxPoolGradGrad"):
         return self.to_own_order(np.take_along_axis(taps, best[..., None, :], -2)[..., 0, :])
 
 
-class AvgPoolGrad(PoolGradient, name="tf.AvgPoolGrad"):
+class AvgPoolGrad(PoolGradient, _OfAverage, name="tf.AvgPoolGrad"):
     """Shares each window's gradient among its pixels. `input` is the shape that was pooled."""
 
-    out_backprop: Value
     shape_operand = "input"
 
     def result_shape(self) -> ir.Shape:

@@ -46,7 +46,7 @@ def computes_on(op: Op, elements: Retyping) -> bool:
         return False
     if not op.name.startswith("tf.") or op.regions or op.is_terminator:
         return False
-    if isinstance(op, Const | tf.Cast | UnknownOp) or op.name == "tf.Bitcast":
+    if isinstance(op, Const | tf.Cast | tf.StatelessFill | UnknownOp) or op.name == "tf.Bitcast":
         return False
     on_handles = any(isinstance(x.type, Tensor) and isinstance(x.element, Handle) for x in values)
     return not on_handles and (op.pure or op.is_random)

@@ -9,30 +9,25 @@ from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import Op, Value
 from tensorkiln.rewrite import rule
 
-_IMAGE_OPERANDS = ("out_backprop", "input", "value", "x")
-
 
 @rule
 def put_channels_last(op: tf.Formatted) -> list[Value] | None:
     """f_nchw(x)  ->  to_nchw(f_nhwc(to_nhwc(x)))"""
     if not op.channels_first:
         return None
-    field = next(name for name in _IMAGE_OPERANDS if name in op.fields.operands)
-    image = b.Expr(getattr(op, field))
-    changes: dict[str, Any] = {
-        field: b.move_axis(image, 1, -1).value,
-        "data_format": "NDHWC" if image.rank == 5 else "NHWC",
-    }
+    images = {name: b.move_axis(b.Expr(getattr(op, name)), 1, -1) for name in op.image_operands}
+    rank = next(iter(images.values())).rank
+    changes: dict[str, Any] = {name: image.value for name, image in images.items()}
+    changes["data_format"] = "NDHWC" if rank == 5 else "NHWC"
     for name in ("ksize", "strides", "dilations"):
         if sizes := op.attributes.get(name):
             changes[name] = op.channels_last(sizes)
     if pads := op.attributes.get("explicit_paddings"):
         changes["explicit_paddings"] = (*pads[:2], *pads[4:], *pads[2:4])
-    if isinstance(op, tf.TransposedConvolution) and op.input_sizes.dim(0) == image.rank:
-        order = op.channels_last(range(image.rank))
-        changes["input_sizes"] = b.gather(b.Expr(op.input_sizes), order).value
+    if op.shape_operand and (shape := getattr(op, op.shape_operand)).dim(0) == rank:
+        changes[op.shape_operand] = b.gather(b.Expr(shape), op.channels_last(range(rank))).value
     first, *others = op.but(**changes).results
-    return [b.move_axis(b.Expr(first), -1, 1).value, *others]
+    return [b.move_axis(b.Expr(first), -1, 1).value if op.returns_image else first, *others]
 
 
 @rule

@@ -3,6 +3,7 @@ import pytest
 import tensorflow as tf
 
 from support.oracle import check, sample
+from support.serving import check_served
 
 LOGITS, LENGTHS = sample(12, 4, 5) * 2, np.int32([12, 7, 3, 10])
 SHAPES = pytest.mark.parametrize("shapes", [None, "open"])
@@ -81,3 +82,10 @@ def test_loss_of_dense_labels():
         return tf.nn.ctc_loss(labels, logits, [5, 3, 1, 2], lengths, blank_index=4)
 
     check(loss, LOGITS, np.maximum(LABELS, 0), LENGTHS, atol=1e-4)
+
+
+def test_a_saved_model_names_each_path(tmp_path):
+    def decode(logits, lengths):
+        return tf.nest.flatten(parts(*tf.nn.ctc_beam_search_decoder(logits, lengths, 4, 2)))
+
+    check_served(tmp_path, decode, LOGITS, LENGTHS)

@@ -1,10 +1,14 @@
 """What `tf.GradientTape` writes for each kind of layer, with a fixed and a dynamic batch."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from support.oracle import check, sample
+from support.oracle import check, sample, traced
+from tensorkiln import pipeline
+from tensorkiln.evaluate import Evaluator
 
 nn = tf.nn
 
@@ -132,21 +136,34 @@ def test_grouped_convolutions(check_gradients):
     check_gradients(lambda x, w: nn.conv2d(x, w, 1, "SAME"), x, w, like=by_groups)
 
 
-def test_channels_first(check_gradients):
-    def layers(x, w, layout, strides):
-        return [
-            nn.conv2d(x, w, strides, "SAME", layout),
-            nn.depthwise_conv2d(x, w, strides, "SAME", layout),
-            nn.max_pool2d(x, 3, 2, "SAME", layout),
-            nn.avg_pool2d(x, 3, 2, "SAME", layout),
-        ]
-
-    check_gradients(
-        lambda x, w: layers(x, w, "NCHW", [1, 1, 2, 2]),
-        sample(2, 3, 6, 5),
-        sample(2, 3, 3, 2) / 3,
-        like=lambda x, w: layers(tf.transpose(x, [0, 2, 3, 1]), w, "NHWC", [1, 2, 2, 1]),
+def windowed_layers(x, w, layout="NCHW"):
+    x, strides = (
+        (x, [1, 1, 2, 2]) if layout == "NCHW" else (tf.transpose(x, [0, 2, 3, 1]), [1, 2, 2, 1])
     )
+    return [
+        nn.conv2d(x, w, strides, "SAME", layout),
+        nn.depthwise_conv2d(x, w, strides, "SAME", layout),
+        nn.max_pool2d(x, 3, 2, "SAME", layout),
+        nn.avg_pool2d(x, 3, 2, "SAME", layout),
+        tf.compat.v1.nn.fused_batch_norm(x, w[0, 0, :, 0], w[0, 0, :, 1], data_format=layout)[0],
+    ]
+
+
+CHANNELS_LAST = partial(windowed_layers, layout="NHWC")
+
+
+def test_channels_first(check_gradients):
+    check_gradients(windowed_layers, sample(2, 3, 6, 5), sample(2, 3, 3, 2) / 3, like=CHANNELS_LAST)
+
+
+def test_a_saved_model_gets_its_channels_last():
+    x, w = sample(2, 3, 6, 5), sample(2, 3, 3, 2) / 3
+    module = traced(gradients_of(windowed_layers), x, w)
+    pipeline.run(module, pipeline.optimize_tf())
+    assert not any(op.attributes.get("data_format") == "NCHW" for op in module.walk())
+    expected = gradients_of(CHANNELS_LAST)(tf.constant(x), tf.constant(w))
+    for got, right in zip(Evaluator(module)({"x0": x, "x1": w}).values(), expected, strict=True):
+        np.testing.assert_allclose(got, right, atol=1e-4)
 
 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])

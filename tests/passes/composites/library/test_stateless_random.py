@@ -50,6 +50,15 @@ def test_long_integers_cover_any_range():
     check(draw, *first, also=others)
 
 
+def test_each_float_type_takes_its_own_bits():
+    def draw(seed):
+        halves = random.stateless_uniform([9], seed, dtype=tf.float16)
+        doubles = random.stateless_normal([9], seed, dtype=tf.float64)
+        return tf.cast(halves, tf.float32), tf.cast(doubles, tf.float32)
+
+    check(draw, SEED)
+
+
 def test_the_counter_carries_into_its_high_half():
     def draw(key, counter):
         return tf.raw_ops.StatelessRandomUniformV2(shape=[16], key=key, counter=counter, alg=1)

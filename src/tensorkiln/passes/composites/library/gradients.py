@@ -90,7 +90,7 @@ def strided_slice_gradient(shape: Expr, *operands: Expr, **masks: Any) -> Expr:
     *bounds, dy = operands
     sizes = sizes_in(shape.value)
     masks = {name: mask for name, mask in masks.items() if name.endswith("_mask")}
-    forward = tf.StridedSlice(b.fill(sizes, 0).value, *(x.value for x in bounds), **masks)
+    forward = tf.StridedSlice.build([x.value for x in (b.fill(sizes, 0), *bounds)], masks)
     items, kept = [], iter(dy.sizes)
     for item in subscripts(forward):
         if item is None:
