@@ -41,6 +41,10 @@ PARAMETERS = {
     "load": "model engine threads inputs output_tensors",
     "lite.TFLiteConverter.from_saved_model": "saved_model_dir signature_keys tags",
     "lite.TFLiteConverter.from_keras_model": "model",
+    "lite.TFLiteConverter.from_keras_model_file": """model_file input_arrays input_shapes
+        output_arrays custom_objects""",
+    "lite.TFLiteConverter.from_session": "sess input_tensors output_tensors",
+    "lite.TFLiteConverter.experimental_from_jax": "serving_funcs inputs",
     "lite.TFLiteConverter.from_concrete_functions": "funcs trackable_obj",
     "lite.TFLiteConverter.from_frozen_graph": """graph_def_file input_arrays output_arrays
     input_shapes""",

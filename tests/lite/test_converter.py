@@ -180,12 +180,93 @@ def test_errors_speak_of_the_converters_settings():
 
 def test_a_setting_that_is_not_honoured_says_so():
     converter = lite.TFLiteConverter.from_saved_model(MNIST)
-    converter._experimental_disable_per_channel = True
-    with pytest.warns(UserWarning, match="_experimental_disable_per_channel = True is not"):
+    converter.legalize_custom_tensor_list_ops = True
+    with pytest.warns(UserWarning, match="legalize_custom_tensor_list_ops = True is not"):
         converter.convert()
-    converter.quantized_input_stats = {"image": (0, 255)}
-    with pytest.raises(UsageError, match="quantized_input_stats is not honoured"):
+    converter.inference_type = np.uint8
+    with pytest.raises(UsageError, match=r"inference_type.* needs optimizations"):
         converter.convert()
+    converter.default_ranges_stats = 0, 6
+    with pytest.raises(UsageError, match="default_ranges_stats is not honoured"):
+        converter.convert()
+
+
+def v1(api):
+    return tf.compat.v1.lite.TFLiteConverter if api is tf.lite else api.TFLiteConverter
+
+
+@pytest.mark.parametrize(
+    ("is_trained", "settings"),
+    [
+        (False, {"inference_type": tf.float32}),
+        (False, {"inference_type": tf.int8, "representative_dataset": lists}),
+        (True, {"inference_type": tf.int8, "quantized_input_stats": {"x": (-9, 30)}}),
+        (True, {"inference_type": tf.uint8, "quantized_input_stats": {"x": (120, 30)}}),
+    ],
+)
+def test_a_session_script(is_trained, settings):
+    def script(api):
+        rounded = tf.quantization.fake_quant_with_min_max_args if is_trained else lambda x, *_: x
+        with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+            x, weights = tf.compat.v1.placeholder(tf.float32, (1, 48), "x"), tf.Variable(X[:, 0].T)
+            y = rounded(x @ rounded(weights / 5, -0.8, 0.8, 8, True), -12.0, 12.0)
+            session.run(weights.initializer)
+            converter = v1(api).from_session(session, [x], [y])
+        converter.optimizations = [api.Optimize.DEFAULT] * ("representative_dataset" in settings)
+        vars(converter).update(settings)
+        return converter
+
+    theirs, ours = (script(api).convert() for api in (tf.lite, lite))
+    (their_types, _, right), (our_types, _, got) = (use(lite, x, X[0]) for x in (theirs, ours))
+    assert our_types[:3] == their_types[:3]
+    np.testing.assert_allclose(got, right, atol=0.03 * np.abs(right).max())
+    inputs = [lite.Interpreter(model_content=x).get_input_details()[0] for x in (theirs, ours)]
+    assert inputs[1]["quantization"] == pytest.approx(inputs[0]["quantization"])
+
+
+def test_a_jax_script():
+    def script(api):
+        examples = [[("x", X[0])]]
+        return api.TFLiteConverter.experimental_from_jax([lambda x: x @ X[:, 0].T], examples)
+
+    assert_alike(script, X[0], signatures=False)
+
+
+def test_a_keras_file_script(model, tmp_path):
+    model.save(path := tmp_path / "model.h5")
+    converter = lite.TFLiteConverter.from_keras_model_file(path, input_shapes={"x": [1, 48]})
+    types, _, y = use(lite, converter.convert(), X[0])
+    assert types[2] == [1, 48]
+    np.testing.assert_allclose(y, model(X[0]), atol=1e-5)
+
+
+INT16X8 = list(lite.OpsSet)[-1].name
+
+
+@pytest.mark.parametrize(("optimize", "dataset"), [(False, None), (True, None), (False, lists)])
+def test_int16x8_without_calibration_keeps_float_activations(model, optimize, dataset):
+    def script(api):
+        converter = api.TFLiteConverter.from_keras_model(model)
+        converter.optimizations = [api.Optimize.DEFAULT] * optimize
+        converter.target_spec.supported_ops = [api.OpsSet[INT16X8]]
+        converter.representative_dataset = dataset
+        return converter
+
+    with pytest.warns(UserWarning, match="activations stay in float"):
+        assert_alike(script, X[0], 0.03)
+
+
+@pytest.mark.parametrize(
+    ("ops", "dataset"), [("TFLITE_BUILTINS", None), ("TFLITE_BUILTINS", lists), (INT16X8, lists)]
+)
+def test_per_channel_scales_can_be_turned_off(model, ops, dataset):
+    converter = lite.TFLiteConverter.from_keras_model(model)
+    converter.optimizations, converter.representative_dataset = [lite.Optimize.DEFAULT], dataset
+    converter.target_spec.supported_ops = [ops]
+    for is_off, most in ((False, 64), (True, 1)):
+        converter._experimental_disable_per_channel = is_off
+        tensors = lite.Interpreter(model_content=converter.convert()).get_tensor_details()
+        assert max(x["quantization_parameters"]["scales"].size for x in tensors) == most
 
 
 def test_tflite_converts_flags(frozen, tmp_path):
