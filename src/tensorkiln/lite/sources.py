@@ -103,8 +103,14 @@ def jax_function(function: Any, examples: Sequence[tuple[str, Any]]) -> Source:
 
 
 def _in_hash_order(source: Source, input_names: Mapping[str, str] = {}) -> Source:
-    """Sorts each signature. `input_names` has TensorFlow's names, where they differ from ours."""
-    for each in distinct_signatures(source.module):
+    """Sorts each signature, and the signatures by key: the first is the file's main subgraph.
+
+    `input_names` has TensorFlow's names, where they differ from ours.
+    """
+    block = source.module.body.block
+    for each in sorted(distinct_signatures(source.module), key=lambda each: each.key):
+        block.unlink(each.function)
+        block.append(each.function)
         inputs = sorted(each.inputs, key=lambda x: fingerprint64(input_names.get(x, x).encode()))
         _reorder(each, inputs, sorted(each.outputs, key=lambda x: fingerprint64(x.encode())))
     return source

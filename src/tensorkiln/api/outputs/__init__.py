@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from tensorkiln.api.feed import Feed
@@ -45,8 +45,7 @@ class Job(NamedTuple):
 
 
 class Folder(NamedTuple):
-    files: Mapping[str, bytes]  # The first one's name marks a folder of this kind.
-    parts: Collection[str]  # All that one may hold. A folder with anything else is never replaced.
+    files: Mapping[str, bytes]  # Each ends in a seal, so that a later conversion may replace it.
 
 
 class Output(NamedTuple):

@@ -14,7 +14,6 @@ from tensorkiln.api.quantization_options import OP_SETS
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.exporters.saved_model import (
     GRAPH_FILE,
-    PARTS,
     export_saved_model,
     refuse_unknown_ops,
 )
@@ -53,7 +52,7 @@ class _SavedModel(EvaluatedFormat):
 
     def export(self, module: Module) -> Output:
         content, counts = export_saved_model(module, strip=self.job.strip)
-        return Output(module, Folder({GRAPH_FILE: content}, PARTS), len(content), counts)
+        return Output(module, Folder({GRAPH_FILE: content}), len(content), counts)
 
     def read_back(self, output: Output) -> Module:
         assert isinstance(output.content, Folder)

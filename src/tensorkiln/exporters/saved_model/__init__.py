@@ -9,10 +9,9 @@ model       signatures and the initializer
 
 from tensorkiln.exporters.saved_model.model import (
     GRAPH_FILE,
-    PARTS,
     SavedModel,
     export_saved_model,
     refuse_unknown_ops,
 )
 
-__all__ = ["GRAPH_FILE", "PARTS", "SavedModel", "export_saved_model", "refuse_unknown_ops"]
+__all__ = ["GRAPH_FILE", "SavedModel", "export_saved_model", "refuse_unknown_ops"]

@@ -16,10 +16,6 @@ from tensorkiln.formats.tf_protos import INIT_SIGNATURE, Message, message_class
 from tensorkiln.ir import Handle, Module, Op, ShapeAttribute, Symbol, UnknownOp, Value
 
 GRAPH_FILE = "saved_model.pb"
-PARTS = (  # What TensorFlow and Keras put in such a folder.
-    *(GRAPH_FILE, "variables", "assets", "debug"),
-    *("fingerprint.pb", "keras_metadata.pb"),
-)
 # Field 2047, of bytes, and its length. SavedModel has no such field, so readers skip it.
 SEAL_FIELD = b"\xfa\x7f" + bytes([SEAL_LENGTH])
 
