@@ -166,6 +166,30 @@ def test_int8_only_refuses_an_op_that_stays_in_float():
         converter.convert()
 
 
+@pytest.mark.parametrize("io", [np.float32, np.int8])
+def test_int8_only_allows_float_at_a_float_end_alone(model, io):
+    """The first column is ten times narrower than the others, so float would serve it better."""
+    units = keras.layers.Rescaling([0.1, 1.0, 1.0])
+    converter = lite.TFLiteConverter.from_keras_model(keras.Sequential([model, units]))
+    converter.target_spec.supported_ops = [lite.OpsSet.TFLITE_BUILTINS_INT8]
+    converter.representative_dataset = lists
+    converter.inference_input_type = converter.inference_output_type = io
+    tensors = lite.Interpreter(model_content=converter.convert()).get_tensor_details()
+    floats = [x for x in tensors if x["dtype"] == np.float32]
+    assert len(floats) > 2 if io is np.float32 else not floats
+
+
+def test_only_dense_layers_lose_their_per_channel_scales():
+    layers = [keras.layers.Reshape((4, 4, 3)), keras.layers.Conv2D(5, 2), keras.layers.Dense(7)]
+    converter = lite.TFLiteConverter.from_keras_model(
+        keras.Sequential([keras.Input((48,)), *layers])
+    )
+    converter.optimizations, converter.representative_dataset = [lite.Optimize.DEFAULT], lists
+    converter._experimental_disable_per_channel_quantization_for_dense_layers = True
+    tensors = lite.Interpreter(model_content=converter.convert()).get_tensor_details()
+    assert max(x["quantization_parameters"]["scales"].size for x in tensors) == 5
+
+
 def test_errors_speak_of_the_converters_settings():
     converter = lite.TFLiteConverter.from_saved_model(MNIST)
     converter.inference_input_type = np.uint8

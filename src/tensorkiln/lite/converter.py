@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tensorkiln.api.conversion import convert
 from tensorkiln.api.source import InputShapes, Source
-from tensorkiln.dialects import tf
+from tensorkiln.dialects import tf, tfl
 from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import ModelError, UsageError, warn
+from tensorkiln.ir import Op
 from tensorkiln.lite import sources
 from tensorkiln.lite.settings import Settings, dtype_name
-from tensorkiln.quantize.recipe import PRECISIONS, Recipe
+from tensorkiln.quantize.recipe import PRECISIONS, Precision
 
 _TRAINED_RANGES = tf.FakeQuant, tf.QuantizeAndDequantizeV2
 
@@ -109,29 +109,29 @@ class TFLiteConverter(Settings):
         mode = self._mode(is_trained)
         io_types = self._io_types(mode, is_trained)
         self._state_input_ranges(source, io_types[0])
-        with tempfile.TemporaryDirectory(prefix="tensorkiln-") as folder:
-            recipe = self._write_recipe(mode, Path(folder, "recipe.toml"))
-            result = convert(
-                source,
-                quantize=None if recipe else mode,
-                recipe=recipe,
-                calibration=self._calibration(source),
-                io_type=",".join(io_types),
-                allow_custom_ops=self.allow_custom_ops,
-            )
-        floats = (result.report["quantization"] or {}).get("left_in_float")
-        if floats and self._forbids_float(mode):
-            listed = "".join(f"\n  {x['op']} at '{x['name']}': {x['reason']}" for x in floats)
-            raise ModelError(f"these ops stay in float; allow OpsSet.TFLITE_BUILTINS too:{listed}")
+        result = convert(
+            source,
+            quantize=mode,
+            calibration=self._calibration(source),
+            io_type=",".join(io_types),
+            allow_custom_ops=self.allow_custom_ops,
+            _vetoes=[partial(self._veto, mode)],
+        )
+        if self._forbids_float(mode):
+            _check_floats(result.report["quantization"]["left_in_float"])
         return result.to_bytes()
 
-    def _write_recipe(self, mode: str | None, path: Path) -> Path | None:
-        """Returns `path` if weights are to have one scale each, which only a recipe can say."""
-        precision = f"{mode}-per-tensor"
-        if not (self._experimental_disable_per_channel and precision in PRECISIONS):
-            return None
-        path.write_text(Recipe(precision).to_toml())
-        return path
+    def _veto(self, mode: str | None, op: Op, precision: Precision) -> str:
+        """Returns why the settings forbid `op` this precision, or "" if they allow it."""
+        if precision.activations is None and self._forbids_float(mode):
+            return "supported_ops allows only integers"
+        if precision.per_channel and f"{precision.name}-per-tensor" in PRECISIONS:
+            is_dense = isinstance(op, tfl.FullyConnected)
+            if self._experimental_disable_per_channel or (
+                is_dense and self._experimental_disable_per_channel_quantization_for_dense_layers
+            ):
+                return "per-channel scales are turned off"
+        return ""
 
     def _state_input_ranges(self, source: Source, input_type: str) -> None:
         """Applies `quantized_input_stats`: real = (stored − mean) / std."""
@@ -163,3 +163,15 @@ class TFLiteConverter(Settings):
                     yield sample[1]
 
         return {each.key: samples_of(each.key) for each in signatures(source.module)}
+
+
+def _check_floats(ops: list[dict[str, str]]) -> None:
+    """Raises for an op that stayed in float, unless it lies at a float input or output."""
+    from tensorkiln.quantize.tfl.quantizer import BEFORE_LOGARITHM, FRAGILE_INPUT, FRAGILE_OUTPUT
+
+    listed = [f"{x['op']} at '{x['name']}': {x['reason']}" for x in ops]
+    if {x["reason"] for x in ops} - {BEFORE_LOGARITHM, FRAGILE_INPUT, FRAGILE_OUTPUT}:
+        head = "these ops stay in float; allow OpsSet.TFLITE_BUILTINS too:"
+        raise ModelError("\n  ".join([head, *listed]))
+    if listed:
+        warn(f"next to a float input or output, these ops stay in float: {'; '.join(listed)}")

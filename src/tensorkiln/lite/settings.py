@@ -71,6 +71,7 @@ class Settings:
         self.quantized_input_stats: Any = {}
         self.allow_custom_ops = False
         self._experimental_disable_per_channel = False
+        self._experimental_disable_per_channel_quantization_for_dense_layers = False
 
     def _mode(self, is_trained: bool) -> str | None:
         """Returns the `quantize` option. With None, trained ranges still give integers."""
