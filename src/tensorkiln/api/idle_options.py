@@ -26,9 +26,8 @@ def check_image_options(options: QuantizationOptions, calibration: Any) -> None:
 
 def check_cluster_options(options: QuantizationOptions, report: Report) -> None:
     """Raises if a finished conversion had no work for the workers that it was given."""
-    is_evaluated = report["quantization"] and options.get("eval") is not None
     has_workers = options.get("scheduler") is not None or options.get("executor") is not None
-    if has_workers and not (is_evaluated or has_calibrated(report)):
+    if has_workers and not has_calibrated(report):
         raise UsageError("--scheduler or an executor does nothing unless a model is calibrated")
 
 

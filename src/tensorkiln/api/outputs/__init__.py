@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from tensorkiln.api.feed import Feed
-from tensorkiln.api.quantization_options import QuantizationOptions
+from tensorkiln.api.quantization_options import QuantizationOptions, asks_for_scores
 from tensorkiln.api.source import Source
 from tensorkiln.ir import Module
 from tensorkiln.rewrite import Rule
@@ -36,7 +36,8 @@ class Job(NamedTuple):
 
     def module(self) -> Module:
         """The source's graph, to rewrite."""
-        return self.source.module.clone() if self.verify else self.source.module
+        is_run_later = self.verify or asks_for_scores(self.quantizing)
+        return self.source.module.clone() if is_run_later else self.source.module
 
     def reference(self) -> Reference:
         """Ask before calibrating, which may use up the samples."""
