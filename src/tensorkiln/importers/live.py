@@ -15,6 +15,7 @@ import numpy as np
 from tensorkiln.dialects.func import DEFAULT_SIGNATURE
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.importers.keras import import_keras
+from tensorkiln.importers.keras.live_checks import check_activations
 from tensorkiln.importers.keras.signature import leaf_names, unique_names
 from tensorkiln.importers.tensorflow import import_function_graph, import_saved_model
 from tensorkiln.ir import Module
@@ -54,6 +55,7 @@ def _import_keras_model(model: Any, folder: Path) -> Module:
     """Built-in layers convert leanest from a .keras file. TensorFlow traces any others."""
     path = folder / "model.keras"
     try:
+        check_activations(model)
         with warnings.catch_warnings(action="ignore"):
             model.save(path)
         return import_keras(path)

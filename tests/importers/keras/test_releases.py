@@ -10,9 +10,9 @@ import tensorflow as tf
 import tf_keras
 
 from support.keras_models import Toolkit, edited, engines, randomize, sample_for, saved
-from tensorkiln.errors import ModelError
+from tensorkiln.evaluate import Evaluator
 from tensorkiln.importers.keras import import_keras
-from tensorkiln.importers.keras.live_checks import check_activations
+from tensorkiln.importers.live import import_live
 
 
 def as_saved_by(version, model, folder, change=lambda layer: None):
@@ -120,9 +120,9 @@ def test_output_padding_that_was_not_saved(is_sequential, tmp_path):
     assert_gives(path, "rgb", model(sample_for("rgb")))
 
 
-def test_a_live_activation_that_its_saved_name_would_change(monkeypatch):
+def test_a_live_activation_keeps_the_meaning_that_its_saved_name_loses(monkeypatch):
     monkeypatch.setattr(keras.activations, "serialize", lambda function: function.__name__)
     t = Toolkit(3)
-    check_activations(keras.Model(t.vector, t.Dense(2, keras.ops.relu)(t.vector)))
-    with pytest.raises(ModelError, match="as 'gelu', which is another function"):
-        check_activations(keras.Model(t.vector, t.Dense(2, keras.ops.gelu)(t.vector)))
+    model = randomize(keras.Model(t.vector, t.Dense(8, keras.ops.gelu)(t.vector)))
+    (got,) = Evaluator(import_live(model))({"vector": sample_for("vector")}).values()
+    np.testing.assert_allclose(got, model(sample_for("vector")), atol=1e-6)

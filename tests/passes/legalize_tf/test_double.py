@@ -1,7 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import tensorkiln
 from support.mlir import op_names
 from support.oracle import check, refusal, sample
 from tensorkiln.passes.legalize_tf.double import NOTE
@@ -47,3 +50,16 @@ def test_arithmetic_on_integers_stays_exact_beside_it():
     assert "float64" in refusal(
         lambda x, n: [x * x, tf.cast(n / 49 * 49, tf.int32)], double(2), np.int32([1])
     )
+
+
+def test_the_summary_says_so_and_the_result_is_verified():
+    function = tf.function(lambda x: tf.exp(x), input_signature=[tf.TensorSpec([3], tf.float64)])
+    report = tensorkiln.convert(function).report
+    assert NOTE in report["notes"]
+    assert 0 < report["verification"]["error"] < 1e-5
+
+
+def test_a_float64_parameter_of_a_float32_op_needs_no_note():
+    solve = partial(tf.linalg.lstsq, fast=False)
+    assert notes_of(check(solve, sample(4, 2), sample(4, 1), atol=1e-4)) == []
+    assert notes_of(check(solve, double(4, 2), double(4, 1), atol=1e-4)) == [NOTE]

@@ -9,7 +9,8 @@ import numpy as np
 
 from tensorkiln.dialects import common, tf
 from tensorkiln.dialects.tf import builder as b
-from tensorkiln.ir import F32, I32, I64, Block, Op, Region, Value, unsplat
+from tensorkiln.ir import F32, I32, I64, Op, Value, unsplat
+from tensorkiln.passes.composites.loops import while_loop
 from tensorkiln.passes.legalize_tf.kernels import BUILTINS
 from tensorkiln.rewrite import require, rule
 
@@ -107,14 +108,12 @@ def expand_long_power(op: tf.Pow) -> Value | None:
 
 def _power_by_loop(x: b.Expr, n: b.Expr) -> Value:
     zeros = b.zeros_like(x + n)
-    initial = [each.value for each in (zeros + 1, zeros + x, zeros + n)]
-    cond, body = (Block(each.type for each in initial) for _ in range(2))
-    goes_on = b.reduce_any(b.reshape(b.Expr(cond.arguments[2]), [-1]) > 0, 0)
-    cond.insert([tf.Yield([goes_on.value])], None)
-    power, x, n = map(b.Expr, body.arguments)
-    carried = b.where(n % 2 == 1, power * x, power), x * x, n // 2
-    body.insert([tf.Yield([each.value for each in carried])], None)
-    return tf.WhileRegion(initial, Region(cond), Region(body)).results[0]
+    power, _, _ = while_loop(
+        lambda power, x, n: b.reduce_any(b.reshape(n, [-1]) > 0, 0),
+        lambda power, x, n: [b.where(n % 2 == 1, power * x, power), x * x, n // 2],
+        [zeros + 1, zeros + x, zeros + n],
+    )
+    return power.value
 
 
 @rule

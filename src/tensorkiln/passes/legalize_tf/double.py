@@ -38,6 +38,8 @@ def narrow_double(module: Module) -> None:
 def _lacks_kernel(op: Op) -> bool:
     if not computes_on(op, _SINGLE) or isinstance(op, (*MOVES, tf.Identity, tf.Roll)):
         return False
+    if any(x.element is F32 for x in op.inputs):  # The float64 is a parameter, as in MatrixSolveLs.
+        return False
     return type(op) not in BUILTINS or not BUILTINS[type(op)].kernel.accepts(F64)
 
 
