@@ -10,6 +10,7 @@ from tensorkiln.api.outputs import Job, Output
 from tensorkiln.api.quantization_options import asks_for_quantization, has_trained_ranges
 from tensorkiln.exporters.tflite import TfliteFile, export_tflite
 from tensorkiln.ir import Module
+from tensorkiln.passes.notes import notes_of
 from tensorkiln.passes.runtime_verify import verify_runtime_support
 
 
@@ -64,7 +65,7 @@ def produce(job: Job) -> Output:
         content=file.write if content is None else lambda out: out.write(content),
         size=file.size if content is None else len(content),
         op_counts=file.op_counts,
-        notes=file.notes,
+        notes=[*notes_of(plain), *file.notes],
         min_runtime_version=file.min_runtime_version,
         quantization=quantization,
         verdict=verdict,
