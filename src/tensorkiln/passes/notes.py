@@ -12,4 +12,5 @@ def add_note(module: Module, note: str) -> None:
 
 
 def notes_of(module: Module) -> list[str]:
-    return [*module.attributes.get(_NOTES, ())]
+    notes = module.attributes.get(_NOTES)  # MLIR text may put anything here.
+    return [*map(str, notes)] if isinstance(notes, tuple) else []

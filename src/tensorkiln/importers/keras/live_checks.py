@@ -20,9 +20,8 @@ def check_activations(model: Any) -> None:
     if keras is None or not isinstance(model, keras.Model):
         return
     for layer in model._flatten_layers():
-        for function in (
-            getattr(layer, key, None) for key in ("activation", "recurrent_activation")
-        ):
+        for option in ("activation", "recurrent_activation"):
+            function: Any = getattr(layer, option, None)
             name = keras.activations.serialize(function) if inspect.isfunction(function) else None
             if not isinstance(name, str) or (named := keras.activations.get(name)) is function:
                 continue
