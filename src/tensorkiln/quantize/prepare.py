@@ -7,6 +7,7 @@ each `dequantize -> op -> quantize` into one integer op.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,16 @@ STAYS_FLOAT = "quant.stays_float"  # On an op, with the reason.
 VOLATILE = "volatile"  # On a quantize that we inserted, and may take out again.
 
 
+class IntegerIO(NamedTuple):
+    """Which ends of a function will hold integers, whatever the ops next to them compute in."""
+
+    inputs: bool = False
+    outputs: bool = False
+
+
+FLOAT_IO = IntegerIO()
+
+
 def computes_reals(op: Op, backend: Backend) -> bool:
     """Whether a precision means anything for `op`."""
     passive = Branch, backend.quantize_op, backend.dequantize_op
@@ -47,7 +58,10 @@ def resolve(op: Op, wanted: Precision, backend: Backend) -> tuple[Precision, str
 
 
 def insert_casts(
-    function: Func, backend: Backend, wanted: Callable[[Op], Precision], integer_io: bool = False
+    function: Func,
+    backend: Backend,
+    wanted: Callable[[Op], Precision],
+    integer_io: IntegerIO = FLOAT_IO,
 ) -> None:
     """Consumes the function's `quantfork.stats`. Ops that cannot follow get `STAYS_FLOAT`."""
     ranges = take_ranges(function)
@@ -87,7 +101,11 @@ def _trained_weights(layer: Layer, backend: Backend) -> Quantized | None:
 
 class _Casts:
     def __init__(
-        self, backend: Backend, scales: Scales, precisions: dict[Op, Precision], integer_io: bool
+        self,
+        backend: Backend,
+        scales: Scales,
+        precisions: dict[Op, Precision],
+        integer_io: IntegerIO,
     ) -> None:
         self.backend, self.scales = backend, scales
         self.precisions, self.integer_io = precisions, integer_io
@@ -106,7 +124,7 @@ class _Casts:
         """`value` as `user` reads it: as `element`, or in float."""
         producer = producer_of(value)
         is_made_integer = producer in self.precisions or (
-            self.integer_io and isinstance(producer, Func)
+            self.integer_io.inputs and isinstance(producer, Func)
         )
         own = self.scales.of(value)
         is_paired = value.op is not None and isinstance(value.op, self.backend.dequantize_op)
@@ -132,7 +150,7 @@ class _Casts:
 
     def operand_types(self, op: Op) -> dict[int, Quantized | None]:
         if isinstance(op, Return):
-            returned = enumerate(op.values) if self.integer_io else ()
+            returned = enumerate(op.values) if self.integer_io.outputs else ()
             return {place: self.scales.of(value) for place, value in returned}
         owner = op.parent if op.is_terminator and isinstance(op.parent, Loop) else op
         precision = self.precisions.get(owner) if owner else None

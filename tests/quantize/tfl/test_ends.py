@@ -131,6 +131,17 @@ def test_integer_inputs_go_with_a_float_output_end():
     assert worst_column(module, result, samples[100:]) > 25
 
 
+def test_float_inputs_go_with_integer_outputs():
+    module = built((1,), lambda x: t.FullyConnected(hidden(x), w(3, 32)))
+    result = quantized(module, readings(1), io_type=(F32, I8)).module
+    assert worst_column(module, result, readings(1)) > 25
+
+
+def test_an_integer_input_of_mixed_units_stays_an_integer():
+    result = quantized(built((1,), hidden), readings(1), io_type=(I8, F32)).module
+    assert tfl.stored(signatures(result)[0].inputs["input_0"]) is I8
+
+
 def test_a_channel_that_was_constant_in_calibration_keeps_its_weights():
     module, samples = built((1,), lambda x: in_units(hidden(x))), readings(1)
     others = readings(1, seed=1)

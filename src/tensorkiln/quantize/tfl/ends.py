@@ -7,7 +7,7 @@ write standardized channels, whatever the optimizer folded into them.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from copy import copy
 from typing import NamedTuple
 
@@ -48,12 +48,12 @@ class End(NamedTuple):
 
     ops: list[Op]
     layers: list[Layer]
+    borders: list[Value]  # What those layers read from this end, or write to it.
 
-    def is_fragile(self, backend: Backend, seen: Mapping[Value, Statistics], input: bool) -> bool:
+    def is_fragile(self, backend: Backend, seen: Mapping[Value, Statistics]) -> bool:
         """Returns False for an end that only scales and moves channels of similar ranges."""
-        borders = [x.operand(x.input) if input else x.op.result for x in self.layers]
         ops = [op for op in self.ops if not isinstance(op, _CLASSIFYING)]
-        values = [*borders, *(x for op in ops for x in (*op.inputs, *op.results))]
+        values = [*self.borders, *(x for op in ops for x in (*op.inputs, *op.results))]
         # Statistics show only the last axis. A constant shows mixed units along any.
         sizes = [np.abs(x.array) for x in values if is_real(x) and x.constant is not None]
         return (
@@ -67,36 +67,36 @@ def input_end(function: Func, backend: Backend) -> End:
     """Returns the ops that no layer precedes. A filter bank before a logarithm is one of them."""
     front_end = log_front_end(function)
     inner: set[Op] = set()
-    layers = []
+    layers: list[Layer] = []
     for op in function.body.block:
         if any(x.op in inner for x in op.inputs):
             inner.add(op)
         elif is_layer(op) and op not in front_end:
             inner.add(op)
-            layers.append(op)
-    return _end(function, backend, inner, layers)
+            layers += filter(None, [backend.layer(op)])
+    return End(_outside(inner, function, backend), layers, [x.operand(x.input) for x in layers])
 
 
 def output_end(function: Func, backend: Backend) -> End:
     """Returns the ops that no layer follows."""
     inner: set[Op] = set()
-    layers = []
+    layers: list[Layer] = []
     for op in reversed(list(function.body.block)):
         if any(user in inner for x in op.results for user in x.users):
             inner.add(op)
         elif is_layer(op):
             inner.add(op)
-            layers.append(op)
-    return _end(function, backend, inner, layers)
+            layers += filter(None, [backend.layer(op)])
+    return End(_outside(inner, function, backend), layers, [x.op.result for x in layers])
 
 
-def _end(function: Func, backend: Backend, inner: set[Op], layers: Iterable[Op]) -> End:
+def _outside(inner: set[Op], function: Func, backend: Backend) -> list[Op]:
     def is_lookup(op: Op) -> bool:  # Its table would be four times as large in float.
         tables = (op.inputs[place] for place in weight_axes(op))
         return not is_layer(op) and any(table.constant is not None for table in tables)
 
     ops = [op for op in function.body.block if op not in inner and computes_reals(op, backend)]
-    return End([op for op in ops if not is_lookup(op)], [*filter(None, map(backend.layer, layers))])
+    return [op for op in ops if not is_lookup(op)]
 
 
 def _is_uneven(seen: Statistics) -> bool:
@@ -107,7 +107,7 @@ def _is_uneven(seen: Statistics) -> bool:
 
 def standardize_inputs(end: End, seen: dict[Value, Statistics]) -> None:
     """layer(x, W, b)  ->  layer((x − c) / r, W·r, b + W·c), for each channel's centre and radius"""
-    for value in dict.fromkeys(layer.operand(layer.input) for layer in end.layers):
+    for value in dict.fromkeys(end.borders):
         layers = [layer for layer in end.layers if _reads_channels(layer, value)]
         if not (layers and _has_channels(value, seen) and _is_uneven(seen[value])):
             continue

@@ -12,7 +12,14 @@ from tensorkiln.passes.optimize.trained import trained_constant
 from tensorkiln.quantize.backend import replace_constant
 from tensorkiln.quantize.calibration import activations, annotate, is_real, take_ranges
 from tensorkiln.quantize.parameters import activation_type, range_of, with_storage
-from tensorkiln.quantize.prepare import STAYS_FLOAT, VOLATILE, computes_reals, insert_casts, resolve
+from tensorkiln.quantize.prepare import (
+    STAYS_FLOAT,
+    VOLATILE,
+    IntegerIO,
+    computes_reals,
+    insert_casts,
+    resolve,
+)
 from tensorkiln.quantize.recipe import FLOAT32, PRECISIONS, Precision
 from tensorkiln.quantize.tfl import lstm
 from tensorkiln.quantize.tfl.backend import TflBackend
@@ -53,7 +60,7 @@ def prepare_quantize(
     for function in functions(module):
         if not post_training_quantize:
             take_ranges(function)
-        insert_casts(function, _LITERT, lambda op: precision, integer_io=True)
+        insert_casts(function, _LITERT, lambda op: precision, IntegerIO(inputs=True, outputs=True))
 
 
 @register_pass("tfl-prepare-quantize-dynamic-range")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tensorkiln.analysis import elements
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, Return, distinct_signatures
-from tensorkiln.ir import F16, F32, I4, I8, I16, Module, Op, Scalar, Value
+from tensorkiln.ir import I4, I8, I16, Module, Op, Scalar, Value
 from tensorkiln.passes import equivalents
 from tensorkiln.passes.aliasing import separate_aliases
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
@@ -21,16 +21,23 @@ from tensorkiln.quantize.calibration import annotate, calibrate, spread_of
 from tensorkiln.quantize.equalize import equalize
 from tensorkiln.quantize.methods import Method, least_noise
 from tensorkiln.quantize.parameters import Range
-from tensorkiln.quantize.prepare import STAYS_FLOAT, computes_reals, insert_casts, resolve
+from tensorkiln.quantize.prepare import (
+    STAYS_FLOAT,
+    IntegerIO,
+    computes_reals,
+    insert_casts,
+    resolve,
+)
 from tensorkiln.quantize.recipe import FLOAT32, PRECISIONS, Precision, Recipe, Veto
 from tensorkiln.quantize.search import Sensitivity
 from tensorkiln.quantize.statistics import Detail, Statistics
 from tensorkiln.quantize.sweep import fit_alone, fit_layers
 from tensorkiln.quantize.tfl import ends, passes, weights
 from tensorkiln.quantize.tfl.backend import TflBackend
+from tensorkiln.quantize.tfl.fragile import FragileOps
 from tensorkiln.quantize.tfl.inputs import copies_of, input_range
 from tensorkiln.quantize.tfl.outliers import ops_around, typical_steps
-from tensorkiln.quantize.tfl.poles import log_front_end, ops_near_poles
+from tensorkiln.quantize.tfl.poles import log_front_end
 from tensorkiln.quantize.tfl.probes import Noise, NoiseMeter
 from tensorkiln.quantize.tfl.ranges import avoid_traps, without_saturated
 from tensorkiln.quantize.tfl.steps import CLEAR_GAIN, RUINED, Steps, choose_ends, choose_steps
@@ -45,10 +52,6 @@ FEW_VALUES = 10_000  # Of fewer, the extremes clip more on other samples than in
 SPARSE_HEADROOM = 1.5  # Of a float output that showed so few.
 
 OUTLIERS = "outliers leave its other values too few steps of int8"
-FRAGILE_INPUT = "one integer scale cannot hold the input's values until they are normalized"
-FRAGILE_OUTPUT = "one integer scale cannot hold the output's offsets or small columns"
-BEFORE_LOGARITHM = "a logarithm magnifies the rounding of its filter bank"
-NEAR_POLE = "a logarithm or a root needs small values more exactly than int16 holds them"
 
 
 class Quantization(NamedTuple):
@@ -83,6 +86,8 @@ class Quantizer:
         self.module, self.method = module.clone(), method
         self.io_type = (io_type, io_type) if isinstance(io_type, Scalar) else io_type
         self.backend, self.executor = TflBackend(vetoes), executor
+        self._integer_io = IntegerIO(*(side.is_integer for side in self.io_type or ()))
+        self._fragile = FragileOps(self.backend, self._integer_io)
         self.samples: dict[str, list[Arrays]] = {}  # By signature; a spread of those calibrated on.
         self.held_out: dict[str, list[Arrays]] = {}  # Never fitted on, so that they can judge.
         self.sample_count = 0
@@ -140,7 +145,8 @@ class Quantizer:
         def column_noise(steps: Steps) -> float:
             return measure(steps).by_column
 
-        fragile = self._fragile_ends()
+        functions = [signature.function for signature in distinct_signatures(self.module)]
+        fragile = self._fragile.ends_to_try(functions, self._plain.seen)
         start = choose_ends(column_noise, fragile)
         for key, _, inputs, _ in distinct_signatures(self.module):
             for name in (name for name, value in inputs.items() if value in self._plain.seen):
@@ -155,25 +161,6 @@ class Quantizer:
             other = choose_steps(noise, fragile, has_pools, has_own_weights)
             steps = other if CLEAR_GAIN * column_noise(other) < column_noise(steps) else steps
         self.steps = steps._replace(fit_weights=has_own_weights)
-
-    def _fragile_ends(self) -> Steps:
-        """Returns the ends that may gain from float, and can have it."""
-
-        def is_fragile(function: Func, input: bool) -> bool:
-            end = (ends.input_end if input else ends.output_end)(function, self.backend)
-            ops = [*end.ops, *(layer.op for layer in end.layers)]
-            return end.is_fragile(self.backend, self._plain.seen, input) and all(
-                self._may_float(op, input) for op in ops
-            )
-
-        functions = [signature.function for signature in distinct_signatures(self.module)]
-        inputs, outputs = (any(is_fragile(x, side) for x in functions) for side in (True, False))
-        return Steps(float_inputs=inputs, float_outputs=outputs)
-
-    def _may_float(self, op: Op, input: bool) -> bool:
-        """At a float input or output, some processor computes in float whatever the device."""
-        is_float = self.io_type is None or self.io_type[0 if input else 1] is F32
-        return is_float or not self.backend.veto(op, FLOAT32)
 
     def _rewrite(self, steps: Steps) -> _Calibrated:
         mapping: dict[Value, Value] = {}
@@ -236,7 +223,10 @@ class Quantizer:
     def build(self, recipe: Recipe) -> Quantization:
         mapping: dict[Value, Value] = {}
         module, left_in_float = self._calibrated.module.clone(mapping), {}
-        fragile = self._fragile(module, mapping, recipe)
+        ranges = {mapping[x]: seen.range for x, seen in self._calibrated.seen.items()}
+        fragile: dict[Op, str] = {}
+        for signature in distinct_signatures(module):
+            fragile |= self._fragile.find(signature.function, self.steps, recipe, ranges)
         spared = self._spared(mapping, recipe)
 
         def precision(op: Op) -> Precision:
@@ -262,25 +252,6 @@ class Quantizer:
         separate_aliases(module)
         return Quantization(module, list((vetoed | left_in_float).items()))
 
-    def _fragile(
-        self, module: Module, mapping: dict[Value, Value], recipe: Recipe
-    ) -> dict[Op, str]:
-        """Returns the ops that the recipe rounds but that stay in float32, with the reason."""
-        found: dict[Op, str] = {}
-        ranges = {mapping[x]: each.range for x, each in self._calibrated.seen.items()}
-        for _, function, *_ in distinct_signatures(module):
-            wide = (op for op in function.walk() if recipe(op).activations is I16)
-            poles = (x for x in ops_near_poles(wide, ranges) if not self.backend.veto(x, FLOAT32))
-            found |= dict.fromkeys(poles, NEAR_POLE)
-            if self.steps.float_outputs:
-                found |= dict.fromkeys(ends.output_end(function, self.backend).ops, FRAGILE_OUTPUT)
-            if self.steps.float_inputs:
-                found |= dict.fromkeys(ends.input_end(function, self.backend).ops, FRAGILE_INPUT)
-            front_end = (op for op in log_front_end(function) if self._may_float(op, input=True))
-            found |= dict.fromkeys(front_end, BEFORE_LOGARITHM)
-        rounded = (op for op in module.walk() if op in found and computes_reals(op, self.backend))
-        return {op: found[op] for op in rounded if recipe(op).weights not in (None, F16)}
-
     def _balance_inputs(self, module: Module, precision: Callable[[Op], Precision]) -> None:
         """Readies the first layers that get integer weights under float activations."""
         store = weights.WeightStore()
@@ -301,7 +272,7 @@ class Quantizer:
 
     def _prepare(self, module: Module, mapping: dict[Value, Value], recipe: Recipe) -> None:
         seen = self._calibrated.seen
-        integer_io = self.io_type is not None and self.io_type[1].is_integer
+        integer_io = self._integer_io
         cloned = {mapping[x]: statistics for x, statistics in seen.items()}
         ranges = {mapping[x]: self._range(x, recipe) for x in seen}
         for signature in distinct_signatures(module):
@@ -310,7 +281,9 @@ class Quantizer:
                     ranges |= dict.fromkeys(
                         copies_of(value, self.backend), self._inputs[signature.key, name]
                     )
-            avoid_traps(signature.function, self.backend, recipe, ranges, cloned, integer_io)
+            avoid_traps(
+                signature.function, self.backend, recipe, ranges, cloned, integer_io.outputs
+            )
         annotate(ranges)
         if self.steps.pool_as_mean:
             apply_rules(module, [self._pool_by_mean], folding=False)
@@ -334,8 +307,7 @@ class Quantizer:
 
     def _is_sparse_output(self, value: Value, seen: Statistics) -> bool:
         """Returns whether a layer writes it as a float output, with too few values to bound it."""
-        is_float = self.io_type is None or self.io_type[1] is F32
-        if not (is_float and value.op and self.backend.layer(value.op)):
+        if self._integer_io.outputs or not (value.op and self.backend.layer(value.op)):
             return False
         users = (user for x in copies_of(value, self.backend) for user in x.users)
         is_output = any(isinstance(user, Return) for user in users)
