@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from tensorkiln.dialects.common import Loop
+from tensorkiln.dialects.common import Loop, ShapeOf
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import I8, Op, Quantized, Scalar, Value
 from tensorkiln.quantize.backend import Backend
@@ -104,7 +104,8 @@ class Scales:
     def _pin_trained_operand(self, op: Op) -> None:
         if isinstance(op, self._backend.quantize_op):
             value = op.inputs[0]
-            if value in self._groups and value.used_once and not self._groups[value].pinned:
+            readers = [user for user in value.users if not isinstance(user, ShapeOf)]
+            if value in self._groups and readers == [op] and not self._groups[value].pinned:
                 self._pin(value, op.result)
 
     def _pin(self, value: Value, like: Value) -> None:

@@ -6,7 +6,9 @@ import pytest
 from support.quantization import decibels, float_ops, model, normal_samples, quantized
 from support.rules import t, w
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import I8
+from tensorkiln.ir import I8, Quantized
+from tensorkiln.quantize.recipe import Recipe
+from tensorkiln.quantize.tfl.quantizer import Quantizer
 
 CAUSAL = np.triu(np.ones((6, 6), np.float32), 1)
 METHODS = pytest.mark.parametrize("method", ["fitted", "min-max", "histogram-percentile"])
@@ -110,6 +112,18 @@ def test_a_softmax_too_flat_for_its_fixed_scale(gain, left, io_type):
     samples = normal_samples(module, 64)
     result = quantized(module, samples, io_type=io_type).module
     assert float_ops(result) == left and decibels(module, result, samples) > 20
+
+
+def test_reading_its_shape_leaves_a_value_its_trained_range():
+    def paired(x):
+        return t.Dequantize(tfl.Quantize.to(x, Quantized(I8, 1 / 16)).result)
+
+    def graph(x):
+        y = t.FullyConnected(paired(x), w(4, 8))
+        return [paired(y), t.ShapeOf(y), t.ShapeOf(x)]
+
+    result = Quantizer(model("?x8", graph), io_type=I8).build(Recipe("int8"))
+    assert not float_ops(result.module) and not result.left_in_float
 
 
 def test_a_divisor_that_may_round_to_zero():

@@ -242,9 +242,11 @@ def remove_pairs(module: Module) -> None:
 
 def _drop_adaptors(function: Func) -> None:
     for argument in filter(is_real, function.arguments):
-        if argument.used_once and _quantizes(user := next(iter(argument.users))):
-            argument.type = argument.tensor.with_element(user.result.element)
-            user.replace([argument])
+        elements = {user.result.element if _quantizes(user) else None for user in argument.users}
+        if len(elements) == 1 and (element := elements.pop()):
+            argument.type = argument.tensor.with_element(element)
+            for user in list(argument.users):
+                user.replace([argument])
     terminator = function.body.block.terminator
     terminator.set_operands(_integers_behind(x) or x for x in terminator.operands)
 
