@@ -104,3 +104,13 @@ def test_the_evaluator_and_the_file_pick_the_same_vectors():
     x = sample(6, 4)
     expected = Evaluator(traced(vectors, x))({"x0": x})
     check(vectors, x, like=lambda _: list(expected.values()), atol=1e-4)
+
+
+def test_eigenvectors_keep_single_precision():
+    def vectors(x):
+        return abs(linalg.eigh(x)[1])
+
+    def in_double(x):
+        return tf.cast(vectors(tf.cast(x, tf.float64)), tf.float32)
+
+    check(vectors, sample(4, 40, 40), like=in_double, rtol=0, atol=5e-6)

@@ -14,6 +14,7 @@ from tensorkiln.passes.open_sizes import differs, larger, smaller
 _FLOAT = np.finfo(np.float32)
 _MAX_SWEEPS = 40  # Convergence is quadratic, so about log₂(columns) + 3 are run.
 _ORTHOGONAL = 2e-6  # A sweep that meets no greater cosine between two columns is the last.
+_SEPARATED = 1e-4  # Of the norm: the least gap between eigenvalues that is divided by.
 _NEGLIGIBLE = 1e-18  # The square of a smaller dot product would underflow.
 
 
@@ -152,6 +153,21 @@ def svd(matrices: Expr, *, compute_uv: bool, full_matrices: bool) -> list[Expr]:
     return [_unbatched(x, matrices) for x in (s, *bases)]
 
 
+def _refined(a: Expr, v: Expr, least_gap: Expr) -> Expr:
+    """Corrects eigenvectors, the rows of `v`, by one step of Ogita and Aishima's refinement.
+
+    That removes the rounding that the rotations gathered. Vectors whose values lie closer than
+    `least_gap` are only made orthogonal.
+    """
+    identity = eye(v.size(1), v.size(1), v.element)
+    s, skew = v @ a @ _transposed(v), identity - v @ _transposed(v)
+    values = _dot(s, identity, 2)
+    gaps = values - _transposed(values)
+    is_apart = abs(gaps) > least_gap
+    residual = (s + _transposed(s)) * 0.5 + values * skew
+    return v + b.where(is_apart, residual / b.where(is_apart, gaps, 1), skew * 0.5) @ v
+
+
 @composite("SelfAdjointEigV2")
 def symmetric_eigen(matrices: Expr, *, compute_v: bool) -> list[Expr]:
     """A + |A|·I has no negative eigenvalue, so its singular vectors are A's eigenvectors."""
@@ -160,6 +176,7 @@ def symmetric_eigen(matrices: Expr, *, compute_v: bool) -> list[Expr]:
     a, scale = _normalized(b.where(on_or_below_diagonal(n, n), a, _transposed(a)))
     norm = b.sqrt(b.reduce_sum(b.square(a), [1, 2], keep_dims=True))
     _, v = _jacobi(a + norm * eye(n, n, a.element))
+    v = _refined(a, v, norm * _SEPARATED)
     negated, order = b.results("TopKV2", -b.reduce_sum((v @ a) * v, 2), n)
     values, v = -negated * scale[:, 0], _transposed(b.gather(v, order, 1, 1))
     vectors = _unbatched(v * _orientation(v), matrices) if compute_v else b.fill([0], 0, a.element)
