@@ -1,4 +1,6 @@
+import cProfile
 import pickle
+import pstats
 
 import numpy as np
 import pytest
@@ -6,7 +8,13 @@ import pytest
 from support.quantization import classifier, fed, model, normal_samples, pictures
 from support.rules import t, w
 from tensorkiln.dialects.func import signatures
-from tensorkiln.quantize.calibration import EvaluatorProbe, Reservoir, calibrate
+from tensorkiln.quantize.calibration import (
+    EvaluatorProbe,
+    Reservoir,
+    annotate,
+    calibrate,
+    take_ranges,
+)
 from tensorkiln.quantize.statistics import Detail
 from tensorkiln.quantize.tfl.probes import LiteRTProbe
 
@@ -55,3 +63,14 @@ def test_a_reservoir_holds_out_samples_that_it_does_not_keep(count, kept, held):
     assert len(list(reservoir)) == count
     parts = [{int(x["x"]) for x in part} for part in (reservoir.kept, reservoir.held_out)]
     assert [*map(len, parts)] == [kept, held] and not parts[0] & parts[1]
+
+
+def test_noting_ranges_takes_calls_in_proportion_to_the_outputs():
+    def calls(count):
+        function = signatures(model("1x4", lambda x: [t.Abs(x) for _ in range(count)]))[0].function
+        with cProfile.Profile() as profile:
+            annotate(dict.fromkeys(function.returned, (0.0, 1.0)))
+            assert len(take_ranges(function)) == count
+        return pstats.Stats(profile).total_calls
+
+    assert calls(200) < 4.2 * calls(50)

@@ -126,7 +126,7 @@ class _Shown:
         self._samples, self._count = samples, count
 
     def __iter__(self) -> Iterator[Arrays]:
-        return iter(progress("evaluating", self._count, self._samples))
+        yield from progress("evaluating", self._count, self._samples)
 
 
 def evaluation_facts(job: Job, output: Output) -> dict[str, Any] | None:

@@ -44,9 +44,10 @@ def _quantization(facts: Facts, evaluation: list[str]) -> list[str]:
         steps = ", ".join(used["steps"]).replace("_", " ")
         how.append(f"{used['method']} on {used['samples']} samples" + (steps and f" ({steps})"))
     lines = labelled("quantized", "; ".join(how))
-    for key, ranges in used["inputs"].items() if used else ():
+    inputs = used["inputs"] if used else {}
+    for key, ranges in inputs.items():
         spans = ", ".join(f"{name} {low:.6g} to {high:.6g}" for name, (low, high) in ranges.items())
-        lines += labelled("range", f"{key}: " * (len(used["inputs"]) > 1) + spans)
+        lines += labelled("range", f"{key}: " * (len(inputs) > 1) + spans)
     by_reason: dict[str, list[Facts]] = {}
     for op in facts["left_in_float"]:
         by_reason.setdefault(op["reason"], []).append(op)

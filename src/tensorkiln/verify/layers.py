@@ -108,7 +108,7 @@ def noisiest_layers(
     plain: Module, quantized: Module, samples: Mapping[str, Iterable[Arrays]]
 ) -> list[dict[str, Any]]:
     """Returns the layers whose share of noise most exceeds that of their noisiest input."""
-    layers = []
+    layers: list[dict[str, Any]] = []
     for key, inputs in samples.items():
         comparison = LayerComparison(plain, key, quantized, key)
         for sample in islice(inputs, MAX_SAMPLES):

@@ -54,8 +54,8 @@ class Measure:
     def __init__(self, part: Slice, answers: Sequence[Array], is_typical: bool = True) -> None:
         """Only typical inputs, unlike seeded ones, show how an output varies in use."""
         self.part, rights = part, [part.of(x) for x in answers]
-        widths = {x.shape[-1:] for x in rights}
-        self._width = max(*widths.pop(), 1, 1) if len(widths) == 1 else 1
+        widths = {x.shape[-1] if x.ndim else 1 for x in rights}
+        self._width = (widths.pop() or 1) if len(widths) == 1 else 1
         rows = np.concatenate([self._rows(x) for x in rights])
         rows = rows[np.isfinite(rows).all(1)]
         self.is_centred = is_typical and len(rows) >= MIN_ROWS and bool(varying(rows).any())
@@ -66,7 +66,7 @@ class Measure:
         self.has_features = self._width > MAX_QUANTITIES
         self.labels = ["", *map(columns_label, self._groups)]
         self._members = np.zeros((self._width, len(self.labels)))
-        for place, columns in enumerate([slice(None), *self._groups]):
+        for place, columns in enumerate([np.arange(self._width), *self._groups]):
             self._members[columns, place] = 1
 
     @np.errstate(all="ignore")

@@ -47,7 +47,7 @@ class Evidence(NamedTuple):
     """The samples of one signature. Both kinds are read once for each model that is tried."""
 
     unseen: Iterable[Arrays]
-    count: int
+    size: int
     origin: str  # "evaluation", "held-out", "calibration" or "seeded".
     fitted: Sequence[Arrays] = ()
 
@@ -100,7 +100,7 @@ class Judge:
         return {
             "outputs": [score.figures() for score in trial.scores],
             "worst_layers": layers,
-            "measured_on": {"samples": first.count, **origin},
+            "measured_on": {"samples": first.size, **origin},
             "evaluation": trial.evaluation,
             "warnings": [*unmeasured, *trial.doubts.values(), *trial.remarks],
         }
@@ -172,7 +172,7 @@ class Judge:
 
     def _scores(self, key: str, pairs: Iterable[Pair]) -> list[Score]:
         evidence, signature = self._evidence[key], signature_of(self._plain.module, key)
-        return score_outputs(signature, pairs, evidence.count, evidence.origin != "seeded")
+        return score_outputs(signature, pairs, evidence.size, evidence.origin != "seeded")
 
     def _noisiest_layers(self, model: Model) -> list[dict[str, Any]]:
         if not (model.is_tflite and self._plain.is_tflite):
