@@ -31,7 +31,7 @@ FLAGS = {
     "run": GRAPH + "data output engine threads signature",
     "bench": GRAPH + "engine threads signature json",
     "opt": "split-input-file plugin list-passes",
-    "generate": "output-dir namespace category op-list",
+    "generate": "output-dir namespace category op-list sample",
 }
 PARAMETERS = {
     "convert": """model to signatures inputs output_tensors calibration target fallback
@@ -69,12 +69,14 @@ default = "float32"
 "*dense*" = "weight-only"
 """
 PRECISIONS_1 = """float32 float16 dynamic weight-only weight-only-int4 int16x8 int8 int8-per-tensor
-    int4"""
+    int4 int16x8-per-tensor"""
 FACTS_1 = """along_last_axis batch broadcasts constant_operand crops_result cuts_rows dilation
     follows_pad groups index_rank inference_type input_type least_rank lstm_variant op_version
     operands per_channel planes rank reduced_size reduces_channels steps stride upscaling
-    weight_count widens_weights window_area window_side"""
+    weight_count widens_weights window_area window_side bias_type broadcasts_over_matrices
+    covers_result mixes_types row_edges weight_scales"""
 REWRITES_1 = """add_leading_axes add_zero_bias approximate_gelu axis_by_axis broadcast_by_tile
+    fit_input_to_windows unfuse_activation
     broadcast_explicitly concatenate_in_stages convolve_blocks convolve_long_strides
     convolve_spread_input cumsum_by_matrix dense_by_convolution depthwise_by_convolution
     divide_by_mul divide_by_rsqrt drop_slice_masks expand_activation expand_normalization
