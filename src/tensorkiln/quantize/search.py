@@ -76,21 +76,26 @@ def smallest_within(
         return measure(recipe).loss <= budget.aim(measure(recipe))
 
     int8 = measure(recipes[-1])
+
+    def passes(recipe: Recipe) -> bool:
+        """Where even int8 lacks the margin, the samples can only show a recipe its equal: no
+        worse, and not by the chance of many errors that cancel."""
+        if has_margin(recipe) or has_margin(recipes[-1]):
+            return has_margin(recipe)
+        _, loss, margin = measure(recipe)
+        is_no_worse = loss <= min(int8.loss, budget.limit)
+        return is_no_worse and margin <= LIKE_MARGIN * max(int8.margin, budget.limit)
+
     if int8.loss <= budget.limit:
-
-        def passes(recipe: Recipe) -> bool:
-            """Where even int8 lacks the margin, the samples can only show a recipe its equal: no
-            worse, and not by the chance of many errors that cancel."""
-            if has_margin(recipe) or has_margin(recipes[-1]):
-                return has_margin(recipe)
-            _, loss, margin = measure(recipe)
-            return loss <= int8.loss and margin <= LIKE_MARGIN * max(int8.margin, budget.limit)
-
         chosen = next(filter(passes, recipes[:TRIED_IN_TURN]), None)
         if chosen is None:
             chosen = recipes[
                 bisect_left(recipes, True, TRIED_IN_TURN, len(recipes) - 1, key=passes)
             ]
+        return Choice(chosen, has_margin(chosen))
+    # Counts on a few samples are coarse: int8 may have missed by chance, and wider is far slower.
+    is_unlucky = budget.is_coarse and int8.loss - int8.margin <= budget.limit
+    if is_unlucky and (chosen := next(filter(passes, recipes[:TRIED_IN_TURN]), None)):
         return Choice(chosen, has_margin(chosen))
     for recipe in map(Recipe, BEYOND_INT8):
         if measure(recipe).loss <= budget.limit:
