@@ -3,7 +3,7 @@
 from support.tfl_cases import CASES, RELU, SAME, VALID, Graph, ints
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common import MirrorMode
-from tensorkiln.ir import I32, const
+from tensorkiln.ir import BOOL, I32, const
 
 DEVICE_CASES = {cls: list(builders) for cls, builders in CASES.items()}
 
@@ -97,6 +97,9 @@ each("BatchMatMul", lambda op, g, x, c: op(g(*x), fixed(g, *c), False, True),
 each("BatchMatMul", lambda op, g, adj: op(x := g(2, 4, 4), x, False, adj), (False,), (True,))
 each("Sub Maximum Mul Less", lambda op, g: op(x := g(3, 4), x))
 each("Add", lambda op, g: op(g(2, 3, 4, 5), g(3, 4, 5)))
+each("SelectV2", lambda op, g, s: op(g(*s, element=BOOL), g(*s), g.scalar(2)), *SHAPES[:3])
+each("SelectV2", lambda op, g: op(g(2, 3, element=BOOL), fixed(g, 2, 3), g(2, 3)))
+each("SelectV2", lambda op, g: op(g(2, 1, 4, element=BOOL), g.scalar(2), g(2, 3, 4)))
 each("Slice", lambda op, g: op(g(3, 5), ints(1, 1), ints(2, 3)))
 each("Gather", lambda op, g: op(g(2, 6, 4), ints(5, 0, 1), 1))
 # fmt: on

@@ -29,6 +29,15 @@ def board(tmp_path):
     return path
 
 
+def test_a_delegates_keys_are_optional_and_checked(tmp_path):
+    (path := tmp_path / "dsp.toml").write_text("version = 1\n[ops]\nADD = true")
+    target = read_target(path)
+    assert (target.half_precision, target.max_partitions) == (False, None)
+    path.write_text("version = 1\nmax_partitions = 0\n[ops]\nADD = true")
+    with pytest.raises(DataError, match="'max_partitions' must be an integer from 1 up"):
+        read_target(path)
+
+
 def test_a_users_target_says_why_an_op_stays_on_the_cpu(board, tmp_path):
     summary = " ".join(succeed("convert", MNIST, "-o", tmp_path / "out", "--target", board).split())
     assert "5 ops on board, 2 ops on cpu" in summary

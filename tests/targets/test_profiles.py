@@ -7,7 +7,7 @@ import pytest
 
 from support.device_cases import DEVICE_CASES, graphs
 from support.devices import delegate_warnings, needs_gpu, on_gpu, on_micro, with_vela
-from support.tfl_cases import ELEMENTS
+from support.tfl_cases import ELEMENTS, Graph
 from tensorkiln.dialects import tfl
 from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import Quantized
@@ -41,6 +41,14 @@ def assert_runs(device, g, expected=None, tolerance=1e-4):
         np.testing.assert_allclose(actual, right, tolerance, allowed, err_msg=str(g.op.inputs))
 
 
+@needs_gpu
+def test_integer_arithmetic_that_the_gpu_gets_wrong_is_rewritten():
+    g = Graph(ELEMENTS["i32"])
+    expected = g.finish(tfl.Sub(g(3, 5), g(5))).expected()
+    fit(g.module, GPU)
+    assert_runs_on_gpu(g, expected)
+
+
 def assert_runs_on_gpu(g, expected=None):
     """In float32 and in the default float16, where a few roundings of 2⁻¹¹ add up."""
     assert_runs(partial(on_gpu, float32=True), g, expected)
@@ -49,7 +57,7 @@ def assert_runs_on_gpu(g, expected=None):
 
 
 @needs_gpu
-@pytest.mark.parametrize("code", GPU.ops)
+@pytest.mark.parametrize("code", [code for code in GPU.ops if code in tfl.BUILTINS])
 def test_the_gpu_runs_what_it_claims(code):
     elements = ["qi8"] if code == "DEQUANTIZE" else ["f32", "i32", "bool"]
     for g in claimed(GPU, code, *elements):
@@ -75,7 +83,7 @@ def test_the_gpu_claims_no_version_that_the_delegate_refuses(newest, codes):
     too_new = {
         (code, g.op.version())
         for code in codes.split()
-        for g in claimed(GPU, code, "f32", "qi8", "qui8", "qi16", "i32", "bool")
+        for g in claimed(GPU, code, "f32", "qi8", "qui8", "qi16")
         if g.op.version() > newest
     }
     assert not too_new

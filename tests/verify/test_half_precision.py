@@ -6,6 +6,7 @@ from support.commands import tensorkiln as command
 from support.devices import needs_gpu, on_gpu
 from support.rules import t, w
 from support.tflite_files import exported, floats, run
+from tensorkiln.errors import VerificationError
 from tensorkiln.verify.difference import Difference
 
 X = w(1, 64)
@@ -63,3 +64,8 @@ def test_ops_on_the_cpu_keep_float32(written):
     report = tensorkiln.convert(path, target="gpu").report
     assert report["placement"]["op_counts"] == {"gpu": 1, "cpu": 1}
     assert "simulated float16" in str(report)
+
+
+def test_a_split_that_prefers_the_cpu_is_simulated_too(written):
+    with pytest.raises(VerificationError, match="half precision"):
+        tensorkiln.convert(written(RUINED[0][0]), target="gpu,cpu")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tensorkiln.api.outputs import Output
 from tensorkiln.api.source import TargetNames, listed
 from tensorkiln.dialects.func import signatures
+from tensorkiln.dialects.tfl import quantized_element
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.exporters.tflite import TfliteFile
 from tensorkiln.formats.tflite.runtime_metadata import OpEntry, write_runtime_metadata
@@ -99,11 +100,17 @@ class Targeting:
             order_for_memory(module)
 
     def half_precision_ops(self, module: Module) -> set[Op]:
-        """Returns the ops of a float module that a device will compute in float16."""
-        if not any(target.half_precision for target in self.targets):
-            return set()
-        placed = place(module, self.targets)
-        return {each.op for each in placed if each.target and each.target.half_precision}
+        """Returns the float ops that a device will compute in float16.
+
+        A delegate takes all that it can, even where a split says that the CPU is cheaper.
+        """
+        return {
+            each.op
+            for target in self.targets
+            if target.half_precision
+            for each in place(module, [target])
+            if each.target is target and not any(map(quantized_element, each.op.results))
+        }
 
     def placed(self, output: Output, file: TfliteFile) -> Output:
         """`output`, with where its ops run."""

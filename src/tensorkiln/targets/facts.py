@@ -422,3 +422,13 @@ def pads_by_output(op: Op) -> bool | None:
         return None
     by_input, by_output = (window.pads(x.static_shape[1:3]) for x in (op.input, op.result))
     return [before for before, _ in by_input] != [before for before, _ in by_output]
+
+
+@fact(
+    _whether("it broadcasts an operand", "it broadcasts only constant scalars"),
+    "reshape or tile the operands",
+)
+def broadcasts_tensor(op: Op) -> bool:
+    """Returns whether it broadcasts any operand but a constant scalar."""
+    tensors = (x for x in op.inputs if x.rank or x.constant is None)
+    return any(x.shape != result.shape for x in tensors for result in op.results)
