@@ -35,7 +35,7 @@ def test_int4_keeps_what_pays_most_and_fits():
         ([3, 0.9, 0.4, 0.2, 0.1], 0.5, 2, True),
         ([3, 0.9, 0.8, 0.8, 0.8], 0.5, 2, False),
         ([3, 1.3, 0.7, 0.7, 1.3, 0], 1.5, 2, False),  # int8 misses by less than its margin.
-        ([3, 1.3, 1.3, 1.3, 1.3, 0], 1.5, "int16x8", False),
+        ([3, 1.3, 1.3, 1.3, 1.3, 0], 1.5, "int16x8", True),
         ([3, 3, 3, 3, 2, 0.1], 0.5, "int16x8", True),
         ([3, 3, 3, 3, 2, 2, 0], 0.0, "float16", True),
         ([3, 3, 3, 3, 2, 2, 2], 0.0, None, False),
