@@ -58,7 +58,7 @@ class End(NamedTuple):
         sizes = [np.abs(x.array) for x in values if is_real(x) and x.constant is not None]
         return (
             any(_is_uneven(seen[x]) for x in values if x in seen)
-            or any(x.size and x.max() > UNEVEN * x.min() for x in sizes)
+            or any(x.size and x.max() / UNEVEN > x.min() for x in sizes)
             or not all(isinstance(op, _AFFINE) or backend.shares_scale(op) for op in ops)
         )
 
@@ -100,7 +100,7 @@ def _outside(inner: set[Op], function: Func, backend: Backend) -> list[Op]:
 
 
 def _is_uneven(seen: Statistics) -> bool:
-    widths = seen.highs - seen.lows
+    widths = seen.highs.astype(np.float64) - seen.lows
     is_finite = bool(np.isfinite(widths).all())
     return is_finite and bool(np.any((widths > 0) & (UNEVEN * widths < span(seen.range))))
 
