@@ -63,3 +63,16 @@ def test_an_encoder_with_lookups_and_a_mask_is_wholly_on_the_gpu(tmp_path):
     ids, mask = np.int32([[1, 49, 7, 30, 2, 0, 0, 0]]), np.int32([[1] * 5 + [0] * 3])
     (got,) = on_gpu(result.to_bytes(), [ids, mask])
     np.testing.assert_allclose(got, run(source, ids=ids, mask=mask)["y"], atol=0.02)
+
+
+@needs_gpu
+def test_the_logic_of_masks_stays_on_the_gpu(tmp_path):
+    def masked(x):
+        is_padding = t.LogicalNot(t.ReduceAny(t.NotEqual(x, 0.0), [1], True))
+        is_hidden = t.LogicalOr(is_padding, ~np.tri(4, dtype=bool)[None])
+        return {"y": t.SelectV2(is_hidden, 0.5, t.Tanh(x))}
+
+    (path := tmp_path / "model.tflite").write_bytes(source := exported(masked, x=floats(1, 4, 4)))
+    x = w(1, 4, 4) * np.float32([1, 0, 1, 1])
+    (got,) = on_gpu(tensorkiln.convert(path, target="gpu", fallback=False).to_bytes(), [x])
+    np.testing.assert_allclose(got, run(source, x=x)["y"], atol=2e-3)

@@ -137,6 +137,24 @@ def select_by_computed_mask(op: tfl.SelectV2) -> Op:
 
 
 @rule
+def logic_by_arithmetic(
+    op: tfl.LogicalAnd | tfl.LogicalOr | tfl.LogicalNot | tfl.ReduceAll | tfl.ReduceAny,
+) -> Op:
+    """p ∧ q  ->  min(p, q) > 0;  p ∨ q  ->  max(p, q) > 0;  ¬p  ->  p = 0, on zeros and ones"""
+
+    def number(p: Value) -> Value:
+        return tfl.Cast.to(p, F32).result if p.constant is None else real(p.array)
+
+    if isinstance(op, tfl.LogicalNot):
+        return tfl.Equal(number(op.x), real(0))
+    if isinstance(op, tfl.LogicalAnd | tfl.LogicalOr):
+        combine = minimum if isinstance(op, tfl.LogicalAnd) else maximum
+        return tfl.Greater(combine(number(op.x), number(op.y)), real(0))
+    reduction = tfl.ReduceMin if isinstance(op, tfl.ReduceAll) else tfl.ReduceMax
+    return tfl.Greater(reduction(number(op.input), op.axes, op.keep_dims).result, real(0))
+
+
+@rule
 def copy_repeated_operand(op: tfl.Binary | tfl.Comparison | tfl.BatchMatMul) -> Op:
     """f(x, x)  ->  f(x, −(−x))"""
     require(op.x is op.y, "its operands differ")
