@@ -81,7 +81,8 @@ class Targeting:
     def _veto(self, op: Op, precision: Precision) -> str:
         is_widened = precision.activations is None and not precision.name.startswith("dynamic")
         types = precision.weights, precision.activations
-        storage = Storage(*types, precision.per_channel, is_widened)
+        # One scale makes widened weights no easier for a delegate, only for an old CPU runtime.
+        storage = Storage(*types, precision.per_channel or is_widened, is_widened)
         return precision_veto(self.targets[0], op, storage)
 
     def ordering(self, export: Callable[[Module], TfliteFile]) -> Callable[[Module], TfliteFile]:

@@ -22,6 +22,10 @@ def produce(job: Job) -> Output:
         allow_custom_ops=job.allow_custom_ops,
         runtime_version=job.runtime_version or "",
     )
+    if job.runtime_version:
+        from tensorkiln.targets.old_runtimes import fit_to_runtime
+
+        steps.append(partial(fit_to_runtime, runtime_version=job.runtime_version))
     if job.targeting:
         steps.append(job.targeting.fit_to_device)
     pipeline.run(module, steps)

@@ -64,7 +64,7 @@ class BroadcastTo(Movement, common.BroadcastTo, name="tfl.broadcast_to", builtin
 
 class Pad(Movement, common.Pad, name="tfl.pad", builtin="PAD"):
     kernel = Kernel(
-        "1.5 1.14:i8 2.4:i16 2.6 2.20:bool 2.23:f8",
+        "1.5 1.14:i8 2.4:i16 2.6 2.21:bool 2.23:f8",
         "f32 f16 i8 i16 i32 i64 ui8 bool",
         ranks=(0, 5),
         delegated_rank=6,
@@ -75,7 +75,7 @@ class Pad(Movement, common.Pad, name="tfl.pad", builtin="PAD"):
 
 
 class MirrorPad(Movement, common.MirrorPad, name="tfl.mirror_pad", builtin="MIRROR_PAD"):
-    kernel = Kernel("1.13.1 2.3:i8 2.12:i16", "* -c128 -string")
+    kernel = Kernel("1.13.1 2.3:i8 2.14:i16", "* -c128 -string")
 
 
 class Pack(Movement, common.Pack, name="tfl.pack", builtin="PACK"):
@@ -137,7 +137,7 @@ class ResizeNearestNeighbor(
 
 class PadV2(Movement, common.PadV2, name="tfl.padv2", builtin="PADV2"):
     kernel = Kernel(
-        "1.9 1.14:i8 2.4:i16 2.6 2.20:bool 2.23:f8",
+        "1.9 1.14:i8 2.4:i16 2.6 2.21:bool 2.23:f8",
         "f32 f16 i8 i16 i32 i64 ui8 bool",
         ranks=(0, 5),
         delegated_rank=6,
@@ -166,7 +166,7 @@ class SpaceToBatchNd(
     Movement, common.SpaceToBatch, name="tfl.space_to_batch_nd", builtin="SPACE_TO_BATCH_ND"
 ):
     kernel = Kernel(
-        "1.6 1.14:i8 2.3 2.12:i16", "* -c128 -string", ranks=(3, 4), int32="block_shape paddings"
+        "1.6 1.14:i8 2.3 2.14:i16", "* -c128 -string", ranks=(3, 4), int32="block_shape paddings"
     )
 
     def features(self) -> dict[int, bool]:
@@ -177,7 +177,7 @@ class BatchToSpaceNd(
     Movement, common.BatchToSpace, name="tfl.batch_to_space_nd", builtin="BATCH_TO_SPACE_ND"
 ):
     kernel = Kernel(
-        "1.6 1.14:i8 2.3 2.12:i16", "* -c128 -string", ranks=(3, 4), int32="block_shape crops"
+        "1.6 1.14:i8 2.3 2.14:i16", "* -c128 -string", ranks=(3, 4), int32="block_shape crops"
     )
 
     def features(self) -> dict[int, bool]:

@@ -192,11 +192,11 @@ class AddN(TflOp, common.AddN, name="tfl.add_n", builtin="ADD_N"):
 
 
 class Select(TflOp, common.Select, name="tfl.select", builtin="SELECT", quant=SAME_SCALE):
-    kernel = Kernel("1.14 1.14:i8 2.12 2.12:ui32", "* -c128 -string", operand=1)
+    kernel = Kernel("1.14 1.14:i8 2.12 2.14:ui32", "* -c128 -string", operand=1)
 
     def features(self) -> dict[int, bool]:
         return {3: exceeds_rank(4, *self.inputs)}
 
 
 class SelectV2(TflOp, common.SelectV2, name="tfl.select_v2", builtin="SELECT_V2", quant=SAME_SCALE):
-    kernel = Kernel("2.2 2.12:ui32", "* -c128 -string", operand=1)
+    kernel = Kernel("2.2 2.14:ui32", "* -c128 -string", operand=1)

@@ -149,7 +149,7 @@ class Conv2D(
 ):
     """The filter is OHWI. If it is shallower than the input, the channels form groups."""
 
-    kernel = Kernel("1.5 1.14 1.14:i8 2.3:i16 2.4 2.9 2.11 2.15", "f32 qi8 qui8 qi16 f16?")
+    kernel = Kernel("1.5 1.14 1.14:i8 2.3:i16 2.4 2.9 2.12 2.15", "f32 qi8 qui8 qi16 f16?")
 
     def result_shape(self) -> Shape:
         return self.shape_with_channels(self.filter.shape[0])
@@ -178,7 +178,7 @@ class DepthwiseConv2D(
     """The filter is [1, H, W, channels · multiplier]."""
 
     depth_multiplier: int = 1
-    kernel = Kernel("1.5 1.12 1.14:i8 2.2 2.3:i16 2.3 2.11", "f32 qi8 qui8 qi16 f16?")
+    kernel = Kernel("1.5 1.12 1.14:i8 2.2 2.3:i16 2.5 2.14", "f32 qi8 qui8 qi16 f16?")
 
     def result_shape(self) -> Shape:
         return self.shape_with_channels(self.filter.shape[3])

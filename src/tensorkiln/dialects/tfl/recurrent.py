@@ -140,7 +140,7 @@ class UnidirectionalSequenceLSTM(
 ):
     time_major: bool = False
     diagonal_recurrent_tensors: bool = False
-    kernel = Kernel("1.13.1 1.14 2.3 2.12", "f32 qi8 qi16")
+    kernel = Kernel("1.13.1 1.14 2.5 2.12", "f32 qi8 qi16")
 
     def features(self) -> dict[int, bool]:
         asymmetric = self.is_hybrid and self.asymmetric_quantize_inputs

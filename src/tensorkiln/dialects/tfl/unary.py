@@ -65,7 +65,7 @@ class Rsqrt(Unary, name="tfl.rsqrt", builtin="RSQRT", quant=ANY_SCALE):
 
 class Exp(Unary, name="tfl.exp", builtin="EXP", quant=ANY_SCALE):
     function = np.exp
-    kernel = Kernel("1.7 2.12:i8,i16", "f32 qi8 qi16 f16?")
+    kernel = Kernel("1.7 2.14:i8,i16", "f32 qi8 qi16 f16?")
 
 
 class Log(Unary, name="tfl.log", builtin="LOG", quant=ANY_SCALE):
@@ -169,7 +169,7 @@ class Cast(TflOp, common.Cast, name="tfl.cast", builtin="CAST"):
     """Only its result's type says what it casts to, so build it with `to`."""
 
     kernel = Kernel(
-        "1.5 2.7:ui32 2.8:i8 2.9:ui16 2.12:f16,f64 2.15:i4 2.17:bf16 2.21:i2,ui4 2.23:f8",
+        "1.5 2.7:ui32 2.8:i8 2.9:ui16 2.14:f16,f64 2.15:i4 2.17:bf16 2.21:i2,ui4 2.23:f8",
         "* -ui64 -c128 -string",
     )
 

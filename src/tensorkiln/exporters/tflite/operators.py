@@ -9,6 +9,7 @@ from typing import Any
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl import conventions
 from tensorkiln.dialects.tfl.kernel import Release, parse_release
+from tensorkiln.dialects.tfl.releases import Need, need_of
 from tensorkiln.errors import ModelError
 from tensorkiln.exporters.tflite.tensors import type_code
 from tensorkiln.formats.flatbuffer import ARRAY, SCALAR, Record
@@ -31,16 +32,16 @@ class OperatorCodes:
         self.counts: Counter[str] = Counter()
         self.all_dated = True  # Whether we know the release of every builtin that is used.
         self._indices: dict[tuple[str, str | None, int], int] = {}
-        self._uses: dict[tuple[str, int, str], list[tfl.TflOp]] = {}
+        self._uses: dict[Need, list[tfl.TflOp]] = {}
 
     def add(self, op: tfl.TflOp) -> int:
         builtin = op.builtin_code if isinstance(op, tfl.OtherBuiltin) else op.builtin
         custom = op.custom_code if isinstance(op, tfl.Custom) else None
         version = op.attributes.get(conventions.VERSION, 1)
         if not isinstance(op, tfl.Foreign):
-            version, releases = max(version, op.version()), op.kernel.releases
-            self._uses.setdefault((builtin, version, releases[:version][-1]), []).append(op)
-            self.all_dated &= version <= len(releases)
+            version = max(version, op.version())
+            self._uses.setdefault(need_of(op), []).append(op)
+            self.all_dated &= version <= len(op.kernel.releases)
         elif custom is None:
             self.all_dated = False
         self.counts[builtin if custom is None else custom] += 1
@@ -56,15 +57,16 @@ class OperatorCodes:
         return index
 
     def release(self) -> Release:
-        return max((parse_release(text) for _, _, text in self._uses), default=OLDEST_RELEASE)
+        return max((need.release for need in self._uses), default=OLDEST_RELEASE)
 
     def check(self, runtime: str, stated: Release | None) -> None:
         """`stated` is what the source file needed, which bounds the ops that we cannot date."""
         limit, lines = parse_release(runtime), []
-        for (builtin, version, release), ops in sorted(self._uses.items()):
-            if parse_release(release)[:2] > limit[:2]:
+        for need, ops in sorted(self._uses.items()):
+            if not need.is_met_by(limit):
                 more = f" and {len(ops) - 1} more" if len(ops) > 1 else ""
-                lines.append(f"{builtin} version {version} needs {release}: {ops[0]}{more}")
+                release = spell_release(need.release[:2])
+                lines.append(f"{need.feature} needs {release}: {ops[0]}{more}")
         if not self.all_dated and stated and stated[:2] > limit[:2]:
             lines.append(f"ops carried over from the source may need {spell_release(stated)}")
         if lines:
@@ -92,4 +94,6 @@ def options_fields(op: tfl.TflOp, given: dict[str, Any], subgraph: Callable[[str
         elif isinstance(value, str | tuple) and schema.names_subgraphs(key):
             value = subgraph(value) if isinstance(value, str) else [*map(subgraph, value)]
         options[key] = value
+    if isinstance(op, tfl.Reshape) and not options:
+        return {}  # Runtime 1.15 refuses a table that holds no shape.
     return {"builtin_options_2" if name in _SECOND_UNION else "builtin_options": (name, options)}

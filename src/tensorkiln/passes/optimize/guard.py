@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl.base import exceeds_rank
-from tensorkiln.dialects.tfl.kernel import Release, parse_release
+from tensorkiln.dialects.tfl.kernel import Release
+from tensorkiln.dialects.tfl.releases import need_of
 from tensorkiln.ir import NotKnown, Op, Scalar, Tensor, Value
 from tensorkiln.passes.limits import XNNPACK_MAX_RANK
 from tensorkiln.passes.optimize.trained import trained_constant
@@ -35,9 +36,7 @@ class Guarded(Rule):
         with suppress(NotKnown):
             if not is_plain(op) or _has_too_many_axes(op) or op.refusal() is not None:
                 return False
-        if self.release is None:
-            return True
-        return parse_release(op.kernel.releases[op.version() - 1])[:2] <= self.release[:2]
+        return self.release is None or need_of(op).is_met_by(self.release)
 
 
 class Where(Guarded):

@@ -23,6 +23,7 @@ MIN_ELEMENTS = 1024  # Smaller weights gain too little for what they lose.
 MIN_HALVED_ELEMENTS = 64  # Below this, a dequantize op takes more room than it saves.
 MIN_BLOCKWISE_ELEMENTS = 1 << 20
 HALF_RANGE = 2.0**-14, 65504.0  # Of float16's normal numbers.
+MAX_BIAS_RATIO = 64  # To the largest weight, for a small bias to be halved with its filter.
 NARROW_ROW, WIDE_ROW = 32, 128  # A scale for each row adds 12% and 3% to such tables.
 MIN_ROW_GAIN = 4  # In noise: what those scales must gain for a table between the two.
 BLOCK_SIZE = 32
@@ -100,6 +101,9 @@ class WeightStore:
         places = self.places(op, precision)
         if not places:
             return
+        if precision.weights is F16 and isinstance(op, tfl.Convolution) and op.bias is None:
+            op.set_operands(op.written_operands())  # Zeros, which must be float16 too.
+            places = self.places(op, precision)
         old, operands = op.inputs, list(op.operands)
         is_hybrid = precision.name in ("dynamic", "dynamic-per-tensor", "weight-only-int4")
         is_lookup = isinstance(op, tfl.Gather | tfl.EmbeddingLookup) and precision.weights is I8
@@ -138,11 +142,14 @@ class WeightStore:
         sizes = {place: x.array.size for place, x in enumerate(op.operands) if x and _is_finite(x)}
         if precision.weights is F16:
             states = [op.fields.operands.index(name) for name in getattr(op, "states", ())]
-            return {
+            halved: dict[int, int | None] = {
                 place: None
                 for place, size in sizes.items()
                 if size >= MIN_HALVED_ELEMENTS and place not in states and _fits_half(op, place)
             }
+            if isinstance(op, tfl.Convolution) and 1 in halved and _has_modest_bias(op):
+                halved[2] = None  # XNNPACK of runtime 2.19 misreads a float32 bias there.
+            return halved
         places = _float_weights(op)  # A recurrent kernel wants all its matrices alike.
         return places if sum(sizes[place] for place in places) >= self._min_elements else {}
 
@@ -180,6 +187,14 @@ def _fits_half(op: Op, place: int) -> bool:
     assert value is not None
     peak = float(np.abs(unsplat(value.array)).max())
     return peak == 0 or HALF_RANGE[0] <= peak <= HALF_RANGE[1]
+
+
+def _has_modest_bias(op: tfl.Convolution) -> bool:
+    """Whether its bias would lose little more in float16 than its filter does."""
+    if op.bias is None or not _is_finite(op.bias):
+        return False
+    reach = MAX_BIAS_RATIO * np.abs(unsplat(op.filter.array)).max()
+    return bool(np.abs(op.bias.array).max() <= min(reach, HALF_RANGE[1]))
 
 
 def _block_type(matrix: Array) -> Quantized:
