@@ -218,7 +218,7 @@ def test_ops_left_in_float_are_listed(tmp_path):
 
 def test_an_older_runtime_gets_the_kernels_that_it_has(tmp_path):
     module = model("1x8x8x3", lambda x: t.Sqrt(t.Abs(t.FullyConnected(x, w(4, 3)))))
-    result = int8(saved(module, tmp_path / "m.tflite"), runtime_version="2.14")
+    result = int8(saved(module, tmp_path / "m.tflite"), runtime_version="2.9")
     assert [op["op"] for op in result.report["quantization"]["left_in_float"]] == ["tfl.sqrt"]
     (dense,) = (op for op in import_tflite_bytes(result.to_bytes()).walk() if "fully" in op.name)
     assert dense.filter.element.is_per_tensor
