@@ -13,7 +13,6 @@ from tensorkiln.ir import (
     I32,
     Const,
     Module,
-    Open,
     Quantized,
     Tensor,
     Value,
@@ -96,8 +95,7 @@ def test_shape_arithmetic_is_known_in_part():
     rest = tf.Prod(tf.Slice(shape, const([1]), const([2])).result, const(0)).result
     batch = tf.GatherV2(shape, const(0), const(0)).result
     first, second = entries(tf.Pack([batch, rest]).result)
-    assert isinstance(first, Open)
-    assert (first.source, second) == ((x, 0), 20)
+    assert (first, second) == (x.dims[0], 20)
     assert tf.Reshape(x, tf.Pack([batch, const(-1)]).result).result.shape == (None, 20)
 
 

@@ -13,7 +13,8 @@ from tensorkiln.ir.attributes import (
 )
 from tensorkiln.ir.block import MAX_NESTING, Block, Region
 from tensorkiln.ir.builtin import MAX_CLAIMED, Const, Module, const, unsplat
-from tensorkiln.ir.entries import Open, ShapeReader, described_shape, entries, has_entries
+from tensorkiln.ir.dims import Dim
+from tensorkiln.ir.entries import ShapeReader, described_dims, described_shape, entries, has_entries
 from tensorkiln.ir.op import MALFORMED, OPS, Machine, Op, UnknownOp, create_op, refined_type
 from tensorkiln.ir.types import (
     BF16,
@@ -48,9 +49,12 @@ from tensorkiln.ir.types import (
     U64,
     VARIANT,
     Array,
+    Dims,
     Element,
     FunctionType,
     Handle,
+    MaybeDim,
+    MaybeDims,
     OpaqueType,
     Quantized,
     Scalar,
@@ -60,6 +64,7 @@ from tensorkiln.ir.types import (
     element_of,
     join_shapes,
     merge_shapes,
+    shape_of,
     shape_size,
     shapes_agree,
     spell_shape,
@@ -108,16 +113,19 @@ __all__ = [
     "Block",
     "Const",
     "Declined",
+    "Dim",
+    "Dims",
     "Element",
     "FunctionType",
     "Handle",
     "Machine",
+    "MaybeDim",
+    "MaybeDims",
     "Module",
     "NotKnown",
     "Op",
     "OpaqueAttribute",
     "OpaqueType",
-    "Open",
     "Placed",
     "Quantized",
     "Region",
@@ -136,6 +144,7 @@ __all__ = [
     "attribute_key",
     "const",
     "create_op",
+    "described_dims",
     "described_shape",
     "element_of",
     "entries",
@@ -143,6 +152,7 @@ __all__ = [
     "join_shapes",
     "merge_shapes",
     "refined_type",
+    "shape_of",
     "shape_size",
     "shapes_agree",
     "spell_shape",

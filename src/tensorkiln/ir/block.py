@@ -161,6 +161,7 @@ class Region:
         for block, copy in zip(self.blocks, copies):
             for old, new in zip(block.arguments, copy.arguments):
                 new.name, new.details, mapping[old] = old.name, old.details, new
+                new.dim_names = old.dim_names
             for op in block:
                 copy._link(op.clone(mapping), None)
         return Region(*copies)

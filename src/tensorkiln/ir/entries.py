@@ -1,7 +1,7 @@
-"""Partial knowledge of small integer tensors, such as the [batch, 49, 10] of an open shape.
+"""Partial knowledge of small integer tensors, such as the [batch, 49, 10] of a dynamic shape.
 
 Ops marked `symbolic` run their ordinary `compute` on arrays of Python objects, in which an
-entry that only the running model has is an `Open`.
+entry that only the running model has is a `Dim`.
 """
 
 from __future__ import annotations
@@ -10,34 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.op import MALFORMED, Op
-from tensorkiln.ir.types import Array, Shape, Tensor
+from tensorkiln.ir.types import Array, MaybeDims, Shape, Tensor, shape_of
 from tensorkiln.ir.value import NotKnown, Value
 
 MAX_ENTRIES = 64
 MAX_DEPTH = 24  # Of shape arithmetic that is looked through.
-
-
-class Open:
-    """An integer that is not known; if `source` is set, it is the size of that value's axis."""
-
-    __slots__ = ("source",)
-
-    def __init__(self, source: tuple[Value, int] | None = None) -> None:
-        self.source = source
-
-    def _arithmetic(self, other: object) -> Open:
-        return Open()
-
-    def __mul__(self, other: object) -> Open:
-        return self if other == 1 else Open()
-
-    def __bool__(self) -> bool:
-        raise TypeError("an open entry has no truth value")
-
-    __rmul__ = __mul__
-    __add__ = __radd__ = __sub__ = __rsub__ = _arithmetic
-    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _arithmetic
 
 
 class ShapeReader(Op):
@@ -52,14 +31,20 @@ class ShapeReader(Op):
         return self.from_shape(np.array(input.shape, np.int64))
 
 
-def entries(value: Value) -> list[int | Open]:
+def entries(value: Value) -> list[int | Dim]:
     """The elements of a small integer tensor, flat."""
     return list(_entries(value, MAX_DEPTH, {}).ravel().tolist())
 
 
+def described_dims(value: Value) -> MaybeDims:
+    """Returns the shape that the vector `value` holds, with None for what may be no size."""
+    return tuple(
+        n if (n.is_size if isinstance(n, Dim) else n >= 0) else None for n in entries(value)
+    )
+
+
 def described_shape(value: Value) -> Shape:
-    """The shape that the vector `value` holds. Unknown and negative entries are open."""
-    return tuple(n if isinstance(n, int) and n >= 0 else None for n in entries(value))
+    return shape_of(described_dims(value))
 
 
 def has_entries(value: Value) -> bool:
@@ -79,9 +64,9 @@ def _entries(value: Value, depth: int, seen: dict[Value, Array]) -> Array:
         try:
             found = np.asarray(_compute(value, depth, seen), object).reshape(value.static_shape)
         except (NotKnown, *MALFORMED):
-            found = np.full(value.static_shape, Open(), object)
-        is_open = any(isinstance(entry, Open) for entry in found.flat)
-        seen[value] = found if is_open else found.astype(value.dtype)
+            found = np.array([Dim.unknown() for _ in np.ndindex(value.static_shape)], object)
+            found = found.reshape(value.static_shape)
+        seen[value] = found if Dim in map(type, found.flat) else found.astype(value.dtype)
     return seen[value]
 
 
@@ -90,8 +75,6 @@ def _compute(value: Value, depth: int, seen: dict[Value, Array]) -> Any:
     if op is None or not op.symbolic or depth == 0:
         raise NotKnown
     if isinstance(op, ShapeReader):
-        source = op.inputs[0]
-        sizes = [Open((source, axis)) if n is None else n for axis, n in enumerate(source.shape)]
-        return op.from_shape(np.array(sizes, object))
+        return op.from_shape(np.array(op.inputs[0].dims, object))
     operands = [x and _entries(x, depth - 1, seen) for x in op.operands]
     return op.compute_all(operands)[value.index]

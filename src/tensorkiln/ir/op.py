@@ -17,6 +17,8 @@ from tensorkiln.ir.types import (
     Array,
     Element,
     Handle,
+    MaybeDim,
+    MaybeDims,
     Quantized,
     Scalar,
     Shape,
@@ -66,7 +68,7 @@ class Op:
     fields: ClassVar[Fields]
     pure = True  # No state is read or written: it may be merged, moved or removed.
     foldable = True  # With constant operands, it may be replaced by its value.
-    symbolic = False  # `compute` also works on shape vectors with open entries; see entries.py.
+    symbolic = False  # `compute` also works on shape vectors with symbolic entries; see entries.py.
     is_random = False  # No two implementations give the same values.
     is_terminator = False
     is_isolated = False  # Its regions use no value from outside.
@@ -112,7 +114,7 @@ class Op:
         self.operands: list[Value | None] = operands
         self.attributes, self.regions, self.loc = attributes, regions, loc
         self.results: list[Value] = []
-        self._refined_at: list[Type] | None = None
+        self._refined_at: list[object] | None = None
         self.block: Block | None = None
         self.previous: Op | None = None
         self.next: Op | None = None
@@ -160,8 +162,13 @@ class Op:
     # Types. Most ops override `result_shape` or `result_element`; those with several results
     # override `infer`. All three raise ValueError for operands that do not fit together.
 
-    def result_shape(self) -> Iterable[int | None] | None:
-        return self.inputs[0].shape
+    def result_shape(self) -> Iterable[MaybeDim] | None:
+        """Where it reads `dims` and not `shape`, the result keeps its operands' symbols."""
+        return self.inputs[0].dims
+
+    def result_dims(self, index: int) -> Iterable[MaybeDim] | None:
+        """The same for one result of several. An op that overrides `infer` may override this."""
+        return self.result_shape() if type(self).infer is Op.infer else None
 
     def result_element(self) -> Element:
         return self.inputs[0].element
@@ -179,6 +186,12 @@ class Op:
             raise self.error(str(error)) from error
         return [inferred] if isinstance(inferred, Type) else list(inferred)
 
+    def inferred_dims(self, index: int) -> MaybeDims:
+        try:
+            return tuple(self.result_dims(index) or ())
+        except (NotKnown, *MALFORMED):  # `inferred_types` is what reports a malformed op.
+            return ()
+
     def refine(self) -> bool:
         """Add what inference knows to the results' types. Returns whether any changed."""
         if all(map(_is_settled, self.results)) or self._refined_at == self._types():
@@ -193,13 +206,16 @@ class Op:
                 raise self.error(f"stated and inferred {error}") from error
             changed |= refined != result.type
             result.type = refined
+        for result in self.results:
+            if result.derived is not None:
+                changed |= result.derive_dims()
         # Types alone decide, unless a region or computed integers (a shape, say) have a part.
         if not (self.regions or any(map(_is_computed_integer, self.inputs))):
             self._refined_at = self._types()
         return changed
 
-    def _types(self) -> list[Type]:
-        return [value.type for value in (*self.operands, *self.results) if value]
+    def _types(self) -> list[object]:
+        return [(x.type, x.derived) for x in (*self.operands, *self.results) if x]
 
     # Meaning. Most ops override `compute`; those that need a `Machine` override `execute`.
 

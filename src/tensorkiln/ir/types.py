@@ -1,4 +1,4 @@
-"""Types of values: tensors with static, open or unknown shapes, and their elements."""
+"""Types of values: tensors with static, dynamic or unranked shapes, and their elements."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.ir.dims import Dim
 from tensorkiln.ir.floats import spell_float
 
 Array = np.ndarray[Any, np.dtype[Any]]
-Shape = tuple[int | None, ...]  # None is an open dimension.
+Shape = tuple[int | None, ...]  # None is a dynamic dimension.
+Dims = tuple[int | Dim, ...]  # The same, with a symbol for each dynamic dimension.
+MaybeDim = int | Dim | None  # What shape inference knows of one axis.
+MaybeDims = tuple[MaybeDim, ...]
 
 
 class Type:
@@ -225,8 +229,8 @@ class Tensor(Type):
     __slots__ = ("element", "shape")
     __match_args__ = ("shape", "element")
 
-    def __init__(self, shape: Iterable[int | None] | None, element: Element) -> None:
-        self.shape: Shape | None = None if shape is None else tuple(shape)
+    def __init__(self, shape: Iterable[MaybeDim] | None, element: Element) -> None:
+        self.shape: Shape | None = None if shape is None else shape_of(shape)
         self.element = element
 
     @staticmethod
@@ -242,7 +246,7 @@ class Tensor(Type):
         """The number of elements, if the shape is static."""
         return None if self.shape is None else shape_size(self.shape)
 
-    def with_shape(self, shape: Iterable[int | None] | None) -> Tensor:
+    def with_shape(self, shape: Iterable[MaybeDim] | None) -> Tensor:
         return Tensor(shape, self.element)
 
     def with_element(self, element: Element) -> Tensor:
@@ -277,6 +281,14 @@ class FunctionType(Type):
         return f"({', '.join(map(str, self.inputs))}) -> {results}"
 
 
+def shape_of(sizes: Iterable[MaybeDim]) -> Shape:
+    """Returns the sizes without their symbols, which mean nothing once a type is copied."""
+    shape: tuple[Any, ...] = tuple(sizes)
+    if Dim in map(type, shape):
+        return tuple(None if isinstance(size, Dim) else size for size in shape)
+    return shape
+
+
 def shape_size(shape: Iterable[int | None]) -> int | None:
     sizes = tuple(shape)
     return None if None in sizes else math.prod(sizes)  # type: ignore[arg-type]
@@ -305,7 +317,7 @@ def join_shapes(a: Shape | None, b: Shape | None) -> Shape | None:
     return tuple(x if x == y else None for x, y in zip(a, b))
 
 
-def spell_shape(shape: Shape | None) -> str:
+def spell_shape(shape: MaybeDims | None) -> str:
     """As users type it after `--input`, in brackets: [?,49,10]."""
     if shape is None:
         return "[*]"

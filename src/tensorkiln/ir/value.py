@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorkiln.ir.types import Array, Element, Shape, Tensor, Type, spell_shape
+from tensorkiln.ir.dims import Axis, Dim
+from tensorkiln.ir.types import Array, Dims, Element, MaybeDim, Shape, Tensor, Type, spell_shape
 
 if TYPE_CHECKING:
     from tensorkiln.ir.block import Block
@@ -27,7 +28,17 @@ class NotKnown(Declined):
 class Value:
     """An op's result or a block's argument. `case Value(Add(x, y))` matches its producer."""
 
-    __slots__ = ("argument_of", "details", "index", "name", "op", "type", "users")
+    __slots__ = (
+        "argument_of",
+        "derived",
+        "details",
+        "dim_names",
+        "index",
+        "name",
+        "op",
+        "type",
+        "users",
+    )
     __match_args__ = ("op",)
 
     def __init__(self, type: Type, op: Op | None = None, index: int = 0) -> None:
@@ -36,6 +47,8 @@ class Value:
         self.users: dict[Op, int] = {}  # How often each uses it. An op outside a block is no user.
         self.name = ""  # The tensor's name in the source, if it had one.
         self.details: Any = None  # What its file said of it that the IR does not model.
+        self.dim_names: tuple[str | None, ...] = ()  # Of an input: one name means one size.
+        self.derived: tuple[Type, Dims] | None = None  # `dims`, and the type that they are for.
 
     @property
     def block(self) -> Block | None:
@@ -79,6 +92,62 @@ class Value:
         return shape
 
     @property
+    def dims(self) -> Dims:
+        """The shape, with a symbolic dimension for each dynamic one."""
+        shape = self.shape
+        if None not in shape:
+            return shape  # type: ignore[return-value]
+        if not self._is_derived:
+            self._derive_with_ancestors()
+        assert self.derived is not None
+        return self.derived[1]
+
+    def dims_or_unknown(self, rank: int) -> tuple[MaybeDim, ...]:
+        """Returns `dims`, or for an unranked value that many unknown sizes."""
+        return (None,) * rank if self.tensor.shape is None else self.dims
+
+    @property
+    def _is_derived(self) -> bool:
+        return self.derived is not None and self.derived[0] is self.type
+
+    def _derive_with_ancestors(self) -> None:
+        """Derives producers first, so that deriving one value never recurses far."""
+        pending = [self]
+        while pending:
+            value = pending[-1]
+            inputs = value.op.inputs if value.op else ()
+            if needed := [x for x in inputs if not x._is_derived and _may_have_symbols(x)]:
+                pending += needed
+            elif not pending.pop()._is_derived:
+                value.derive_dims()
+
+    def derive_dims(self) -> bool:
+        """Works `dims` out anew from the operands'. Returns whether they changed."""
+        shape = self.type.shape or () if isinstance(self.type, Tensor) else ()
+        found = self._inferred_dims() if None in shape else ()
+        dims: list[int | Dim] = []
+        for axis, fixed in enumerate(shape):
+            size = fixed if fixed is not None or len(found) != len(shape) else found[axis]
+            if size is None or (isinstance(size, Dim) and not size.is_size):
+                size = Dim.of(self, axis)
+            elif isinstance(size, Dim) and size.origin is None:
+                size.origin = Axis(self, axis)
+            dims.append(size)
+        before, self.derived = self.derived, (self.type, tuple(dims))
+        return before is not None and before[1] != self.derived[1]
+
+    def _inferred_dims(self) -> tuple[MaybeDim, ...]:
+        if self.op is not None:
+            return self.op.inferred_dims(self.index)
+        arguments = self.argument_of.arguments if self.argument_of and self.dim_names else []
+        first: dict[str | None, MaybeDim] = {None: None}
+        for argument in arguments[: self.index + 1]:
+            for axis, name in enumerate(argument.dim_names):
+                if argument.shape[axis] is None:
+                    first.setdefault(name, Dim.of(argument, axis))
+        return tuple(map(first.get, self.dim_names))
+
+    @property
     def rank(self) -> int:
         return len(self.shape)
 
@@ -119,3 +188,11 @@ class Value:
     def __repr__(self) -> str:
         origin = f"argument {self.index}" if self.op is None else self.op.name
         return f"<{origin}: {self.type}>"
+
+
+def _may_have_symbols(value: Value) -> bool:
+    """Whether its shape is dynamic, or its elements may be sizes."""
+    type = value.type
+    if not isinstance(type, Tensor) or value.constant is not None:
+        return False
+    return type.element.is_integer or not type.is_static

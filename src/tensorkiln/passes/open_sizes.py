@@ -8,7 +8,7 @@ from tensorkiln.dialects import common, tf
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import I32, I64, Open, Value, entries, has_entries
+from tensorkiln.ir import I32, I64, Dim, Value, entries, has_entries
 
 Edges = Sequence[tuple[Size, Size]]  # For each axis, the amounts before and after it.
 
@@ -47,7 +47,7 @@ def window_edges(window: Window, sizes: Sequence[Size]) -> Edges:
 
 def sizes_in(x: Value) -> list[Size]:
     """The entries of a small integer tensor, flat."""
-    return [_entry(x, place) if isinstance(n, Open) else n for place, n in enumerate(entries(x))]
+    return [_entry(x, place) if isinstance(n, Dim) else n for place, n in enumerate(entries(x))]
 
 
 def edges_in(padding: Value) -> Edges:

@@ -8,9 +8,9 @@ from tensorkiln.ir import (
     MALFORMED,
     MAX_CLAIMED,
     Array,
+    Dim,
     NotKnown,
     Op,
-    Open,
     Scalar,
     Tensor,
     Value,
@@ -65,7 +65,7 @@ def _known_entries(op: Op) -> list[Array] | None:
     arrays = []
     for result in op.results:
         found = entries(result)
-        if any(isinstance(entry, Open) for entry in found):
+        if any(isinstance(entry, Dim) for entry in found):
             return None
         arrays.append(np.array(found, result.dtype).reshape(result.static_shape))
     return arrays

@@ -11,11 +11,11 @@ import numpy as np
 from tensorkiln.ir import (
     MALFORMED,
     Array,
+    Dim,
     Handle,
     Machine,
     NotKnown,
     Op,
-    Open,
     Region,
     Scalar,
     Tensor,
@@ -70,7 +70,7 @@ def known_selector(value: Value) -> Any:
 def _computed(value: Value, depth: int) -> Array:
     if value.constant is not None:
         return value.constant
-    if has_entries(value) and not any(isinstance(entry, Open) for entry in entries(value)):
+    if has_entries(value) and not any(isinstance(entry, Dim) for entry in entries(value)):
         return np.array(entries(value), value.dtype).reshape(value.static_shape)
     op = value.op
     if op is None or not (depth and op.pure and op.foldable) or op.regions or len(op.inputs) > 2:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensorkiln.dialects.common.shapes import broadcast
-from tensorkiln.ir import BOOL, C128, F32, F64, Array, Element, Op, Shape, Value
+from tensorkiln.ir import BOOL, C128, F32, F64, Array, Element, MaybeDims, Op, Value
 
 
 class Elementwise(Op):
@@ -16,8 +16,8 @@ class Elementwise(Op):
 
     function: ClassVar[Any]
 
-    def result_shape(self) -> Shape | None:
-        return broadcast(*(operand.shape for operand in self.inputs))
+    def result_shape(self) -> MaybeDims | None:
+        return broadcast(*[operand.dims for operand in self.inputs])
 
     def compute(self, *operands: Any, **_: Any) -> Any:
         return type(self).function(*operands)
@@ -77,8 +77,8 @@ class Select(Op):
     x: Value
     y: Value
 
-    def result_shape(self) -> Shape:
-        return broadcast(self.x.shape, self.y.shape)
+    def result_shape(self) -> MaybeDims:
+        return broadcast(self.x.dims, self.y.dims)
 
     def result_element(self) -> Element:
         return self.x.element

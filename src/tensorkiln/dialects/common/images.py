@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dialects.common.shapes import divided, total
-from tensorkiln.ir import Array, Op, Shape, Value, described_shape, shape_size
+from tensorkiln.dialects.common.shapes import divided, product, total
+from tensorkiln.ir import Array, MaybeDims, Op, Value, described_dims, described_shape
 
 
-def resized_shape(images: Value, size: Value) -> Shape:
-    batch, _, _, channels = images.tensor.shape or (None,) * 4
-    return (batch, *described_shape(size), channels)
+def resized_shape(images: Value, size: Value) -> MaybeDims:
+    batch, _, _, channels = images.dims_or_unknown(4)
+    return (batch, *described_dims(size), channels)
 
 
 def pixel_step(old: int, new: int, align_corners: bool) -> np.float32:
@@ -28,7 +28,7 @@ class Resize(Op):
     align_corners: bool = False
     half_pixel_centers: bool = False
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         return resized_shape(self.input, self.size)
 
     def centers(self, old: int, new: int) -> Any:
@@ -69,11 +69,11 @@ class SpaceToBatch(Op):
     block_shape: Value
     paddings: Value
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         (batch, *rest), block = self.input.shape, self.block_shape.ints
         pads = described_shape(self.paddings)
         padded = map(total, zip(rest, pads[::2], pads[1::2]))
-        return (shape_size((batch, *block)), *map(divided, padded, block), *rest[len(block) :])
+        return (product((batch, *block)), *map(divided, padded, block), *rest[len(block) :])
 
     def compute(self, input: Array, block_shape: Array, paddings: Array) -> Any:
         others = [(0, 0)] * (input.ndim - 1 - len(block_shape))
@@ -86,10 +86,10 @@ class BatchToSpace(Op):
     block_shape: Value
     crops: Value
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         (batch, *rest), block = self.input.shape, self.block_shape.ints
         crops = described_shape(self.crops)
-        whole, cropped = map(shape_size, zip(rest, block)), map(total, zip(crops[::2], crops[1::2]))
+        whole, cropped = map(product, zip(rest, block)), map(total, zip(crops[::2], crops[1::2]))
         sizes = (None if n is None or cut is None else n - cut for n, cut in zip(whole, cropped))
         return (divided(batch, math.prod(block)), *sizes, *rest[len(block) :])
 
@@ -106,12 +106,12 @@ class SpaceToDepth(Op):
     input: Value
     block_size: int
 
-    def result_shape(self) -> Shape:
-        return self.moved_shape(self.input.shape)
+    def result_shape(self) -> MaybeDims:
+        return self.moved_shape(self.input.dims)
 
-    def moved_shape(self, shape: Shape) -> Shape:
+    def moved_shape(self, shape: MaybeDims) -> MaybeDims:
         (n, h, w, c), b = shape, self.block_size
-        return n, divided(h, b), divided(w, b), shape_size((b, b, c))
+        return n, divided(h, b), divided(w, b), product((b, b, c))
 
     def compute(self, input: Array) -> Any:
         (n, h, w, c), b = input.shape, self.block_size
@@ -123,12 +123,12 @@ class DepthToSpace(Op):
     input: Value
     block_size: int
 
-    def result_shape(self) -> Shape:
-        return self.moved_shape(self.input.shape)
+    def result_shape(self) -> MaybeDims:
+        return self.moved_shape(self.input.dims)
 
-    def moved_shape(self, shape: Shape) -> Shape:
+    def moved_shape(self, shape: MaybeDims) -> MaybeDims:
         (n, h, w, c), b = shape, self.block_size
-        return n, shape_size((h, b)), shape_size((w, b)), divided(c, b * b)
+        return n, product((h, b)), product((w, b)), divided(c, b * b)
 
     def compute(self, input: Array) -> Any:
         (n, h, w, c), b = input.shape, self.block_size

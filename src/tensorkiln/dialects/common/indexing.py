@@ -9,7 +9,19 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.dialects.common.shapes import positive_axis
-from tensorkiln.ir import I64, Array, Element, Op, Open, Shape, Value, entries
+from tensorkiln.ir import (
+    I64,
+    Array,
+    Dim,
+    Element,
+    MaybeDim,
+    MaybeDims,
+    Op,
+    Value,
+    described_dims,
+    entries,
+)
+from tensorkiln.ir.dims import minimum
 
 
 class Slice(Op):
@@ -20,15 +32,12 @@ class Slice(Op):
     size: Value
     symbolic = True
 
-    def result_shape(self) -> Shape:
-        sizes = entries(self.size)
-        whole = self.input.tensor.shape or (None,) * len(sizes)
-        shape: list[int | None] = []
-        for extent, start, size in zip(whole, entries(self.begin), sizes, strict=True):
-            if size == -1 and extent is not None:
-                size = extent - start
-            shape.append(size if isinstance(size, int) and size >= 0 else None)
-        return tuple(shape)
+    def result_shape(self) -> MaybeDims:
+        sizes, wanted = entries(self.size), described_dims(self.size)
+        axes = zip(self.input.dims_or_unknown(len(sizes)), entries(self.begin), strict=True)
+        rests = [None if extent is None else extent - start for extent, start in axes]
+        shape = [rest if size == -1 else n for rest, size, n in zip(rests, sizes, wanted)]
+        return tuple(None if isinstance(n, int) and n < 0 else n for n in shape)
 
     def compute(self, input: Array, begin: Array, size: Array) -> Any:
         stops = np.where(size == -1, input.shape, begin + size)
@@ -76,20 +85,17 @@ class StridedSlice(Op):
         return [*items[:gap], *[slice(None, None, 1)] * spare, *items[gap + 1 :]]
 
     def known_subscripts(self) -> list[Any]:
-        """`subscripts`, with an `Open` for each bound that only the running model has."""
+        """`subscripts`, with a `Dim` for each bound that only the running model has."""
         bounds = entries(self.begin), entries(self.end), entries(self.strides)
         return self.subscripts(*bounds, self.input.rank)
 
-    def result_shape(self) -> Shape:
-        sizes = iter(self.input.shape)
-        shape: list[int | None] = []
+    def result_shape(self) -> MaybeDims:
+        sizes = iter(self.input.dims)
+        shape: list[MaybeDim] = []
         for item in self.known_subscripts():
             size = 1 if item is None else next(sizes)
-            if item is None:
-                shape.append(1)
-            elif isinstance(item, slice):
-                is_open = any(isinstance(n, Open) for n in (item.start, item.stop, item.step))
-                shape.append(None if size is None or is_open else len(range(size)[item]))
+            if item is None or isinstance(item, slice):
+                shape.append(1 if item is None else sliced_size(size, item))
         return tuple(shape)
 
     def compute(self, input: Array, begin: Array, end: Array, strides: Array) -> Any:
@@ -97,7 +103,19 @@ class StridedSlice(Op):
         return input[(*items, ...)]
 
 
-def gathered_shape(params: Shape, indices: Shape, axis: int, batch_dims: int) -> Shape:
+def sliced_size(size: int | Dim, item: slice) -> MaybeDim:
+    """Returns the length of `range(size)[item]`, as far as it is known."""
+    if Dim not in map(type, (size, item.start, item.stop, item.step)):
+        return len(range(size)[item])  # type: ignore[arg-type]
+    if item.start not in (None, 0) or item.step != 1:
+        return None
+    if item.stop is None or item.stop == size:
+        return size
+    counts_from_start = item.stop.is_nonnegative if isinstance(item.stop, Dim) else item.stop >= 0
+    return minimum(size, item.stop) if counts_from_start else None
+
+
+def gathered_shape(params: MaybeDims, indices: MaybeDims, axis: int, batch_dims: int) -> MaybeDims:
     axis = positive_axis(axis, len(params))
     return (*params[:axis], *indices[batch_dims:], *params[axis + 1 :])
 
@@ -135,8 +153,8 @@ class GatherNd(Op):
     params: Value
     indices: Value
 
-    def result_shape(self) -> Shape:
-        return self.indices.shape[:-1] + self.params.shape[self.indices.dim(-1) :]
+    def result_shape(self) -> MaybeDims:
+        return self.indices.dims[:-1] + self.params.dims[self.indices.dim(-1) :]
 
     def compute(self, params: Array, indices: Array) -> Any:
         depth = indices.shape[-1]
@@ -150,7 +168,7 @@ class Where(Op):
 
     condition: Value
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         shape = self.condition.tensor.shape
         return None, None if shape is None else len(shape)
 

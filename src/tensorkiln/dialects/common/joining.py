@@ -8,8 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dialects.common.shapes import divided, total, with_axis, with_size, without_axes
-from tensorkiln.ir import Array, Element, Op, Shape, Tensor, Value, merge_shapes
+from tensorkiln.dialects.common.shapes import (
+    divided,
+    merged,
+    total,
+    with_axis,
+    with_size,
+    without_axes,
+)
+from tensorkiln.ir import (
+    Array,
+    Element,
+    MaybeDims,
+    Op,
+    Tensor,
+    Value,
+    described_dims,
+)
 
 MAX_PARTS = 1 << 16  # Results of one op. An attribute alone decides how many there are.
 
@@ -20,12 +35,13 @@ def repeated(item: Any, parts: int) -> list[Any]:
     return [item] * parts
 
 
-def concatenated_shape(values: Sequence[Value], axis: int) -> Shape | None:
-    shapes = [value.tensor.shape for value in values]
-    rest = reduce(merge_shapes, (shape and with_size(shape, axis, None) for shape in shapes))
-    if rest is None:
+def concatenated_shape(values: Sequence[Value], axis: int) -> MaybeDims | None:
+    shapes = [value.dims for value in values if value.tensor.shape is not None]
+    if not shapes:
         return None
-    return with_size(rest, axis, total(shape[axis] if shape else None for shape in shapes))
+    rest = reduce(merged, (with_size(shape, axis, None) for shape in shapes))
+    is_whole = len(shapes) == len(values)
+    return with_size(rest, axis, total(shape[axis] for shape in shapes) if is_whole else None)
 
 
 class Pack(Op):
@@ -35,9 +51,9 @@ class Pack(Op):
     axis: int = 0
     symbolic = True
 
-    def result_shape(self) -> Shape | None:
-        shape = reduce(merge_shapes, (value.tensor.shape for value in self.values))
-        return None if shape is None else with_axis(shape, self.axis, len(self.values))
+    def result_shape(self) -> MaybeDims | None:
+        shapes: list[MaybeDims] = [x.dims for x in self.values if x.tensor.shape is not None]
+        return with_axis(reduce(merged, shapes), self.axis, len(self.values)) if shapes else None
 
     def compute(self, values: list[Array]) -> Any:
         if len(values) == 1:  # A view, so that tied weights stay one array.
@@ -51,8 +67,11 @@ class Unpack(Op):
     axis: int = 0
     symbolic = True
 
-    def result_shape(self) -> Shape:
-        return without_axes(self.input.shape, [self.axis])
+    def result_shape(self) -> MaybeDims:
+        return without_axes(self.input.dims, [self.axis])
+
+    def result_dims(self, index: int) -> MaybeDims:
+        return self.result_shape()
 
     def infer(self) -> list[Any]:
         return repeated(super().infer(), self.num)
@@ -75,9 +94,12 @@ class Split(Splitting):
     input: Value
     symbolic = True
 
-    def result_shape(self) -> Shape:
-        shape, axis = self.input.shape, self.axis.item
+    def result_shape(self) -> MaybeDims:
+        shape, axis = self.input.dims, self.axis.item
         return with_size(shape, axis, divided(shape[axis], self.parts))
+
+    def result_dims(self, index: int) -> MaybeDims:
+        return self.result_shape()
 
     def result_element(self) -> Element:
         return self.input.element
@@ -105,6 +127,9 @@ class SplitV(Splitting):
         if self.sizes.constant is not None:
             sizes = _completed(self.sizes.ints, type.shape[axis])
         return [type.with_shape(with_size(type.shape, axis, size)) for size in sizes]
+
+    def result_dims(self, index: int) -> MaybeDims:
+        return with_size(self.input.dims, self.axis.item, described_dims(self.sizes)[index])
 
     def compute(self, input: Array, sizes: Array, axis: Array) -> Any:
         completed = _completed(sizes.tolist(), input.shape[axis.item()])

@@ -9,16 +9,14 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.dialects.common.neutral import zero_of
-from tensorkiln.dialects.common.shapes import total, with_axis, without_axes
+from tensorkiln.dialects.common.shapes import product, total, with_axis, without_axes
 from tensorkiln.ir import (
     Array,
+    MaybeDims,
     Op,
-    Open,
-    Shape,
     Value,
-    described_shape,
-    entries,
-    shape_size,
+    described_dims,
+    shape_of,
     spell_shape,
 )
 
@@ -33,25 +31,22 @@ class Reshape(Op):
     shape: Value
     symbolic = True
 
-    def result_shape(self) -> Shape:
-        wanted = entries(self.shape)
-        shape, source = described_shape(self.shape), self.input.tensor.shape
-        if source is None:
+    def result_shape(self) -> MaybeDims:
+        shape = described_dims(self.shape)
+        if self.input.tensor.shape is None or shape.count(None) > 1:
             return shape
-        # An entry read from the input's own shape cancels that dimension, once: [batch, -1].
-        rest, missing = list(source), []
-        for axis, entry in enumerate(wanted):
-            match entry:
-                case Open(source=(self.input, own_axis)) if rest[own_axis] is None:
-                    rest[own_axis] = 1
-                case _ if shape[axis] is None:
-                    missing.append(axis)
-        size, known = shape_size(rest), shape_size(n for n in shape if n is not None)
-        if size is None or not known or len(missing) > 1:
+        size = product(self.input.dims)
+        # One dynamic entry is whatever the fixed ones leave, however the model computed it.
+        if isinstance(size, int) and shape_of(shape).count(None) == 1:
+            shape = shape_of(shape)
+        known = product(n for n in shape if n is not None)
+        if size is None or known is None or known == 0:
             return shape
-        if size % known if missing else size != known:
-            raise ValueError(f"{spell_shape(source)} does not reshape to {spell_shape(shape)}")
-        return tuple(size // known if axis in missing else n for axis, n in enumerate(shape))
+        is_fixed = isinstance(size, int) and isinstance(known, int)
+        if is_fixed and (size % known if None in shape else size != known):
+            source = spell_shape(self.input.shape)
+            raise ValueError(f"{source} does not reshape to {spell_shape(shape)}")
+        return tuple(size // known if n is None else n for n in shape)
 
     def compute(self, input: Array, shape: Array) -> Any:
         sizes = shape.ravel().tolist()
@@ -66,8 +61,8 @@ class ExpandDims(Op):
     axis: Value
     symbolic = True
 
-    def result_shape(self) -> Shape:
-        return with_axis(self.input.shape, self.axis.item, 1)
+    def result_shape(self) -> MaybeDims:
+        return with_axis(self.input.dims, self.axis.item, 1)
 
     def compute(self, input: Array, axis: Array) -> Any:
         return np.expand_dims(input, axis.item())
@@ -80,9 +75,9 @@ class Squeeze(Op):
     squeeze_dims: tuple[int, ...] = ()
     symbolic = True
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         if self.squeeze_dims:
-            return without_axes(self.input.shape, self.squeeze_dims)
+            return without_axes(self.input.dims, self.squeeze_dims)
         return tuple(size for size in self.input.static_shape if size != 1)
 
     def compute(self, input: Array) -> Any:
@@ -95,10 +90,10 @@ class Transpose(Op):
     input: Value
     perm: Value
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         if self.perm.constant is None or self.input.tensor.shape is None:
             return (None,) * self.perm.dim(0)
-        shape, perm = self.input.shape, self.perm.ints
+        shape, perm = self.input.dims, self.perm.ints
         if len(perm) != len(shape) or without_axes(shape, perm):
             raise ValueError(f"{list(perm)} does not permute the axes of {spell_shape(shape)}")
         return tuple(shape[axis] for axis in perm)
@@ -120,9 +115,9 @@ class Tile(Op):
     input: Value
     multiples: Value
 
-    def result_shape(self) -> Shape:
-        pairs = zip(self.input.shape, described_shape(self.multiples), strict=True)
-        return tuple(map(shape_size, pairs))
+    def result_shape(self) -> MaybeDims:
+        pairs = zip(self.input.dims, described_dims(self.multiples), strict=True)
+        return tuple(map(product, pairs))
 
     def compute(self, input: Array, multiples: Array) -> Any:
         return np.tile(input, multiples.tolist())
@@ -132,8 +127,8 @@ class BroadcastTo(Op):
     input: Value
     shape: Value
 
-    def result_shape(self) -> Shape:
-        return described_shape(self.shape)
+    def result_shape(self) -> MaybeDims:
+        return described_dims(self.shape)
 
     def compute(self, input: Array, shape: Array) -> Any:
         return np.broadcast_to(input, shape.tolist())
@@ -145,9 +140,9 @@ class Padded(Op):
     input: Value
     paddings: Value
 
-    def result_shape(self) -> Shape:
-        amounts = described_shape(self.paddings)
-        sizes = zip(self.input.shape, amounts[::2], amounts[1::2], strict=True)
+    def result_shape(self) -> MaybeDims:
+        amounts = described_dims(self.paddings)
+        sizes = zip(self.input.dims, amounts[::2], amounts[1::2], strict=True)
         return tuple(map(total, sizes))
 
 

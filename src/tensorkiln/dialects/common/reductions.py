@@ -12,6 +12,7 @@ from tensorkiln.dialects.common.shapes import (
     broadcast,
     check_equal,
     positive_axis,
+    reduced,
     with_size,
     without_axes,
 )
@@ -20,12 +21,12 @@ from tensorkiln.ir import (
     I64,
     Array,
     Element,
+    MaybeDims,
     NotKnown,
     Op,
-    Shape,
     Tensor,
     Value,
-    described_shape,
+    described_dims,
 )
 
 
@@ -39,13 +40,10 @@ class Reduction(Op):
         """Positive, sorted and without repeats."""
         return tuple(sorted({positive_axis(axis, self.input.rank) for axis in self.axes.ints}))
 
-    def result_shape(self) -> Shape:
-        shape = self.input.shape
-        if not self.keep_dims:
-            return without_axes(shape, self.reduced_axes)
-        if self.axes.constant is None:
-            return (None,) * len(shape)
-        return tuple(1 if axis in self.reduced_axes else n for axis, n in enumerate(shape))
+    def result_shape(self) -> MaybeDims:
+        if self.keep_dims and self.axes.constant is None:
+            return (None,) * self.input.rank
+        return reduced(self.input.dims, self.reduced_axes, self.keep_dims)
 
     def compute(self, input: Array, axes: Array) -> Any:
         unique = tuple({positive_axis(axis, input.ndim) for axis in axes.ravel().tolist()})
@@ -108,8 +106,8 @@ class ArgReduction(Op):
     output_type: Element = I64
     function: ClassVar[Any]
 
-    def result_shape(self) -> Shape:
-        return without_axes(self.input.shape, [self.axis.item])
+    def result_shape(self) -> MaybeDims:
+        return without_axes(self.input.dims, [self.axis.item])
 
     def result_element(self) -> Element:
         return self.output_type
@@ -148,9 +146,12 @@ class TopK(Op):
     input: Value
     k: Value
 
+    def result_dims(self, index: int) -> MaybeDims:
+        return with_size(self.input.dims, -1, described_dims(self.k)[0])
+
     def infer(self) -> list[Tensor]:
         try:
-            shape = with_size(self.input.shape, -1, described_shape(self.k)[0])
+            shape = self.result_dims(0)
         except NotKnown:
             shape = None
         return [Tensor(shape, self.input.element), Tensor(shape, I32)]
@@ -169,8 +170,8 @@ class BatchMatMul(Op):
     adj_x: bool = False
     adj_y: bool = False
 
-    def result_shape(self) -> Shape:
-        x, y = self.x.shape, self.y.shape
+    def result_shape(self) -> MaybeDims:
+        x, y = self.x.dims, self.y.dims
         rows, x_depth = x[-2:][:: -1 if self.adj_x else 1]
         y_depth, columns = y[-2:][:: -1 if self.adj_y else 1]
         check_equal(x_depth, y_depth, "the contracted sizes")

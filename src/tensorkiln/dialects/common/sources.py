@@ -9,14 +9,26 @@ import numpy as np
 
 from tensorkiln.dialects.common.neutral import zero_of
 from tensorkiln.dialects.common.shapes import with_axis
-from tensorkiln.ir import I32, Array, Element, Op, Shape, ShapeReader, Value, described_shape
+from tensorkiln.ir import (
+    I32,
+    Array,
+    Dim,
+    Element,
+    MaybeDims,
+    Op,
+    ShapeReader,
+    Value,
+    described_dims,
+    entries,
+    has_entries,
+)
 
 
 class ShapeOf(ShapeReader):
     input: Value
     out_type: Element = I32
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         shape = self.input.tensor.shape
         return (None if shape is None else len(shape),)
 
@@ -27,7 +39,7 @@ class ShapeOf(ShapeReader):
 class Rank(ShapeReader):
     input: Value
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         return ()
 
     def result_element(self) -> Element:
@@ -48,8 +60,8 @@ class Fill(Op):
     dims: Value
     value: Value
 
-    def result_shape(self) -> Shape:
-        return described_shape(self.dims)
+    def result_shape(self) -> MaybeDims:
+        return described_dims(self.dims)
 
     def result_element(self) -> Element:
         return self.value.element
@@ -63,10 +75,18 @@ class Range(Op):
     limit: Value
     delta: Value
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         if any(operand.constant is None for operand in self.inputs):
-            return (None,)
+            counts = (
+                (self.start.item, self.delta.item) == (0, 1) if self._has_fixed_stride else False
+            )
+            limit = entries(self.limit)[0] if counts and has_entries(self.limit) else None
+            return (limit if isinstance(limit, Dim) and limit.is_nonnegative else None,)
         return (_steps(self.start.array, self.limit.array, self.delta.array),)
+
+    @property
+    def _has_fixed_stride(self) -> bool:
+        return self.start.constant is not None and self.delta.constant is not None
 
     def compute(self, start: Array, limit: Array, delta: Array) -> Any:
         return start + delta * np.arange(_steps(start, limit, delta)).astype(start.dtype)
@@ -87,8 +107,8 @@ class OneHot(Op):
     off_value: Value
     axis: int = -1
 
-    def result_shape(self) -> Shape:
-        return with_axis(self.indices.shape, self.axis, described_shape(self.depth)[0])
+    def result_shape(self) -> MaybeDims:
+        return with_axis(self.indices.dims, self.axis, described_dims(self.depth)[0])
 
     def result_element(self) -> Element:
         return self.on_value.element

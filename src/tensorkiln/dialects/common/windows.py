@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.dialects.common.neutral import bounds_of
-from tensorkiln.ir import Array, Shape
+from tensorkiln.ir import Array, MaybeDim, MaybeDims
 
 Pads = Sequence[tuple[int, int]]
 
@@ -49,12 +49,13 @@ class Window:
     def spans(self) -> list[int]:
         return [(size - 1) * dilation + 1 for size, dilation in zip(self.sizes, self.dilations)]
 
-    def output_sizes(self, input_sizes: Shape) -> Shape:
-        sizes: list[int | None] = []
+    def output_sizes(self, input_sizes: MaybeDims) -> MaybeDims:
+        sizes: list[MaybeDim] = []
         axes = zip(input_sizes, self.spans, self.strides, self.explicit, strict=True)
         for size, span, stride, pads in axes:
             reach = 1 if self.padding is Padding.SAME else span - sum(pads)
-            sizes.append(None if size is None else max(0, (size - reach) // stride + 1))
+            count = None if size is None else (size + (stride - reach)) // stride
+            sizes.append(max(0, count) if isinstance(count, int) else count)
         return tuple(sizes)
 
     def pads(self, input_sizes: Sequence[int]) -> Pads:

@@ -38,7 +38,7 @@ class Retyping(Stated):
         return cls.of(x.tensor.with_element(element), x).result
 
     def result_shape(self) -> Any:
-        return self.x.tensor.shape
+        return self.x.dims
 
 
 class Convert(Retyping, common.Cast, name="stablehlo.convert"):

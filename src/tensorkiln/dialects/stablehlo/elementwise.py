@@ -10,14 +10,21 @@ import numpy as np
 from tensorkiln.dialects import common
 from tensorkiln.dialects.common import functions
 from tensorkiln.dialects.stablehlo.base import OnReals
-from tensorkiln.ir import BOOL, C64, C128, F32, F64, Array, Element, Value
+from tensorkiln.ir import BOOL, C64, C128, F32, F64, Array, Element, MaybeDims, Value
 
 
 class Unary(OnReals, common.Unary):
     pass
 
 
-class Binary(OnReals, common.Binary):
+class Aligned(OnReals):
+    """StableHLO does not broadcast: the operands that are not scalars have one shape."""
+
+    def result_dims(self, index: int) -> MaybeDims:
+        return next((x.dims for x in reversed(self.inputs) if x.rank), ())
+
+
+class Binary(Aligned, common.Binary):
     pass
 
 
@@ -126,7 +133,7 @@ COMPARISONS = dict(
 )
 
 
-class Compare(OnReals, common.Comparison, name="stablehlo.compare"):
+class Compare(Aligned, common.Comparison, name="stablehlo.compare"):
     """TOTALORDER ranks floats as −NaN < −∞ < −0 < +0 < +∞ < +NaN."""
 
     comparison_direction: Direction
@@ -146,11 +153,11 @@ def total_order(x: Array) -> Any:
     return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
 
 
-class Select(OnReals, common.SelectV2, name="stablehlo.select"):
+class Select(Aligned, common.SelectV2, name="stablehlo.select"):
     pass
 
 
-class Clamp(OnReals, common.Elementwise, name="stablehlo.clamp"):
+class Clamp(Aligned, common.Elementwise, name="stablehlo.clamp"):
     min: Value
     x: Value
     max: Value

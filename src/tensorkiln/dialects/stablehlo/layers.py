@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkiln import ir
 from tensorkiln.dialects.common.shapes import check_equal, divided
 from tensorkiln.dialects.common.windows import Padding, Window, convolve
 from tensorkiln.dialects.stablehlo.base import (
@@ -20,7 +19,7 @@ from tensorkiln.dialects.stablehlo.base import (
     pairs_of,
 )
 from tensorkiln.dialects.stablehlo.layout import padded, padded_size
-from tensorkiln.ir import Array, Element, Op, Tensor, Value
+from tensorkiln.ir import Array, Element, MaybeDims, Op, Tensor, Value
 from tensorkiln.ir.dimension_numbers import ConvDimensions, DotDimensions
 
 
@@ -64,9 +63,9 @@ class DotGeneral(Product, name="stablehlo.dot_general"):
             Roles([*batch], others(x.rank, batch, summed), [*summed]) for x, batch, summed in sides
         ]
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         (batch, rows, depth), (rhs_batch, columns, rhs_depth) = self.roles
-        lhs, rhs = self.lhs.shape, self.rhs.shape
+        lhs, rhs = self.lhs.dims, self.rhs.dims
         check_axes(len(lhs), batch, depth)
         check_axes(len(rhs), rhs_batch, rhs_depth)
         for a, b in zip(batch + depth, rhs_batch + rhs_depth, strict=True):
@@ -160,12 +159,12 @@ class Convolution(Convolving, name="stablehlo.convolution"):
     def edges(self) -> list[tuple[int, int]]:
         return pairs_of(self.padding, self.spatial_rank)
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         to_input, to_kernel, to_output = self.layouts
-        batch, *sizes, channels = (self.lhs.shape[axis] for axis in to_input)
+        batch, *sizes, channels = (self.lhs.dims[axis] for axis in to_input)
         *taps, depth, filters = (self.rhs.shape[axis] for axis in to_kernel)
         check_equal(divided(channels, self.feature_group_count), depth, "a group's channels")
-        outputs: ir.Shape = (None,) * len(sizes)
+        outputs: MaybeDims = (None,) * len(sizes)
         if None not in taps:
             spread = (
                 padded_size(n, *ends, gap) for n, ends, gap in zip(sizes, self.edges, self.gaps)

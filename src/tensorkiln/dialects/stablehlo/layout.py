@@ -7,10 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln import ir
 from tensorkiln.dialects import common
 from tensorkiln.dialects.stablehlo.base import Stated, check_axes
-from tensorkiln.ir import I32, Array, Op, ShapeReader, Tensor, Value, described_shape
+from tensorkiln.ir import (
+    I32,
+    Array,
+    MaybeDim,
+    MaybeDims,
+    Op,
+    ShapeReader,
+    Tensor,
+    Value,
+    described_dims,
+    described_shape,
+)
 
 
 class GetDimensionSize(ShapeReader, name="stablehlo.get_dimension_size"):
@@ -28,7 +38,7 @@ class Reshape(Stated, name="stablehlo.reshape"):
     input: Value
     symbolic = True
 
-    def result_shape(self) -> ir.Shape | None:
+    def result_shape(self) -> MaybeDims | None:
         sizes = self.input.tensor.size, self.result.tensor.size
         if None not in sizes and sizes[0] != sizes[1]:
             raise ValueError(f"{self.input.type} does not reshape to {self.result.type}")
@@ -62,7 +72,7 @@ class Broadcasting(Op):
 class BroadcastInDim(Broadcasting, Stated, name="stablehlo.broadcast_in_dim"):
     symbolic = True
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         shape = self.result.shape
         check_axes(len(shape), self.broadcast_dimensions)
         for size, axis in zip(self.input.shape, self.broadcast_dimensions, strict=True):
@@ -80,7 +90,7 @@ class Broadcast(Op, name="stablehlo.broadcast"):
     input: Value
     broadcast_sizes: tuple[int, ...]
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         return (*self.broadcast_sizes, *self.input.shape)
 
     def compute(self, input: Array) -> Any:
@@ -91,8 +101,8 @@ class DynamicBroadcastInDim(Broadcasting, name="stablehlo.dynamic_broadcast_in_d
     output_dimensions: Value
     known_nonexpanding_dimensions: tuple[int, ...] = ()  # Of the input.
 
-    def result_shape(self) -> ir.Shape:
-        shape = described_shape(self.output_dimensions)
+    def result_shape(self) -> MaybeDims:
+        shape = described_dims(self.output_dimensions)
         check_axes(len(shape), self.broadcast_dimensions)
         return shape
 
@@ -110,7 +120,7 @@ class Iota(Stated, name="stablehlo.iota"):
 
     iota_dimension: int
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         check_axes(self.result.rank, [self.iota_dimension])
         return self.result.shape
 
@@ -122,8 +132,8 @@ class DynamicIota(Stated, name="stablehlo.dynamic_iota"):
     output_shape: Value
     iota_dimension: int
 
-    def result_shape(self) -> ir.Shape:
-        return described_shape(self.output_shape)
+    def result_shape(self) -> MaybeDims:
+        return described_dims(self.output_shape)
 
     def compute(self, sizes: Array) -> Any:
         return _counting(sizes.tolist(), self.iota_dimension, self.result.dtype)
@@ -133,8 +143,8 @@ class Transpose(Op, name="stablehlo.transpose"):
     input: Value
     permutation: tuple[int, ...]
 
-    def result_shape(self) -> ir.Shape:
-        shape = self.input.shape
+    def result_shape(self) -> MaybeDims:
+        shape = self.input.dims
         if sorted(self.permutation) != list(range(len(shape))):
             raise ValueError(f"{list(self.permutation)} does not permute {self.input.type}")
         return tuple(shape[axis] for axis in self.permutation)
@@ -156,7 +166,7 @@ class Concatenate(Op, name="stablehlo.concatenate"):
     dimension: int
     symbolic = True
 
-    def result_shape(self) -> ir.Shape | None:
+    def result_shape(self) -> MaybeDims | None:
         return common.concatenated_shape(self.values, self.dimension)
 
     def compute(self, values: list[Array]) -> Any:
@@ -175,7 +185,7 @@ class Slice(Op, name="stablehlo.slice"):
     strides: tuple[int, ...]
     symbolic = True
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         ranges = list(map(range, self.start_indices, self.limit_indices, self.strides))
         for size, taken in zip(self.input.shape, ranges, strict=True):
             if not 0 <= taken.start <= taken.stop <= (taken.stop if size is None else size):
@@ -192,7 +202,7 @@ class RealDynamicSlice(Op, name="stablehlo.real_dynamic_slice"):
     limit_indices: Value
     strides: Value
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         axes = zip(*map(described_shape, self.inputs[1:]), strict=True)
         return tuple(
             None if start is None or limit is None or not step else len(range(start, limit, step))
@@ -203,8 +213,10 @@ class RealDynamicSlice(Op, name="stablehlo.real_dynamic_slice"):
         return _sliced(input, starts, limits, strides)
 
 
-def padded_size(size: int | None, low: int, high: int, interior: int) -> int | None:
-    return None if size is None else low + size + max(size - 1, 0) * interior + high
+def padded_size(size: MaybeDim, low: int, high: int, interior: int) -> MaybeDim:
+    if isinstance(size, int):
+        return low + size + max(size - 1, 0) * interior + high
+    return None if size is None or interior else size + (low + high)
 
 
 def padded(x: Array, value: Any, edges: Sequence[Sequence[int]], interior: Sequence[int]) -> Array:
@@ -230,9 +242,9 @@ class Pad(Op, name="stablehlo.pad"):
     edge_padding_high: tuple[int, ...]
     interior_padding: tuple[int, ...]
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         amounts = self.edge_padding_low, self.edge_padding_high, self.interior_padding
-        return tuple(padded_size(*axis) for axis in zip(self.input.shape, *amounts, strict=True))
+        return tuple(padded_size(*axis) for axis in zip(self.input.dims, *amounts, strict=True))
 
     def compute(self, input: Array, value: Array) -> Any:
         edges = list(zip(self.edge_padding_low, self.edge_padding_high))
@@ -246,7 +258,7 @@ class DynamicPad(Op, name="stablehlo.dynamic_pad"):
     edge_padding_high: Value
     interior_padding: Value
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         return (None,) * self.input.rank
 
     def compute(self, input: Array, value: Array, low: Array, high: Array, gaps: Array) -> Any:

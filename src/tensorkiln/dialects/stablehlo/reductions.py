@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from tensorkiln.dialects.common.shapes import without_axes
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.stablehlo.base import Combining, check_axes, or_ones, others, pairs_of
 from tensorkiln.dialects.stablehlo.layout import padded, padded_size
-from tensorkiln.ir import Array, Machine, NotKnown, Shape, Tensor, Type, Value
+from tensorkiln.ir import Array, Machine, MaybeDim, MaybeDims, NotKnown, Tensor, Type, Value
 
 
 class Reducing(Combining):
@@ -27,6 +27,9 @@ class Reducing(Combining):
     def initial(self) -> list[Value]:
         return self.values[len(self.values) // 2 :]
 
+    def result_dims(self, index: int) -> Iterable[MaybeDim] | None:
+        return self.result_shape()
+
     def infer(self) -> list[Type]:
         try:
             shape = self.result_shape()
@@ -38,9 +41,9 @@ class Reducing(Combining):
 class Reduce(Reducing, name="stablehlo.reduce"):
     dimensions: tuple[int, ...]
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         check_axes(self.values[0].rank, self.dimensions)
-        return without_axes(self.values[0].shape, self.dimensions)
+        return without_axes(self.values[0].dims, self.dimensions)
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
         """Neighbours are combined in pairs, which keeps both their order and a sum's precision."""
@@ -86,8 +89,8 @@ class ReduceWindow(Reducing, name="stablehlo.reduce_window"):
     def gaps(self) -> list[int]:
         return [step - 1 for step in or_ones(self.base_dilations, len(self.window_dimensions))]
 
-    def result_shape(self) -> Shape:
-        axes = zip(self.values[0].shape, self.edges, self.gaps, strict=True)
+    def result_shape(self) -> MaybeDims:
+        axes = zip(self.values[0].dims, self.edges, self.gaps, strict=True)
         return self.window.output_sizes(tuple(padded_size(n, *ends, gap) for n, ends, gap in axes))
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
@@ -110,7 +113,7 @@ class DynamicReduceWindow(Reducing, name="stablehlo.dynamic_reduce_window"):
     window_dilations: Value
     padding: Value
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         return (None,) * self.values[0].rank
 
     def settled(self, values: list[Value], *geometry: Any) -> ReduceWindow:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects import common
-from tensorkiln.ir import I32, Array, Element, Op, ShapeReader, Type, Value
+from tensorkiln.ir import I32, Array, Element, MaybeDims, Op, ShapeReader, Type, Value
 
 
 class Const(ir.Const, name="tf.Const"):
@@ -146,7 +146,7 @@ class ConcatV2(Op, name="tf.ConcatV2"):
     axis: Value
     symbolic = True
 
-    def result_shape(self) -> ir.Shape | None:
+    def result_shape(self) -> MaybeDims | None:
         return common.concatenated_shape(self.values, self.axis.item)
 
     def compute(self, values: list[Array], axis: Array) -> Any:
@@ -160,9 +160,9 @@ class GatherV2(Op, name="tf.GatherV2"):
     batch_dims: int = 0
     symbolic = True
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         return common.gathered_shape(
-            self.params.shape, self.indices.shape, self.axis.item, self.batch_dims
+            self.params.dims, self.indices.dims, self.axis.item, self.batch_dims
         )
 
     def compute(self, params: Array, indices: Array, axis: Array) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.dialects.common.shapes import broadcast
-from tensorkiln.ir import Array, Op, Value
+from tensorkiln.ir import Array, MaybeDim, Op, Value
 
 Labels = list[str]
 
@@ -37,11 +37,11 @@ class Einsum(Op, name="tf.Einsum"):
     values: list[Value]
     equation: str
 
-    def result_shape(self) -> list[int | None]:
+    def result_shape(self) -> list[MaybeDim]:
         terms, result = einsum_labels(self.equation, [x.rank for x in self.values])
-        sizes: dict[str, int | None] = {}
+        sizes: dict[str, MaybeDim] = {}
         for term, value in zip(terms, self.values):
-            for label, size in zip(term, value.shape):
+            for label, size in zip(term, value.dims):
                 (sizes[label],) = broadcast((sizes.get(label, 1),), (size,))
         return [sizes[label] for label in result]
 

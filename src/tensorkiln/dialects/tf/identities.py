@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorkiln.ir import Array, Machine, Op, ShapeAttribute, Tensor, Type, Value, merge_shapes
+from tensorkiln.ir import (
+    Array,
+    Machine,
+    MaybeDims,
+    Op,
+    ShapeAttribute,
+    Tensor,
+    Type,
+    Value,
+    merge_shapes,
+)
 
 
 class Identity(Op, name="tf.Identity"):
@@ -14,6 +24,9 @@ class Identity(Op, name="tf.Identity"):
 
     def infer(self) -> Type:
         return self.input.type
+
+    def result_dims(self, index: int) -> MaybeDims:
+        return self.input.dims
 
     def compute(self, input: Array) -> Any:
         return input

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln import ir
 from tensorkiln.dialects import common
 from tensorkiln.dialects.common import functions
 from tensorkiln.dialects.common.shapes import check_equal
 from tensorkiln.dialects.tf.windows import Formatted
-from tensorkiln.ir import Array, Element, Op, Tensor, Value
+from tensorkiln.ir import Array, Element, MaybeDims, Op, Tensor, Value
 
 
 class MatMul(Op, name="tf.MatMul"):
@@ -20,7 +19,7 @@ class MatMul(Op, name="tf.MatMul"):
     transpose_a: bool = False
     transpose_b: bool = False
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         rows, a_depth = (self.a.tensor.shape or (None, None))[:: -1 if self.transpose_a else 1]
         b_depth, columns = (self.b.tensor.shape or (None, None))[:: -1 if self.transpose_b else 1]
         check_equal(a_depth, b_depth, "the contracted sizes")
@@ -123,7 +122,7 @@ class LogSoftmax(Op, name="tf.LogSoftmax"):
 class SpaceToDepth(Formatted, common.SpaceToDepth, name="tf.SpaceToDepth"):
     data_format: str | None = None
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         return self.own_order(self.moved_shape(self.channels_last(self.input.shape)))
 
     def compute(self, input: Array) -> Any:
@@ -133,7 +132,7 @@ class SpaceToDepth(Formatted, common.SpaceToDepth, name="tf.SpaceToDepth"):
 class DepthToSpace(Formatted, common.DepthToSpace, name="tf.DepthToSpace"):
     data_format: str | None = None
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         return self.own_order(self.moved_shape(self.channels_last(self.input.shape)))
 
     def compute(self, input: Array) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.dialects.common.shapes import broadcast
-from tensorkiln.ir import Array, Op, Tensor, Value
+from tensorkiln.ir import Array, MaybeDim, Op, Tensor, Value
 
 
 class MatrixInverse(Op, name="tf.MatrixInverse"):
@@ -23,7 +23,7 @@ class MatrixSolve(Op, name="tf.MatrixSolve"):
     rhs: Value
     adjoint: bool = False
 
-    def result_shape(self) -> list[int | None]:
+    def result_shape(self) -> list[MaybeDim]:
         return [*broadcast(self.matrix.shape[:-2], self.rhs.shape[:-2]), *self.rhs.shape[-2:]]
 
     def compute(self, matrix: Array, rhs: Array) -> Any:
@@ -40,7 +40,7 @@ class MatrixTriangularSolve(MatrixSolve, name="tf.MatrixTriangularSolve"):
 class MatrixDeterminant(Op, name="tf.MatrixDeterminant"):
     input: Value
 
-    def result_shape(self) -> list[int | None]:
+    def result_shape(self) -> list[MaybeDim]:
         return [*self.input.shape[:-2]]
 
     def compute(self, input: Array) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from tensorkiln.dialects.common.neutral import finite_bounds_of
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tf import windows
-from tensorkiln.ir import I64, Array, Element, Op, Tensor, Value, shape_size
+from tensorkiln.ir import I64, Array, Element, MaybeDim, Op, Tensor, Value, shape_size
 
 
 class MaxPool3D(windows.MaxPool, name="tf.MaxPool3D"):
@@ -58,7 +58,7 @@ class Patches(Op):
     def window(self) -> Window:
         return Window(self.ksizes[1:-1], self.strides[1:-1], self.padding, self.rates[1:-1])
 
-    def result_shape(self) -> list[int | None]:
+    def result_shape(self) -> list[MaybeDim]:
         (batch, *space, channels), window = self.input.shape, self.window
         return [batch, *window.output_sizes(tuple(space)), shape_size((*window.sizes, channels))]
 
@@ -87,7 +87,7 @@ class Dilation2D(Op, name="tf.Dilation2D"):
     def window_of(self, sizes: tuple[int, ...]) -> Window:
         return Window(sizes[:2], self.strides[1:-1], self.padding, self.rates[1:-1])
 
-    def result_shape(self) -> list[int | None]:
+    def result_shape(self) -> list[MaybeDim]:
         batch, *space, channels = self.input.shape
         window = self.window_of(self.filter.static_shape)
         return [batch, *window.output_sizes(tuple(space)), channels]

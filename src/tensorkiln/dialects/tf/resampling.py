@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln import ir
 from tensorkiln.dialects import common
 from tensorkiln.dialects.common import check_range, pixel_step, resized_shape
-from tensorkiln.ir import F32, Array, Element, Op, Value, described_shape
+from tensorkiln.ir import F32, Array, Element, MaybeDims, Op, Value, described_shape
 
 CUBIC_STEPS = 1024  # TensorFlow rounds a position between two pixels to one of this many.
 
@@ -84,7 +83,7 @@ class Resampling(Op):
     images: Value
     size: Value
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         return resized_shape(self.images, self.size)
 
     def result_element(self) -> Element:

@@ -11,7 +11,7 @@ from tensorkiln import ir
 from tensorkiln.dialects.common.shapes import broadcast
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tf.xla import WideProduct, parsed
-from tensorkiln.ir import F32, Array, Element, Op, Tensor, Value
+from tensorkiln.ir import F32, Array, Element, MaybeDims, Op, Tensor, Value
 from tensorkiln.ir.dimension_numbers import ConvDimensions, DotDimensions
 
 
@@ -114,7 +114,7 @@ class UniformBinary(_Output, _TwoInputs):
 
 
 class UniformQuantizedAdd(UniformBinary, name="tf.UniformQuantizedAdd"):
-    def result_shape(self) -> ir.Shape | None:
+    def result_shape(self) -> MaybeDims | None:
         return broadcast(self.lhs.shape, self.rhs.shape)
 
     def combine(self, lhs: Array, rhs: Array) -> Any:

@@ -11,10 +11,18 @@ from tensorkiln.dialects.common import windows as kernels
 from tensorkiln.dialects.common.shapes import check_equal
 from tensorkiln.dialects.common.windows import Padding as Padding
 from tensorkiln.dialects.common.windows import Window
-from tensorkiln.ir import Array, Element, Op, Value, described_shape, shape_size
+from tensorkiln.ir import (
+    Array,
+    Element,
+    MaybeDim,
+    Op,
+    Value,
+    described_dims,
+    shape_size,
+)
 
 _T = TypeVar("_T")
-_Sizes = Sequence[int | None]
+_Sizes = Sequence[MaybeDim]
 
 
 class Formatted(Op):
@@ -64,8 +72,10 @@ class Windowed(Formatted):
             self.spatial(list(zip(pads[::2], pads[1::2]))) if pads else (),
         )
 
-    def windowed_shape(self, input: Value, sizes: _Sizes, channels: int | None) -> _Sizes:
-        batch, *space, _ = self.channels_last(input.tensor.shape or (None,) * (len(sizes) + 2))
+    def windowed_shape(
+        self, input: Value, sizes: Sequence[int | None], channels: MaybeDim
+    ) -> _Sizes:
+        batch, *space, _ = self.channels_last(input.dims_or_unknown(len(sizes) + 2))
         known = [size for size in sizes if size is not None]
         if len(known) < len(sizes):
             return self.own_order((batch, *[None] * len(sizes), channels))
@@ -143,7 +153,7 @@ class TransposedConvolution(Backprop):
         return self.window_of(self.filter.static_shape[:-2])
 
     def result_shape(self) -> _Sizes:
-        sizes = described_shape(self.input_sizes)
+        sizes = described_dims(self.input_sizes)
         batch = (self.out_backprop.tensor.shape or (None,))[0]
         if len(sizes) < len(self.strides):  # Only the spatial sizes are given.
             return self.own_order((batch, *sizes, self.filter.shape[-2]))

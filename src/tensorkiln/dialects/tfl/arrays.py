@@ -11,7 +11,7 @@ from tensorkiln.dialects.common.shapes import positive_axis
 from tensorkiln.dialects.tfl.base import Activation, TflOp, exceeds_rank
 from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.dialects.tfl.traits import ANY_SCALE, SAME_SCALE
-from tensorkiln.ir import Array, Shape, Value
+from tensorkiln.ir import Array, MaybeDims, Value
 
 
 class Movement(TflOp, quant=SAME_SCALE):
@@ -214,7 +214,7 @@ class Concatenation(Movement, name="tfl.concatenation", builtin="CONCATENATION")
         "f32 f16 i8 i16 i32 i64 ui8 ui32 bool",
     )
 
-    def result_shape(self) -> Shape | None:
+    def result_shape(self) -> MaybeDims | None:
         return common.concatenated_shape(self.values, self.axis)
 
     def compute(self, values: list[Array]) -> Any:

@@ -17,7 +17,18 @@ from tensorkiln.dialects.tfl.base import (
     quantized_element,
 )
 from tensorkiln.dialects.tfl.kernel import Kernel
-from tensorkiln.ir import BOOL, I16, I64, STRING, Array, Element, Machine, Quantized, Shape, Value
+from tensorkiln.ir import (
+    BOOL,
+    I16,
+    I64,
+    STRING,
+    Array,
+    Element,
+    Machine,
+    MaybeDims,
+    Quantized,
+    Value,
+)
 
 
 class Slice(Movement, common.Slice, name="tfl.slice", builtin="SLICE"):
@@ -82,9 +93,9 @@ class Gather(Lookup, name="tfl.gather", builtin="GATHER"):
         "f32 f16 i8 i16 i32 i64 ui8 bool string",
     )
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         return common.gathered_shape(
-            self.params.shape, self.indices.shape, self.axis, self.batch_dims
+            self.params.dims, self.indices.dims, self.axis, self.batch_dims
         )
 
     def compute(self, params: Array, indices: Array) -> Any:
@@ -108,8 +119,8 @@ class EmbeddingLookup(Lookup, name="tfl.embedding_lookup", builtin="EMBEDDING_LO
         "1.13 1.14 1.14 2.18:i4 2.21:i2", "* -string", operand=1, ranks=(2, None), int32="ids"
     )
 
-    def result_shape(self) -> Shape:
-        return self.ids.shape + self.table.shape[1:]
+    def result_shape(self) -> MaybeDims:
+        return self.ids.dims + self.table.dims[1:]
 
     def result_element(self) -> Element:
         return self.table.element

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkiln.dialects import common
 from tensorkiln.dialects.common import windows
-from tensorkiln.dialects.common.shapes import check_equal, divided
+from tensorkiln.dialects.common.shapes import check_equal, divided, product
 from tensorkiln.dialects.common.windows import Padding as Padding
 from tensorkiln.dialects.common.windows import Window
 from tensorkiln.dialects.tfl.base import (
@@ -31,11 +31,11 @@ from tensorkiln.ir import (
     I64,
     Array,
     Element,
+    MaybeDims,
     Quantized,
-    Shape,
     Value,
     const,
-    described_shape,
+    described_dims,
 )
 
 
@@ -81,12 +81,12 @@ class FullyConnected(
         "f32 qi8 qui8 qi16 f16?",
     )
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         units, depth = self.filter.shape
         if self.keep_num_dims:
             check_equal(self.input.shape[-1], depth, "the depths of input and filter")
-            return (*self.input.shape[:-1], units)
-        return divided(self.input.tensor.size, depth) if depth else None, units
+            return (*self.input.dims[:-1], units)
+        return divided(product(self.input.dims_or_unknown(1)), depth) if depth else None, units
 
     def product(self, input: Array, filter: Array) -> Any:
         if self.weights_format != "DEFAULT":
@@ -127,8 +127,8 @@ class Convolution(Linear):
         dilations = self.dilation_h_factor, self.dilation_w_factor
         return Window(sizes, (self.stride_h, self.stride_w), self.padding, dilations)
 
-    def shape_with_channels(self, channels: int | None) -> Shape:
-        batch, height, width, _ = self.input.tensor.shape or (None,) * 4
+    def shape_with_channels(self, channels: int | None) -> MaybeDims:
+        batch, height, width, _ = self.input.dims_or_unknown(4)
         return (batch, *self.window.output_sizes((height, width)), channels)
 
     def written_operands(self) -> list[Value | None]:
@@ -151,7 +151,7 @@ class Conv2D(
 
     kernel = Kernel("1.5 1.14 1.14:i8 2.3:i16 2.4 2.9 2.12 2.15", "f32 qi8 qui8 qi16 f16?")
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         return self.shape_with_channels(self.filter.shape[0])
 
     def product(self, input: Array, filter: Array) -> Any:
@@ -180,7 +180,7 @@ class DepthwiseConv2D(
     depth_multiplier: int = 1
     kernel = Kernel("1.5 1.12 1.14:i8 2.2 2.3:i16 2.5 2.14", "f32 qi8 qui8 qi16 f16?")
 
-    def result_shape(self) -> Shape:
+    def result_shape(self) -> MaybeDims:
         return self.shape_with_channels(self.filter.shape[3])
 
     def product(self, input: Array, filter: Array) -> Any:
@@ -218,8 +218,8 @@ class Conv3D(Volumetric, Linear, name="tfl.conv_3d", builtin="CONV_3D"):
 
     kernel = Kernel("2.5", "f32")
 
-    def result_shape(self) -> Shape:
-        shape = self.input.shape
+    def result_shape(self) -> MaybeDims:
+        shape = self.input.dims
         return (shape[0], *self.window.output_sizes(shape[1:4]), self.filter.shape[4])
 
     def product(self, input: Array, filter: Array) -> Any:
@@ -257,8 +257,8 @@ class Conv3DTranspose(
 
     kernel = Kernel("2.6", "f32", operand=2, int32="output_shape")
 
-    def result_shape(self) -> Shape:
-        return (*described_shape(self.output_shape)[:4], self.filter.shape[3])
+    def result_shape(self) -> MaybeDims:
+        return (*described_dims(self.output_shape)[:4], self.filter.shape[3])
 
     def product(self, input: Array, filter: Array, sizes: list[int]) -> Any:
         return windows.convolve_transposed(input, filter, self.window, sizes)
@@ -279,8 +279,8 @@ class TransposeConv(
         "1.9 2.2:i8 2.3 2.13 2.15", "f32 qi8 qui8 qi16", operand=2, int32="output_shape"
     )
 
-    def result_shape(self) -> Shape:
-        return (*described_shape(self.output_shape)[:3], self.filter.shape[0])
+    def result_shape(self) -> MaybeDims:
+        return (*described_dims(self.output_shape)[:3], self.filter.shape[0])
 
     def product(self, input: Array, filter: Array, sizes: list[int]) -> Any:
         window = Window(filter.shape[1:3], (self.stride_h, self.stride_w), self.padding)

@@ -12,7 +12,7 @@ from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tfl.base import Activation, TflOp
 from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.dialects.tfl.traits import SAME_SCALE, FixedScale
-from tensorkiln.ir import Array, Shape, Value
+from tensorkiln.ir import Array, MaybeDims, Value
 
 
 class Pool2D(TflOp, quant=SAME_SCALE):
@@ -29,8 +29,8 @@ class Pool2D(TflOp, quant=SAME_SCALE):
         sizes = self.filter_height, self.filter_width
         return Window(sizes, (self.stride_h, self.stride_w), self.padding)
 
-    def result_shape(self) -> Shape:
-        batch, height, width, channels = self.input.tensor.shape or (None,) * 4
+    def result_shape(self) -> MaybeDims:
+        batch, height, width, channels = self.input.dims_or_unknown(4)
         return (batch, *self.window.output_sizes((height, width)), channels)
 
 

@@ -6,15 +6,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from tensorkiln.dialects import common
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import I32, Element, Open, Shape, Tensor, Value, entries, has_entries
-
-MAX_HOPS = 64  # Ops that a size is followed back through.
-
-Axis = tuple[Value, int]
+from tensorkiln.ir import I32, Dim, Element, Shape, Tensor, Value, entries, has_entries
 
 
 def constant(value: object, element: Element) -> Value:
@@ -22,18 +17,18 @@ def constant(value: object, element: Element) -> Value:
     return hlo.Constant.build((), {"value": array}, [Tensor(array.shape, element)]).result
 
 
-def _size_of(x: Value, axis: int) -> Size:
-    """Read where it first appears, so that sizes which must be equal are seen to be."""
-    axis %= x.rank
-    for _ in range(MAX_HOPS):
-        if x.shape[axis] is not None or (earlier := _same_axis(x, axis)) is None:
-            break
-        x, axis = earlier
-    return own_sizes(x)[axis]
+def _at_origin(dim: int | Dim) -> Size | None:
+    """Reads a size where it first appears, so that XLA sees which sizes are equal."""
+    if not isinstance(dim, Dim):
+        return dim
+    if dim.origin is None or dim.origin.value.block is None:
+        return None
+    return Expr(hlo.GetDimensionSize(*dim.origin).result)
 
 
 def sizes_of(x: Value) -> list[Size]:
-    return [_size_of(x, axis) for axis in range(x.rank)]
+    earliest = map(_at_origin, x.dims)
+    return [own if size is None else size for size, own in zip(earliest, own_sizes(x))]
 
 
 def own_sizes(x: Value) -> list[Size]:
@@ -44,46 +39,14 @@ def own_sizes(x: Value) -> list[Size]:
     ]
 
 
-def _same_axis(x: Value, axis: int) -> Axis | None:
-    """An axis of an earlier value that always has this one's size."""
-    match op := x.op:
-        case hlo.DynamicBroadcastInDim() | hlo.DynamicReshape() | hlo.DynamicIota():
-            entry = entries(op.inputs[-1])[axis]
-            return entry.source if isinstance(entry, Open) else None
-        case common.Elementwise() | hlo.Retyping() if op.name.startswith("stablehlo."):
-            return next(each for each in reversed(op.inputs) if each.rank), axis
-        case hlo.Transpose():
-            return op.input, op.permutation[axis]
-        case hlo.Concatenate() if axis != op.dimension:
-            return op.values[0], axis
-        case hlo.Pad() if not any(
-            amounts[axis]
-            for amounts in (op.edge_padding_low, op.edge_padding_high, op.interior_padding)
-        ):
-            return op.input, axis
-        case hlo.Reduce():
-            return op.values[0], hlo.others(op.values[0].rank, op.dimensions)[axis]
-        case hlo.ReduceWindow() if op.window.sizes[axis] == op.window.strides[axis] == 1:
-            return None if any(op.edges[axis]) or op.gaps[axis] else (op.values[0], axis)
-        case hlo.Convolution() if axis == op.layouts.output[0] and op.batch_group_count == 1:
-            return op.lhs, op.layouts.input[0]
-        case hlo.DotGeneral():
-            left, right = op.roles
-            from_left = [(op.lhs, each) for each in left.batch + left.free]
-            return [*from_left, *((op.rhs, each) for each in right.free)][axis]
-    return None
-
-
 def numbers_in(x: Value) -> list[Size]:
     """The elements of a small integer tensor, flat."""
     count = int(np.prod(x.static_shape))
     flat = hlo.Reshape.of(x.tensor.with_shape([count]), x).result if x.rank != 1 else x
     numbers: list[Size] = []
     for place, entry in enumerate(entries(x) if has_entries(x) else x.ints):
-        if not isinstance(entry, Open):
-            numbers.append(entry)
-        elif entry.source:
-            numbers.append(_size_of(*entry.source))
+        if (size := _at_origin(entry)) is not None:
+            numbers.append(size)
         else:
             one = hlo.Slice(flat, (place,), (place + 1,), (1,)).result if count > 1 else x
             scalar = hlo.Reshape.of(x.tensor.with_shape(()), one).result if one.rank else one
@@ -124,8 +87,8 @@ def same(first: Size, second: Size) -> bool:
 def _identity(size: Size) -> object:
     if not isinstance(size, Expr):
         return size
-    op = size.value.op
-    return (op.input, op.dimension) if isinstance(op, hlo.GetDimensionSize) else size.value
+    (entry,) = entries(size.value)
+    return size.value if isinstance(entry, Dim) and not entry.is_size else entry
 
 
 def common_sizes(*shapes: Sequence[Size]) -> list[Size]:

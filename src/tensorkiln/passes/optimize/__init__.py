@@ -32,7 +32,6 @@ from tensorkiln.passes.optimize import (
 )
 from tensorkiln.passes.optimize.guard import Guarded
 from tensorkiln.passes.optimize.matching import function_of
-from tensorkiln.passes.optimize.sizes import remembering_sizes
 from tensorkiln.rewrite import Rule, apply_rules, register_pass, rules_in
 
 MAX_LAYOUT_ROUNDS = 8  # Each moves every island that does not border on another that moves.
@@ -108,7 +107,7 @@ def optimize(module: Module, *, runtime_version: str = "") -> None:
 def _apply(module: Module, rules: Iterable[Rule], runtime_version: str = "") -> None:
     release = parse_release(runtime_version) if runtime_version else None
     guarded = [Guarded(each, release) for each in rules]
-    with remembering_sizes(), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         apply_rules(module, [*rules_in(open_shapes), *guarded])
 
 

@@ -15,6 +15,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkiln.dialects import tfl
+from tensorkiln.dialects.common.shapes import broadcast
 from tensorkiln.ir import Op, Value
 from tensorkiln.passes.optimize.matching import (
     MAX_RANK,
@@ -26,7 +27,6 @@ from tensorkiln.passes.optimize.matching import (
     scalar,
     squared,
 )
-from tensorkiln.passes.optimize.sizes import broadcast_sizes, sizes
 from tensorkiln.rewrite import rule
 
 _NEUTRAL: dict[type[Op], int] = {
@@ -119,7 +119,7 @@ def simplify_select(op: tfl.Select | tfl.SelectV2) -> Op | Value | None:
     if (condition := scalar(op.condition)) is None:
         return None
     chosen = op.x if condition else op.y
-    if isinstance(op, tfl.SelectV2) and broadcast_sizes(*map(sizes, op.inputs)) != sizes(chosen):
+    if isinstance(op, tfl.SelectV2) and broadcast(*(x.dims for x in op.inputs)) != chosen.dims:
         return None
     return chosen
 

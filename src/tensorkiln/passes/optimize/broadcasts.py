@@ -26,7 +26,6 @@ from tensorkiln.passes.optimize.matching import (
     scalar,
     with_operands,
 )
-from tensorkiln.passes.optimize.sizes import broadcast_sizes, sizes
 from tensorkiln.rewrite import rule
 
 MAX_DEPTH = 8  # Of the ops between a fill and the op that needs only its number.
@@ -41,7 +40,7 @@ def broadcast_implicitly(op: _Broadcasting) -> Op | None:
         if (source := _source(operand, op)) is not None:
             require_broadcasting(op)
             operands = [*op.inputs[:place], source, *op.inputs[place + 1 :]]
-            before, after = (broadcast_sizes(*map(sizes, xs)) for xs in (op.inputs, operands))
+            before, after = (broadcast(*(x.dims for x in xs)) for xs in (op.inputs, operands))
             if before == after and None not in after:
                 return with_operands(op, operands)
     return None
@@ -62,7 +61,7 @@ def compute_before_broadcast(op: tfl.Unary | tfl.Cast | _Broadcasting) -> Op | N
     for operand in op.inputs:
         match private(operand):
             case tfl.BroadcastTo(x, shape) | tfl.Fill(shape, x):
-                if sizes(operand) == sizes(op.result):
+                if operand.dims == op.result.dims:
                     require_broadcasting(op)
                     operands = [x if each is operand else each for each in op.inputs]
                     y = with_operands(op, operands).result

@@ -13,7 +13,6 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, I32, Op, Value, const
 from tensorkiln.passes.optimize.matching import ints, private, require_float, reshaped, scalar
-from tensorkiln.passes.optimize.sizes import sizes
 from tensorkiln.passes.optimize.weights import own_weights
 from tensorkiln.rewrite import require, rule
 
@@ -26,7 +25,7 @@ def upscale_by_tiling(op: tfl.Reshape) -> Op | None:
         return None
     require_float(op)
     height, width, channels = map(op.result.dim, (1, 2, 3))
-    before, after = sizes(copies.input), sizes(op.input)
+    before, after = copies.input.dims, op.input.dims
     require(len(before) == len(after), "it adds axes")
     rows, columns = height, width
     for axis in (axis for axis in range(len(after)) if before[axis] != after[axis]):

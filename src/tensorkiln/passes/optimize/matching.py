@@ -9,8 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import F32, I32, Array, Op, Value, const, unsplat
-from tensorkiln.passes.optimize.sizes import Size
+from tensorkiln.ir import F32, I32, Array, MaybeDim, Op, Value, const, unsplat
 from tensorkiln.rewrite import require
 
 SomeOp = TypeVar("SomeOp", bound=Op)
@@ -90,14 +89,14 @@ def ints(values: Iterable[Any]) -> Value:
     return const(list(values), I32)
 
 
-def shape_constant(shape: Sequence[Size | None]) -> Value:
+def shape_constant(shape: Sequence[MaybeDim]) -> Value:
     """For a reshape, which can work out one open size by itself."""
     wanted = [size if isinstance(size, int) else -1 for size in shape]
     require(wanted.count(-1) <= 1 and 0 not in wanted, "its shape cannot be a constant")
     return ints(wanted)
 
 
-def reshaped(x: Value, shape: Sequence[Size | None]) -> Value:
+def reshaped(x: Value, shape: Sequence[MaybeDim]) -> Value:
     return tfl.Reshape(x, shape_constant(shape)).result
 
 

@@ -15,7 +15,6 @@ import math
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, Op, Value, const
 from tensorkiln.passes.optimize.matching import Reshaping, private, require_float, reshaped
-from tensorkiln.passes.optimize.sizes import sizes
 from tensorkiln.passes.optimize.transposes import inverse, permutation
 from tensorkiln.passes.optimize.weights import own_weights
 from tensorkiln.rewrite import require, rule
@@ -76,9 +75,9 @@ def keep_batch_axes(op: tfl.Reshape) -> Op | None:
     match private(op.input):
         case tfl.BatchMatMul(Value(tfl.Reshape(x)), Value(tfl.Reshape(y))) as product:
             pairs = (x, product.x), (y, product.y), (op.result, product.result)
-            batch, merged = sizes(op.result)[:-2], sizes(product.result)[:-2]
+            batch, merged = op.result.dims[:-2], product.result.dims[:-2]
             if op.result.rank <= MAX_MATMUL_RANK and all(
-                sizes(outer) == batch + sizes(inner)[-2:] and sizes(inner)[:-2] == merged
+                outer.dims == batch + inner.dims[-2:] and inner.dims[:-2] == merged
                 for outer, inner in pairs
             ):
                 return product.but(x=x, y=y)
@@ -106,8 +105,8 @@ def keep_leading_axes(op: Reshaping) -> Op | None:
     require(op.result.shape[-1:] == (units,), "it cuts the rows")
     if op.result.rank == 2:
         return layer.but(keep_num_dims=False)
-    input, wanted = layer.input, (*sizes(op.result)[:-1], depth)
-    if sizes(input) != wanted:
+    input, wanted = layer.input, (*op.result.dims[:-1], depth)
+    if input.dims != wanted:
         require(isinstance(private(input), Reshaping), "it would only move the reshape")
         input = reshaped(input, wanted)
     return layer.but(input=input, keep_num_dims=True)

@@ -28,7 +28,6 @@ from tensorkiln.passes.optimize.matching import (
     squared,
 )
 from tensorkiln.passes.optimize.polynomials import Polynomial, equals, expand
-from tensorkiln.passes.optimize.sizes import sizes
 from tensorkiln.rewrite import require, rule
 
 
@@ -95,7 +94,7 @@ def scale_after_normalizing(op: tfl.Mul) -> Op | None:
         if isinstance(product := private(scale), tfl.Mul) and d.constant is None:
             for root, gamma in operand_orders(product):
                 if isinstance(root.op, tfl.Rsqrt) and gamma.constant is not None:
-                    require(sizes(scale) == sizes(op.result), "γ would meet more elements")
+                    require(scale.dims == op.result.dims, "γ would meet more elements")
                     return op.but(x=tfl.Mul(d, root).result, y=gamma)
     return None
 

@@ -10,9 +10,9 @@ from __future__ import annotations
 import numpy as np
 
 from tensorkiln.dialects import common, tfl
-from tensorkiln.ir import Op, Value
+from tensorkiln.dialects.common.indexing import sliced_size
+from tensorkiln.ir import Dim, Op, Value
 from tensorkiln.passes.optimize.matching import bare, reshaped, scalar
-from tensorkiln.passes.optimize.sizes import sizes, takes_all
 from tensorkiln.rewrite import rule
 
 
@@ -26,7 +26,7 @@ def drop_empty_padding(op: tfl.Pad | tfl.PadV2 | tfl.MirrorPad) -> Value | None:
 def drop_single_copy(op: tfl.Tile | tfl.BroadcastTo) -> Value | None:
     """tile(x, 1),  broadcast_to(x, shape(x))  ->  x"""
     is_once = isinstance(op, tfl.Tile) and scalar(op.multiples) == 1
-    return op.input if is_once or sizes(op.result) == sizes(op.input) else None
+    return op.input if is_once or op.result.dims == op.input.dims else None
 
 
 @rule
@@ -43,11 +43,15 @@ def reshape_whole_strided_slice(op: tfl.StridedSlice) -> Value | None:
     if not all(operand.constant is not None for operand in op.inputs[1:]):
         return None
     items = [item for item in op.known_subscripts() if item is not None]
-    for item, size in zip(items, op.input.shape):
+    for item, size in zip(items, op.input.dims):
         if not isinstance(item, slice):
             is_whole = size == 1
         else:
-            is_whole = takes_all(item) if size is None else range(size)[item] == range(size)
+            is_whole = (
+                sliced_size(size, item) == size
+                if isinstance(size, Dim)
+                else range(size)[item] == range(size)
+            )
         if not is_whole or op.attributes.get("offset"):
             return None
     return _as_result(op.input, op)
@@ -104,4 +108,4 @@ def rejoin_parts(op: tfl.Concatenation | tfl.Pack) -> Value | None:
 def _as_result(x: Value, op: Op) -> Value:
     """For an `op` that keeps the order of the axes, so that equal ranks mean equal shapes."""
     is_same = x.shape == op.result.shape and not isinstance(op, tfl.Gather | tfl.StridedSlice)
-    return x if is_same or sizes(x) == sizes(op.result) else reshaped(x, op.result.shape)
+    return x if is_same or x.dims == op.result.dims else reshaped(x, op.result.shape)

@@ -11,9 +11,9 @@ These change no element, so they also apply to quantized tensors.
 from __future__ import annotations
 
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import Op, Open, Value, const, entries
+from tensorkiln.ir import Dim, Op, const, entries
+from tensorkiln.ir.dims import Axis
 from tensorkiln.passes.optimize.matching import ints, shape_constant
-from tensorkiln.passes.optimize.sizes import OpenSize, Size, sizes
 from tensorkiln.rewrite import rule
 
 
@@ -22,7 +22,7 @@ def make_shape_constant(op: tfl.Reshape) -> Op | None:
     """reshape(x, [n, 490])  ->  reshape(x, [-1, 490])"""
     if op.shape.constant is not None:
         return None
-    return op.but(shape=shape_constant(sizes(op.result)))
+    return op.but(shape=shape_constant(op.result.dims))
 
 
 @rule
@@ -30,7 +30,7 @@ def name_the_unit_axes(op: tfl.Reshape) -> Op | None:
     """A reshape to a computed shape that only adds or drops 1s  ->  expand_dims or squeeze"""
     if op.shape.constant is not None:
         return None
-    before, after = sizes(op.input), sizes(op.result)
+    before, after = op.input.dims, op.result.dims
     units = tuple(axis for axis, size in enumerate(before) if size == 1)
     if units and after == tuple(size for size in before if size != 1):
         return tfl.Squeeze(op.input, units)
@@ -45,28 +45,24 @@ def name_the_unit_axes(op: tfl.Reshape) -> Op | None:
 @rule
 def read_earliest_shape(op: tfl.ShapeOf) -> Op | None:
     """shape(f(x))  ->  shape(x), where they are equal"""
-    wanted = sizes(op.input)
+    wanted = op.input.dims
     for origin, _ in filter(None, map(_origin, wanted)):
-        if origin is not op.input and sizes(origin) == wanted:
+        if origin is not op.input and origin.dims == wanted:
             return op.but(input=origin)
     return None
 
 
 @rule
-def read_earliest_size(op: tfl.StridedSlice) -> Op | Value | None:
+def read_earliest_size(op: tfl.StridedSlice) -> Op | None:
     """shape(f(x))[i]  ->  shape(x)[j], where they are equal"""
     if not isinstance(shape := op.input.op, tfl.ShapeOf) or op.result.shape != ():
         return None
-    match entries(op.result):
-        case [Open(source=(value, axis))]:
-            size = sizes(value)[axis]
-            if isinstance(size, int):
-                return const(size, op.result.element)
-            if (origin := _origin(size)) and origin[0] is not value:
-                begin, end, step = (ints([n]) for n in (origin[1], origin[1] + 1, 1))
-                earlier = shape.but(input=origin[0]).result
-                return tfl.StridedSlice(earlier, begin, end, step, shrink_axis_mask=1)
-    return None
+    (size,) = entries(op.result)
+    if (origin := _origin(size)) is None or origin.value is shape.input:
+        return None
+    begin, end, stride = (ints([n]) for n in (origin.axis, origin.axis + 1, 1))
+    earlier = shape.but(input=origin.value).result
+    return tfl.StridedSlice(earlier, begin, end, stride, shrink_axis_mask=1)
 
 
 @rule
@@ -76,17 +72,14 @@ def slice_to_the_end(op: tfl.StridedSlice) -> Op | None:
         return None
     ends, mask = entries(op.end), op.end_mask
     for axis, (end, step) in enumerate(zip(ends, op.strides.ints)):
-        if isinstance(end, Open) and not mask >> axis & 1:
-            size = end.source and sizes(end.source[0])[end.source[1]]
-            if size != sizes(op.input)[axis] or step < 0 or op.shrink_axis_mask >> axis & 1:
+        if isinstance(end, Dim) and not mask >> axis & 1:
+            if end != op.input.dims[axis] or step < 0 or op.shrink_axis_mask >> axis & 1:
                 return None
             mask |= 1 << axis
-    return op.but(end=ints(0 if isinstance(end, Open) else end for end in ends), end_mask=mask)
+    return op.but(end=ints(0 if isinstance(end, Dim) else end for end in ends), end_mask=mask)
 
 
-def _origin(size: Size) -> tuple[Value, int] | None:
-    """The axis where this size first appears, if its value is still in the graph."""
-    match size:
-        case OpenSize(1, [(value, axis)]) if value.block is not None:
-            return value, axis
-    return None
+def _origin(size: int | Dim) -> Axis | None:
+    """Returns the axis where this size first appears, if its value is still in the graph."""
+    origin = size.origin if isinstance(size, Dim) else None
+    return origin if origin and origin.value.block is not None else None

@@ -11,6 +11,7 @@ The last lets a bias and an activation reach a Conv1D, which is a Conv2D between
 from __future__ import annotations
 
 from tensorkiln.dialects import common, tfl
+from tensorkiln.dialects.common.shapes import reduced
 from tensorkiln.ir import Op, Value, const
 from tensorkiln.passes.optimize.matching import (
     MAX_RANK,
@@ -21,7 +22,6 @@ from tensorkiln.passes.optimize.matching import (
     reshaped,
     with_operands,
 )
-from tensorkiln.passes.optimize.sizes import reduced_sizes, sizes
 from tensorkiln.rewrite import require, rule
 
 
@@ -31,9 +31,9 @@ def merge_reshapes(op: Reshaping) -> Op | Value | None:
     inner = op.input.op
     if isinstance(inner, Reshaping) and isinstance(op, tfl.Reshape):
         return op.but(input=inner.input)
-    if isinstance(inner, Reshaping) and sizes(inner.input) == sizes(op.result):
+    if isinstance(inner, Reshaping) and inner.input.dims == op.result.dims:
         return inner.input
-    return op.input if sizes(op.input) == sizes(op.result) else None
+    return op.input if op.input.dims == op.result.dims else None
 
 
 @rule
@@ -47,9 +47,9 @@ def keep_reduced_axes(op: Reshaping) -> Op | None:
     """reshape(sum(x))  ->  sum(x, keep_dims), where the reshape puts the axes back"""
     reduction = private(op.input)
     if isinstance(reduction, common.Reduction):
-        axes, whole = reduction.reduced_axes, sizes(reduction.input)
+        axes, whole = reduction.reduced_axes, reduction.input.dims
         for keep_dims in (True, False):
-            if sizes(op.result) == reduced_sizes(whole, axes, keep_dims):
+            if op.result.dims == reduced(whole, axes, keep_dims):
                 return reduction.but(keep_dims=keep_dims)
     return None
 
@@ -66,8 +66,8 @@ def compute_before_reshape(op: common.Elementwise) -> Op | None:
     first = reshapes[0]
     require(first.input.rank <= max(MAX_RANK, op.result.rank), "it would get too many axes")
     for each in reshapes:
-        require(sizes(each.input) == sizes(first.input), "its operands come from other shapes")
-        require(sizes(each.result) == sizes(op.result), "it broadcasts")
+        require(each.input.dims == first.input.dims, "its operands come from other shapes")
+        require(each.result.dims == op.result.dims, "it broadcasts")
 
     def before(operand: Value) -> Value:
         if isinstance(operand.op, Reshaping):

@@ -12,9 +12,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorkiln.dialects import tfl
+from tensorkiln.dialects.common.shapes import product
 from tensorkiln.ir import Shape, Value
 from tensorkiln.passes.optimize.matching import Reshaping, ints, private, reshaped
-from tensorkiln.passes.optimize.sizes import product, sizes
 from tensorkiln.rewrite import require, rule
 
 Permutation = tuple[int, ...]
@@ -63,7 +63,7 @@ def merge_transposes_across_reshape(op: tfl.Transpose) -> Value | None:
         return None
     if not isinstance(inner := private(reshape.input), tfl.Transpose):
         return None
-    before, after = sizes(inner.input), sizes(op.input)
+    before, after = inner.input.dims, op.input.dims
     # The reshape may only cut anew each run of axes that the first transpose keeps together.
     left, parts = list(range(len(after))), dict[int, list[int]]()
     for run in _runs(permutation(inner)):
@@ -117,8 +117,8 @@ def reshape_trivial_transpose(op: tfl.Transpose) -> Value | None:
 
 def kept_axes(larger: Value, smaller: Value) -> list[int]:
     """The axes of `larger` that `smaller` has, if it lacks only some of size 1."""
-    wanted, kept = sizes(smaller), list[int]()
-    for axis, size in enumerate(sizes(larger)):
+    wanted, kept = smaller.dims, list[int]()
+    for axis, size in enumerate(larger.dims):
         if wanted[len(kept) : len(kept) + 1] == (size,):
             kept.append(axis)
         else:

@@ -10,7 +10,7 @@ from tensorkiln.dialects import tf
 from tensorkiln.dialects.common.neutral import zero_of
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import I32, I64, NotKnown, Op, Open, Tensor, Value, entries
+from tensorkiln.ir import I32, I64, Dim, NotKnown, Op, Tensor, Value, entries
 from tensorkiln.passes.control_flow.counting import known_scalar
 from tensorkiln.passes.tensor_list.families import Family
 
@@ -92,7 +92,7 @@ class Rows:
             given = []
         sizes: list[Size | None] = list(self._shape)
         for axis, entry in enumerate(given):
-            if sizes[axis] is None and isinstance(entry, Open):
+            if sizes[axis] is None and isinstance(entry, Dim):
                 sizes[axis] = b.cast(Expr(element_shape)[axis], I32)
         return sizes[self.joined_axes :]
 

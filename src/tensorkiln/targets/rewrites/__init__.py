@@ -15,7 +15,6 @@ from tensorkiln.passes.aliasing import separate_aliases
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 from tensorkiln.passes.optimize import algebra, clamps, no_ops, reshapes, transposes, weights
 from tensorkiln.passes.optimize.guard import Where
-from tensorkiln.passes.optimize.sizes import remembering_sizes
 from tensorkiln.rewrite import Replacement, Rule, apply_rules, rules_in
 from tensorkiln.targets.rewrites import formulas, indexing, layers, layout, loops, matmuls, ranks
 from tensorkiln.targets.target import Target
@@ -46,9 +45,8 @@ def fit(root: Op, target: Target) -> None:
     tests = [target.supports, lambda op: target.supports(op) or in_float.supports(op)]
     if needed and (apply_rules(root, [_Search(needed, runs) for runs in tests]) or changed):
         eliminate_common_subexpressions(root)
-        with remembering_sizes():
-            tidying = [Where(target.supports, rule) for rule in _TIDYING]
-            apply_rules(root, [reshapes.merge_reshapes, *tidying])
+        tidying = [Where(target.supports, rule) for rule in _TIDYING]
+        apply_rules(root, [reshapes.merge_reshapes, *tidying])
         eliminate_common_subexpressions(root)
         # Merging equal ops may have given one of their users the same operand twice.
         apply_rules(root, [_Search([x for x in needed if x is _COPY], tests[1])])
