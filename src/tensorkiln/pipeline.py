@@ -24,7 +24,7 @@ def steps_to_tfl(
     plugged, present = _plugged(user_rules), module.dialects()
     steps: list[Step] = []
     is_stablehlo = bool(present & {"stablehlo", "chlo"})
-    if is_stablehlo or present & {"tf", "tf_saved_model"}:
+    if is_stablehlo or present & {"nn", "tf", "tf_saved_model"}:
         to_tf = legalize_stablehlo() if is_stablehlo else simplify_tf()
         steps += [*to_tf, *plugged, *legalize_tf(runtime_version, keep_double=allow_leftovers)]
     if allow_custom_ops and is_stablehlo:
@@ -46,9 +46,10 @@ def steps_to_tf(module: Module, user_rules: Sequence[Rule] = ()) -> list[Step]:
     from tensorkiln.dialects.tf.composites import defined_for
     from tensorkiln.passes.composites.decompose import decompose
     from tensorkiln.passes.composites.raise_to_tf import raise_to_tf
+    from tensorkiln.transforms.lowering import lower
 
     expansion = [decompose, raise_to_tf] if any(map(defined_for, module.walk())) else []
-    return [*simplify_tf(keep_lists=True), *_plugged(user_rules), *expansion]
+    return [lower, *simplify_tf(keep_lists=True), *_plugged(user_rules), *expansion]
 
 
 def steps_to_stablehlo(
@@ -131,18 +132,22 @@ def legalize_tf(runtime_version: str = "", *, keep_double: bool = False) -> list
     from tensorkiln.passes.hash_tables import legalize_hash_tables
     from tensorkiln.passes.legalize_tf import legalize_tf
     from tensorkiln.passes.legalize_tf.double import narrow_double
+    from tensorkiln.passes.legalize_tf.nn_builtins import has_builtin
     from tensorkiln.passes.legalize_tf.state import insert_call_once
-    from tensorkiln.passes.optimize import recognize_activations
     from tensorkiln.passes.prepare_tf import prepare_tf
     from tensorkiln.passes.prepare_tf.half import widen_half
     from tensorkiln.passes.prepare_tf.truncation import expand_truncating_casts
+    from tensorkiln.transforms.lowering import lower
+    from tensorkiln.transforms.raising import raise_to_nn
 
+    supports = partial(has_builtin, runtime_version=runtime_version)
     return [
         legalize_hash_tables,
         expand_truncating_casts,
         widen_half,
         *([] if keep_double else [narrow_double]),
-        partial(recognize_activations, runtime_version=runtime_version),
+        partial(raise_to_nn, supports=supports),
+        partial(lower, supports=supports),
         decompose,
         raise_to_tf,
         prepare_tf,
@@ -192,6 +197,7 @@ def run(module: Module, steps: Iterable[Step]) -> None:
 
 def load_all_passes() -> None:
     dialects.load_all()
+    importlib.import_module("tensorkiln.transforms.raising")
     passes.load_all()
     importlib.import_module("tensorkiln.runtime.lowering")
     importlib.import_module("tensorkiln.targets.tac")

@@ -12,16 +12,16 @@ WINDOW = {"strides": (1, 1, 1, 1), "padding": tf.Padding.SAME}
 
 
 def conv(x):
-    return b.op("Conv2D", x, sample(2, 2, 3, 3), **WINDOW)
+    return b.op(tf.Conv2D, x, sample(2, 2, 3, 3), **WINDOW)
 
 
 def depthwise(x):
-    return b.op("DepthwiseConv2dNative", x, sample(2, 2, 3, 2), **WINDOW)
+    return b.op(tf.DepthwiseConv2dNative, x, sample(2, 2, 3, 2), **WINDOW)
 
 
 def batch_norm(x, is_training=False):
     moments = (abs(sample(x.shape[-1], seed=seed)) for seed in range(4))
-    return b.results("FusedBatchNormV3", x, *moments, is_training=is_training)[0]
+    return b.results(tf.FusedBatchNormV3, x, *moments, is_training=is_training)[0]
 
 
 def used_twice(x):
@@ -33,8 +33,8 @@ CASES = {
     "Conv2D BiasAdd": lambda x: batch_norm(conv(x)),
     "DepthwiseConv2dNative BiasAdd": lambda x: batch_norm(depthwise(x) + sample(6)),
     "Conv2D BiasAdd Relu": lambda x: b.relu((2.0 + conv(x) - sample(1, 1, 3)) / sample(3)),
-    "BatchMatMulV2": lambda x: sample(3) * b.op("BatchMatMulV2", x, sample(3, 3), adj_y=True),
-    "Einsum": lambda x: b.op("Einsum", [x, sample(3, 3)], equation="abcd,ed->abce") * sample(3),
+    "BatchMatMulV2": lambda x: sample(3) * b.op(tf.BatchMatMulV2, x, sample(3, 3), adj_y=True),
+    "Einsum": lambda x: b.op(tf.Einsum, [x, sample(3, 3)], equation="abcd,ed->abce") * sample(3),
     "Conv2D BiasAdd Relu Reshape": lambda x: b.relu(b.reshape(conv(x), [-1, 3]) + sample(3)),
     # These must stay.
     "Conv2D Mul": lambda x: conv(x) * sample(3, 1),
@@ -44,7 +44,9 @@ CASES = {
     "Conv2D Mul AddV2": used_twice,
     "Conv2D FusedBatchNormV3": lambda x: batch_norm(conv(x), is_training=True),
     "Conv2D Reshape AddV2": lambda x: b.reshape(conv(x), [-1, 9]) + sample(9),
-    "Einsum Mul": lambda x: b.op("Einsum", [x, sample(3, 3)], equation="abcd,ed->abec") * sample(3),
+    "Einsum Mul": lambda x: (
+        b.op(tf.Einsum, [x, sample(3, 3)], equation="abcd,ed->abec") * sample(3)
+    ),
 }
 
 

@@ -22,14 +22,14 @@ def window(padding, strides, dilations):
 
 def convolutions(x):
     taps, volume = sample(2, 3, 4, 1), b.stack([x, -x, x], 1)
-    sizes = b.op("Shape", x)
+    sizes = b.op(tf.Shape, x)
     return [
-        b.op("DepthwiseConv2dNative", x, taps, **window(SAME, (1, 1), (3, 2))) + sample(4),
-        b.op("DepthwiseConv2dNative", x, taps, **window(VALID, (1, 1), (2, 1))),
-        b.op("DepthwiseConv2dNative", x, taps, **window(SAME, (2, 1), (1, 1))) + sample(4),
-        b.op("Conv3D", volume, sample(2, 2, 2, 4, 3), **window(SAME, (1, 1, 1), (2, 1, 2))),
-        b.op("Conv3D", volume, sample(1, 2, 2, 2, 6), **window(VALID, (1, 2, 1), (1, 1, 1))),
-        b.op("Conv2DBackpropInput", sizes, sample(2, 3, 4, 4), x, **window(SAME, (1, 1), (2, 2))),
+        b.op(tf.DepthwiseConv2dNative, x, taps, **window(SAME, (1, 1), (3, 2))) + sample(4),
+        b.op(tf.DepthwiseConv2dNative, x, taps, **window(VALID, (1, 1), (2, 1))),
+        b.op(tf.DepthwiseConv2dNative, x, taps, **window(SAME, (2, 1), (1, 1))) + sample(4),
+        b.op(tf.Conv3D, volume, sample(2, 2, 2, 4, 3), **window(SAME, (1, 1, 1), (2, 1, 2))),
+        b.op(tf.Conv3D, volume, sample(1, 2, 2, 2, 6), **window(VALID, (1, 2, 1), (1, 1, 1))),
+        b.op(tf.Conv2DBackpropInput, sizes, sample(2, 3, 4, 4), x, **window(SAME, (1, 1), (2, 2))),
     ]
 
 

@@ -22,7 +22,7 @@ def __getattr__(name: str) -> abc.Callable[..., typing.Any]:
 
     def build(*operands: typing.Any, **attributes: typing.Any) -> typing.Any:
         named = {key: _attribute(value) for key, value in attributes.items()}
-        results = _builder.results(name, *map(_operand, operands), **named)
+        results = _builder.results(_OPS[f"tf.{name}"], *map(_operand, operands), **named)
         return results[0] if len(results) == 1 else results
 
     return build

@@ -74,7 +74,7 @@ class _Table:
         else:
             positions = _positions(Expr(keys), self._keys)
         choices = b.concat([const(self._values), b.reshape(Expr(default), [1])], 0)
-        return b.op("GatherV2", choices, positions, 0).value
+        return b.op(tf.GatherV2, choices, positions, 0).value
 
 
 def _positions(x: Expr, keys: Array) -> Expr:

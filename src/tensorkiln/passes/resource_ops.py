@@ -27,7 +27,7 @@ def _read(resource: Value, like: Value) -> b.Expr:
 @rule
 def read_for_shape(op: tf.VariableShape) -> Value:
     """variable_shape(v)  ->  shape(read(v))"""
-    return b.op("Shape", _read(op.resource, op.result), out_type=op.result.element).value
+    return b.op(tf.Shape, _read(op.resource, op.result), out_type=op.result.element).value
 
 
 @rule
@@ -39,7 +39,7 @@ def read_for_gather(op: tf.ResourceGather) -> Value:
 @rule
 def read_for_gather_nd(op: tf.ResourceGatherNd) -> Value:
     """resource_gather_nd(v, i)  ->  gather_nd(read(v), i)"""
-    return b.op("GatherNd", _read(op.resource, op.result), op.indices).value
+    return b.op(tf.GatherNd, _read(op.resource, op.result), op.indices).value
 
 
 @rule

@@ -42,9 +42,9 @@ def dilate_by_batches(op: tf.DepthwiseConv2dNative | tf.Conv3D) -> Value | None:
         surplus = -(x.size(axis + 1) + before + after) % window.dilations[axis]
         pads.append([before, after + surplus])
         crops.append([0, surplus])
-    batches = b.op("SpaceToBatchND", x, window.dilations, pads).value
+    batches = b.op(tf.SpaceToBatchND, x, window.dilations, pads).value
     plain = op.but(input=batches, padding=tf.Padding.VALID, dilations=None, explicit_paddings=None)
-    return b.op("BatchToSpaceND", plain.result, window.dilations, crops).value
+    return b.op(tf.BatchToSpaceND, plain.result, window.dilations, crops).value
 
 
 @rule

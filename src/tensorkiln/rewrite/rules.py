@@ -49,7 +49,12 @@ def require(condition: object, otherwise: str) -> None:
 
 def rules_in(*modules: ModuleType) -> list[Rule]:
     """The rules that these files define, in order. Where two apply, the first wins."""
-    return [item for module in modules for item in vars(module).values() if isinstance(item, Rule)]
+    return [
+        item
+        for module in modules
+        for item in vars(module).values()
+        if isinstance(item, Rule) and item.function.__module__ == module.__name__
+    ]
 
 
 def why_unmatched(op: Op, rules: Iterable[Rule]) -> str:

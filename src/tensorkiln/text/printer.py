@@ -30,6 +30,7 @@ from tensorkiln.text.spelling import (
 )
 from tensorkiln.text.syntax import NO_VALUE, SUCCESSORS, SYNTAX, Parts, Property, Successors
 
+_WITH_NO_VALUE = "tfl.", "nn."  # Dialects in which an operand before the last may be absent.
 _NAMED_CONSTANTS = ("arith.constant", "tf.Const", "stablehlo.constant")
 
 
@@ -85,11 +86,11 @@ class Printer:
         ops: list[tuple[Op, Parts]] = []
         absent = None
         for op in block:
-            if absent is None and None in op.operands and op.name.startswith("tfl."):
+            if absent is None and None in op.operands and op.name.startswith(_WITH_NO_VALUE):
                 no_value = create_op(NO_VALUE, (), {Property("value"): UNIT}, [NONE])
                 ops.append((no_value, _parts(no_value, None)))
                 absent = no_value.result
-            ops.append((op, _parts(op, absent if op.name.startswith("tfl.") else None)))
+            ops.append((op, _parts(op, absent if op.name.startswith(_WITH_NO_VALUE) else None)))
         for op, parts in ops:
             if len(op.results) == 1:
                 constant = parts.name in _NAMED_CONSTANTS

@@ -25,7 +25,7 @@ def test_aggregator(bins):
     attributes = {"id": "a", "calibration_method": method, "num_bins": bins}
     flat = tuple(item for pair in attributes.items() for item in pair)
     right = execute.execute(b"CustomAggregator", 4, [tf.constant(x)], flat, context.context())
-    for got, each in zip(computed(b.results("CustomAggregator", x, **attributes)), right):
+    for got, each in zip(computed(b.results(tf.CustomAggregator, x, **attributes)), right):
         np.testing.assert_array_equal(got, each)
 
 
@@ -34,7 +34,7 @@ def test_quantize_along_an_inner_axis():
     attributes = {"quantization_axis": 1, **limits("", tf.int8)}
     named = dict(zip(("input", "scales", "zero_points"), operands))
     right = tf.raw_ops.UniformQuantize(**named, Tout=tf.qint8, **attributes)
-    (got,) = computed(b.results("UniformQuantize", *operands, Tout=QINT8, **attributes))
+    (got,) = computed(b.results(tf.UniformQuantize, *operands, Tout=QINT8, **attributes))
     np.testing.assert_array_equal(got, right.numpy().view("i1"))
 
 
@@ -54,6 +54,6 @@ def test_convolution_with_channels_first_and_a_spread_input():
     )
     operands = b.tensor(x, QINT8), b.tensor(kernel, QINT8), *numbers
     (got,) = computed(
-        b.results("UniformQuantizedConvolution", *operands, Tout=QINT32, **attributes)
+        b.results(tf.UniformQuantizedConvolution, *operands, Tout=QINT32, **attributes)
     )
     np.testing.assert_array_equal(got, right.numpy().view("i4"))

@@ -1,15 +1,12 @@
 import numpy as np
-import pytest
 
-from support.mlir import assert_same_values, op_names
-from support.rules import RELU6, Builder, as_text, family_test, fires, stays, t, w
-from tensorkiln.dialects import tf
+from support.rules import RELU6, family_test, fires, stays, t, w
 from tensorkiln.passes.optimize import activations
 
-FORMULA, BRANCHES, MAXIMUM = "recognize_formula", "recognize_branches", "recognize_leaky_maximum"
+FORMULA, RECTIFIER = "recognize_activation", "recognize_rectifier"
+BRANCHES, MAXIMUM = "recognize_branches", "recognize_leaky_maximum"
 WIDE = {"inputs": [np.linspace(-8, 8, 18, dtype="f4").reshape(6, 3)]}
 SLOPE = 0.7978845608
-s = Builder(tf)
 
 
 def gate(x, shift=3.0):
@@ -40,14 +37,14 @@ SPELLINGS = [
         lambda x: tanh_gelu(x, t.Mul(t.Mul(x, SLOPE), t.Add(1.0, t.Mul(t.Mul(0.044715, x), x)))),
         "gelu",
     ),
-    (FORMULA, lambda x: t.Add(t.Relu(x), t.Mul(w(3), t.Relu(t.Neg(x)))), "prelu"),
-    (FORMULA, lambda x: t.Sub(t.Relu(x), t.Mul(0.1, t.Relu(t.Neg(x)))), "leaky_relu"),
-    (FORMULA, lambda x: t.Add(t.Mul(t.Minimum(x, 0.0), w(3)), t.Maximum(x, 0.0)), "prelu"),
+    (RECTIFIER, lambda x: t.Add(t.Relu(x), t.Mul(w(3), t.Relu(t.Neg(x)))), "prelu"),
+    (RECTIFIER, lambda x: t.Sub(t.Relu(x), t.Mul(0.1, t.Relu(t.Neg(x)))), "leaky_relu"),
+    (RECTIFIER, lambda x: t.Add(t.Mul(t.Minimum(x, 0.0), w(3)), t.Maximum(x, 0.0)), "prelu"),
     ("recognize_logistic", lambda x: t.Div(1.0, t.Add(1.0, t.Exp(t.Neg(x)))), "logistic"),
     (MAXIMUM, lambda x: t.Maximum(t.Mul(x, 0.2), x), "leaky_relu"),
     (BRANCHES, lambda x: t.SelectV2(t.GreaterEqual(x, 0.0), x, t.Mul(3.0, x)), "leaky_relu"),
     (BRANCHES, lambda x: t.Select(t.Greater(0.0, x), t.Mul(w(3), x), x), "prelu"),
-    (BRANCHES, lambda x: t.SelectV2(t.Greater(x, 0.0), x, t.Sub(t.Exp(x), 1.0)), "elu"),
+    (FORMULA, lambda x: t.SelectV2(t.Greater(x, 0.0), x, t.Sub(t.Exp(x), 1.0)), "elu"),
 ]
 LOOKALIKES = [
     (FORMULA, lambda x: t.Mul(t.Mul(x, gate(x, 2.0)), 1 / 6)),
@@ -56,12 +53,12 @@ LOOKALIKES = [
     (FORMULA, lambda x: t.Mul(t.Mul(x, gate(x), RELU6), 1 / 6)),
     (FORMULA, lambda x: t.Mul(t.Mul(t.Abs(x), gate(x)), 1 / 6)),
     (FORMULA, lambda x: tanh_gelu(x, cubic(x, t.Pow(x, 3.0), 0.04))),
-    (FORMULA, lambda x: t.Add(t.Relu(x), t.Mul(w(2, 1, 3), t.Relu(t.Neg(x))))),
+    (RECTIFIER, lambda x: t.Add(t.Relu(x), t.Mul(w(2, 1, 3), t.Relu(t.Neg(x))))),
     ("recognize_logistic", lambda x: t.Div(1.0, t.Add(2.0, t.Exp(x)))),
     (MAXIMUM, lambda x: t.Maximum(t.Mul(x, 2.0), x)),
     (BRANCHES, lambda x: t.SelectV2(t.Less(x, 0.0), x, t.Mul(3.0, x))),
     (BRANCHES, lambda x: t.SelectV2(t.Greater(x, 1.0), x, t.Mul(3.0, x))),
-    (BRANCHES, lambda x: t.SelectV2(t.Greater(x, 0.0), x, t.Exp(x))),
+    (FORMULA, lambda x: t.SelectV2(t.Greater(x, 0.0), x, t.Exp(x))),
 ]
 
 test_rules = family_test(
@@ -69,25 +66,3 @@ test_rules = family_test(
     *(fires(rule, "?x3", graph, left, **WIDE) for rule, graph, left in SPELLINGS),
     *(stays(rule, "?x3", graph, **WIDE) for rule, graph in LOOKALIKES),
 )
-
-
-def capped_elu(x):
-    is_positive = s.Greater(x, 0.0)
-    return s.SelectV2(is_positive, x, s.Mul(1.0, s.Expm1(s.SelectV2(is_positive, 0.0, x))))
-
-
-@pytest.mark.parametrize(
-    ("graph", "left"),
-    [
-        (
-            lambda x: s.Mul(s.Mul(0.5, x), s.AddV2(1.0, s.Erf(s.RealDiv(x, s.Sqrt(2.0))))),
-            "tfl.gelu",
-        ),
-        (lambda x: s.Mul(s.Mul(0.5, x), s.Erfc(s.Mul(s.Neg(x), 0.5**0.5))), "tfl.gelu"),
-        (capped_elu, "tfl.elu"),
-        (lambda x: s.Mul(s.Mul(0.5, x), s.Erfc(x)), "tf.Mul tf.Erfc tf.Mul"),
-    ],
-)
-def test_recognized_before_decomposition(graph, left):
-    module = assert_same_values(as_text("?x3", graph), "tfl-recognize-activations", **WIDE)
-    assert op_names(module) == left.split()

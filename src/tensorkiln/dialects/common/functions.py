@@ -64,12 +64,6 @@ def log_softmax(x: Array) -> Any:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def gelu(x: Array, approximate: bool) -> Any:
-    if approximate:
-        return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))
-    return x * erfc(x * -math.sqrt(0.5)) / 2
-
-
 def fake_quantize(x: Array, low: Any, high: Any, num_bits: int, narrow_range: bool) -> Any:
     """Rounds to an even grid over about [low, high], which is moved so that it holds 0.
 

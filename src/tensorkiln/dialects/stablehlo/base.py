@@ -9,7 +9,19 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects.func import Terminator
-from tensorkiln.ir import Array, Block, Element, Machine, Op, Quantized, Region, Tensor, Type, Value
+from tensorkiln.ir import (
+    Array,
+    Block,
+    Element,
+    Machine,
+    MaybeDims,
+    Op,
+    Quantized,
+    Region,
+    Tensor,
+    Type,
+    Value,
+)
 
 _COMMUTATIVE = np.add, np.multiply, np.maximum, np.minimum, np.bitwise_and, np.bitwise_or
 
@@ -31,7 +43,7 @@ class Stated(Op):
         op.refine()
         return op
 
-    def result_shape(self) -> ir.Shape | None:
+    def result_shape(self) -> MaybeDims | None:
         return self.result.tensor.shape
 
     def result_element(self) -> Element:

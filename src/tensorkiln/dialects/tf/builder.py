@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects import common, tf
-from tensorkiln.ir import I32, OPS, Array, Element, Value
+from tensorkiln.ir import I32, Array, Element, Op, Value
 from tensorkiln.ir.fields import VARIADIC
 
 Size: TypeAlias = "int | Expr"  # Of an axis: a scalar tensor where only the running model has it.
@@ -20,10 +20,10 @@ Operand: TypeAlias = "Expr | Value | Array | np.generic | float | Sequence[Any]"
 Axes: TypeAlias = int | Iterable[int]
 
 
-def _operator(name: str, *, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
+def _operator(kind: type[Op], *, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
     if reflected:
-        return lambda self, other: op(name, other, self)
-    return lambda self, other: op(name, self, other)
+        return lambda self, other: op(kind, other, self)
+    return lambda self, other: op(kind, self, other)
 
 
 class Expr:
@@ -57,39 +57,39 @@ class Expr:
 
     def size(self, axis: int) -> Size:
         fixed = self.shape[axis]
-        return op("Shape", self)[axis % self.rank] if fixed is None else fixed
+        return op(tf.Shape, self)[axis % self.rank] if fixed is None else fixed
 
-    __add__, __radd__ = _operator("AddV2"), _operator("AddV2", reflected=True)
-    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", reflected=True)
-    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", reflected=True)
-    __truediv__, __rtruediv__ = _operator("RealDiv"), _operator("RealDiv", reflected=True)
-    __floordiv__, __rfloordiv__ = _operator("FloorDiv"), _operator("FloorDiv", reflected=True)
-    __mod__, __rmod__ = _operator("FloorMod"), _operator("FloorMod", reflected=True)
-    __pow__, __rpow__ = _operator("Pow"), _operator("Pow", reflected=True)
-    __and__, __or__ = _operator("LogicalAnd"), _operator("LogicalOr")
-    __lt__, __le__ = _operator("Less"), _operator("LessEqual")
-    __gt__, __ge__ = _operator("Greater"), _operator("GreaterEqual")
+    __add__, __radd__ = _operator(tf.AddV2), _operator(tf.AddV2, reflected=True)
+    __sub__, __rsub__ = _operator(tf.Sub), _operator(tf.Sub, reflected=True)
+    __mul__, __rmul__ = _operator(tf.Mul), _operator(tf.Mul, reflected=True)
+    __truediv__, __rtruediv__ = _operator(tf.RealDiv), _operator(tf.RealDiv, reflected=True)
+    __floordiv__, __rfloordiv__ = _operator(tf.FloorDiv), _operator(tf.FloorDiv, reflected=True)
+    __mod__, __rmod__ = _operator(tf.FloorMod), _operator(tf.FloorMod, reflected=True)
+    __pow__, __rpow__ = _operator(tf.Pow), _operator(tf.Pow, reflected=True)
+    __and__, __or__ = _operator(tf.LogicalAnd), _operator(tf.LogicalOr)
+    __lt__, __le__ = _operator(tf.Less), _operator(tf.LessEqual)
+    __gt__, __ge__ = _operator(tf.Greater), _operator(tf.GreaterEqual)
 
     def __eq__(self, other: Any) -> Expr:  # type: ignore[override]
-        return op("Equal", self, other)
+        return op(tf.Equal, self, other)
 
     def __ne__(self, other: Any) -> Expr:  # type: ignore[override]
-        return op("NotEqual", self, other)
+        return op(tf.NotEqual, self, other)
 
     def __matmul__(self, other: Operand) -> Expr:
-        return op("BatchMatMulV2", self, tensor(other, self.element))
+        return op(tf.BatchMatMulV2, self, tensor(other, self.element))
 
     def __rmatmul__(self, other: Operand) -> Expr:
         return tensor(other, self.element) @ self
 
     def __neg__(self) -> Expr:
-        return op("Neg", self)
+        return op(tf.Neg, self)
 
     def __abs__(self) -> Expr:
-        return op("Abs", self)
+        return op(tf.Abs, self)
 
     def __invert__(self) -> Expr:
-        return op("LogicalNot", self)
+        return op(tf.LogicalNot, self)
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor has no value until the model runs; use SelectV2, not `if`")
@@ -113,7 +113,7 @@ class Expr:
                 masks["shrink_axis"] |= 1 << place
                 bounds.append([item, item + 1, 1])
         named = {f"{kind}_mask": mask for kind, mask in masks.items()}
-        return op("StridedSlice", self, *map(vector, zip(*bounds)), **named)
+        return op(tf.StridedSlice, self, *map(vector, zip(*bounds)), **named)
 
     def __repr__(self) -> str:
         return str(self.value.type)
@@ -152,53 +152,55 @@ def vector(sizes: Iterable[Size]) -> Expr:
     return tensor(list(sizes), I32)
 
 
-def results(name: str, *operands: Any, **attributes: Any) -> list[Expr]:
-    """The results of the tf op `name`. A list operand is given as a list."""
-    kind = OPS.get(f"tf.{name}")
-    if kind is None:
-        raise TypeError(f"there is no op named {name}")
+def results(kind: type[Op], *operands: Any, **attributes: Any) -> list[Expr]:
+    """Builds an op of any dialect. A list operand is given as a list, and an absent one as None."""
     if issubclass(kind, common.SelectV2):
         operands = (*operands[:1], *alike(*operands[1:]))
     elif issubclass(kind, common.Elementwise) and not issubclass(kind, common.AddN):
         operands = tuple(alike(*operands))
     fields = kind.fields
     if len(operands) > len(fields.operands):
-        raise TypeError(f"{name} takes the operands {', '.join(fields.operands)}")
-    values = [
-        [x.value for x in alike(*given)] if fields.kinds[field] == VARIADIC else tensor(given).value
-        for field, given in zip(fields.operands, operands)
-    ]
-    named = {key: tuple(x) if isinstance(x, list) else x for key, x in attributes.items()}
-    return [Expr(x) for x in kind(**dict(zip(fields.operands, values)), **named).results]
+        raise TypeError(f"{kind.name} takes the operands {', '.join(fields.operands)}")
+    named = dict(zip(fields.operands, operands)) | attributes
+    for field, given in named.items():
+        if fields.kinds.get(field) == VARIADIC:
+            named[field] = [x.value for x in alike(*given)]
+        elif field in fields.operands:
+            named[field] = None if given is None else tensor(given).value
+        elif isinstance(given, list):
+            named[field] = tuple(given)
+    return [Expr(x) for x in kind(**named).results]
 
 
-def op(name: str, *operands: Any, **attributes: Any) -> Expr:
-    """The one result of the tf op `name`: `op("Conv2D", x, kernel, strides=..., padding=...)`."""
-    (result,) = results(name, *operands, **attributes)
+def op(kind: type[Op], *operands: Any, **attributes: Any) -> Expr:
+    """Builds an op with one result: `op(tf.Conv2D, x, kernel, strides=..., padding=...)`."""
+    (result,) = results(kind, *operands, **attributes)
     return result
 
 
-def _function(name: str) -> Callable[..., Expr]:
-    return lambda *operands: op(name, *operands)
+def _function(kind: type[Op]) -> Callable[..., Expr]:
+    return lambda *operands: op(kind, *operands)
 
 
-def _reduction(name: str) -> Callable[..., Expr]:
+def _reduction(kind: type[Op]) -> Callable[..., Expr]:
     def reduce(x: Expr, axes: Axes, keep_dims: bool = False) -> Expr:
-        return op(name, x, vector([axes] if isinstance(axes, int) else axes), keep_dims=keep_dims)
+        return op(kind, x, vector([axes] if isinstance(axes, int) else axes), keep_dims=keep_dims)
 
     return reduce
 
 
-exp, log, sqrt, rsqrt, square = map(_function, ("Exp", "Log", "Sqrt", "Rsqrt", "Square"))
-sin, cos, tanh, sigmoid, relu = map(_function, ("Sin", "Cos", "Tanh", "Sigmoid", "Relu"))
-floor, ceil, rint, sign, atan2 = map(_function, ("Floor", "Ceil", "Round", "Sign", "Atan2"))
-maximum, minimum, zeros_like = map(_function, ("Maximum", "Minimum", "ZerosLike"))
-reduce_sum, reduce_mean, reduce_prod = map(_reduction, ("Sum", "Mean", "Prod"))
-reduce_max, reduce_min, reduce_all, reduce_any = map(_reduction, ("Max", "Min", "All", "Any"))
+exp, log, sqrt, rsqrt, square = map(_function, (tf.Exp, tf.Log, tf.Sqrt, tf.Rsqrt, tf.Square))
+sin, cos, tanh, sigmoid, relu = map(_function, (tf.Sin, tf.Cos, tf.Tanh, tf.Sigmoid, tf.Relu))
+floor, ceil, rint, sign, atan2 = map(_function, (tf.Floor, tf.Ceil, tf.Round, tf.Sign, tf.Atan2))
+maximum, minimum, zeros_like = map(_function, (tf.Maximum, tf.Minimum, tf.ZerosLike))
+reduce_sum, reduce_mean, reduce_prod = map(_reduction, (tf.Sum, tf.Mean, tf.Prod))
+reduce_max, reduce_min, reduce_all, reduce_any = map(
+    _reduction, (tf.Max, tf.Min, tf.ReduceAll, tf.ReduceAny)
+)
 
 
 def where(condition: Expr, x: Operand, y: Operand) -> Expr:
-    return op("SelectV2", condition, x, y)
+    return op(tf.SelectV2, condition, x, y)
 
 
 def clip(x: Expr, low: Operand, high: Operand) -> Expr:
@@ -207,16 +209,16 @@ def clip(x: Expr, low: Operand, high: Operand) -> Expr:
 
 def cast(x: Operand, element: Element) -> Expr:
     x = tensor(x, element)
-    return x if x.element == element else op("Cast", x, DstT=element)
+    return x if x.element == element else op(tf.Cast, x, DstT=element)
 
 
 def reshape(x: Expr, sizes: Iterable[Size] | Expr) -> Expr:
-    return op("Reshape", x, sizes if isinstance(sizes, Expr) else vector(sizes))
+    return op(tf.Reshape, x, sizes if isinstance(sizes, Expr) else vector(sizes))
 
 
 def transpose(x: Expr, permutation: Iterable[int]) -> Expr:
     order = list(permutation)
-    return x if order == list(range(len(order))) else op("Transpose", x, vector(order))
+    return x if order == list(range(len(order))) else op(tf.Transpose, x, vector(order))
 
 
 def move_axis(x: Expr, source: int, destination: int) -> Expr:
@@ -226,50 +228,50 @@ def move_axis(x: Expr, source: int, destination: int) -> Expr:
 
 
 def expand_dims(x: Expr, axis: int) -> Expr:
-    return op("ExpandDims", x, axis)
+    return op(tf.ExpandDims, x, axis)
 
 
 def squeeze(x: Expr, *axes: int) -> Expr:
-    return op("Squeeze", x, squeeze_dims=axes)
+    return op(tf.Squeeze, x, squeeze_dims=axes)
 
 
 def concat(parts: Sequence[Operand], axis: int) -> Expr:
-    return tensor(parts[0]) if len(parts) == 1 else op("ConcatV2", parts, axis)
+    return tensor(parts[0]) if len(parts) == 1 else op(tf.ConcatV2, parts, axis)
 
 
 def stack(parts: Sequence[Operand], axis: int = 0) -> Expr:
-    return op("Pack", parts, axis=axis)
+    return op(tf.Pack, parts, axis=axis)
 
 
 def unstack(x: Expr, axis: int) -> list[Expr]:
-    return results("Unpack", x, num=x.value.dim(axis), axis=axis)
+    return results(tf.Unpack, x, num=x.value.dim(axis), axis=axis)
 
 
 def split(x: Expr, parts: int, axis: int) -> list[Expr]:
-    return results("Split", axis, x, num_split=parts)
+    return results(tf.Split, axis, x, num_split=parts)
 
 
 def gather(x: Expr, indices: Operand, axis: int = 0, batch_dims: int = 0) -> Expr:
-    return op("GatherV2", x, tensor(indices, I32), axis, batch_dims=batch_dims)
+    return op(tf.GatherV2, x, tensor(indices, I32), axis, batch_dims=batch_dims)
 
 
 def pad(x: Expr, amounts: Sequence[Sequence[Size]], value: Operand | None = None) -> Expr:
     """`amounts[axis]` is the number of elements to add before and after."""
     if value is None:
-        return op("Pad", x, tensor(amounts, I32))
-    return op("PadV2", x, tensor(amounts, I32), tensor(value, x.element))
+        return op(tf.Pad, x, tensor(amounts, I32))
+    return op(tf.PadV2, x, tensor(amounts, I32), tensor(value, x.element))
 
 
 def fill(sizes: Iterable[Size], value: Operand, element: Element | None = None) -> Expr:
-    return op("Fill", vector(sizes), tensor(value, element))
+    return op(tf.Fill, vector(sizes), tensor(value, element))
 
 
 def broadcast_to(x: Expr, sizes: Iterable[Size]) -> Expr:
-    return op("BroadcastTo", x, vector(sizes))
+    return op(tf.BroadcastTo, x, vector(sizes))
 
 
 def arange(limit: Size) -> Expr:
-    return op("Range", 0, limit, 1)
+    return op(tf.Range, 0, limit, 1)
 
 
 def product(sizes: Iterable[Size]) -> Size:

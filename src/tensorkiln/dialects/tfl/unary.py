@@ -147,7 +147,9 @@ class Gelu(Unary, name="tfl.gelu", builtin="GELU", quant=ANY_SCALE):
     kernel = Kernel("2.9 2.9:i8,ui8 2.23:f16", "f32 f16 qi8 qui8 qi16")
 
     def compute(self, x: Array) -> Any:
-        return functions.gelu(x, self.approximate)
+        from tensorkiln.dialects import nn  # Running a file seldom needs it, or the tf dialect.
+
+        return nn.Gelu(self.x, self.approximate).compute(x)
 
 
 class Real(TflOp, common.ComplexPart, name="tfl.real", builtin="REAL"):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.errors import ModelError
@@ -245,7 +246,7 @@ class Layer:
 
     def unmasked(self, x: Any) -> Any:
         """Where we pass a tensor through, Keras makes a new one, which has no mask."""
-        return x if self.mask_of(x) is None else b.op("Identity", x)
+        return x if self.mask_of(x) is None else b.op(tf.Identity, x)
 
     def _call_with_mask(
         self, translator: Translator, arguments: list[Any], named: dict[str, Any]

@@ -36,7 +36,7 @@ def _holds_complex(value: Value) -> bool:
 def _parts(z: Value) -> tuple[Expr, Expr]:
     require(_holds_complex(z), "")
     if not isinstance(z.op, tf.Complex):
-        return b.op("Real", z), b.op("Imag", z)
+        return b.op(tf.Real, z), b.op(tf.Imag, z)
     real, imaginary = Expr(z.op.x), Expr(z.op.y)
     if real.value.type == imaginary.value.type:
         return real, imaginary
@@ -65,7 +65,7 @@ def _is_zero(x: Expr) -> bool:
 
 
 def _joined(real: Expr, imaginary: Expr | None = None) -> Value:
-    return b.op("Complex", real, b.zeros_like(real) if imaginary is None else imaginary).value
+    return b.op(tf.Complex, real, b.zeros_like(real) if imaginary is None else imaginary).value
 
 
 def _product(multiply: Callable[[Expr, Expr], Expr], x: Value, y: Value) -> tuple[Expr, Expr]:
@@ -181,7 +181,7 @@ def split_exponential(op: tf.Exp) -> Value:
 def split_logarithm(op: tf.Log) -> Value:
     """log(z)  ->  log |z| + i · angle(z)"""
     x, y = _parts(op.x)
-    return _joined(b.log(b.op("ComplexAbs", op.x)), b.atan2(y, x))
+    return _joined(b.log(b.op(tf.ComplexAbs, op.x)), b.atan2(y, x))
 
 
 @rule
@@ -206,4 +206,4 @@ def split_cast(op: tf.Cast) -> Value | None:
 
 def interleave_parts(op: tf.Complex) -> Value:
     """complex(x, y)  ->  bitcast(stack([x, y], -1)), where a complex tensor must really exist"""
-    return b.op("Bitcast", b.stack(_parts(op.result), -1), type=op.result.element).value
+    return b.op(tf.Bitcast, b.stack(_parts(op.result), -1), type=op.result.element).value

@@ -8,7 +8,7 @@ quantized, integers        quantized types, and the plain integers that they end
 
 from __future__ import annotations
 
-from tensorkiln.dialects import tf, tfl
+from tensorkiln.dialects import nn, tf, tfl
 from tensorkiln.ir import STRING, Const, Module, Op, Tensor
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 from tensorkiln.passes.composites.decompose import decompose
@@ -36,7 +36,7 @@ class _Exporting(Rule):
     """Most rules are rooted at abstract ops, which ops of other meanings derive from too."""
 
     def __call__(self, op: Op) -> Replacement:
-        is_known = isinstance(op, tfl.TflOp | tfl.Yield | Const) or type(op) in _PLAIN_TF
+        is_known = isinstance(op, nn.NnOp | tfl.TflOp | tfl.Yield | Const) or type(op) in _PLAIN_TF
         types = (x.type for x in (*op.inputs, *op.results))
         has_text = any(isinstance(type, Tensor) and type.element is STRING for type in types)
         is_due = is_known and not has_text and not op.name.startswith("stablehlo.")

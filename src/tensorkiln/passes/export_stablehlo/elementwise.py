@@ -80,10 +80,10 @@ def expand_floor_division(op: tfl.FloorDiv | tf.FloorDiv | tfl.FloorMod | tf.Flo
     is_quotient = isinstance(op, tfl.FloorDiv | tf.FloorDiv)
     if is_quotient and x.element.is_float:
         return b.floor(x / y).value
-    rest = b.op("TruncateMod", x, y)
+    rest = b.op(tf.TruncateMod, x, y)
     wraps = (rest != 0) & ((rest < 0) != (y < 0))
     if is_quotient:
-        return (b.op("Div", x, y) - b.cast(wraps, x.element)).value
+        return (b.op(tf.Div, x, y) - b.cast(wraps, x.element)).value
     return b.where(wraps, rest + y, rest).value
 
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from functools import reduce
 
 import numpy as np
 
-from tensorkiln.dialects import common, tf, tfl
+from tensorkiln.dialects import common, nn, tf, tfl
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.ir import BOOL, F32, I32, I64, Value
+from tensorkiln.ir import BOOL, F32, I32, I64, Op, Value
 from tensorkiln.passes.export_stablehlo.rearranging import positions
 from tensorkiln.rewrite import require, rule
+from tensorkiln.transforms.raising.kernels import raise_kernel
 
 _CLAMPS = {"RELU": tfl.Relu, "RELU6": tfl.Relu6, "RELU_N1_TO_1": tfl.ReluN1To1}
 
@@ -36,45 +36,16 @@ def unfuse_bias(op: tfl.Linear | tfl.Transposed) -> Value | None:
 
 
 @rule
-def expand_softmax(op: tfl.Softmax | tfl.LogSoftmax) -> Value:
-    """softmax(x)  ->  exp(s) / Σ exp(s), where s = x − max(x)"""
-    x, beta = Expr(op.input), float(op.attributes.get("beta", 1))
-    x = x if beta == 1 else x * beta
-    shifted = x - b.reduce_max(x, -1, True)
-    total = b.reduce_sum(powers := b.exp(shifted), -1, True)
-    return (powers / total if isinstance(op, tfl.Softmax) else shifted - b.log(total)).value
+def absorb_beta(op: tfl.Softmax) -> Op | None:
+    """softmax(x, β)  ->  softmax(x · β)"""
+    return None if op.beta == 1 else tfl.Softmax((Expr(op.input) * float(op.beta)).value)
 
 
 @rule
-def expand_l2_normalization(op: tfl.L2Normalization) -> Value:
-    """l2_normalization(x)  ->  x / max(‖x‖, 1e-6)"""
-    x = Expr(op.input)
-    return (x / b.maximum(b.sqrt(b.reduce_sum(x * x, -1, True)), 1e-6)).value
-
-
-@rule
-def expand_response_normalization(op: tfl.LocalResponseNormalization) -> Value:
-    """lrn(x)  ->  x / (bias + alpha · x² @ band) ^ beta"""
-    x, channels = Expr(op.input), np.arange(op.input.dim(-1))
-    band = b.tensor(np.abs(channels[:, None] - channels) <= op.radius, x.element)
-    return (x / (float(op.bias) + float(op.alpha) * ((x * x) @ band)) ** float(op.beta)).value
-
-
-@rule
-def expand_activation(op: tfl.Elu | tfl.HardSwish | tfl.LeakyRelu | tfl.PRelu | tfl.Gelu) -> Value:
-    """elu(x)  ->  x > 0 ? x : exp(x) − 1, and the like"""
-    x = Expr(op.x)
-    match op:
-        case tfl.Elu():
-            return b.where(x > 0, x, hlo.ExponentialMinusOne(op.x).result).value
-        case tfl.HardSwish():
-            return (x * tfl.Relu6((x + 3).value).result / 6).value
-        case tfl.Gelu(approximate=True):
-            return (x * b.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))).value
-        case tfl.Gelu():
-            return (x * b.op("Erfc", x * -math.sqrt(0.5)) / 2).value
-    slope = op.y if isinstance(op, tfl.PRelu) else float(op.alpha)
-    return b.where(x > 0, x, x * slope).value
+def decompose_kernel(op: Op) -> Value | None:
+    """softmax(x),  gelu(x) and the other kernels of nn ops  ->  their formulas"""
+    raised = op if isinstance(op, nn.NnOp) else raise_kernel(op)
+    return raised.decomposed() if isinstance(raised, nn.NnOp) else None
 
 
 @rule
@@ -122,7 +93,7 @@ def expand_mean(op: common.Mean) -> Value:
     wide = x if x.element.is_float else b.cast(x, I64)
     count = b.cast(b.product(map(x.size, op.reduced_axes)), wide.element)
     total = b.reduce_sum(wide, op.reduced_axes, op.keep_dims)
-    return b.cast(b.op("Div", total, count), x.element).value
+    return b.cast(b.op(tf.Div, total, count), x.element).value
 
 
 @rule

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 
-from tensorkiln.dialects import common, tfl
+from tensorkiln.dialects import common, tf, tfl
 from tensorkiln.dialects.common.shapes import positive_axis
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
@@ -57,7 +57,7 @@ def expand_fill(op: common.Fill | common.ZerosLike) -> Value:
     """fill(shape, c)  ->  broadcast_to(c, shape)"""
     if isinstance(op, common.ZerosLike):
         return b.broadcast_to(b.tensor(0, op.input.element), Expr(op.input).sizes).value
-    return b.op("BroadcastTo", b.reshape(Expr(op.value), []), op.dims).value
+    return b.op(tf.BroadcastTo, b.reshape(Expr(op.value), []), op.dims).value
 
 
 @rule
@@ -79,7 +79,7 @@ def expand_mirror_pad(op: common.MirrorPad) -> Value:
         if may_pad([(before, after)]):
             end = x.size(axis) - skipped
             ends = slice(skipped, skipped + before), slice(end - after, end)
-            head, tail = (b.op("ReverseV2", _along(x, axis, each), [axis]) for each in ends)
+            head, tail = (b.op(tf.ReverseV2, _along(x, axis, each), [axis]) for each in ends)
             x = b.concat([head, x, tail], axis)
     return x.value
 

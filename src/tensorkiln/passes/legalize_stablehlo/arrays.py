@@ -92,7 +92,7 @@ def lower_reverse(op: hlo.Reverse) -> Value:
 
 
 def flipped(x: Expr, axes: Sequence[int]) -> Expr:
-    return b.op("ReverseV2", x, b.vector(axes)) if axes else x
+    return b.op(tf.ReverseV2, x, b.vector(axes)) if axes else x
 
 
 @rule
@@ -118,7 +118,7 @@ def lower_slice(op: hlo.Slice) -> Value:
 @rule
 def lower_real_dynamic_slice(op: hlo.RealDynamicSlice) -> Value:
     """real_dynamic_slice(x, starts, limits, strides)  ->  strided_slice of the same"""
-    return b.op("StridedSlice", op.input, *(b.cast(x, I32) for x in op.inputs[1:])).value
+    return b.op(tf.StridedSlice, op.input, *(b.cast(x, I32) for x in op.inputs[1:])).value
 
 
 def sliced(x: Expr, ranges: Sequence[slice]) -> Expr:

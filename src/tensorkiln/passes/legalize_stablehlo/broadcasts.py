@@ -43,7 +43,7 @@ def broadcast(x: Expr, shape: Expr) -> Expr:
     wanted = described_shape(shape.value)
     if None not in x.shape and (1,) * (len(wanted) - x.rank) + x.shape == wanted:
         return x if x.rank == len(wanted) else b.reshape(x, shape)
-    return b.op("BroadcastTo", x, shape)
+    return b.op(tf.BroadcastTo, x, shape)
 
 
 def without_broadcasts(formula: Callable[..., Expr], operands: Sequence[Value]) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
@@ -38,7 +39,7 @@ def lower_convolution(op: hlo.Convolving) -> Value:
         result = _transposed(x, kernel, edges, [gap + 1 for gap in gaps])
     else:
         result = b.op(
-            f"Conv{len(strides)}D",
+            tf.Conv2D if len(strides) == 2 else tf.Conv3D,
             padded(x, [(0, 0), *edges, (0, 0)], [0, *gaps, 0]),
             kernel,
             strides=(1, *strides, 1),
@@ -56,9 +57,9 @@ def _transposed(x: Expr, kernel: Expr, edges: Edges, strides: Sequence[int]) -> 
     margins = [(low - n + 1, high - n + 1) for (low, high), n in zip(edges, taps)]
 
     def transposed(sizes: Sequence[Size], padding: Padding) -> Expr:
-        name = "Conv2DBackpropInput" if len(taps) == 2 else "Conv3DBackpropInputV2"
+        kind = tf.Conv2DBackpropInput if len(taps) == 2 else tf.Conv3DBackpropInputV2
         shape = b.vector([x.size(0), *sizes, filters])
-        return b.op(name, shape, filter, x, strides=(1, *strides, 1), padding=padding)
+        return b.op(kind, shape, filter, x, strides=(1, *strides, 1), padding=padding)
 
     sizes = [size + low + high for size, (low, high) in zip(whole, margins)]
     fixed = tuple(size for size in sizes if isinstance(size, int))

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import BOOL, F32, I32, SCALARS, Op, Value
@@ -20,35 +21,35 @@ _SAME_NAME = (
     *(hlo.BesselI1e, hlo.Asin, hlo.Acos, hlo.Atan, hlo.Sinh, hlo.Cosh, hlo.Asinh, hlo.Acosh),
     *(hlo.Atanh, hlo.Maximum, hlo.Minimum, hlo.Abs, hlo.Real, hlo.Imag),
 )
-_TF_NAMES: dict[type[Op], str] = {kind: kind.__name__ for kind in _SAME_NAME} | {
-    hlo.Add: "AddV2",
-    hlo.Subtract: "Sub",
-    hlo.Multiply: "Mul",
-    hlo.Power: "Pow",
-    hlo.Negate: "Neg",
-    hlo.And: "BitwiseAnd",
-    hlo.Or: "BitwiseOr",
-    hlo.Xor: "BitwiseXor",
-    hlo.Not: "Invert",
-    hlo.RoundNearestEven: "Round",
-    hlo.Exponential: "Exp",
-    hlo.ExponentialMinusOne: "Expm1",
-    hlo.LogPlusOne: "Log1p",
-    hlo.Logistic: "Sigmoid",
-    hlo.Sine: "Sin",
-    hlo.Cosine: "Cos",
-    hlo.ChloTan: "Tan",
-    hlo.ErfInv: "Erfinv",
-    hlo.Select: "SelectV2",
+_TF_OPS: dict[type[Op], type[Op]] = {kind: getattr(tf, kind.__name__) for kind in _SAME_NAME} | {
+    hlo.Add: tf.AddV2,
+    hlo.Subtract: tf.Sub,
+    hlo.Multiply: tf.Mul,
+    hlo.Power: tf.Pow,
+    hlo.Negate: tf.Neg,
+    hlo.And: tf.BitwiseAnd,
+    hlo.Or: tf.BitwiseOr,
+    hlo.Xor: tf.BitwiseXor,
+    hlo.Not: tf.Invert,
+    hlo.RoundNearestEven: tf.Round,
+    hlo.Exponential: tf.Exp,
+    hlo.ExponentialMinusOne: tf.Expm1,
+    hlo.LogPlusOne: tf.Log1p,
+    hlo.Logistic: tf.Sigmoid,
+    hlo.Sine: tf.Sin,
+    hlo.Cosine: tf.Cos,
+    hlo.ChloTan: tf.Tan,
+    hlo.ErfInv: tf.Erfinv,
+    hlo.Select: tf.SelectV2,
 }
-_ON_BOOLEANS: dict[type[Op], str] = {
-    **dict.fromkeys((hlo.And, hlo.Multiply, hlo.Minimum), "LogicalAnd"),
-    **dict.fromkeys((hlo.Or, hlo.Add, hlo.Maximum), "LogicalOr"),
-    hlo.Xor: "NotEqual",
-    hlo.Not: "LogicalNot",
+_ON_BOOLEANS: dict[type[Op], type[Op]] = {
+    **dict.fromkeys((hlo.And, hlo.Multiply, hlo.Minimum), tf.LogicalAnd),
+    **dict.fromkeys((hlo.Or, hlo.Add, hlo.Maximum), tf.LogicalOr),
+    hlo.Xor: tf.NotEqual,
+    hlo.Not: tf.LogicalNot,
 }
 _COMPARISONS = dict(
-    zip(hlo.Direction, ("Equal", "NotEqual", "GreaterEqual", "Greater", "LessEqual", "Less"))
+    zip(hlo.Direction, (tf.Equal, tf.NotEqual, tf.GreaterEqual, tf.Greater, tf.LessEqual, tf.Less))
 )
 
 
@@ -61,7 +62,7 @@ def _divide(x: Expr, y: Expr) -> Expr:
 
 
 def _remainder(x: Expr, y: Expr) -> Expr:
-    return x - _divide(x, y) * y if x.element.is_integer else b.op("TruncateMod", x, y)
+    return x - _divide(x, y) * y if x.element.is_integer else b.op(tf.TruncateMod, x, y)
 
 
 def _round_away_from_zero(x: Expr) -> Expr:
@@ -71,7 +72,7 @@ def _round_away_from_zero(x: Expr) -> Expr:
 
 def _reinterpreted(x: Expr, prefix: str) -> Expr:
     element = SCALARS[f"{prefix}{8 * x.dtype.itemsize}"]
-    return x if x.element is element else b.op("Bitcast", x, type=element)
+    return x if x.element is element else b.op(tf.Bitcast, x, type=element)
 
 
 def _shift(name: str, signedness: str | None, x: Expr, y: Expr) -> Expr:
@@ -91,7 +92,7 @@ def _shift(name: str, signedness: str | None, x: Expr, y: Expr) -> Expr:
 def _count_leading_zeros(x: Expr) -> Expr:
     """As many as there are zeros among x, x >> 1, x >> 2, …"""
     unsigned = b.expand_dims(_reinterpreted(x, "ui"), -1)
-    shifted = b.op("RightShift", unsigned, np.arange(8 * x.dtype.itemsize))
+    shifted = b.op(tf.RightShift, unsigned, np.arange(8 * x.dtype.itemsize))
     return b.cast(b.reduce_sum(b.cast(shifted == 0, I32), -1), x.element)
 
 
@@ -101,10 +102,10 @@ _FORMULAS: dict[type[Op], Callable[..., Expr]] = {
     hlo.RoundNearestAfz: _round_away_from_zero,
     hlo.Cbrt: lambda x: b.sign(x) * abs(x) ** (1 / 3),
     hlo.Clamp: lambda low, x, high: b.minimum(b.maximum(x, low), high),
-    hlo.ShiftLeft: partial(_shift, "LeftShift", None),
-    hlo.ShiftRightLogical: partial(_shift, "RightShift", "ui"),
-    hlo.ShiftRightArithmetic: partial(_shift, "RightShift", "i"),
-    hlo.Popcnt: lambda x: b.cast(b.op("PopulationCount", x), x.element),
+    hlo.ShiftLeft: partial(_shift, tf.LeftShift, None),
+    hlo.ShiftRightLogical: partial(_shift, tf.RightShift, "ui"),
+    hlo.ShiftRightArithmetic: partial(_shift, tf.RightShift, "i"),
+    hlo.Popcnt: lambda x: b.cast(b.op(tf.PopulationCount, x), x.element),
     hlo.CountLeadingZeros: _count_leading_zeros,
 }
 
@@ -114,11 +115,11 @@ def formula_for(kind: type[Op], x: Expr) -> Callable[..., Expr]:
     if x.element is BOOL and kind in _ON_BOOLEANS:
         return partial(b.op, _ON_BOOLEANS[kind])
     if kind is hlo.Abs and x.element.is_complex:
-        return partial(b.op, "ComplexAbs")
+        return partial(b.op, tf.ComplexAbs)
     if kind in (hlo.Real, hlo.Imag) and not x.element.is_complex:
         return b.zeros_like if kind is hlo.Imag else b.tensor
-    require(kind in _FORMULAS or kind in _TF_NAMES, "")
-    return _FORMULAS.get(kind) or partial(b.op, _TF_NAMES[kind])
+    require(kind in _FORMULAS or kind in _TF_OPS, "")
+    return _FORMULAS.get(kind) or partial(b.op, _TF_OPS[kind])
 
 
 @rule
@@ -164,7 +165,7 @@ def lower_convert(op: hlo.Convert) -> Value:
 @rule
 def lower_bitcast(op: hlo.BitcastConvert) -> Value:
     """bitcast_convert(x)  ->  bitcast(x)"""
-    return b.op("Bitcast", op.input, type=op.result.element).value
+    return b.op(tf.Bitcast, op.input, type=op.result.element).value
 
 
 @rule

@@ -77,7 +77,7 @@ def recognize_one_hot(op: hlo.Convert) -> Value | None:
     if ids.shape[axis] != 1 or not np.array_equal(classes.array.ravel(), range(depth)):
         return None
     indices, on, off = b.squeeze(b.Expr(ids), axis), b.tensor(1, element), b.tensor(0, element)
-    hot = b.op("OneHot", indices, depth, on, off, axis=axis)
+    hot = b.op(tf.OneHot, indices, depth, on, off, axis=axis)
     return without_broadcasts(lambda _: hot, op.inputs)
 
 

@@ -31,11 +31,11 @@ from tensorkiln.rewrite import require, rule
 
 Label = tuple[str, int]
 
-_SEGMENT_OPS: dict[type[Op] | None, str] = {
-    **dict.fromkeys((hlo.Add, hlo.Subtract), "Sum"),
-    hlo.Multiply: "Prod",
-    **dict.fromkeys((hlo.Maximum, hlo.Or), "Max"),
-    **dict.fromkeys((hlo.Minimum, hlo.And), "Min"),
+_SEGMENT_OPS: dict[type[Op] | None, type[Op]] = {
+    **dict.fromkeys((hlo.Add, hlo.Subtract), tf.UnsortedSegmentSum),
+    hlo.Multiply: tf.UnsortedSegmentProd,
+    **dict.fromkeys((hlo.Maximum, hlo.Or), tf.UnsortedSegmentMax),
+    **dict.fromkeys((hlo.Minimum, hlo.And), tf.UnsortedSegmentMin),
 }
 
 
@@ -176,14 +176,13 @@ def _scatter_rows(op: hlo.Scatter, starts: dict[int, Expr], fits: Expr) -> Expr:
     ordered = b.transpose(x, outer + row)
     olds = b.reshape(ordered, [count, width])
 
-    how = _SEGMENT_OPS.get(op.combiner)
-    last = b.op("UnsortedSegmentMax", b.arange(ids.size(0)), ids, count)
+    last = b.op(tf.UnsortedSegmentMax, b.arange(ids.size(0)), ids, count)
     if op.combiner is None:
         rows = b.gather(news, b.maximum(last, 0))
     else:
         numeric = b.cast(news, I32) if x.element is BOOL else news
-        totals = b.op(f"UnsortedSegment{how}", numeric, ids, count)
+        totals = b.op(_SEGMENT_OPS[op.combiner], numeric, ids, count)
         rows = formula_for(op.combiner, x)(olds, b.cast(totals, x.element))
-    if how not in ("Sum", "Prod"):
+    if op.combiner not in (hlo.Add, hlo.Subtract, hlo.Multiply):
         rows = b.where(b.expand_dims(last >= 0, 1), rows, olds)
     return b.transpose(b.reshape(rows, ordered.sizes), map((outer + row).index, range(x.rank)))

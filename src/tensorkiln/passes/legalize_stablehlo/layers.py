@@ -8,7 +8,7 @@ from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.ir import Op, Value
+from tensorkiln.ir import OPS, Op, Value
 from tensorkiln.passes.legalize_stablehlo.broadcasts import with_unit_axes
 from tensorkiln.rewrite import require, rule
 
@@ -23,7 +23,7 @@ def lower_dot(op: hlo.DotGeneral) -> Value:
     right = "".join(ascii_letters[paired.get(i, len(left) + i)] for i in range(op.rhs.rank))
     result = "".join([*(left[i] for i in batch + rows), *(right[i] for i in columns)])
     operands = [b.cast(x, op.result.element) for x in op.inputs]
-    return b.op("Einsum", operands, equation=f"{left},{right}->{result}").value
+    return b.op(tf.Einsum, operands, equation=f"{left},{right}->{result}").value
 
 
 @rule
@@ -49,7 +49,7 @@ def lower_batch_norm(op: hlo.BatchNorm) -> list[Value]:
     else:
         axes = hlo.others(x.rank, [op.feature_index])
         mean = b.reduce_mean(x, axes)
-        variance = b.reduce_mean(b.op("SquaredDifference", x, spread(mean)), axes)
+        variance = b.reduce_mean(b.op(tf.SquaredDifference, x, spread(mean)), axes)
     factor = b.rsqrt(variance + float(op.epsilon)) * op.scale
     normalized = (x - spread(mean)) * spread(factor) + spread(op.offset)
     return [normalized.value, mean.value, variance.value][: len(op.results)]
@@ -60,6 +60,6 @@ def lower_fft(op: hlo.Fft) -> Value:
     """fft(x)  ->  the tf op of that kind and number of axes"""
     count = len(op.fft_length)
     require(1 <= count <= 3, "it transforms more than three axes")
-    name = op.fft_type + (f"{count}D" if count > 1 else "")
+    kind = OPS[f"tf.{op.fft_type}{count}D" if count > 1 else f"tf.{op.fft_type}"]
     is_complex = op.fft_type in (hlo.FftType.FFT, hlo.FftType.IFFT)
-    return b.op(name, op.input, *([] if is_complex else [b.vector(op.fft_length)])).value
+    return b.op(kind, op.input, *([] if is_complex else [b.vector(op.fft_length)])).value

@@ -55,7 +55,7 @@ def recognize_cumsum(op: hlo.ReduceWindow) -> Value | None:
     for reverse, ends in (False, (reach, 0)), (True, (0, reach)):
         wanted = [ends if each == axis else (0, 0) for each in range(x.rank)]
         if window.sizes[axis] == reach + 1 and op.edges == wanted:
-            return b.op("Cumsum", x, axis, reverse=reverse).value
+            return b.op(tf.Cumsum, x, axis, reverse=reverse).value
     return None
 
 
@@ -77,7 +77,7 @@ def recognize_pool(op: hlo.ReduceWindow) -> Value | None:
         x = padded(x, op.edges, op.gaps, _filler(op))
 
     def pool(image: Expr) -> Expr:
-        name = "AvgPool" if kind is hlo.Add else "MaxPool"
+        name = tf.AvgPool if kind is hlo.Add else tf.MaxPool
         ksize, steps = ((1, *[1, *each][-2:], 1) for each in (sizes, strides))
         padding = Padding.VALID if counts is None else Padding.SAME
         return b.op(name, image, ksize=ksize, strides=steps, padding=padding)
@@ -167,7 +167,7 @@ def subtract_running_sums(op: hlo.DynamicReduceWindow) -> Value:
         if differs(length, 1) or differs(low, 0) or differs(high, 0):
             size = x.size(axis)
             from_zero = [(int(each == axis), 0) for each in range(x.rank)]
-            sums = b.pad(b.op("Cumsum", x, axis), from_zero)
+            sums = b.pad(b.op(tf.Cumsum, x, axis), from_zero)
             starts = b.arange(size + low + high - length + 1) - low
             ends = (b.gather(sums, b.clip(at, 0, size), axis) for at in (starts + length, starts))
             x = next(ends) - next(ends)

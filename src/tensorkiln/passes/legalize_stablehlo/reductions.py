@@ -11,7 +11,7 @@ from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.common.shapes import broadcast
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.ir import BOOL, I32, Const, Declined, Value
+from tensorkiln.ir import BOOL, I32, Const, Declined, Op, Value
 from tensorkiln.passes.legalize_stablehlo.broadcasts import compact, number
 from tensorkiln.passes.legalize_stablehlo.probing import run_body, telling_values
 from tensorkiln.rewrite import require, rule
@@ -20,24 +20,24 @@ _SORT_PROBES = 4096
 
 
 class Monoid(NamedTuple):
-    reduction: str  # The tf op.
+    reduction: type[Op]
     identity: Any
 
 
-SUM = Monoid("Sum", 0)
+SUM = Monoid(tf.Sum, 0)
 
 
 def monoid_of(op: hlo.Reducing) -> Monoid | None:
     """None unless the body is a single op that a tf reduction also applies."""
     x, kind = op.initial[0], op.combiner
     if x.element is BOOL and kind in (hlo.And, hlo.Multiply, hlo.Minimum):
-        return Monoid("All", True)
+        return Monoid(tf.ReduceAll, True)
     if x.element is BOOL and kind in (hlo.Or, hlo.Add, hlo.Maximum):
-        return Monoid("Any", False)
+        return Monoid(tf.ReduceAny, False)
     if kind in (hlo.Maximum, hlo.Minimum):
         least, *_, greatest = telling_values(x)
-        return Monoid("Max", least) if kind is hlo.Maximum else Monoid("Min", greatest)
-    return SUM if kind is hlo.Add else Monoid("Prod", 1) if kind is hlo.Multiply else None
+        return Monoid(tf.Max, least) if kind is hlo.Maximum else Monoid(tf.Min, greatest)
+    return SUM if kind is hlo.Add else Monoid(tf.Prod, 1) if kind is hlo.Multiply else None
 
 
 def starts_at_identity(op: hlo.Reducing) -> bool:
@@ -88,15 +88,16 @@ def recognize_arg_reduction(op: hlo.Reduce) -> list[Value] | None:
     values, positions = telling_values(x), np.arange(3).astype(indices.dtype)
     first, i, second, j = np.meshgrid(values, positions, values, positions)
     best, chosen = run_body(op, [first, i, second, j])
-    for name, beats, worst in ("Max", np.greater, values[0]), ("Min", np.less, values[-1]):
+    extremes = (tf.Max, tf.ArgMax, np.greater, values[0]), (tf.Min, tf.ArgMin, np.less, values[-1])
+    for kind, locating, beats, worst in extremes:
         keeps_first = beats(first, second) | ((first == second) & (i < j))
         if (
             number(op.initial[0]) == worst
             and (best == np.where(keeps_first, first, second)).all()
             and (chosen == np.where(keeps_first, i, j)).all()
         ):
-            place = b.op(f"Arg{name}", x, axis, output_type=indices.element)
-            return [b.op(name, x, b.vector([axis])).value, place.value]
+            place = b.op(locating, x, axis, output_type=indices.element)
+            return [b.op(kind, x, b.vector([axis])).value, place.value]
     raise Declined(unknown)
 
 
@@ -119,7 +120,7 @@ def _counts_along(x: Value, axis: int) -> bool:
 @rule
 def lower_top_k(op: hlo.TopK) -> list[Value]:
     """top_k(x)  ->  top_k(x, k)"""
-    return [x.value for x in b.results("TopKV2", op.input, int(op.k))]
+    return [x.value for x in b.results(tf.TopKV2, op.input, int(op.k))]
 
 
 @rule
@@ -129,7 +130,7 @@ def lower_sort(op: hlo.Sort) -> list[Value]:
     last = rows[0].rank - 1
     for place, descends in reversed(_sort_keys(op)):
         key = b.cast(rows[place], I32) if rows[place].element is BOOL else rows[place]
-        ranked, order = b.results("TopKV2", key if descends else _mirrored(key), key.size(last))
+        ranked, order = b.results(tf.TopKV2, key if descends else _mirrored(key), key.size(last))
         rows = [b.gather(x, order, last, last) for x in rows]
         rows[place] = b.cast(ranked if descends else _mirrored(ranked), rows[place].element)
     return [b.move_axis(x, -1, op.dimension).value for x in rows]

@@ -9,7 +9,7 @@ import numpy as np
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.ir import F32, Array, Value, const
+from tensorkiln.ir import F32, Array, Op, Value, const
 from tensorkiln.passes.legalize_stablehlo.pools import on_image
 from tensorkiln.rewrite import require, rule
 
@@ -25,17 +25,17 @@ class _Mixing(NamedTuple):
     order: list[int]  # The axis of x that each axis of the result comes from.
 
 
-def _resized(name: str, x: Value, sizes: dict[int, int], *, corners: bool = False) -> Expr:
+def _resized(kind: type[Op], x: Value, sizes: dict[int, int], *, corners: bool = False) -> Expr:
     axes = sorted(sizes)
     shape = b.vector(sizes[axis] for axis in axes)
     options = {"align_corners": corners, "half_pixel_centers": not corners}
-    return on_image(Expr(x), axes, lambda image: b.op(name, image, shape, **options))
+    return on_image(Expr(x), axes, lambda image: b.op(kind, image, shape, **options))
 
 
-def _applied(name: str, rows: Array, size: int, *, corners: bool = False) -> Array:
+def _applied(kind: type[Op], rows: Array, size: int, *, corners: bool = False) -> Array:
     """What the tf op makes of a column of pixels, [height, channels]."""
     image = const(rows[None, :, None].astype(np.float32))
-    op = _resized(name, image, {1: size, 2: 1}, corners=corners).value.op
+    op = _resized(kind, image, {1: size, 2: 1}, corners=corners).value.op
     assert op is not None
     return np.asarray(op.compute(*(x.array for x in op.inputs)))[0, :, 0]
 
@@ -52,10 +52,12 @@ def recognize_nearest(op: tf.GatherV2) -> Value | None:
         axis, picked = gather.axis.item % op.params.rank, gather.indices.array
         positions = np.arange(gather.params.dim(axis))[:, None]
         require(len(picked) and len(positions), "it is empty")
-        nearest = _applied("ResizeNearestNeighbor", positions, len(picked))
+        nearest = _applied(tf.ResizeNearestNeighbor, positions, len(picked))
         require(np.array_equal(nearest.ravel(), picked), "it picks other pixels")
         sizes[axis] = len(picked)
-    return _resized("ResizeNearestNeighbor", inner.params, sizes).value if len(sizes) == 2 else None
+    return (
+        _resized(tf.ResizeNearestNeighbor, inner.params, sizes).value if len(sizes) == 2 else None
+    )
 
 
 @rule
@@ -68,7 +70,7 @@ def recognize_bilinear(op: tf.Einsum) -> Value | None:
     for corners in (False, True):
         if all(_is_linear(weights, corners) for weights in steps.values()):
             sizes = {axis: weights.shape[1] for axis, weights in steps.items()}
-            image = _resized("ResizeBilinear", first.x, sizes, corners=corners)
+            image = _resized(tf.ResizeBilinear, first.x, sizes, corners=corners)
             return b.transpose(image, (first.order[axis] for axis in second.order)).value
     return None
 
@@ -76,7 +78,7 @@ def recognize_bilinear(op: tf.Einsum) -> Value | None:
 def _is_linear(weights: Array, corners: bool) -> bool:
     if not weights.size or np.count_nonzero(weights[:, 0]) > 2:
         return False
-    linear = _applied("ResizeBilinear", np.eye(len(weights)), weights.shape[1], corners=corners)
+    linear = _applied(tf.ResizeBilinear, np.eye(len(weights)), weights.shape[1], corners=corners)
     return np.allclose(linear.T, weights, 0, _WEIGHT_TOLERANCE)
 
 

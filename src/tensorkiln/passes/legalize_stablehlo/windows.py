@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.ir import I32, Value
@@ -75,4 +76,4 @@ def updated(x: Expr, update: Expr, starts: Sequence[Size]) -> Expr:
     narrow = [
         i if i.element is I32 else clamped(i, n) for i, n in zip(map(b.tensor, starts), x.sizes)
     ]
-    return b.op("XlaDynamicUpdateSlice", x, update, b.stack(narrow))
+    return b.op(tf.XlaDynamicUpdateSlice, x, update, b.stack(narrow))

@@ -5,7 +5,9 @@ The rules that work around a kernel's limits come first, and the table of plain 
 
 from __future__ import annotations
 
-from tensorkiln.ir import Module
+from tensorkiln.dialects import nn
+from tensorkiln.dialects.func import Func, Return
+from tensorkiln.ir import Module, Value, const
 from tensorkiln.passes.legalize_tf import (
     arithmetic,
     arrays,
@@ -16,6 +18,7 @@ from tensorkiln.passes.legalize_tf import (
     empty,
     fake_quant,
     fractions,
+    nn_builtins,
     products,
     ranks,
     sampling,
@@ -25,9 +28,10 @@ from tensorkiln.passes.legalize_tf import (
     state,
     suppression,
 )
-from tensorkiln.rewrite import apply_rules, register_pass, rules_in
+from tensorkiln.rewrite import apply_rules, register_pass, rule, rules_in
 
 RULES = rules_in(
+    nn_builtins,
     control_flow,
     state,
     empty,
@@ -52,3 +56,20 @@ RULES = rules_in(
 def legalize_tf(module: Module) -> None:
     """Replace tf ops by builtins that LiteRT's kernels accept. Any others stay."""
     apply_rules(module, RULES)
+
+
+def in_builtins(op: nn.NnOp) -> Value:
+    """Returns the decomposition of `op` as detached builtins, for a device that lacks the op."""
+    operands = [x for x in op.inputs if x.constant is None]
+    function = Func.empty("formula", [x.type for x in operands])
+    inside = {x: const(x.array, x.element) for x in op.inputs if x.constant is not None}
+    formula = op.clone(inside | dict(zip(operands, function.arguments))).decomposed()
+    function.body.block.append(Return([formula]))
+    apply_rules(function, [*RULES, rule(_decompose_inner)])
+    mapping = dict(zip(function.arguments, operands))
+    *_, end = [inner.clone(mapping) for inner in function.body.block]
+    return end.inputs[0]
+
+
+def _decompose_inner(op: nn.NnOp) -> Value:
+    return op.decomposed()

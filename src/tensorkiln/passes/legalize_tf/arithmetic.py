@@ -121,8 +121,8 @@ def expand_long_arg_reduction(op: tf.ArgMax | tf.ArgMin) -> Op | None:
     """arg_max(x)  ->  arg_max(x == max(x)), in int64"""
     if op.input.element is not I64:
         return None
-    name = "Max" if isinstance(op, tf.ArgMax) else "Min"
-    is_best = b.op(name, op.input, op.axis, keep_dims=True) == op.input
+    kind = tf.Max if isinstance(op, tf.ArgMax) else tf.Min
+    is_best = b.op(kind, op.input, op.axis, keep_dims=True) == op.input
     return tf.ArgMax(b.cast(is_best, I32).value, op.axis, op.result.element)
 
 

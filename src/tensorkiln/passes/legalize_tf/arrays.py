@@ -14,7 +14,7 @@ from tensorkiln.rewrite import rule
 @rule
 def expand_size(op: tf.Size) -> Value:
     """size(x)  ->  prod(shape(x))"""
-    return b.reduce_prod(b.op("Shape", op.input, out_type=op.result.element), 0).value
+    return b.reduce_prod(b.op(tf.Shape, op.input, out_type=op.result.element), 0).value
 
 
 @rule
@@ -69,7 +69,7 @@ def expand_space_to_batch(op: tf.SpaceToBatchND) -> Value | None:
         return None
     block = op.block_shape.ints
     count, others = len(block), op.input.rank - 1 - len(block)
-    x = b.op("Pad", op.input, b.pad(b.Expr(op.paddings), [(1, others), (0, 0)]))
+    x = b.op(tf.Pad, op.input, b.pad(b.Expr(op.paddings), [(1, others), (0, 0)]))
     batch, *sizes = x.sizes
     coarse, rest = [size // step for size, step in zip(sizes, block)], sizes[count:]
     x = b.reshape(x, [batch, *itertools.chain(*zip(coarse, block)), *rest])

@@ -85,7 +85,7 @@ def legalize_truth(op: tf.ToBool) -> Value:
     """to_bool(x)  ->  x ≠ 0 for a scalar, and otherwise size(x) > 0"""
     x = b.Expr(op.input)
     if x.rank:
-        return (b.op("Size", x) > 0).value
+        return (b.op(tf.Size, x) > 0).value
     require(x.element is not STRING, "its condition is a string")
     return b.cast(x, BOOL).value
 

@@ -118,7 +118,7 @@ def move_as_bytes(op: Op) -> list[Value] | None:
     element = _lacking_element(op) if isinstance(op, MOVES) else None
     if element is None or element not in _AS_BYTES:
         return None
-    return _computed_in(op, _AS_BYTES[element], lambda x, type: b.op("Bitcast", x, type=type))
+    return _computed_in(op, _AS_BYTES[element], lambda x, type: b.op(tf.Bitcast, x, type=type))
 
 
 @rule

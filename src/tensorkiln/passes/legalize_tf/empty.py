@@ -32,7 +32,7 @@ def fill_empty_matmul(op: tf.BatchMatMulV2) -> Value | None:
     rows, columns = x.size(-1 if op.adj_x else -2), y.size(-2 if op.adj_y else -1)
     batch = x.sizes[:-2] or y.sizes[:-2]
     if x.rank > 2 and y.rank > 2:
-        both = b.op("BroadcastArgs", b.vector(x.sizes[:-2]), b.vector(y.sizes[:-2]))
+        both = b.op(tf.BroadcastArgs, b.vector(x.sizes[:-2]), b.vector(y.sizes[:-2]))
         batch = [both[axis] for axis in range(max(x.rank, y.rank) - 2)]
     return b.fill([*batch, rows, columns], 0, x.element).value
 

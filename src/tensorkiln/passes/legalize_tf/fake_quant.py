@@ -48,10 +48,10 @@ def fake_quant_to_arithmetic(op: tf.FakeQuant) -> Value:
     is_empty = (low == 0) & (high == 0)
     width = b.where(is_empty, 1.0, high - low)
     scale = width / (last - first)
-    zero_point = b.op("Floor", b.clip(first - low / scale, first, last) + 0.5)
+    zero_point = b.op(tf.Floor, b.clip(first - low / scale, first, last) + 0.5)
     least, greatest = (first - zero_point) * scale, (last - zero_point) * scale
     above = b.clip(b.Expr(op.input), least, greatest) - least
-    steps = b.op("Floor", above * ((last - first) / width) + 0.5)
+    steps = b.op(tf.Floor, above * ((last - first) / width) + 0.5)
     return ((steps * scale + least) * b.where(is_empty, b.zeros_like(scale), 1.0)).value
 
 
@@ -89,7 +89,7 @@ def quantize_and_dequantize_to_arithmetic(op: tf.QuantizeAndDequantizeV2) -> Val
     if op.range_given:
         steps = b.clip(steps, least, greatest)
     is_even = op.round_mode == "HALF_TO_EVEN"
-    return ((b.op("Round", steps) if is_even else b.op("Floor", steps + 0.5)) * step).value
+    return ((b.op(tf.Round, steps) if is_even else b.op(tf.Floor, steps + 0.5)) * step).value
 
 
 def _grid(

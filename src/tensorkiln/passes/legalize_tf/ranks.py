@@ -81,7 +81,7 @@ def merge_broadcast_axes(op: common.Elementwise) -> Value | None:
     runs = _broadcast_runs([x.shape for x in operands])
     if len(runs) > _MAX_RANKS[BUILTINS[type(op)]]:
         shape = b.vector(sizes)
-        whole = [b.op("BroadcastTo", x, shape).value for x in operands]
+        whole = [b.op(tf.BroadcastTo, x, shape).value for x in operands]
         return op.build(whole, op.attributes).result
     merged = [b.reshape(x, [b.product(map(x.size, run)) for run in runs]).value for x in operands]
     return b.reshape(b.Expr(op.build(merged, op.attributes).result), sizes).value
@@ -205,7 +205,7 @@ def softmax_of_rows(op: tf.Softmax) -> Value | None:
     if not exceeds_rank(op):
         return None
     x = b.Expr(op.input)
-    return b.reshape(b.op("Softmax", b.reshape(x, [-1, x.size(-1)])), x.sizes).value
+    return b.reshape(b.op(tf.Softmax, b.reshape(x, [-1, x.size(-1)])), x.sizes).value
 
 
 @rule
@@ -214,7 +214,7 @@ def broadcast_by_tiling(op: tf.BroadcastTo) -> Value | None:
     if not exceeds_rank(op):
         return None
     x, _ = aligned([op.input, op.result])
-    return b.op("Tile", x, b.cast(op.shape, I32) // b.maximum(b.vector(x.sizes), 1)).value
+    return b.op(tf.Tile, x, b.cast(op.shape, I32) // b.maximum(b.vector(x.sizes), 1)).value
 
 
 @rule

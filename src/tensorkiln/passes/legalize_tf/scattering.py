@@ -15,7 +15,7 @@ from tensorkiln.rewrite import rule
 def sum_segments_unsorted(op: tf.SegmentSum) -> Value:
     """segment_sum(x, ids)  ->  unsorted_segment_sum(x, ids, max(ids) + 1), which allows gaps"""
     ids = b.cast(op.segment_ids, I32)
-    return b.op("UnsortedSegmentSum", op.data, ids, segment_count(ids)).value
+    return b.op(tf.UnsortedSegmentSum, op.data, ids, segment_count(ids)).value
 
 
 @rule
@@ -25,7 +25,7 @@ def sum_long_segments(op: tf.UnsortedSegmentSum) -> Value | None:
         return None
     data, ids, count = b.Expr(op.data), b.cast(op.segment_ids, I32), b.cast(op.num_segments, I32)
     rows = b.expand_dims(b.where(ids < 0, count, ids), -1)
-    sums = b.op("ScatterNd", rows, data, b.vector([count + 1, *data.sizes[ids.rank :]]))
+    sums = b.op(tf.ScatterNd, rows, data, b.vector([count + 1, *data.sizes[ids.rank :]]))
     return sums[:count].value
 
 
@@ -37,7 +37,7 @@ def scatter_on_one_axis(op: tf.SparseToDense) -> Value | None:
     sizes = b.unstack(b.cast(op.output_shape, I32), 0)
     steps = b.vector(b.product(sizes[axis + 1 :]) for axis in range(len(sizes)))
     flat = b.reduce_sum(b.cast(op.indices, I32) * steps, -1)
-    dense = b.op("SparseToDense", flat, [b.product(sizes)], op.values, op.default_value)
+    dense = b.op(tf.SparseToDense, flat, [b.product(sizes)], op.values, op.default_value)
     return b.reshape(dense, sizes).value
 
 
@@ -51,7 +51,7 @@ def _rows(data: Value, leading: int) -> b.Expr:
 def partition_by_gathering(op: tf.DynamicPartition) -> list[Value]:
     """partition(x, parts)[i]  ->  gather(x, where(parts == i))"""
     rows, parts = _rows(op.data, op.partitions.rank), _rows(op.partitions, op.partitions.rank)
-    chosen = (b.squeeze(b.op("Where", parts == part), 1) for part in range(op.num_partitions))
+    chosen = (b.squeeze(b.op(tf.Where, parts == part), 1) for part in range(op.num_partitions))
     return [b.gather(rows, places).value for places in chosen]
 
 
@@ -60,7 +60,7 @@ def stitch_by_gathering(op: tf.DynamicStitch) -> Value:
     """stitch(indices, data)  ->  gather(concat(data), the last row that each index names)"""
     places = b.concat([_rows(indices, indices.rank) for indices, _ in op.pairs], 0)
     rows = b.concat([_rows(data, indices.rank) for indices, data in op.pairs], 0)
-    last = b.op("UnsortedSegmentMax", b.arange(places.size(0)), places, segment_count(places))
+    last = b.op(tf.UnsortedSegmentMax, b.arange(places.size(0)), places, segment_count(places))
     return b.gather(rows, b.maximum(last, 0)).value
 
 

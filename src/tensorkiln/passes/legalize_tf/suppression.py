@@ -65,10 +65,10 @@ def _without_twins(boxes: b.Expr) -> tuple[b.Expr, b.Expr]:
     first, second = boxes[:, :2], boxes[:, 2:]
     # Equal boxes have equal keys, whichever corners name them. Others hardly ever do.
     mixed = (first + second) * [1, np.sqrt(2)] + abs(second - first) * [np.sqrt(3), np.sqrt(5)]
-    keys, order = b.results("TopKV2", b.reduce_sum(mixed, 1), total)
-    _, groups = b.results("Unique", keys)
+    keys, order = b.results(tf.TopKV2, b.reduce_sum(mixed, 1), total)
+    _, groups = b.results(tf.Unique, keys)
     places = b.arange(total)
-    nth = places - b.gather(b.op("UnsortedSegmentMin", places, groups, total), groups)
+    nth = places - b.gather(b.op(tf.UnsortedSegmentMin, places, groups, total), groups)
     boxes = b.gather(boxes, order)
     left, right = boxes[:, 1:2], boxes[:, 3:]
     step = ((right - left) * 4 + b.sign(right - left) * abs(right)) * _FLOAT.eps
@@ -79,7 +79,7 @@ def _by_rank(op: _Suppression, limit: b.Expr) -> list[b.Expr]:
     """The kernel is given each box's rank for a score, so that the first of equals wins."""
     scores = b.Expr(op.scores)
     total = scores.size(0)
-    best, order = b.results("TopKV2", scores, total)
+    best, order = b.results(tf.TopKV2, scores, total)
     ranks = b.cast(total - b.arange(total), F32)
     if isinstance(op, tf.NonMaxSuppressionV3):
         ranks = b.where(best > op.score_threshold, ranks, 0)

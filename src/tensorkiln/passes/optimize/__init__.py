@@ -7,7 +7,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from tensorkiln.dialects import tfl
-from tensorkiln.dialects.common import functions
 from tensorkiln.dialects.tfl.kernel import parse_release
 from tensorkiln.ir import Module, Op
 from tensorkiln.passes.cleanup import eliminate_common_subexpressions
@@ -31,7 +30,6 @@ from tensorkiln.passes.optimize import (
     weights,
 )
 from tensorkiln.passes.optimize.guard import Guarded
-from tensorkiln.passes.optimize.matching import function_of
 from tensorkiln.rewrite import Rule, apply_rules, register_pass, rules_in
 
 MAX_LAYOUT_ROUNDS = 8  # Each moves every island that does not border on another that moves.
@@ -42,16 +40,6 @@ def canonicalize(module: Module) -> None:
     """Refine shapes, fold constants, merge equal ops and remove unused ones."""
     apply_rules(module, [trained.fold_trained_layout])
     eliminate_common_subexpressions(module)
-
-
-@register_pass("tfl-recognize-activations")
-def recognize_activations(module: Module, *, runtime_version: str = "") -> None:
-    """Find gelu and elu in any dialect, before the erf, erfc or expm1 in them is decomposed."""
-    decomposed = (functions.erf, functions.erfc, np.expm1)
-    if any(function_of(op) in decomposed for op in module.walk()):
-        canonicalize(module)
-        rules = [activations.recognize_formula, activations.recognize_branches]
-        _apply(module, rules, runtime_version)
 
 
 @register_pass("tfl-optimize-broadcast-like")

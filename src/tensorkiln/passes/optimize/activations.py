@@ -1,14 +1,8 @@
 """Activation functions that frameworks spell out as several ops.
 
-    x · relu6(x + 3) / 6                           ->  hard_swish(x)
-    x · (1 + erf(x/√2)) / 2,  x · erfc(−x/√2) / 2  ->  gelu(x)
-    x · (1 + tanh(√(2/π) · (x + 0.044715·x³))) / 2 ->  gelu(x, approximate)
-    1 / (1 + exp(−x))                              ->  logistic(x)
-    relu(x) − α · relu(−x),  x > 0 ? x : α·x       ->  leaky_relu(x), or prelu(x, α)
-    x > 0 ? x : exp(x) − 1                         ->  elu(x)
-
-No builtin computes erf or expm1, so `recognize_activations` runs these rules on the source
-dialect, before those are decomposed. They tell ops by their NumPy function for that reason.
+any formula of an nn activation that has a builtin  ->  gelu(x), hard_swish(x) or elu(x)
+1 / (1 + exp(−x))                                   ->  logistic(x)
+relu(x) − α · relu(−x),  x > 0 ? x : α·x            ->  leaky_relu(x), or prelu(x, α)
 """
 
 from __future__ import annotations
@@ -18,10 +12,11 @@ import math
 import numpy as np
 
 from tensorkiln.dialects import common, tfl
-from tensorkiln.dialects.common import functions
 from tensorkiln.ir import F32, Op, Value, const
+from tensorkiln.passes.legalize_tf.nn_builtins import builtin_for
 from tensorkiln.passes.optimize.clamps import NEGATIVE, POSITIVE, Clamp, clamp
-from tensorkiln.passes.optimize.matching import (
+from tensorkiln.rewrite import require, rule
+from tensorkiln.transforms.matching import (
     MAX_RANK,
     bare,
     function_of,
@@ -31,28 +26,26 @@ from tensorkiln.passes.optimize.matching import (
     require_same_shape,
     scalar,
 )
-from tensorkiln.passes.optimize.polynomials import Polynomial, equals, expand, is_formula
-from tensorkiln.rewrite import require, rule
-
-_ROOT_HALF, _GELU_SLOPE, _GELU_CUBIC = math.sqrt(0.5), math.sqrt(2 / math.pi), 0.044715
+from tensorkiln.transforms.polynomials import Polynomial, expand, is_formula
+from tensorkiln.transforms.raising.activations import raise_activation
 
 
 @rule
-def recognize_formula(op: common.Binary) -> Op | None:
-    """x · gate(x)  ->  hard_swish or gelu;  relu(x) + α · min(x, 0)  ->  leaky_relu or prelu"""
-    if not any(isinstance(x.op, common.Elementwise) for x in op.inputs):
+def recognize_activation(op: common.Binary | common.Select | common.SelectV2) -> Op | None:
+    """x · relu6(x + 3) / 6  ->  hard_swish(x), and so for each activation that has a builtin"""
+    raised = raise_activation(op)
+    return builtin_for(raised) if isinstance(raised, Op) else None
+
+
+@rule
+def recognize_rectifier(op: common.Binary) -> Op | None:
+    """relu(x) + α · min(x, 0)  ->  leaky_relu(x) or prelu(x, α)"""
+    if not all(isinstance(x.op, common.Elementwise) for x in op.inputs):
         return None
     require_float(op)
     formula = expand(op.result)
-    atoms = [atom for monomial in formula for atom in monomial]
-    if len(formula) > 2 or len(atoms) > 3:
-        return None
-    for gate in atoms:
-        for x in atoms:
-            if x is not gate and (found := _gelu(formula, x, gate) or _swish(formula, x, gate)):
-                require_same_shape(op, x)
-                return found
-        if found := _rectifier(formula, gate):
+    for positive in (atom for monomial in formula for atom in monomial):
+        if found := _rectifier(formula, positive):
             require_same_shape(op, found.inputs[0])
             return found
     return None
@@ -85,50 +78,15 @@ def recognize_leaky_maximum(op: tfl.Maximum) -> Op | None:
 
 @rule
 def recognize_branches(op: common.Select | common.SelectV2) -> Op | None:
-    """x > 0 ? x : α·x  ->  leaky_relu(x) or prelu(x, α);  x > 0 ? x : exp(x) − 1  ->  elu(x)"""
+    """x > 0 ? x : α·x  ->  leaky_relu(x) or prelu(x, α)"""
     require_float(op)
     if (branches := _by_sign(op)) is None:
         return None
     x, positive, negative = branches
     require(positive is x, "it is not the identity above zero")
     require_same_shape(op, x)
-    formula = expand(negative)
-    if (slope := _slope(formula, x)) is not None:
-        return _leaky(x, slope)
-    for power in (atom for monomial in formula for atom in monomial):
-        function = function_of(power.op)
-        wanted: Polynomial = {(power,): 1, (): -1} if function is np.exp else {(power,): 1}
-        if power.op and function in (np.exp, np.expm1) and equals(formula, wanted):
-            return tfl.Elu(x) if _is_below_zero(power.op.inputs[0], x) else None
-    return None
-
-
-def _gelu(formula: Polynomial, x: Value, gate: Value) -> Op | None:
-    function = function_of(gate.op)
-    outer: Polynomial = {(x,): 0.5, (x, gate): 0.5}
-    inner: Polynomial
-    if function is np.tanh:
-        inner = {(x,): _GELU_SLOPE, (x, x, x): _GELU_SLOPE * _GELU_CUBIC}
-    elif function is functions.erf:
-        inner = {(x,): _ROOT_HALF}
-    elif function is functions.erfc:
-        outer, inner = {(x, gate): 0.5}, {(x,): -_ROOT_HALF}
-    else:
-        return None
-    assert gate.op is not None
-    if equals(formula, outer) and is_formula(gate.op.inputs[0], inner):
-        return tfl.Gelu(x, approximate=function is np.tanh)
-    return None
-
-
-def _swish(formula: Polynomial, x: Value, gate: Value) -> Op | None:
-    """The gate may have any height h: x · clamp(x·h/6 + h/2, 0, h) / h."""
-    if len(formula) != 1 or (outer := clamp(gate.op)) is None:
-        return None
-    ramp, (low, height) = outer
-    if low == 0 < height and equals(formula, {(x, gate): 1 / height}):
-        return tfl.HardSwish(x) if is_formula(ramp, {(x,): height / 6, (): height / 2}) else None
-    return None
+    slope = _slope(expand(negative), x)
+    return None if slope is None else _leaky(x, slope)
 
 
 def _rectifier(formula: Polynomial, positive: Value) -> Op | None:
@@ -173,10 +131,3 @@ def _by_sign(op: Op | None) -> tuple[Value, Value, Value] | None:
             if scalar(zero) == 0:
                 return (x, op.x, op.y) if is_greater == (x is test.inputs[0]) else (x, op.y, op.x)
     return None
-
-
-def _is_below_zero(value: Value, x: Value) -> bool:
-    """Whether `value` is x wherever x is negative. Frameworks cap it to keep exp finite."""
-    branches = _by_sign(value.op)
-    is_selected = branches is not None and branches[0] is x and branches[2] is x
-    return value is x or is_selected or clamp(value.op) == Clamp(x, NEGATIVE)

@@ -17,7 +17,8 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common.shapes import broadcast
 from tensorkiln.ir import Op, Value
-from tensorkiln.passes.optimize.matching import (
+from tensorkiln.rewrite import rule
+from tensorkiln.transforms.matching import (
     MAX_RANK,
     bare,
     operand_orders,
@@ -27,7 +28,6 @@ from tensorkiln.passes.optimize.matching import (
     scalar,
     squared,
 )
-from tensorkiln.rewrite import rule
 
 _NEUTRAL: dict[type[Op], int] = {
     **dict.fromkeys((tfl.Add, tfl.Sub, tfl.LogicalOr), 0),

@@ -19,8 +19,8 @@ import numpy as np
 
 from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import F32, Array, Declined, Op, Value, const
-from tensorkiln.passes.optimize.matching import activation_of, private
 from tensorkiln.rewrite import require, rule
+from tensorkiln.transforms.matching import activation_of, private
 
 # x − c is exact where x is near c, but x·m − c·m is off by 2⁻²⁴·c·m. Up to here, 2e-5 at most.
 MAX_MOVED_SHIFT = 256

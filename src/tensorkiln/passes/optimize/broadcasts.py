@@ -19,14 +19,14 @@ from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.common.shapes import broadcast
 from tensorkiln.ir import Array, Op, Value, const
 from tensorkiln.passes.optimize.guard import is_plain
-from tensorkiln.passes.optimize.matching import (
+from tensorkiln.rewrite import rule
+from tensorkiln.transforms.matching import (
     MAX_RANK,
     private,
     require_broadcasting,
     scalar,
     with_operands,
 )
-from tensorkiln.rewrite import rule
 
 MAX_DEPTH = 8  # Of the ops between a fill and the op that needs only its number.
 

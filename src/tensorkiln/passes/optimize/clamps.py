@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, Op, Value
-from tensorkiln.passes.optimize.matching import activation_of, operand_orders, scalar
 from tensorkiln.rewrite import rule
+from tensorkiln.transforms.matching import activation_of, operand_orders, scalar
 
 Bounds = tuple[float, float]
 Clamping = tfl.Relu | tfl.Relu6 | tfl.ReluN1To1 | tfl.Relu0To1 | tfl.Maximum | tfl.Minimum

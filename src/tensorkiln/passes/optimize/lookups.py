@@ -12,9 +12,9 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, I32, Op, Value, const
-from tensorkiln.passes.optimize.matching import ints, private, require_float, reshaped, scalar
 from tensorkiln.passes.optimize.weights import own_weights
 from tensorkiln.rewrite import require, rule
+from tensorkiln.transforms.matching import ints, private, require_float, reshaped, scalar
 
 
 @rule

@@ -14,10 +14,10 @@ import math
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, Op, Value, const
-from tensorkiln.passes.optimize.matching import Reshaping, private, require_float, reshaped
 from tensorkiln.passes.optimize.transposes import inverse, permutation
 from tensorkiln.passes.optimize.weights import own_weights
 from tensorkiln.rewrite import require, rule
+from tensorkiln.transforms.matching import Reshaping, private, require_float, reshaped
 
 MAX_MATMUL_RANK = 5  # Of the operands of LiteRT's batch_matmul.
 

@@ -17,7 +17,8 @@ from tensorkiln.dialects import tfl
 from tensorkiln.ir import Op, Value, const
 from tensorkiln.passes.optimize.arithmetic import is_rounded
 from tensorkiln.passes.optimize.clamps import Clamp, Clamping, clamp
-from tensorkiln.passes.optimize.matching import (
+from tensorkiln.rewrite import require, rule
+from tensorkiln.transforms.matching import (
     activation_of,
     bare,
     operand_orders,
@@ -27,8 +28,7 @@ from tensorkiln.passes.optimize.matching import (
     scalar,
     squared,
 )
-from tensorkiln.passes.optimize.polynomials import Polynomial, equals, expand
-from tensorkiln.rewrite import require, rule
+from tensorkiln.transforms.polynomials import Polynomial, equals, expand
 
 
 @rule

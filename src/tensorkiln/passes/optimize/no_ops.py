@@ -12,8 +12,8 @@ import numpy as np
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.common.indexing import sliced_size
 from tensorkiln.ir import Dim, Op, Value
-from tensorkiln.passes.optimize.matching import bare, reshaped, scalar
 from tensorkiln.rewrite import rule
+from tensorkiln.transforms.matching import bare, reshaped, scalar
 
 
 @rule

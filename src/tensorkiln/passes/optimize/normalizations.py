@@ -14,54 +14,38 @@ from __future__ import annotations
 
 import math
 
-from tensorkiln.dialects import common, tfl
+from tensorkiln.dialects import nn, tfl
 from tensorkiln.ir import Op, Value
 from tensorkiln.passes.optimize.arithmetic import affine, require_movable
 from tensorkiln.passes.optimize.clamps import Clamp, clamp
-from tensorkiln.passes.optimize.matching import (
+from tensorkiln.rewrite import rule
+from tensorkiln.transforms.matching import (
     MAX_RANK,
     bare,
     near,
     operand_orders,
     private,
-    require_float,
     require_same_shape,
 )
-from tensorkiln.passes.optimize.polynomials import is_formula
-from tensorkiln.rewrite import rule
-
-L2_EPSILON = 1e-6  # The least norm that LiteRT's kernel divides by.
-
-
-@rule
-def recognize_softmax(op: tfl.Div) -> Op | None:
-    """exp(x) / Σ exp(x)  ->  softmax(x)"""
-    match bare(op.result):
-        case tfl.Div(Value(tfl.Exp(x)) as powers, total) if _along_rows(total, tfl.Sum) is powers:
-            require_float(op)
-            return tfl.Softmax(x)
-    return None
+from tensorkiln.transforms.polynomials import is_formula
+from tensorkiln.transforms.raising.kernels import L2_EPSILON
+from tensorkiln.transforms.raising.softmax import raise_softmax, row_reduction, unshifted
 
 
 @rule
-def recognize_log_softmax(op: tfl.Sub) -> Op | None:
-    """x − log Σ exp(x)  ->  log_softmax(x)"""
-    match bare(op.result):
-        case tfl.Sub(x, Value(tfl.Log(total))):
-            require_float(op)
-            match _along_rows(total, tfl.Sum):
-                case Value(tfl.Exp(exponent)) if exponent is x:
-                    return tfl.LogSoftmax(x)
+def recognize_softmax(op: tfl.Div | tfl.Sub) -> Op | None:
+    """exp(x) / Σ exp(x)  ->  softmax(x);  x − log Σ exp(x)  ->  log_softmax(x)"""
+    match raise_softmax(op):
+        case nn.Softmax(x, axes) | nn.LogSoftmax(x, axes) if axes == (x.rank - 1,):
+            return tfl.Softmax(x) if isinstance(op, tfl.Div) else tfl.LogSoftmax(x)
     return None
 
 
 @rule
 def drop_shift_before_softmax(op: tfl.Softmax | tfl.LogSoftmax) -> Op | None:
     """softmax(x − max x)  ->  softmax(x), since the kernel shifts by itself"""
-    match bare(op.input):
-        case tfl.Sub(x, greatest) if _along_rows(greatest, tfl.ReduceMax) is x:
-            return op.but(input=x)
-    return None
+    x = unshifted(op.input, (op.input.rank - 1,))
+    return None if x is op.input else op.but(input=x)
 
 
 @rule
@@ -98,7 +82,8 @@ def recognize_l2_normalization(op: tfl.Mul | tfl.Div) -> Op | None:
             total = _at_least(factor.op.inputs[0], L2_EPSILON**2)
         elif not is_product and (norm := _at_least(factor, L2_EPSILON)):
             total = norm.op.x if isinstance(norm.op, tfl.Sqrt) else None
-        squares = total and _along_rows(total, tfl.Sum)
+        summing = row_reduction(total, tfl.Sum)
+        squares = summing.input if summing and summing.reduced_axes == (x.rank - 1,) else None
         if squares and is_formula(squares, {(x, x): 1}) and bare(op.result) and x.rank <= MAX_RANK:
             require_same_shape(op, x)
             return tfl.L2Normalization(x)
@@ -113,15 +98,6 @@ def recognize_mean(op: tfl.Mul | tfl.Div) -> Op | None:
         count = math.prod(map(total.input.dim, total.reduced_axes))
         if near(step.scale.item() * count, 1):
             return tfl.Mean(total.input, total.axes, total.keep_dims)
-    return None
-
-
-def _along_rows(value: Value, kind: type[common.Reduction]) -> Value | None:
-    """x, if `value` reduces the last axis of x and broadcasts back along it."""
-    op = value.op
-    if isinstance(op, kind) and op.reduced_axes == (op.input.rank - 1,):
-        is_one_row = all(size == 1 for size in value.shape)
-        return op.input if op.keep_dims or is_one_row else None
     return None
 
 

@@ -13,8 +13,8 @@ from __future__ import annotations
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import Dim, Op, const, entries
 from tensorkiln.ir.dims import Axis
-from tensorkiln.passes.optimize.matching import ints, shape_constant
 from tensorkiln.rewrite import rule
+from tensorkiln.transforms.matching import ints, shape_constant
 
 
 @rule

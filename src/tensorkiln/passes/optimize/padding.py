@@ -14,9 +14,9 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, Op, Value, const
 from tensorkiln.passes.optimize.clamps import clamp
-from tensorkiln.passes.optimize.matching import Reshaping, ints, reshaped, scalar
 from tensorkiln.passes.optimize.transposes import kept_axes
 from tensorkiln.rewrite import require, rule
+from tensorkiln.transforms.matching import Reshaping, ints, reshaped, scalar
 
 MAX_DISTANCE = 3  # In ops, from a pad to the convolution that takes it.
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import NotKnown, Op, Value, const
-from tensorkiln.passes.optimize.matching import ints, reshaped, with_operands
 from tensorkiln.passes.optimize.transposes import Permutation, inverse, transposed
+from tensorkiln.transforms.matching import ints, reshaped, with_operands
 
 _MASKS = ("begin_mask", "end_mask", "shrink_axis_mask")
 _WithAxis = tfl.Split | tfl.SplitV | tfl.Cumsum | common.ArgReduction

@@ -13,7 +13,8 @@ from __future__ import annotations
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.common.shapes import reduced
 from tensorkiln.ir import Op, Value, const
-from tensorkiln.passes.optimize.matching import (
+from tensorkiln.rewrite import require, rule
+from tensorkiln.transforms.matching import (
     MAX_RANK,
     Reshaping,
     per_channel,
@@ -22,7 +23,6 @@ from tensorkiln.passes.optimize.matching import (
     reshaped,
     with_operands,
 )
-from tensorkiln.rewrite import require, rule
 
 
 @rule

@@ -6,8 +6,8 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import Array, Quantized, Value, const
-from tensorkiln.passes.optimize.matching import Reshaping
 from tensorkiln.rewrite import require, rule
+from tensorkiln.transforms.matching import Reshaping
 
 
 @rule

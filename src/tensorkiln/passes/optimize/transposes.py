@@ -14,8 +14,8 @@ from collections.abc import Sequence
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common.shapes import product
 from tensorkiln.ir import Shape, Value
-from tensorkiln.passes.optimize.matching import Reshaping, ints, private, reshaped
 from tensorkiln.rewrite import require, rule
+from tensorkiln.transforms.matching import Reshaping, ints, private, reshaped
 
 Permutation = tuple[int, ...]
 

@@ -14,15 +14,9 @@ from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, Array, Op, Value, const
 from tensorkiln.passes.limits import MAX_DUPLICATED
 from tensorkiln.passes.optimize.arithmetic import affine, require_movable, within_range
-from tensorkiln.passes.optimize.matching import (
-    Reshaping,
-    activation_of,
-    bare,
-    per_channel,
-    private,
-)
 from tensorkiln.passes.optimize.trained import scaled_trained
 from tensorkiln.rewrite import require, rule
+from tensorkiln.transforms.matching import Reshaping, activation_of, bare, per_channel, private
 
 Layer = tfl.Linear | tfl.Transposed
 

@@ -40,11 +40,11 @@ def _has(x: Value, elements: Retyping) -> bool:
 
 
 def computes_on(op: Op, elements: Retyping) -> bool:
-    """Whether it is a tf op on plain tensors of `elements`, and means the same at any width."""
+    """Whether it is a tf or nn op on plain tensors of `elements`, and any width would serve."""
     values = (*op.inputs, *op.results)
     if not any(_has(x, elements) for x in values):
         return False
-    if not op.name.startswith("tf.") or op.regions or op.is_terminator:
+    if not op.name.startswith(("tf.", "nn.")) or op.regions or op.is_terminator:
         return False
     if isinstance(op, Const | tf.Cast | tf.StatelessFill | UnknownOp) or op.name == "tf.Bitcast":
         return False

@@ -21,7 +21,7 @@ def drop_identity(op: tf.Identity) -> Value:
         x.type = x.type.with_shape(shape)
         return x
     # An argument keeps its type, and what holds in a branch may not hold outside it.
-    measured = b.op("Shape", x)
+    measured = b.op(tf.Shape, x)
     sizes = [measured[axis] if size is None else size for axis, size in enumerate(shape)]
     return b.reshape(b.Expr(x), sizes).value
 

@@ -9,26 +9,23 @@ from __future__ import annotations
 
 import math
 
-from tensorkiln.dialects import tf
-from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects import nn, tf
 from tensorkiln.ir import Value
 from tensorkiln.rewrite import require, rule
 
 
 @rule
 def recognize_layer_norm(op: tf.FusedBatchNorm) -> list[Value] | None:
-    """batch_norm(reshape(x), ones, zeros)  ->  reshape((x − mean) · rsqrt(variance + ε))"""
+    """batch_norm(reshape(x), ones, zeros)  ->  reshape(layer_norm(x))"""
     reshape, (_, *others) = op.x.op, op.results
     if not (op.is_training and op.channels_first and isinstance(reshape, tf.Reshape)):
         return None
     require(op.x.dim(0) == 1 and not any(x.users for x in others), "it is a batch norm")
     require(_is_all(op.scale, 1) and _is_all(op.offset, 0), "it scales its rows")
-    x = b.Expr(reshape.input)
-    axes = _last_axes(x.value, math.prod(map(op.x.dim, range(2, op.x.rank))))
-    mean = b.reduce_mean(x, axes, keep_dims=True)
-    variance = b.reduce_mean(b.op("SquaredDifference", x, mean), axes, keep_dims=True)
-    normalized = (x - mean) * b.rsqrt(variance + op.epsilon)
-    return [reshape.but(input=normalized.value).result, *[op.offset] * len(others)]
+    x = reshape.input
+    axes = _last_axes(x, math.prod(map(op.x.dim, range(2, op.x.rank))))
+    normalized = nn.LayerNorm(x, epsilon=op.epsilon, axes=tuple(axes)).decomposed()
+    return [reshape.but(input=normalized).result, *[op.offset] * len(others)]
 
 
 def _is_all(value: Value, number: int) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorkiln.dialects import tf
+from tensorkiln.dialects import nn, tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import Op, Value
 from tensorkiln.rewrite import rule
@@ -38,15 +38,15 @@ def expand_bias_add(op: tf.BiasAdd) -> Op | None:
 
 @rule
 def expand_batch_norm(op: tf.FusedBatchNorm) -> list[Value] | None:
-    """batch_norm(x)  ->  x·m + (offset − mean·m),  where m = scale / √(variance + ε)"""
+    """fused_batch_norm(x)  ->  nn.batch_norm's formula, in training with x's own moments"""
     if op.channels_first:
         return None
-    x, scale, offset, mean, variance = map(b.Expr, op.inputs)
+    x, mean, variance = map(b.Expr, (op.x, op.mean, op.variance))
     running = [mean, variance]
     if op.is_training:
         axes = range(x.rank - 1)
         mean = b.reduce_mean(x, axes)
-        variance = b.reduce_mean(b.op("SquaredDifference", x, mean), axes)
+        variance = b.reduce_mean(b.op(tf.SquaredDifference, x, mean), axes)
         count = b.cast(b.product(x.sizes[:-1]), x.element)
         seen = [mean, variance * (count / b.maximum(count - 1, 1))]
         rate = op.exponential_avg_factor
@@ -54,6 +54,6 @@ def expand_batch_norm(op: tf.FusedBatchNorm) -> list[Value] | None:
             running = seen
         else:
             running = [old + (new - old) * rate for old, new in zip(running, seen)]
-    multiplier = scale * b.rsqrt(variance + op.epsilon)
-    y = x * multiplier + (offset - mean * multiplier)
+    norm = nn.BatchNorm(x.value, mean.value, variance.value, op.scale, op.offset, op.epsilon)
+    y = b.Expr(norm.decomposed())
     return [result.value for result in (y, *running, *[mean] * op.scratch_results)]

@@ -40,7 +40,7 @@ def tabulate_steps(op: tf.Cast | _Rounding) -> Value | None:
         starts = _starts_of_steps(chain[:-1] if isinstance(op, tf.Cast) else chain, n)
         values = _evaluate(chain, starts)
     boundaries = starts[1:].astype(np.float32).tolist()
-    return b.gather(b.tensor(values), b.op("Bucketize", n, boundaries=boundaries)).value
+    return b.gather(b.tensor(values), b.op(tf.Bucketize, n, boundaries=boundaries)).value
 
 
 def _monotone_chain(last: Op) -> tuple[Value, list[Op]]:

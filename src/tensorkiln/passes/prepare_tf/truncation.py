@@ -22,11 +22,11 @@ def truncate_by_bits(op: tf.Cast) -> Value | None:
         return None
 
     def truncated(x: b.Expr) -> b.Expr:
-        bits = b.op("Bitcast", x, type=I32 if x.element is F32 else I64)
-        return b.op("Bitcast", bits - bits % 2**op.dropped_bits, type=x.element)
+        bits = b.op(tf.Bitcast, x, type=I32 if x.element is F32 else I64)
+        return b.op(tf.Bitcast, bits - bits % 2**op.dropped_bits, type=x.element)
 
     x, element = b.Expr(op.x), op.result.element
     if not x.element.is_complex:
         return b.cast(truncated(x), element).value
-    real, imaginary = (truncated(b.op(part, x)) for part in ("Real", "Imag"))
-    return b.cast(b.op("Complex", real, imaginary), element).value
+    real, imaginary = (truncated(b.op(part, x)) for part in (tf.Real, tf.Imag))
+    return b.cast(b.op(tf.Complex, real, imaginary), element).value

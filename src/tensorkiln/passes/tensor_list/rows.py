@@ -63,7 +63,7 @@ class Rows:
                 row = self._as_row(item)
                 rows = self._fitted(_grown(first, index + 1) if may_grow else first, row)
                 start = b.vector([_size(index), *[0] * len(self._shape)])
-                return [b.op("XlaDynamicUpdateSlice", rows, row, start)]
+                return [b.op(tf.XlaDynamicUpdateSlice, rows, row, start)]
             case tf.TensorListPushBack(), [item]:
                 row = self._as_row(item)
                 return [b.concat([self._fitted(first, row), row], 0)]
@@ -108,7 +108,7 @@ class Rows:
         """Where the list knows sizes that the item does not, a reshape checks them."""
         if item.value.tensor.shape == self._shape:
             return b.expand_dims(item, 0)
-        measured = b.op("Shape", item)
+        measured = b.op(tf.Shape, item)
         sizes = [measured[axis] if n is None else n for axis, n in enumerate(self._shape)]
         return b.reshape(item, [1, *sizes])
 
@@ -167,7 +167,7 @@ def _grown(rows: Expr, count: Expr) -> Expr:
 def _scattered(rows: Expr, new: Expr, indices: Expr) -> Expr:
     if not _counts_from_zero(indices.value):
         rows = _grown(rows, b.reduce_max(indices, 0) + 1)
-        return b.op("TensorScatterUpdate", rows, b.expand_dims(indices, 1), new)
+        return b.op(tf.TensorScatterUpdate, rows, b.expand_dims(indices, 1), new)
     if new.shape[0] is not None and new.shape[0] == rows.shape[0]:
         return new
     return b.concat([new, rows[new.size(0) :]], 0)

@@ -41,7 +41,7 @@ def twin_name(composite: Composite, wants_float: bool) -> str:
 
 def kept_as_integers(weights: b.Expr) -> b.Expr:
     """Nothing folds an Identity, so the file holds the integers and not what is made of them."""
-    return b.op("Identity", weights)
+    return b.op(tf.Identity, weights)
 
 
 class Library:

@@ -19,15 +19,17 @@ class UniformLibrary(Library):
     narrow, wide = QINT8, QINT32
 
     def quantize(self, reals: b.Expr, result: Parameters) -> b.Expr:
-        return b.op("UniformQuantize", reals, *result, Tout=QINT8, **_described("", QINT8))
+        return b.op(tf.UniformQuantize, reals, *result, Tout=QINT8, **_described("", QINT8))
 
     def dequantize(self, x: Stored) -> b.Expr:
-        return b.op("UniformDequantize", x.integers, *x.parameters, Tout=F32, **_of("", x))
+        return b.op(tf.UniformDequantize, x.integers, *x.parameters, Tout=F32, **_of("", x))
 
     def requantize(self, x: Stored, result: Parameters, activation: str) -> b.Expr:
         integers = _activated(x, activation) if activation else x.integers
         attributes = _of("input_", x) | _described("output_", QINT8)
-        return b.op("UniformRequantize", integers, *x.parameters, *result, Tout=QINT8, **attributes)
+        return b.op(
+            tf.UniformRequantize, integers, *x.parameters, *result, Tout=QINT8, **attributes
+        )
 
     def accumulate(self, op: Op, input: Stored, weights: Stored, bias: Stored | None) -> Stored:
         scale = input.parameters.scale * weights.parameters.scale
@@ -41,7 +43,7 @@ class UniformLibrary(Library):
             return sums
         attributes = _of("lhs_", sums) | _of("rhs_", bias) | _of("output_", sums)
         tensors = sums.integers, bias.integers, *result, *bias.parameters, *result
-        return Stored(b.op("UniformQuantizedAdd", *tensors, **attributes), result)
+        return Stored(b.op(tf.UniformQuantizedAdd, *tensors, **attributes), result)
 
 
 def _convolution(op: tf.Convolution, x: b.Expr, weights: b.Expr, *parameters: b.Expr) -> b.Expr:
@@ -50,7 +52,7 @@ def _convolution(op: tf.Convolution, x: b.Expr, weights: b.Expr, *parameters: b.
         weights = b.reshape(weights, [*window.sizes, 1, -1])
     is_explicit = window.padding is tf.Padding.EXPLICIT
     return b.op(
-        "UniformQuantizedConvolution",
+        tf.UniformQuantizedConvolution,
         *(x, weights, *parameters),
         padding=window.padding,
         explicit_padding=[end for ends in window.explicit for end in ends] if is_explicit else (),
@@ -70,7 +72,7 @@ def _product(op: Op, x: b.Expr, weights: b.Expr, *parameters: b.Expr) -> b.Expr:
     depth, channels = weights.value.static_shape
     is_matrix = isinstance(op, tf.MatMul)
     rows = x if is_matrix else b.reshape(x, [-1, depth])
-    sums = b.op("UniformQuantizedDot", rows, weights, *parameters, **_of_product(2))
+    sums = b.op(tf.UniformQuantizedDot, rows, weights, *parameters, **_of_product(2))
     if is_matrix:
         sums.value.type = sums.value.tensor.with_shape((None, channels))  # Even if `x` has no rank.
         return sums
@@ -83,10 +85,10 @@ def _activated(sums: Stored, activation: str) -> b.Expr:
     reals = b.zeros_like(scale), high if ceiling is None else b.minimum(high, ceiling)
     attributes = _described("", QINT32, axis=0)
     bounds = (
-        b.op("UniformQuantize", x, *sums.parameters, Tout=QINT32, **attributes) for x in reals
+        b.op(tf.UniformQuantize, x, *sums.parameters, Tout=QINT32, **attributes) for x in reals
     )
     tensors = sums.integers, *bounds, *sums.parameters
-    return b.op("UniformQuantizedClipByValue", *tensors, **_of("", sums))
+    return b.op(tf.UniformQuantizedClipByValue, *tensors, **_of("", sums))
 
 
 def _of_product(rank: int) -> dict[str, Any]:

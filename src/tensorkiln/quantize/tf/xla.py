@@ -51,7 +51,7 @@ def convolve_int8(op: tf.Convolution) -> Value | None:
     rank = len(window.sizes)
     geometry = window.strides, [(0, 0)] * rank, [1] * rank, window.dilations, groups_of(op)
     sums = b.op(
-        "XlaConvV2",
+        tf.XlaConvV2,
         *(x, kept_as_integers(b.tensor(weights, I8)), *geometry),
         dimension_numbers=tf.serialized(ConvDimensions.channels_last(rank), tf.XlaConvV2.message),
         preferred_element_type=I32,
@@ -83,7 +83,7 @@ def multiply_int8(op: tf.MatMul | tf.BatchMatMulV2 | tf.Einsum) -> Value | None:
         rhs_contracting_dimensions=tuple(map(right.index, summed)),
     )
     sums = b.op(
-        "XlaDotV2",
+        tf.XlaDotV2,
         *(x, kept_as_integers(b.tensor(weights, I8))),
         dimension_numbers=tf.serialized(numbers, tf.XlaDotV2.message),
         preferred_element_type=I32,

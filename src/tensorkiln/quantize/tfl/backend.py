@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.func import signature_of
 from tensorkiln.ir import I4, I8, I16, Module, NotKnown, Op, Quantized, Scalar, Value
-from tensorkiln.passes.optimize.matching import activation_of
 from tensorkiln.quantize.backend import Backend, Layer
 from tensorkiln.quantize.calibration import Probe, is_real
 from tensorkiln.quantize.parameters import weight_type
 from tensorkiln.quantize.recipe import Precision, Veto
 from tensorkiln.quantize.tfl import lstm, weights
 from tensorkiln.quantize.tfl.probes import LiteRTProbe
+from tensorkiln.transforms.matching import activation_of
 
 MAX_MULTIPLIER = (
     100  # Of ratios of scales. XNNPACK takes those below 256, and hard swish below 128.

@@ -16,7 +16,6 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import F32, Array, Op, Value, const
-from tensorkiln.passes.optimize.matching import activation_of
 from tensorkiln.quantize.backend import Backend, Layer, replace_constant, replace_operand
 from tensorkiln.quantize.calibration import is_real
 from tensorkiln.quantize.equalize import (
@@ -30,6 +29,7 @@ from tensorkiln.quantize.prepare import computes_reals
 from tensorkiln.quantize.statistics import Statistics
 from tensorkiln.quantize.tfl.poles import log_front_end
 from tensorkiln.quantize.tfl.weights import is_layer, weight_axes
+from tensorkiln.transforms.matching import activation_of
 
 STANDARDIZED = " (standardized)"  # Ends the name of a tensor that the float model does not have.
 UNEVEN = 4  # A channel this many times narrower than its tensor loses two bits.

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import Op, Value
-from tensorkiln.passes.optimize.matching import activation_of
 from tensorkiln.quantize.parameters import Range
 from tensorkiln.quantize.tfl.weights import is_layer
+from tensorkiln.transforms.matching import activation_of
 
 # The int16 kernels interpolate in a table of 512 intervals, whose first four are far from straight.
 MAX_RATIO = 32

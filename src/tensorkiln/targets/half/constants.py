@@ -6,7 +6,9 @@ import math
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, Op, Value
-from tensorkiln.passes.optimize.matching import (
+from tensorkiln.rewrite import require, rule
+from tensorkiln.targets.rewrites.building import add, maximum, mul, real
+from tensorkiln.transforms.matching import (
     Reshaping,
     bare,
     operand_orders,
@@ -14,8 +16,6 @@ from tensorkiln.passes.optimize.matching import (
     scalar,
     with_operands,
 )
-from tensorkiln.rewrite import require, rule
-from tensorkiln.targets.rewrites.building import add, maximum, mul, real
 
 LARGEST = 65504.0
 SMALLEST = 2.0**-14  # The least normal number. Some GPUs flush anything less to zero.

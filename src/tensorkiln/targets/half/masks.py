@@ -15,9 +15,9 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, Op, Value
-from tensorkiln.passes.optimize.matching import Reshaping, bare, ints, require_float, scalar
 from tensorkiln.rewrite import require, rule
 from tensorkiln.targets.rewrites.building import add, div, maximum, mul, real, sub
+from tensorkiln.transforms.matching import Reshaping, bare, ints, require_float, scalar
 
 ABSORBING = 2.0**24  # From here on, float32 has no digits left for a score.
 LARGE = 1e4  # BERT's mask. It fits float16, but leaves no digits for a score there.

@@ -12,17 +12,17 @@ from typing import NamedTuple
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import Op, Value
-from tensorkiln.passes.optimize.matching import (
+from tensorkiln.rewrite import Replacement, require, rule
+from tensorkiln.targets.half.constants import SMALLEST, never_zero, with_epsilon
+from tensorkiln.targets.rewrites.building import add, div, maximum, mul, real, sub, view
+from tensorkiln.targets.rewrites.formulas import expand_normalization
+from tensorkiln.transforms.matching import (
     activation_of,
     bare,
     operand_orders,
     require_float,
     squared,
 )
-from tensorkiln.rewrite import Replacement, require, rule
-from tensorkiln.targets.half.constants import SMALLEST, never_zero, with_epsilon
-from tensorkiln.targets.rewrites.building import add, div, maximum, mul, real, sub, view
-from tensorkiln.targets.rewrites.formulas import expand_normalization
 
 
 class Variance(NamedTuple):

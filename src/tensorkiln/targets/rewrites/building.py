@@ -12,7 +12,7 @@ from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common.windows import Pads
 from tensorkiln.dialects.tfl.base import is_per_channel
 from tensorkiln.ir import F32, Value, const
-from tensorkiln.passes.optimize.matching import ints, reshaped
+from tensorkiln.transforms.matching import ints, reshaped
 
 
 def real(numbers: Any) -> Value:

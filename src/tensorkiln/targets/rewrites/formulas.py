@@ -7,20 +7,21 @@ from functools import reduce
 
 import numpy as np
 
-from tensorkiln.dialects import tfl
+from tensorkiln.dialects import nn, tfl
 from tensorkiln.dialects.common import functions
 from tensorkiln.dialects.tfl import Activation
 from tensorkiln.ir import F32, Array, Op, Value
-from tensorkiln.passes.optimize.matching import activation_of, ints, require_float, scalar
-from tensorkiln.rewrite import require, rule
+from tensorkiln.passes.legalize_tf import in_builtins
+from tensorkiln.rewrite import Replacement, require, rule
 from tensorkiln.targets.rewrites.building import add, maximum, minimum, mul, real, sub
+from tensorkiln.transforms.matching import activation_of, ints, require_float, scalar
+from tensorkiln.transforms.raising.kernels import raise_kernel
 
 APPROXIMATES = "tac.approximates"  # On the last op of an approximation: what, and how closely.
 
 # logit(Φ(x)) / x as a polynomial in x², highest power first, fitted for the least greatest error.
 _GELU = -2.7376317e-05, -0.00038890393, 0.073093312, 1.5956405
 _GELU_REACH = 25.0  # Of x². Further out, the logistic is 0 or 1.
-_TANH_GELU = 2 * math.sqrt(2 / math.pi) * 0.044715, 2 * math.sqrt(2 / math.pi)
 MAX_POWER = 8
 MAX_SIGN_DEPTH = 8
 _TINY = 1e-20
@@ -31,12 +32,10 @@ _NEVER_NEGATIVE = (
 _KEEP_SIGN = tfl.Add, tfl.Mul, tfl.Div, tfl.Mean, tfl.Sum, tfl.ReduceMax, tfl.Movement, tfl.Pool2D
 
 
-def _gelu(x: Value, coefficients: tuple[float, ...]) -> Op:
-    square = minimum(mul(x, x), _GELU_REACH)
-    total = add(mul(square, coefficients[0]), coefficients[1])
-    for coefficient in coefficients[2:]:
-        total = add(mul(total, square), coefficient)
-    return tfl.Mul(x, tfl.Logistic(mul(total, x)).result)
+def _decomposed(op: Op) -> Value:
+    raised = raise_kernel(op)
+    assert isinstance(raised, nn.NnOp)
+    return in_builtins(raised)
 
 
 @rule
@@ -49,7 +48,7 @@ def expand_activation(
     | tfl.PRelu
     | tfl.Elu
     | tfl.Gelu,
-) -> Op | None:
+) -> Op | Value | None:
     """An activation  ->  its definition"""
     require_float(op)
     x = op.x
@@ -60,40 +59,33 @@ def expand_activation(
             return tfl.Add(x, real(0), Activation.RELU_N1_TO_1)
         case tfl.Relu0To1():
             return tfl.Mul(mul(x, 6, Activation.RELU6), real(1 / 6))
-        case tfl.HardSwish():
-            return tfl.Mul(mul(x, 1 / 6), add(x, 3, Activation.RELU6))
-        case tfl.LeakyRelu() | tfl.PRelu():
-            slope = op.y if isinstance(op, tfl.PRelu) else op.alpha
-            return tfl.Add(tfl.Relu(x).result, mul(minimum(x, 0), slope))
-        case tfl.Elu():
-            return tfl.Add(tfl.Relu(x).result, add(tfl.Exp(minimum(x, 0)).result, -1))
-    return _gelu(x, _TANH_GELU) if op.approximate else None
+        case tfl.Gelu(approximate=False):
+            return None  # No device has the dozens of ops that erfc takes.
+    return _decomposed(op)
 
 
 @rule
 def approximate_gelu(op: tfl.Gelu) -> Op:
     """gelu(x)  ≈  x · logistic(x · p(x²))"""
     require_float(op)
-    made, x = _gelu(op.x, _GELU), np.linspace(-8, 8, 1601)
+    square = minimum(mul(op.x, op.x), _GELU_REACH)
+    total = add(mul(square, _GELU[0]), _GELU[1])
+    for coefficient in _GELU[2:]:
+        total = add(mul(total, square), coefficient)
+    made, x = tfl.Mul(op.x, tfl.Logistic(mul(total, op.x)).result), np.linspace(-8, 8, 1601)
     near = x * functions.sigmoid(x * np.polyval(_GELU, np.minimum(x * x, _GELU_REACH)))
-    error = np.abs(near - functions.gelu(x, False)).max()
+    error = np.abs(near - op.but(approximate=False).compute(x)).max()
     made.attributes[APPROXIMATES] = f"gelu is approximated, to within {error:.1e}"
     return made
 
 
 @rule
-def expand_normalization(op: tfl.Softmax | tfl.LogSoftmax | tfl.L2Normalization) -> Op | None:
+def expand_normalization(op: tfl.Softmax | tfl.LogSoftmax | tfl.L2Normalization) -> Replacement:
     """softmax with a beta, log_softmax, l2_normalization  ->  their definitions"""
     require_float(op)
-    x, last = op.input, ints([op.input.rank - 1])
     if isinstance(op, tfl.Softmax):
-        return tfl.Softmax(mul(x, op.beta)) if op.beta != 1 else None
-    if isinstance(op, tfl.LogSoftmax):
-        shifted = sub(x, tfl.ReduceMax(x, last, keep_dims=True).result)
-        total = tfl.Sum(tfl.Exp(shifted).result, last, keep_dims=True).result
-        return tfl.Sub(shifted, tfl.Log(total).result)
-    squares = tfl.Sum(mul(x, x), last, keep_dims=True).result
-    return tfl.Mul(x, tfl.Rsqrt(maximum(squares, 1e-12)).result)
+        return tfl.Softmax(mul(op.input, op.beta)) if op.beta != 1 else None
+    return _decomposed(op)
 
 
 @rule

@@ -12,7 +12,6 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import I32, Array, Op, Value
-from tensorkiln.passes.optimize.matching import ints, require_float
 from tensorkiln.rewrite import require, rule
 from tensorkiln.targets.rewrites.building import (
     around,
@@ -24,6 +23,7 @@ from tensorkiln.targets.rewrites.building import (
     view,
     with_size,
 )
+from tensorkiln.transforms.matching import ints, require_float
 
 MAX_SLICES = 32  # Past this, one product is cheaper than so many ops.
 MAX_MATRIX = 1 << 20  # Elements.

@@ -10,7 +10,6 @@ from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common import windows
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.ir import Op, Value, const
-from tensorkiln.passes.optimize.matching import ints, require_float
 from tensorkiln.rewrite import Replacement, require, rule
 from tensorkiln.targets.rewrites.building import (
     blocks_in_depth,
@@ -22,6 +21,7 @@ from tensorkiln.targets.rewrites.building import (
     view,
     with_size,
 )
+from tensorkiln.transforms.matching import ints, require_float
 
 LONGEST_STRIDE = 3
 MAX_WEIGHTS = 1 << 24  # Of a part. GPUs pad it, and may have no buffer past 128 MiB.

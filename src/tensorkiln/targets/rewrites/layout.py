@@ -8,7 +8,6 @@ import numpy as np
 
 from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import Op, Value, const
-from tensorkiln.passes.optimize.matching import bare, ints, reshaped
 from tensorkiln.rewrite import require, rule
 from tensorkiln.targets.rewrites.building import (
     blocks_in_depth,
@@ -20,6 +19,7 @@ from tensorkiln.targets.rewrites.building import (
     view,
     with_size,
 )
+from tensorkiln.transforms.matching import bare, ints, reshaped
 
 MAX_PARTS = 10  # Of TFLite Micro's concatenation.
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import Op, Value
-from tensorkiln.passes.optimize.matching import require_float
 from tensorkiln.rewrite import require, rule
 from tensorkiln.targets.rewrites.building import real, transposed, view
+from tensorkiln.transforms.matching import require_float
 
 
 def _swapped(x: Value) -> Value:

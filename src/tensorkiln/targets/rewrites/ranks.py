@@ -17,11 +17,11 @@ import numpy as np
 
 from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import Op, Value
-from tensorkiln.passes.optimize.matching import MAX_RANK, ints, with_operands
 from tensorkiln.passes.optimize.transposes import permutation
 from tensorkiln.rewrite import require, rule
 from tensorkiln.targets.rewrites.building import cut, cut_axis, transposed, view
 from tensorkiln.targets.rewrites.indexing import ranges_of
+from tensorkiln.transforms.matching import MAX_RANK, ints, with_operands
 
 Groups = list[list[int]]  # The old axes that make each new one.
 AlongAxes = (

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from inspect import Parameter, Signature
 from typing import Any
 
+from tensorkiln.dialects import nn, tf
+from tensorkiln.dialects.nn import MASKED_LOGIT
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf import composites
 from tensorkiln.dialects.tf.builder import Expr
@@ -20,8 +22,6 @@ from tensorkiln.importers.keras.layer import (
 from tensorkiln.importers.keras.serialization import as_list
 from tensorkiln.ir import BOOL, Declined
 
-MASKED_LOGIT = -1e9
-
 
 def relu(
     x: Expr, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0
@@ -29,7 +29,7 @@ def relu(
     if threshold == 0 and max_value is None:
         return leaky_relu(x, negative_slope) if negative_slope else b.relu(x)
     if threshold == 0:
-        y = b.op("Relu6", x) if max_value == 6 else b.minimum(b.relu(x), max_value)
+        y = b.op(tf.Relu6, x) if max_value == 6 else b.minimum(b.relu(x), max_value)
     else:
         y = b.where(x > threshold, x, 0)
         y = y if max_value is None else b.clip(y, 0, max_value)
@@ -37,26 +37,7 @@ def relu(
 
 
 def leaky_relu(x: Expr, negative_slope: float = 0.2) -> Expr:
-    return b.op("LeakyRelu", x, alpha=float(negative_slope))
-
-
-def elu(x: Expr, alpha: float = 1.0) -> Expr:
-    y = b.op("Elu", x)
-    return y if alpha == 1 else b.where(x > 0, y, alpha * y)
-
-
-def gelu(x: Expr, approximate: bool = False) -> Expr:
-    if approximate:
-        return 0.5 * x * (1 + b.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return 0.5 * x * (1 + b.op("Erf", x / math.sqrt(2)))
-
-
-def hard_sigmoid(x: Expr) -> Expr:
-    return b.op("Relu6", x + 3) / 6
-
-
-def softplus(x: Expr) -> Expr:
-    return b.op("Softplus", x)
+    return b.op(nn.LeakyRelu, x, alpha=float(negative_slope))
 
 
 def glu(x: Expr, axis: int = -1) -> Expr:
@@ -64,30 +45,25 @@ def glu(x: Expr, axis: int = -1) -> Expr:
     return value * b.sigmoid(gate)
 
 
-def softmax(x: Expr, axis: Any = -1, *, op: str = "Softmax") -> Expr:
-    """Over all of the axes together."""
-    axes = list(range(x.rank)) if axis is None else as_list(axis)
-    if len(axes) == 1:
-        return b.move_axis(b.op(op, b.move_axis(x, axes[0], -1)), -1, axes[0])
-    shifted = x - b.reduce_max(x, axes, keep_dims=True)
-    total = b.reduce_sum(b.exp(shifted), axes, keep_dims=True)
-    return b.exp(shifted) / total if op == "Softmax" else shifted - b.log(total)
+def softmax(x: Expr, axis: Any = -1, *, kind: type[nn.NnOp] = nn.Softmax) -> Expr:
+    """Normalizes over all of the axes together."""
+    return b.op(kind, x, axes=list(range(x.rank)) if axis is None else as_list(axis))
 
 
 def sparsemax(x: Expr, axis: int = -1) -> Expr:
     """`max(x − τ, 0)`, where τ is the greatest of (the sum of the k largest − 1) / k."""
     x = b.move_axis(x, axis, -1)
-    descending, _ = b.results("TopKV2", x, x.size(-1))
+    descending, _ = b.results(tf.TopKV2, x, x.size(-1))
     counts = b.cast(b.arange(x.size(-1)) + 1, x.element)
-    threshold = b.reduce_max((b.op("Cumsum", descending, -1) - 1) / counts, -1, keep_dims=True)
+    threshold = b.reduce_max((b.op(tf.Cumsum, descending, -1) - 1) / counts, -1, keep_dims=True)
     return b.move_axis(b.relu(x - threshold), -1, axis)
 
 
 def _earlier_sparsemax(x: Expr, axis: int = -1) -> Expr:
     """Takes τ from the sum of the support's cumulative sums, where it should take the last."""
     x = b.move_axis(x, axis, -1)
-    descending, _ = b.results("TopKV2", x, x.size(-1))
-    sums, counts = b.op("Cumsum", descending, -1), b.cast(b.arange(x.size(-1)) + 1, x.element)
+    descending, _ = b.results(tf.TopKV2, x, x.size(-1))
+    sums, counts = b.op(tf.Cumsum, descending, -1), b.cast(b.arange(x.size(-1)) + 1, x.element)
     support = b.cast(descending - (sums - 1) / counts > 0, x.element)
     total, count = (b.reduce_sum(each, -1, keep_dims=True) for each in (sums * support, support))
     return b.move_axis(b.relu(x - (total - 1) / count), -1, axis)
@@ -95,39 +71,45 @@ def _earlier_sparsemax(x: Expr, axis: int = -1) -> Expr:
 
 EARLIER_OPERATIONS["Sparsemax"] = (3, 16), _earlier_sparsemax
 
+
+def _function_for(kind: type[nn.Activation]) -> Callable[..., Expr]:
+    """Returns a function whose parameters are the op's fields, as in keras.activations."""
+
+    def apply(*given: Any, **named: Any) -> Expr:
+        return b.op(kind, **dict(zip(kind.fields.kinds, given)) | named)
+
+    parameters = (
+        Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=kind.fields.defaults.get(name))
+        for name in kind.fields.kinds
+    )
+    apply.__signature__ = Signature(list(parameters))  # type: ignore[attr-defined]
+    return apply
+
+
 # With the names and defaults of keras.activations.
 ACTIVATIONS: dict[str, Callable[..., Expr]] = {
-    "celu": lambda x, alpha=1.0: b.relu(x) + alpha * b.op("Expm1", b.minimum(x, 0) / alpha),
-    "elu": elu,
+    **{kind.name.removeprefix("nn."): _function_for(kind) for kind in nn.ACTIVATIONS.values()},
     "exponential": lambda x: b.exp(x),
-    "gelu": gelu,
     "glu": glu,
-    "hard_shrink": lambda x, threshold=0.5: b.where(abs(x) > threshold, x, 0),
-    "hard_sigmoid": hard_sigmoid,
-    "hard_silu": lambda x: x * hard_sigmoid(x),
     "hard_tanh": lambda x: b.clip(x, -1, 1),
     "leaky_relu": leaky_relu,
     "linear": lambda x: x,
-    "log_sigmoid": lambda x: -softplus(-x),
-    "log_softmax": lambda x, axis=-1: softmax(x, axis, op="LogSoftmax"),
-    "mish": lambda x: x * b.tanh(softplus(x)),
+    "log_softmax": lambda x, axis=-1: softmax(x, axis, kind=nn.LogSoftmax),
     "relu": relu,
-    "relu6": lambda x: b.op("Relu6", x),
-    "selu": lambda x: b.op("Selu", x),
+    "relu6": lambda x: b.op(tf.Relu6, x),
+    "selu": lambda x: b.op(tf.Selu, x),
     "sigmoid": lambda x: b.sigmoid(x),
-    "silu": lambda x: x * b.sigmoid(x),
-    "soft_shrink": lambda x, threshold=0.5: x - b.clip(x, -threshold, threshold),
     "softmax": softmax,
-    "softplus": softplus,
-    "softsign": lambda x: b.op("Softsign", x),
+    "softplus": lambda x: b.op(tf.Softplus, x),
+    "softsign": lambda x: b.op(tf.Softsign, x),
     "sparse_plus": lambda x: b.where(x < 1, b.square(b.relu(x + 1)) / 4, x),
     "sparse_sigmoid": lambda x: b.clip((x + 1) / 2, 0, 1),
     "sparsemax": sparsemax,
     "squareplus": lambda x, b=4: (x + (x * x + b) ** 0.5) / 2,
     "tanh": lambda x: b.tanh(x),
-    "tanh_shrink": lambda x: x - b.tanh(x),
     "threshold": lambda x, threshold, default_value: b.where(x > threshold, x, default_value),
 }
+ACTIVATIONS["hard_silu"] = ACTIVATIONS.pop("hard_swish")
 ALONG_AN_AXIS = {"glu", "log_softmax", "softmax", "sparsemax"}
 _SYNONYMS = {
     "swish": "silu",
@@ -203,7 +185,7 @@ def leaky_relu_layer(layer: Layer, x: Expr) -> Expr:
 
 @translates("ELU", keeps_mask=True)
 def elu_layer(layer: Layer, x: Expr) -> Expr:
-    return elu(x, layer["alpha"])
+    return b.op(nn.Elu, x, alpha=float(layer["alpha"]))
 
 
 @translates("ThresholdedReLU", keeps_mask=True)
@@ -215,7 +197,7 @@ def thresholded_relu(layer: Layer, x: Expr) -> Expr:
 def prelu(layer: Layer, x: Expr) -> Expr:
     shared = as_list(layer.get("shared_axes", []))
     shape = tuple(1 if axis in shared else n for axis, n in enumerate(x.shape))
-    return b.relu(x) + b.relu(-x) * -layer.weight("alpha", shape[1:])
+    return b.op(nn.PRelu, x, layer.weight("alpha", shape[1:]))
 
 
 @translates("Softmax", keeps_mask=True)

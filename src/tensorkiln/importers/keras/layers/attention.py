@@ -8,10 +8,12 @@ from functools import reduce
 from string import ascii_lowercase
 from typing import Any
 
+from tensorkiln.dialects import nn, tf
+from tensorkiln.dialects.nn import MASKED_LOGIT
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
-from tensorkiln.importers.keras.layers.activations import MASKED_LOGIT, as_mask, softmax
+from tensorkiln.importers.keras.layers.activations import as_mask, softmax
 from tensorkiln.importers.keras.layers.merging import joins_masks
 from tensorkiln.importers.keras.layers.reshaping import repeat
 from tensorkiln.importers.keras.serialization import as_list
@@ -64,7 +66,7 @@ def single_head(
     elif "score_weight" in layer.slots:
         scores = b.reduce_sum(b.tanh(scaled(sums)), -1) * layer.weight("score_weight")
     else:
-        scores = scaled(b.op("BatchMatMulV2", query, key, adj_y=True))
+        scores = scaled(b.op(tf.BatchMatMulV2, query, key, adj_y=True))
     is_causal = layer.get("causal") or use_causal_mask
     allowed = _all_of(_along(value_mask, -2), lag(query, key, -2) >= 0 if is_causal else None)
     is_recent = layer.since(3, 16)
@@ -88,7 +90,7 @@ def _project(layer: Layer, role: str, x: Expr, bound: int, sizes: list[int | Non
     part = layer.parts[f"{role}_dense"]
     kernel = part.weight("kernel", (*x.shape[-bound:], *sizes))
     inner, outer = "xy"[:bound], ascii_lowercase[: len(sizes)]
-    y = b.op("Einsum", [x, kernel], equation=f"...{inner},{inner}{outer}->...{outer}")
+    y = b.op(tf.Einsum, [x, kernel], equation=f"...{inner},{inner}{outer}->...{outer}")
     return y + part.weight("bias", kernel.shape[bound:]) if "bias" in part.slots else y
 
 
@@ -138,8 +140,8 @@ def many_heads(
 
 def _attend(
     layer: Layer, query: Expr, key: Expr, value: Expr, allowed: Expr | None, shows_weights: bool
-) -> tuple[Expr, Expr]:
-    """Each head's result, and its weights."""
+) -> tuple[Expr, Expr | None]:
+    """Returns each head's result, and its weights if they are to be shown."""
     if layer.kind == "GroupedQueryAttention":
         heads, shared = layer["num_query_heads"], layer["num_key_value_heads"]
         depth = value_depth = layer["head_dim"]
@@ -147,21 +149,32 @@ def _attend(
         heads = shared = layer["num_heads"]
         depth, value_depth = layer["key_dim"], layer.get("value_dim", layer["key_dim"])
     query = _project(layer, "query", query, 1, [heads, depth]) * (1 / math.sqrt(depth))
-    key = repeat(_project(layer, "key", key, 1, [shared, depth]), heads // shared, -2)
-    value = repeat(_project(layer, "value", value, 1, [shared, value_depth]), heads // shared, -2)
+    key = _project(layer, "key", key, 1, [shared, depth])
+    value = _project(layer, "value", value, 1, [shared, value_depth])
     stated = as_list(layer.get("attention_axes", list(range(1, query.rank - 2))))
     attended = [range(query.rank - 1)[axis] for axis in stated]
-    scoring, mixing = _equations(query.rank, attended)
-    scores = b.op("Einsum", [query, key], equation=scoring)
-    while allowed is not None and allowed.rank < scores.rank:
+    while allowed is not None and allowed.rank < query.rank + len(attended) - 1:
         allowed = b.expand_dims(allowed, max(-2 * len(attended), -allowed.rank) - 1)
     # Keras 3 takes a shortcut past its Softmax layer, the only one to zero what is masked.
     is_shortcut = not (layer.get("dropout") or shows_weights) and query.rank == 4
-    weights = _weights(
-        scores,
-        list(range(-len(attended), 0)),
-        allowed,
-        adds=not layer.get("softmax_robust_masking", layer.keras3),
-        zeroes=layer.since(3, 10) and not is_shortcut,
-    )
-    return b.op("Einsum", [weights, value], equation=mixing), weights
+    adds = not layer.get("softmax_robust_masking", layer.keras3)
+    zeroes = layer.since(3, 10) and not is_shortcut
+    if (
+        query.rank == 4
+        and attended == [1]
+        and not (shows_weights or (zeroes and allowed is not None))
+    ):
+        if adds and allowed is not None:
+            allowed = (1 - b.cast(allowed, query.element)) * MASKED_LOGIT
+        return attend_by_heads(query, key, value, allowed), None
+    key, value = (repeat(x, heads // shared, -2) for x in (key, value))
+    scoring, mixing = _equations(query.rank, attended)
+    scores = b.op(tf.Einsum, [query, key], equation=scoring)
+    weights = _weights(scores, list(range(-len(attended), 0)), allowed, adds=adds, zeroes=zeroes)
+    return b.op(tf.Einsum, [weights, value], equation=mixing), weights
+
+
+def attend_by_heads(query: Expr, key: Expr, value: Expr, mask: Expr | None, **options: Any) -> Expr:
+    """Applies nn.attention to tensors of [batch, length, heads, depth]."""
+    by_heads = (b.move_axis(x, 2, 1) for x in (query, key, value))
+    return b.move_axis(b.op(nn.Attention, *by_heads, mask, **options), 1, 2)

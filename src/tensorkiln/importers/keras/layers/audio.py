@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
@@ -62,7 +63,7 @@ def mel_spectrogram(layer: Layer, x: Expr) -> Expr:
         raise ValueError("its filter bank is too large")
     framing = layer["sequence_length"], layer["sequence_stride"], length
     spectrum = stft(layer.floats(x), *framing, layer.get("window"))
-    y = matmul(b.op("ComplexAbs", spectrum) ** layer["mag_exp"], _mel_filters(layer, length))
+    y = matmul(b.op(tf.ComplexAbs, spectrum) ** layer["mag_exp"], _mel_filters(layer, length))
     least, reference, span = layer["min_power"], abs(layer["ref_power"]), layer["top_db"]
     if layer["power_to_db"]:
         decibels = b.log(b.maximum(y, least)) * (10 / math.log(10))
@@ -84,12 +85,12 @@ def stft(
         raise ValueError("its sequence_length must be from 1 to fft_length")
     if center:
         margins = [*[(0, 0)] * (x.rank - 1), (fft_length // 2, fft_length // 2)]
-        x = b.op("MirrorPad", x, b.tensor(margins), mode="REFLECT")
+        x = b.op(tf.MirrorPad, x, b.tensor(margins), mode="REFLECT")
     x = frames(x, fft_length, sequence_stride)
     if window is not None:
         spare = fft_length - sequence_length
         x = x * np.pad(window_named(window, sequence_length), (spare // 2, (spare + 1) // 2))
-    return b.op("RFFT", x, b.vector([fft_length]))
+    return b.op(tf.RFFT, x, b.vector([fft_length]))
 
 
 def frames(x: Expr, length: int, step: int) -> Expr:

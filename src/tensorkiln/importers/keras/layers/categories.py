@@ -20,7 +20,7 @@ def one_hot(
     indices: Expr, depth: b.Size, element: Element, axis: int = -1, on: Any = 1, off: Any = 0
 ) -> Expr:
     indices = indices if indices.element in (I32, I64) else b.cast(indices, I32)
-    return b.op("OneHot", indices, depth, b.cast(on, element), b.cast(off, element), axis=axis)
+    return b.op(tf.OneHot, indices, depth, b.cast(on, element), b.cast(off, element), axis=axis)
 
 
 def _encode(layer: Layer, indices: Expr, depth: int, weights: Expr | None = None) -> Expr:
@@ -60,7 +60,7 @@ def _quantiles(layer: Layer) -> Any:
 def discretization(layer: Layer, x: Expr) -> Expr:
     stated = _quantiles(layer) if "summary" in layer.slots else layer["bin_boundaries"]
     boundaries = [float(boundary) for boundary in stated]
-    bins = b.op("Bucketize", b.cast(x, F32), boundaries=boundaries)
+    bins = b.op(tf.Bucketize, b.cast(x, F32), boundaries=boundaries)
     if layer["output_mode"] != "int":
         return layer.floats(_encode(layer, bins, len(boundaries) + 1))
     layer.choice("sparse", False)

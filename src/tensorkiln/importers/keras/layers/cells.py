@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
@@ -39,7 +40,7 @@ def _gru(cell: Layer, projected: Expr, h: Expr) -> States:
     if cell.get("reset_after"):
         recurrent = matmul(h, kernel)
         if "bias" in cell.slots:
-            recurrent = b.op("BiasAdd", recurrent, cell.weight("bias")[1])
+            recurrent = b.op(tf.BiasAdd, recurrent, cell.weight("bias")[1])
         h_keep, h_reset, h_candidate = b.split(recurrent, 3, -1)
         h_candidate = _gate(cell, x_reset + h_reset) * h_candidate
     else:
@@ -90,7 +91,7 @@ def project(cell: Layer, x: Expr) -> Expr:
         return y
     rows = (2,) if cell.get("reset_after") else ()  # The second row is the recurrent product's.
     bias = cell.weight("bias", (*rows, kernel.shape[-1]))
-    return b.op("BiasAdd", y, bias[0] if rows else bias)
+    return b.op(tf.BiasAdd, y, bias[0] if rows else bias)
 
 
 def state_widths(cells: list[Layer]) -> list[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
@@ -29,7 +30,7 @@ def equalize_tiles(layer: Layer, x: Expr) -> Expr:
     levels = x
     if (least, greatest) != (0, 255):
         levels = (b.cast(x, F32) - least) / (greatest - least) * 255
-    levels = b.op("MirrorPad", b.cast(b.clip(levels, 0, 255), I32), margins, mode="SYMMETRIC")
+    levels = b.op(tf.MirrorPad, b.cast(b.clip(levels, 0, 255), I32), margins, mode="SYMMETRIC")
     rows, columns = b.arange(levels.size(1))[:, None, None], b.arange(levels.size(2))[:, None]
 
     def entries(row: Expr, column: Expr) -> Expr:
@@ -39,7 +40,7 @@ def equalize_tiles(layer: Layer, x: Expr) -> Expr:
 
     own = b.reshape(entries(rows // tile[0], columns // tile[1]), [-1])
     total = b.product([x.size(0), *grid, channels, 256])
-    counts = b.op("UnsortedSegmentSum", b.fill(own.sizes, 1.0), own, total)
+    counts = b.op(tf.UnsortedSegmentSum, b.fill(own.sizes, 1.0), own, total)
     tables = b.reshape(_level_tables(counts, tile[0] * tile[1], layer["clip_limit"]), [-1])
     y = sum(
         b.gather(tables, entries(row, column)) * (row_weight * column_weight)
@@ -54,7 +55,7 @@ def _level_tables(counts: Expr, pixels: int, clip_limit: float) -> Expr:
     if clip_limit > 0:  # What is over the limit is spread over all levels.
         clipped = b.minimum(counts, clip_limit * pixels / 256)
         counts = clipped + b.reduce_sum(counts - clipped, 1, True) / 256
-    below, darkest = b.op("Cumsum", counts, 1), counts[:, :1]
+    below, darkest = b.op(tf.Cumsum, counts, 1), counts[:, :1]
     return b.clip((below - darkest) * 255 / b.where(darkest == pixels, 1, pixels - darkest), 0, 255)
 
 

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects import nn
+from tensorkiln.dialects.common.shapes import check_equal
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
 from tensorkiln.importers.keras.layers.activations import activate
 from tensorkiln.importers.keras.layers.core import add_bias, kernel_and_bias
 from tensorkiln.importers.keras.layers.spatial import (
-    as_image,
     channels_last,
     is_channels_first,
-    padding_named,
     per_axis,
-    with_batch_and_channels,
+    window,
 )
 from tensorkiln.importers.keras.serialization import as_list
 from tensorkiln.ir import Array
@@ -38,23 +38,15 @@ def convolve(
 ) -> Expr:
     """`kernel` is [*window, input channels of a group, output channels or multiplier]."""
     rank = len(kernel.shape) - 2
-    strides, dilations = per_axis(strides, rank), per_axis(dilations, rank)
     if x.rank != rank + 2:
         raise ValueError(f"it needs an input of rank {rank + 2}, not {x.rank}")
+    kernel, pads = b.tensor(kernel, x.element), list[int]()
     if padding == "causal":
-        reach = dilations[0] * (b.tensor(kernel).value.dim(0) - 1)
-        x, padding = b.pad(x, [(0, 0), (reach, 0), (0, 0)]), "valid"
-    name = "DepthwiseConv2dNative" if depthwise else "Conv3D" if rank == 3 else "Conv2D"
-    window = _window(strides, padding, dilations)
-    return as_image(x, lambda x: b.op(name, x, kernel[None] if rank == 1 else kernel, **window))
-
-
-def _window(strides: Sequence[int], padding: str, dilations: Sequence[int]) -> dict[str, Any]:
-    return {
-        "strides": with_batch_and_channels(strides),
-        "padding": padding_named(padding),
-        "dilations": with_batch_and_channels(dilations),
-    }
+        pads, padding = [per_axis(dilations, 1)[0] * (kernel.value.dim(0) - 1), 0], "valid"
+    if depthwise:
+        check_equal(x.shape[-1], kernel.shape[-2], "the depths of input and filter")
+        kernel = b.reshape(kernel, [*kernel.sizes[:-2], 1, -1])
+    return b.op(nn.Conv, x, kernel=kernel, pads=pads, **window(rank, strides, padding, dilations))
 
 
 def _convolves(*kinds: str, build: Any = kernel_and_bias) -> Callable[[_Product], _Product]:
@@ -145,13 +137,8 @@ def convolve_transposed(
     x: Expr, kernel: Array | Expr, sizes: list[b.Size], strides: Any, padding: str, dilations: Any
 ) -> Expr:
     """`kernel` is [*window, output channels, input channels]; `sizes` are the spatial ones."""
-    rank = len(sizes)
-    name = "Conv3DBackpropInputV2" if rank == 3 else "Conv2DBackpropInput"
-    shape = b.vector([x.size(0), *[1] * (rank == 1), *sizes, b.tensor(kernel).size(-2)])
-    window = _window(per_axis(strides, rank), padding, per_axis(dilations, rank))
-    return as_image(
-        x, lambda x: b.op(name, shape, kernel[None] if rank == 1 else kernel, x, **window)
-    )
+    options = window(len(sizes), strides, padding, dilations)
+    return b.op(nn.ConvTranspose, x, kernel=kernel, sizes=b.vector(sizes), **options)
 
 
 @translates("LocallyConnected1D", "LocallyConnected2D", build=kernel_and_bias)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
@@ -28,13 +29,13 @@ def _check_lora(layer: Layer) -> None:
 
 
 def matmul(x: Expr, kernel: Array | Expr) -> Expr:
-    return b.op("MatMul", x, kernel) if x.rank == 2 else x @ kernel
+    return b.op(tf.MatMul, x, kernel) if x.rank == 2 else x @ kernel
 
 
 def add_bias(layer: Layer, x: Expr) -> Expr:
     if "bias" not in layer.slots:
         return x
-    return b.op("BiasAdd", x, layer.operand("bias", x.shape[-1:]))
+    return b.op(tf.BiasAdd, x, layer.operand("bias", x.shape[-1:]))
 
 
 @translates("Dense", build=kernel_and_bias, keeps_mask=True)
@@ -60,7 +61,7 @@ def _build_einsum(layer: Layer) -> None:
 
 @translates("EinsumDense", build=_build_einsum)
 def einsum_dense(layer: Layer, x: Expr) -> Expr:
-    y = b.op("Einsum", [layer.floats(x), layer.operand("kernel")], equation=layer["equation"])
+    y = b.op(tf.Einsum, [layer.floats(x), layer.operand("kernel")], equation=layer["equation"])
     stated = tuple(as_list(layer["output_shape"]))
     found = y.shape[1:][: len(stated)] if layer["equation"][-1] == "." else y.shape[-len(stated) :]
     if not shapes_agree(found, stated):
@@ -108,7 +109,7 @@ def training_only(layer: Layer, x: Any) -> Any:
 @translates("Identity")
 def identity(layer: Layer, x: Any, mask: Any = None) -> Any:
     if layer.keras3 and isinstance(x, Expr):
-        x = b.op("Identity", x)
+        x = b.op(tf.Identity, x)
         layer.set_mask(x, mask)
     return x
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
@@ -14,9 +15,9 @@ from tensorkiln.importers.keras.promotion import saturate
 from tensorkiln.ir import F32, Declined
 
 _RESIZE_OPS = {
-    "bilinear": "ResizeBilinear",
-    "nearest": "ResizeNearestNeighbor",
-    "bicubic": "ResizeBicubic",
+    "bilinear": tf.ResizeBilinear,
+    "nearest": tf.ResizeNearestNeighbor,
+    "bicubic": tf.ResizeBicubic,
 }
 _FILTERS = {"bilinear": "triangle", "bicubic": "keyscubic"} | {
     name: name for name in ("lanczos3", "lanczos5", "gaussian", "mitchellcubic")
@@ -31,14 +32,14 @@ def resize(
         return b.squeeze(resize(b.expand_dims(x, 0), sizes, method, antialias), 0)
     size = sizes if isinstance(sizes, Expr) else b.vector(sizes)
     if method == "area":
-        return b.op("ResizeArea", x, size)
+        return b.op(tf.ResizeArea, x, size)
     if method == "nearest" or (method in _RESIZE_OPS and not antialias):
         return b.op(_RESIZE_OPS[method], x, size, half_pixel_centers=True)
     if method not in _FILTERS:
         raise Declined(f"interpolation={method!r} is not supported")
     scale = b.cast(size, F32) / b.cast(b.vector(x.sizes[1:3]), F32)
     options = {"kernel_type": _FILTERS[method], "antialias": antialias}
-    return b.op("ScaleAndTranslate", x, size, scale, np.zeros(2, np.float32), **options)
+    return b.op(tf.ScaleAndTranslate, x, size, scale, np.zeros(2, np.float32), **options)
 
 
 def crop_center(x: Expr, height: b.Size, width: b.Size) -> Expr:

@@ -11,6 +11,7 @@ from functools import reduce
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
@@ -113,5 +114,5 @@ def dot(layer: Layer, inputs: Any) -> Expr:
         terms.append("".join(term))
         kept += terms[-1][1:].replace("z", "")
         operands[place] = l2_normalize(x, axis, least_square) if is_cosine else x
-    y = b.op("Einsum", operands, equation=f"{','.join(terms)}->y{kept}")
+    y = b.op(tf.Einsum, operands, equation=f"{','.join(terms)}->y{kept}")
     return y if kept else b.expand_dims(y, 1)

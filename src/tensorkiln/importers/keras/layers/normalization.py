@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects import nn, tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
-from tensorkiln.importers.keras.layers.reshaping import reshape_samples
 from tensorkiln.importers.keras.serialization import as_list
 from tensorkiln.ir import Array, Declined
 
@@ -21,23 +22,8 @@ def sorted_axes(x: Expr, axis: Any) -> list[int]:
     return sorted(range(x.rank)[each] for each in as_list(axis))
 
 
-def moments(x: Expr, axes: Sequence[int]) -> tuple[Expr, Expr]:
-    mean = b.reduce_mean(x, axes, keep_dims=True)
-    return mean, b.reduce_mean(b.op("SquaredDifference", x, mean), axes, keep_dims=True)
-
-
-def standardize(x: Expr, axes: Sequence[int], epsilon: float) -> Expr:
-    mean, variance = moments(x, axes)
-    return (x - mean) * b.rsqrt(variance + epsilon)
-
-
-def divide_by_rms(x: Expr, axes: Sequence[int], epsilon: float) -> Expr:
-    return x * b.rsqrt(b.reduce_mean(b.square(x), axes, keep_dims=True) + epsilon)
-
-
 def l2_normalize(x: Expr, axis: Any, least_square: float) -> Expr:
-    squares = b.reduce_sum(b.square(x), as_list(axis), keep_dims=True)
-    return x * b.rsqrt(b.maximum(squares, least_square))
+    return b.op(nn.L2Norm, x, epsilon=math.sqrt(least_square), axes=as_list(axis))
 
 
 def _spread(array: Array, x: Expr, axes: Sequence[int]) -> Array:
@@ -52,9 +38,11 @@ def _parameter(layer: Layer, name: str, x: Expr, axes: Sequence[int]) -> Array:
     return _spread(layer.weight(name, tuple(x.shape[axis] for axis in axes)), x, axes)
 
 
-def _scale_and_center(layer: Layer, x: Expr, axes: Sequence[int]) -> Expr:
-    x = x * _parameter(layer, "gamma", x, axes) if "gamma" in layer.slots else x
-    return x + _parameter(layer, "beta", x, axes) if "beta" in layer.slots else x
+def _gain_and_bias(layer: Layer, x: Expr, axes: Sequence[int]) -> list[Expr | None]:
+    return [
+        b.tensor(_parameter(layer, name, x, axes), x.element) if name in layer.slots else None
+        for name in ("gamma", "beta")
+    ]
 
 
 def _gamma_and_beta(layer: Layer) -> None:
@@ -76,28 +64,27 @@ def _build_batch(layer: Layer) -> None:
     keeps_mask=True,
 )
 def batch_normalization(layer: Layer, x: Expr) -> Expr:
-    """`x · s + (β − mean · s)`, with `s = γ / √(variance + ε)`."""
     layer.disregard("momentum", "synchronized", "renorm_clipping", "renorm_momentum", "fused")
     layer.disregard("virtual_batch_size")
     axes = sorted_axes(x, layer["axis"])
-    given = {name: _parameter(layer, name, x, axes) for name in layer.slots}
-    with np.errstate(all="ignore"):
-        scale = given.get("gamma", 1) / np.sqrt(given["variance"] + np.float64(layer["epsilon"]))
-        return layer.floats(x) * scale + (given.get("beta", 0) - given["mean"] * scale)
+    x = layer.floats(x)
+    moments = (b.cast(_parameter(layer, name, x, axes), x.element) for name in ("mean", "variance"))
+    epsilon = float(layer["epsilon"])
+    return b.op(nn.BatchNorm, x, *moments, *_gain_and_bias(layer, x, axes), epsilon=epsilon)
 
 
 @translates("LayerNormalization", build=_gamma_and_beta, keeps_mask=True)
 def layer_normalization(layer: Layer, x: Expr) -> Expr:
     x, axes, epsilon = layer.floats(x), sorted_axes(x, layer["axis"]), layer["epsilon"]
     if layer.get("rms_scaling"):  # Despite its name, this divides by the deviation.
-        return _scale_and_center(layer, x * b.rsqrt(moments(x, axes)[1] + epsilon), axes)
-    return _scale_and_center(layer, standardize(x, axes, epsilon), axes)
+        return x * b.rsqrt(nn.moments(x, axes)[1] + epsilon) * _parameter(layer, "gamma", x, axes)
+    return b.op(nn.LayerNorm, x, *_gain_and_bias(layer, x, axes), epsilon=epsilon, axes=axes)
 
 
 @translates("RMSNormalization", build=lambda layer: layer.declare(gamma=True))
 def rms_normalization(layer: Layer, x: Expr) -> Expr:
     axes = sorted_axes(x, layer["axis"])
-    return _scale_and_center(layer, divide_by_rms(x, axes, layer["epsilon"]), axes)
+    return b.op(nn.RmsNorm, x, *_gain_and_bias(layer, x, axes), epsilon=layer["epsilon"], axes=axes)
 
 
 @translates("GroupNormalization", build=_gamma_and_beta, keeps_mask=True)
@@ -105,12 +92,9 @@ def group_normalization(layer: Layer, x: Expr, mask: Expr | None = None) -> Expr
     if mask is not None and not layer.keras3:
         raise Declined("Keras 2's masked group statistics are not supported")
     (axis,) = sorted_axes(x, layer["axis"])
-    channels = x.value.dim(axis)
-    groups = channels if layer["groups"] == -1 else layer["groups"]
-    last = b.move_axis(x, axis, -1)
-    grouped = reshape_samples(last, [-1, groups, channels // groups])
-    y = reshape_samples(standardize(grouped, (1, 3), layer["epsilon"]), last.sizes[1:])
-    return _scale_and_center(layer, b.move_axis(y, -1, axis), [axis])
+    groups = x.value.dim(axis) if layer["groups"] == -1 else layer["groups"]
+    affine = _gain_and_bias(layer, b.move_axis(x, axis, -1), [x.rank - 1])
+    return b.op(nn.GroupNorm, x, *affine, epsilon=layer["epsilon"], axis=axis, groups=groups)
 
 
 @translates("UnitNormalization", keeps_mask=True)
@@ -129,7 +113,7 @@ def _build_spectral(layer: Layer) -> None:
 def spectral_normalization(layer: Layer, x: Expr) -> Any:
     """Training has already divided the inner layer's kernel by its norm."""
     layer.disregard("power_iterations")
-    return b.op("Identity", layer.parts["layer"](x))
+    return b.op(tf.Identity, layer.parts["layer"](x))
 
 
 def _build_statistics(layer: Layer) -> None:

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorkiln.dialects import nn
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
 from tensorkiln.importers.keras.layers.spatial import (
-    as_image,
     channels_last,
     is_channels_first,
-    padding_named,
     per_axis,
-    with_batch_and_channels,
+    window,
 )
 from tensorkiln.importers.keras.promotion import floats
-from tensorkiln.ir import Declined
-
-MAX_UNEVEN_OUTPUTS = 1024  # Along one axis. Each costs a slice and a reduction.
 
 
 def _kinds(prefix: str) -> list[str]:
@@ -27,13 +23,11 @@ def _kinds(prefix: str) -> list[str]:
 
 def pool(x: Expr, sizes: Any, strides: Any, padding: str, *, is_max: bool) -> Expr:
     rank = x.rank - 2
-    name = ("MaxPool" if is_max else "AvgPool") + ("3D" if rank == 3 else "")
-    window = {
-        "ksize": with_batch_and_channels(per_axis(sizes, rank)),
-        "strides": with_batch_and_channels(per_axis(strides or sizes, rank)),
-        "padding": padding_named(padding),
-    }
-    return as_image(x, lambda x: b.op(name, x, **window))
+    kind, options = (
+        nn.MaxPool if is_max else nn.AveragePool,
+        window(rank, strides or sizes, padding),
+    )
+    return b.op(kind, x, sizes=per_axis(sizes, rank), **options)
 
 
 @translates(*_kinds(""))
@@ -58,15 +52,5 @@ def global_pooling(layer: Layer, x: Expr, mask: Expr | None = None) -> Expr:
 @translates(*_kinds("Adaptive"))
 @channels_last
 def adaptive_pooling(layer: Layer, x: Expr) -> Expr:
-    """Of n outputs from m inputs, number i pools those from ⌊i·m/n⌋ up to ⌈(i + 1)·m/n⌉."""
-    is_max, counts = "Max" in layer.kind, per_axis(layer["output_size"], layer.rank)
-    sizes = [x.value.dim(axis + 1) for axis in range(layer.rank)]
-    if all(m % n == 0 for m, n in zip(sizes, counts)):
-        return pool(x, [m // n for m, n in zip(sizes, counts)], None, "valid", is_max=is_max)
-    if max(counts) > MAX_UNEVEN_OUTPUTS:
-        raise Declined(f"uneven windows are supported for at most {MAX_UNEVEN_OUTPUTS} outputs")
-    reduce = b.reduce_max if is_max else b.reduce_mean
-    for axis, (m, n) in enumerate(zip(sizes, counts), 1):
-        spans = [slice(i * m // n, -(-(i + 1) * m // n)) for i in range(n)]
-        x = b.concat([reduce(x[(*[slice(None)] * axis, s)], axis, True) for s in spans], axis)
-    return x
+    counts = per_axis(layer["output_size"], layer.rank)
+    return b.op(nn.AdaptivePool, x, counts=counts, is_max="Max" in layer.kind)

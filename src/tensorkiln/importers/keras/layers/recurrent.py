@@ -158,7 +158,7 @@ class _Scan:
         def advance_and_record(time: Expr, outputs: Expr, *carried: Expr) -> list[Expr]:
             output, *states = self._advance(time, *carried)
             start = b.vector([0, time, *[0] * (outputs.rank - 2)])
-            outputs = b.op("XlaDynamicUpdateSlice", outputs, b.expand_dims(output, 1), start)
+            outputs = b.op(tf.XlaDynamicUpdateSlice, outputs, b.expand_dims(output, 1), start)
             return [outputs, output, *states]
 
         empty = b.fill([batch, length, *sizes[1:]], 0, self.projected.element)
@@ -214,7 +214,7 @@ def bidirectional(layer: Layer, inputs: Any, initial_state: Any = None, mask: An
     ahead, *states = as_list(forward(x, initial_state=given[:half] or None, mask=mask))
     behind, *more_states = as_list(backward(x, initial_state=given[half:] or None, mask=mask))
     if forward["return_sequences"]:
-        behind = b.op("ReverseV2", behind, b.vector([0 if forward.get("time_major") else 1]))
+        behind = b.op(tf.ReverseV2, behind, b.vector([0 if forward.get("time_major") else 1]))
     merge = _MERGES[layer.choice("merge_mode", *_MERGES)]
     outputs = as_list(merge(ahead, behind))
     if forward["return_sequences"]:

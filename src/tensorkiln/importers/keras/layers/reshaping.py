@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, translates
@@ -51,7 +52,7 @@ def permute(layer: Layer, x: Expr) -> Expr:
 
 @translates("RepeatVector")
 def repeat_vector(layer: Layer, x: Expr) -> Expr:
-    return b.op("Tile", b.expand_dims(x, 1), b.vector([1, layer["n"], 1]))
+    return b.op(tf.Tile, b.expand_dims(x, 1), b.vector([1, layer["n"], 1]))
 
 
 def _margins(layer: Layer, option: str) -> list[list[int]]:
@@ -85,6 +86,6 @@ def upsampling_2d(layer: Layer, x: Expr) -> Expr:
     sizes = [x.size(axis) * count for axis, count in enumerate(per_axis(layer["size"], 2), 1)]
     method = layer.get("interpolation", "nearest")
     if method == "bilinear" and not layer.program.half_pixel_centers:
-        return b.op("ResizeBilinear", x, b.vector(sizes))
+        return b.op(tf.ResizeBilinear, x, b.vector(sizes))
     y = resize(x, sizes, method)
     return rounded_like(x, y) if layer.since(3, 6) else y

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from tensorkiln.dialects import tf
@@ -44,11 +44,11 @@ def padding_named(name: str) -> tf.Padding:
     return tf.Padding(name.upper())
 
 
-def with_batch_and_channels(sizes: Sequence[int]) -> tuple[int, ...]:
-    """An attribute of a tf op. One spatial axis is the width of an image of height 1."""
-    return (1, *[1] * (len(sizes) == 1), *sizes, 1)
-
-
-def as_image(x: Expr, apply: Callable[[Expr], Expr]) -> Expr:
-    """`apply(x)`, for ops that need at least two spatial axes."""
-    return b.squeeze(apply(b.expand_dims(x, 1)), 1) if x.rank == 3 else apply(x)
+def window(rank: int, strides: Any, padding: str, dilations: Any = 1) -> dict[str, Any]:
+    """Returns the attributes of an nn op's window."""
+    is_same = padding_named(padding) is tf.Padding.SAME
+    return {
+        "strides": per_axis(strides, rank),
+        "dilations": per_axis(dilations, rank),
+        "same": is_same,
+    }

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import Layer, Slot, translates
@@ -89,7 +90,7 @@ def _fake_quant(layer: Layer, name: str, x: Expr, bits: int, narrow_range: bool 
         raise ValueError(f"its {name} has {low.size} ranges of {bits} bits")
     if low.size == 1:  # As a depthwise kernel's is: its last axis is the depth multiplier.
         low, high = low.reshape(()), high.reshape(())
-    op = "FakeQuantWithMinMaxVarsPerChannel" if low.ndim else "FakeQuantWithMinMaxVars"
+    op = tf.FakeQuantWithMinMaxVarsPerChannel if low.ndim else tf.FakeQuantWithMinMaxVars
     return b.op(op, x, low, high, num_bits=bits, narrow_range=narrow_range)
 
 
@@ -114,7 +115,7 @@ def quantize_layer(layer: Layer, x: Expr) -> Expr:
         return x
     if "init_min" in config:  # FixedQuantizer rounds to 8 bits, whatever its num_bits.
         limits = {"min": float(config["init_min"]), "max": float(config["init_max"])}
-        return b.op("FakeQuantWithMinMaxArgs", x, narrow_range=config["narrow_range"], **limits)
+        return b.op(tf.FakeQuantWithMinMaxArgs, x, narrow_range=config["narrow_range"], **limits)
     return _fake_quant(layer, "input", x, config["num_bits"], config["narrow_range"])
 
 

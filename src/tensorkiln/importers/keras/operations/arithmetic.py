@@ -8,25 +8,31 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects import nn, tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.promotion import as_tensor, floats, promoted
 from tensorkiln.importers.keras.serialization import as_list
-from tensorkiln.ir import BOOL, I32, U32, Declined
+from tensorkiln.ir import BOOL, I32, OPS, U32, Declined, Op
 
 Function = Callable[..., Any]
 
 
-def unary(name: str, *, to_float: bool = True) -> Function:
-    return lambda x: b.op(name, *promoted(x, to_float=to_float))
+def namesake(name: str) -> type[Op]:
+    """Returns the tf op that an operation of a Keras file is named after."""
+    return OPS[f"tf.{name}"]
 
 
-def binary(name: str, *, to_float: bool = False) -> Function:
-    return lambda x, y: b.op(name, *promoted(x, y, to_float=to_float))
+def unary(kind: type[Op], *, to_float: bool = True) -> Function:
+    return lambda x: b.op(kind, *promoted(x, to_float=to_float))
 
 
-def logical(name: str) -> Function:
-    return lambda x, y: b.op(name, b.cast(x, BOOL), b.cast(y, BOOL))
+def binary(kind: type[Op], *, to_float: bool = False) -> Function:
+    return lambda x, y: b.op(kind, *promoted(x, y, to_float=to_float))
+
+
+def logical(kind: type[Op]) -> Function:
+    return lambda x, y: b.op(kind, b.cast(x, BOOL), b.cast(y, BOOL))
 
 
 def where(condition: Any, x: Any = None, y: Any = None) -> Expr:
@@ -57,7 +63,7 @@ def _variance(x: Expr, axes: list[int], keep_dims: bool) -> Expr:
 
 def _logsumexp(x: Expr, axes: list[int], keep_dims: bool) -> Expr:
     peak = b.reduce_max(x, axes, True)
-    peak = b.where(b.op("IsFinite", peak), peak, 0)
+    peak = b.where(b.op(tf.IsFinite, peak), peak, 0)
     y = b.log(b.reduce_sum(b.exp(x - peak), axes, True)) + peak
     return y if keep_dims else b.squeeze(y, *axes)
 
@@ -89,9 +95,8 @@ def moments(x: Expr, axes: Any, keepdims: bool) -> list[Expr]:
 
 def batch_norm(x: Expr, mean: Any, variance: Any, offset: Any, scale: Any, epsilon: float) -> Expr:
     x, mean, variance = promoted(x, mean, variance)
-    y: Expr = (x - mean) * b.rsqrt(variance + epsilon)
-    y = y if scale is None else y * scale
-    return y if offset is None else y + offset
+    affine = (None if each is None else b.cast(each, x.element) for each in (scale, offset))
+    return b.op(nn.BatchNorm, x, mean, variance, *affine, epsilon=float(epsilon))
 
 
 def grayscale(x: Expr) -> Expr:
@@ -120,7 +125,7 @@ def einsum(*operands: Any, subscripts: str) -> Expr:
         if single != sorted(single):
             raise Declined("Keras's back ends order its result differently; state it after '->'")
         equation += "->" + "..." * ("..." in equation) + "".join(single)
-    return b.op("Einsum", _factors(*operands), equation=equation)
+    return b.op(tf.Einsum, _factors(*operands), equation=equation)
 
 
 def _factors(*operands: Any) -> list[Expr]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layers import reshaping
@@ -30,7 +31,7 @@ def reshape(x: Any, shape: Any) -> Expr:
 
 
 def fill(shape: Any, value: Any, dtype: str | None = None) -> Expr:
-    return b.op("BroadcastTo", cast(value, dtype), sizes(shape))
+    return b.op(tf.BroadcastTo, cast(value, dtype), sizes(shape))
 
 
 def fill_like(x: Expr, value: Any, dtype: str | None = None) -> Expr:
@@ -102,7 +103,7 @@ def tile(x: Any, repeats: Any) -> Expr:
     extra = counts.value.dim(0) - x.rank
     if extra < 0:
         counts = b.concat([b.vector([1] * -extra), counts], 0)
-    return b.op("Tile", expand_dims(x, list(range(extra))), counts)
+    return b.op(tf.Tile, expand_dims(x, list(range(extra))), counts)
 
 
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Expr:
@@ -122,13 +123,13 @@ def repeat(x: Any, repeats: Any, axis: int | None = None) -> Expr:
 
 
 def flip(x: Expr, axis: Any = None) -> Expr:
-    return b.op("ReverseV2", x, b.vector(axes_of(x, axis)))
+    return b.op(tf.ReverseV2, x, b.vector(axes_of(x, axis)))
 
 
 def roll(x: Expr, shift: Any, axis: Any = None) -> Expr:
     if axis is None:
         return b.reshape(roll(b.reshape(x, [-1]), shift, 0), x.sizes)
-    return b.op("Roll", x, b.vector(as_list(shift, len(as_list(axis)))), b.vector(as_list(axis)))
+    return b.op(tf.Roll, x, b.vector(as_list(shift, len(as_list(axis)))), b.vector(as_list(axis)))
 
 
 def pad(x: Any, amounts: Any, mode: str = "constant", value: Any = None) -> Expr:
@@ -139,12 +140,12 @@ def pad(x: Any, amounts: Any, mode: str = "constant", value: Any = None) -> Expr
         rows = [as_list(row[0], 2) if len(row) == 1 else row for row in rows]
         amounts = b.tensor(rows * x.rank if len(rows) == 1 else rows, I32)
     if mode.upper() in ("REFLECT", "SYMMETRIC"):
-        return b.op("MirrorPad", x, amounts, mode=mode.upper())
+        return b.op(tf.MirrorPad, x, amounts, mode=mode.upper())
     if mode.upper() != "CONSTANT":
         raise Declined(f"mode={mode!r} is not supported")
     if not isinstance(value, Expr) and not value:
-        return b.op("Pad", x, amounts)
-    return b.op("PadV2", x, amounts, b.cast(value, x.element))
+        return b.op(tf.Pad, x, amounts)
+    return b.op(tf.PadV2, x, amounts, b.cast(value, x.element))
 
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Expr:
@@ -163,7 +164,7 @@ def boolean_mask(x: Any, mask: Any, axis: int | None = None) -> Expr:
     """The mask's axes, which start at `axis`, become one that lists the chosen entries."""
     x, mask, axis = as_tensor(x), b.cast(mask, BOOL), axis or 0
     x = b.reshape(x, [*x.sizes[:axis], b.product(mask.sizes), *x.sizes[axis + mask.rank :]])
-    return b.gather(x, b.squeeze(b.op("Where", b.reshape(mask, [-1])), 1), axis)
+    return b.gather(x, b.squeeze(b.op(tf.Where, b.reshape(mask, [-1])), 1), axis)
 
 
 def subscript(tensor: Any, key: Any) -> Expr:
@@ -186,7 +187,7 @@ def sort(x: Expr, axis: int | None = -1, *, descending: bool = False) -> list[Ex
     x, axis = flat_unless(x, axis)
     is_narrow = x.element.is_integer and x.dtype.itemsize < 4  # Its negation could wrap.
     last = b.move_axis(b.cast(x, I32) if is_narrow else x, axis, -1)
-    values, indices = b.results("TopKV2", last if descending else -last, last.size(-1))
+    values, indices = b.results(tf.TopKV2, last if descending else -last, last.size(-1))
     values = b.cast(values if descending else -values, x.element)
     return [b.move_axis(values, -1, axis), b.move_axis(indices, -1, axis)]
 
@@ -198,4 +199,4 @@ def triangle(x: Expr, k: int, *, lower: bool) -> Expr:
 
 def patches(x: Expr, sizes: Any, strides: Any, rates: Any, padding: str) -> Expr:
     window = {"ksizes": sizes, "strides": strides, "rates": rates}
-    return b.op("ExtractImagePatches", x, padding=padding_named(padding), **window)
+    return b.op(tf.ExtractImagePatches, x, padding=padding_named(padding), **window)

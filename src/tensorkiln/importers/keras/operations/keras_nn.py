@@ -6,12 +6,14 @@ import math
 from functools import wraps
 from typing import Any
 
+from tensorkiln.dialects import nn, tf
+from tensorkiln.dialects.nn import MASKED_LOGIT
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import OPERATIONS
 from tensorkiln.importers.keras.layers import audio, images, normalization
-from tensorkiln.importers.keras.layers.activations import MASKED_LOGIT, as_mask, softmax
-from tensorkiln.importers.keras.layers.attention import lag
+from tensorkiln.importers.keras.layers.activations import as_mask
+from tensorkiln.importers.keras.layers.attention import attend_by_heads, lag
 from tensorkiln.importers.keras.layers.convolution import (
     convolve,
     convolve_transposed,
@@ -19,12 +21,11 @@ from tensorkiln.importers.keras.layers.convolution import (
 )
 from tensorkiln.importers.keras.layers.normalization import EPSILON, sorted_axes
 from tensorkiln.importers.keras.layers.pooling import pool
-from tensorkiln.importers.keras.layers.reshaping import repeat
 from tensorkiln.importers.keras.layers.spatial import in_format, per_axis
 from tensorkiln.importers.keras.operations import arithmetic, arrays
 from tensorkiln.importers.keras.operations.arithmetic import Function
 from tensorkiln.importers.keras.promotion import floats, promoted
-from tensorkiln.ir import Declined
+from tensorkiln.ir import Declined, Op
 
 
 def _convolution(*, depthwise: bool) -> Function:
@@ -83,11 +84,11 @@ def _pool(*, is_max: bool) -> Function:
     )
 
 
-def _blocks(name: str) -> Function:
+def _blocks(kind: type[Op]) -> Function:
     def move(x: Expr, block_size: int, data_format: str = "channels_last") -> Expr:
         if data_format != "channels_last":
             raise Declined(f"data_format={data_format!r} is not supported")
-        return b.op(name, x, block_size=block_size)
+        return b.op(kind, x, block_size=block_size)
 
     return move
 
@@ -131,14 +132,13 @@ def _layer_norm(
     if rms_scaling:
         raise Declined("rms_scaling=True is not supported")
     axes = sorted_axes(x, axis)
-    y = normalization.standardize(x, axes, EPSILON if epsilon is None else epsilon)
+    y = b.op(nn.LayerNorm, x, epsilon=EPSILON if epsilon is None else epsilon, axes=axes)
     return _affine(y, axes, gamma, beta)
 
 
 def _rms_norm(x: Expr, scale: Any = None, axis: Any = -1, epsilon: float | None = None) -> Expr:
-    y = normalization.divide_by_rms(
-        x, sorted_axes(x, axis), EPSILON if epsilon is None else epsilon
-    )
+    axes = sorted_axes(x, axis)
+    y = b.op(nn.RmsNorm, x, epsilon=EPSILON if epsilon is None else epsilon, axes=axes)
     return y if scale is None else y * scale
 
 
@@ -153,14 +153,14 @@ def _attention(
     flash_attention: bool | None = None,
 ) -> Expr:
     """Each is [batch, steps, heads, depth]."""
-    key, value = (repeat(x, query.value.dim(2) // x.value.dim(2), 2) for x in (key, value))
-    query = query * (1 / math.sqrt(query.value.dim(3)) if scale is None else scale)
-    scores = b.op("Einsum", [query, key], equation="bqhd,bkhd->bhqk")
-    scores = scores if bias is None else scores + bias
-    for allowed in (mask, lag(query, key) >= 0 if is_causal else None):
-        if allowed is not None:
-            scores = b.where(as_mask(b.tensor(allowed)), scores, MASKED_LOGIT)
-    return b.op("Einsum", [softmax(scores), value], equation="bhqk,bkhd->bqhd")
+    allowed = None if mask is None else as_mask(b.tensor(mask))
+    if is_causal:
+        allowed = lag(query, key) >= 0 if allowed is None else allowed & (lag(query, key) >= 0)
+    if bias is not None:
+        bias = b.cast(bias, query.element)
+        allowed = bias if allowed is None else b.where(allowed, bias, MASKED_LOGIT)
+    scale = 1 / math.sqrt(query.value.dim(3)) if scale is None else float(scale)
+    return attend_by_heads(query, key, value, allowed, scale=scale)
 
 
 def _resize(
@@ -195,7 +195,7 @@ def _patches(
 
 def _parts(z: Expr) -> list[Expr]:
     """Keras has a complex tensor as a pair of real ones."""
-    return [b.op("Real", z), b.op("Imag", z)]
+    return [b.op(tf.Real, z), b.op(tf.Imag, z)]
 
 
 OPERATIONS |= {
@@ -203,24 +203,24 @@ OPERATIONS |= {
     "ConvTranspose": _transposed,
     "BatchNorm": _batch_norm,
     "RGBToHSV": lambda x, data_format=None: in_format(
-        data_format, x, lambda x: b.op("RGBToHSV", x)
+        data_format, x, lambda x: b.op(tf.RGBToHSV, x)
     ),
     "HSVToRGB": lambda x, data_format=None: in_format(
-        data_format, x, lambda x: b.op("HSVToRGB", x)
+        data_format, x, lambda x: b.op(tf.HSVToRGB, x)
     ),
     "ExtractSequences": lambda x, sequence_length, sequence_stride: audio.frames(
         x, sequence_length, sequence_stride
     ),
     "RFFT": lambda x, fft_length=None: _parts(
-        b.op("RFFT", floats(x), b.vector([fft_length or x.size(-1)]))
+        b.op(tf.RFFT, floats(x), b.vector([fft_length or x.size(-1)]))
     ),
     "STFT": wraps(audio.stft)(lambda *given, **named: _parts(audio.stft(*given, **named))),
     "Conv": _convolution(depthwise=False),
     "DepthwiseConv": _convolution(depthwise=True),
     "MaxPool": _pool(is_max=True),
     "AveragePool": _pool(is_max=False),
-    "DepthToSpace": _blocks("DepthToSpace"),
-    "SpaceToDepth": _blocks("SpaceToDepth"),
+    "DepthToSpace": _blocks(tf.DepthToSpace),
+    "SpaceToDepth": _blocks(tf.SpaceToDepth),
     "Normalize": _normalize,
     "LayerNorm": _layer_norm,
     "RMSNorm": _rms_norm,

@@ -7,10 +7,11 @@ from functools import wraps
 from itertools import pairwise
 from typing import Any
 
+from tensorkiln.dialects import nn, tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layer import OPERATIONS
-from tensorkiln.importers.keras.layers.activations import ACTIVATIONS, gelu, operation_name, relu
+from tensorkiln.importers.keras.layers.activations import ACTIVATIONS, operation_name, relu
 from tensorkiln.importers.keras.layers.categories import one_hot
 from tensorkiln.importers.keras.operations import arithmetic, arrays
 from tensorkiln.importers.keras.operations.arithmetic import (
@@ -18,11 +19,12 @@ from tensorkiln.importers.keras.operations.arithmetic import (
     Function,
     binary,
     logical,
+    namesake,
     unary,
 )
 from tensorkiln.importers.keras.promotion import cast, floats, promoted, saturate
 from tensorkiln.importers.keras.serialization import element_named, widened
-from tensorkiln.ir import BOOL, I32, Declined
+from tensorkiln.ir import BOOL, I32, Declined, Op
 
 _UNARY = """Sin Cos Tan Sinh Cosh Tanh Exp Expm1 Log Log1p Sqrt Rsqrt Erf Erfc Erfinv Lgamma Floor
     Ceil Reciprocal"""
@@ -36,13 +38,14 @@ def _on_floats(activation: Function) -> Function:
 
 def _logaddexp(x: Any, y: Any) -> Expr:
     x, y = promoted(x, y, to_float=True)
-    return b.maximum(x, y) + b.op("Log1p", b.exp(-abs(b.where(x == y, 0, x - y))))
+    return b.maximum(x, y) + b.op(tf.Log1p, b.exp(-abs(b.where(x == y, 0, x - y))))
 
 
-OPERATIONS |= {name: unary(name) for name in _UNARY.split()}
-OPERATIONS |= {name: binary(name) for name in _BINARY.split()}
+OPERATIONS |= {name: unary(namesake(name)) for name in _UNARY.split()}
+OPERATIONS |= {name: binary(namesake(name)) for name in _BINARY.split()}
 OPERATIONS |= {
-    f"Arc{name}": unary(f"A{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    f"Arc{name}": unary(namesake(f"A{name}"))
+    for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 }
 OPERATIONS |= {
     operation_name(name): function if name.startswith("relu") else _on_floats(function)
@@ -50,14 +53,14 @@ OPERATIONS |= {
     if name not in ("exponential", "linear")
 }
 OPERATIONS |= {
-    "Abs": unary("Abs", to_float=False),
-    "Absolute": unary("Abs", to_float=False),
-    "Negative": unary("Neg", to_float=False),
-    "Sign": unary("Sign", to_float=False),
-    "Square": unary("Square", to_float=False),
-    "Isnan": unary("IsNan"),
-    "Isinf": unary("IsInf"),
-    "Isfinite": unary("IsFinite"),
+    "Abs": unary(tf.Abs, to_float=False),
+    "Absolute": unary(tf.Abs, to_float=False),
+    "Negative": unary(tf.Neg, to_float=False),
+    "Sign": unary(tf.Sign, to_float=False),
+    "Square": unary(tf.Square, to_float=False),
+    "Isnan": unary(tf.IsNan),
+    "Isinf": unary(tf.IsInf),
+    "Isfinite": unary(tf.IsFinite),
     "Log2": lambda x: b.log(floats(x)) / math.log(2),
     "Log10": lambda x: b.log(floats(x)) / math.log(10),
     "Exp2": lambda x: 2 ** floats(x),
@@ -65,19 +68,19 @@ OPERATIONS |= {
     "Round": lambda x, decimals=0: (
         b.rint(x * 10**decimals) / 10**decimals if decimals else b.rint(x)
     ),
-    "Add": binary("AddV2"),
-    "Subtract": binary("Sub"),
-    "Multiply": binary("Mul"),
-    "Divide": binary("RealDiv", to_float=True),
-    "TrueDivide": binary("RealDiv", to_float=True),
-    "DivideNoNan": binary("DivNoNan", to_float=True),
-    "FloorDivide": binary("FloorDiv"),
-    "Mod": binary("FloorMod"),
-    "Power": binary("Pow"),
-    "Arctan2": binary("Atan2", to_float=True),
-    "LogicalAnd": logical("LogicalAnd"),
-    "LogicalOr": logical("LogicalOr"),
-    "LogicalXor": logical("NotEqual"),
+    "Add": binary(tf.AddV2),
+    "Subtract": binary(tf.Sub),
+    "Multiply": binary(tf.Mul),
+    "Divide": binary(tf.RealDiv, to_float=True),
+    "TrueDivide": binary(tf.RealDiv, to_float=True),
+    "DivideNoNan": binary(tf.DivNoNan, to_float=True),
+    "FloorDivide": binary(tf.FloorDiv),
+    "Mod": binary(tf.FloorMod),
+    "Power": binary(tf.Pow),
+    "Arctan2": binary(tf.Atan2, to_float=True),
+    "LogicalAnd": logical(tf.LogicalAnd),
+    "LogicalOr": logical(tf.LogicalOr),
+    "LogicalXor": logical(tf.NotEqual),
     "LogicalNot": lambda x: ~b.cast(x, BOOL),
     "Logaddexp": _logaddexp,
     "Hypot": lambda x, y: b.sqrt(b.square(floats(x)) + b.square(floats(y))),
@@ -86,10 +89,10 @@ OPERATIONS |= {
     "Cast": cast,
     "SaturateCast": lambda x, dtype: cast(saturate(x, element_named(dtype)), dtype),
     "ConvertToTensor": lambda x, dtype=None: cast(x, dtype),
-    "Copy": lambda x: b.op("Identity", x),
-    "StopGradient": lambda x: b.op("Identity", x),
+    "Copy": lambda x: b.op(tf.Identity, x),
+    "StopGradient": lambda x: b.op(tf.Identity, x),
     "ReLU": relu,
-    "Gelu": lambda x, approximate=True: gelu(x, approximate),
+    "Gelu": lambda x, approximate=True: b.op(nn.Gelu, x, approximate=approximate),
     # Earlier releases of Keras 3 write the last two names.
     "Threshold": lambda x, threshold=None, default_value=None, threshold_value=None, value=None: (
         ACTIVATIONS["threshold"](
@@ -100,18 +103,18 @@ OPERATIONS |= {
 }
 
 
-def _arg_reduction(name: str) -> Function:
+def _arg_reduction(kind: type[Op]) -> Function:
     def find(x: Expr, axis: int | None = None, keepdims: bool = False) -> Expr:
-        y = b.op(name, *arrays.flat_unless(x, axis), output_type=I32)
+        y = b.op(kind, *arrays.flat_unless(x, axis), output_type=I32)
         return arrays.expand_dims(y, arithmetic.axes_of(x, axis)) if keepdims else y
 
     return find
 
 
-def _scan(name: str) -> Function:
+def _scan(kind: type[Op]) -> Function:
     def scan(x: Expr, axis: int | None = None, dtype: str | None = None) -> Expr:
         x = cast(x, dtype or ("int32" if x.element is BOOL else None))
-        return b.op(name, *arrays.flat_unless(x, axis))
+        return b.op(kind, *arrays.flat_unless(x, axis))
 
     return scan
 
@@ -129,11 +132,11 @@ OPERATIONS |= {
         x, axes, keepdims
     ),
     "Norm": arithmetic.norm,
-    "Argmax": _arg_reduction("ArgMax"),
-    "Argmin": _arg_reduction("ArgMin"),
-    "Cumsum": _scan("Cumsum"),
-    "Cumprod": _scan("Cumprod"),
-    "TopK": lambda x, k, sorted=True, is_stable=True: b.results("TopKV2", x, k),
+    "Argmax": _arg_reduction(tf.ArgMax),
+    "Argmin": _arg_reduction(tf.ArgMin),
+    "Cumsum": _scan(tf.Cumsum),
+    "Cumprod": _scan(tf.Cumprod),
+    "TopK": lambda x, k, sorted=True, is_stable=True: b.results(tf.TopKV2, x, k),
     "Sort": lambda x, axis=-1: arrays.sort(x, axis)[0],
     "Argsort": lambda x, axis=-1: arrays.sort(x, axis)[1],
     "Matmul": arithmetic.matmul,
@@ -183,10 +186,10 @@ OPERATIONS |= {
     ),
     "GetItem": arrays.subscript,
     "Slice": lambda x, start_indices, shape: b.op(
-        "Slice", x, arrays.sizes(start_indices), arrays.sizes(shape)
+        tf.Slice, x, arrays.sizes(start_indices), arrays.sizes(shape)
     ),
     "SliceUpdate": lambda x, start_indices, updates: b.op(
-        "XlaDynamicUpdateSlice", *promoted(x, updates), arrays.sizes(start_indices)
+        tf.XlaDynamicUpdateSlice, *promoted(x, updates), arrays.sizes(start_indices)
     ),
     "Take": arrays.take,
     "TakeAlongAxis": arrays.take_along_axis,

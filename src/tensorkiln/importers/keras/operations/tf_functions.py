@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorkiln.dialects import nn, tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layers.activations import (
@@ -20,13 +21,14 @@ from tensorkiln.importers.keras.operations.arithmetic import (
     Function,
     binary,
     logical,
+    namesake,
     reduction,
     unary,
 )
 from tensorkiln.importers.keras.operations.tf_layers import FUNCTIONS
 from tensorkiln.importers.keras.promotion import as_tensor, cast, promoted, saturate
 from tensorkiln.importers.keras.serialization import element_named, widened
-from tensorkiln.ir import I32, Declined
+from tensorkiln.ir import I32, Declined, Op
 
 # Each of these is the op of the same name.
 _UNARY = """acos acosh asin asinh atan atanh ceil cos cosh digamma erf erfc erfinv exp expm1 floor
@@ -52,7 +54,7 @@ def _matmul(
 def _batch_matmul(x: Expr, y: Expr, turns_x: bool, turns_y: bool) -> Expr:
     if x.element.is_complex:
         raise Declined("products of complex matrices are not supported")
-    return b.op("BatchMatMulV2", x, y, adj_x=turns_x, adj_y=turns_y)
+    return b.op(tf.BatchMatMulV2, x, y, adj_x=turns_x, adj_y=turns_y)
 
 
 def _norm(x: Expr, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Expr:
@@ -72,7 +74,7 @@ def _clip_by_norm(x: Expr, clip_norm: Any, axes: Any = None) -> Expr:
 
 
 def _where(condition: Any, x: Any = None, y: Any = None) -> Expr:
-    return b.op("Where", condition) if x is y is None else arithmetic.where(condition, x, y)
+    return b.op(tf.Where, condition) if x is y is None else arithmetic.where(condition, x, y)
 
 
 def _transpose(x: Expr, perm: Any = None, conjugate: bool = False) -> Expr:
@@ -86,7 +88,7 @@ def _split(x: Expr, num_or_size_splits: Any, axis: int = 0, num: Any = None) -> 
     if isinstance(num_or_size_splits, int):
         return arrays.split_evenly(x, num_or_size_splits, axis)
     sizes = arrays.sizes(num_or_size_splits)
-    return b.results("SplitV", x, sizes, axis, num_split=sizes.value.dim(0))
+    return b.results(tf.SplitV, x, sizes, axis, num_split=sizes.value.dim(0))
 
 
 def _strided_slice(
@@ -103,7 +105,7 @@ def _strided_slice(
     begin, end = arrays.sizes(begin), arrays.sizes(end)
     strides = b.fill(begin.sizes, 1) if strides is None else arrays.sizes(strides)
     return b.op(
-        "StridedSlice",
+        tf.StridedSlice,
         *(x, begin, end, strides),
         begin_mask=begin_mask,
         end_mask=end_mask,
@@ -140,8 +142,8 @@ def _sequence_mask(lengths: Expr, maxlen: Any = None, dtype: str = "bool") -> Ex
     return cast(b.arange(longest) < b.expand_dims(lengths, -1), dtype)
 
 
-def _scatter(name: str) -> Function:
-    return lambda x, indices, updates: b.op(name, x, indices, b.cast(updates, x.element))
+def _scatter(kind: type[Op]) -> Function:
+    return lambda x, indices, updates: b.op(kind, x, indices, b.cast(updates, x.element))
 
 
 def _gather(x: Any, indices: Any, axis: int | None = None, batch_dims: int = 0) -> Expr:
@@ -157,28 +159,30 @@ def _embedding_lookup(params: Any, ids: Expr) -> Expr:
 def _gather_nd(x: Any, indices: Any, batch_dims: int = 0) -> Expr:
     if batch_dims:
         raise Declined("batch_dims is not supported")
-    return b.op("GatherNd", as_tensor(x), indices)
+    return b.op(tf.GatherNd, as_tensor(x), indices)
 
 
 def _range(start: Any, limit: Any = None, delta: Any = 1, dtype: str | None = None) -> Expr:
     bounds = promoted(0, start, delta) if limit is None else promoted(start, limit, delta)
-    return cast(b.op("Range", *bounds), dtype)
+    return cast(b.op(tf.Range, *bounds), dtype)
 
 
-def _scan(name: str) -> Function:
+def _scan(kind: type[Op]) -> Function:
     return lambda x, axis=0, exclusive=False, reverse=False: b.op(
-        name, x, axis, exclusive=exclusive, reverse=reverse
+        kind, x, axis, exclusive=exclusive, reverse=reverse
     )
 
 
-def _arg_reduction(name: str) -> Function:
+def _arg_reduction(kind: type[Op]) -> Function:
     return lambda x, axis=None, output_type="int64": b.op(
-        name, x, axis or 0, output_type=element_named(output_type)
+        kind, x, axis or 0, output_type=element_named(output_type)
     )
 
 
-FUNCTIONS |= {name: unary(operation_name(name), to_float=False) for name in _UNARY.split()}
-FUNCTIONS |= {name: binary(operation_name(name)) for name in _BINARY.split()}
+FUNCTIONS |= {
+    name: unary(namesake(operation_name(name)), to_float=False) for name in _UNARY.split()
+}
+FUNCTIONS |= {name: binary(namesake(operation_name(name))) for name in _BINARY.split()}
 FUNCTIONS |= {name: ACTIVATIONS[name] for name in _ACTIVATIONS.split()}
 FUNCTIONS |= {f"reduce_{name}": function for name, function in REDUCTIONS.items()}
 FUNCTIONS |= {
@@ -192,33 +196,33 @@ FUNCTIONS |= {
     "count_nonzero": lambda x, axis=None, keepdims=False, dtype="int64": cast(
         REDUCTIONS["sum"](x != 0, axis, keepdims), dtype
     ),
-    "abs": lambda x: b.op("ComplexAbs" if x.element.is_complex else "Abs", x),
+    "abs": lambda x: b.op(tf.ComplexAbs if x.element.is_complex else tf.Abs, x),
     "silu": lambda x, beta=1: x * b.sigmoid(x if beta == 1 else x * beta),
     "crelu": lambda x, axis=-1: b.relu(b.concat([x, -x], axis)),
-    "negative": unary("Neg", to_float=False),
-    "add": binary("AddV2"),
-    "subtract": binary("Sub"),
-    "multiply": binary("Mul"),
-    "divide": binary("RealDiv", to_float=True),
-    "truediv": binary("RealDiv", to_float=True),
-    "realdiv": binary("RealDiv"),
-    "truncatediv": binary("TruncateDiv"),
-    "multiply_no_nan": binary("MulNoNan"),
-    "reciprocal_no_nan": lambda x: b.op("DivNoNan", 1, x),
-    "scalar_mul": lambda scalar, x: b.op("Mul", *promoted(scalar, x)),
-    "divide_no_nan": binary("DivNoNan"),
-    "floordiv": binary("FloorDiv"),
-    "floor_div": binary("FloorDiv"),
-    "floormod": binary("FloorMod"),
-    "eq": lambda x, other: b.op("Equal", *promoted(x, other)),
-    "ne": lambda x, other: b.op("NotEqual", *promoted(x, other)),
+    "negative": unary(tf.Neg, to_float=False),
+    "add": binary(tf.AddV2),
+    "subtract": binary(tf.Sub),
+    "multiply": binary(tf.Mul),
+    "divide": binary(tf.RealDiv, to_float=True),
+    "truediv": binary(tf.RealDiv, to_float=True),
+    "realdiv": binary(tf.RealDiv),
+    "truncatediv": binary(tf.TruncateDiv),
+    "multiply_no_nan": binary(tf.MulNoNan),
+    "reciprocal_no_nan": lambda x: b.op(tf.DivNoNan, 1, x),
+    "scalar_mul": lambda scalar, x: b.op(tf.Mul, *promoted(scalar, x)),
+    "divide_no_nan": binary(tf.DivNoNan),
+    "floordiv": binary(tf.FloorDiv),
+    "floor_div": binary(tf.FloorDiv),
+    "floormod": binary(tf.FloorMod),
+    "eq": lambda x, other: b.op(tf.Equal, *promoted(x, other)),
+    "ne": lambda x, other: b.op(tf.NotEqual, *promoted(x, other)),
     "atan2": lambda y, x: b.atan2(*promoted(y, x)),
-    "logical_and": logical("LogicalAnd"),
-    "logical_or": logical("LogicalOr"),
-    "logical_xor": logical("NotEqual"),
-    "add_n": lambda xs: b.op("AddN", promoted(*xs)),
+    "logical_and": logical(tf.LogicalAnd),
+    "logical_or": logical(tf.LogicalOr),
+    "logical_xor": logical(tf.NotEqual),
+    "add_n": lambda xs: b.op(tf.AddN, promoted(*xs)),
     "bias_add": lambda x, bias, data_format=None: b.op(
-        "BiasAdd", *promoted(x, bias), data_format=data_format
+        tf.BiasAdd, *promoted(x, bias), data_format=data_format
     ),
     "where": _where,
     "clip_by_value": lambda x, clip_value_min, clip_value_max: arithmetic.clip(
@@ -229,11 +233,13 @@ FUNCTIONS |= {
     "saturate_cast": lambda x, dtype: cast(saturate(x, element_named(dtype)), dtype),
     "ensure_shape": lambda x, shape: x,
     "convert_to_tensor": lambda x, dtype=None: cast(x, dtype),
-    "identity": lambda x: b.op("Identity", x),
-    "stop_gradient": lambda x: b.op("Identity", x),
+    "identity": lambda x: b.op(tf.Identity, x),
+    "stop_gradient": lambda x: b.op(tf.Identity, x),
     "leaky_relu": lambda x, alpha=0.2: leaky_relu(x, alpha),
     "softmax": lambda x, axis=None: softmax(x, -1 if axis is None else axis),
-    "log_softmax": lambda x, axis=None: softmax(x, -1 if axis is None else axis, op="LogSoftmax"),
+    "log_softmax": lambda x, axis=None: softmax(
+        x, -1 if axis is None else axis, kind=nn.LogSoftmax
+    ),
     "l2_normalize": lambda x, axis=None, epsilon=1e-12: l2_normalize(
         x, arithmetic.axes_of(x, axis), epsilon
     ),
@@ -243,17 +249,17 @@ FUNCTIONS |= {
         arithmetic.batch_norm(x, mean, variance, offset, scale, variance_epsilon)
     ),
     "moments": lambda x, axes, keepdims=False: arithmetic.moments(x, axes, keepdims),
-    "argmax": _arg_reduction("ArgMax"),
-    "argmin": _arg_reduction("ArgMin"),
-    "cumsum": _scan("Cumsum"),
-    "cumprod": _scan("Cumprod"),
-    "top_k": lambda x, k=1, sorted=True: b.results("TopKV2", x, k),
+    "argmax": _arg_reduction(tf.ArgMax),
+    "argmin": _arg_reduction(tf.ArgMin),
+    "cumsum": _scan(tf.Cumsum),
+    "cumprod": _scan(tf.Cumprod),
+    "top_k": lambda x, k=1, sorted=True: b.results(tf.TopKV2, x, k),
     "sort": _sort(0),
     "argsort": _sort(1),
     "matmul": _matmul,
     "tensordot": lambda x, b, axes: arithmetic.tensordot(x, b, axes),
-    "shape": lambda x, out_type=None: cast(b.op("Shape", x), out_type),
-    "size": lambda x, out_type=None: cast(b.op("Size", x), out_type),
+    "shape": lambda x, out_type=None: cast(b.op(tf.Shape, x), out_type),
+    "size": lambda x, out_type=None: cast(b.op(tf.Size, x), out_type),
     "reshape": arrays.reshape,
     "transpose": _transpose,
     "matrix_transpose": lambda x: arrays.swap_axes(x, -1, -2),
@@ -272,20 +278,20 @@ FUNCTIONS |= {
         x, paddings, mode, constant_values
     ),
     "getitem": lambda x, slice_spec: arrays.subscript(x, slice_spec),
-    "slice": lambda x, begin, size: b.op("Slice", x, arrays.sizes(begin), arrays.sizes(size)),
+    "slice": lambda x, begin, size: b.op(tf.Slice, x, arrays.sizes(begin), arrays.sizes(size)),
     "strided_slice": _strided_slice,
     "boolean_mask": arrays.boolean_mask,
     "sequence_mask": _sequence_mask,
     "reverse_sequence": lambda x, seq_lengths, seq_axis, batch_axis=0: b.op(
-        "ReverseSequence", x, seq_lengths, seq_dim=seq_axis, batch_dim=batch_axis or 0
+        tf.ReverseSequence, x, seq_lengths, seq_dim=seq_axis, batch_dim=batch_axis or 0
     ),
-    "tensor_scatter_nd_update": _scatter("TensorScatterUpdate"),
-    "tensor_scatter_nd_add": _scatter("TensorScatterAdd"),
+    "tensor_scatter_nd_update": _scatter(tf.TensorScatterUpdate),
+    "tensor_scatter_nd_add": _scatter(tf.TensorScatterAdd),
     "embedding_lookup": _embedding_lookup,
     "gather": _gather,
     "gather_nd": _gather_nd,
-    "diag": lambda x: b.op("MatrixDiag", x),
-    "band_part": lambda x, num_lower, num_upper: b.op("MatrixBandPart", x, num_lower, num_upper),
+    "diag": lambda x: b.op(tf.MatrixDiag, x),
+    "band_part": lambda x, num_lower, num_upper: b.op(tf.MatrixBandPart, x, num_lower, num_upper),
     "range": _range,
     "fill": lambda dims, value: arrays.fill(dims, value),
     "zeros": lambda shape, dtype="float32": arrays.fill(shape, 0, dtype),

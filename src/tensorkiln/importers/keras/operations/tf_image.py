@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects import nn, tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layers import images
-from tensorkiln.importers.keras.layers.normalization import moments
 from tensorkiln.importers.keras.operations import arithmetic, arrays
 from tensorkiln.importers.keras.operations.arithmetic import Function
 from tensorkiln.importers.keras.operations.tf_layers import FUNCTIONS
 from tensorkiln.importers.keras.promotion import as_tensor, cast, floats
 from tensorkiln.importers.keras.serialization import element_named
-from tensorkiln.ir import Declined
+from tensorkiln.ir import Declined, Op
 
 _V1_RESIZES = {
-    "bilinear": "ResizeBilinear",
-    "nearest_neighbor": "ResizeNearestNeighbor",
-    "bicubic": "ResizeBicubic",
+    "bilinear": tf.ResizeBilinear,
+    "nearest_neighbor": tf.ResizeNearestNeighbor,
+    "bicubic": tf.ResizeBicubic,
 }
 
 
@@ -37,12 +37,12 @@ def _resize(
     return images.resize(as_tensor(x), arrays.sizes(size), method, antialias)
 
 
-def _v1_resize(name: str) -> Function:
+def _v1_resize(kind: type[Op]) -> Function:
     def resize(
         x: Expr, size: Any, align_corners: bool = False, half_pixel_centers: bool = False
     ) -> Expr:
         grid = {"align_corners": align_corners, "half_pixel_centers": half_pixel_centers}
-        return b.op(name, x, arrays.sizes(size), **grid)
+        return b.op(kind, x, arrays.sizes(size), **grid)
 
     return resize
 
@@ -77,7 +77,7 @@ def _convert(x: Expr, dtype: str, saturate: bool = False) -> Expr:
 
 def _standardize(x: Expr) -> Expr:
     x, count = floats(x), math.prod(x.value.dim(axis) for axis in (-3, -2, -1))
-    mean, variance = moments(x, (-3, -2, -1))
+    mean, variance = nn.moments(x, (-3, -2, -1))
     return (x - mean) / b.maximum(b.sqrt(variance), count**-0.5)
 
 
@@ -91,7 +91,7 @@ def _crop_and_resize(
 ) -> Expr:
     operands = x, floats(boxes), box_indices, arrays.sizes(crop_size)
     outside = float(extrapolation_value)
-    return b.op("CropAndResize", *operands, method=method, extrapolation_value=outside)
+    return b.op(tf.CropAndResize, *operands, method=method, extrapolation_value=outside)
 
 
 def _suppress(
@@ -105,7 +105,7 @@ def _suppress(
     clip_boxes: bool = True,
 ) -> list[Expr]:
     return b.results(
-        "CombinedNonMaxSuppression",
+        tf.CombinedNonMaxSuppression,
         *(boxes, scores, max_output_size_per_class, max_total_size),
         *(floats(iou_threshold), floats(score_threshold)),
         pad_per_class=pad_per_class,
@@ -125,8 +125,8 @@ FUNCTIONS |= {
     "image.per_image_standardization": _standardize,
     "image.rgb_to_grayscale": arithmetic.grayscale,
     "image.grayscale_to_rgb": lambda x: b.concat([x] * 3, -1),
-    "image.rgb_to_hsv": lambda x: b.op("RGBToHSV", x),
-    "image.hsv_to_rgb": lambda x: b.op("HSVToRGB", x),
+    "image.rgb_to_hsv": lambda x: b.op(tf.RGBToHSV, x),
+    "image.hsv_to_rgb": lambda x: b.op(tf.HSVToRGB, x),
     "image.crop_and_resize": _crop_and_resize,
     "image.extract_patches": arrays.patches,
     "image.combined_non_max_suppression": _suppress,

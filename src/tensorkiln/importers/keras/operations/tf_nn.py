@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.importers.keras.layers import audio
@@ -13,7 +14,7 @@ from tensorkiln.importers.keras.operations import arrays
 from tensorkiln.importers.keras.operations.arithmetic import Function
 from tensorkiln.importers.keras.operations.tf_layers import FUNCTIONS
 from tensorkiln.importers.keras.serialization import as_list
-from tensorkiln.ir import Declined
+from tensorkiln.ir import Declined, Op
 
 
 def _spatial(sizes: Any, x: Expr) -> list[int]:
@@ -83,9 +84,9 @@ def _any_pool(
     return pool(x, window_shape, _spatial(strides, x), padding, is_max=is_max)
 
 
-def _blocks(name: str) -> Function:
+def _blocks(kind: type[Op]) -> Function:
     return lambda x, block_size, data_format="NHWC": b.op(
-        name, x, block_size=block_size, data_format=data_format
+        kind, x, block_size=block_size, data_format=data_format
     )
 
 
@@ -93,14 +94,14 @@ def _local_response(
     x: Expr, depth_radius: int = 5, bias: float = 1, alpha: float = 1, beta: float = 0.5
 ) -> Expr:
     factors = {"bias": float(bias), "alpha": float(alpha), "beta": float(beta)}
-    return b.op("LRN", x, depth_radius=depth_radius, **factors)
+    return b.op(tf.LRN, x, depth_radius=depth_radius, **factors)
 
 
 def _stft(x: Expr, frame_length: int, frame_step: int, fft_length: int | None = None) -> Expr:
     """Unlike Keras's, its window starts each frame."""
     window = audio.window_named("hann", frame_length)
     length = fft_length or 1 << (frame_length - 1).bit_length()
-    return b.op("RFFT", audio.frames(x, frame_length, frame_step) * window, b.vector([length]))
+    return b.op(tf.RFFT, audio.frames(x, frame_length, frame_step) * window, b.vector([length]))
 
 
 for rank in ("1d", "2d", "3d"):
@@ -119,13 +120,13 @@ FUNCTIONS |= {
     "avg_pool": _pool(is_max=False),
     "pool": _any_pool,
     "local_response_normalization": _local_response,
-    "depth_to_space": _blocks("DepthToSpace"),
-    "space_to_depth": _blocks("SpaceToDepth"),
+    "depth_to_space": _blocks(tf.DepthToSpace),
+    "space_to_depth": _blocks(tf.SpaceToDepth),
     "space_to_batch_nd": lambda x, block_shape, paddings: b.op(
-        "SpaceToBatchND", x, arrays.sizes(block_shape), paddings
+        tf.SpaceToBatchND, x, arrays.sizes(block_shape), paddings
     ),
     "batch_to_space_nd": lambda x, block_shape, crops: b.op(
-        "BatchToSpaceND", x, arrays.sizes(block_shape), crops
+        tf.BatchToSpaceND, x, arrays.sizes(block_shape), crops
     ),
     "signal.frame": lambda x, frame_length, frame_step: audio.frames(x, frame_length, frame_step),
     "signal.stft": _stft,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import I32, U8, U32
@@ -25,7 +26,7 @@ def rint(x: Expr) -> Expr:
 
 @composite("OnesLike")
 def ones_like(x: Expr) -> Expr:
-    return b.op("Fill", b.op("Shape", x), b.tensor(1, x.element))
+    return b.op(tf.Fill, b.op(tf.Shape, x), b.tensor(1, x.element))
 
 
 @composite("ClipByValue")
@@ -57,7 +58,7 @@ def x_log_y(x: Expr, y: Expr) -> Expr:
 
 @composite("Xlog1py")
 def x_log1p_y(x: Expr, y: Expr) -> Expr:
-    return multiply_no_nan(b.op("Log1p", y), x)
+    return multiply_no_nan(b.op(tf.Log1p, y), x)
 
 
 @composite("TruncateDiv")
@@ -103,18 +104,18 @@ def _in_int32(function: Callable[..., Expr], *operands: Expr) -> Expr:
     element = operands[0].element
     require(element.dtype.itemsize <= 4, "the bitwise builtins take at most 32 bits")
     if element is U32:
-        signed = (b.op("Bitcast", x, type=I32) for x in operands)
-        return b.op("Bitcast", function(*signed), type=U32)
+        signed = (b.op(tf.Bitcast, x, type=I32) for x in operands)
+        return b.op(tf.Bitcast, function(*signed), type=U32)
     return b.cast(function(*(b.cast(x, I32) for x in operands)), element)
 
 
 def _xor(x: Expr, y: Expr | int) -> Expr:
-    return b.op("BitwiseXor", x, y)
+    return b.op(tf.BitwiseXor, x, y)
 
 
 def _and(x: Expr, y: Expr) -> Expr:
     """x + y = (x ^ y) + 2 · (x & y), taken without the lowest bits so that nothing overflows."""
-    x_high, y_high = b.op("RightShift", x, 1), b.op("RightShift", y, 1)
+    x_high, y_high = b.op(tf.RightShift, x, 1), b.op(tf.RightShift, y, 1)
     return x_high + y_high - _xor(x_high, y_high) + (x % 2) * (y % 2)
 
 
@@ -136,7 +137,7 @@ def invert(x: Expr) -> Expr:
 @composite("PopulationCount")
 def population_count(x: Expr) -> Expr:
     def count(word: Expr) -> Expr:
-        bits = b.op("RightShift", word[..., None], np.arange(8 * x.dtype.itemsize)) % 2
+        bits = b.op(tf.RightShift, word[..., None], np.arange(8 * x.dtype.itemsize)) % 2
         return b.reduce_sum(bits, -1)
 
     return b.cast(_in_int32(count, x), U8)

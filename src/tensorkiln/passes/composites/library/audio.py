@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.audio import LEAST_MEL_ENERGY, fft_length_for
 from tensorkiln.dialects.tf.builder import Expr
@@ -23,7 +24,7 @@ def spectrogram(x: Expr, *, window_size: int, stride: int, magnitude_squared: bo
     places = (b.arange(count) * stride)[:, None] + b.arange(window_size)
     hann = np.sin(np.pi * np.arange(window_size) / window_size) ** 2
     frames = b.gather(b.transpose(x, [1, 0]), places, 1) * hann
-    magnitudes = b.op("ComplexAbs", b.op("RFFT", frames, [fft_length_for(window_size)]))
+    magnitudes = b.op(tf.ComplexAbs, b.op(tf.RFFT, frames, [fft_length_for(window_size)]))
     return b.square(magnitudes) if magnitude_squared else magnitudes
 
 
@@ -43,7 +44,7 @@ def cepstrum(
     width = b.cast(sample_rate, F32) * 0.5 / b.cast(count - 1, F32)
     bins = b.cast(b.arange(count), F32)[:, None]
     low, high = (math.log1p(f / 700) for f in (lower_frequency_limit, upper_frequency_limit))
-    places = (b.op("Log1p", bins * width / 700) - low) * ((bands + 1) / (high - low))
+    places = (b.op(tf.Log1p, bins * width / 700) - low) * ((bands + 1) / (high - low))
     is_used = bins >= b.floor(lower_frequency_limit / width + 1.5)
     bank = b.where(is_used, b.relu(1 - abs(places - np.arange(1, bands + 1))), 0)
     logs = b.log(b.maximum(b.sqrt(powers) @ bank, LEAST_MEL_ENERGY))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.passes.composites.library.registry import composite
@@ -12,12 +13,12 @@ def _hue_chroma_value(images: Expr) -> tuple[Expr, Expr, Expr]:
     value = b.reduce_max(images, -1, keep_dims=True)
     chroma = value - b.reduce_min(images, -1, keep_dims=True)
     green_or_blue = b.where(green == value, blue - red + chroma * 2, red - green + chroma * 4)
-    hue = b.op("DivNoNan", b.where(red == value, green - blue, green_or_blue), chroma * 6)
+    hue = b.op(tf.DivNoNan, b.where(red == value, green - blue, green_or_blue), chroma * 6)
     return b.where(hue < 0, hue + 1, hue), chroma, value
 
 
 def _saturation(chroma: Expr, value: Expr) -> Expr:
-    return b.op("DivNoNan", chroma, b.relu(value))
+    return b.op(tf.DivNoNan, chroma, b.relu(value))
 
 
 def _rgb(hue: Expr, chroma: Expr, value: Expr) -> Expr:

@@ -6,6 +6,7 @@ import itertools
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import F32, I32, I64
@@ -39,8 +40,8 @@ def _sparse(labels: Expr, is_kept: Expr, merge_repeated: bool) -> list[Expr]:
     if merge_repeated:
         is_kept = is_kept & (labels != _delayed(labels, 1, -1))
     batch, width = labels.sizes
-    places = b.cast(b.squeeze(b.op("Where", b.reshape(is_kept, [-1])), 1), I32)
-    columns = b.op("Cumsum", b.cast(is_kept, I32), 1, exclusive=True)
+    places = b.cast(b.squeeze(b.op(tf.Where, b.reshape(is_kept, [-1])), 1), I32)
+    columns = b.op(tf.Cumsum, b.cast(is_kept, I32), 1, exclusive=True)
     rows = b.broadcast_to(b.arange(batch)[:, None], [batch, width])
     indices = b.reshape(b.cast(b.stack([rows, columns], 2), I64), [-1, 2])
     shape = b.cast(b.vector([batch, b.reduce_max(_count(is_kept, 1), 0)]), I64)
@@ -56,7 +57,7 @@ def greedy_decoder(
     logits: Expr, lengths: Expr, *, merge_repeated: bool, blank_index: int
 ) -> list[Expr]:
     logits = b.move_axis(logits, 0, 1)
-    best = b.op("ArgMax", logits, 2, output_type=I32)
+    best = b.op(tf.ArgMax, logits, 2, output_type=I32)
     is_inside = b.arange(logits.size(1)) < lengths[:, None]
     scores = b.reduce_sum(b.where(is_inside, b.reduce_max(logits, 2), 0), 1, keep_dims=True)
     is_label = is_inside & (best != blank_index % logits.size(2))
@@ -64,7 +65,7 @@ def greedy_decoder(
 
 
 def _log_probabilities(logits: Expr) -> Expr:
-    return b.maximum(b.op("LogSoftmax", logits), _LOG_ZERO)
+    return b.maximum(b.op(tf.LogSoftmax, logits), _LOG_ZERO)
 
 
 def _fertile_children(stayed: Expr, children: Expr, birth: Expr) -> Expr:
@@ -127,7 +128,7 @@ def beam_search_decoder(
         children = _fertile_children(stayed, b.where(is_beam, _LOG_ZERO, children), birth)
 
         candidates = b.concat([stayed, b.reshape(children, [batch, beam_width * labels])], 1)
-        scores, picks = b.results("TopKV2", candidates, beam_width)
+        scores, picks = b.results(tf.TopKV2, candidates, beam_width)
         is_new, child = picks >= beam_width, b.maximum(picks - beam_width, 0)
         sources = b.where(is_new, child // labels, picks)
         texts, size, blank, label, shared = (
@@ -185,18 +186,18 @@ def loss_and_gradient(
     time, batch, classes = logits.sizes
     blank, indices = classes - 1, b.cast(indices, I32)
     width = b.reduce_max(b.pad(indices, [(1, 0), (0, 0)])[:, 1], 0) + 1
-    labels = b.op("SparseToDense", indices, b.vector([batch, width]), values, -1)
+    labels = b.op(tf.SparseToDense, indices, b.vector([batch, width]), values, -1)
     is_kept = (labels >= 0) & (labels < blank)
     if preprocess_collapse_repeated:
         is_kept = is_kept & (labels != _delayed(labels, 1, -1))
-    _, order = b.results("TopKV2", b.cast(is_kept, I32) * (width - b.arange(width)), width)
+    _, order = b.results(tf.TopKV2, b.cast(is_kept, I32) * (width - b.arange(width)), width)
     packed = b.gather(b.where(is_kept, labels, blank), order, 1, 1)
     pairs = b.pad(packed[..., None], [(0, 0), (0, 0), (1, 0)], blank)
     states = b.pad(b.reshape(pairs, [batch, 2 * width]), [(0, 0), (0, 1)], blank)
     used, places = 2 * _count(is_kept, 1) + 1, b.arange(2 * width + 1)
 
     def reversed_(x: Expr, sizes: Expr, axis: int, batch_axis: int) -> Expr:
-        return b.op("ReverseSequence", x, sizes, seq_dim=axis, batch_dim=batch_axis)
+        return b.op(tf.ReverseSequence, x, sizes, seq_dim=axis, batch_dim=batch_axis)
 
     def mirrored(x: Expr) -> Expr:
         return reversed_(reversed_(x, b.maximum(lengths, 1), 0, 1), used, 2, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.passes.composites.library.linear_algebra import batch_of, eye, on_or_below_diagonal
@@ -134,7 +135,7 @@ def _thin_svd(a: Expr) -> tuple[Expr, Expr, Expr]:
     a, scale = _normalized(a)
     products, v = _jacobi(a)
     k = smaller(m, n)
-    s, order = b.results("TopKV2", b.sqrt(b.reduce_sum(b.square(products), 2)), k)
+    s, order = b.results(tf.TopKV2, b.sqrt(b.reduce_sum(b.square(products), 2)), k)
     products, v = (_transposed(b.gather(x, order, 1, 1)) for x in (products, v))
     return s * scale[:, 0], _orthonormal(products, k), v
 
@@ -177,7 +178,7 @@ def symmetric_eigen(matrices: Expr, *, compute_v: bool) -> list[Expr]:
     norm = b.sqrt(b.reduce_sum(b.square(a), [1, 2], keep_dims=True))
     _, v = _jacobi(a + norm * eye(n, n, a.element))
     v = _refined(a, v, norm * _SEPARATED)
-    negated, order = b.results("TopKV2", -b.reduce_sum((v @ a) * v, 2), n)
+    negated, order = b.results(tf.TopKV2, -b.reduce_sum((v @ a) * v, 2), n)
     values, v = -negated * scale[:, 0], _transposed(b.gather(v, order, 1, 1))
     vectors = _unbatched(v * _orientation(v), matrices) if compute_v else b.fill([0], 0, a.element)
     return [_unbatched(values, matrices), vectors]
@@ -188,7 +189,7 @@ def least_squares(matrix: Expr, rhs: Expr, l2_regularizer: Expr, *, fast: bool) 
     """x = V · diag(1 / (s + λ / s)) · Uᵀ · rhs. Unless `fast`, λ is 0 and a tiny s is dropped."""
     a = batch_of(matrix)
     s, u, v = _thin_svd(a)
-    ridge = b.op("DivNoNan", b.cast(l2_regularizer, s.element), s) if fast else 0
+    ridge = b.op(tf.DivNoNan, b.cast(l2_regularizer, s.element), s) if fast else 0
     cutoff = 0 if fast else s[:, :1] * b.cast(larger(*a.sizes[1:]), s.element) * _FLOAT.eps
     gains = b.where(s > cutoff, 1 / (s + ridge), 0)
     return _unbatched(v @ (gains[..., None] * (_transposed(u) @ batch_of(rhs))), matrix)

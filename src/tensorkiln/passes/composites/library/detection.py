@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import F32, I32
@@ -38,7 +39,7 @@ def combined_suppression(
             own = b.gather(image_boxes, 0 if boxes.shape[2] == 1 else label % boxes.size(2), 1)
             marks, limits = b.gather(image_scores, label, 1), (iou_threshold, score_threshold)
             kept, count = b.results(
-                "NonMaxSuppressionV4", own, marks, slots, *limits, pad_to_max_output_size=True
+                tf.NonMaxSuppressionV4, own, marks, slots, *limits, pad_to_max_output_size=True
             )
             kept_marks = b.where(b.arange(slots) < count, b.gather(marks, kept), -np.inf)
             return b.concat([b.gather(own, kept), kept_marks[:, None]], 1)
@@ -47,7 +48,7 @@ def combined_suppression(
 
     found = map_loop(batch, image_candidates, [classes, slots, 5], _UNROLLED_IMAGES)
     table = b.reshape(found, [batch, classes * slots, 5])
-    top, places = b.results("TopKV2", table[..., 4], best)
+    top, places = b.results(tf.TopKV2, table[..., 4], best)
     is_valid, corners = top > -np.inf, b.gather(table, places, 1, 1)[..., :4]
     columns = [
         b.where(is_valid[..., None], b.clip(corners, 0, 1) if clip_boxes else corners, 0),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.dialects.tf.einsum import Labels, einsum_labels
@@ -91,7 +92,7 @@ def _contracted(x: _Term, y: _Term, order: Labels) -> _Term:
     is_adjoint = y.labels[-1] in depth and not (y.is_constant or y.tensor.element.is_complex)
     matrix = [columns, depth] if is_adjoint else [depth, columns]
     left = x.arranged([*_each(batch), *row_groups, depth])
-    product = b.op("BatchMatMulV2", left, y.arranged(_each(batch) + matrix), adj_y=is_adjoint)
+    product = b.op(tf.BatchMatMulV2, left, y.arranged(_each(batch) + matrix), adj_y=is_adjoint)
     if any(len(group) != 1 for group in (*row_groups, columns)):
         sizes = [*product.sizes[: len(batch)], *x.sizes(rows), *y.sizes(columns)]
         product = b.reshape(product, sizes)

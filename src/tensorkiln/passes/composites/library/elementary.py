@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import SELU_ALPHA, SELU_SCALE
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
@@ -52,7 +53,7 @@ def softsign(x: Expr) -> Expr:
 
 @composite("Selu")
 def selu(x: Expr) -> Expr:
-    return b.relu(x) * SELU_SCALE + b.op("Elu", b.minimum(x, 0)) * (SELU_SCALE * SELU_ALPHA)
+    return b.relu(x) * SELU_SCALE + b.op(tf.Elu, b.minimum(x, 0)) * (SELU_SCALE * SELU_ALPHA)
 
 
 @composite("Tan")
@@ -69,7 +70,7 @@ def tan(x: Expr) -> Expr:
 
 @composite("Atan")
 def atan(x: Expr) -> Expr:
-    return b.atan2(x, b.op("OnesLike", x))
+    return b.atan2(x, b.op(tf.OnesLike, x))
 
 
 @composite("Asin")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.ir import C64, F32, I32, I64, Array
@@ -56,7 +57,7 @@ def _bluestein(z: Expr, n: int, sign: int) -> Expr:
 def _half_turns(numerators: Expr, denominator: Expr) -> Expr:
     """Returns exp(iπ · numerators / denominator)."""
     angles = b.cast(numerators, F32) / b.cast(denominator, F32) * math.pi
-    return b.op("Complex", b.cos(angles), b.sin(angles))
+    return b.op(tf.Complex, b.cos(angles), b.sin(angles))
 
 
 def _stockham(z: Expr, length: Expr, sign: int) -> Expr:
@@ -66,14 +67,14 @@ def _stockham(z: Expr, length: Expr, sign: int) -> Expr:
     def double(span: Expr, real: Expr, imag: Expr) -> list[Expr]:
         sources = places // (2 * span) * span + places % span
         even, odd = (
-            b.op("Complex", b.gather(real, at, 1), b.gather(imag, at, 1))
+            b.op(tf.Complex, b.gather(real, at, 1), b.gather(imag, at, 1))
             for at in (sources, sources + length // 2)
         )
         z = even + odd * _half_turns(places % (2 * span) * sign, span)
-        return [span * 2, b.op("Real", z), b.op("Imag", z)]
+        return [span * 2, b.op(tf.Real, z), b.op(tf.Imag, z)]
 
-    initial = [b.tensor(1), b.op("Real", z), b.op("Imag", z)]
-    return b.op("Complex", *while_loop(lambda span, *_: span < length, double, initial)[1:])
+    initial = [b.tensor(1), b.op(tf.Real, z), b.op(tf.Imag, z)]
+    return b.op(tf.Complex, *while_loop(lambda span, *_: span < length, double, initial)[1:])
 
 
 def _dynamic_bluestein(z: Expr, n: Expr, sign: int) -> Expr:
@@ -83,7 +84,7 @@ def _dynamic_bluestein(z: Expr, n: Expr, sign: int) -> Expr:
     distances = b.cast(b.minimum(b.arange(length), length - b.arange(length)), I64)
     chirp = _half_turns(distances * distances % b.cast(2 * n, I64) * sign, n)
     signal = b.pad(z * chirp[:n], [(0, 0), (0, length - n)])
-    spectra = _stockham(b.concat([b.op("Conj", chirp)[None], signal], 0), length, FORWARD)
+    spectra = _stockham(b.concat([b.op(tf.Conj, chirp)[None], signal], 0), length, FORWARD)
     convolved = _stockham(spectra[1:] * spectra[:1], length, INVERSE)
     return convolved[:, :n] * chirp[:n] * _reciprocal(length)
 
@@ -146,7 +147,7 @@ def real_transform(x: Expr, fft_length: Expr) -> Expr:
     *outer, n = lengths = sizes_in(fft_length.value)
     x = _resized(x, lengths)
     if _suits_builtin(n):
-        z = b.squeeze(b.op("RFFT2D", b.expand_dims(x, -2), [1, n]), -2)
+        z = b.squeeze(b.op(tf.RFFT2D, b.expand_dims(x, -2), [1, n]), -2)
     else:
         z = _transform(b.cast(x, C64), -1, FORWARD)[..., : n // 2 + 1]
     for axis in range(-len(outer) - 1, -1):
@@ -170,4 +171,4 @@ def inverse_real_transform(z: Expr, fft_length: Expr) -> Expr:
         z = _transform(z, axis, INVERSE)
     counts = b.cast(b.where(2 * b.arange(n // 2 + 1) % n == 0, 1.0, 2.0), C64)
     counts = counts * _reciprocal(b.product(lengths))
-    return b.op("Real", _transform(_resized(z * counts, [n]), -1, INVERSE))
+    return b.op(tf.Real, _transform(_resized(z * counts, [n]), -1, INVERSE))

@@ -8,7 +8,7 @@ from typing import Any
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import F32, I32
+from tensorkiln.ir import F32, I32, Op
 from tensorkiln.passes.composites.library.linear_algebra import eye
 from tensorkiln.passes.composites.library.registry import composite
 from tensorkiln.passes.legalize_tf.slices import equals, is_whole, subscripts
@@ -47,7 +47,7 @@ def softsign_gradient(dy: Expr, x: Expr) -> Expr:
 
 @composite("ReciprocalGrad", "InvGrad")
 def reciprocal_gradient(y: Expr, dy: Expr) -> Expr:
-    return -dy * b.square(y if y.element.is_float else b.op("Conj", y))
+    return -dy * b.square(y if y.element.is_float else b.op(tf.Conj, y))
 
 
 @composite("BroadcastGradientArgs")
@@ -60,7 +60,7 @@ def broadcast_axes(s0: Expr, s1: Expr) -> list[Expr]:
         is_repeated = b.vector([1] * (rank - len(sizes)) + sizes) == 1
         if len(first) == len(second):
             is_repeated = is_repeated & b.reduce_any(s0 != s1, 0)
-        return b.cast(b.squeeze(b.op("Where", is_repeated), 1), s0.element)
+        return b.cast(b.squeeze(b.op(tf.Where, is_repeated), 1), s0.element)
 
     return [axes(first), axes(second)]
 
@@ -80,7 +80,7 @@ def concat_offsets(axis: Expr, *shapes: Expr) -> list[Expr]:
 
 def scatter_add(x: Expr, indices: Expr, size: Size, axis: int) -> Expr:
     """Returns the adjoint of a gather along `axis`. A negative index is dropped."""
-    sums = b.op("UnsortedSegmentSum", b.move_axis(x, axis, 0), indices, size)
+    sums = b.op(tf.UnsortedSegmentSum, b.move_axis(x, axis, 0), indices, size)
     return b.move_axis(sums, 0, axis)
 
 
@@ -116,7 +116,9 @@ def mirror_pad_gradient(dy: Expr, paddings: Expr, *, mode: str) -> Expr:
     for axis, (before, after) in enumerate(edges_in(paddings.value)):
         if may_pad([(before, after)]):
             size = dy.size(axis) - before - after
-            sources = b.op("MirrorPad", b.arange(size), b.tensor([[before, after]], I32), mode=mode)
+            sources = b.op(
+                tf.MirrorPad, b.arange(size), b.tensor([[before, after]], I32), mode=mode
+            )
             dy = scatter_add(dy, sources, size, axis)
     return dy
 
@@ -170,7 +172,7 @@ def _resized_back(dy: Expr, sizes: Sequence[Size], resize: Callable[..., Expr]) 
     return dy
 
 
-def _resize_gradient(forward: str) -> Callable[..., Expr]:
+def _resize_gradient(forward: type[Op]) -> Callable[..., Expr]:
     def gradient(
         dy: Expr, original: Expr, *, align_corners: bool, half_pixel_centers: bool
     ) -> Expr:
@@ -183,8 +185,8 @@ def _resize_gradient(forward: str) -> Callable[..., Expr]:
     return gradient
 
 
-for _name in ("ResizeBilinear", "ResizeBicubic", "ResizeNearestNeighbor"):
-    composite(f"{_name}Grad")(_resize_gradient(_name))
+for _kind in (tf.ResizeBilinear, tf.ResizeBicubic, tf.ResizeNearestNeighbor):
+    composite(f"{_kind.__name__}Grad")(_resize_gradient(_kind))
 
 
 @composite("ScaleAndTranslateGrad")
@@ -194,6 +196,6 @@ def scale_and_translate_gradient(
     def resize(image: Expr, size: Expr, axis: int) -> Expr:
         placement = [scale[axis - 1], 1], [translation[axis - 1], 0]
         options = {"kernel_type": kernel_type, "antialias": antialias}
-        return b.op("ScaleAndTranslate", image, size, *placement, **options)
+        return b.op(tf.ScaleAndTranslate, image, size, *placement, **options)
 
     return _resized_back(dy, original.sizes[1:3], resize)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import I32, Element
+from tensorkiln.ir import I32, Element, Op
 from tensorkiln.passes.composites.library.registry import composite
 from tensorkiln.passes.composites.loops import for_loop
 from tensorkiln.rewrite import require
@@ -34,7 +35,7 @@ def _order(matrices: Expr) -> Size:
     return matrices.shape[-2] or matrices.size(-1)
 
 
-def _eliminated(rows: Expr, n: Size, division: str) -> list[Expr]:
+def _eliminated(rows: Expr, n: Size, division: type[Op]) -> list[Expr]:
     """Runs Gauss-Jordan elimination with partial pivoting on [batch, n, n + m].
 
     Returns the reduced rows, and the pivots, negated where rows were swapped.
@@ -43,7 +44,7 @@ def _eliminated(rows: Expr, n: Size, division: str) -> list[Expr]:
 
     def clear_column(k: Expr, rows: Expr, pivots: Expr) -> list[Expr]:
         candidates = b.where(places >= k, abs(b.gather(rows, k, 2)), -1)
-        best = b.op("ArgMax", candidates, 1, output_type=I32)[:, None]
+        best = b.op(tf.ArgMax, candidates, 1, output_type=I32)[:, None]
         rows = b.gather(rows, b.where(places == k, best, b.where(places == best, k, places)), 1, 1)
         row, column = b.gather(rows, k[None], 1), b.gather(rows, k[None], 2)
         pivot = b.gather(row, k, 2)
@@ -62,7 +63,7 @@ def solve(matrix: Expr, rhs: Expr, *, adjoint: bool) -> Expr:
     n = _order(matrix)
     matrix = b.move_axis(matrix, -1, -2) if adjoint else matrix
     zeros = b.zeros_like(matrix[..., :1] + rhs[..., :1])  # To broadcast both over the batch.
-    rows, _ = _eliminated(batch_of(b.concat([matrix + zeros, rhs + zeros], -1)), n, "RealDiv")
+    rows, _ = _eliminated(batch_of(b.concat([matrix + zeros, rhs + zeros], -1)), n, tf.RealDiv)
     return b.reshape(rows[..., n:], [*zeros.sizes[:-1], rhs.size(-1)])
 
 
@@ -82,7 +83,7 @@ def inverse(matrix: Expr, *, adjoint: bool) -> Expr:
 
 def _pivots(matrix: Expr) -> Expr:
     """Returns numbers whose product is the determinant."""
-    _, pivots = _eliminated(batch_of(matrix), _order(matrix), "DivNoNan")
+    _, pivots = _eliminated(batch_of(matrix), _order(matrix), tf.DivNoNan)
     return b.reshape(pivots, matrix.sizes[:-1])
 
 
@@ -109,5 +110,5 @@ def cholesky(matrix: Expr) -> Expr:
         return [b.where(places == k, column[..., None], rest - column[..., None] * column[:, None])]
 
     (factor,) = for_loop(n, factor_column, [batch_of(matrix)], _UNROLLED_ROWS)
-    is_definite = b.reduce_all(b.op("IsFinite", factor), [1, 2], keep_dims=True)
+    is_definite = b.reduce_all(b.op(tf.IsFinite, factor), [1, 2], keep_dims=True)
     return b.reshape(b.where(is_lower, b.where(is_definite, factor, np.nan), 0), matrix.sizes)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import I32
@@ -23,7 +24,7 @@ def band_part(x: Expr, num_lower: Expr, num_upper: Expr) -> Expr:
 
 @composite("Diag")
 def diag(x: Expr) -> Expr:
-    return b.reshape(b.op("MatrixDiag", b.reshape(x, [-1])), x.sizes * 2)
+    return b.reshape(b.op(tf.MatrixDiag, b.reshape(x, [-1])), x.sizes * 2)
 
 
 @composite("DiagPart")
@@ -54,7 +55,7 @@ def matrix_diag_part(
 
 @composite("ConjugateTranspose")
 def conjugate_transpose(x: Expr, permutation: Expr) -> Expr:
-    return b.op("Transpose", b.op("Conj", x) if x.element.is_complex else x, permutation)
+    return b.op(tf.Transpose, b.op(tf.Conj, x) if x.element.is_complex else x, permutation)
 
 
 @composite("Cross")
@@ -86,7 +87,7 @@ def roll(x: Expr, shift: Expr, axes: Expr) -> Expr:
 def dynamic_slice(x: Expr, start: Expr, size: Expr) -> Expr:
     """A slice that would stick out is moved back in."""
     sizes = b.cast(size, I32)
-    return b.op("Slice", x, b.clip(b.cast(start, I32), 0, b.op("Shape", x) - sizes), sizes)
+    return b.op(tf.Slice, x, b.clip(b.cast(start, I32), 0, b.op(tf.Shape, x) - sizes), sizes)
 
 
 @composite("LinSpace")

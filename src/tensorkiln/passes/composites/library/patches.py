@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
-from tensorkiln.ir import I32, Element
+from tensorkiln.ir import I32, Element, Op
 from tensorkiln.passes.composites.library.registry import composite
 from tensorkiln.passes.formulas import along
 from tensorkiln.passes.open_sizes import may_pad, window_edges
@@ -21,7 +22,7 @@ _MAX_SLICES = 4096
 _LOWEST = np.finfo(np.float32).min
 
 
-def _pool_3d(name: str) -> Callable[..., Expr]:
+def _pool_3d(kind: type[Op]) -> Callable[..., Expr]:
     """A box's maximum or mean is that, over its depth, of each plane's."""
 
     def pool(x: Expr, *, ksize: Ints, strides: Ints, padding: Padding, data_format: str) -> Expr:
@@ -34,7 +35,7 @@ def _pool_3d(name: str) -> Callable[..., Expr]:
         def pool_2d(images: Expr, sizes: Ints, steps: Ints) -> Expr:
             if max(*sizes, *steps) == 1:
                 return images
-            return b.op(name, images, ksize=[1, *sizes, 1], strides=[1, *steps, 1], padding=padding)
+            return b.op(kind, images, ksize=[1, *sizes, 1], strides=[1, *steps, 1], padding=padding)
 
         batch, depth, *plane = x.sizes
         x = pool_2d(b.reshape(x, [batch * depth, *plane]), ksize[2:4], strides[2:4])
@@ -46,8 +47,8 @@ def _pool_3d(name: str) -> Callable[..., Expr]:
     return pool
 
 
-composite("MaxPool3D")(_pool_3d("MaxPool"))
-composite("AvgPool3D")(_pool_3d("AvgPool"))
+composite("MaxPool3D")(_pool_3d(tf.MaxPool))
+composite("AvgPool3D")(_pool_3d(tf.AvgPool))
 
 
 def patches_of(x: Expr, window: Window, padding_value: float | None = None) -> Expr:
@@ -92,7 +93,7 @@ def max_pool_with_argmax(
     include_batch_in_index: bool,
 ) -> list[Expr]:
     window = Window(ksize[1:-1], strides[1:-1], padding)
-    tap = b.op("ArgMax", taps_of(x, window, -np.inf), 3, output_type=I32)
+    tap = b.op(tf.ArgMax, taps_of(x, window, -np.inf), 3, output_type=I32)
     (top, _), (left, _) = window_edges(window, x.sizes[1:-1])
     batch, height, width, channels = x.sizes
     row = (b.arange(tap.size(1)) * strides[1] - top)[:, None, None] + tap // ksize[2]
@@ -100,5 +101,5 @@ def max_pool_with_argmax(
     if include_batch_in_index:
         row = row + (b.arange(batch) * height)[:, None, None, None]
     place = (row * width + column) * channels + b.arange(channels)
-    pooled = b.op("MaxPool", x, ksize=ksize, strides=strides, padding=padding)
+    pooled = b.op(tf.MaxPool, x, ksize=ksize, strides=strides, padding=padding)
     return [pooled, b.cast(place, Targmax)]

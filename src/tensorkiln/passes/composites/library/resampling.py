@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.dialects.tf.resampling import CUBIC_STEPS, ResamplingKernel, cubic_pieces
@@ -42,14 +43,14 @@ def _blend(x: Expr, axis: int, pixels: Expr, weights: Expr) -> Expr:
 def _normalized(weights: Expr, pixels: Expr, old: Expr) -> Expr:
     """Over the pixels that are inside the image."""
     weights = b.where((pixels >= 0) & (pixels < old), weights, 0)
-    return b.op("DivNoNan", weights, b.reduce_sum(weights, 1, keep_dims=True))
+    return b.op(tf.DivNoNan, weights, b.reduce_sum(weights, 1, keep_dims=True))
 
 
 @composite("ResizeArea")
 def resize_area(x: Expr, size: Expr, *, align_corners: bool) -> Expr:
     if not align_corners and (block := _whole_block(x, size)):
         window = [1, *block, 1]
-        return b.op("AvgPool", b.cast(x, F32), ksize=window, strides=window, padding="VALID")
+        return b.op(tf.AvgPool, b.cast(x, F32), ksize=window, strides=window, padding="VALID")
     for axis, old, new in _sizes(x, size):
         step, places = _step(old, new, align_corners), _counting(new)[:, None]
         start, end = places * step, (places + 1) * step

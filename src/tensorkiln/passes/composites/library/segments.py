@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
-from tensorkiln.ir import F32, I32, Element
+from tensorkiln.ir import F32, I32, Element, Op
 from tensorkiln.passes.composites.library.registry import composite
 from tensorkiln.passes.formulas import segment_count
 
 
-def combined(how: str, rows: Expr, ids: Expr, count: Size) -> Expr:
-    return b.op(f"UnsortedSegment{how}", rows, b.cast(ids, I32), b.cast(count, I32))
+def combined(kind: type[Op], rows: Expr, ids: Expr, count: Size) -> Expr:
+    return b.op(kind, rows, b.cast(ids, I32), b.cast(count, I32))
 
 
 def segment_sizes(ids: Expr, count: Size) -> Expr:
-    return combined("Sum", b.fill(ids.sizes, 1, I32), ids, count)
+    return combined(tf.UnsortedSegmentSum, b.fill(ids.sizes, 1, I32), ids, count)
 
 
 def _sizes(rows: Expr, ids: Expr, count: Expr) -> Expr:
@@ -27,32 +28,32 @@ def _sizes(rows: Expr, ids: Expr, count: Expr) -> Expr:
 
 @composite("SegmentProd")
 def segment_product(data: Expr, ids: Expr) -> Expr:
-    return combined("Prod", data, ids, segment_count(ids))
+    return combined(tf.UnsortedSegmentProd, data, ids, segment_count(ids))
 
 
-def _segment_extreme(how: str) -> Callable[[Expr, Expr], Expr]:
+def _segment_extreme(kind: type[Op]) -> Callable[[Expr, Expr], Expr]:
     def extreme(data: Expr, ids: Expr) -> Expr:
         count = segment_count(ids)
-        return b.where(_sizes(data, ids, count) > 0, combined(how, data, ids, count), 0)
+        return b.where(_sizes(data, ids, count) > 0, combined(kind, data, ids, count), 0)
 
     return extreme
 
 
-composite("SegmentMax")(_segment_extreme("Max"))
-composite("SegmentMin")(_segment_extreme("Min"))
+composite("SegmentMax")(_segment_extreme(tf.UnsortedSegmentMax))
+composite("SegmentMin")(_segment_extreme(tf.UnsortedSegmentMin))
 
 
 @composite("SegmentMean")
 def segment_mean(data: Expr, ids: Expr, count: Expr | None = None) -> Expr:
     count = segment_count(ids) if count is None else count
     sizes = b.maximum(_sizes(data, ids, count), 1)
-    return combined("Sum", data, ids, count) / b.cast(sizes, data.element)
+    return combined(tf.UnsortedSegmentSum, data, ids, count) / b.cast(sizes, data.element)
 
 
 @composite("SparseSegmentSum", "SparseSegmentSumWithNumSegments")
 def sparse_segment_sum(data: Expr, indices: Expr, ids: Expr, count: Expr | None = None) -> Expr:
     count = segment_count(ids) if count is None else count
-    return combined("Sum", b.gather(data, indices), ids, count)
+    return combined(tf.UnsortedSegmentSum, b.gather(data, indices), ids, count)
 
 
 @composite("SparseSegmentMean", "SparseSegmentMeanWithNumSegments")
@@ -85,7 +86,7 @@ def dense_bincount(values: Expr, size: Expr, weights: Expr, *, binary_output: bo
         amounts = b.fill(ids.sizes, 1, I32 if weights.element.is_integer else F32)
     else:
         amounts = b.reshape(weights, [-1])
-    counts = combined("Sum", amounts, ids, b.product([*rows, size]))
+    counts = combined(tf.UnsortedSegmentSum, amounts, ids, b.product([*rows, size]))
     counts = b.minimum(counts, 1) if binary_output else counts
     return b.cast(b.reshape(counts, [*rows, size]), weights.element)
 
@@ -113,7 +114,7 @@ def scatter_min(x: Expr, indices: Expr, updates: Expr) -> Expr:
 @composite("TensorScatterUpdate")
 def scatter_update(x: Expr, indices: Expr, updates: Expr) -> Expr:
     def last(rows: Expr, ids: Expr, count: Size) -> Expr:
-        return b.gather(rows, combined("Max", b.arange(ids.size(0)), ids, count))
+        return b.gather(rows, combined(tf.UnsortedSegmentMax, b.arange(ids.size(0)), ids, count))
 
     return _scattered(x, indices, updates, last)
 
@@ -140,7 +141,7 @@ def update_rows(x: Expr, rows: Expr, updates: Expr) -> Expr:
 def update_slice(x: Expr, begin: Expr, end: Expr, strides: Expr, value: Expr, **masks: int) -> Expr:
     """The same slice, taken of the elements' numbers, says where the values go."""
     numbers = b.reshape(b.arange(b.product(x.sizes)), x.sizes)
-    places = b.op("StridedSlice", numbers, begin, end, strides, **masks)
+    places = b.op(tf.StridedSlice, numbers, begin, end, strides, **masks)
     updates = b.broadcast_to(value, places.sizes)
     return b.reshape(scatter_update(b.reshape(x, [-1]), places[..., None], updates), x.sizes)
 
@@ -155,4 +156,4 @@ def histogram(values: Expr, value_range: Expr, count: Expr, *, dtype: Element) -
 
 @composite("InvertPermutation")
 def invert_permutation(x: Expr) -> Expr:
-    return b.cast(combined("Sum", b.arange(x.size(0)), x, x.size(0)), x.element)
+    return b.cast(combined(tf.UnsortedSegmentSum, b.arange(x.size(0)), x, x.size(0)), x.element)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import I32, I64, Element
@@ -11,7 +12,7 @@ from tensorkiln.rewrite import require
 
 
 def _strides(shape: Expr) -> Expr:
-    return b.op("Cumprod", shape, 0, exclusive=True, reverse=True)
+    return b.op(tf.Cumprod, shape, 0, exclusive=True, reverse=True)
 
 
 @composite("UnravelIndex")
@@ -31,11 +32,11 @@ def reshape(indices: Expr, shape: Expr, new_shape: Expr) -> list[Expr]:
 def fill_empty_rows(indices: Expr, values: Expr, shape: Expr, default: Expr) -> list[Expr]:
     """The new entries go last, and a stable sort by row puts them in place."""
     is_empty = segment_sizes(indices[:, 0], shape[0]) == 0
-    added = b.pad(b.op("Where", is_empty), [(0, 0), (0, indices.size(1) - 1)])
+    added = b.pad(b.op(tf.Where, is_empty), [(0, 0), (0, indices.size(1) - 1)])
     positions = b.concat([indices, added], 0)
-    _, order = b.results("TopKV2", -b.cast(positions[:, 0], I32), positions.size(0))
+    _, order = b.results(tf.TopKV2, -b.cast(positions[:, 0], I32), positions.size(0))
     filled = b.concat([values, b.fill([added.size(0)], default)], 0)
-    went_to = b.cast(b.op("InvertPermutation", order)[: values.size(0)], I64)
+    went_to = b.cast(b.op(tf.InvertPermutation, order)[: values.size(0)], I64)
     return [b.gather(positions, order), b.gather(filled, order), is_empty, went_to]
 
 
@@ -46,11 +47,11 @@ def product(
     require(not y.element.is_complex, "only its real form can be made of builtin ops")
     row, y = int(adjoint_a), b.transpose(y, [1, 0]) if adjoint_b else y
     terms = values[:, None] * b.gather(y, indices[:, 1 - row])
-    return combined("Sum", terms, indices[:, row], shape[row])
+    return combined(tf.UnsortedSegmentSum, terms, indices[:, row], shape[row])
 
 
 def _splits(lengths: Expr) -> Expr:
-    return b.op("Cumsum", b.pad(lengths, [(1, 0)]), 0)
+    return b.op(tf.Cumsum, b.pad(lengths, [(1, 0)]), 0)
 
 
 @composite("RaggedRange")
@@ -59,7 +60,7 @@ def ragged_range(starts: Expr, limits: Expr, deltas: Expr, *, Tsplits: Element) 
     splits = _splits(lengths)
     places = b.arange(splits[-1])
     # A place's row is the number of rows that have ended by then.
-    rows = b.op("Cumsum", segment_sizes(splits[1:], splits[-1] + 1), 0)[:-1]
+    rows = b.op(tf.Cumsum, segment_sizes(splits[1:], splits[-1] + 1), 0)[:-1]
     start, delta = (b.gather(b.broadcast_to(x, lengths.sizes), rows) for x in (starts, deltas))
     steps = b.cast(places - b.gather(splits, rows), starts.element)
     return [b.cast(splits, Tsplits), start + steps * delta]

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.common import functions
 from tensorkiln.dialects.common import special_functions as exact
 from tensorkiln.dialects.tf import builder as b
@@ -110,7 +111,7 @@ def digamma(x: Expr) -> Expr:
     t = 1 / (z + 2)
     positive = b.log(z + 2) - t * _DIGAMMA(t) - 1 / (z + 1) - 1 / z
     fraction = x - b.rint(x)
-    reflected = positive - math.pi / b.op("Tan", fraction * math.pi)
+    reflected = positive - math.pi / b.op(tf.Tan, fraction * math.pi)
     return b.where(x > 0, positive, b.where(fraction == 0, np.nan, reflected))
 
 

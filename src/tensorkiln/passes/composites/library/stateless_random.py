@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf import stateless_random as spec
 from tensorkiln.dialects.tf.builder import Expr, Size
@@ -23,7 +24,7 @@ from tensorkiln.rewrite import require
 
 
 def _bitcast(x: Expr, element: Element) -> Expr:
-    return x if x.element is element else b.op("Bitcast", x, type=element)
+    return x if x.element is element else b.op(tf.Bitcast, x, type=element)
 
 
 class _Stream:
@@ -53,7 +54,7 @@ class _Stream:
         keys = b.cast(b.cast(_bitcast(self.key[:1], U32), I64) + spec.PHILOX_KEY_OFFSETS, U32)
         for index in range(len(spec.PHILOX_KEY_OFFSETS)):
             halves = _bitcast(b.cast(even, I64) * spec.PHILOX_MULTIPLIERS, U32)
-            even = b.op("BitwiseXor", b.op("BitwiseXor", halves[:, ::-1, 1], odd), keys[index])
+            even = b.op(tf.BitwiseXor, b.op(tf.BitwiseXor, halves[:, ::-1, 1], odd), keys[index])
             odd = halves[:, ::-1, 0]
         return b.reshape(b.stack([even, odd], 2), [-1])
 
@@ -136,7 +137,7 @@ def _truncated_normal(stream: _Stream, count: Size, dtype: Element) -> Expr:
     words = stream.blocks(b.reshape(starts + np.arange(spec.TRUNCATED_BLOCKS), [-1]))
     tries = 4 * spec.TRUNCATED_BLOCKS
     normal = b.reshape(_box_muller(_fractions(words)), [-1, tries])
-    _, accepted = b.results("TopKV2", b.cast(abs(normal) < 2, I32) * np.arange(tries, 0, -1), 4)
+    _, accepted = b.results(tf.TopKV2, b.cast(abs(normal) < 2, I32) * np.arange(tries, 0, -1), 4)
     return b.cast(b.reshape(b.gather(normal, accepted, 1, 1), [-1])[:count], dtype)
 
 
@@ -164,10 +165,10 @@ def multinomial(logits: Expr, num_samples: Expr, seed: Expr, *, output_dtype: El
     rows, (count,) = logits.size(0), sizes_in(num_samples.value)
     uniform = b.reshape(_uniform(_Stream.seeded(seed), rows * count, F64), [rows, count])
     logits = b.cast(logits, F32)
-    is_finite = b.op("IsFinite", logits)
+    is_finite = b.op(tf.IsFinite, logits)
     greatest = b.reduce_max(b.where(is_finite, logits, -np.inf), 1, keep_dims=True)
-    sums = b.op("Cumsum", b.where(is_finite, b.exp(logits - greatest), 0), 1)
-    return b.op("UpperBound", sums, uniform * sums[:, -1:], out_type=output_dtype)
+    sums = b.op(tf.Cumsum, b.where(is_finite, b.exp(logits - greatest), 0), 1)
+    return b.op(tf.UpperBound, sums, uniform * sums[:, -1:], out_type=output_dtype)
 
 
 @composite("StatelessShuffle")

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.ir import F32, I32, Element
@@ -27,7 +28,7 @@ def l2_loss(x: Expr) -> Expr:
 @composite("EuclideanNorm")
 def euclidean_norm(x: Expr, axes: Expr, *, keep_dims: bool) -> Expr:
     require(x.element.is_float, "only its float form can be made of builtin ops")
-    return b.sqrt(b.op("Sum", b.square(x), axes, keep_dims=keep_dims))
+    return b.sqrt(b.op(tf.Sum, b.square(x), axes, keep_dims=keep_dims))
 
 
 def _scan(combine: Combine, identity: float) -> Callable[..., Expr]:
@@ -91,25 +92,25 @@ composite("UpperBound")(_search(Expr.__le__))
 def in_top_k(predictions: Expr, targets: Expr, k: Expr) -> Expr:
     inside = b.clip(b.cast(targets, I32), 0, predictions.size(1) - 1)
     ahead = b.cast(predictions > b.gather(predictions, inside[:, None], 1, 1), I32)
-    is_sound = b.reduce_all(b.op("IsFinite", predictions), 1)
+    is_sound = b.reduce_all(b.op(tf.IsFinite, predictions), 1)
     is_valid = b.cast(inside, targets.element) == targets
     return is_sound & is_valid & (b.reduce_sum(ahead, 1) < b.cast(k, I32))
 
 
 @composite("NthElement")
 def nth_element(x: Expr, n: Expr, *, reverse: bool) -> Expr:
-    greatest, _ = b.results("TopKV2", x, n + 1 if reverse else x.size(-1) - n)
+    greatest, _ = b.results(tf.TopKV2, x, n + 1 if reverse else x.size(-1) - n)
     return greatest[..., -1]
 
 
 @composite("SoftmaxCrossEntropyWithLogits")
 def cross_entropy(features: Expr, labels: Expr) -> list[Expr]:
-    logs = b.op("LogSoftmax", features)
+    logs = b.op(tf.LogSoftmax, features)
     return [-b.reduce_sum(labels * logs, 1), b.exp(logs) - labels]
 
 
 @composite("SparseSoftmaxCrossEntropyWithLogits")
 def sparse_cross_entropy(features: Expr, labels: Expr) -> list[Expr]:
-    logs = b.op("LogSoftmax", features)
+    logs = b.op(tf.LogSoftmax, features)
     is_label = b.cast(labels, I32)[:, None] == b.arange(features.size(1))
     return [-b.reduce_sum(b.where(is_label, logs, 0), 1), b.exp(logs) - b.cast(is_label, F32)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
 from tensorkiln.dialects.tf.warping import FillMode
@@ -66,7 +67,7 @@ def _brought_inside(place: Expr, size: Expr, mode: FillMode) -> Expr:
         turned = place % (size * 2)
         place = b.where(turned < size, turned, size * 2 - 1 - turned)
     elif mode is FillMode.WRAP:
-        turns = b.op("TruncateDiv", place, b.maximum(size - 1, 1))
+        turns = b.op(tf.TruncateDiv, place, b.maximum(size - 1, 1))
         place = place - size * b.where(place < 0, turns - 1, b.where(place > size - 1, turns, 0))
     return b.clip(place, 0, size - 1)
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.common.windows import Window
 from tensorkiln.dialects.tf import builder as b
 from tensorkiln.dialects.tf.builder import Expr, Size
@@ -73,7 +74,7 @@ def transposed_depthwise(input_sizes: Expr, filter: Expr, dy: Expr, **attributes
         pads[axis] = span - 1 - before, size + before - x.size(axis)
     reversed_filter = b.reshape(filter[::-1, ::-1], [*taps, -1, 1])
     plain = {"strides": [1] * 4, "padding": "VALID", "dilations": [1, *window.dilations, 1]}
-    x = b.op("DepthwiseConv2dNative", b.pad(x, pads), reversed_filter, **plain)
+    x = b.op(tf.DepthwiseConv2dNative, b.pad(x, pads), reversed_filter, **plain)
     if multiplier > 1:
         x = b.reduce_sum(b.reshape(x, [*x.sizes[:3], channels, multiplier]), -1)
     return layout.to_own_order(x[:, *kept] if kept else x)
@@ -113,7 +114,7 @@ def _is_best_tap(x: Expr, window: Window) -> Expr:
     """Marks the first maximum of each window: [windows, taps, channels]."""
     count = math.prod(window.sizes)
     taps = b.reshape(patches_of(x, window, -np.inf), [-1, count, x.size(-1)])
-    return b.op("ArgMax", taps, 1, output_type=I32)[:, None] == np.arange(count)[:, None]
+    return b.op(tf.ArgMax, taps, 1, output_type=I32)[:, None] == np.arange(count)[:, None]
 
 
 @composite("MaxPoolGradGrad")
@@ -150,6 +151,6 @@ def average_pool_gradient(shape: Expr, dy: Expr, **attributes: Any) -> Expr:
         shares = dx / b.reshape(counts, [-1, *[1] * (dy.rank - 1 - axis)])
         copies = [window.sizes[axis - 1] if each == axis else 1 for each in range(dy.rank)]
         dx = scatter_add(
-            b.op("Tile", shares, copies), b.reshape(pixels, [-1]), sizes[axis - 1], axis
+            b.op(tf.Tile, shares, copies), b.reshape(pixels, [-1]), sizes[axis - 1], axis
         )
     return layout.to_own_order(dx)

@@ -7,13 +7,14 @@ Ops are told by their NumPy function, so this reads any dialect.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
 
 from tensorkiln.dialects.common import functions
 from tensorkiln.ir import Value
-from tensorkiln.passes.optimize.matching import bare, function_of, near, scalar
+from tensorkiln.transforms.matching import bare, function_of, near, scalar
 
 Monomial = tuple[Value, ...]
 Polynomial = dict[Monomial, float]
@@ -24,13 +25,18 @@ MAX_TERMS = 4
 _DIVISIONS = (np.divide, functions.divide)
 
 
-def expand(value: Value, depth: int = MAX_DEPTH) -> Polynomial:
-    """In terms of the values that are shared, or that other kinds of op make."""
+def expand(
+    value: Value,
+    depth: int = MAX_DEPTH,
+    opens: Callable[[Value], bool] = lambda x: x.used_once,
+    divisor: Value | None = None,
+) -> Polynomial:
+    """Multiplies out as far as `opens` allows. `divisor`, in the result, stands for its inverse."""
 
     def part(x: Value) -> Polynomial:
         if (number := scalar(x)) is not None:
             return {(): number}
-        return expand(x, depth - 1) if x.used_once else {(x,): 1}
+        return expand(x, depth - 1, opens, divisor) if opens(x) else {(x,): 1}
 
     op = bare(value)
     function, found = function_of(op), None
@@ -47,9 +53,19 @@ def expand(value: Value, depth: int = MAX_DEPTH) -> Polynomial:
             found = _times(part(x), part(y))
         case [x, y] if function in _DIVISIONS and scalar(y):
             found = _times(part(x), {(): 1 / scalar(y)})
+        case [x, y] if function in _DIVISIONS and y is divisor:
+            found = _times(part(x), {(y,): 1})
         case [x, y] if function is np.power and scalar(y) in (2, 3):
             found = reduce(_times, [part(x)] * int(scalar(y)))
     return found if found and len(found) <= MAX_TERMS else {(value,): 1}
+
+
+def as_scaled(value: Value) -> tuple[Value, float] | None:
+    """Returns x and c, if one op makes `value` as x · c."""
+    match list(expand(value, depth=1, opens=lambda _: False).items()):
+        case [((x,), factor)] if x is not value and x.dims == value.dims:
+            return x, factor
+    return None
 
 
 def equals(polynomial: Polynomial, wanted: Polynomial) -> bool:

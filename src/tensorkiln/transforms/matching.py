@@ -39,6 +39,11 @@ def function_of(op: Op | None) -> Any:
     return getattr(type(op), "function", None)
 
 
+def argument_of(value: Value, function: Any) -> Value | None:
+    """Returns x, if `value` is `function(x)`."""
+    return value.op.inputs[0] if value.op and function_of(value.op) is function else None
+
+
 def operand_orders(op: Op) -> list[tuple[Value, Value]]:
     """(x, y) and (y, x), but only the first for arithmetic that does not commute."""
     x, y = op.inputs

@@ -1,0 +1,1 @@
+"""Passes that serve every back end."""
