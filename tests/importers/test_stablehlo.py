@@ -13,16 +13,16 @@ from support.jax_programs import assert_close, exported, floats, imported, on_xl
 from support.mlir import op_names
 from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import ModelError
-from tensorkiln.importers import Kind, import_model, kind_of
+from tensorkiln.importers import frontend_for, import_model
 from tensorkiln.importers.tflite import import_tflite_bytes
 from tensorkiln.runtime.litert import LiteRT
 
 X, WEIGHTS = floats(2, 4), floats(4, 3)
 
 FORMS = {
-    Kind.MLIR: lambda export: export.mlir_module().encode(),
-    Kind.BYTECODE: lambda export: export.mlir_module_serialized,
-    Kind.JAX_EXPORT: lambda export: export.serialize(),
+    "MLIR": lambda export: export.mlir_module().encode(),
+    "StableHLO bytecode": lambda export: export.mlir_module_serialized,
+    "jax.export": lambda export: export.serialize(),
 }
 
 
@@ -45,7 +45,7 @@ def assert_runs_as(function, file, **inputs):
 @pytest.mark.parametrize("kind", FORMS)
 def test_each_form_is_told_by_content_and_keeps_its_names(kind, tmp_path):
     path = written(tmp_path, FORMS[kind](exported(classify, X, shapes=["b, 4"])))
-    assert kind_of(path) is kind
+    assert frontend_for(path).name == kind
     file = tensorkiln.convert(path).to_bytes()
     builtins = ["tfl.fully_connected", "tfl.gelu", "tfl.softmax", "tfl.topk_v2"]
     assert op_names(import_tflite_bytes(file)) == builtins
@@ -138,12 +138,12 @@ def test_only_bytecode_needs_jaxlib(tmp_path, monkeypatch):
         tensorkiln.convert(written(tmp_path, bytecode))
 
 
-@pytest.mark.parametrize("kind", [Kind.BYTECODE, Kind.JAX_EXPORT])
+@pytest.mark.parametrize("kind", ["StableHLO bytecode", "jax.export"])
 def test_a_file_that_is_cut_short_is_named(kind, tmp_path, capfd):
     content = FORMS[kind](exported(classify, X))
     path = written(tmp_path, content[: len(content) // 2])
     with pytest.raises(ModelError, match=r"model: .*(cannot read|not a whole)"):
-        import_model(path, kind_of(path))
+        import_model(path)
     assert not capfd.readouterr().err
 
 

@@ -8,7 +8,7 @@ from support.mlir_samples import reprinted_by_upstream, samples
 from support.tfl_cases import CASES, ELEMENTS, Graph
 from tensorkiln import pipeline
 from tensorkiln.dialects import tfl
-from tensorkiln.importers import import_model, kind_of
+from tensorkiln.importers import import_model
 from tensorkiln.ir import verify
 from tensorkiln.text import parse, print_module
 
@@ -94,7 +94,7 @@ def uses_of_builtins():
 def test_converted_and_imported_models_are_accepted(tmp_path):
     modules = [parse(samples()["tfl"]), *uses_of_builtins()]
     for path in built_models(tmp_path):
-        modules.append(module := import_model(path, kind_of(path)))
+        modules.append(module := import_model(path))
         pipeline.run(module, pipeline.steps_to_tfl(module))
     texts = [print_module(module, locations=True) for module in modules]
     for module, theirs in zip(modules, reprinted_by_upstream(texts), strict=True):

@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tensorkiln import importers, pipeline
+from tensorkiln import pipeline
 from tensorkiln.dialects.func import DEFAULT_SIGNATURE, Signature, signatures
 from tensorkiln.errors import ModelError, UsageError, VerificationError
+from tensorkiln.importers import TFLITE, frontend_for, narrowed
+from tensorkiln.importers.selection import Selection
 from tensorkiln.ir import Module, Shape, UnknownOp
 from tensorkiln.runtime.values import Arrays, Engine
 
@@ -34,15 +36,15 @@ class Source:
         output_tensors: str | Sequence[str] = (),
     ) -> None:
         shapes = {name: _shape(name, sizes) for name, sizes in (inputs or {}).items()}
-        choice = listed(signatures), shapes, listed(output_tensors)
+        selection = Selection(listed(signatures), shapes, listed(output_tensors))
         self.file: Path | None = None
         if isinstance(model, str | os.PathLike):
             path = Path(model)
-            self.name, kind = str(path), importers.kind_of(path)
-            self.kind = str(kind)
-            self.file = path if kind is importers.Kind.TFLITE else None
+            frontend = frontend_for(path)
+            self.name, self.kind = str(path), frontend.name
+            self.file = path if frontend is TFLITE else None
             with self.named_in_errors():
-                self.module = importers.import_model(path, kind, *choice)
+                self.module = frontend.read(path, selection)
         elif isinstance(model, Source):
             self.name, self.kind, self.module = model.name, model.kind, model.module
         else:
@@ -50,7 +52,7 @@ class Source:
 
             self.name, self.kind = f"the {type(model).__name__}", "live model"
             with self.named_in_errors():
-                self.module = importers.narrowed(import_live(model), *choice)
+                self.module = narrowed(import_live(model), selection)
         if any(isinstance(op, UnknownOp) for op in self.module.walk()):
             from tensorkiln.passes.composites.decompose import resolve_user_ops
 

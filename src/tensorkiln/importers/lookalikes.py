@@ -13,6 +13,12 @@ _PYTORCH = (
 _TORCH_SAVE_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # Before PyTorch 1.6.
 
 
+def what_folder_holds(path: Path) -> str:
+    inner = next(path.glob("*/saved_model.pb"), None)
+    hint = f"; try {inner.parent}" if inner else ", so it is not a SavedModel"
+    return f"the folder holds no saved_model.pb{hint}"
+
+
 def what_zip_holds(path: Path) -> str:
     """Describes a zip file. Returns "" for a .keras file, or what may be a damaged one."""
     import zipfile

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import count
+from typing import NamedTuple
 
 from tensorkiln.dialects.func import EXPORTED_NAMES, Func, signatures
 from tensorkiln.errors import ModelError, UsageError
@@ -17,6 +18,14 @@ from tensorkiln.ir import (
     shapes_agree,
     spell_shape,
 )
+
+
+class Selection(NamedTuple):
+    """The part of a model that the user asked for. Empty fields ask for all of it, as it is."""
+
+    signatures: Sequence[str] = ()
+    inputs: Mapping[str, Shape | None] = {}
+    outputs: Sequence[str] = ()  # Where to cut a GraphDef.
 
 
 def select_signatures(module: Module, keys: Sequence[str]) -> None:

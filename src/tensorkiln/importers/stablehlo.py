@@ -22,6 +22,7 @@ from tensorkiln.dialects.func import (
 from tensorkiln.dialects.tf.composites import defined_for
 from tensorkiln.errors import ModelError
 from tensorkiln.formats import flatbuffer
+from tensorkiln.importers.selection import Selection
 from tensorkiln.ir import Module, Op, Symbol, Value, verify
 from tensorkiln.text import parse
 
@@ -34,11 +35,11 @@ _RESULT_PATH = "jax.result_info"
 _PATH = re.compile(r"\w+(\.\w+|\[\d+\]|\['[^']*'\])*")  # Of a leaf in a pytree: params['w'][0].
 
 
-def import_bytecode(path: Path) -> Module:
+def read_bytecode_file(path: Path, selection: Selection) -> Module:
     return adapt_entry(read_bytecode(path.read_bytes(), str(path)))
 
 
-def import_exported(path: Path) -> Module:
+def read_exported(path: Path, selection: Selection) -> Module:
     """From what `Exported.serialize()` gives."""
     try:
         record = flatbuffer.Reader(memoryview(path.read_bytes()), flatbuffer.Table).root(_EXPORTED)

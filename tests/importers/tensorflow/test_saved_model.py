@@ -15,7 +15,7 @@ from support.oracle import converted, sample
 from support.tensorflow_files import assert_answers, check_saved_model, save, v1
 from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import ModelError
-from tensorkiln.importers import Kind, import_model
+from tensorkiln.importers import import_model
 from tensorkiln.importers.tensorflow import import_saved_model
 from tensorkiln.importers.tensorflow.output_arguments import OUTPUT_ARGUMENTS
 from tensorkiln.ir import OPS, UnknownOp
@@ -168,7 +168,7 @@ def test_the_file_that_is_named_is_read_and_not_its_neighbour(folder):
     shutil.copy(folder / "saved_model.pb", folder / "older.pb")
     with editing(folder) as message:
         del message.meta_graphs[0].signature_def["many"]
-    assert len(signatures(import_model(folder / "older.pb", Kind.SAVED_MODEL))) == 2
+    assert len(signatures(import_model(folder / "older.pb"))) == 2
 
 
 @pytest.mark.parametrize(

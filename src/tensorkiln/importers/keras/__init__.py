@@ -15,7 +15,12 @@ from tensorkiln.importers.keras.program import Program
 from tensorkiln.importers.keras.serialization import flatten
 from tensorkiln.importers.keras.signature import input_types, output_names
 from tensorkiln.importers.keras.weights import load_weights
+from tensorkiln.importers.selection import Selection
 from tensorkiln.ir import MALFORMED, Module, Shape
+
+
+def read(path: Path, selection: Selection) -> Module:
+    return import_keras(path, {name: x for name, x in selection.inputs.items() if x is not None})
 
 
 def import_keras(path: Path, input_shapes: Mapping[str, Shape] = {}) -> Module:

@@ -1,5 +1,13 @@
 """Reads a .tflite file as a module of tfl ops, with nothing lost."""
 
-from tensorkiln.importers.tflite.model import import_tflite, import_tflite_bytes
+from pathlib import Path
 
-__all__ = ["import_tflite", "import_tflite_bytes"]
+from tensorkiln.importers.selection import Selection
+from tensorkiln.importers.tflite.model import import_tflite, import_tflite_bytes
+from tensorkiln.ir import Module
+
+__all__ = ["import_tflite", "import_tflite_bytes", "read"]
+
+
+def read(path: Path, selection: Selection) -> Module:
+    return import_tflite(path)
