@@ -50,11 +50,11 @@ def test_but_infers_shapes_anew_and_keeps_scales_and_location():
     quantized = Func.empty("f", [Tensor((1, 8, 8, 1), Quantized(I8, 0.5))])
     pool = tfl.MaxPool2D(quantized.arguments[0], 2, 2)
     pool.loc, pool.result.type = "pool", pool.result.tensor.with_element(Quantized(I8, 0.25))
-    strided = pool.but(stride_h=2)
+    strided = pool.replace(stride_h=2)
     assert strided.result.type == Tensor((1, 4, 7, 1), Quantized(I8, 0.25))
     assert strided.loc == "pool"
     with pytest.raises(TypeError, match="no field stride"):
-        pool.but(stride=2)
+        pool.replace(stride=2)
 
 
 def test_operands_that_do_not_fit_name_the_op():

@@ -54,7 +54,7 @@ def test_a_rule_that_changes_a_shape_is_named():
 def test_a_rule_that_never_settles_is_named():
     @rule
     def renew(op: tfl.Neg) -> Op:
-        return op.but()
+        return op.replace()
 
     with pytest.raises(VerificationError, match="renew keeps rewriting"):
         apply_rules(negations(1), [renew])
@@ -99,7 +99,7 @@ def test_pass_options_take_the_types_of_their_defaults():
 def test_an_operand_that_a_rule_cannot_read_is_a_model_error():
     @rule
     def needs_a_matrix(op: tfl.Neg) -> Op | None:
-        return op.but() if op.x.dim(1) > 1 else None
+        return op.replace() if op.x.dim(1) > 1 else None
 
     with pytest.raises(ModelError, match="the rule needs_a_matrix finds it malformed"):
         apply_rules(negations(1), [needs_a_matrix])

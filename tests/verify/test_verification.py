@@ -122,7 +122,7 @@ def test_a_table_whose_later_rows_are_zeroed_is_caught(plant, model, ids):
     @rule
     def zero_later_rows(op: tfl.Gather) -> Op | None:
         table = op.params.array * (np.arange(300) < 10)
-        return op.but(params=const(table)) if op.params.array[-1] else None
+        return op.replace(params=const(table)) if op.params.array[-1] else None
 
     plant(zero_later_rows)
     path = model(

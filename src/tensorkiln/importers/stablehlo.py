@@ -112,7 +112,7 @@ def _expose_defined_calls(module: Module) -> None:
     """A custom call whose target the user defines becomes the op of that name."""
     for op in list(module.walk()):
         if isinstance(op, hlo.CustomCall) and defined_for(foreign := op.as_foreign_op()):
-            op.replace(foreign)
+            op.replace_with(foreign)
 
 
 def _choose_platform(main: Func, index: int) -> None:
@@ -160,7 +160,7 @@ def expand_embedded(module: Module, sites: Sequence[Op]) -> None:
             raise site.error("its operands and results do not match those of its StableHLO")
         _expose_defined_calls(inner)
         _move_functions(inner, module, taken)
-        site.replace(Call.to(main, site.inputs))
+        site.replace_with(Call.to(main, site.inputs))
 
 
 def _move_functions(source: Module, target: Module, taken: set[str]) -> None:

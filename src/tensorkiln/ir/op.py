@@ -127,7 +127,7 @@ class Op:
     def _set_results(self, types: Iterable[Type]) -> None:
         self.results = [Value(type, self, index) for index, type in enumerate(types)]
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """A new op like this one, with shapes inferred anew. Quantized results keep their type."""
         fields = self.fields
         given = {name: getattr(self, name) for name in fields.kinds if name not in changes}
@@ -323,7 +323,7 @@ class Op:
             if op.block is not None:
                 op.block.unlink(op)
 
-    def replace(self, replacement: Op | Sequence[Value]) -> list[Op]:
+    def replace_with(self, replacement: Op | Sequence[Value]) -> list[Op]:
         """Put `replacement` in this op's place. Returns the ops that were inserted."""
         assert self.block is not None
         values = replacement.results if isinstance(replacement, Op) else replacement

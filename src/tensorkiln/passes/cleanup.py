@@ -28,7 +28,7 @@ def _merge_equal_ops(region: Region, outer: ChainMap[Hashable, Op]) -> None:
                 attributes = attribute_key(op.fields.defaults | op.attributes)
                 key = op.name, tuple(op.operands), attributes, tuple(x.type for x in op.results)
                 if (first := known.setdefault(key, op)) is not op:
-                    op.replace(first.results)
+                    op.replace_with(first.results)
 
 
 @register_pass("dce")

@@ -36,7 +36,7 @@ def keep_as_custom_ops(module: Module) -> None:
         _wrap(op)
     for op in list(module.walk()):
         if isinstance(op, CustomTf):
-            op.replace(_as_custom(op))
+            op.replace_with(_as_custom(op))
 
 
 def _candidates(module: Module) -> list[Op]:
@@ -55,7 +55,7 @@ def _wrap(op: Op) -> None:
     inner.set_operands(block.arguments)
     block.append(inner)
     block.append(tfl.Yield(inner.results))
-    op.replace(CustomTf.build(op.inputs, op.attributes, types, [Region(block)]))
+    op.replace_with(CustomTf.build(op.inputs, op.attributes, types, [Region(block)]))
 
 
 def _as_custom(wrapper: CustomTf) -> Op:

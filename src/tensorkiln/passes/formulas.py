@@ -35,7 +35,7 @@ def dilated(filter: Expr, dilations: Sequence[int]) -> Expr:
 def convolved_by_groups(op: tf.Conv3D, groups: int) -> Expr:
     """concat(conv(xᵢ, wᵢ)), with channels last"""
     parts = zip(*(b.split(Expr(operand), groups, 4) for operand in op.inputs))
-    return b.concat([op.but(input=x.value, filter=w.value).result for x, w in parts], 4)
+    return b.concat([op.replace(input=x.value, filter=w.value).result for x, w in parts], 4)
 
 
 def segment_count(ids: Expr) -> Expr:

@@ -53,11 +53,13 @@ class _Table:
     def replace(self, fill: Op, reads: list[tf.LookupTableFindV2 | tf.LookupTableSizeV2]) -> None:
         for op in reads:
             is_find = isinstance(op, tf.LookupTableFindV2)
-            op.replace([self._find(*op.inputs[1:]) if is_find else const(len(self._keys), I64)])
+            op.replace_with(
+                [self._find(*op.inputs[1:]) if is_find else const(len(self._keys), I64)]
+            )
         if self._is_builtin or self._elements[0] is STRING:
             positions = np.arange(len(self._keys), dtype=np.int64)
             values = self._values if self._is_builtin else positions
-            fill.replace(tfl.HashtableImport(self._handle(), const(self._keys), const(values)))
+            fill.replace_with(tfl.HashtableImport(self._handle(), const(self._keys), const(values)))
         else:
             fill.erase()
 

@@ -40,7 +40,7 @@ def _expand_calls(callers: list[Func], bodies: dict[str, Region]) -> None:
 def inline_region(region: Region, arguments: Sequence[Value], in_place_of: Op) -> list[Op]:
     """Replace an op by a copy of `region`, whose yields become its results. Returns the copies."""
     copies, yielded = copy_region(region, arguments, in_place_of)
-    in_place_of.replace(yielded)
+    in_place_of.replace_with(yielded)
     return copies
 
 

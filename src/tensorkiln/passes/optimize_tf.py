@@ -135,4 +135,4 @@ def move_reshape_past_channelwise(
     if (reshape := _kept_channels(x)) is None or is_channels_first(op):
         return None
     operands = [reshape.inputs[0], *([] if values is None else [const(values)])]
-    return reshape.but(input=op.build(operands, {}).result)
+    return reshape.replace(input=op.build(operands, {}).result)

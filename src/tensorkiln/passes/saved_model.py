@@ -52,7 +52,7 @@ def freeze_global_tensors(module: Module, *, allow_mutable_tensors: bool = False
             frozen[variable] = arguments
             for read in reads:
                 read.result.name = variable.loc or read.result.name
-                read.replace([const(variable.value, variable.type.element)])
+                read.replace_with([const(variable.value, variable.type.element)])
         elif not allow_mutable_tensors:
             raise variable.error(f"'{variable.sym_name}' is not only read, so it cannot be frozen")
     _erase(module, frozen)

@@ -43,7 +43,9 @@ def dilate_by_batches(op: tf.DepthwiseConv2dNative | tf.Conv3D) -> Value | None:
         pads.append([before, after + surplus])
         crops.append([0, surplus])
     batches = b.op(tf.SpaceToBatchND, x, window.dilations, pads).value
-    plain = op.but(input=batches, padding=tf.Padding.VALID, dilations=None, explicit_paddings=None)
+    plain = op.replace(
+        input=batches, padding=tf.Padding.VALID, dilations=None, explicit_paddings=None
+    )
     return b.op(tf.BatchToSpaceND, plain.result, window.dilations, crops).value
 
 
@@ -70,4 +72,4 @@ def dilate_by_zeros(op: tf.TransposedConvolution) -> Op | None:
     """transposed(x, w), dilated  ->  transposed(x, w with zeros between its taps)"""
     if max(op.window.dilations) == 1:
         return None
-    return op.but(filter=dilated(b.Expr(op.filter), op.window.dilations).value, dilations=None)
+    return op.replace(filter=dilated(b.Expr(op.filter), op.window.dilations).value, dilations=None)

@@ -199,7 +199,7 @@ def take_ranges(function: Func) -> dict[Value, Range]:
     for op in function.walk():
         if isinstance(op, Stats):
             ranges[op.arg] = op.range
-            op.replace([op.arg])
+            op.replace_with([op.arg])
     return ranges
 
 

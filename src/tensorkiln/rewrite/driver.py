@@ -141,7 +141,7 @@ class _Driver:
         for old, new in zip(op.results, values, strict=True):
             _carry_type(old, new, rule_name)
         used = op.inputs + op.captures()
-        inserted = [inner for new_op in op.replace(replacement) for inner in new_op.walk()]
+        inserted = [inner for new_op in op.replace_with(replacement) for inner in new_op.walk()]
         # New ops go first, so that their constants fold before the next rule looks at them.
         self.queued.update(inserted)
         self.queue.extendleft(reversed(inserted))

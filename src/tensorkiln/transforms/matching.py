@@ -87,7 +87,7 @@ def require_broadcasting(op: Op) -> None:
 
 
 def with_operands(op: SomeOp, operands: Sequence[Value]) -> SomeOp:
-    return op.but(**dict(zip(op.fields.operands, op.fields.group(list(operands)))))
+    return op.replace(**dict(zip(op.fields.operands, op.fields.group(list(operands)))))
 
 
 def ints(values: Iterable[Any]) -> Value:

@@ -29,7 +29,7 @@ def once(name):
         (function,) = functions(module)
         op = function.returned[0].op
         if (made := REWRITES[name](op)) is not None:
-            op.replace([made] if isinstance(made, Value) else made)
+            op.replace_with([made] if isinstance(made, Value) else made)
             apply_rules(module)
 
     return step

@@ -88,7 +88,7 @@ class FusedConv2D(Fused, _ConvolutionFields, name="tf._FusedConv2D"):
             return x if x.element is F32 else then(elementwise.Cast(x, F32))
 
         bias, side, scale, side_scale = self.args
-        x = then(self.contraction().but(input=real(self.input), filter=real(self.filter)))
+        x = then(self.contraction().replace(input=real(self.input), filter=real(self.filter)))
         x = then(layers.BiasAdd(then(elementwise.Mul(x, scale)), real(bias), self.data_format))
         if side.tensor.size != 0:
             x = then(elementwise.AddV2(x, then(elementwise.Mul(real(side), side_scale))))

@@ -75,4 +75,4 @@ def resolve_user_ops(module: Module) -> None:
         raise_to_tf(module)
     for op in list(module.walk()):
         if isinstance(op, UnknownOp) and not op.regions and (composite := defined_for(op)):
-            op.replace(Composed.standing_for(op, composite))
+            op.replace_with(Composed.standing_for(op, composite))

@@ -16,7 +16,7 @@ def control_flow_to_regions(module: Module) -> None:
     symbols = module.symbols()
     for op in list(module.walk()):
         if isinstance(op, tf.Functional):
-            op.replace(_with_regions(op, symbols))
+            op.replace_with(_with_regions(op, symbols))
 
 
 def _with_regions(op: tf.Functional, symbols: Mapping[str, Op]) -> Op:

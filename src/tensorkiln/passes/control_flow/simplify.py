@@ -24,7 +24,7 @@ def simplify_branch(op: common.Branch) -> bool:
 
 def simplify_loop(loop: common.Loop) -> bool:
     if _never_runs(loop):
-        loop.replace(loop.initial)
+        loop.replace_with(loop.initial)
         return True
     changed = _capture_invariants(loop) | _merge_twins(loop)
     return _merge_equal_tests(loop) | changed

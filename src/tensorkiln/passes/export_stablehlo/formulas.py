@@ -24,7 +24,7 @@ def unfuse_activation(op: tfl.TflOp) -> Value | None:
     kind = _CLAMPS.get(op.attributes.get("fused_activation_function", ""))
     if kind is None or op.states or isinstance(op, tfl.L2Normalization):
         return None
-    return kind(op.but(fused_activation_function=tfl.Activation.NONE).result).result
+    return kind(op.replace(fused_activation_function=tfl.Activation.NONE).result).result
 
 
 @rule
@@ -32,7 +32,7 @@ def unfuse_bias(op: tfl.Linear | tfl.Transposed) -> Value | None:
     """f(x, w, bias)  ->  f(x, w) + bias"""
     if op.bias is None or op.fused_activation_function is not tfl.Activation.NONE:
         return None
-    return (Expr(op.but(bias=None).result) + op.bias).value
+    return (Expr(op.replace(bias=None).result) + op.bias).value
 
 
 @rule

@@ -26,7 +26,7 @@ def lower_to_integers(module: Module) -> None:
             if element := quantized_element(value):
                 value.type = value.tensor.with_element(_storage(element))
         if isinstance(op, hlo.BitcastConvert) and op.input.element is op.result.element:
-            op.replace([op.input])
+            op.replace_with([op.input])
 
 
 def _storage(element: Quantized) -> Element:

@@ -25,7 +25,7 @@ def widen_half_weights(module: Module) -> None:
     """A quantizer takes only float32 constants for weights."""
     for op in module.walk():
         if isinstance(op, tfl.Dequantize) and op.input.element is F16 and tfl.is_weight(op.input):
-            op.replace([const(op.input.array, F32)])
+            op.replace_with([const(op.input.array, F32)])
 
 
 @rule

@@ -114,4 +114,4 @@ def _merged(pad: tf.MirrorPad) -> Op:
     reaches = zip(second.max(1), inner.input.shape)
     if (first * second).any() or any(size is not None and n >= size for n, size in reaches):
         return pad
-    return inner.but(paddings=const(first + second))
+    return inner.replace(paddings=const(first + second))

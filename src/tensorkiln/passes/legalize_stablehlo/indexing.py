@@ -89,7 +89,7 @@ def gather_before_broadcast(op: hlo.Gathering) -> Value | None:
     counts = [size for axis, size in enumerate(sizes_of(whole)) if axis != vector_axis]
     sizes = {"index": counts, "window": window_sizes(op)}
     labels = _labels(numbers, len(counts), op.operand.rank)
-    picked = Expr(op.but(start_indices=least.value).result)
+    picked = Expr(op.replace(start_indices=least.value).result)
     return broadcast(picked, b.vector(sizes[kind][axis] for kind, axis in labels)).value
 
 

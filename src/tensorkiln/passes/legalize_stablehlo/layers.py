@@ -32,7 +32,9 @@ def absorb_transpose(op: tf.Transpose) -> Op | None:
     match op.input:
         case Value(tf.Einsum(_, equation) as product, used_once=True) if "." not in equation:
             operands, _, result = equation.partition("->")
-            return product.but(equation=f"{operands}->{''.join(result[i] for i in op.perm.ints)}")
+            return product.replace(
+                equation=f"{operands}->{''.join(result[i] for i in op.perm.ints)}"
+            )
     return None
 
 

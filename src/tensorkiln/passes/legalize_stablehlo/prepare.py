@@ -63,7 +63,7 @@ def expose_custom_calls(module: Module) -> None:
     """Name each custom call as its target, so that it can be kept as a custom op."""
     for op in list(module.walk()):
         if isinstance(op, hlo.CustomCall):
-            op.replace(op.as_foreign_op())
+            op.replace_with(op.as_foreign_op())
 
 
 @rule

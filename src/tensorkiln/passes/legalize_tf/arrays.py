@@ -36,7 +36,7 @@ def drop_empty_parts(op: tf.ConcatV2) -> Op | Value | None:
     kept = [x for x in op.values if x.shape[axis] != 0] or op.values[:1]
     if len(kept) == 1:
         return kept[0]
-    return op.but(values=kept) if len(kept) < len(op.values) else None
+    return op.replace(values=kept) if len(kept) < len(op.values) else None
 
 
 @rule

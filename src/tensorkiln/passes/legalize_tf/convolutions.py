@@ -40,7 +40,7 @@ def pad_before_window(op: tf.Convolution | tf.MaxPool) -> Op | None:
     _require_kernel(op)
     filler = -np.inf if isinstance(op, tf.MaxPool) else None
     padded = b.pad(b.Expr(op.input), [(0, 0), *op.window.explicit, (0, 0)], filler)
-    return op.but(input=padded.value, padding=tf.Padding.VALID, explicit_paddings=None)
+    return op.replace(input=padded.value, padding=tf.Padding.VALID, explicit_paddings=None)
 
 
 @rule
@@ -80,7 +80,7 @@ def max_pool_as_floats(op: tf.MaxPool) -> Value | None:
     """max_pool(n)  ->  int(max_pool(float32(n))), which is exact up to 16 bits"""
     if op.input.element not in (I8, U8, I16, U16):
         return None
-    return b.cast(op.but(input=b.cast(op.input, F32).value).result, op.input.element).value
+    return b.cast(op.replace(input=b.cast(op.input, F32).value).result, op.input.element).value
 
 
 @rule
@@ -100,19 +100,21 @@ def simplify_transposed(op: tf.TransposedConvolution) -> Op | Value | None:
     x, filter, window = b.Expr(op.out_backprop), b.Expr(op.filter), op.window
     depth = op.filter.dim(-2)
     if op.input_sizes.dim(0) < filter.rank:
-        return op.but(input_sizes=b.vector([x.size(0), *scalars(op.input_sizes), depth]).value)
+        return op.replace(input_sizes=b.vector([x.size(0), *scalars(op.input_sizes), depth]).value)
     *sizes, _ = scalars(op.input_sizes)
     if (groups := (op.result.shape[-1] or 0) // depth) > 1:
         narrow = b.vector([*sizes, depth]).value
         parts = zip(b.split(x, groups, -1), b.split(filter, groups, -1))
-        each = [op.but(input_sizes=narrow, out_backprop=x.value, filter=w.value) for x, w in parts]
+        each = [
+            op.replace(input_sizes=narrow, out_backprop=x.value, filter=w.value) for x, w in parts
+        ]
         return b.concat([part.result for part in each], -1).value
     if set(window.dilations) != {1}:
-        return op.but(filter=dilated(filter, window.dilations).value, dilations=None)
+        return op.replace(filter=dilated(filter, window.dilations).value, dilations=None)
     if op.padding is tf.Padding.EXPLICIT:
         pads = list(zip(sizes[1:], window.explicit))
         padded = b.vector([sizes[0], *(size + sum(pair) for size, pair in pads), depth]).value
-        whole = op.but(input_sizes=padded, padding=tf.Padding.VALID, explicit_paddings=None)
+        whole = op.replace(input_sizes=padded, padding=tf.Padding.VALID, explicit_paddings=None)
         kept = [slice(before, size + before) for size, (before, _) in pads]
         return b.Expr(whole.result)[:, *kept].value
     return None

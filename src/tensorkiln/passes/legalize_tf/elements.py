@@ -80,7 +80,7 @@ def fit_index_operands(op: Op) -> Op | None:
         for name, operand in index_operands(op).items()
         if operand.element not in (fitting if name == "indices" else (I32,))
     }
-    return op.but(**changes) if changes else None
+    return op.replace(**changes) if changes else None
 
 
 def _lacking_element(op: Op) -> Element | None:
@@ -95,7 +95,7 @@ def _computed_in(op: Op, element: Element, convert: Callable[..., b.Expr]) -> li
     for name, operands in data_operands(op).items():
         converted = [convert(operand, element).value for operand in operands]
         changes[name] = converted if isinstance(getattr(op, name), list) else converted[0]
-    results = list(map(b.Expr, op.but(**changes).results))
+    results = list(map(b.Expr, op.replace(**changes).results))
     if isinstance(op, tf.UnsortedSegmentMax | tf.UnsortedSegmentMin):
         limits = np.iinfo(op.result.dtype)  # One of these fills an empty segment.
         results = [b.clip(results[0], limits.min, limits.max)]
@@ -124,7 +124,7 @@ def move_as_bytes(op: Op) -> list[Value] | None:
 @rule
 def resize_as_floats(op: tf.ResizeBilinear) -> Op | None:
     """resize(x)  ->  resize(float32(x)), as TensorFlow's kernel does"""
-    return None if op.input.element is F32 else op.but(input=b.cast(op.input, F32).value)
+    return None if op.input.element is F32 else op.replace(input=b.cast(op.input, F32).value)
 
 
 @rule
@@ -133,7 +133,7 @@ def widen_arg_result(op: tf.ArgMax | tf.ArgMin) -> Value | None:
     element = op.result.element
     if element in (I32, I64):
         return None
-    return b.cast(op.but(output_type=I32).result, element).value
+    return b.cast(op.replace(output_type=I32).result, element).value
 
 
 @rule
@@ -141,5 +141,5 @@ def widen_top_indices(op: tf.TopKV2) -> list[Value] | None:
     """top_k(x, int64)  ->  int64(top_k(x, int32))"""
     if (element := op.results[1].element) is I32:
         return None
-    values, indices = op.but(index_type=I32).results
+    values, indices = op.replace(index_type=I32).results
     return [values, b.cast(indices, element).value]

@@ -176,7 +176,7 @@ def reduce_axis_by_axis(op: common.Reduction) -> Value | None:
         return None
     x = b.Expr(op.input)
     for axis in reversed(op.reduced_axes):
-        rows = op.but(input=_around(x, axis).value, axes=const([1])).result
+        rows = op.replace(input=_around(x, axis).value, axes=const([1])).result
         x = _restored(b.Expr(rows), x, axis)
     return x.value
 
@@ -242,5 +242,5 @@ def merge_matmul_batches(op: tf.BatchMatMulV2) -> Value | None:
             return b.reshape(x, matrix).value
         return b.reshape(b.broadcast_to(x, batch + matrix), [b.product(batch), *matrix]).value
 
-    product = b.Expr(op.but(x=merged(operands[0]), y=merged(operands[1])).result)
+    product = b.Expr(op.replace(x=merged(operands[0]), y=merged(operands[1])).result)
     return b.reshape(product, batch + product.sizes[-2:]).value

@@ -115,7 +115,7 @@ def recognize_squared_difference(op: tfl.Square | tfl.Mul) -> Op | None:
 def simplify_select(op: tfl.Select | tfl.SelectV2) -> Op | Value | None:
     """true ? x : y  ->  x;  (not c) ? x : y  ->  c ? y : x"""
     if isinstance(negation := op.condition.op, tfl.LogicalNot):
-        return op.but(condition=negation.x, x=op.y, y=op.x)
+        return op.replace(condition=negation.x, x=op.y, y=op.x)
     if (condition := scalar(op.condition)) is None:
         return None
     chosen = op.x if condition else op.y

@@ -96,7 +96,7 @@ def merge_constant_arithmetic(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
         whole = reduce(_compose, steps[-count:])
         if count == 3 or not (whole.scales and whole.shifts) or whole.negates:
             require(not is_rounded(op.result), "its last digit matters")
-            return _build(whole).but(fused_activation_function=activation_of(op))
+            return _build(whole).replace(fused_activation_function=activation_of(op))
     return None
 
 

@@ -52,7 +52,7 @@ def clamp(op: Op | None) -> Clamp | None:
             if (number := scalar(limit)) is not None and op.result.shape == x.shape:
                 return Clamp(x, (number, inf) if isinstance(op, tfl.Maximum) else (-inf, number))
     elif (bounds := _BOUNDS.get(activation_of(op), UNBOUNDED)) != UNBOUNDED:
-        return Clamp(op.but(fused_activation_function=tfl.Activation.NONE).result, bounds)
+        return Clamp(op.replace(fused_activation_function=tfl.Activation.NONE).result, bounds)
     return None
 
 
@@ -79,7 +79,7 @@ def fuse_activation(op: Clamping) -> Op | None:
         case Clamp(Value(layer, used_once=True), bounds) if isinstance(layer, _Fusing):
             present = _BOUNDS.get(layer.fused_activation_function)
             if present and (fused := _FUSED.get(_compose(present, bounds))):
-                return layer.but(fused_activation_function=fused)
+                return layer.replace(fused_activation_function=fused)
     return None
 
 

@@ -60,7 +60,7 @@ def merge_upscalings(op: tfl.ResizeNearestNeighbor) -> Op | None:
     """Two upscalings by whole factors  ->  one"""
     inner = private(op.input)
     if isinstance(inner, tfl.ResizeNearestNeighbor) and _only_repeats(inner) and _only_repeats(op):
-        return op.but(input=inner.input)
+        return op.replace(input=inner.input)
     return None
 
 

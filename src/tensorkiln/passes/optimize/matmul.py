@@ -40,9 +40,9 @@ def absorb_transposed_operand(op: tfl.BatchMatMul) -> Op | None:
     """xᵀ @ y  ->  x @ y with an adjoint flag"""
     require_float(op)
     if (x := _untransposed(op.x)) is not None:
-        return op.but(x=x, adj_x=not op.adj_x)
+        return op.replace(x=x, adj_x=not op.adj_x)
     if (y := _untransposed(op.y)) is not None:
-        return op.but(y=y, adj_y=not op.adj_y)
+        return op.replace(y=y, adj_y=not op.adj_y)
     return None
 
 
@@ -80,7 +80,7 @@ def keep_batch_axes(op: tfl.Reshape) -> Op | None:
                 outer.dims == batch + inner.dims[-2:] and inner.dims[:-2] == merged
                 for outer, inner in pairs
             ):
-                return product.but(x=x, y=y)
+                return product.replace(x=x, y=y)
     return None
 
 
@@ -88,10 +88,10 @@ def keep_batch_axes(op: tfl.Reshape) -> Op | None:
 def read_rows_directly(op: tfl.FullyConnected) -> Op | None:
     """fc(reshape(x))  ->  fc(x), where the rows of x are already those of the product"""
     if op.keep_num_dims:
-        return op.but(keep_num_dims=False) if op.input.rank == 2 else None
+        return op.replace(keep_num_dims=False) if op.input.rank == 2 else None
     reshape = op.input.op
     if isinstance(reshape, Reshaping) and reshape.input.shape[-1:] == (op.filter.dim(1),):
-        return op.but(input=reshape.input)
+        return op.replace(input=reshape.input)
     return None
 
 
@@ -104,12 +104,12 @@ def keep_leading_axes(op: Reshaping) -> Op | None:
     units, depth = layer.filter.static_shape
     require(op.result.shape[-1:] == (units,), "it cuts the rows")
     if op.result.rank == 2:
-        return layer.but(keep_num_dims=False)
+        return layer.replace(keep_num_dims=False)
     input, wanted = layer.input, (*op.result.dims[:-1], depth)
     if input.dims != wanted:
         require(isinstance(private(input), Reshaping), "it would only move the reshape")
         input = reshaped(input, wanted)
-    return layer.but(input=input, keep_num_dims=True)
+    return layer.replace(input=input, keep_num_dims=True)
 
 
 @rule
@@ -124,7 +124,7 @@ def reorder_weights(op: tfl.FullyConnected) -> Op | None:
             columns = own_weights(op).reshape(-1, *moved)
             back = [axis - fixed + 1 for axis in inverse(perm)[fixed:]]
             weights = columns.transpose(0, *back).reshape(units, depth)
-            return op.but(input=flatten.but(input=x).result, filter=const(weights))
+            return op.replace(input=flatten.replace(input=x).result, filter=const(weights))
     return None
 
 

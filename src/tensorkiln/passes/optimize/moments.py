@@ -95,7 +95,7 @@ def scale_after_normalizing(op: tfl.Mul) -> Op | None:
             for root, gamma in operand_orders(product):
                 if isinstance(root.op, tfl.Rsqrt) and gamma.constant is not None:
                     require(scale.dims == op.result.dims, "γ would meet more elements")
-                    return op.but(x=tfl.Mul(d, root).result, y=gamma)
+                    return op.replace(x=tfl.Mul(d, root).result, y=gamma)
     return None
 
 

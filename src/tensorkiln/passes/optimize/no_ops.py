@@ -86,7 +86,7 @@ def drop_needless_join(op: tfl.Concatenation | tfl.Pack) -> Op | Value | None:
         values = [x for x in values if x.shape[op.axis] != 0] or values
     if len(values) == 1 and bare(op.result):
         return _as_result(values[0], op)
-    return op.but(values=values) if len(values) < len(op.values) else None
+    return op.replace(values=values) if len(values) < len(op.values) else None
 
 
 @rule

@@ -45,7 +45,7 @@ def recognize_softmax(op: tfl.Div | tfl.Sub) -> Op | None:
 def drop_shift_before_softmax(op: tfl.Softmax | tfl.LogSoftmax) -> Op | None:
     """softmax(x − max x)  ->  softmax(x), since the kernel shifts by itself"""
     x = unshifted(op.input, (op.input.rank - 1,))
-    return None if x is op.input else op.but(input=x)
+    return None if x is op.input else op.replace(input=x)
 
 
 @rule
@@ -55,7 +55,7 @@ def drop_constant_before_softmax(op: tfl.Softmax | tfl.LogSoftmax) -> Op | None:
     if step is None or step.scales or step.shift.shape[-1:] not in ((), (1,)):
         return None
     require_movable(step.shift)
-    return op.but(input=step.x)
+    return op.replace(input=step.x)
 
 
 @rule
@@ -65,10 +65,10 @@ def drop_softmax_before_arg_max(op: tfl.ArgMax | tfl.ArgMin) -> Op | None:
         return None
     match op.input.op:
         case tfl.LogSoftmax(x):
-            return op.but(input=x)
+            return op.replace(input=x)
         # Not for arg_min: the smallest shares underflow to zero, and tie.
         case tfl.Softmax(x, beta) if beta > 0 and isinstance(op, tfl.ArgMax):
-            return op.but(input=x)
+            return op.replace(input=x)
     return None
 
 

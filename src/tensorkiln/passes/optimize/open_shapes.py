@@ -22,7 +22,7 @@ def make_shape_constant(op: tfl.Reshape) -> Op | None:
     """reshape(x, [n, 490])  ->  reshape(x, [-1, 490])"""
     if op.shape.constant is not None:
         return None
-    return op.but(shape=shape_constant(op.result.dims))
+    return op.replace(shape=shape_constant(op.result.dims))
 
 
 @rule
@@ -48,7 +48,7 @@ def read_earliest_shape(op: tfl.ShapeOf) -> Op | None:
     wanted = op.input.dims
     for origin, _ in filter(None, map(_origin, wanted)):
         if origin is not op.input and origin.dims == wanted:
-            return op.but(input=origin)
+            return op.replace(input=origin)
     return None
 
 
@@ -61,7 +61,7 @@ def read_earliest_size(op: tfl.StridedSlice) -> Op | None:
     if (origin := _origin(size)) is None or origin.value is shape.input:
         return None
     begin, end, stride = (ints([n]) for n in (origin.axis, origin.axis + 1, 1))
-    earlier = shape.but(input=origin.value).result
+    earlier = shape.replace(input=origin.value).result
     return tfl.StridedSlice(earlier, begin, end, stride, shrink_axis_mask=1)
 
 
@@ -76,7 +76,7 @@ def slice_to_the_end(op: tfl.StridedSlice) -> Op | None:
             if end != op.input.dims[axis] or step < 0 or op.shrink_axis_mask >> axis & 1:
                 return None
             mask |= 1 << axis
-    return op.but(end=ints(0 if isinstance(end, Dim) else end for end in ends), end_mask=mask)
+    return op.replace(end=ints(0 if isinstance(end, Dim) else end for end in ends), end_mask=mask)
 
 
 def _origin(size: int | Dim) -> Axis | None:

@@ -64,12 +64,12 @@ def _as_pad(value: Value, distance: int) -> tfl.Pad | None:
     if (pad := _as_pad(op.input, distance - 1)) is None:
         return None
     if isinstance(op, tfl.Transpose):
-        return tfl.Pad(op.but(input=pad.input).result, ints(pad.paddings.array[op.perm.array]))
+        return tfl.Pad(op.replace(input=pad.input).result, ints(pad.paddings.array[op.perm.array]))
     kept = kept_axes(value, op.input)
     amounts = np.zeros((value.rank, 2), int)
     amounts[kept] = pad.paddings.array
     if isinstance(op, tfl.ExpandDims):
-        return tfl.Pad(op.but(input=pad.input).result, ints(amounts))
+        return tfl.Pad(op.replace(input=pad.input).result, ints(amounts))
     old_sizes = dict(zip(kept, pad.input.shape))
     shape = [old_sizes.get(axis, 1) for axis in range(value.rank)]
     return tfl.Pad(reshaped(pad.input, shape), ints(amounts))
@@ -80,7 +80,7 @@ def _with_same_padding(
 ) -> Op:
     batch, *spatial, channels = pad.paddings.array.tolist()
     require(op.padding is tfl.Padding.VALID and not any(batch + channels), "it pads other axes")
-    same = op.but(input=pad.input, padding=tfl.Padding.SAME)
+    same = op.replace(input=pad.input, padding=tfl.Padding.SAME)
     window = same.window
     # At stride 1 the amounts do not depend on the size, so it may be open.
     extents = [pad.input.dim(axis) if n > 1 else 1 for axis, n in enumerate(window.strides, 1)]

@@ -74,17 +74,17 @@ def in_layout(op: Op, perm: Permutation) -> list[Value]:
 
     operands = {x: moved(x) for x in laid_out}
     if isinstance(op, tfl.Concatenation):
-        new: Op = op.but(values=[operands[x] for x in op.values], axis=perm[op.axis])
+        new: Op = op.replace(values=[operands[x] for x in op.values], axis=perm[op.axis])
     elif isinstance(op, _WithAxis):
-        new = op.but(input=operands[op.input], axis=const(perm[op.axis.item]))
+        new = op.replace(input=operands[op.input], axis=const(perm[op.axis.item]))
     elif isinstance(op, _WithAxes):
-        new = op.but(input=operands[op.input], axes=ints(sorted(perm[i] for i in op.axes.ints)))
+        new = op.replace(input=operands[op.input], axes=ints(sorted(perm[i] for i in op.axes.ints)))
     elif isinstance(op, _WithVectors):
         vectors = [name for name in op.fields.operands[1:] if name != "constant_values"]
         changes: dict[str, Any] = {name: reordered(getattr(op, name)) for name in vectors}
         if isinstance(op, tfl.StridedSlice):
             changes |= {name: _moved_bits(getattr(op, name), perm) for name in _MASKS}
-        new = op.but(input=operands[op.input], **changes)
+        new = op.replace(input=operands[op.input], **changes)
     else:
         new = with_operands(op, [operands.get(x, x) for x in op.inputs])
     return [transposed(result, result_permutation(op, perm)) for result in new.results]

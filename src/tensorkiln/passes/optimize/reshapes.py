@@ -30,7 +30,7 @@ def merge_reshapes(op: Reshaping) -> Op | Value | None:
     """reshape(reshape(x))  ->  reshape(x);  a reshape to the shape that x has  ->  x"""
     inner = op.input.op
     if isinstance(inner, Reshaping) and isinstance(op, tfl.Reshape):
-        return op.but(input=inner.input)
+        return op.replace(input=inner.input)
     if isinstance(inner, Reshaping) and inner.input.dims == op.result.dims:
         return inner.input
     return op.input if op.input.dims == op.result.dims else None
@@ -50,7 +50,7 @@ def keep_reduced_axes(op: Reshaping) -> Op | None:
         axes, whole = reduction.reduced_axes, reduction.input.dims
         for keep_dims in (True, False):
             if op.result.dims == reduced(whole, axes, keep_dims):
-                return reduction.but(keep_dims=keep_dims)
+                return reduction.replace(keep_dims=keep_dims)
     return None
 
 
@@ -78,4 +78,4 @@ def compute_before_reshape(op: common.Elementwise) -> Op | None:
         require(row.size <= operand.array.size, "its constant would grow")
         return const(row, operand.element)
 
-    return first.but(input=with_operands(op, [before(x) for x in op.inputs]).result)
+    return first.replace(input=with_operands(op, [before(x) for x in op.inputs]).result)

@@ -39,7 +39,7 @@ def fold_arithmetic_after_layer(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
             factors = _along_outputs(layer, scale)
             trained = scaled_trained(filter, factors, _output_axis(layer))
             filter = trained or _scaled(own_weights(layer, sharers), factors)
-    return layer.but(filter=filter, bias=bias, fused_activation_function=activation_of(op))
+    return layer.replace(filter=filter, bias=bias, fused_activation_function=activation_of(op))
 
 
 @rule
@@ -63,8 +63,8 @@ def fold_arithmetic_before_layer(op: Layer) -> Op | None:
             bias = const(_bias(op) + moved)
         if step.scales:
             filter = _scaled(own_weights(op), scale)
-    input = step.x if reshape is None else reshape.but(input=step.x).result
-    return op.but(input=input, filter=filter, bias=bias)
+    input = step.x if reshape is None else reshape.replace(input=step.x).result
+    return op.replace(input=input, filter=filter, bias=bias)
 
 
 def _is_only_for_layers(value: Value) -> bool:
@@ -91,7 +91,7 @@ def _scaled_at_layer(value: Value, factor: Value, distance: int) -> Value | None
     if isinstance(op, Reshaping | tfl.Transpose | tfl.BatchMatMul):
         for name in ("x", "y") if isinstance(op, tfl.BatchMatMul) else ("input",):
             if scaled := _scaled_at_layer(getattr(op, name), factor, distance - 1):
-                return op.but(**{name: scaled}).result
+                return op.replace(**{name: scaled}).result
     return None
 
 

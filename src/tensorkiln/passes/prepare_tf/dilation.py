@@ -49,18 +49,18 @@ def recognize_dilation(op: tf.BatchToSpaceND) -> Op | None:
         require(axis > 0 and squeezed == [axis], "the squeeze does not undo the expansion")
         dilations.insert(axis, 1)
         pads.insert(axis, (0, 0))
-        source = expand.but(input=source).result
+        source = expand.replace(input=source).result
     across_channels = conv.channels_last(dilations)[-1], conv.channels_last(pads)[-1]
     require(across_channels == (1, (0, 0)), "the blocks cut the channels")
 
     dilated = Window(window.sizes, window.strides, tf.Padding.SAME, conv.spatial(dilations))
     same = tuple(dilated.pads(dilated.spans))  # At stride 1 the input's size does not matter.
-    result: Op = conv.but(
+    result: Op = conv.replace(
         input=source, dilations=tuple(dilations), **_padding(pads, conv.spatial(pads) == same)
     )
     if squeeze is not None:
-        result = squeeze.but(input=result.result)
-    return result if bias_add is None else bias_add.but(value=result.result)
+        result = squeeze.replace(input=result.result)
+    return result if bias_add is None else bias_add.replace(value=result.result)
 
 
 def _peel(value: Value, kind: type[_Op]) -> tuple[_Op | None, Value]:

@@ -70,7 +70,7 @@ def compute_in(op: Op, elements: Retyping) -> None:
         tf.Cast(new, old.element).result if _has(old, elements) else new
         for old, new in zip(op.results, retyped.results)
     ]
-    op.replace(restored)
+    op.replace_with(restored)
     for value, new in zip(restored, retyped.results):
         for cast in [user for user in value.users if isinstance(user, tf.Cast)]:
             cast.set_operands([new])

@@ -25,7 +25,7 @@ def recognize_layer_norm(op: tf.FusedBatchNorm) -> list[Value] | None:
     x = reshape.input
     axes = _last_axes(x, math.prod(map(op.x.dim, range(2, op.x.rank))))
     normalized = nn.LayerNorm(x, epsilon=op.epsilon, axes=tuple(axes)).decomposed()
-    return [reshape.but(input=normalized).result, *[op.offset] * len(others)]
+    return [reshape.replace(input=normalized).result, *[op.offset] * len(others)]
 
 
 def _is_all(value: Value, number: int) -> bool:

@@ -26,7 +26,7 @@ def put_channels_last(op: tf.Formatted) -> list[Value] | None:
         changes["explicit_paddings"] = (*pads[:2], *pads[4:], *pads[2:4])
     if op.shape_operand and (shape := getattr(op, op.shape_operand)).dim(0) == rank:
         changes[op.shape_operand] = b.gather(b.Expr(shape), op.channels_last(range(rank))).value
-    first, *others = op.but(**changes).results
+    first, *others = op.replace(**changes).results
     return [b.move_axis(b.Expr(first), -1, 1).value if op.returns_image else first, *others]
 
 

@@ -36,6 +36,6 @@ def lower_tensor_lists(module: Module) -> None:
                 value.type = lowering.type
     for op in module.walk():
         if op in lowerings:
-            op.replace(lowerings[op].lower(op))
+            op.replace_with(lowerings[op].lower(op))
     apply_rules(module)
     simplify_control_flow(module)

@@ -40,12 +40,12 @@ def keep_only_last_steps(loop: common.Loop) -> None:
             continue
         if has_run and write.item in loop.body.yielded:
             for read in reads:
-                read.replace([loop.results[loop.body.yielded.index(write.item)]])
+                read.replace_with([loop.results[loop.body.yielded.index(write.item)]])
         else:
             reserve.set_operands([reserve.element_shape, const(1)])
             write.set_operands([argument, const(0), write.item])
             for stack in stacks:
-                stack.replace(stack.but(num_elements=1))
+                stack.replace_with(stack.replace(num_elements=1))
 
 
 def _reads_last_row(op: Op) -> bool:

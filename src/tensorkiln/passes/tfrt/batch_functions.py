@@ -68,7 +68,7 @@ def expose_batch_functions(module: Module) -> None:
                     "f": Symbol(entries[callee, variables].sym_name),
                     "operandSegmentSizes": (batched, len(passed) - batched),
                 }
-                op.replace(tfrt.TfBatchFunction.of(passed, callee.type.results, **attributes))
+                op.replace_with(tfrt.TfBatchFunction.of(passed, callee.type.results, **attributes))
 
 
 def _entry(graph: CallGraph, callee: Func, variables: tuple[Symbol | None, ...]) -> Func:

@@ -113,7 +113,7 @@ class _Erasure:
         for name in ("arg_attrs", "res_attrs"):
             if attributes.get(name):
                 attributes[name] = (*({} for _ in self.leading), *attributes[name])
-        function.replace(Func.build((), attributes, (), [Region(self.block)]))
+        function.replace_with(Func.build((), attributes, (), [Region(self.block)]))
 
     def _erased(self, value: Value) -> Type:
         return self.tensor if isinstance(value.type, Tensor) else value.type

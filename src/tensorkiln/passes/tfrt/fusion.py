@@ -28,7 +28,7 @@ def fuse(module: Module) -> None:
         match block.terminator, block.terminator.previous:
             case Return([]) as end, mlrt.Promise(arguments) as promise:
                 end.erase()
-                promise.replace(mlrt.PromiseReturn.of(arguments))
+                promise.replace_with(mlrt.PromiseReturn.of(arguments))
 
 
 def _join(block: Block, ops: list[Op], kind: type[tfrt.RuntimeOp]) -> None:
@@ -40,4 +40,4 @@ def _join(block: Block, ops: list[Op], kind: type[tfrt.RuntimeOp]) -> None:
     block.insert([joined], ops[0])
     results = iter(joined.results)
     for op in ops:
-        op.replace([next(results) for _ in op.results])
+        op.replace_with([next(results) for _ in op.results])

@@ -21,7 +21,7 @@ def outline_control_flow(module: Module) -> None:
             if isinstance(op, common.Loop | common.Branch):
                 functional = _functional(op, function.sym_name, graph)
                 function.body.block.insert([functional], op, op.loc)
-                op.replace(functional.results[: len(op.results)])
+                op.replace_with(functional.results[: len(op.results)])
                 pending += graph.callees(functional)
 
 

@@ -96,7 +96,7 @@ def outline(
         new = call(module.body.block.append(_function(name, spot)), spot.arguments)
         new.loc, new.attributes[TRAIT] = op.loc, QUANTIZABLE
         released = [x.op for each in spot.ops for x in each.inputs if x.op]
-        spot.ops[-1].replace(new)
+        spot.ops[-1].replace_with(new)
         erase_if_dead(released)
         calls.append(new)
     return calls

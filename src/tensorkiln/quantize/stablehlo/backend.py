@@ -32,7 +32,7 @@ class HloBackend(SpotBackend):
         return axes[0] if is_plain and not numbers.operand_batching_dims else None
 
     def times_looked_up(self, call: Op, gather: Op, factors: Value) -> Op:
-        picked = gather.but(
+        picked = gather.replace(
             operand=factors, start_indices=call.inputs[1], slice_sizes=(1,) * factors.rank
         )
         return hlo.Multiply(call.result, forms.broadcast(picked.result, own_sizes(call.result)))

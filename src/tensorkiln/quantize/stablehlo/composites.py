@@ -47,7 +47,7 @@ def _call_entries(module: Module) -> None:
         if op.name == "tf.XlaCallModule" and (callee := op.attributes.get("_entry_function")):
             kept = {name: op.attributes[name] for name in (TRAIT, METHOD) if name in op.attributes}
             types = [result.type for result in op.results]
-            op.replace(Call.build(op.inputs, {"callee": Symbol(callee), **kept}, types))
+            op.replace_with(Call.build(op.inputs, {"callee": Symbol(callee), **kept}, types))
 
 
 def _wanted(is_weight_only: bool, per_channel: bool, call: Op) -> Precision:
@@ -68,7 +68,7 @@ def call_twins(backend: HloBackend, *, floats_where_wanted: bool = False) -> Non
     for call, composite, result, wants_float in list(backend.integer_calls()):
         new = twins.call(composite, list(map(stored, call.inputs)), result, call)
         for cast in list(call.result.users):
-            cast.replace(new.results)
+            cast.replace_with(new.results)
         _erase(call)
         if wants_float and floats_where_wanted:
             merged.append(new)

@@ -111,6 +111,6 @@ def _rebuilt(form: Form, chain: Sequence[Op], bias: Array | None) -> Spot:
     ops = first.block.insert([contraction, x.op or contraction], first, first.loc)
     producers = [each.op for op in chain for each in op.inputs if each.op]
     for op in reversed(chain):
-        op.replace([x])
+        op.replace_with([x])
     erase_if_dead(producers)
     return Spot(form, [op for op in ops if op.constant is None], arguments)

@@ -49,4 +49,4 @@ def _merge(call: Call, twin: Func) -> None:
     erase_if_dead([old.op] if old.op else [])
     call.result.type = call.result.tensor.with_element(F32)
     for user in users:
-        user.replace(call.results)
+        user.replace_with(call.results)

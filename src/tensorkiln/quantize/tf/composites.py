@@ -88,7 +88,7 @@ def call_twins(backend: TfBackend) -> None:
     eliminate_dead_code(module)
     for op in module.walk():
         if isinstance(op, QuantizeCast | DequantizeCast):
-            op.replace([_cast(op, known)])
+            op.replace_with([_cast(op, known)])
     for op in module.walk():
         for result in op.results:
             if element := quantized_element(result):
@@ -114,8 +114,8 @@ def _call_twin(found: IntegerCall, known: dict[str, Func], is_per_channel: bool)
     call.block.insert([new], call, call.loc)
     for quantize in list(call.result.users):
         for dequantize in list(quantize.result.users) if wants_float else ():
-            dequantize.replace(new.results)
-        quantize.replace(new.results)
+            dequantize.replace_with(new.results)
+        quantize.replace_with(new.results)
     call.erase()
 
 

@@ -22,7 +22,7 @@ def skip_lossless_cast(op: tf.Cast) -> Op | Value | None:
     """cast(cast(x: i8, i32 or f32), t)  ->  cast(x, t)"""
     match op.x:
         case Value(tf.Cast(x)) if x.element is I8 and op.x.element in (I32, F32):
-            return x if op.result.element is I8 else op.but(x=x)
+            return x if op.result.element is I8 else op.replace(x=x)
     return None
 
 

@@ -107,7 +107,7 @@ def free_unsuitable_weights(op: tfl.Linear | tfl.TransposeConv) -> Op | None:
 def free_trained_bias(op: tfl.Linear | tfl.TransposeConv) -> Op | None:
     """layer(x, w, dequantize(quantize(b)))  ->  layer(x, w, b on that grid)"""
     trained = op.bias and trained_constant(op.bias)
-    return op.but(bias=const(trained[0])) if trained else None
+    return op.replace(bias=const(trained[0])) if trained else None
 
 
 FOR_TRAINED_LAYERS = [free_unsuitable_weights, free_trained_bias]
@@ -127,7 +127,7 @@ def drop_mild_clip(op: tfl.Quantize) -> Op | None:
         case tfl.Maximum(x, bound) | tfl.Minimum(x, bound) if bound.constant is not None:
             outward = bound.array if isinstance(op.input.op, tfl.Minimum) else -bound.array
             if bound.array.ndim == 0 and outward >= MILD_CLIP * range_of(element)[1]:
-                return op.but(input=x)
+                return op.replace(input=x)
     return None
 
 
@@ -150,7 +150,7 @@ def requantize(op: tfl.Quantize) -> Op | Value | None:
                 return stored
             is_plain = element.is_per_tensor and not tfl.is_per_channel(op.result)
             if is_plain and {element.storage, tfl.stored(op.result)} in _REQUANTIZED:
-                return op.but(input=stored)
+                return op.replace(input=stored)
     return None
 
 
@@ -206,7 +206,7 @@ def _collapse(op: Op) -> None:
     for value, element in elements.items():
         value.type = value.tensor.with_element(element or first.element)
         for user in list(value.users):
-            user.replace([value])
+            user.replace_with([value])
     if isinstance(op, tfl.UnidirectionalSequenceLSTM):
         lstm.quantize_parameters(op)
 
@@ -246,7 +246,7 @@ def _drop_adaptors(function: Func) -> None:
         if len(elements) == 1 and (element := elements.pop()):
             argument.type = argument.tensor.with_element(element)
             for user in list(argument.users):
-                user.replace([argument])
+                user.replace_with([argument])
     terminator = function.body.block.terminator
     terminator.set_operands(_integers_behind(x) or x for x in terminator.operands)
 

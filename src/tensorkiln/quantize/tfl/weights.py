@@ -108,7 +108,7 @@ class WeightStore:
         is_hybrid = precision.name in ("dynamic", "dynamic-per-tensor", "weight-only-int4")
         is_lookup = isinstance(op, tfl.Gather | tfl.EmbeddingLookup) and precision.weights is I8
         if is_lookup and isinstance(op, tfl.Gather):
-            op.replace(self._gather_stored(op))
+            op.replace_with(self._gather_stored(op))
         else:
             for place, axis in places.items():
                 widened = not (is_hybrid or is_lookup)
@@ -131,11 +131,11 @@ class WeightStore:
             stated = Quantized(I8, 1.0, limits=element.limits) if by_row else element
             self._made[key] = tfl.QConst.of(element.quantize(table), stated).result
             self._made[key].name = op.params.name
-        picked = tfl.Dequantize(op.but(params=self._made[key]).result)
+        picked = tfl.Dequantize(op.replace(params=self._made[key]).result)
         if not by_row:
             return picked
         scales = element.scales.reshape([-1 if each == axis else 1 for each in range(table.ndim)])
-        return tfl.Mul(picked.result, op.but(params=const(scales, F32)).result)
+        return tfl.Mul(picked.result, op.replace(params=const(scales, F32)).result)
 
     def places(self, op: Op, precision: Precision) -> dict[int, int | None]:
         """Of the weights that are worth shrinking, each with the axis of its channels."""
@@ -221,7 +221,7 @@ def widen(module: Module) -> None:
         if isinstance(op, tfl.Dequantize | tfl.Densify):
             if (real := _widened(op.input)) is not None:
                 old = op.input.op
-                op.replace([real])
+                op.replace_with([real])
                 erase_if_dead([old] if old else [])
         elif isinstance(op, tfl.TflOp) and op.results and all(map(is_real, op.results)):
             old_operands = op.inputs

@@ -71,7 +71,7 @@ def split_factor(op: tfl.Mul | tfl.Div) -> Op | None:
         size = abs(scalar(constant) or 1)
         if 0 < size < SMALLEST or LARGEST < size < math.inf:
             step = SMALLEST if size < 1 else 1 / SMALLEST
-            return op.but(x=type(op)(x, real(step)).result, y=real(constant.array / step))
+            return op.replace(x=type(op)(x, real(step)).result, y=real(constant.array / step))
     return None
 
 

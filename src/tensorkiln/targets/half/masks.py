@@ -113,4 +113,4 @@ def bound_mask(op: tfl.Softmax) -> Op | None:
     # Both factors fit float16, and their product is `size`.
     root = float(np.sqrt(size))
     bias = mul(maximum(mul(sub(mask, top), root), -DEEPEST / root), root)
-    return op.but(input=_broadcast(add(scores, bias) if scores else bias, op.input))
+    return op.replace(input=_broadcast(add(scores, bias) if scores else bias, op.input))

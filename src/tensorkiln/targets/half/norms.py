@@ -39,7 +39,7 @@ class Variance(NamedTuple):
         peak = tfl.ReduceMax(tfl.Abs(self.d).result, self.reduction.axes, keep_dims=True).result
         s = maximum(peak, floor)
         u = div(self.d, s)
-        total = self.reduction.but(input=mul(u, u), keep_dims=True).result
+        total = self.reduction.replace(input=mul(u, u), keep_dims=True).result
         if self.epsilon:
             ratio = div(real(floor), s)
             term = mul(mul(ratio, ratio), self.epsilon / floor**2)
@@ -98,8 +98,8 @@ def center_variance(op: tfl.Sub) -> Op | None:
             is_alike = first.reduced_axes == second.reduced_axes and op.x.shape == op.y.shape
             is_kept = activation_of(op) in (tfl.Activation.NONE, tfl.Activation.RELU)
             if is_alike and is_kept and squared(squares) is x:
-                d = sub(x, first.but(keep_dims=True).result)
-                return second.but(input=mul(d, d))
+                d = sub(x, first.replace(keep_dims=True).result)
+                return second.replace(input=mul(d, d))
     return None
 
 
@@ -122,5 +122,5 @@ def rescale_root(op: tfl.Sqrt | tfl.Rsqrt) -> Value:
     """√(mean(d²) + ε)  ->  √(mean(u²) + ε / s²) · s, and rsqrt likewise"""
     require_float(op)
     s, total = _variance(op.x).rescaled()
-    root = op.but(x=total).result
+    root = op.replace(x=total).result
     return view(mul(root, s) if isinstance(op, tfl.Sqrt) else div(root, s), op.result.static_shape)

@@ -74,7 +74,7 @@ def approximate_gelu(op: tfl.Gelu) -> Op:
         total = add(mul(total, square), coefficient)
     made, x = tfl.Mul(op.x, tfl.Logistic(mul(total, op.x)).result), np.linspace(-8, 8, 1601)
     near = x * functions.sigmoid(x * np.polyval(_GELU, np.minimum(x * x, _GELU_REACH)))
-    error = np.abs(near - op.but(approximate=False).compute(x)).max()
+    error = np.abs(near - op.replace(approximate=False).compute(x)).max()
     made.attributes[APPROXIMATES] = f"gelu is approximated, to within {error:.1e}"
     return made
 
@@ -150,7 +150,7 @@ def logic_by_arithmetic(
 def copy_repeated_operand(op: tfl.Binary | tfl.Comparison | tfl.BatchMatMul) -> Op:
     """f(x, x)  ->  f(x, −(−x))"""
     require(op.x is op.y, "its operands differ")
-    return op.but(y=tfl.Neg(tfl.Neg(op.y).result).result)
+    return op.replace(y=tfl.Neg(tfl.Neg(op.y).result).result)
 
 
 @rule

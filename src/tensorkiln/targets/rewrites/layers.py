@@ -70,7 +70,7 @@ def split_groups(op: tfl.Conv2D) -> Value:
         require(filter.constant is not None, "its filter cannot be cut")
         bias = op.bias and cut_axis(op.bias, 0, group * width, width)
         x = cut_axis(op.input, 3, group * depth, depth)
-        return op.but(input=x, filter=filter, bias=bias).result
+        return op.replace(input=x, filter=filter, bias=bias).result
 
     return joined([part(group) for group in range(groups)], 3)
 
@@ -83,11 +83,11 @@ def split_large_weights(op: tfl.FullyConnected | tfl.Gather) -> Value:
         last = op.params.rank - 1
         require(op.axis % op.params.rank < last, "it picks columns")
         tables = [cut_axis(op.params, last, *part) for part in _small_parts(op.params, last)]
-        return joined([op.but(params=table).result for table in tables], op.result.rank - 1)
+        return joined([op.replace(params=table).result for table in tables], op.result.rank - 1)
     parts = []
     for part in _small_parts(op.filter, 0):
         bias = op.bias and cut_axis(op.bias, 0, *part)
-        parts.append(op.but(filter=cut_axis(op.filter, 0, *part), bias=bias).result)
+        parts.append(op.replace(filter=cut_axis(op.filter, 0, *part), bias=bias).result)
     return joined(parts, op.result.rank - 1)
 
 
@@ -105,13 +105,13 @@ def pad_explicitly(op: tfl.Convolution | tfl.AveragePool2D) -> Op | None:
     if op.padding is not Padding.SAME:
         return None
     sizes, window = op.input.static_shape[1:3], op.window
-    valid = op.but(input=padded(op.input, window.pads(sizes)), padding=Padding.VALID)
+    valid = op.replace(input=padded(op.input, window.pads(sizes)), padding=Padding.VALID)
     if isinstance(op, tfl.Convolution) or valid.input is op.input:
         return valid
     require_float(op)
     ones = window.pad(np.ones((1, *sizes, 1)))
     share = windows.average_pool(ones, Window(window.sizes, window.strides, Padding.VALID))
-    bare = valid.but(fused_activation_function=tfl.Activation.NONE).result
+    bare = valid.replace(fused_activation_function=tfl.Activation.NONE).result
     return tfl.Mul(bare, real(1 / share), op.fused_activation_function)
 
 
@@ -122,7 +122,7 @@ def fit_input_to_windows(op: tfl.Conv2D) -> Op | None:
     x = padded(op.input, window.pads(op.input.static_shape[1:3]))
     for axis, (stride, span) in enumerate(zip(window.strides, window.spans), 1):
         x = cut_axis(x, axis, 0, (op.result.dim(axis) - 1) * stride + span)
-    return None if x is op.input else op.but(input=x, padding=Padding.VALID)
+    return None if x is op.input else op.replace(input=x, padding=Padding.VALID)
 
 
 @rule
@@ -131,7 +131,7 @@ def unfuse_activation(op: tfl.TransposeConv) -> Value | None:
     low, high = op.fused_activation_function.bounds
     if low is None:
         return None
-    x = op.but(fused_activation_function=tfl.Activation.NONE).result
+    x = op.replace(fused_activation_function=tfl.Activation.NONE).result
     if high is None:
         return tfl.Relu(x).result
     element = tfl.quantized_element(op.result)
@@ -170,7 +170,7 @@ def convolve_long_strides(op: tfl.Conv2D) -> Replacement:
 def stride_by_slicing(op: tfl.Convolution | tfl.Pool2D) -> Value:
     """f(x, stride s)  ->  f(x, stride 1)[::s]"""
     require(max(op.window.strides) > 1, "it has no stride")
-    dense, sizes = op.but(stride_h=1, stride_w=1), op.input.static_shape[1:3]
+    dense, sizes = op.replace(stride_h=1, stride_w=1), op.input.static_shape[1:3]
     ranges = list(map(range, op.result.static_shape))
     axes = zip(op.window.strides, op.window.pads(sizes), dense.window.pads(sizes))
     for axis, (stride, (before, _), (dense_before, _)) in enumerate(axes, 1):
@@ -204,7 +204,7 @@ def convolve_spread_input(op: tfl.TransposeConv | tfl.Conv3DTranspose) -> Op:
         conv = tfl.Conv2D(x, const(np.flip(filter, (1, 2)), op.filter.element), *rest)
         return conv.build(conv.operands, conv.attributes, [op.result.type])
     flipped = real(np.flip(filter, (0, 1, 2)).swapaxes(3, 4))
-    return tfl.Conv3D(x, flipped, *rest).but(
+    return tfl.Conv3D(x, flipped, *rest).replace(
         **{f"dilation_{name}_factor": each for name, each in zip("dhw", window.dilations)}
     )
 
@@ -217,7 +217,7 @@ def crop_explicitly(op: tfl.TransposeConv) -> Value:
     window = Window(op.filter.static_shape[1:3], strides, op.padding)
     axes = zip(op.input.static_shape[1:3], window.sizes, strides)
     whole = [size * stride + max(taps - stride, 0) for size, taps, stride in axes]
-    valid = op.but(output_shape=ints([batch, *whole, depth]), padding=Padding.VALID)
+    valid = op.replace(output_shape=ints([batch, *whole, depth]), padding=Padding.VALID)
     kept = [range(start, start + size) for size, (start, _) in zip(sizes, window.pads(sizes))]
     return cut(valid.result, [range(batch), *kept, range(depth)])
 
@@ -236,7 +236,7 @@ def dense_by_convolution(op: tfl.FullyConnected) -> Value:
 @rule
 def add_zero_bias(op: tfl.Conv2D) -> Op | None:
     """conv(x, w)  ->  conv(x, w, 0)"""
-    return None if op.bias else op.but(bias=op.written_operands()[2])
+    return None if op.bias else op.replace(bias=op.written_operands()[2])
 
 
 @rule

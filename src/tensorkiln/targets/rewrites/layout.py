@@ -51,7 +51,7 @@ def concatenate_in_stages(op: tfl.Concatenation) -> Op | None:
     parts = op.values
     while len(parts) > MAX_PARTS:
         parts = [joined(parts[i : i + MAX_PARTS], op.axis) for i in range(0, len(parts), MAX_PARTS)]
-    return op.but(values=parts) if len(parts) < len(op.values) else None
+    return op.replace(values=parts) if len(parts) < len(op.values) else None
 
 
 @rule

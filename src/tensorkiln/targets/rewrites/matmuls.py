@@ -26,7 +26,7 @@ def transpose_explicitly(op: tfl.BatchMatMul) -> Op:
     """matmul(x, y, adj_y)  ->  matmul(x, transpose(y)), and adj_x likewise"""
     require(op.adj_x or op.adj_y, "it transposes neither operand")
     x, y = _factors(op)
-    return op.but(x=x, y=y, adj_x=False, adj_y=False)
+    return op.replace(x=x, y=y, adj_x=False, adj_y=False)
 
 
 @rule

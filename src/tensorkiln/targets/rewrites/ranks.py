@@ -76,7 +76,7 @@ def _axes_of(op: Op) -> Axes:
 
             def reduce(groups: Groups) -> Value:
                 axes = ints(sorted({place(groups, axis) for axis in reduced}))
-                return op.but(input=_merged(x, groups), axes=axes, keep_dims=True).result
+                return op.replace(input=_merged(x, groups), axes=axes, keep_dims=True).result
 
             return Axes(x.static_shape, [i in reduced or None for i in range(rank)], reduce)
         case common.ArgReduction():
@@ -85,7 +85,7 @@ def _axes_of(op: Op) -> Axes:
             )
         case tfl.Concatenation():
             return along(
-                op.axis, lambda g, i: op.but(values=[_merged(y, g) for y in op.values], axis=i)
+                op.axis, lambda g, i: op.replace(values=[_merged(y, g) for y in op.values], axis=i)
             )
         case tfl.Gather():
             require(op.batch_dims == 0, "it has batch axes")
@@ -103,7 +103,7 @@ def _axes_of(op: Op) -> Axes:
             return each_apart(
                 pads,
                 [not any(pair) for pair in pads],
-                lambda y, new: op.but(input=y, paddings=ints(p or [0, 0] for p in new)).result,
+                lambda y, new: op.replace(input=y, paddings=ints(p or [0, 0] for p in new)).result,
             )
     assert isinstance(op, tfl.Slice | tfl.StridedSlice)
     ranges = ranges_of(op)
@@ -140,7 +140,7 @@ def merge_axes(
         case tfl.Transpose():
             made = _merge_transposed_axes(op)
         case tfl.Softmax():
-            made = op.but(input=view(x, [1, 1, math.prod(shape[:-1]), shape[-1]])).result
+            made = op.replace(input=view(x, [1, 1, math.prod(shape[:-1]), shape[-1]])).result
         case tfl.BatchMatMul():
             made = _merge_batch_axes(op)
         case _:
@@ -190,7 +190,7 @@ def _merge_batch_axes(op: tfl.BatchMatMul) -> Value:
         require(count in (1, math.prod(batch)), "it broadcasts along some of its batch axes")
         return view(x, [1, count, *x.static_shape[-2:]])
 
-    return op.but(x=merged(op.x), y=merged(op.y)).result
+    return op.replace(x=merged(op.x), y=merged(op.y)).result
 
 
 @rule
@@ -217,9 +217,9 @@ def axis_by_axis(
     for axis, only in enumerate(np.eye(x.rank, dtype=int)):
         match op:
             case common.Reduction() if axis in op.reduced_axes and x.dim(axis) > 1:
-                x = op.but(input=x, axes=ints([axis]), keep_dims=True).result
+                x = op.replace(input=x, axes=ints([axis]), keep_dims=True).result
             case common.Padded() if op.paddings.array[axis].any():
-                x = op.but(input=x, paddings=ints(op.paddings.array * only[:, None])).result
+                x = op.replace(input=x, paddings=ints(op.paddings.array * only[:, None])).result
             case tfl.Tile() if op.multiples.ints[axis] != 1:
                 x = tfl.Tile(x, ints(op.multiples.array**only)).result
             case tfl.Slice() | tfl.StridedSlice():
@@ -259,4 +259,4 @@ def multiply_rows(op: tfl.FullyConnected) -> Value:
     """fc(x)  ->  reshape(fc(x as a matrix))"""
     depth = op.filter.dim(1)
     rows = view(op.input, [math.prod(op.input.static_shape) // depth, depth])
-    return view(op.but(input=rows, keep_num_dims=False).result, op.result.static_shape)
+    return view(op.replace(input=rows, keep_num_dims=False).result, op.result.static_shape)

@@ -99,7 +99,7 @@ def _compute_in_float(function: Func) -> None:
                 real[operand] = tfl.Dequantize(operand).result
         op.set_operands(x and real.get(x, x) for x in op.operands)
         if is_conversion(op):
-            op.replace(op.inputs)
+            op.replace_with(op.inputs)
             continue
         for result in op.results:
             if tfl.quantized_element(result):

@@ -81,9 +81,9 @@ def absorb_into_norm(op: common.Binary) -> nn.Norm | None:
         if isinstance(norm, nn.LayerNorm | nn.RmsNorm) and constant.constant is not None:
             require(y.used_once and broadcast(y.dims, constant.dims) == y.dims, "it is no part")
             if function_of(op) is np.add and norm.bias is None:
-                return norm.but(bias=constant)
+                return norm.replace(bias=constant)
             if function_of(op) is np.multiply and norm.gain is None and norm.bias is None:
-                return norm.but(gain=constant)
+                return norm.replace(gain=constant)
     return None
 
 
