@@ -25,7 +25,7 @@ func.func @main(%x: tensor<1x2xf32>) -> tensor<2xf32> {
   %4 = "tfl.logistic"(%3) : (tensor<2xf32>) -> tensor<2xf32>
   return %4 : tensor<2xf32>
 }
-"""
+"""  # noqa: E501
 
 
 def test_prepare_turns_statistics_into_pairs():
