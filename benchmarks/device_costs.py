@@ -12,11 +12,11 @@ import numpy as np
 from harness import HERE, processor
 from scipy.optimize import nnls
 
+from tensorkiln.backends.tflite.devices.costs import counts
+from tensorkiln.backends.tflite.devices.target import Rates
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl
-from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import Op
-from tensorkiln.targets.costs import counts
-from tensorkiln.targets.target import Rates
 
 sys.path.append(str(HERE.parent / "tests"))
 from support.devices import with_vela

@@ -21,10 +21,10 @@ from onnx_models import as_input, to_onnx
 
 import tensorkiln
 from tensorkiln.analysis import multiply_adds
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects.func import Func, signatures
 from tensorkiln.dialects.tfl.base import as_held
-from tensorkiln.exporters.tflite import export_tflite
-from tensorkiln.importers.tflite import import_tflite
+from tensorkiln.frontends.tflite import import_tflite
 from tensorkiln.runtime.native import llvm
 from tensorkiln.runtime.native.image import Group, Image
 from tensorkiln.runtime.native.plan import Plan

@@ -10,7 +10,7 @@ from harness import TENSORKILN, WORK, fastest, generated, measure, print_table, 
 from tensorkiln.api.scopes import collector_paused
 from tensorkiln.api.source import Source
 from tensorkiln.api.targeting import Targeting
-from tensorkiln.targets.placement import place
+from tensorkiln.backends.tflite.devices.placement import place
 
 OUT = WORK / "scale.tflite"
 

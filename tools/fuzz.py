@@ -85,9 +85,9 @@ def bundle(given, folder):
 def tflite(given, folder):
     from support.tfl_cases import CASES, ELEMENTS, Graph
     from tensorkiln import ir
+    from tensorkiln.backends.tflite.writer import export_tflite
     from tensorkiln.dialects import tfl
-    from tensorkiln.exporters.tflite import export_tflite
-    from tensorkiln.importers.tflite import import_tflite_bytes
+    from tensorkiln.frontends.tflite import import_tflite_bytes
 
     def read(data):
         module = import_tflite_bytes(data)
@@ -104,8 +104,8 @@ def tflite(given, folder):
 def keras(given, folder):
     """An input is the number of a seed, whose weights it gets, and a configuration."""
     from support.mutation import mutate_entry
-    from tensorkiln.importers import keras
-    from tensorkiln.importers.keras.serialization import parse_config
+    from tensorkiln.frontends import keras
+    from tensorkiln.frontends.keras.serialization import parse_config
 
     def read(data):
         if data:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tensorkiln import dialects
-from tensorkiln.importers.keras.layer import LAYERS, OPERATIONS
-from tensorkiln.importers.keras.operations.tf_layers import FUNCTIONS
+from tensorkiln.frontends.keras.layer import LAYERS, OPERATIONS
+from tensorkiln.frontends.keras.operations.tf_layers import FUNCTIONS
 from tensorkiln.ir import OPS
-from tensorkiln.passes.composites.library import LIBRARY
+from tensorkiln.transforms.composites.library import LIBRARY
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 

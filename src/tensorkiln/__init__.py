@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tensorkiln.api.conversion import convert
     from tensorkiln.api.inspection import inspect
     from tensorkiln.api.loading import load
-    from tensorkiln.passes.composites.plugins import composite
+    from tensorkiln.transforms.composites.plugins import composite
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,7 +44,7 @@ __all__ = [
 _MODULES = {"lite": "lite", "ops": "api.ops"}
 _HOMES = {
     "compare": "api.comparison",
-    "composite": "passes.composites.plugins",
+    "composite": "transforms.composites.plugins",
     "convert": "api.conversion",
     "inspect": "api.inspection",
     "load": "api.loading",

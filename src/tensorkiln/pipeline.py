@@ -6,7 +6,7 @@ import importlib
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from tensorkiln import dialects, passes
+from tensorkiln import dialects
 from tensorkiln.errors import VerificationError
 from tensorkiln.ir import Module
 from tensorkiln.rewrite import Rule, Step, apply_rules, flag_of
@@ -28,11 +28,11 @@ def steps_to_tfl(
         to_tf = legalize_stablehlo() if is_stablehlo else simplify_tf()
         steps += [*to_tf, *plugged, *legalize_tf(runtime_version, keep_double=allow_leftovers)]
     if allow_custom_ops and is_stablehlo:
-        from tensorkiln.passes.legalize_stablehlo.prepare import expose_custom_calls
+        from tensorkiln.frontends.stablehlo.legalize.prepare import expose_custom_calls
 
         steps.append(expose_custom_calls)
     if allow_custom_ops:
-        from tensorkiln.passes.custom_ops import keep_as_custom_ops, raise_custom_ops
+        from tensorkiln.backends.tflite.custom_ops import keep_as_custom_ops, raise_custom_ops
 
         steps += [raise_custom_ops, keep_as_custom_ops]
     steps += [*optimize_tfl(runtime_version), *plugged]
@@ -44,8 +44,8 @@ def steps_to_tfl(
 def steps_to_tf(module: Module, user_rules: Sequence[Rule] = ()) -> list[Step]:
     """To ops that TensorFlow itself runs. It has tensor lists, so they stay."""
     from tensorkiln.dialects.tf.composites import defined_for
-    from tensorkiln.passes.composites.decompose import decompose
-    from tensorkiln.passes.composites.raise_to_tf import raise_to_tf
+    from tensorkiln.transforms.composites.decompose import decompose
+    from tensorkiln.transforms.composites.raise_to_tf import raise_to_tf
     from tensorkiln.transforms.lowering import lower
 
     expansion = [decompose, raise_to_tf] if any(map(defined_for, module.walk())) else []
@@ -56,16 +56,16 @@ def steps_to_stablehlo(
     module: Module, user_rules: Sequence[Rule] = (), quantizing: bool = False
 ) -> list[Step]:
     """By way of optimized builtins, unless it is StableHLO already and is only to be written."""
-    from tensorkiln.passes.export_stablehlo import legalize_to_stablehlo
-    from tensorkiln.passes.export_stablehlo.integers import lower_to_integers
-    from tensorkiln.passes.export_stablehlo.quant_types import convert_quant_types
-    from tensorkiln.passes.export_stablehlo.quantized import (
+    from tensorkiln.backends.stablehlo.legalize import legalize_to_stablehlo
+    from tensorkiln.backends.stablehlo.legalize.integers import lower_to_integers
+    from tensorkiln.backends.stablehlo.legalize.quant_types import convert_quant_types
+    from tensorkiln.backends.stablehlo.legalize.quantized import (
         dequantize_interface,
         widen_half_weights,
     )
-    from tensorkiln.passes.export_stablehlo.refinement import make_static
-    from tensorkiln.passes.export_stablehlo.refusal import refuse_unexportable
-    from tensorkiln.passes.legalize_stablehlo import prepare
+    from tensorkiln.backends.stablehlo.legalize.refinement import make_static
+    from tensorkiln.backends.stablehlo.legalize.refusal import refuse_unexportable
+    from tensorkiln.frontends.stablehlo.legalize import prepare
 
     steps: list[Step]
     if quantizing or module.dialects() - {"builtin", "func", "stablehlo", "chlo", "sdy"}:
@@ -79,9 +79,9 @@ def steps_to_stablehlo(
 
 
 def optimize_tf(device: str = "cpu") -> list[Step]:
-    from tensorkiln.passes.fused_kernels import fuse_kernels
-    from tensorkiln.passes.optimize_tf import optimize_tf
-    from tensorkiln.passes.tf_kernels import fit_cpu_kernels
+    from tensorkiln.backends.saved_model.cpu_kernels import fit_cpu_kernels
+    from tensorkiln.backends.saved_model.fused_kernels import fuse_kernels
+    from tensorkiln.backends.saved_model.optimize import optimize_tf
 
     return [optimize_tf, partial(fuse_kernels, default_device=device), fit_cpu_kernels]
 
@@ -95,12 +95,12 @@ def _plugged(user_rules: Sequence[Rule]) -> list[Step]:
 
 def simplify_tf(*, keep_lists: bool = False) -> list[Step]:
     """Leaves one self-contained function for each signature, still in the tf dialect."""
-    from tensorkiln.passes.control_flow import simplify_control_flow
-    from tensorkiln.passes.control_flow.regions import control_flow_to_regions
-    from tensorkiln.passes.inline import inline
-    from tensorkiln.passes.resource_ops import decompose_resource_ops
-    from tensorkiln.passes.saved_model import freeze_variables
-    from tensorkiln.passes.tensor_list import lower_tensor_lists
+    from tensorkiln.transforms.control_flow import simplify_control_flow
+    from tensorkiln.transforms.control_flow.regions import control_flow_to_regions
+    from tensorkiln.transforms.inline import inline
+    from tensorkiln.transforms.resource_ops import decompose_resource_ops
+    from tensorkiln.transforms.tensor_list import lower_tensor_lists
+    from tensorkiln.transforms.variables import freeze_variables
 
     return [
         control_flow_to_regions,
@@ -115,7 +115,7 @@ def simplify_tf(*, keep_lists: bool = False) -> list[Step]:
 
 def legalize_stablehlo() -> list[Step]:
     """Leaves what `simplify_tf` does. A graph from jax2tf holds both dialects."""
-    from tensorkiln.passes.legalize_stablehlo import legalize_stablehlo, prepare
+    from tensorkiln.frontends.stablehlo.legalize import legalize_stablehlo, prepare
 
     return [
         prepare.drop_shape_assertions,
@@ -127,17 +127,17 @@ def legalize_stablehlo() -> list[Step]:
 
 
 def legalize_tf(runtime_version: str = "", *, keep_double: bool = False) -> list[Step]:
-    from tensorkiln.passes.composites.decompose import decompose
-    from tensorkiln.passes.composites.raise_to_tf import raise_to_tf
-    from tensorkiln.passes.hash_tables import legalize_hash_tables
-    from tensorkiln.passes.legalize_tf import legalize_tf
-    from tensorkiln.passes.legalize_tf.double import narrow_double
-    from tensorkiln.passes.legalize_tf.nn_builtins import has_builtin
-    from tensorkiln.passes.legalize_tf.state import insert_call_once
-    from tensorkiln.passes.prepare_tf import prepare_tf
-    from tensorkiln.passes.prepare_tf.half import widen_half
-    from tensorkiln.passes.prepare_tf.truncation import expand_truncating_casts
+    from tensorkiln.transforms.composites.decompose import decompose
+    from tensorkiln.transforms.composites.raise_to_tf import raise_to_tf
+    from tensorkiln.transforms.hash_tables import legalize_hash_tables
+    from tensorkiln.transforms.legalize_tf import legalize_tf
+    from tensorkiln.transforms.legalize_tf.double import narrow_double
+    from tensorkiln.transforms.legalize_tf.nn_builtins import has_builtin
+    from tensorkiln.transforms.legalize_tf.state import insert_call_once
     from tensorkiln.transforms.lowering import lower
+    from tensorkiln.transforms.prepare_tf import prepare_tf
+    from tensorkiln.transforms.prepare_tf.half import widen_half
+    from tensorkiln.transforms.prepare_tf.truncation import expand_truncating_casts
     from tensorkiln.transforms.raising import raise_to_nn
 
     supports = partial(has_builtin, runtime_version=runtime_version)
@@ -157,9 +157,9 @@ def legalize_tf(runtime_version: str = "", *, keep_double: bool = False) -> list
 
 
 def optimize_tfl(runtime_version: str = "") -> list[Step]:
-    from tensorkiln.passes import optimize
-    from tensorkiln.passes.aliasing import separate_aliases
-    from tensorkiln.passes.cleanup import eliminate_common_subexpressions
+    from tensorkiln.transforms import optimize
+    from tensorkiln.transforms.aliasing import separate_aliases
+    from tensorkiln.transforms.cleanup import eliminate_common_subexpressions
 
     return [
         optimize.optimize_broadcasts,
@@ -173,14 +173,14 @@ def optimize_tfl(runtime_version: str = "") -> list[Step]:
 
 
 def refuse_leftovers(module: Module) -> None:
-    from tensorkiln.passes import legalize_tf
-    from tensorkiln.passes.composites import decompose
-    from tensorkiln.passes.runtime_verify import verify_runtime_support
-    from tensorkiln.passes.unsupported import refuse_unsupported
+    from tensorkiln.backends.tflite.runtime_verify import verify_runtime_support
+    from tensorkiln.transforms import legalize_tf
+    from tensorkiln.transforms.composites import decompose
+    from tensorkiln.transforms.unsupported import refuse_unsupported
 
     rules = [*legalize_tf.RULES, *decompose.RULES]
     if "stablehlo" in module.dialects():
-        from tensorkiln.passes import legalize_stablehlo
+        from tensorkiln.frontends.stablehlo import legalize as legalize_stablehlo
 
         rules += legalize_stablehlo.RULES
     refuse_unsupported(module, rules)
@@ -196,11 +196,12 @@ def run(module: Module, steps: Iterable[Step]) -> None:
 
 
 def load_all_passes() -> None:
+    import pkgutil
+
     dialects.load_all()
     importlib.import_module("tensorkiln.transforms.raising")
-    passes.load_all()
+    for package in ("transforms", "frontends.stablehlo", "backends", "runtime.passes", "upstream"):
+        root = importlib.import_module(f"tensorkiln.{package}")
+        for found in pkgutil.walk_packages(root.__path__, f"{root.__name__}."):
+            importlib.import_module(found.name)
     importlib.import_module("tensorkiln.runtime.lowering")
-    importlib.import_module("tensorkiln.targets.tac")
-    importlib.import_module("tensorkiln.quantize.tfl.passes")
-    importlib.import_module("tensorkiln.quantize.tf.quantizer")
-    importlib.import_module("tensorkiln.quantize.stablehlo.quantizer")

@@ -8,9 +8,9 @@ import tensorkiln as kiln
 from support.commands import succeed, tensorkiln
 from support.quantization import fed, model
 from support.rules import t, w
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.errors import DataError, UsageError, VerificationError
-from tensorkiln.exporters.tflite import export_tflite
-from tensorkiln.importers.tflite import import_tflite_bytes
+from tensorkiln.frontends.tflite import import_tflite_bytes
 from tensorkiln.runtime.runner import Runner
 
 WEIGHTS = w(4, 8)

@@ -7,9 +7,9 @@ import pytest
 import tensorkiln
 from support.commands import DIGITS, MNIST, succeed
 from support.commands import tensorkiln as command
+from tensorkiln.backends.saved_model import optimize as optimize_tf
+from tensorkiln.backends.saved_model.writer import nodes
 from tensorkiln.errors import UsageError
-from tensorkiln.exporters.saved_model import nodes
-from tensorkiln.passes import optimize_tf
 
 TO = "--to", "saved-model"
 

@@ -25,7 +25,9 @@ def _originals(tmp_path_factory):
     np.save(folder / "x.npy", digits := np.load(DIGITS)[:8])
     np.savez(folder / "x.npz", digits)
     shutil.copy(folder / "x.npy", folder / "samples")
-    shutil.copy(ROOT / "src/tensorkiln/targets/profiles/micro.toml", folder / "board")
+    shutil.copy(
+        ROOT / "src/tensorkiln/backends/tflite/devices/profiles/micro.toml", folder / "board"
+    )
     (folder / "images").mkdir()
     Image.new("L", (28, 28)).save(folder / "images/a.gif")
     (folder / "saved/assets").mkdir(exist_ok=True)

@@ -7,8 +7,8 @@ import pytest
 from support.mlir import op_names
 from support.nn_graphs import module_of, normal
 from tensorkiln import pipeline
+from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn, tf
-from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import F32, Block, Dim, Region, Tensor
 from tensorkiln.ir.dims import Axis, broadcast_dims, minimum
 

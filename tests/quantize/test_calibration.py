@@ -7,6 +7,7 @@ import pytest
 
 from support.quantization import classifier, fed, model, normal_samples, pictures
 from support.rules import t, w
+from tensorkiln.backends.tflite.quantize.probes import LiteRTProbe
 from tensorkiln.dialects.func import signatures
 from tensorkiln.quantize.calibration import (
     EvaluatorProbe,
@@ -16,7 +17,6 @@ from tensorkiln.quantize.calibration import (
     take_ranges,
 )
 from tensorkiln.quantize.statistics import Detail
-from tensorkiln.quantize.tfl.probes import LiteRTProbe
 
 
 def test_litert_and_the_evaluator_see_the_same_also_from_a_pickle():

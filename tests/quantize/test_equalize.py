@@ -3,12 +3,12 @@ import pytest
 
 from support.quantization import model, normal_samples
 from support.rules import RELU, RELU6, SAME, t, w
+from tensorkiln.backends.tflite.quantize.backend import TflBackend
 from tensorkiln.dialects.func import signatures
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.quantize.calibration import EvaluatorProbe, calibrate
 from tensorkiln.quantize.equalize import equalize
 from tensorkiln.quantize.statistics import Detail
-from tensorkiln.quantize.tfl.backend import TflBackend
 
 GAINS = np.float32([0.01, 0.1, 1, 9])
 

@@ -3,8 +3,8 @@ import pytest
 
 from support.quantization import model
 from support.rules import SAME, t, w
+from tensorkiln.backends.tflite.quantize.backend import TflBackend
 from tensorkiln.quantize.rounding import Grid, fit_weights
-from tensorkiln.quantize.tfl.backend import TflBackend
 
 INT4 = Grid((-8, 7))
 

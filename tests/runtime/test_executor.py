@@ -12,8 +12,8 @@ from support.executor import assert_executes
 from support.mlir import op_names, run_passes
 from support.tfl_cases import CASES, ELEMENTS, Graph
 from support.tflite_files import floats, function
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl, tfrt
-from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import BOOL, I32, Block, Module, Region, Tensor, const
 from tensorkiln.runtime import bytecode, executor, lowering, native
 from tensorkiln.runtime.native.program import Program

@@ -8,10 +8,10 @@ import pytest
 
 from support.mlir import op_names
 from tensorkiln import pipeline
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.exporters.tflite import export_tflite
-from tensorkiln.importers.stablehlo import adapt_entry
+from tensorkiln.frontends.stablehlo.reader import adapt_entry
 from tensorkiln.ir import Tensor, shapes_agree, verify
 from tensorkiln.runtime.litert import LiteRT
 from tensorkiln.text import parse

@@ -12,9 +12,9 @@ import tensorflow as tf
 import tf_keras
 
 from support.oracle import assert_close, converted
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.exporters.tflite import export_tflite
-from tensorkiln.importers.keras import import_keras
+from tensorkiln.frontends.keras import import_keras
 from tensorkiln.ir import verify
 from tensorkiln.runtime.litert import LiteRT
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from tensorkiln import pipeline
+from tensorkiln.backends.tflite.writer import export_tflite
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.func import DEFAULT_SIGNATURE, Func, Return
-from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import Module, Tensor, element_of, shapes_agree, verify
 from tensorkiln.runtime.litert import LiteRT
 from tensorkiln.text import parse, print_module

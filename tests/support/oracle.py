@@ -7,10 +7,10 @@ import pytest
 import tensorflow as tf
 
 from tensorkiln import pipeline
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.exporters.tflite import export_tflite
-from tensorkiln.importers.tensorflow import import_function_graph
+from tensorkiln.frontends.tensorflow import import_function_graph
 from tensorkiln.ir import Scalar, Tensor, shapes_agree, verify
 from tensorkiln.runtime.litert import LiteRT
 

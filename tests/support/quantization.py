@@ -3,11 +3,11 @@
 import numpy as np
 
 from support.rules import RELU, SAME, as_text, t, w
+from tensorkiln.backends.tflite.quantize.quantizer import Quantizer
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import DEFAULT_SIGNATURE, signatures
 from tensorkiln.quantize.methods import method_named
 from tensorkiln.quantize.recipe import Recipe
-from tensorkiln.quantize.tfl.quantizer import Quantizer
 from tensorkiln.runtime.runner import Runner
 from tensorkiln.text import parse
 

@@ -13,10 +13,10 @@ import pytest
 
 from support.mlir import assert_same_values, op_names, seeded_inputs
 from tensorkiln import pipeline
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, Return, signatures
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import SCALARS, Module, Tensor, Value, const
 from tensorkiln.rewrite import limit_rewrites, rules_in
 from tensorkiln.runtime.litert import LiteRT

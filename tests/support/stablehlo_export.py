@@ -7,9 +7,9 @@ import tensorflow as tf
 from support.oracle import assert_close, traced
 from support.xla import run_on_xla
 from tensorkiln import pipeline
+from tensorkiln.backends.stablehlo.writer import export_text, name_entries
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.exporters.stablehlo import export_text, name_entries
 from tensorkiln.text import parse
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import tensorflow as tf
 
 from support.oracle import assert_close, converted
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.exporters.tflite import export_tflite
-from tensorkiln.importers.tensorflow import import_graph_def, import_saved_model
+from tensorkiln.frontends.tensorflow import import_graph_def, import_saved_model
 from tensorkiln.ir import verify
 from tensorkiln.runtime.litert import LiteRT
 

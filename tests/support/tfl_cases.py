@@ -4,12 +4,12 @@ import numpy as np
 
 from support.tflite_files import run
 from tensorkiln import ir
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common import MirrorMode
 from tensorkiln.dialects.func import Func, Return
 from tensorkiln.dialects.tfl import Activation, Padding
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import BOOL, F32, I8, I16, I32, I64, U8, Module, Quantized, Tensor, const
 
 ELEMENTS = {

@@ -5,8 +5,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects.func import Func, Return
-from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import F32, Module, Op, Tensor
 
 

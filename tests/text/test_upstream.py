@@ -8,7 +8,7 @@ from support.mlir_samples import reprinted_by_upstream, samples
 from support.tfl_cases import CASES, ELEMENTS, Graph
 from tensorkiln import pipeline
 from tensorkiln.dialects import tfl
-from tensorkiln.importers import import_model
+from tensorkiln.frontends import import_model
 from tensorkiln.ir import verify
 from tensorkiln.text import parse, print_module
 

@@ -91,7 +91,7 @@ def _in_builtins(source: Module) -> Module:
     """As far as that goes, since only builtins have kernels. Other ops run as they are."""
     source = source.clone()
     if any(op.name == "tf.BatchFunction" for op in source.walk()):
-        from tensorkiln.passes.tfrt import batch_functions, sinking
+        from tensorkiln.runtime.passes import batch_functions, sinking
 
         batch_functions.deduplicate_batch_functions(source)
         sinking.sink_invariant_ops(source)
@@ -113,8 +113,8 @@ class _OneAtATime:
 
     @property
     def is_stateful(self) -> bool:
-        from tensorkiln.passes.tfrt.calls import CallGraph
-        from tensorkiln.passes.tfrt.saved_model import lower_saved_model
+        from tensorkiln.runtime.passes.calls import CallGraph
+        from tensorkiln.runtime.passes.saved_model import lower_saved_model
 
         module = self._source.module.clone()
         lower_saved_model(module)

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorkiln.api.quantization_options import QuantizationOptions
 from tensorkiln.formats.overwrite import check_outputs
-from tensorkiln.importers import files_of
+from tensorkiln.frontends import files_of
 
 
 def paths_in(*options: Any) -> Iterator[Path]:

@@ -8,24 +8,24 @@ import numpy as np
 
 from tensorkiln.api.feed import Feed
 from tensorkiln.api.source import Source
-from tensorkiln.dialects import tfl
-from tensorkiln.dialects.func import Signature, signatures
-from tensorkiln.errors import ModelError
-from tensorkiln.generate import cpp
-from tensorkiln.generate.micro import c_type, generate_model
-from tensorkiln.generate.runner import Expected, SelfTest, generate_runner
-from tensorkiln.ir import Array, Module, Value
-from tensorkiln.runtime.litert import LiteRT
-from tensorkiln.runtime.values import to_stored
-from tensorkiln.targets.arena_size import (
+from tensorkiln.backends.tflite.devices.arena_size import (
     ALLOCATOR_BYTES,
     VARIABLE_BYTES,
     arena_size,
     entry_function,
     resource_variables,
 )
-from tensorkiln.targets.files import find_targets
-from tensorkiln.targets.target import code_of
+from tensorkiln.backends.tflite.devices.files import find_targets
+from tensorkiln.backends.tflite.devices.target import code_of
+from tensorkiln.codegen import cpp
+from tensorkiln.codegen.micro import c_type, generate_model
+from tensorkiln.codegen.runner import Expected, SelfTest, generate_runner
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.func import Signature, signatures
+from tensorkiln.errors import ModelError
+from tensorkiln.ir import Array, Module, Value
+from tensorkiln.runtime.litert import LiteRT
+from tensorkiln.runtime.values import to_stored
 from tensorkiln.verify.probes import guesses
 
 WAY_OUT = "convert it with --target micro first"

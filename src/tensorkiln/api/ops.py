@@ -11,7 +11,7 @@ from collections import abc
 
 import numpy as np
 
-from tensorkiln.dialects.tf import builder as _builder
+from tensorkiln.dialects import builder as _builder
 from tensorkiln.ir import OPS as _OPS
 from tensorkiln.ir import element_of as _element_of
 

@@ -51,7 +51,7 @@ class Page(NamedTuple):
 
 
 def _seeded(module: Module, key: str) -> list[Arrays]:
-    from tensorkiln.exporters.tflite import export_tflite
+    from tensorkiln.backends.tflite.writer import export_tflite
     from tensorkiln.runtime.litert import LiteRT
     from tensorkiln.verify.reference import Reference
 

@@ -14,19 +14,19 @@ from tensorkiln.api.quantization_options import (
     io_types,
 )
 from tensorkiln.api.quantization_search import Search
+from tensorkiln.backends.tflite.quantize.quantizer import Quantizer
+from tensorkiln.backends.tflite.quantize.releases import older_runtime_veto
+from tensorkiln.backends.tflite.quantize.weights import weight_only_recipe
+from tensorkiln.backends.tflite.writer import TfliteFile
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import ModelError, TensorkilnError, UsageError
-from tensorkiln.exporters.tflite import TfliteFile
 from tensorkiln.ir import Module, Op
 from tensorkiln.quantize.calibration import data_warnings
 from tensorkiln.quantize.methods import FITTED, method_named
 from tensorkiln.quantize.recipe import PRECISIONS, Recipe, Veto
 from tensorkiln.quantize.search import mostly_int4
 from tensorkiln.quantize.spread import executor_for
-from tensorkiln.quantize.tfl.quantizer import Quantizer
-from tensorkiln.quantize.tfl.weights import weight_only_recipe
-from tensorkiln.quantize.tfl_releases import older_runtime_veto
 from tensorkiln.report.weights import multiply_adds_by_precision, weights_by_type
 from tensorkiln.runtime.values import Arrays
 from tensorkiln.verify.quantized import Alternative, Model, on_litert

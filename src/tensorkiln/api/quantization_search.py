@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.api.evaluation import Evaluation
+from tensorkiln.backends.tflite.quantize.quantizer import Quantization, Quantizer
 from tensorkiln.errors import VerificationError
 from tensorkiln.ir import Array, Module
 from tensorkiln.quantize.budget import Budget, MinAgreement, MinDecibels, Outcome
 from tensorkiln.quantize.recipe import Recipe
 from tensorkiln.quantize.search import ladder, smallest_within
 from tensorkiln.quantize.spread import map_batches
-from tensorkiln.quantize.tfl.quantizer import Quantization, Quantizer
 from tensorkiln.report.weights import multiply_adds_by_precision, weights_by_type
 from tensorkiln.runtime.runner import Runner
 from tensorkiln.runtime.values import Arrays

@@ -26,6 +26,6 @@ def user_rules(plugins: Sequence[str | os.PathLike[str]]) -> AbstractContextMana
     """Loads plugin files for the length of a block."""
     if not plugins:
         return nullcontext([])
-    from tensorkiln.passes.composites.plugins import plugins_loaded
+    from tensorkiln.transforms.composites.plugins import plugins_loaded
 
     return plugins_loaded(plugins)

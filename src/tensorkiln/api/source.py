@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from tensorkiln import pipeline
 from tensorkiln.dialects.func import DEFAULT_SIGNATURE, Signature, signatures
 from tensorkiln.errors import ModelError, UsageError, VerificationError
-from tensorkiln.importers import TFLITE, frontend_for, narrowed
-from tensorkiln.importers.selection import Selection
+from tensorkiln.frontends import TFLITE, frontend_for, narrowed
+from tensorkiln.frontends.selection import Selection
 from tensorkiln.ir import Module, Shape, UnknownOp
 from tensorkiln.runtime.values import Arrays, Engine
 
@@ -48,13 +48,13 @@ class Source:
         elif isinstance(model, Source):
             self.name, self.kind, self.module = model.name, model.kind, model.module
         else:
-            from tensorkiln.importers.live import import_live
+            from tensorkiln.frontends.live import import_live
 
             self.name, self.kind = f"the {type(model).__name__}", "live model"
             with self.named_in_errors():
                 self.module = narrowed(import_live(model), selection)
         if any(isinstance(op, UnknownOp) for op in self.module.walk()):
-            from tensorkiln.passes.composites.decompose import resolve_user_ops
+            from tensorkiln.transforms.composites.decompose import resolve_user_ops
 
             with self.named_in_errors():
                 resolve_user_ops(self.module)
@@ -100,7 +100,7 @@ class Source:
         return module
 
     def on_litert(self, threads: int = 1) -> LiteRT:
-        from tensorkiln.exporters.tflite import export_tflite
+        from tensorkiln.backends.tflite.writer import export_tflite
         from tensorkiln.runtime.litert import LiteRT
 
         file = self.file or export_tflite(self.lowered()).to_bytes()

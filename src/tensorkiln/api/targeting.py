@@ -10,17 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from tensorkiln.api.outputs import Output
 from tensorkiln.api.source import TargetNames, listed
-from tensorkiln.dialects.func import signatures
-from tensorkiln.dialects.tfl import quantized_element
-from tensorkiln.errors import ModelError, UsageError
-from tensorkiln.exporters.tflite import TfliteFile
-from tensorkiln.formats.tflite.runtime_metadata import OpEntry, write_runtime_metadata
-from tensorkiln.ir import Module, Op, spell_shape
-from tensorkiln.passes.aliasing import separate_aliases
-from tensorkiln.report.placement import off_device_lines
-from tensorkiln.targets.arena import arena_bytes, order_for_memory
-from tensorkiln.targets.files import find_targets
-from tensorkiln.targets.placement import (
+from tensorkiln.backends.tflite.devices.arena import arena_bytes, order_for_memory
+from tensorkiln.backends.tflite.devices.files import find_targets
+from tensorkiln.backends.tflite.devices.placement import (
     Placed,
     fit_to_targets,
     fix_open_batch,
@@ -29,10 +21,18 @@ from tensorkiln.targets.placement import (
     running_ops,
     with_host,
 )
-from tensorkiln.targets.rewrites.formulas import APPROXIMATES
-from tensorkiln.targets.tac.costing import UNSUPPORTED
-from tensorkiln.targets.target import HOST, Target
-from tensorkiln.targets.vetoes import Storage, may_introduce, precision_veto
+from tensorkiln.backends.tflite.devices.rewrites.formulas import APPROXIMATES
+from tensorkiln.backends.tflite.devices.target import HOST, Target
+from tensorkiln.backends.tflite.devices.vetoes import Storage, may_introduce, precision_veto
+from tensorkiln.backends.tflite.writer import TfliteFile
+from tensorkiln.dialects.func import signatures
+from tensorkiln.dialects.tfl import quantized_element
+from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.formats.tflite.runtime_metadata import OpEntry, write_runtime_metadata
+from tensorkiln.ir import Module, Op, spell_shape
+from tensorkiln.report.placement import off_device_lines
+from tensorkiln.transforms.aliasing import separate_aliases
+from tensorkiln.upstream.tac.costing import UNSUPPORTED
 
 if TYPE_CHECKING:
     from tensorkiln.quantize.recipe import Precision

@@ -23,8 +23,8 @@ def run(argv: list[str]) -> None:
     if bool(given.category) != bool(given.op_list):
         raise UsageError("--category and --op-list go together")
     if given.category:
-        from tensorkiln.generate.wrappers import generate_wrappers, read_op_defs
-        from tensorkiln.importers import files_of
+        from tensorkiln.codegen.wrappers import generate_wrappers, read_op_defs
+        from tensorkiln.frontends import files_of
 
         if given.sample:
             raise UsageError("--sample is for a .tflite file, and does not go with --category")

@@ -12,9 +12,9 @@ from tensorkiln.errors import ModelError, UsageError, warn
 from tensorkiln.formats.atomic import replacing
 from tensorkiln.formats.overwrite import check_outputs
 from tensorkiln.ir import verify
-from tensorkiln.passes.composites.plugins import plugins_loaded
 from tensorkiln.rewrite import PASSES, Pass
 from tensorkiln.text import parse, print_module, split_chunks
+from tensorkiln.transforms.composites.plugins import plugins_loaded
 
 USAGE = """\
 usage: tensorkiln opt FILE.mlir|- [--PASS[=OPTIONS]]... [--split-input-file] [-o OUT]

@@ -167,7 +167,11 @@ class TFLiteConverter(Settings):
 
 def _check_floats(ops: list[dict[str, str]]) -> None:
     """Raises for an op that stayed in float, unless it lies at a float input or output."""
-    from tensorkiln.quantize.tfl.quantizer import BEFORE_LOGARITHM, FRAGILE_INPUT, FRAGILE_OUTPUT
+    from tensorkiln.backends.tflite.quantize.quantizer import (
+        BEFORE_LOGARITHM,
+        FRAGILE_INPUT,
+        FRAGILE_OUTPUT,
+    )
 
     listed = [f"{x['op']} at '{x['name']}': {x['reason']}" for x in ops]
     if {x["reason"] for x in ops} - {BEFORE_LOGARITHM, FRAGILE_INPUT, FRAGILE_OUTPUT}:

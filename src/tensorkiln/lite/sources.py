@@ -24,7 +24,7 @@ from tensorkiln.dialects.func import (
 )
 from tensorkiln.errors import UsageError, warn
 from tensorkiln.formats.farmhash import fingerprint64
-from tensorkiln.importers.live import WithSignatures
+from tensorkiln.frontends.live import WithSignatures
 
 
 def saved_model(path: str | os.PathLike[str], keys: Sequence[str]) -> Source:

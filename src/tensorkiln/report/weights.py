@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 
 from tensorkiln.analysis import multiply_adds
+from tensorkiln.backends.tflite.quantize.weights import weight_axes
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import I4, I16, Module, Op
-from tensorkiln.quantize.tfl.weights import weight_axes
 
 
 def weights_by_type(module: Module) -> dict[str, int]:

@@ -11,11 +11,11 @@ from tensorkiln.dialects import common, tfrt
 from tensorkiln.dialects.func import Func, Return, Signature, functions, signatures
 from tensorkiln.errors import DataError, ModelError
 from tensorkiln.ir import Array, Block, Module, Region, Value, spell_shape
-from tensorkiln.passes.tfrt.calls import CallGraph
-from tensorkiln.passes.tfrt.saved_model import lower_saved_model
 from tensorkiln.runtime import lowering
 from tensorkiln.runtime.interpreter import Interpreter
 from tensorkiln.runtime.kernels import Kernel
+from tensorkiln.runtime.passes.calls import CallGraph
+from tensorkiln.runtime.passes.saved_model import lower_saved_model
 
 if TYPE_CHECKING:
     from tensorkiln.runtime.batching import Batcher

@@ -9,13 +9,13 @@ from tensorkiln.dialects import common, tfl, tfrt
 from tensorkiln.dialects.func import Func, functions
 from tensorkiln.evaluate import execute
 from tensorkiln.ir import Module, Op, Value, const
-from tensorkiln.passes.tfrt import erasure
-from tensorkiln.passes.tfrt.calls import CallGraph, Effect
-from tensorkiln.passes.tfrt.outlining import outline_control_flow
-from tensorkiln.passes.tfrt.saved_model import lower_saved_model
-from tensorkiln.passes.tfrt.sinking import sink_invariant_ops
 from tensorkiln.rewrite import Step, apply_rules, register_pass, rule
 from tensorkiln.runtime.native_runs import outline_native_runs
+from tensorkiln.runtime.passes import erasure
+from tensorkiln.runtime.passes.calls import CallGraph, Effect
+from tensorkiln.runtime.passes.outlining import outline_control_flow
+from tensorkiln.runtime.passes.saved_model import lower_saved_model
+from tensorkiln.runtime.passes.sinking import sink_invariant_ops
 
 # Handing work to a thread takes about as long as NumPy needs for this many elements.
 COST_THRESHOLD = 1 << 17
@@ -31,7 +31,7 @@ def steps_to_kernels(threads: int, cost_threshold: int = COST_THRESHOLD) -> list
     ]
     if threads == 1:
         return [*shared, erasure.lower_to_tfrt]
-    from tensorkiln.passes.tfrt import copies, fusion, parallelization
+    from tensorkiln.runtime.passes import copies, fusion, parallelization
 
     return [
         *shared,
@@ -64,8 +64,8 @@ def _fold(module: Module) -> None:
 
 
 def _infer_through_regions(module: Module) -> None:
-    from tensorkiln.passes.control_flow.shape_inference import infer_shapes
-    from tensorkiln.passes.control_flow.simplify import simplify_branch
+    from tensorkiln.transforms.control_flow.shape_inference import infer_shapes
+    from tensorkiln.transforms.control_flow.simplify import simplify_branch
 
     infer_shapes(module)
     for op in module.walk():

@@ -5,9 +5,9 @@ from __future__ import annotations
 from tensorkiln.dialects import tfl, tfrt
 from tensorkiln.dialects.func import Func, Return
 from tensorkiln.ir import UNIT, Module, Op, Symbol, Value
-from tensorkiln.passes.tfrt.calls import CallGraph, copy_into, copy_of
 from tensorkiln.rewrite import erase_if_dead, register_pass
 from tensorkiln.runtime import native
+from tensorkiln.runtime.passes.calls import CallGraph, copy_into, copy_of
 
 
 @register_pass("tfrt-outline-native-runs")

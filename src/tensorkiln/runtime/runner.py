@@ -5,8 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator
 
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects.func import signature_of
-from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import Module, Value
 from tensorkiln.runtime.litert import LiteRT
 from tensorkiln.runtime.values import Arrays, to_real, to_stored

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from tensorkiln.backends.tflite.writer import TfliteFile
 from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator, NoSemantics
-from tensorkiln.exporters.tflite import TfliteFile
 from tensorkiln.ir import Module, Op, Quantized, Value
 from tensorkiln.rewrite import Step, flag_of, limit_rewrites
 from tensorkiln.runtime.litert import LiteRT

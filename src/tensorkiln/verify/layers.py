@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signature_of
 from tensorkiln.dialects.quant import RESCALED
 from tensorkiln.errors import ModelError
-from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import Array, Handle, Module, Op, Quantized, Tensor, Value
 from tensorkiln.runtime.litert import LiteRT
 from tensorkiln.runtime.values import Arrays, run_real

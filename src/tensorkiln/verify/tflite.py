@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorkiln.backends.tflite.writer import TfliteFile
 from tensorkiln.dialects.func import signatures
 from tensorkiln.dialects.tfl import quantized_element
 from tensorkiln.errors import VerificationError
-from tensorkiln.exporters.tflite import TfliteFile
 from tensorkiln.ir import Module
 from tensorkiln.rewrite import Step
 from tensorkiln.runtime.litert import LiteRT, LiteRTRefusal

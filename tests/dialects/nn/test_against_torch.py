@@ -7,8 +7,8 @@ from torch.nn import functional as f
 
 from support.mlir import op_names
 from support.nn_graphs import check, normal
+from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn
-from tensorkiln.dialects.tf import builder as b
 
 t = torch.from_numpy
 WIDE = np.concatenate([np.linspace(-9, 9, 58), [-200, 200]]).astype(np.float32).reshape(20, 3)

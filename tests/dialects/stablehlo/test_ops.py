@@ -7,11 +7,11 @@ import tensorkiln
 from support.jax_programs import assert_close, cases, converted
 from support.mlir import run_passes, seeded_inputs
 from support.xla import run_on_xla
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.exporters.tflite import export_tflite
-from tensorkiln.importers.tflite import import_tflite_bytes
+from tensorkiln.frontends.tflite import import_tflite_bytes
 from tensorkiln.runtime.litert import LiteRT
 
 

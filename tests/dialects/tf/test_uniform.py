@@ -6,7 +6,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
 from support.oracle import sample
-from tensorkiln.dialects.tf import builder as b
+from tensorkiln.dialects import builder as b
 from tensorkiln.ir import QINT8, QINT32
 
 

@@ -5,10 +5,10 @@ import pytest
 
 from support.tfl_cases import CASES, ELEMENTS, Graph
 from support.tflite_files import interpreter
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import I8, I16, U8, verify
 
 each_builtin = pytest.mark.parametrize("cls", CASES, ids=lambda cls: cls.builtin)

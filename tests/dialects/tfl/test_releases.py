@@ -7,16 +7,16 @@ from support.old_runtimes import faults_on, needs_old_runtimes, on_each_old_runt
 from support.tfl_cases import CASES, ELEMENTS, RELU, SAME, Graph, ints
 from support.tflite_files import unpack
 from tensorkiln import convert
+from tensorkiln.backends.tflite.devices.old_runtimes import fit_to_runtime
+from tensorkiln.backends.tflite.quantize.quantizer import Quantizer
+from tensorkiln.backends.tflite.quantize.releases import older_runtime_veto
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl.kernel import parse_release
 from tensorkiln.errors import ModelError
-from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import F32, I64, const
 from tensorkiln.quantize.methods import method_named
 from tensorkiln.quantize.recipe import Recipe
-from tensorkiln.quantize.tfl.quantizer import Quantizer
-from tensorkiln.quantize.tfl_releases import older_runtime_veto
-from tensorkiln.targets.old_runtimes import fit_to_runtime
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -21,9 +21,9 @@ from support.native import (
     typed,
 )
 from support.tflite_files import run
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common.windows import Window
-from tensorkiln.exporters.tflite import export_tflite
 from tensorkiln.ir import F16, F32, I8, I32, U8, Module, Quantized, Tensor, const
 from tensorkiln.runtime.native.kernels import product, winograd
 

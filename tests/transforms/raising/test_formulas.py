@@ -3,8 +3,8 @@ import pytest
 
 from support.mlir import assert_same_values, op_names
 from support.nn_graphs import module_of, normal
+from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn, tf
-from tensorkiln.dialects.tf import builder as b
 from tensorkiln.text import print_module
 
 X = normal(2, 3, 4) * 3

@@ -11,13 +11,13 @@ from tensorkiln import pipeline
 from tensorkiln.api.outputs import Folder, Job, Output
 from tensorkiln.api.outputs.evaluated import EvaluatedFormat
 from tensorkiln.api.quantization_options import OP_SETS
-from tensorkiln.errors import ModelError, UsageError
-from tensorkiln.exporters.saved_model import (
+from tensorkiln.backends.saved_model.writer import (
     GRAPH_FILE,
     export_saved_model,
     refuse_unknown_ops,
 )
-from tensorkiln.importers.tensorflow import import_saved_model
+from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.frontends.tensorflow import import_saved_model
 from tensorkiln.ir import Module
 from tensorkiln.rewrite import Step
 
@@ -40,13 +40,16 @@ class _SavedModel(EvaluatedFormat):
             )
         steps = [*pipeline.steps_to_tf(module, self.job.user_rules), refuse_unknown_ops]
         if self.is_quantizing:
-            from tensorkiln.quantize.tf.lifting import fake_quant_to_casts, prepare_lifting
+            from tensorkiln.backends.saved_model.quantize.lifting import (
+                fake_quant_to_casts,
+                prepare_lifting,
+            )
 
             return [*steps, fake_quant_to_casts, prepare_lifting]
         return [*steps, *pipeline.optimize_tf(self.job.device)]
 
     def quantizer(self, module: Module) -> SpotQuantizer:
-        from tensorkiln.quantize.tf.quantizer import TfQuantizer
+        from tensorkiln.backends.saved_model.quantize.quantizer import TfQuantizer
 
         return TfQuantizer(module, self.job.quantizing.get("op_set") or OP_SETS[0])
 

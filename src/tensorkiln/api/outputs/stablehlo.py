@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from tensorkiln import pipeline
 from tensorkiln.api.outputs import Folder, Job, Output
 from tensorkiln.api.outputs.evaluated import EvaluatedFormat
+from tensorkiln.backends.stablehlo.writer import export_text, name_entries, notes_on, to_bytecode
 from tensorkiln.errors import UsageError
-from tensorkiln.exporters.stablehlo import export_text, name_entries, notes_on, to_bytecode
-from tensorkiln.importers.stablehlo import read_bytecode
+from tensorkiln.frontends.stablehlo.reader import read_bytecode
 from tensorkiln.ir import Module
 from tensorkiln.report.facts import op_counts
 from tensorkiln.rewrite import Step
@@ -38,7 +38,7 @@ class _StableHlo(EvaluatedFormat):
         return pipeline.steps_to_stablehlo(module, self.job.user_rules, self.is_quantizing)
 
     def quantizer(self, module: Module) -> SpotQuantizer:
-        from tensorkiln.quantize.stablehlo.quantizer import HloQuantizer
+        from tensorkiln.backends.stablehlo.quantize.quantizer import HloQuantizer
 
         return HloQuantizer(module)
 

@@ -8,10 +8,10 @@ from functools import partial
 from tensorkiln import pipeline
 from tensorkiln.api.outputs import Job, Output
 from tensorkiln.api.quantization_options import asks_for_quantization, has_trained_ranges
-from tensorkiln.exporters.tflite import TfliteFile, export_tflite
+from tensorkiln.backends.tflite.runtime_verify import verify_runtime_support
+from tensorkiln.backends.tflite.writer import TfliteFile, export_tflite
 from tensorkiln.ir import Module
-from tensorkiln.passes.notes import notes_of
-from tensorkiln.passes.runtime_verify import verify_runtime_support
+from tensorkiln.transforms.notes import notes_of
 
 
 def produce(job: Job) -> Output:
@@ -23,7 +23,7 @@ def produce(job: Job) -> Output:
         runtime_version=job.runtime_version or "",
     )
     if job.runtime_version:
-        from tensorkiln.targets.old_runtimes import fit_to_runtime
+        from tensorkiln.backends.tflite.devices.old_runtimes import fit_to_runtime
 
         steps.append(partial(fit_to_runtime, runtime_version=job.runtime_version))
     if job.targeting:

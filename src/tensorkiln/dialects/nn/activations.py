@@ -10,10 +10,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import common, tf
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.nn.base import NnOp
-from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import Value
 
 ACTIVATIONS: dict[str, type[Activation]] = {}

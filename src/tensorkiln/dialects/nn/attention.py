@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.common.shapes import broadcast, check_equal
 from tensorkiln.dialects.nn.base import NnOp
-from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import BOOL, I32, MaybeDims, Value
 
 MASKED_LOGIT = -1e9  # Finite, so that a row with nothing to see is not NaN.

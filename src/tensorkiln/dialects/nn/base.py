@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.ir import Block, Op, Tensor, Value, const
 from tensorkiln.ir.entries import MAX_ENTRIES
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.nn.base import NnOp
 from tensorkiln.dialects.nn.windows import Windowed, as_image, pads_like_same, per_axis_attribute
-from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.dialects.sizes import sizes_in
 from tensorkiln.ir import MaybeDims, Value, described_dims
-from tensorkiln.passes.open_sizes import sizes_in
 
 
 class Weighted(NnOp):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.common.shapes import divided
 from tensorkiln.dialects.nn.base import NnOp
-from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import Op, Value
 
 

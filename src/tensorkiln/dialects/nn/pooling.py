@@ -6,7 +6,9 @@ import itertools
 import math
 from functools import reduce
 
+from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.common.neutral import finite_bounds_of
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.nn.windows import (
@@ -16,11 +18,9 @@ from tensorkiln.dialects.nn.windows import (
     pads_like_same,
     per_axis_attribute,
 )
-from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr
+from tensorkiln.dialects.sizes import Edges, larger, may_pad, smaller, window_edges
 from tensorkiln.ir import Declined, Dim, MaybeDims
 from tensorkiln.ir.dims import minimum
-from tensorkiln.passes.open_sizes import Edges, larger, may_pad, smaller, window_edges
 
 MAX_SLICES = 1024  # Of a pool that no kernel has. Each costs an op or two.
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from enum import StrEnum
 
+from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
+from tensorkiln.dialects.builder import Expr, Size
 from tensorkiln.dialects.common.shapes import with_size
 from tensorkiln.dialects.nn.base import NnOp
-from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr, Size
+from tensorkiln.dialects.sizes import differs, sizes_in
 from tensorkiln.dialects.tf.resampling import cubic_pieces
 from tensorkiln.ir import F32, I32, MaybeDims, Value, described_dims
-from tensorkiln.passes.open_sizes import differs, sizes_in
 
 
 class Interpolation(StrEnum):

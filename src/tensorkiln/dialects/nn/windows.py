@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from tensorkiln.dialects import builder as b
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.common.windows import Padding, Pads, Window
 from tensorkiln.dialects.nn.base import NnOp
-from tensorkiln.dialects.tf import builder as b
-from tensorkiln.dialects.tf.builder import Expr
 from tensorkiln.ir import Dims, MaybeDim, MaybeDims, Value
 
 

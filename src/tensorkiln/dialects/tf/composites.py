@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 from tensorkiln.dialects import tfr
-from tensorkiln.dialects.tf.builder import Expr, tensor
+from tensorkiln.dialects.builder import Expr, tensor
 from tensorkiln.errors import TensorkilnError
 from tensorkiln.ir import (
     MALFORMED,

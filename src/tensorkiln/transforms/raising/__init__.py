@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from tensorkiln.dialects import nn
 from tensorkiln.ir import Module, Op
-from tensorkiln.passes.cleanup import eliminate_common_subexpressions
 from tensorkiln.rewrite import Replacement, Rule, apply_rules, register_pass, rules_in
+from tensorkiln.transforms.cleanup import eliminate_common_subexpressions
 from tensorkiln.transforms.lowering import Supports
 from tensorkiln.transforms.raising import activations, attention, kernels, norms, softmax
 

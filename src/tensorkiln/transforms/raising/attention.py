@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import common, nn, tf, tfl
-from tensorkiln.dialects.tf import builder as b
 from tensorkiln.ir import F32, Op, Value
-from tensorkiln.passes.composites.library import LIBRARY
-from tensorkiln.passes.prepare_tf import identities, layer_norm
 from tensorkiln.rewrite import rule, rules_in
+from tensorkiln.transforms.composites.library import LIBRARY
 from tensorkiln.transforms.matching import bare, function_of, scalar
 from tensorkiln.transforms.polynomials import as_scaled
+from tensorkiln.transforms.prepare_tf import identities, layer_norm
 
 MAX_DISTANCE = 4  # In ops, from the scores to the softmax.
 

@@ -1,0 +1,1 @@
+"""The SavedModel back end: a folder that TensorFlow serves."""

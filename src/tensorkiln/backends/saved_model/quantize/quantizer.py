@@ -1,0 +1,33 @@
+"""The passes of this back end, as `convert` runs them."""
+
+from __future__ import annotations
+
+from tensorkiln.backends.saved_model.cpu_kernels import fit_cpu_kernels
+from tensorkiln.backends.saved_model.quantize.backend import OpSet, TfBackend
+from tensorkiln.backends.saved_model.quantize.composites import call_twins, insert_library
+from tensorkiln.backends.saved_model.quantize.lifting import lift_spots
+from tensorkiln.backends.saved_model.quantize.optimize import optimize_integers
+from tensorkiln.backends.saved_model.quantize.xla import use_xla_ops
+from tensorkiln.ir import Module
+from tensorkiln.quantize.lifting.quantizer import SpotQuantizer
+from tensorkiln.transforms.inline import inline
+
+
+class TfQuantizer(SpotQuantizer):
+    backend: TfBackend
+
+    def __init__(self, module: Module, op_set: str) -> None:
+        # The trait is left to the op set that has every integer form; `spot_veto` knows the rest.
+        lift_spots(module, target_opset=OpSet.TF)
+        super().__init__(TfBackend(module, OpSet.named(op_set)))
+
+    def lower(self) -> None:
+        module, op_set = self.module, self.backend.op_set
+        insert_library(module, target_opset=op_set)
+        call_twins(self.backend)
+        inline(module)
+        optimize_integers(module)
+        if op_set is OpSet.XLA:
+            use_xla_ops(module)
+            optimize_integers(module)
+        fit_cpu_kernels(module)

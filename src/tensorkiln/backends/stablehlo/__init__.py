@@ -1,0 +1,1 @@
+"""The StableHLO back end: text or portable bytecode that XLA compiles."""

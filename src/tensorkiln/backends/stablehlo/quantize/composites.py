@@ -1,0 +1,157 @@
+"""Gives each composite function a twin on quantized types, and calls that in its place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from tensorkiln.backends.stablehlo.legalize import forms
+from tensorkiln.backends.stablehlo.legalize.elementwise import export_constant
+from tensorkiln.backends.stablehlo.quantize.backend import HloBackend
+from tensorkiln.backends.stablehlo.quantize.merging import merge_each, merge_with_dequantize
+from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects.func import Call, Func, Return
+from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
+from tensorkiln.dialects.tfl.base import quantized_element
+from tensorkiln.ir import F32, I32, Module, Op, Quantized, Symbol, Value, const
+from tensorkiln.quantize.lifting.backend import stored
+from tensorkiln.quantize.lifting.outline import BOUNDS, GATHER, TRAIT, Composite
+from tensorkiln.quantize.parameters import bias_type
+from tensorkiln.quantize.recipe import PRECISIONS, Precision
+from tensorkiln.rewrite import apply_rules, erase_if_dead, register_pass, rule
+from tensorkiln.transforms.cleanup import eliminate_dead_functions
+
+METHOD = "_quantization_method"  # On a call: "weight_only_ptq { }" or "no_quantization { }".
+
+
+@register_pass("stablehlo-quantize-composite-functions")
+def quantize_composites(
+    module: Module,
+    *,
+    enable_per_channel_quantized_weight: bool = True,
+    enable_weight_only: bool = False,
+    merge_fusion_with_dequantize: bool = False,
+) -> None:
+    """Put the composite functions on quantized types, by the ranges in `quantfork.stats`."""
+    _call_entries(module)
+    backend = HloBackend(module)
+    backend.insert_casts(partial(_wanted, enable_weight_only, enable_per_channel_quantized_weight))
+    call_twins(backend)
+    if merge_fusion_with_dequantize:
+        merge_with_dequantize(module)
+
+
+def _call_entries(module: Module) -> None:
+    """TensorFlow calls a lifted function with a `tf.XlaCallModule` that holds no module."""
+    for op in module.walk():
+        if op.name == "tf.XlaCallModule" and (callee := op.attributes.get("_entry_function")):
+            kept = {name: op.attributes[name] for name in (TRAIT, METHOD) if name in op.attributes}
+            types = [result.type for result in op.results]
+            op.replace_with(Call.build(op.inputs, {"callee": Symbol(callee), **kept}, types))
+
+
+def _wanted(is_weight_only: bool, per_channel: bool, call: Op) -> Precision:
+    method = str(call.attributes.get(METHOD, ""))
+    if method.startswith("no_quantization"):
+        return PRECISIONS["float32"]
+    name = "weight-only" if is_weight_only or method.startswith("weight_only") else "int8"
+    return PRECISIONS[name]._replace(per_channel=per_channel)
+
+
+def call_twins(backend: HloBackend, *, floats_where_wanted: bool = False) -> None:
+    """From calls between casts to calls on quantized types.
+
+    With `floats_where_wanted`, a result that nothing reads as integers is never rounded to them.
+    """
+    module, twins = backend.module, _Twins(backend.module)
+    merged = []
+    for call, composite, result, wants_float in list(backend.integer_calls()):
+        new = twins.call(composite, list(map(stored, call.inputs)), result, call)
+        for cast in list(call.result.users):
+            cast.replace_with(new.results)
+        _erase(call)
+        if wants_float and floats_where_wanted:
+            merged.append(new)
+    for call, composite in backend.calls:
+        weights = stored(backend.weights(call))
+        is_weight_only = weights.constant is not None and hlo.is_quantized(weights)
+        if is_weight_only and composite.form.kind != GATHER:
+            operands = [call.inputs[0], weights, *call.inputs[2:]]
+            call.result.replace_uses(twins.call(composite, operands, None, call).result)
+            _erase(call)
+    apply_rules(module, [uniform_quantize, uniform_dequantize, export_constant], folding=False)
+    merge_each(merged, module)
+    eliminate_dead_functions(module)
+
+
+def _erase(call: Op) -> None:
+    used = call.inputs
+    call.erase()
+    erase_if_dead(x.op for x in used if x.op)
+
+
+class _Twins:
+    def __init__(self, module: Module) -> None:
+        self.module, self.taken = module, set(module.symbols())
+
+    def call(
+        self, composite: Composite, operands: Sequence[Value], result: Quantized | None, old: Op
+    ) -> Call:
+        """A new twin's call, before the `old` one. Without `result`, only weights are integers."""
+        name, number = f"quantized_{composite.form}_fn", 0
+        while name in self.taken:
+            name, number = f"quantized_{composite.form}_fn_{number}", number + 1
+        self.taken.add(name)
+        twin = Func.empty(name, (x.type for x in operands), private=True)
+        if result is None:
+            twin.body.block.insert(_copied(composite.function, twin.arguments), None)
+        else:
+            twin.body.block.append(Return([_on_integers(composite, twin.arguments, result)]))
+        new = Call.to(self.module.body.block.append(twin), operands)
+        assert old.block is not None
+        old.block.insert([new], old, old.loc)
+        return new
+
+
+def _copied(function: Func, arguments: Sequence[Value]) -> list[Op]:
+    mapping = dict(zip(function.arguments, arguments))
+    return [op.clone(mapping) for op in function.body.block]
+
+
+def _on_integers(composite: Composite, arguments: Sequence[Value], result: Quantized) -> Value:
+    """Products are summed in int32, at the scale of the bias, and then requantized."""
+    op, (first, second, *bias) = composite.contraction, arguments
+    input, weights = quantized_element(first), quantized_element(second)
+    assert input is not None
+    element = input
+    if weights is not None:
+        axis = None if weights.is_per_tensor else forms.channel_axis(op)
+        element = Quantized(I32, bias_type(input, weights).scales, axis=axis)
+    type = op.result.tensor.with_element(element)
+    x = op.build([first, second], op.attributes, [type], loc=op.loc).result
+    for each in bias:
+        x = hlo.Add(x, forms.spread_over(x, each, forms.channel_axis(op))).result
+    x = x if x.element == result else hlo.UniformQuantize.to(x, result)
+    return _activated(x, result, composite.form.activation)
+
+
+def _activated(x: Value, element: Quantized, activation: str) -> Value:
+    """Mostly the range of `element` is the clamp already."""
+    limits = zip(BOUNDS[activation], element.limits)
+    low, high = (
+        limit if bound is None else int(element.quantize(const(bound, F32).array))
+        for bound, limit in limits
+    )
+    return x if (low, high) == element.limits else forms.clamp(x, low, high)
+
+
+@rule
+def uniform_quantize(op: QuantizeCast) -> Value:
+    """qcast(x)  ->  uniform_quantize(x)"""
+    return hlo.UniformQuantize.to(op.arg, op.element)
+
+
+@rule
+def uniform_dequantize(op: DequantizeCast) -> Op:
+    """dcast(q)  ->  uniform_dequantize(q)"""
+    return hlo.UniformDequantize(op.arg)

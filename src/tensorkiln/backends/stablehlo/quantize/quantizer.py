@@ -1,0 +1,26 @@
+"""The passes of this back end, as `convert` runs them."""
+
+from __future__ import annotations
+
+from tensorkiln.backends.stablehlo.legalize.integers import lower_to_integers
+from tensorkiln.backends.stablehlo.quantize.backend import HloBackend
+from tensorkiln.backends.stablehlo.quantize.composites import call_twins
+from tensorkiln.backends.stablehlo.quantize.lifting import lift_spots
+from tensorkiln.ir import Module
+from tensorkiln.quantize.lifting.quantizer import SpotQuantizer
+from tensorkiln.transforms.cleanup import eliminate_common_subexpressions
+from tensorkiln.transforms.inline import inline
+
+
+class HloQuantizer(SpotQuantizer):
+    backend: HloBackend
+
+    def __init__(self, module: Module) -> None:
+        lift_spots(module)
+        super().__init__(HloBackend(module))
+
+    def lower(self) -> None:
+        call_twins(self.backend, floats_where_wanted=True)
+        inline(self.module)
+        lower_to_integers(self.module)
+        eliminate_common_subexpressions(self.module)

@@ -1,0 +1,1 @@
+"""The .tflite back end: its writer, its devices and its quantized forms."""

@@ -1,0 +1,80 @@
+"""The range of each activation of a signature, after the edits that make those ranges narrower."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+from tensorkiln.backends.tflite.quantize.joins import (
+    amplify_narrow_parts,
+    keep_mixed_ranges_in_float,
+)
+from tensorkiln.backends.tflite.quantize.masks import tame_masks
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.func import Func
+from tensorkiln.dialects.quant import RANGE_GROUP
+from tensorkiln.ir import I8, Op, Value
+from tensorkiln.quantize.backend import Backend
+from tensorkiln.quantize.parameters import Range, union
+from tensorkiln.quantize.prepare import STAYS_FLOAT
+from tensorkiln.quantize.recipe import Recipe
+from tensorkiln.quantize.statistics import Statistics
+
+SOFTMAX_STEP = 1 / 256
+EVERYTHING = -math.inf, math.inf
+
+# Outside these, an op's result moves by less than a quarter of an int8 step.
+_RESPONSIVE: dict[type[Op], Range] = {
+    tfl.Logistic: (-7.0, 7.0),
+    tfl.Tanh: (-3.5, 3.5),
+    tfl.HardSwish: (-3.0, math.inf),
+    tfl.Gelu: (-4.0, math.inf),
+    tfl.Elu: (-7.0, math.inf),
+    tfl.Relu: (0.0, math.inf),
+    tfl.Relu6: (0.0, 6.0),
+}
+
+
+def avoid_traps(
+    function: Func,
+    backend: Backend,
+    recipe: Recipe,
+    ranges: dict[Value, Range],
+    seen: Mapping[Value, Statistics],
+    integer_io: bool,
+) -> None:
+    """Edits the graph and `ranges` where its structure would ruin any choice of ranges."""
+    _join_groups(function, ranges)
+    ranges |= tame_masks(function, {value: each.range for value, each in seen.items()})
+    narrow = [op for op in function.walk() if recipe(op).activations is I8]
+    for op in narrow:
+        if isinstance(op, tfl.Softmax) and op.result in seen and _is_too_flat(op, seen[op.result]):
+            op.attributes[STAYS_FLOAT] = "its probabilities are too small for steps of 1/256"
+    joins: list[Op] = [op for op in narrow if isinstance(op, tfl.Concatenation | tfl.Pack)]
+    amplify_narrow_parts(joins, backend, ranges)
+    keep_mixed_ranges_in_float(joins, backend, ranges, integer_io)
+
+
+def _join_groups(function: Func, ranges: dict[Value, Range]) -> None:
+    groups: dict[tuple[str, int], list[Value]] = defaultdict(list)
+    for op in function.walk():
+        for result in op.results if RANGE_GROUP in op.attributes else ():
+            if result in ranges:
+                groups[op.attributes[RANGE_GROUP], result.index].append(result)
+    for values in groups.values():
+        ranges |= dict.fromkeys(values, union(*(ranges[x] for x in values)))
+
+
+def _is_too_flat(op: tfl.Softmax, seen: Statistics) -> bool:
+    """Whether a row's power, at least max² + 1/n, may be under ten times its rounding noise."""
+    width = (op.result.tensor.shape or (None,))[-1] or 1
+    noise = min(width * SOFTMAX_STEP**2 / 12, SOFTMAX_STEP / 2)
+    return (seen.sum_of_highs / seen.count) ** 2 + 1 / width < 10 * noise
+
+
+def without_saturated(value: Value, bounds: Range) -> Range:
+    """Leaves out what all its users saturate on. It suits 8 bits."""
+    heeded = [_RESPONSIVE.get(type(user), EVERYTHING) for user in value.users]
+    low, high = union(*heeded or [EVERYTHING])
+    return min(max(bounds[0], low), high), max(min(bounds[1], high), low)

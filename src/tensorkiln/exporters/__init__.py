@@ -1,1 +1,0 @@
-"""Writers that turn modules into model files."""

@@ -1,0 +1,71 @@
+"""Convolutions, once their channels are last. The optimizer folds padding into SAME later."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorkiln.dialects import builder as b
+from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects import tf
+from tensorkiln.dialects.builder import Expr, Size
+from tensorkiln.dialects.common.windows import Padding, Window
+from tensorkiln.dialects.sizes import Edges, edges_in
+from tensorkiln.frontends.stablehlo.legalize.arrays import flipped, padded
+from tensorkiln.frontends.stablehlo.legalize.broadcasts import with_unit_axes
+from tensorkiln.frontends.stablehlo.legalize.channels_last import has_channels_last
+from tensorkiln.ir import Value
+from tensorkiln.rewrite import require, rule
+
+
+@rule
+def lower_convolution(op: hlo.Convolving) -> Value:
+    """convolution(x, w)  ->  conv(pad(x), w), or its transpose where x is spread out"""
+    require(has_channels_last(op), "")
+    require(op.spatial_rank <= 3, "builtins convolve along at most three axes")
+    x, kernel = (b.cast(operand, op.result.element) for operand in (op.lhs, op.rhs))
+    kernel = flipped(kernel, op.reversed_axes)
+    if op.batch_group_count > 1:
+        x = b.concat(b.split(x, op.batch_group_count, 0), -1)
+
+    added = max(2 - op.spatial_rank, 0)  # A 1-D convolution is one of height 1.
+    x, kernel = with_unit_axes(x, range(1, added + 1)), with_unit_axes(kernel, range(added))
+    strides, dilations = (
+        (1,) * added + hlo.or_ones(each, op.spatial_rank)
+        for each in (op.window_strides, op.rhs_dilation)
+    )
+    stated = op.edges if isinstance(op, hlo.Convolution) else edges_in(op.inputs[2])
+    edges, gaps = [*[(0, 0)] * added, *stated], [0] * added + op.gaps
+    if any(gaps) and {*strides, *dilations, op.feature_group_count, op.batch_group_count} == {1}:
+        result = _transposed(x, kernel, edges, [gap + 1 for gap in gaps])
+    else:
+        result = b.op(
+            tf.Conv2D if len(strides) == 2 else tf.Conv3D,
+            padded(x, [(0, 0), *edges, (0, 0)], [0, *gaps, 0]),
+            kernel,
+            strides=(1, *strides, 1),
+            padding=Padding.VALID,
+            dilations=(1, *dilations, 1),
+        )
+    return (b.squeeze(result, *range(1, added + 1)) if added else result).value
+
+
+def _transposed(x: Expr, kernel: Expr, edges: Edges, strides: Sequence[int]) -> Expr:
+    """Padding by one less than the kernel gives the whole transposed convolution; less crops it."""
+    *taps, _, filters = kernel.value.static_shape
+    filter = b.move_axis(flipped(kernel, range(len(taps))), -1, -2)
+    whole = [(x.size(axis + 1) - 1) * strides[axis] + n for axis, n in enumerate(taps)]
+    margins = [(low - n + 1, high - n + 1) for (low, high), n in zip(edges, taps)]
+
+    def transposed(sizes: Sequence[Size], padding: Padding) -> Expr:
+        kind = tf.Conv2DBackpropInput if len(taps) == 2 else tf.Conv3DBackpropInputV2
+        shape = b.vector([x.size(0), *sizes, filters])
+        return b.op(kind, shape, filter, x, strides=(1, *strides, 1), padding=padding)
+
+    sizes = [size + low + high for size, (low, high) in zip(whole, margins)]
+    fixed = tuple(size for size in sizes if isinstance(size, int))
+    for padding in (Padding.VALID, Padding.SAME) if len(fixed) == len(sizes) else ():
+        window = Window(taps, strides, padding)
+        starts_alike = all(a == -b for (a, _), (b, _) in zip(window.pads(fixed), margins))
+        if starts_alike and window.output_sizes(fixed) == x.shape[1:-1]:
+            return transposed(sizes, padding)
+    return padded(transposed(whole, Padding.VALID), [(0, 0), *margins, (0, 0)])

@@ -1,0 +1,78 @@
+"""Replaces each op that has a definition by that definition."""
+
+from __future__ import annotations
+
+from tensorkiln.dialects import tf, tfr
+from tensorkiln.dialects.func import functions
+from tensorkiln.dialects.tf.composites import Composed, Composite, defined_for
+from tensorkiln.ir import Module, Op, UnknownOp, Value
+from tensorkiln.rewrite import Rule, apply_rules, register_pass, rule, rules_in
+from tensorkiln.transforms.composites import complex_parts, library, templates
+from tensorkiln.transforms.composites.raise_to_tf import raise_to_tf
+from tensorkiln.transforms.prepare_tf.superseded import measure_each
+
+
+def _definition(op: Op) -> Composite | None:
+    return defined_for(op) or (library.LIBRARY.find(op) if op.name.startswith("tf.") else None)
+
+
+def _expand(op: Op) -> list[Value] | None:
+    composite = _definition(op)
+    return composite.expand(op) if composite and not op.regions else None
+
+
+RULES = [*rules_in(complex_parts), rule(_expand)]  # For asking why an op was left.
+
+
+@register_pass("tfr-decompose")
+def decompose(module: Module) -> None:
+    """Expand the ops that a composite or a tfr.func defines."""
+    _expand_templates(module)
+    for function in functions(module):
+        if not any(_definition(op) or complex_parts.is_complex(op) for op in function.walk()):
+            continue
+        for op in function.walk():
+            if isinstance(op, tf.Complex):
+                complex_parts.equalize_open_parts(op)
+        # The shapes that a ShapeN gives fold only once it is split, and composites read them.
+        apply_rules(
+            function, [*rules_in(complex_parts), measure_each, _expansion_with_depth_limit()]
+        )
+        if any(isinstance(op, tf.Complex) for op in function.walk()):
+            apply_rules(function, [rule(complex_parts.interleave_parts)])
+
+
+def _expansion_with_depth_limit() -> Rule:
+    depths: dict[Op, int] = {}  # How many expansions led to each op.
+
+    def expand_composite(op: Op) -> list[Value] | None:
+        """op(x, ...)  ->  the ops that its composite traces"""
+        values = _expand(op)
+        depth = depths.get(op, 0) + 1
+        if values and depth > templates.MAX_DEPTH:
+            raise op.error("its composite uses the op that it defines")
+        new = [x.op for x in values or ()]
+        while new:
+            if (made := new.pop()) is not None and made.block is None and made not in depths:
+                depths[made] = depth
+                new += (x.op for x in made.inputs)
+        return values
+
+    return rule(expand_composite)
+
+
+def _expand_templates(module: Module) -> None:
+    if any(op.name.startswith("tfr.") for op in module.walk()):
+        rules = templates.rules_for(module)
+        for function in functions(module):
+            apply_rules(function, rules, folding=False)
+
+
+def resolve_user_ops(module: Module) -> None:
+    """Give the ops that only the user defines their types and meaning, so they can be verified."""
+    if any(isinstance(op, tfr.Func) for op in module.body.block):
+        _expand_templates(module)
+        raise_to_tf(module)
+    for op in list(module.walk()):
+        if isinstance(op, UnknownOp) and not op.regions and (composite := defined_for(op)):
+            op.replace_with(Composed.standing_for(op, composite))

@@ -1,0 +1,103 @@
+"""The optimizer of the tfl dialect. A file holds one family of rules, under its equations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.tfl.kernel import parse_release
+from tensorkiln.ir import Module, Op
+from tensorkiln.rewrite import Rule, apply_rules, register_pass, rules_in
+from tensorkiln.transforms.cleanup import eliminate_common_subexpressions
+from tensorkiln.transforms.optimize import (
+    activations,
+    algebra,
+    arithmetic,
+    broadcasts,
+    clamps,
+    dynamic_shapes,
+    layout,
+    lookups,
+    matmul,
+    moments,
+    no_ops,
+    normalizations,
+    padding,
+    reshapes,
+    trained,
+    transposes,
+    weights,
+)
+from tensorkiln.transforms.optimize.guard import Guarded
+
+MAX_LAYOUT_ROUNDS = 8  # Each moves every island that does not border on another that moves.
+
+
+@register_pass("canonicalize")
+def canonicalize(module: Module) -> None:
+    """Refine shapes, fold constants, merge equal ops and remove unused ones."""
+    apply_rules(module, [trained.fold_trained_layout])
+    eliminate_common_subexpressions(module)
+
+
+@register_pass("tfl-optimize-broadcast-like")
+def optimize_broadcasts(module: Module) -> None:
+    """Remove broadcasts, tiles and fills that an elementwise op makes needless."""
+    _apply(module, rules_in(broadcasts))
+
+
+@register_pass("tfl-optimize-batch-matmul")
+def optimize_batch_matmuls(module: Module) -> None:
+    """Turn products with weights into fully_connected, and transposes into adjoint flags."""
+    if _holds(module, tfl.BatchMatMul):
+        _apply(module, rules_in(matmul))
+        eliminate_common_subexpressions(module)  # Tied weights are then seen to be shared.
+
+
+@register_pass("tfl-push-transpose-through-ewise")
+def push_transposes(module: Module) -> None:
+    """Move transposes through the ops that work in any layout, until they cancel."""
+    if not _holds(module, tfl.Transpose):
+        return
+    # A transpose that moves no data is not yet made a reshape: it still shows the way.
+    local = [
+        transposes.merge_transposes,
+        transposes.merge_transposes_across_reshape,
+        transposes.transpose_after_squeeze,
+        transposes.transpose_before_expand_dims,
+        reshapes.merge_reshapes,
+        reshapes.keep_reduced_axes,
+        layout.sink_transposes,
+    ]
+    for _ in range(MAX_LAYOUT_ROUNDS):
+        _apply(module, local)
+        eliminate_common_subexpressions(module)
+        if (change_layout := layout.plan_layouts(module)) is None:
+            return
+        _apply(module, [change_layout, transposes.merge_transposes])
+
+
+@register_pass("tfl-optimize")
+def optimize(module: Module, *, runtime_version: str = "") -> None:
+    """Simplify, recognize idioms, and fuse arithmetic, padding and activations into layers."""
+    families = (broadcasts, no_ops, algebra, lookups, transposes, reshapes, matmul, clamps)
+    simplifying = rules_in(*families, normalizations, moments, arithmetic)
+    # Fusion comes second, because it would take idioms apart. By then each chain of constant
+    # arithmetic has one factor left, so weights are scaled once.
+    fusing = [clamps.fuse_activation, reshapes.compute_before_reshape]
+    simplifying = [each for each in simplifying if each not in fusing]
+    _apply(module, [*rules_in(activations), *simplifying], runtime_version)
+    _apply(module, [*rules_in(weights, padding), *simplifying, *fusing], runtime_version)
+
+
+def _apply(module: Module, rules: Iterable[Rule], runtime_version: str = "") -> None:
+    release = parse_release(runtime_version) if runtime_version else None
+    guarded = [Guarded(each, release) for each in rules]
+    with np.errstate(all="ignore"):
+        apply_rules(module, [*rules_in(dynamic_shapes), *guarded])
+
+
+def _holds(module: Module, kind: type[Op]) -> bool:
+    return any(isinstance(op, kind) for op in module.walk())

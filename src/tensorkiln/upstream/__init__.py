@@ -1,0 +1,1 @@
+"""Passes that answer to TensorFlow's flags, and that `convert` does not run."""
