@@ -167,7 +167,7 @@ class TFLiteConverter(Settings):
 
 def _check_floats(ops: list[dict[str, str]]) -> None:
     """Raises for an op that stayed in float, unless it lies at a float input or output."""
-    from tensorkiln.backends.tflite.quantize.quantizer import (
+    from tensorkiln.backends.tflite.quantize.fragile import (
         BEFORE_LOGARITHM,
         FRAGILE_INPUT,
         FRAGILE_OUTPUT,

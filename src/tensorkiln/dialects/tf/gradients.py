@@ -13,7 +13,7 @@ from tensorkiln.dialects.common.shapes import total
 from tensorkiln.dialects.tf import resampling
 from tensorkiln.dialects.tf.special import SELU_ALPHA, SELU_SCALE
 from tensorkiln.dialects.tf.windows import Formatted
-from tensorkiln.ir import F32, Array, Element, Op, Tensor, Value, const, described_shape
+from tensorkiln.ir import F32, Array, Element, MaybeDims, Op, Tensor, Value, const, described_shape
 
 
 class Relu6Grad(common.Binary, name="tf.Relu6Grad"):
@@ -118,7 +118,7 @@ class StridedSliceGrad(Op, name="tf.StridedSliceGrad"):
 class MirrorPadGrad(common.MirrorPad, name="tf.MirrorPadGrad"):
     """Adds each padded element to the one that it mirrors."""
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         pads = described_shape(self.paddings)
         sizes = zip(self.input.shape, map(total, zip(pads[::2], pads[1::2])))
         return tuple(None if size is None or cut is None else size - cut for size, cut in sizes)
@@ -237,7 +237,7 @@ class ResizeNearestNeighborGrad(ResizeGrad, name="tf.ResizeNearestNeighborGrad")
 
     forward = resampling.ResizeNearestNeighbor
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         return common.resized_shape(self.grads, self.original)
 
     def result_element(self) -> Element:

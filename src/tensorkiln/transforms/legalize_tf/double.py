@@ -24,7 +24,7 @@ def narrow_double(module: Module) -> None:
     if not any(map(_lacks_kernel, module.walk())):
         return
     # First what can be exact: constants, and fractions and step functions of integers.
-    apply_rules(module, rules_in(identities, superseded, steps, fractions))
+    apply_rules(module, rules_in(identities, superseded, step_functions, fractions))
     exact = _integer_formulas(module)
     ops = [op for op in module.walk() if computes_on(op, _SINGLE) and op not in exact]
     if not any(map(_lacks_kernel, ops)):

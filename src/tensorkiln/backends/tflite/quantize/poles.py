@@ -37,7 +37,7 @@ def log_front_end(function: Func) -> set[Op]:
             activates = isinstance(op, _ACTIVATIONS) or activation_of(op) != tfl.Activation.NONE
             if activates or op.regions or producers & learned:
                 learned.add(op)
-    stack = [op for op in filtered - learned if isinstance(op, tfl.Log)]
+    stack: list[Op] = [op for op in filtered - learned if isinstance(op, tfl.Log)]
     found = set(stack)
     while stack:
         producers_left = {x.op for x in stack.pop().inputs if x.op} - found
@@ -54,7 +54,7 @@ def ops_near_poles(ops: Iterable[Op], ranges: Mapping[Value, Range]) -> set[Op]:
         return value in ranges and 0 <= MAX_RATIO * ranges[value][0] < ranges[value][1]
 
     poles = [op for op in ops if isinstance(op, tfl.Log | tfl.Sqrt | tfl.Rsqrt)]
-    stack = [op for op in poles if nears_zero(op.inputs[0])]
+    stack: list[Op] = [op for op in poles if nears_zero(op.inputs[0])]
     inverses = [op.result for op in stack if isinstance(op, tfl.Rsqrt)]
     found = set(stack)
     while stack:

@@ -110,7 +110,7 @@ def _noise(got: _Output, right: _Output, ignore_bias: bool) -> Noise:
 
     def column_sums(arrays: Iterable[Array]) -> Array:
         parts = (np.nansum(np.reshape(x, (-1, width)), 0, np.float64) for x in arrays)
-        return sum(parts, np.zeros(width))
+        return np.asarray(np.sum([np.zeros(width), *parts], 0))
 
     noise = column_sums(np.square(error - bias) for error in errors)
     signal = power = column_sums(map(np.square, rights))

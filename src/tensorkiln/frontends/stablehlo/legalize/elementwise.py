@@ -75,7 +75,7 @@ def _reinterpreted(x: Expr, prefix: str) -> Expr:
     return x if x.element is element else b.op(tf.Bitcast, x, type=element)
 
 
-def _shift(name: str, signedness: str | None, x: Expr, y: Expr) -> Expr:
+def _shift(kind: type[Op], signedness: str | None, x: Expr, y: Expr) -> Expr:
     """An amount outside [0, bits) shifts all the bits out."""
     bits = 8 * x.dtype.itemsize
     if y.value.constant is None:
@@ -83,7 +83,7 @@ def _shift(name: str, signedness: str | None, x: Expr, y: Expr) -> Expr:
     else:
         fits = b.tensor((y.value.array >= 0) & (y.value.array < bits))
     operands = x, b.where(fits, y, bits - 1)
-    shifted = b.op(name, *(_reinterpreted(v, signedness) if signedness else v for v in operands))
+    shifted = b.op(kind, *(_reinterpreted(v, signedness) if signedness else v for v in operands))
     shifted = _reinterpreted(shifted, "ui" if x.dtype.kind == "u" else "i")
     all_fit = fits.value.constant is not None and fits.value.array.all()
     return shifted if signedness == "i" or all_fit else b.where(fits, shifted, 0)

@@ -93,7 +93,7 @@ def dense_bincount(values: Expr, size: Expr, weights: Expr, *, binary_output: bo
 
 @composite("TensorScatterAdd")
 def scatter_add(x: Expr, indices: Expr, updates: Expr) -> Expr:
-    return _scattered(x, indices, updates, partial(combined, "Sum"))
+    return _scattered(x, indices, updates, partial(combined, tf.UnsortedSegmentSum))
 
 
 @composite("TensorScatterSub")
@@ -103,12 +103,12 @@ def scatter_subtract(x: Expr, indices: Expr, updates: Expr) -> Expr:
 
 @composite("TensorScatterMax")
 def scatter_max(x: Expr, indices: Expr, updates: Expr) -> Expr:
-    return _scattered(x, indices, updates, partial(combined, "Max"))
+    return _scattered(x, indices, updates, partial(combined, tf.UnsortedSegmentMax))
 
 
 @composite("TensorScatterMin")
 def scatter_min(x: Expr, indices: Expr, updates: Expr) -> Expr:
-    return _scattered(x, indices, updates, partial(combined, "Min"))
+    return _scattered(x, indices, updates, partial(combined, tf.UnsortedSegmentMin))
 
 
 @composite("TensorScatterUpdate")
