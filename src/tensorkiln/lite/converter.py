@@ -168,13 +168,13 @@ class TFLiteConverter(Settings):
 def _check_floats(ops: list[dict[str, str]]) -> None:
     """Raises for an op that stayed in float, unless it lies at a float input or output."""
     from tensorkiln.backends.tflite.quantize.fragile import (
+        AT_INPUT,
+        AT_OUTPUT,
         BEFORE_LOGARITHM,
-        FRAGILE_INPUT,
-        FRAGILE_OUTPUT,
     )
 
     listed = [f"{x['op']} at '{x['name']}': {x['reason']}" for x in ops]
-    if {x["reason"] for x in ops} - {BEFORE_LOGARITHM, FRAGILE_INPUT, FRAGILE_OUTPUT}:
+    if {x["reason"] for x in ops} - {BEFORE_LOGARITHM, AT_INPUT, AT_OUTPUT}:
         head = "these ops stay in float; allow OpsSet.TFLITE_BUILTINS too:"
         raise ModelError("\n  ".join([head, *listed]))
     if listed:

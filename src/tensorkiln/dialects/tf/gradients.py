@@ -205,7 +205,7 @@ class ResizeGrad(Op):
     half_pixel_centers: bool = False
     forward: ClassVar[type[Op]]
 
-    def result_shape(self) -> ir.Shape:
+    def result_shape(self) -> MaybeDims:
         return self.original.shape
 
     def result_element(self) -> Element:

@@ -11,7 +11,7 @@ from tensorkiln.transforms.legalize_tf import fractions
 from tensorkiln.transforms.legalize_tf.elements import MOVES
 from tensorkiln.transforms.legalize_tf.kernels import BUILTINS
 from tensorkiln.transforms.notes import add_note
-from tensorkiln.transforms.prepare_tf import identities, superseded
+from tensorkiln.transforms.prepare_tf import identities, step_functions, superseded
 from tensorkiln.transforms.prepare_tf.half import compute_in, computes_on
 
 NOTE = "float64 arithmetic is computed in float32, which keeps about 7 digits and ends at 3.4e38"
