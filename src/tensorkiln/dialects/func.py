@@ -36,8 +36,7 @@ class Terminator(Op):
         return ()
 
 
-class Return(Terminator, name="func.return"):
-    pass
+class Return(Terminator, name="func.return"): ...
 
 
 class Func(Op, name="func.func"):

@@ -17,12 +17,10 @@ class Allocate(RuntimeOp):
     num_futures: int
 
 
-class AllocateFutures(Allocate, name="tf_mlrt.allocate_futures"):
-    pass
+class AllocateFutures(Allocate, name="tf_mlrt.allocate_futures"): ...
 
 
-class AllocateControlFutures(Allocate, name="mlrt.allocate_control_futures"):
-    pass
+class AllocateControlFutures(Allocate, name="mlrt.allocate_control_futures"): ...
 
 
 class Async(RuntimeOp, name="mlrt.async"):
@@ -35,16 +33,13 @@ class Fulfil(RuntimeOp):
     """Takes a promise and, unless it only orders effects, its value."""
 
 
-class TfPromise(Fulfil, name="tf_mlrt.tf_promise"):
-    pass
+class TfPromise(Fulfil, name="tf_mlrt.tf_promise"): ...
 
 
-class Promise(Fulfil, name="tf_mlrt.promise"):
-    pass
+class Promise(Fulfil, name="tf_mlrt.promise"): ...
 
 
-class PromiseControl(Fulfil, name="mlrt.promise_control"):
-    pass
+class PromiseControl(Fulfil, name="mlrt.promise_control"): ...
 
 
 class PromiseReturn(Fulfil, name="tf_mlrt.promise_return"):
@@ -55,61 +50,29 @@ class Wait(RuntimeOp):
     """Waits for each of its arguments, and gives the values of those that have one."""
 
 
-class TfAwait(Wait, name="tf_mlrt.tf_await"):
-    pass
-
-
-class Await(Wait, name="tf_mlrt.await"):
-    pass
-
-
-class AwaitAll(Wait, name="tf_mlrt.await_all"):
-    pass
-
-
-class AwaitControl(Wait, name="mlrt.await_control"):
-    pass
-
-
-class AwaitAllControl(Wait, name="mlrt.await_all_control"):
-    pass
-
-
-class AwaitHandle(Wait, name="mlrt.await_handle"):
-    pass
-
-
-class AwaitAllHandle(Wait, name="mlrt.await_all_handle"):
-    pass
-
-
-class ExecuteOp(tfrt.Execute, name="tf_mlrt.executeop"):
-    pass
-
-
-class ConstOp(tfrt.Constant, name="tf_mlrt.constop"):
-    pass
-
-
-class SetResource(tfrt.Store, name="tf_mlrt.set_resource"):
-    pass
-
-
-class GetResource(tfrt.Fetch, name="tf_mlrt.get_resource"):
-    pass
+# fmt: off
+class TfAwait(Wait, name="tf_mlrt.tf_await"): ...
+class Await(Wait, name="tf_mlrt.await"): ...
+class AwaitAll(Wait, name="tf_mlrt.await_all"): ...
+class AwaitControl(Wait, name="mlrt.await_control"): ...
+class AwaitAllControl(Wait, name="mlrt.await_all_control"): ...
+class AwaitHandle(Wait, name="mlrt.await_handle"): ...
+class AwaitAllHandle(Wait, name="mlrt.await_all_handle"): ...
+class ExecuteOp(tfrt.Execute, name="tf_mlrt.executeop"): ...
+class ConstOp(tfrt.Constant, name="tf_mlrt.constop"): ...
+class SetResource(tfrt.Store, name="tf_mlrt.set_resource"): ...
+class GetResource(tfrt.Fetch, name="tf_mlrt.get_resource"): ...
+# fmt: on
 
 
 class BatchFunction(tfrt.Batched, name="tf_mlrt.batch_function"):
     """Gives futures."""
 
 
-class If(tfrt.Cond, name="mlrt.cond"):
-    pass
+class If(tfrt.Cond, name="mlrt.cond"): ...
 
 
-class Case(tfrt.Switch, name="mlrt.case"):
-    pass
+class Case(tfrt.Switch, name="mlrt.case"): ...
 
 
-class While(tfrt.Repeat, name="mlrt.while"):
-    pass
+class While(tfrt.Repeat, name="mlrt.while"): ...

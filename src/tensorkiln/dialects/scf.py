@@ -7,8 +7,7 @@ from tensorkiln.dialects.stated import Stated
 from tensorkiln.ir import Region, Value
 
 
-class Yield(Terminator, name="scf.yield"):
-    pass
+class Yield(Terminator, name="scf.yield"): ...
 
 
 class If(Stated, name="scf.if"):

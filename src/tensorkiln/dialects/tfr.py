@@ -42,8 +42,7 @@ def op_name(function_name: str) -> str:
     return f"{dialect}.{''.join(word.capitalize() for word in name.split('_'))}"
 
 
-class Return(Terminator, name="tfr.return"):
-    pass
+class Return(Terminator, name="tfr.return"): ...
 
 
 class Func(Stated, name="tfr.func"):

@@ -138,12 +138,10 @@ class Fetch(RuntimeOp):
 # Before types are erased.
 
 
-class TfSetResource(Store, name="tf._TfrtSetResource"):
-    pass
+class TfSetResource(Store, name="tf._TfrtSetResource"): ...
 
 
-class TfGetResource(Fetch, name="tf._TfrtGetResource"):
-    pass
+class TfGetResource(Fetch, name="tf._TfrtGetResource"): ...
 
 
 class TfBatchFunction(Batched, name="tfrt.tf_batch_function"):
@@ -182,37 +180,21 @@ class ExecuteOpSeq(ExecuteOp, name="tfrt_fallback_async.executeop.seq"):
     """Its first argument and first result are chains."""
 
 
-class ConstDenseTensor(Constant, name="tfrt_fallback_async.const_dense_tensor"):
-    pass
-
-
-class SetResource(Store, name="tfrt_fallback_async.set_resource"):
-    pass
-
-
-class GetResource(Fetch, name="tfrt_fallback_async.get_resource"):
-    pass
-
-
-class BatchFunction(Batched, name="tfrt_fallback_async.batch_function"):
-    pass
+# fmt: off
+class ConstDenseTensor(Constant, name="tfrt_fallback_async.const_dense_tensor"): ...
+class SetResource(Store, name="tfrt_fallback_async.set_resource"): ...
+class GetResource(Fetch, name="tfrt_fallback_async.get_resource"): ...
+class BatchFunction(Batched, name="tfrt_fallback_async.batch_function"): ...
+# fmt: on
 
 
 class Call(RuntimeOp, name="tfrt.call"):
     callee: Symbol
 
 
-class If(Cond, name="tfrt.cond"):
-    pass
-
-
-class Case(Switch, name="tfrt.case"):
-    pass
-
-
-class While(Repeat, name="tfrt.while"):
-    pass
-
-
-class Return(Terminator, name="tfrt.return"):
-    pass
+# fmt: off
+class If(Cond, name="tfrt.cond"): ...
+class Case(Switch, name="tfrt.case"): ...
+class While(Repeat, name="tfrt.while"): ...
+class Return(Terminator, name="tfrt.return"): ...
+# fmt: on

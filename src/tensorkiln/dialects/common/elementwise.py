@@ -16,6 +16,16 @@ class Elementwise(Op):
 
     function: ClassVar[Any]
 
+    def __init_subclass__(
+        cls, name: str | None = None, function: Any = None, symbolic: bool = False
+    ) -> None:
+        """Takes the function as a keyword too, so that a plain op is one row of a table."""
+        super().__init_subclass__(name)
+        if function is not None:
+            cls.function = function
+        if symbolic:
+            cls.symbolic = True
+
     def result_shape(self) -> MaybeDims | None:
         return broadcast(*[operand.dims for operand in self.inputs])
 

@@ -26,12 +26,10 @@ from tensorkiln.ir import (
 _COMMUTATIVE = np.add, np.multiply, np.maximum, np.minimum, np.bitwise_and, np.bitwise_or
 
 
-class Constant(ir.Const, name="stablehlo.constant"):
-    pass
+class Constant(ir.Const, name="stablehlo.constant"): ...
 
 
-class Return(Terminator, name="stablehlo.return"):
-    pass
+class Return(Terminator, name="stablehlo.return"): ...
 
 
 class Stated(Op):

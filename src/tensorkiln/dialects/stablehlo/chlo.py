@@ -13,32 +13,15 @@ from tensorkiln.dialects.stablehlo.elementwise import Unary, total_order
 from tensorkiln.ir import I32, Array, Op, Tensor, Value
 
 
-class ChloConstant(ir.Const, name="chlo.constant"):
-    pass
-
-
-class Square(Unary, name="chlo.square"):
-    function = np.square
-
-
-class Erf(Unary, name="chlo.erf"):
-    function = functions.erf
-
-
-class Erfc(Unary, name="chlo.erfc"):
-    function = functions.erfc
-
-
-class ErfInv(Unary, name="chlo.erf_inv"):
-    function = special_functions.erfinv
-
-
-class Lgamma(Unary, name="chlo.lgamma"):
-    function = special_functions.lgamma
-
-
-class Digamma(Unary, name="chlo.digamma"):
-    function = special_functions.digamma
+# fmt: off
+class ChloConstant(ir.Const, name="chlo.constant"): ...
+class Square(Unary, name="chlo.square", function=np.square): ...
+class Erf(Unary, name="chlo.erf", function=functions.erf): ...
+class Erfc(Unary, name="chlo.erfc", function=functions.erfc): ...
+class ErfInv(Unary, name="chlo.erf_inv", function=special_functions.erfinv): ...
+class Lgamma(Unary, name="chlo.lgamma", function=special_functions.lgamma): ...
+class Digamma(Unary, name="chlo.digamma", function=special_functions.digamma): ...
+# fmt: on
 
 
 class BesselI1e(Unary, name="chlo.bessel_i1e"):
@@ -46,40 +29,17 @@ class BesselI1e(Unary, name="chlo.bessel_i1e"):
         return special_functions.scaled_bessel(x, 1)
 
 
-class ChloTan(Unary, name="chlo.tan"):
-    function = np.tan
-
-
-class Asin(Unary, name="chlo.asin"):
-    function = np.arcsin
-
-
-class Acos(Unary, name="chlo.acos"):
-    function = np.arccos
-
-
-class Atan(Unary, name="chlo.atan"):
-    function = np.arctan
-
-
-class Sinh(Unary, name="chlo.sinh"):
-    function = np.sinh
-
-
-class Cosh(Unary, name="chlo.cosh"):
-    function = np.cosh
-
-
-class Asinh(Unary, name="chlo.asinh"):
-    function = np.arcsinh
-
-
-class Acosh(Unary, name="chlo.acosh"):
-    function = np.arccosh
-
-
-class Atanh(Unary, name="chlo.atanh"):
-    function = np.arctanh
+# fmt: off
+class ChloTan(Unary, name="chlo.tan", function=np.tan): ...
+class Asin(Unary, name="chlo.asin", function=np.arcsin): ...
+class Acos(Unary, name="chlo.acos", function=np.arccos): ...
+class Atan(Unary, name="chlo.atan", function=np.arctan): ...
+class Sinh(Unary, name="chlo.sinh", function=np.sinh): ...
+class Cosh(Unary, name="chlo.cosh", function=np.cosh): ...
+class Asinh(Unary, name="chlo.asinh", function=np.arcsinh): ...
+class Acosh(Unary, name="chlo.acosh", function=np.arccosh): ...
+class Atanh(Unary, name="chlo.atanh", function=np.arctanh): ...
+# fmt: on
 
 
 class TopK(Op, name="chlo.top_k"):

@@ -9,16 +9,13 @@ from tensorkiln.dialects import common
 from tensorkiln.ir import Machine, Op, OpaqueType, Type, Value
 
 
-class While(common.Loop, name="stablehlo.while"):
-    pass
+class While(common.Loop, name="stablehlo.while"): ...
 
 
-class If(common.If, name="stablehlo.if"):
-    pass
+class If(common.If, name="stablehlo.if"): ...
 
 
-class Case(common.Case, name="stablehlo.case"):
-    pass
+class Case(common.Case, name="stablehlo.case"): ...
 
 
 class Tuple(Op, name="stablehlo.tuple"):
@@ -56,12 +53,10 @@ class Annotation(Op):
         return operands
 
 
-class OptimizationBarrier(Annotation, name="stablehlo.optimization_barrier"):
-    pass
+class OptimizationBarrier(Annotation, name="stablehlo.optimization_barrier"): ...
 
 
-class ShardingConstraint(Annotation, name="sdy.sharding_constraint"):
-    pass
+class ShardingConstraint(Annotation, name="sdy.sharding_constraint"): ...
 
 
 class Mesh(Op, name="sdy.mesh"):

@@ -68,8 +68,7 @@ class UniformDequantize(Unary, name="stablehlo.uniform_dequantize"):
         return x
 
 
-class BitcastConvert(common.Bitcast, Stated, name="stablehlo.bitcast_convert"):
-    pass
+class BitcastConvert(common.Bitcast, Stated, name="stablehlo.bitcast_convert"): ...
 
 
 def is_quantized(x: Value) -> bool:

@@ -13,8 +13,7 @@ from tensorkiln.dialects.stablehlo.base import OnReals
 from tensorkiln.ir import BOOL, C64, C128, F32, F64, Array, Element, MaybeDims, Value
 
 
-class Unary(OnReals, common.Unary):
-    pass
+class Unary(OnReals, common.Unary): ...
 
 
 class Aligned(OnReals):
@@ -24,8 +23,7 @@ class Aligned(OnReals):
         return next((x.dims for x in reversed(self.inputs) if x.rank), ())
 
 
-class Binary(Aligned, common.Binary):
-    pass
+class Binary(Aligned, common.Binary): ...
 
 
 class Add(Binary, name="stablehlo.add"):
@@ -67,28 +65,14 @@ class Power(Binary, name="stablehlo.power"):
         return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y % 2, y)))
 
 
-class Maximum(Binary, name="stablehlo.maximum"):
-    function = np.maximum
-
-
-class Minimum(Binary, name="stablehlo.minimum"):
-    function = np.minimum
-
-
-class Atan2(Binary, name="stablehlo.atan2"):
-    function = np.arctan2
-
-
-class And(Binary, name="stablehlo.and"):
-    function = np.bitwise_and
-
-
-class Or(Binary, name="stablehlo.or"):
-    function = np.bitwise_or
-
-
-class Xor(Binary, name="stablehlo.xor"):
-    function = np.bitwise_xor
+# fmt: off
+class Maximum(Binary, name="stablehlo.maximum", function=np.maximum): ...
+class Minimum(Binary, name="stablehlo.minimum", function=np.minimum): ...
+class Atan2(Binary, name="stablehlo.atan2", function=np.arctan2): ...
+class And(Binary, name="stablehlo.and", function=np.bitwise_and): ...
+class Or(Binary, name="stablehlo.or", function=np.bitwise_or): ...
+class Xor(Binary, name="stablehlo.xor", function=np.bitwise_xor): ...
+# fmt: on
 
 
 def _as(kind: str, x: Array) -> Array:
@@ -153,8 +137,7 @@ def total_order(x: Array) -> Any:
     return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
 
 
-class Select(Aligned, common.SelectV2, name="stablehlo.select"):
-    pass
+class Select(Aligned, common.SelectV2, name="stablehlo.select"): ...
 
 
 class Clamp(Aligned, common.Elementwise, name="stablehlo.clamp"):
@@ -177,40 +160,17 @@ class RealValued(Unary):
         return parts.get(self.x.element, self.x.element)
 
 
-class Abs(RealValued, name="stablehlo.abs"):
-    function = np.abs
-
-
-class Real(RealValued, name="stablehlo.real"):
-    function = np.real
-
-
-class Imag(RealValued, name="stablehlo.imag"):
-    function = np.imag
-
-
-class Negate(Unary, name="stablehlo.negate"):
-    function = np.negative
-
-
-class Sign(Unary, name="stablehlo.sign"):
-    function = np.sign
-
-
-class Not(Unary, name="stablehlo.not"):
-    function = np.invert
-
-
-class Floor(Unary, name="stablehlo.floor"):
-    function = np.floor
-
-
-class Ceil(Unary, name="stablehlo.ceil"):
-    function = np.ceil
-
-
-class RoundNearestEven(Unary, name="stablehlo.round_nearest_even"):
-    function = np.rint
+# fmt: off
+class Abs(RealValued, name="stablehlo.abs", function=np.abs): ...
+class Real(RealValued, name="stablehlo.real", function=np.real): ...
+class Imag(RealValued, name="stablehlo.imag", function=np.imag): ...
+class Negate(Unary, name="stablehlo.negate", function=np.negative): ...
+class Sign(Unary, name="stablehlo.sign", function=np.sign): ...
+class Not(Unary, name="stablehlo.not", function=np.invert): ...
+class Floor(Unary, name="stablehlo.floor", function=np.floor): ...
+class Ceil(Unary, name="stablehlo.ceil", function=np.ceil): ...
+class RoundNearestEven(Unary, name="stablehlo.round_nearest_even", function=np.rint): ...
+# fmt: on
 
 
 class RoundNearestAfz(Unary, name="stablehlo.round_nearest_afz"):
@@ -221,52 +181,20 @@ class RoundNearestAfz(Unary, name="stablehlo.round_nearest_afz"):
         return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
-class Sqrt(Unary, name="stablehlo.sqrt"):
-    function = np.sqrt
-
-
-class Rsqrt(Unary, name="stablehlo.rsqrt"):
-    function = functions.rsqrt
-
-
-class Cbrt(Unary, name="stablehlo.cbrt"):
-    function = np.cbrt
-
-
-class Exponential(Unary, name="stablehlo.exponential"):
-    function = np.exp
-
-
-class ExponentialMinusOne(Unary, name="stablehlo.exponential_minus_one"):
-    function = np.expm1
-
-
-class Log(Unary, name="stablehlo.log"):
-    function = np.log
-
-
-class LogPlusOne(Unary, name="stablehlo.log_plus_one"):
-    function = np.log1p
-
-
-class Logistic(Unary, name="stablehlo.logistic"):
-    function = functions.sigmoid
-
-
-class Sine(Unary, name="stablehlo.sine"):
-    function = np.sin
-
-
-class Cosine(Unary, name="stablehlo.cosine"):
-    function = np.cos
-
-
-class Tan(Unary, name="stablehlo.tan"):
-    function = np.tan
-
-
-class Tanh(Unary, name="stablehlo.tanh"):
-    function = np.tanh
+# fmt: off
+class Sqrt(Unary, name="stablehlo.sqrt", function=np.sqrt): ...
+class Rsqrt(Unary, name="stablehlo.rsqrt", function=functions.rsqrt): ...
+class Cbrt(Unary, name="stablehlo.cbrt", function=np.cbrt): ...
+class Exponential(Unary, name="stablehlo.exponential", function=np.exp): ...
+class ExponentialMinusOne(Unary, name="stablehlo.exponential_minus_one", function=np.expm1): ...
+class Log(Unary, name="stablehlo.log", function=np.log): ...
+class LogPlusOne(Unary, name="stablehlo.log_plus_one", function=np.log1p): ...
+class Logistic(Unary, name="stablehlo.logistic", function=functions.sigmoid): ...
+class Sine(Unary, name="stablehlo.sine", function=np.sin): ...
+class Cosine(Unary, name="stablehlo.cosine", function=np.cos): ...
+class Tan(Unary, name="stablehlo.tan", function=np.tan): ...
+class Tanh(Unary, name="stablehlo.tanh", function=np.tanh): ...
+# fmt: on
 
 
 class IsFinite(Unary, name="stablehlo.is_finite"):

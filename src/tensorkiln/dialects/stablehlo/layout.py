@@ -50,8 +50,7 @@ class Reshape(Stated, name="stablehlo.reshape"):
         return input.reshape(self.result.static_shape)
 
 
-class DynamicReshape(common.Reshape, name="stablehlo.dynamic_reshape"):
-    pass
+class DynamicReshape(common.Reshape, name="stablehlo.dynamic_reshape"): ...
 
 
 class Broadcasting(Op):

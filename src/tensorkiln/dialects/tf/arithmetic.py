@@ -11,20 +11,12 @@ from tensorkiln.dialects.common.functions import divide
 from tensorkiln.ir import BOOL, C64, C128, F64, U8, Array, Element, Value
 
 
-class Reciprocal(Unary, name="tf.Reciprocal"):
-    function = np.reciprocal
-
-
-class Inv(Reciprocal, name="tf.Inv"):
-    pass
-
-
-class Rint(Unary, name="tf.Rint"):
-    function = np.rint
-
-
-class OnesLike(Unary, name="tf.OnesLike"):
-    function = np.ones_like
+# fmt: off
+class Reciprocal(Unary, name="tf.Reciprocal", function=np.reciprocal): ...
+class Inv(Reciprocal, name="tf.Inv"): ...
+class Rint(Unary, name="tf.Rint", function=np.rint): ...
+class OnesLike(Unary, name="tf.OnesLike", function=np.ones_like): ...
+# fmt: on
 
 
 class ClipByValue(Elementwise, name="tf.ClipByValue"):
@@ -70,8 +62,7 @@ class TruncateMod(Binary, name="tf.TruncateMod"):
     function = np.fmod
 
 
-class Mod(TruncateMod, name="tf.Mod"):
-    pass
+class Mod(TruncateMod, name="tf.Mod"): ...
 
 
 class ApproximateEqual(Comparison, name="tf.ApproximateEqual"):
@@ -86,28 +77,14 @@ class Predicate(Unary):
         return BOOL
 
 
-class IsNan(Predicate, name="tf.IsNan"):
-    function = np.isnan
-
-
-class IsInf(Predicate, name="tf.IsInf"):
-    function = np.isinf
-
-
-class IsFinite(Predicate, name="tf.IsFinite"):
-    function = np.isfinite
-
-
-class BitwiseAnd(Binary, name="tf.BitwiseAnd"):
-    function = np.bitwise_and
-
-
-class BitwiseOr(Binary, name="tf.BitwiseOr"):
-    function = np.bitwise_or
-
-
-class Invert(Unary, name="tf.Invert"):
-    function = np.invert
+# fmt: off
+class IsNan(Predicate, name="tf.IsNan", function=np.isnan): ...
+class IsInf(Predicate, name="tf.IsInf", function=np.isinf): ...
+class IsFinite(Predicate, name="tf.IsFinite", function=np.isfinite): ...
+class BitwiseAnd(Binary, name="tf.BitwiseAnd", function=np.bitwise_and): ...
+class BitwiseOr(Binary, name="tf.BitwiseOr", function=np.bitwise_or): ...
+class Invert(Unary, name="tf.Invert", function=np.invert): ...
+# fmt: on
 
 
 class LeftShift(Binary, name="tf.LeftShift"):

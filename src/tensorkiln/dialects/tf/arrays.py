@@ -11,72 +11,33 @@ from tensorkiln.dialects import common
 from tensorkiln.ir import I32, Array, Element, MaybeDims, Op, ShapeReader, Type, Value
 
 
-class Const(ir.Const, name="tf.Const"):
-    pass
-
-
-class Reshape(common.Reshape, name="tf.Reshape"):
-    pass
-
-
-class ExpandDims(common.ExpandDims, name="tf.ExpandDims"):
-    pass
-
-
-class Squeeze(common.Squeeze, name="tf.Squeeze"):
-    pass
-
-
-class Transpose(common.Transpose, name="tf.Transpose"):
-    pass
-
-
-class Tile(common.Tile, name="tf.Tile"):
-    pass
-
-
-class BroadcastTo(common.BroadcastTo, name="tf.BroadcastTo"):
-    pass
-
-
-class Pad(common.Pad, name="tf.Pad"):
-    pass
-
-
-class PadV2(common.PadV2, name="tf.PadV2"):
-    pass
-
-
-class MirrorPad(common.MirrorPad, name="tf.MirrorPad"):
-    pass
-
-
-class Pack(common.Pack, name="tf.Pack"):
-    pass
-
-
-class Unpack(common.Unpack, name="tf.Unpack"):
-    pass
-
-
-class Slice(common.Slice, name="tf.Slice"):
-    pass
-
-
-class StridedSlice(common.StridedSlice, name="tf.StridedSlice"):
-    pass
-
-
-class GatherNd(common.GatherNd, name="tf.GatherNd"):
-    pass
-
-
-class Fill(common.Fill, name="tf.Fill"):
-    pass
-
-
-class Rank(common.Rank, name="tf.Rank"):
-    pass
+# fmt: off
+class Const(ir.Const, name="tf.Const"): ...
+class Reshape(common.Reshape, name="tf.Reshape"): ...
+class ExpandDims(common.ExpandDims, name="tf.ExpandDims"): ...
+class Squeeze(common.Squeeze, name="tf.Squeeze"): ...
+class Transpose(common.Transpose, name="tf.Transpose"): ...
+class Tile(common.Tile, name="tf.Tile"): ...
+class BroadcastTo(common.BroadcastTo, name="tf.BroadcastTo"): ...
+class Pad(common.Pad, name="tf.Pad"): ...
+class PadV2(common.PadV2, name="tf.PadV2"): ...
+class MirrorPad(common.MirrorPad, name="tf.MirrorPad"): ...
+class Pack(common.Pack, name="tf.Pack"): ...
+class Unpack(common.Unpack, name="tf.Unpack"): ...
+class Slice(common.Slice, name="tf.Slice"): ...
+class StridedSlice(common.StridedSlice, name="tf.StridedSlice"): ...
+class GatherNd(common.GatherNd, name="tf.GatherNd"): ...
+class Fill(common.Fill, name="tf.Fill"): ...
+class Rank(common.Rank, name="tf.Rank"): ...
+class Range(common.Range, name="tf.Range"): ...
+class OneHot(common.OneHot, name="tf.OneHot"): ...
+class Where(common.Where, name="tf.Where"): ...
+class ReverseV2(common.Reverse, name="tf.ReverseV2"): ...
+class SpaceToBatchND(common.SpaceToBatch, name="tf.SpaceToBatchND"): ...
+class BatchToSpaceND(common.BatchToSpace, name="tf.BatchToSpaceND"): ...
+class Shape(common.ShapeOf, name="tf.Shape"): ...
+class BroadcastArgs(common.BroadcastArgs, name="tf.BroadcastArgs"): ...
+# fmt: on
 
 
 class ZerosLike(common.ZerosLike, name="tf.ZerosLike"):
@@ -84,34 +45,6 @@ class ZerosLike(common.ZerosLike, name="tf.ZerosLike"):
         if isinstance(self.input.element, ir.Handle):  # A tensor list, in a loop's gradient.
             return input.zeros()
         return super().compute(input)
-
-
-class Range(common.Range, name="tf.Range"):
-    pass
-
-
-class OneHot(common.OneHot, name="tf.OneHot"):
-    pass
-
-
-class Where(common.Where, name="tf.Where"):
-    pass
-
-
-class ReverseV2(common.Reverse, name="tf.ReverseV2"):
-    pass
-
-
-class SpaceToBatchND(common.SpaceToBatch, name="tf.SpaceToBatchND"):
-    pass
-
-
-class BatchToSpaceND(common.BatchToSpace, name="tf.BatchToSpaceND"):
-    pass
-
-
-class Shape(common.ShapeOf, name="tf.Shape"):
-    pass
 
 
 class Size(ShapeReader, name="tf.Size"):
@@ -178,10 +111,6 @@ class ShapeN(Op, name="tf.ShapeN"):
 
     def compute(self, values: list[Array]) -> Any:
         return [np.array(value.shape, np.int64) for value in values]
-
-
-class BroadcastArgs(common.BroadcastArgs, name="tf.BroadcastArgs"):
-    pass
 
 
 class Bitcast(common.Bitcast, name="tf.Bitcast"):

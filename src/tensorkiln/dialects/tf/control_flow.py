@@ -11,20 +11,12 @@ from tensorkiln.dialects.stated import Stated
 from tensorkiln.ir import Array, Machine, Op, Symbol, Type, Value
 
 
-class Yield(Terminator, name="tf.Yield"):
-    pass
-
-
-class WhileRegion(common.Loop, name="tf.WhileRegion"):
-    pass
-
-
-class IfRegion(common.If, name="tf.IfRegion"):
-    pass
-
-
-class CaseRegion(common.Case, name="tf.CaseRegion"):
-    pass
+# fmt: off
+class Yield(Terminator, name="tf.Yield"): ...
+class WhileRegion(common.Loop, name="tf.WhileRegion"): ...
+class IfRegion(common.If, name="tf.IfRegion"): ...
+class CaseRegion(common.Case, name="tf.CaseRegion"): ...
+# fmt: on
 
 
 class ToBool(Op, name="tf.ToBool"):
@@ -54,8 +46,7 @@ class PartitionedCall(CallLike, name="tf.PartitionedCall"):
         return self.f
 
 
-class StatefulPartitionedCall(PartitionedCall, name="tf.StatefulPartitionedCall"):
-    pass
+class StatefulPartitionedCall(PartitionedCall, name="tf.StatefulPartitionedCall"): ...
 
 
 class BatchFunction(PartitionedCall, name="tf.BatchFunction"):

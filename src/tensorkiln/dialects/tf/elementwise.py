@@ -11,169 +11,51 @@ from tensorkiln.dialects.common import Binary, Comparison, Unary, functions
 from tensorkiln.ir import BF16, C64, C128, F16, F32, F64, Array, Element
 
 
-class AddV2(Binary, name="tf.AddV2"):
-    function = np.add
-    symbolic = True
-
-
-class Add(AddV2, name="tf.Add"):
-    pass
-
-
-class Sub(Binary, name="tf.Sub"):
-    function = np.subtract
-    symbolic = True
-
-
-class Mul(Binary, name="tf.Mul"):
-    function = np.multiply
-    symbolic = True
-
-
-class RealDiv(Binary, name="tf.RealDiv"):
-    function = functions.divide
-
-
-class Div(RealDiv, name="tf.Div"):
-    pass
-
-
-class FloorDiv(Binary, name="tf.FloorDiv"):
-    function = functions.floor_divide
-    symbolic = True
-
-
-class FloorMod(Binary, name="tf.FloorMod"):
-    function = np.mod
-    symbolic = True
-
-
-class Maximum(Binary, name="tf.Maximum"):
-    function = np.maximum
-
-
-class Minimum(Binary, name="tf.Minimum"):
-    function = np.minimum
-
-
-class Pow(Binary, name="tf.Pow"):
-    function = np.power
+# fmt: off
+class AddV2(Binary, name="tf.AddV2", function=np.add, symbolic=True): ...
+class Add(AddV2, name="tf.Add"): ...
+class Sub(Binary, name="tf.Sub", function=np.subtract, symbolic=True): ...
+class Mul(Binary, name="tf.Mul", function=np.multiply, symbolic=True): ...
+class RealDiv(Binary, name="tf.RealDiv", function=functions.divide): ...
+class Div(RealDiv, name="tf.Div"): ...
+class FloorDiv(Binary, name="tf.FloorDiv", function=functions.floor_divide, symbolic=True): ...
+class FloorMod(Binary, name="tf.FloorMod", function=np.mod, symbolic=True): ...
+class Maximum(Binary, name="tf.Maximum", function=np.maximum): ...
+class Minimum(Binary, name="tf.Minimum", function=np.minimum): ...
+class Pow(Binary, name="tf.Pow", function=np.power): ...
+class Atan2(Binary, name="tf.Atan2", function=np.arctan2): ...
+class LogicalAnd(Binary, name="tf.LogicalAnd", function=np.logical_and): ...
+class LogicalOr(Binary, name="tf.LogicalOr", function=np.logical_or): ...
+class Equal(Comparison, name="tf.Equal", function=np.equal): ...
+class NotEqual(Comparison, name="tf.NotEqual", function=np.not_equal): ...
+class Less(Comparison, name="tf.Less", function=np.less): ...
+class LessEqual(Comparison, name="tf.LessEqual", function=np.less_equal): ...
+class Greater(Comparison, name="tf.Greater", function=np.greater): ...
+class GreaterEqual(Comparison, name="tf.GreaterEqual", function=np.greater_equal): ...
+class Abs(Unary, name="tf.Abs", function=np.abs): ...
+class Neg(Unary, name="tf.Neg", function=np.negative): ...
+class Sign(Unary, name="tf.Sign", function=np.sign): ...
+class Floor(Unary, name="tf.Floor", function=np.floor): ...
+class Ceil(Unary, name="tf.Ceil", function=np.ceil): ...
+class Round(Unary, name="tf.Round", function=np.rint): ...
+class Square(Unary, name="tf.Square", function=np.square): ...
+class Sqrt(Unary, name="tf.Sqrt", function=np.sqrt): ...
+class Rsqrt(Unary, name="tf.Rsqrt", function=functions.rsqrt): ...
+class Exp(Unary, name="tf.Exp", function=np.exp): ...
+class Log(Unary, name="tf.Log", function=np.log): ...
+class Sin(Unary, name="tf.Sin", function=np.sin): ...
+class Cos(Unary, name="tf.Cos", function=np.cos): ...
+class LogicalNot(Unary, name="tf.LogicalNot", function=np.logical_not): ...
+class Tanh(Unary, name="tf.Tanh", function=np.tanh): ...
+class Sigmoid(Unary, name="tf.Sigmoid", function=functions.sigmoid): ...
+class Elu(Unary, name="tf.Elu", function=functions.elu): ...
+class Relu(Unary, name="tf.Relu", function=functions.relu): ...
+class Relu6(Unary, name="tf.Relu6", function=functions.relu6): ...
+# fmt: on
 
 
 class SquaredDifference(Binary, name="tf.SquaredDifference"):
     function = functions.squared_difference
-
-
-class Atan2(Binary, name="tf.Atan2"):
-    function = np.arctan2
-
-
-class LogicalAnd(Binary, name="tf.LogicalAnd"):
-    function = np.logical_and
-
-
-class LogicalOr(Binary, name="tf.LogicalOr"):
-    function = np.logical_or
-
-
-class Equal(Comparison, name="tf.Equal"):
-    function = np.equal
-
-
-class NotEqual(Comparison, name="tf.NotEqual"):
-    function = np.not_equal
-
-
-class Less(Comparison, name="tf.Less"):
-    function = np.less
-
-
-class LessEqual(Comparison, name="tf.LessEqual"):
-    function = np.less_equal
-
-
-class Greater(Comparison, name="tf.Greater"):
-    function = np.greater
-
-
-class GreaterEqual(Comparison, name="tf.GreaterEqual"):
-    function = np.greater_equal
-
-
-class Abs(Unary, name="tf.Abs"):
-    function = np.abs
-
-
-class Neg(Unary, name="tf.Neg"):
-    function = np.negative
-
-
-class Sign(Unary, name="tf.Sign"):
-    function = np.sign
-
-
-class Floor(Unary, name="tf.Floor"):
-    function = np.floor
-
-
-class Ceil(Unary, name="tf.Ceil"):
-    function = np.ceil
-
-
-class Round(Unary, name="tf.Round"):
-    function = np.rint
-
-
-class Square(Unary, name="tf.Square"):
-    function = np.square
-
-
-class Sqrt(Unary, name="tf.Sqrt"):
-    function = np.sqrt
-
-
-class Rsqrt(Unary, name="tf.Rsqrt"):
-    function = functions.rsqrt
-
-
-class Exp(Unary, name="tf.Exp"):
-    function = np.exp
-
-
-class Log(Unary, name="tf.Log"):
-    function = np.log
-
-
-class Sin(Unary, name="tf.Sin"):
-    function = np.sin
-
-
-class Cos(Unary, name="tf.Cos"):
-    function = np.cos
-
-
-class LogicalNot(Unary, name="tf.LogicalNot"):
-    function = np.logical_not
-
-
-class Tanh(Unary, name="tf.Tanh"):
-    function = np.tanh
-
-
-class Sigmoid(Unary, name="tf.Sigmoid"):
-    function = functions.sigmoid
-
-
-class Elu(Unary, name="tf.Elu"):
-    function = functions.elu
-
-
-class Relu(Unary, name="tf.Relu"):
-    function = functions.relu
-
-
-class Relu6(Unary, name="tf.Relu6"):
-    function = functions.relu6
 
 
 class LeakyRelu(Unary, name="tf.LeakyRelu"):
@@ -183,16 +65,13 @@ class LeakyRelu(Unary, name="tf.LeakyRelu"):
         return functions.leaky_relu(x, self.alpha)
 
 
-class AddN(common.AddN, name="tf.AddN"):
-    pass
+class AddN(common.AddN, name="tf.AddN"): ...
 
 
-class Select(common.Select, name="tf.Select"):
-    pass
+class Select(common.Select, name="tf.Select"): ...
 
 
-class SelectV2(common.SelectV2, name="tf.SelectV2"):
-    pass
+class SelectV2(common.SelectV2, name="tf.SelectV2"): ...
 
 
 _FRACTION_BITS: dict[Element, int] = {BF16: 7, F16: 10, F32: 23, C64: 23, F64: 52, C128: 52}
@@ -222,20 +101,12 @@ class Cast(common.Cast, name="tf.Cast"):
         return super().compute(x)
 
 
-class Real(common.ComplexPart, name="tf.Real"):
-    function = np.real
-
-
-class Imag(common.ComplexPart, name="tf.Imag"):
-    function = np.imag
-
-
-class ComplexAbs(common.ComplexPart, name="tf.ComplexAbs"):
-    function = np.abs
-
-
-class BitwiseXor(Binary, name="tf.BitwiseXor"):
-    function = np.bitwise_xor
+# fmt: off
+class Real(common.ComplexPart, name="tf.Real", function=np.real): ...
+class Imag(common.ComplexPart, name="tf.Imag", function=np.imag): ...
+class ComplexAbs(common.ComplexPart, name="tf.ComplexAbs", function=np.abs): ...
+class BitwiseXor(Binary, name="tf.BitwiseXor", function=np.bitwise_xor): ...
+# fmt: on
 
 
 class RightShift(Binary, name="tf.RightShift"):

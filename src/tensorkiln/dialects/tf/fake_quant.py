@@ -82,8 +82,7 @@ class QuantizeAndDequantizeV2(Op, name="tf.QuantizeAndDequantizeV2"):
         return np.where(step > 0, steps * step, 0)
 
 
-class QuantizeAndDequantizeV4(QuantizeAndDequantizeV2, name="tf.QuantizeAndDequantizeV4"):
-    pass
+class QuantizeAndDequantizeV4(QuantizeAndDequantizeV2, name="tf.QuantizeAndDequantizeV4"): ...
 
 
 class Dequantize(Op, name="tf.Dequantize"):

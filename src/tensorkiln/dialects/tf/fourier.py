@@ -44,16 +44,13 @@ class IFFT3D(FFT3D, name="tf.IFFT3D"):
     is_inverse = True
 
 
-class RFFT(common.RealTransform, name="tf.RFFT"):
-    pass
+class RFFT(common.RealTransform, name="tf.RFFT"): ...
 
 
-class RFFT2D(common.RFFT2D, name="tf.RFFT2D"):
-    pass
+class RFFT2D(common.RFFT2D, name="tf.RFFT2D"): ...
 
 
-class RFFT3D(RFFT, name="tf.RFFT3D"):
-    pass
+class RFFT3D(RFFT, name="tf.RFFT3D"): ...
 
 
 class IRFFT(Op, name="tf.IRFFT"):
@@ -72,9 +69,7 @@ class IRFFT(Op, name="tf.IRFFT"):
         return np.fft.irfftn(input.astype(np.complex128), fft_length.tolist(), axes)
 
 
-class IRFFT2D(IRFFT, name="tf.IRFFT2D"):
-    pass
+class IRFFT2D(IRFFT, name="tf.IRFFT2D"): ...
 
 
-class IRFFT3D(IRFFT, name="tf.IRFFT3D"):
-    pass
+class IRFFT3D(IRFFT, name="tf.IRFFT3D"): ...

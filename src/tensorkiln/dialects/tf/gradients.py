@@ -53,8 +53,7 @@ class ReciprocalGrad(common.Binary, name="tf.ReciprocalGrad"):
         return -dy * np.square(y.conj())
 
 
-class InvGrad(ReciprocalGrad, name="tf.InvGrad"):
-    pass
+class InvGrad(ReciprocalGrad, name="tf.InvGrad"): ...
 
 
 class BroadcastGradientArgs(Op, name="tf.BroadcastGradientArgs"):
@@ -163,8 +162,7 @@ class FusedBatchNormGrad(Formatted, name="tf.FusedBatchNormGrad"):
         return self.to_own_order(dy * scale / deviation), dscale, doffset, [], []
 
 
-class FusedBatchNormGradV2(FusedBatchNormGrad, name="tf.FusedBatchNormGradV2"):
-    pass
+class FusedBatchNormGradV2(FusedBatchNormGrad, name="tf.FusedBatchNormGradV2"): ...
 
 
 class _WithScratch(Op):
@@ -176,8 +174,7 @@ class _WithScratch(Op):
     scratch: Value
 
 
-class FusedBatchNormGradV3(FusedBatchNormGrad, _WithScratch, name="tf.FusedBatchNormGradV3"):
-    pass
+class FusedBatchNormGradV3(FusedBatchNormGrad, _WithScratch, name="tf.FusedBatchNormGradV3"): ...
 
 
 class LRNGrad(Op, name="tf.LRNGrad"):

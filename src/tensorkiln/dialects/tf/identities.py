@@ -35,32 +35,15 @@ class Identity(Op, name="tf.Identity"):
         return operands
 
 
-class StopGradient(Identity, name="tf.StopGradient"):
-    pass
-
-
-class PreventGradient(Identity, name="tf.PreventGradient"):
-    pass
-
-
-class Snapshot(Identity, name="tf.Snapshot"):
-    pass
-
-
-class CheckNumerics(Identity, name="tf.CheckNumerics"):
-    pass
-
-
-class CheckNumericsV2(Identity, name="tf.CheckNumericsV2"):
-    pass
-
-
-class DebugIdentity(Identity, name="tf.DebugIdentity"):
-    pass
-
-
-class DeepCopy(Identity, name="tf.DeepCopy"):
-    pass
+# fmt: off
+class StopGradient(Identity, name="tf.StopGradient"): ...
+class PreventGradient(Identity, name="tf.PreventGradient"): ...
+class Snapshot(Identity, name="tf.Snapshot"): ...
+class CheckNumerics(Identity, name="tf.CheckNumerics"): ...
+class CheckNumericsV2(Identity, name="tf.CheckNumericsV2"): ...
+class DebugIdentity(Identity, name="tf.DebugIdentity"): ...
+class DeepCopy(Identity, name="tf.DeepCopy"): ...
+# fmt: on
 
 
 class Print(Identity, name="tf.Print"):
@@ -71,12 +54,10 @@ class Print(Identity, name="tf.Print"):
         return operands[:1]
 
 
-class GuaranteeConst(Identity, name="tf.GuaranteeConst"):
-    pass
+class GuaranteeConst(Identity, name="tf.GuaranteeConst"): ...
 
 
-class XlaSharding(Identity, name="tf.XlaSharding"):
-    pass
+class XlaSharding(Identity, name="tf.XlaSharding"): ...
 
 
 class PlaceholderWithDefault(Identity, name="tf.PlaceholderWithDefault"):
@@ -117,5 +98,4 @@ class Assert(NoOp, name="tf.Assert"):
     """A device has nowhere to report to, so the condition is not checked."""
 
 
-class PrintV2(NoOp, name="tf.PrintV2"):
-    pass
+class PrintV2(NoOp, name="tf.PrintV2"): ...

@@ -29,12 +29,10 @@ class MatMul(Op, name="tf.MatMul"):
         return (a.T if self.transpose_a else a) @ (b.T if self.transpose_b else b)
 
 
-class BatchMatMulV2(common.BatchMatMul, name="tf.BatchMatMulV2"):
-    pass
+class BatchMatMulV2(common.BatchMatMul, name="tf.BatchMatMulV2"): ...
 
 
-class BatchMatMul(BatchMatMulV2, name="tf.BatchMatMul"):
-    pass
+class BatchMatMul(BatchMatMulV2, name="tf.BatchMatMul"): ...
 
 
 class BatchMatMulV3(BatchMatMulV2, name="tf.BatchMatMulV3"):
@@ -60,8 +58,7 @@ class BiasAdd(Formatted, name="tf.BiasAdd"):
         return self.to_own_order(self.to_channels_last(value) + bias)
 
 
-class BiasAddV1(BiasAdd, name="tf.BiasAddV1"):
-    pass
+class BiasAddV1(BiasAdd, name="tf.BiasAddV1"): ...
 
 
 class FusedBatchNorm(Formatted, name="tf.FusedBatchNorm"):
@@ -97,8 +94,7 @@ class FusedBatchNorm(Formatted, name="tf.FusedBatchNorm"):
         return [self.to_own_order(y), *running, *[mean] * self.scratch_results]
 
 
-class FusedBatchNormV2(FusedBatchNorm, name="tf.FusedBatchNormV2"):
-    pass
+class FusedBatchNormV2(FusedBatchNorm, name="tf.FusedBatchNormV2"): ...
 
 
 class FusedBatchNormV3(FusedBatchNorm, name="tf.FusedBatchNormV3"):

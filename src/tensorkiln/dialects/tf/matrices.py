@@ -44,12 +44,10 @@ class DiagPart(Op, name="tf.DiagPart"):
         return input.reshape(np.prod(half), -1).diagonal().reshape(half)
 
 
-class MatrixDiag(common.MatrixDiag, name="tf.MatrixDiag"):
-    pass
+class MatrixDiag(common.MatrixDiag, name="tf.MatrixDiag"): ...
 
 
-class MatrixSetDiag(common.MatrixSetDiag, name="tf.MatrixSetDiag"):
-    pass
+class MatrixSetDiag(common.MatrixSetDiag, name="tf.MatrixSetDiag"): ...
 
 
 def band_places(rows: int, columns: int, k: Array, align: str) -> Array:
@@ -151,8 +149,7 @@ class MatrixDiagPart(Op, name="tf.MatrixDiagPart"):
         return result
 
 
-class MatrixDiagPartV2(MatrixDiagPart, name="tf.MatrixDiagPartV2"):
-    pass
+class MatrixDiagPartV2(MatrixDiagPart, name="tf.MatrixDiagPartV2"): ...
 
 
 class MatrixDiagPartV3(MatrixDiagPart, name="tf.MatrixDiagPartV3"):

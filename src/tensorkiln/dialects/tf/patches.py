@@ -13,12 +13,10 @@ from tensorkiln.dialects.tf import windows
 from tensorkiln.ir import I64, Array, Element, MaybeDim, Op, Tensor, Value, shape_size
 
 
-class MaxPool3D(windows.MaxPool, name="tf.MaxPool3D"):
-    pass
+class MaxPool3D(windows.MaxPool, name="tf.MaxPool3D"): ...
 
 
-class AvgPool3D(windows.AvgPool, name="tf.AvgPool3D"):
-    pass
+class AvgPool3D(windows.AvgPool, name="tf.AvgPool3D"): ...
 
 
 def stacked_taps(x: Array, window: Window, padding_value: Any) -> Any:
@@ -67,12 +65,10 @@ class Patches(Op):
         return taps.reshape(*taps.shape[:-2], taps.shape[-2] * taps.shape[-1])
 
 
-class ExtractImagePatches(Patches, name="tf.ExtractImagePatches"):
-    pass
+class ExtractImagePatches(Patches, name="tf.ExtractImagePatches"): ...
 
 
-class ExtractVolumePatches(Patches, name="tf.ExtractVolumePatches"):
-    pass
+class ExtractVolumePatches(Patches, name="tf.ExtractVolumePatches"): ...
 
 
 class Dilation2D(Op, name="tf.Dilation2D"):

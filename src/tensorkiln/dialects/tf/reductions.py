@@ -8,36 +8,16 @@ from tensorkiln.dialects import common
 from tensorkiln.ir import I32, Element, Tensor
 
 
-class Sum(common.Sum, name="tf.Sum"):
-    pass
-
-
-class Mean(common.Mean, name="tf.Mean"):
-    pass
-
-
-class Prod(common.Prod, name="tf.Prod"):
-    pass
-
-
-class Max(common.Max, name="tf.Max"):
-    pass
-
-
-class Min(common.Min, name="tf.Min"):
-    pass
-
-
-class Cumsum(common.Cumsum, name="tf.Cumsum"):
-    pass
-
-
-class ReduceAll(common.ReduceAll, name="tf.All"):
-    pass
-
-
-class ReduceAny(common.ReduceAny, name="tf.Any"):
-    pass
+# fmt: off
+class Sum(common.Sum, name="tf.Sum"): ...
+class Mean(common.Mean, name="tf.Mean"): ...
+class Prod(common.Prod, name="tf.Prod"): ...
+class Max(common.Max, name="tf.Max"): ...
+class Min(common.Min, name="tf.Min"): ...
+class Cumsum(common.Cumsum, name="tf.Cumsum"): ...
+class ReduceAll(common.ReduceAll, name="tf.All"): ...
+class ReduceAny(common.ReduceAny, name="tf.Any"): ...
+# fmt: on
 
 
 class ArgMax(common.ArgReduction, name="tf.ArgMax"):

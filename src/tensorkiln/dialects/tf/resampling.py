@@ -73,8 +73,7 @@ class ResizeBilinear(common.ResizeBilinear, name="tf.ResizeBilinear"):
         return F32
 
 
-class ResizeNearestNeighbor(common.ResizeNearestNeighbor, name="tf.ResizeNearestNeighbor"):
-    pass
+class ResizeNearestNeighbor(common.ResizeNearestNeighbor, name="tf.ResizeNearestNeighbor"): ...
 
 
 class Resampling(Op):

@@ -16,8 +16,7 @@ class RandomFloats(common.RandomFill):
         return self.dtype
 
 
-class RandomUniform(common.RandomUniform, RandomFloats, name="tf.RandomUniform"):
-    pass
+class RandomUniform(common.RandomUniform, RandomFloats, name="tf.RandomUniform"): ...
 
 
 class RandomStandardNormal(

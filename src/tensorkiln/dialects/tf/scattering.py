@@ -13,12 +13,10 @@ from tensorkiln.dialects.common.neutral import zero_of
 from tensorkiln.ir import Array, Element, Op, Value
 
 
-class ScatterNd(common.ScatterNd, name="tf.ScatterNd"):
-    pass
+class ScatterNd(common.ScatterNd, name="tf.ScatterNd"): ...
 
 
-class SparseToDense(common.SparseToDense, name="tf.SparseToDense"):
-    pass
+class SparseToDense(common.SparseToDense, name="tf.SparseToDense"): ...
 
 
 class DynamicPartition(Op, name="tf.DynamicPartition"):
@@ -67,8 +65,7 @@ class DynamicStitch(Op, name="tf.DynamicStitch"):
         return result
 
 
-class ParallelDynamicStitch(DynamicStitch, name="tf.ParallelDynamicStitch"):
-    pass
+class ParallelDynamicStitch(DynamicStitch, name="tf.ParallelDynamicStitch"): ...
 
 
 class TensorScatter(Op):

@@ -11,8 +11,7 @@ from tensorkiln.dialects.common.indexing import check_range, check_sorted
 from tensorkiln.ir import Array, Element, Op, Value, described_shape
 
 
-class SegmentSum(common.SegmentSum, name="tf.SegmentSum"):
-    pass
+class SegmentSum(common.SegmentSum, name="tf.SegmentSum"): ...
 
 
 class UnsortedSegmentSum(common.UnsortedSegment, name="tf.UnsortedSegmentSum"):

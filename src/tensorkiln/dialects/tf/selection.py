@@ -12,12 +12,10 @@ from tensorkiln.dialects.common.shapes import with_size
 from tensorkiln.ir import I32, Array, Element, Op, Tensor, Value, described_shape, has_entries
 
 
-class ReverseSequence(common.ReverseSequence, name="tf.ReverseSequence"):
-    pass
+class ReverseSequence(common.ReverseSequence, name="tf.ReverseSequence"): ...
 
 
-class Bucketize(common.Bucketize, name="tf.Bucketize"):
-    pass
+class Bucketize(common.Bucketize, name="tf.Bucketize"): ...
 
 
 class Unique(common.Unique, name="tf.Unique"):

@@ -27,72 +27,25 @@ class Selu(Unary, name="tf.Selu"):
         return SELU_SCALE * np.where(x > 0, x, SELU_ALPHA * np.expm1(x))
 
 
-class Log1p(Unary, name="tf.Log1p"):
-    function = np.log1p
-
-
-class Expm1(Unary, name="tf.Expm1"):
-    function = np.expm1
-
-
-class Tan(Unary, name="tf.Tan"):
-    function = np.tan
-
-
-class Asin(Unary, name="tf.Asin"):
-    function = np.arcsin
-
-
-class Acos(Unary, name="tf.Acos"):
-    function = np.arccos
-
-
-class Atan(Unary, name="tf.Atan"):
-    function = np.arctan
-
-
-class Sinh(Unary, name="tf.Sinh"):
-    function = np.sinh
-
-
-class Cosh(Unary, name="tf.Cosh"):
-    function = np.cosh
-
-
-class Asinh(Unary, name="tf.Asinh"):
-    function = np.arcsinh
-
-
-class Acosh(Unary, name="tf.Acosh"):
-    function = np.arccosh
-
-
-class Atanh(Unary, name="tf.Atanh"):
-    function = np.arctanh
-
-
-class Erf(Unary, name="tf.Erf"):
-    function = functions.erf
-
-
-class Erfc(Unary, name="tf.Erfc"):
-    function = functions.erfc
-
-
-class Erfinv(Unary, name="tf.Erfinv"):
-    function = special_functions.erfinv
-
-
-class Ndtri(Unary, name="tf.Ndtri"):
-    function = special_functions.ndtri
-
-
-class Lgamma(Unary, name="tf.Lgamma"):
-    function = special_functions.lgamma
-
-
-class Digamma(Unary, name="tf.Digamma"):
-    function = special_functions.digamma
+# fmt: off
+class Log1p(Unary, name="tf.Log1p", function=np.log1p): ...
+class Expm1(Unary, name="tf.Expm1", function=np.expm1): ...
+class Tan(Unary, name="tf.Tan", function=np.tan): ...
+class Asin(Unary, name="tf.Asin", function=np.arcsin): ...
+class Acos(Unary, name="tf.Acos", function=np.arccos): ...
+class Atan(Unary, name="tf.Atan", function=np.arctan): ...
+class Sinh(Unary, name="tf.Sinh", function=np.sinh): ...
+class Cosh(Unary, name="tf.Cosh", function=np.cosh): ...
+class Asinh(Unary, name="tf.Asinh", function=np.arcsinh): ...
+class Acosh(Unary, name="tf.Acosh", function=np.arccosh): ...
+class Atanh(Unary, name="tf.Atanh", function=np.arctanh): ...
+class Erf(Unary, name="tf.Erf", function=functions.erf): ...
+class Erfc(Unary, name="tf.Erfc", function=functions.erfc): ...
+class Erfinv(Unary, name="tf.Erfinv", function=special_functions.erfinv): ...
+class Ndtri(Unary, name="tf.Ndtri", function=special_functions.ndtri): ...
+class Lgamma(Unary, name="tf.Lgamma", function=special_functions.lgamma): ...
+class Digamma(Unary, name="tf.Digamma", function=special_functions.digamma): ...
+# fmt: on
 
 
 class BesselI0e(Unary, name="tf.BesselI0e"):

@@ -91,8 +91,7 @@ class ResourceGatherNd(VariableReader, name="tf.ResourceGatherNd"):
         return gather.compute(common.contents(state, key), indices)
 
 
-class AssignVariableOp(common.AssignVariable, name="tf.AssignVariableOp"):
-    pass
+class AssignVariableOp(common.AssignVariable, name="tf.AssignVariableOp"): ...
 
 
 class VariableUpdate(common.Stateful):
@@ -192,12 +191,10 @@ class HashTableV2(Op, name="tf.HashTableV2"):
         return [self.shared_name]
 
 
-class LookupTableImportV2(common.TableImport, name="tf.LookupTableImportV2"):
-    pass
+class LookupTableImportV2(common.TableImport, name="tf.LookupTableImportV2"): ...
 
 
-class LookupTableFindV2(common.TableFind, name="tf.LookupTableFindV2"):
-    pass
+class LookupTableFindV2(common.TableFind, name="tf.LookupTableFindV2"): ...
 
 
 class LookupTableSizeV2(common.TableSize, name="tf.LookupTableSizeV2"):

@@ -193,32 +193,20 @@ class _UniformInt(StatelessFill):
         return (bits % (int(high) - int(low))).astype(dtype) + low
 
 
-class StatelessRandomUniform(_Uniform, _Seeded, name="tf.StatelessRandomUniform"):
-    pass
-
-
-class StatelessRandomUniformV2(_Uniform, _Keyed, name="tf.StatelessRandomUniformV2"):
-    pass
-
-
-class StatelessRandomNormal(_Normal, _Seeded, name="tf.StatelessRandomNormal"):
-    pass
-
-
-class StatelessRandomNormalV2(_Normal, _Keyed, name="tf.StatelessRandomNormalV2"):
-    pass
-
-
-class StatelessTruncatedNormal(_TruncatedNormal, _Seeded, name="tf.StatelessTruncatedNormal"):
-    pass
+# fmt: off
+class StatelessRandomUniform(_Uniform, _Seeded, name="tf.StatelessRandomUniform"): ...
+class StatelessRandomUniformV2(_Uniform, _Keyed, name="tf.StatelessRandomUniformV2"): ...
+class StatelessRandomNormal(_Normal, _Seeded, name="tf.StatelessRandomNormal"): ...
+class StatelessRandomNormalV2(_Normal, _Keyed, name="tf.StatelessRandomNormalV2"): ...
+class StatelessTruncatedNormal(_TruncatedNormal, _Seeded, name="tf.StatelessTruncatedNormal"): ...
+# fmt: on
 
 
 class StatelessTruncatedNormalV2(_TruncatedNormal, _Keyed, name="tf.StatelessTruncatedNormalV2"):
     pass
 
 
-class StatelessRandomUniformFullInt(_FullInt, _Seeded, name="tf.StatelessRandomUniformFullInt"):
-    pass
+class StatelessRandomUniformFullInt(_FullInt, _Seeded, name="tf.StatelessRandomUniformFullInt"): ...
 
 
 class StatelessRandomUniformFullIntV2(_FullInt, _Keyed, name="tf.StatelessRandomUniformFullIntV2"):

@@ -292,8 +292,7 @@ class TensorListConcat(ListOp, name="tf.TensorListConcat"):
         return np.concatenate(pieces or [nothing]), [len(piece) for piece in pieces]
 
 
-class TensorListConcatV2(TensorListConcat, name="tf.TensorListConcatV2"):
-    pass
+class TensorListConcatV2(TensorListConcat, name="tf.TensorListConcatV2"): ...
 
 
 class TensorListLength(ListOp, name="tf.TensorListLength"):

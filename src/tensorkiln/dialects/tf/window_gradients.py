@@ -61,12 +61,10 @@ class FilterGradient(windows.Windowed):
         return np.swapaxes(each, 1, 2).reshape(sizes)
 
 
-class Conv2DBackpropFilter(FilterGradient, name="tf.Conv2DBackpropFilter"):
-    pass
+class Conv2DBackpropFilter(FilterGradient, name="tf.Conv2DBackpropFilter"): ...
 
 
-class Conv3DBackpropFilterV2(FilterGradient, name="tf.Conv3DBackpropFilterV2"):
-    pass
+class Conv3DBackpropFilterV2(FilterGradient, name="tf.Conv3DBackpropFilterV2"): ...
 
 
 class DepthwiseConv2dNativeBackpropFilter(
@@ -110,8 +108,7 @@ class MaxPoolGrad(PoolGradient, _OfMaximum, name="tf.MaxPoolGrad"):
         return self.scattered(np.where(is_best, dy[..., None, :], 0), x.shape[1:-1])
 
 
-class MaxPool3DGrad(MaxPoolGrad, name="tf.MaxPool3DGrad"):
-    pass
+class MaxPool3DGrad(MaxPoolGrad, name="tf.MaxPool3DGrad"): ...
 
 
 class MaxPoolGradGrad(windows.Pool, _OfMaximum, name="tf.MaxPoolGradGrad"):
@@ -141,5 +138,4 @@ class AvgPoolGrad(PoolGradient, _OfAverage, name="tf.AvgPoolGrad"):
         return self.scattered(np.repeat(shares, math.prod(self.window.sizes), -2), sizes)
 
 
-class AvgPool3DGrad(AvgPoolGrad, name="tf.AvgPool3DGrad"):
-    pass
+class AvgPool3DGrad(AvgPoolGrad, name="tf.AvgPool3DGrad"): ...

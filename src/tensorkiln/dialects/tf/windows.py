@@ -105,12 +105,10 @@ class Convolution(Windowed):
         return self.to_own_order(kernels.convolve(self.to_channels_last(input), filter, window))
 
 
-class Conv2D(Convolution, name="tf.Conv2D"):
-    pass
+class Conv2D(Convolution, name="tf.Conv2D"): ...
 
 
-class Conv3D(Convolution, name="tf.Conv3D"):
-    pass
+class Conv3D(Convolution, name="tf.Conv3D"): ...
 
 
 class DepthwiseConv2dNative(Convolution, name="tf.DepthwiseConv2dNative"):
@@ -170,12 +168,10 @@ class TransposedConvolution(Backprop):
         return self.to_own_order(np.concatenate(results, -1))
 
 
-class Conv2DBackpropInput(TransposedConvolution, name="tf.Conv2DBackpropInput"):
-    pass
+class Conv2DBackpropInput(TransposedConvolution, name="tf.Conv2DBackpropInput"): ...
 
 
-class Conv3DBackpropInputV2(TransposedConvolution, name="tf.Conv3DBackpropInputV2"):
-    pass
+class Conv3DBackpropInputV2(TransposedConvolution, name="tf.Conv3DBackpropInputV2"): ...
 
 
 class Pool(Windowed):

@@ -28,8 +28,7 @@ class XlaDynamicSlice(Op, name="tf.XlaDynamicSlice"):
         return input[common.clamped_window(input.shape, starts, sizes.tolist())]
 
 
-class XlaDynamicUpdateSlice(common.DynamicUpdateSlice, name="tf.XlaDynamicUpdateSlice"):
-    pass
+class XlaDynamicUpdateSlice(common.DynamicUpdateSlice, name="tf.XlaDynamicUpdateSlice"): ...
 
 
 def serialized(numbers: DimensionNumbers, message: str) -> bytes:
