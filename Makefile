@@ -10,7 +10,7 @@ demo: $(VENV)/.product
 	@$(BIN)/python -c "import numpy; print('The digits read:', numpy.load('build/digits.npz')['digit'].argmax(1))"
 
 test: $(VENV)/.test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile --check-rules
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["support.strictness"]
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
