@@ -1,8 +1,8 @@
 """Fuzzes one reader with atheris: `python tools/fuzz.py READER [SEED...] [--seconds N]`.
 
-Only a TensorkilnError may escape a reader, within a limit on time and memory. The first input
-that fails in each new way is kept in build/fuzz/READER/, with its traceback, and the run goes on.
-A later run continues from the corpus that is kept there.
+Only a TensorkilnError other than InternalError may escape a reader, within a limit on time and
+memory. The first input that fails in each new way is kept in build/fuzz/READER/, with its
+traceback, and the run goes on. A later run continues from the corpus that is kept there.
 """
 
 import argparse
@@ -154,7 +154,7 @@ READERS = {reader.__name__: reader for reader in (mlir, bundle, tflite, keras, r
 
 
 def guarded(read, folder):
-    from tensorkiln.errors import TensorkilnError
+    from tensorkiln.errors import InternalError, TensorkilnError
 
     def interrupt(*_):
         raise Hang
@@ -163,10 +163,12 @@ def guarded(read, folder):
         try:
             signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
             read(data)
-        except TensorkilnError:
-            pass
         except (Exception, Hang) as error:
             signal.setitimer(signal.ITIMER_PROF, 0)
+            if isinstance(error, InternalError):
+                error = error.__cause__
+            elif isinstance(error, TensorkilnError):
+                return
             frames = traceback.extract_tb(error.__traceback__)
             last = [frame for frame in frames if frame.filename.startswith(str(ROOT))][-1]
             kind = f"{type(error).__name__}-{Path(last.filename).stem}-{last.name.strip('<>')}"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorkiln.errors import (
     DataError,
+    InternalError,
     ModelError,
     TensorkilnError,
     TensorkilnWarning,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "DataError",
+    "InternalError",
     "ModelError",
     "TensorkilnError",
     "TensorkilnWarning",

@@ -4,7 +4,7 @@ import pytest
 from support.mlir import op_names, run_passes
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, Return
-from tensorkiln.errors import ModelError, UsageError, VerificationError
+from tensorkiln.errors import InternalError, ModelError, UsageError, VerificationError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.ir import F32, Module, Op, Tensor, Value, const, verify
 from tensorkiln.rewrite import Pass, apply_rules, limit_rewrites, require, rule, why_unmatched
@@ -96,10 +96,15 @@ def test_pass_options_take_the_types_of_their_defaults():
             found.parse_options(text)
 
 
-def test_an_operand_that_a_rule_cannot_read_is_a_model_error():
+def test_a_rule_that_crashes_blames_the_model_only_if_the_op_is_malformed():
     @rule
     def needs_a_matrix(op: tfl.Neg) -> Op | None:
         return op.replace() if op.x.dim(1) > 1 else None
 
-    with pytest.raises(ModelError, match="the rule needs_a_matrix finds it malformed"):
-        apply_rules(negations(1), [needs_a_matrix])
+    module = negations(1)
+    with pytest.raises(InternalError, match=r"(?s)rule needs_a_matrix.*Please report") as caught:
+        apply_rules(module, [needs_a_matrix])
+    assert isinstance(caught.value.__cause__, IndexError)
+    next(op for op in module.walk() if op.results).result.type = Tensor((3,), F32)
+    with pytest.raises(ModelError, match="stated as tensor<3xf32>"):
+        apply_rules(module, [needs_a_matrix])

@@ -12,7 +12,13 @@ import warnings
 from collections.abc import Sequence
 
 from tensorkiln import __version__
-from tensorkiln.errors import TensorkilnError, TensorkilnWarning, UsageError, printable
+from tensorkiln.errors import (
+    TensorkilnError,
+    TensorkilnWarning,
+    UsageError,
+    internal_error,
+    printable,
+)
 
 COMMANDS = {
     "convert": "convert a model, and verify the result",
@@ -89,7 +95,4 @@ def _explain(error: Exception) -> str:
         return str(error)
     if isinstance(error, MemoryError):
         return "there is not enough memory for this model"
-    return (
-        f"internal error: {type(error).__name__}: {error}\n"
-        "This is a fault in tensorkiln. Set TENSORKILN_DEBUG=1 to see where."
-    )
+    return str(internal_error(error))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkiln.errors import DataError
+from tensorkiln.errors import DataError, callers_code
 from tensorkiln.formats import pictures
 from tensorkiln.formats.mapping import Array
 
@@ -53,7 +53,7 @@ class Samples:
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         number = -1
-        for number, row in enumerate(self._rows):
+        for number, row in enumerate(_drawn(self._rows)):
             where = f"{self.origin}: sample {number}"
             named = self._by_name(self._read_image(row) if isinstance(row, Path) else row, where)
             yield {name: _fit(named[name], name, slot, where) for name, slot in self.slots.items()}
@@ -66,7 +66,8 @@ class Samples:
                 return pictures.pictures_in(Path(data))
             data = load_arrays(Path(data))
         if not isinstance(data, Mapping) and not hasattr(data, "__array__"):
-            rows: Iterable[Any] = data() if callable(data) else data
+            with callers_code():
+                rows: Iterable[Any] = data() if callable(data) else data
             return rows
         columns = {name: np.asarray(x) for name, x in self._by_name(data, self.origin).items()}
         counts = {name: len(column) if column.ndim else 0 for name, column in columns.items()}
@@ -196,6 +197,11 @@ def _fit(value: Any, name: str, slot: Slot, where: str) -> Array:
         f"{where}: the input '{name}' has shape {_spell(shape)}, but the model takes "
         f"{_spell(slot.shape)}. The first axis of the data counts samples"
     )
+
+
+def _drawn(rows: Iterable[Any]) -> Iterator[Any]:
+    with callers_code():
+        yield from rows
 
 
 def _is_array(item: Any) -> bool:

@@ -70,7 +70,7 @@ from tensorkiln.ir.types import (
     spell_shape,
 )
 from tensorkiln.ir.value import Declined, NotKnown, Value
-from tensorkiln.ir.verifier import verify, verify_fields, verify_types
+from tensorkiln.ir.verifier import blame, verify, verify_fields, verify_types
 
 __all__ = [
     "BF16",
@@ -142,6 +142,7 @@ __all__ = [
     "UnknownOp",
     "Value",
     "attribute_key",
+    "blame",
     "const",
     "create_op",
     "described_dims",

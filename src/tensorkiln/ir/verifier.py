@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+import numpy as np
+
+from tensorkiln.errors import ModelError, TensorkilnError, internal_error
 from tensorkiln.ir.attributes import Symbol
 from tensorkiln.ir.block import MAX_NESTING, Block
 from tensorkiln.ir.builtin import Module
@@ -12,6 +15,13 @@ from tensorkiln.ir.op import Op, UnknownOp
 from tensorkiln.ir.types import Tensor, shapes_agree
 from tensorkiln.ir.value import Declined, Value
 
+_ATTRIBUTE_TYPES: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("bool", "int"), (int, np.integer, np.bool_)),
+    "float": (int, float, np.number),
+    "str": (str, bytes),
+    "tuple": (tuple, list, np.ndarray),
+}
+
 
 def verify(root: Op, *, shapes: bool = True) -> None:
     """Raises a ModelError that names the first op at fault."""
@@ -19,6 +29,30 @@ def verify(root: Op, *, shapes: bool = True) -> None:
     for op in root.walk() if shapes else ():
         if not isinstance(op, UnknownOp):
             verify_types(op)
+
+
+def blame(op: Op, cause: Exception, where: str) -> TensorkilnError:
+    """Returns the error for code that crashed on `op`. The model is at fault only if `op`, or an op
+    that it reads, fails verification."""
+    try:
+        for suspect in (op, *(x.op for x in op.inputs if x.op)):
+            if not isinstance(suspect, UnknownOp):
+                verify_fields(
+                    suspect, [x for x in suspect.attributes.values() if type(x) is Symbol]
+                )
+                _verify_attribute_types(suspect)
+                verify_types(suspect)
+    except ModelError as error:
+        return error
+    return internal_error(cause, f"{where}, on {op}")
+
+
+def _verify_attribute_types(op: Op) -> None:
+    for cls in type(op).__mro__:
+        for name, annotation in vars(cls).get("__annotations__", {}).items():
+            expected = _ATTRIBUTE_TYPES.get(str(annotation).partition("[")[0], object)
+            if name in op.attributes and not isinstance(op.attributes[name], expected):
+                raise op.error(f"'{name}' is {op.attributes[name]!r}, which is no {annotation}")
 
 
 def _verify_op(op: Op, visible: set[Value], symbols: Container[str], depth: int) -> None:

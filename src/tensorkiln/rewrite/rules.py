@@ -8,7 +8,7 @@ from inspect import get_annotations
 from types import ModuleType
 from typing import Any
 
-from tensorkiln.ir import MALFORMED, Declined, Op, Value
+from tensorkiln.ir import MALFORMED, Declined, Op, Value, blame
 
 # A new op, or a value for each result: () erases an op that has none. The op itself means that
 # it was edited in place, and None that the rule does not apply.
@@ -32,8 +32,12 @@ class Rule:
             return None
         except OverflowError as error:
             raise op.error(f"a size or a constant is too large ({error})") from error
-        except MALFORMED as error:
-            raise op.error(f"the rule {self.name} finds it malformed: {error}") from error
+        except (*MALFORMED, AttributeError, AssertionError) as error:
+            raise self.failure(op, error) from error
+
+    def failure(self, op: Op, cause: Exception) -> Exception:
+        """Returns the error to raise when the function crashes on `op`."""
+        return blame(op, cause, f"the rule {self.name}")
 
 
 def rule(function: Callable[[Any], Replacement]) -> Rule:

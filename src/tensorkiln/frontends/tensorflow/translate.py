@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tensorkiln.dialects import common, tf
 from tensorkiln.dialects.func import Func, Return
-from tensorkiln.errors import ModelError
+from tensorkiln.errors import ModelError, internal_error
 from tensorkiln.frontends.tensorflow.attributes import attribute_kinds
 from tensorkiln.frontends.tensorflow.graph import Graph, Node, Output
 from tensorkiln.frontends.tensorflow.op_defs import OpDefs
@@ -106,6 +106,9 @@ class Translator:
             try:
                 own[node] = self._node(node, operands, block, values)
             except MALFORMED as error:
+                # A declared op checks itself as it is built, and needs no other exception caught.
+                if f"tf.{node.op}" in OPS and not (node.bodies or isinstance(error, ValueError)):
+                    raise internal_error(error, f"the importer, on '{node.name}'") from error
                 raise node.error(f"it is malformed: {error}") from None
         return operands_of(graph.results, 0)
 

@@ -11,7 +11,15 @@ from typing import Any
 
 from tensorkiln.dialects.tf.composites import USERS, Function, describe, line_of
 from tensorkiln.errors import DataError
+from tensorkiln.ir import Op
 from tensorkiln.rewrite import Rule
+
+
+class _UserRule(Rule):
+    def failure(self, op: Op, cause: Exception) -> Exception:
+        file = self.function.__code__.co_filename
+        place = f"{file}:{line_of(cause, file)}"
+        return op.error(f"the plugin's rule {self.name} ({place}) failed: {describe(cause)}")
 
 
 def composite(name: str) -> Callable[[Function], Function]:
@@ -42,7 +50,8 @@ def plugins_loaded(paths: Iterable[str | os.PathLike[str]]) -> Iterator[list[Rul
     """Gives their rules. Their composites last for this block, and reach no later conversion."""
     before = dict(USERS)
     try:
-        yield [x for path in paths for x in load_plugin(path).values() if isinstance(x, Rule)]
+        defined = [x for path in paths for x in load_plugin(path).values()]
+        yield [_UserRule(x.function) for x in defined if isinstance(x, Rule)]
     finally:
         USERS.clear()
         USERS.update(before)
