@@ -1,1 +1,1 @@
-"""The bytes of files. Nothing here knows the IR."""
+"""File formats, as bytes. Nothing here knows the IR."""

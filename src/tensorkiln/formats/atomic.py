@@ -14,7 +14,7 @@ from tensorkiln.errors import TensorkilnError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file beside `path`, which takes its place when the block ends well."""
+    """Yields a file beside `path`, which replaces it if the block ends without an error."""
     final = path.resolve()  # Through a link, so that the link stays.
     partial = _beside(final, "partial")
     try:

@@ -31,7 +31,7 @@ class Malformed(ValueError):
 
 
 class Field:
-    """`of` is a `struct` code for numbers, a Table, or a union's member names by number."""
+    """A table's field. `of` is a `struct` code, a Table, or a union's member names by number."""
 
     __slots__ = ("default", "kind", "of")
 
@@ -40,7 +40,7 @@ class Field:
 
 
 class Table:
-    """Slots follow the order of `fields`, where None is a retired one. A union takes two."""
+    """A table's layout. Slots follow `fields`, where None is a retired one. A union takes two."""
 
     def __init__(self, name: str, /, **fields: Field | None) -> None:
         self.name = name
@@ -62,7 +62,7 @@ class Blob(Protocol):
 
 
 class Reader:
-    """`end` is where the furthest thing that has been read stops."""
+    """A bounds-checked reader. `end` is the furthest position read so far."""
 
     def __init__(self, data: memoryview, member: Callable[[str], Table]) -> None:
         self.data, self.end = data, 0
@@ -72,14 +72,14 @@ class Reader:
         self._layouts: dict[tuple[Table, int], list[tuple[str, Field, int, int]]] = {}
 
     def root(self, table: Table) -> Record:
-        """Absent fields have their defaults."""
+        """Reads the root table, with defaults for absent fields."""
         try:
             return self._table(self._follow(0), table)
         except struct.error:
             raise Malformed("it points past its own end") from None
 
     def array(self, code: str, count: int, start: int) -> Any:
-        """A view of `count` numbers."""
+        """Returns a view of `count` numbers."""
         size = count * struct.calcsize(code)
         if start + size > len(self.data):
             raise Malformed("a buffer runs past its end")
@@ -113,7 +113,7 @@ class Reader:
         return record
 
     def _layout(self, vtable: int, table: Table) -> list[tuple[str, Field, int, int]]:
-        """Each field that is present, its offset, and that of a union's tag."""
+        """Returns each field that is present, its offset, and that of a union's tag."""
         if vtable < 0:
             raise Malformed("it points before its own start")
         count = max(struct.unpack_from("<H", self.data, vtable)[0] // 2 - 2, 0)
@@ -167,14 +167,14 @@ class Writer:
         self._layouts: dict[Hashable, tuple[struct.Struct, int, list[tuple[int, int]], int]] = {}
 
     def add_blobs(self, blobs: Sequence[Blob]) -> None:
-        """Place them, aligned and in order, before anything that refers to them is written."""
+        """Places the blobs, aligned and in order, before anything that refers to them."""
         for blob in reversed(blobs):
             self.add_bytes(bytes(-(self.size + blob.size) % ALIGNMENT))
             self._parts += blob, _U32.pack(blob.size)
             self._positions[blob] = self.size = self.size + blob.size + 4
 
     def add_bytes(self, data: bytes, alignment: int = 1, skew: int = 0) -> int:
-        """`data[skew:]` comes to be aligned."""
+        """Adds `data`, padded so that `data[skew:]` is aligned."""
         size = self.size + len(data)
         if padding := (skew - size) % alignment:
             data += bytes(padding)
@@ -183,7 +183,7 @@ class Writer:
         return self.size
 
     def finish(self, record: Record, table: Table, identifier: bytes) -> list[bytes | Blob]:
-        """The whole buffer, in order."""
+        """Returns the whole buffer, in order."""
         root = self._table(record, table)
         self.add_bytes(identifier, ALIGNMENT, -4)
         self.add_bytes(_U32.pack(self.size + 4 - root))

@@ -12,7 +12,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 
 
 def map_file(path: Path) -> Array:
-    """Its bytes. Raises OSError."""
+    """Returns the file's bytes. Raises OSError."""
     with path.open("rb") as file:
         is_empty = not path.stat().st_size  # Which cannot be mapped.
         data = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -123,7 +123,7 @@ def _check_folder(path: Path) -> None:
 
 
 def _check_parent(path: Path) -> None:
-    """Missing folders are made later, so the nearest one that exists must take new entries."""
+    """Checks that the nearest existing parent is writable. Missing folders are made later."""
     parent = next((each for each in _real(path).parents if each.exists()), path)
     if not (parent.is_dir() and os.access(parent, os.W_OK | os.X_OK)):
         raise TensorkilnError(f"{path}: cannot be written: {parent} is not a writable folder")
@@ -147,7 +147,7 @@ def _is_unedited(path: Path) -> bool:
 
 
 def _with_unix_newlines(content: bytes) -> bytes:
-    """Git on Windows rewrites line ends at checkout, which is no edit."""
+    """Normalizes line ends, which Git on Windows rewrites at checkout."""
     return content.replace(b"\r\n", b"\n")
 
 
@@ -164,7 +164,7 @@ def _is_inside(path: Path, folder: Path) -> bool:
 
 
 def _is_stream(path: Path) -> bool:
-    """A pipe or device, such as /dev/null, holds nothing to lose."""
+    """Returns whether it is a pipe or device, such as /dev/null, which has nothing to lose."""
     return os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110
 
 

@@ -1,4 +1,4 @@
-"""Picture files as arrays of the shape that a model's input has."""
+"""Image files as arrays of the shape that a model's input has."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _MODES: dict[int | None, str] = {1: "L", 3: "RGB", 4: "RGBA"}  # By the number o
 
 
 class Layout(NamedTuple):
-    """Of one picture in an input. An open size is None, and so is an axis that it lacks."""
+    """The layout of one image in an input. A dynamic or missing dimension is None."""
 
     height: int | None
     width: int | None
@@ -28,7 +28,7 @@ class Layout(NamedTuple):
 
 
 def layout_of(shape: tuple[int | None, ...]) -> Layout | None:
-    """None if an input of this shape, with or without a batch axis, holds no picture."""
+    """Returns the image layout of an input, with or without a batch axis; None if it has none."""
     has_batch = len(shape) == 4 or (len(shape) == 3 and shape[0] in (1, None))
     match shape[1:] if has_batch else shape:
         case height, width:
@@ -41,11 +41,11 @@ def layout_of(shape: tuple[int | None, ...]) -> Layout | None:
 
 
 def pictures_in(folder: Path) -> list[Path]:
-    """Lists the pictures below `folder` by name, through links, and warns of what it skips."""
+    """Lists the images below `folder` by name, through links, and warns of what it skips."""
     pictures, skipped = list[Path](), list[Path]()
     try:
         seen, pending = set[Path](), [folder]
-        while pending:  # Depth first, so that pictures come out sorted.
+        while pending:  # Depth first, so that images come out sorted.
             path = pending.pop()
             is_hidden = path != folder and path.name.startswith(".")
             is_picture = path.suffix.lower() in SUFFIXES
@@ -66,7 +66,7 @@ def pictures_in(folder: Path) -> list[Path]:
 
 
 def read_pixels(path: Path, layout: Layout, *, crops: bool) -> Array:
-    """[height, width, channels], from 0 to 255. It is stretched to fit, unless it `crops`."""
+    """Reads [height, width, channels] from 0 to 255, stretched to fit unless it `crops`."""
     try:
         from PIL import Image, ImageOps
     except ImportError:
@@ -82,7 +82,7 @@ def read_pixels(path: Path, layout: Layout, *, crops: bool) -> Array:
 
 
 def _in_8_bits(image: Any) -> Any:
-    """Pillow scales 16-bit colour down, but would clip 16-bit grey at 255."""
+    """Scales 16-bit grey to 8 bits. Pillow does so for colour, but would clip grey at 255."""
     from PIL import Image
 
     if image.mode == "F" or (image.mode == "I" and image.getextrema()[1] >> 16):

@@ -17,7 +17,7 @@ MAX_KEY_GROWTH = 64  # Bytes of keys for each of a block's. Writers store every 
 
 
 def masked_crc32c(*parts: Any) -> int:
-    """The checksum as it is stored: rotated and offset. Arrays of bytes are not copied."""
+    """Returns the checksum as it is stored: rotated and offset. Arrays of bytes are not copied."""
     crc = 0
     for part in parts:
         crc = google_crc32c.extend(crc, part)
@@ -25,7 +25,7 @@ def masked_crc32c(*parts: Any) -> int:
 
 
 def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
-    """The number at `at`, and where it ends."""
+    """Returns the number at `at`, and where it ends."""
     number = 0
     for count, byte in enumerate(data[at : at + 10]):
         number |= (byte & 0x7F) << 7 * count
@@ -52,7 +52,7 @@ def read_table(data: bytes) -> dict[bytes, bytes]:
 
 
 def _read_handle(data: bytes, at: int) -> tuple[int, int, int]:
-    """A block's offset and size, and where they end."""
+    """Returns a block's offset and size, and where they end."""
     offset, at = read_varint(data, at)
     size, at = read_varint(data, at)
     return offset, size, at
@@ -71,7 +71,7 @@ def _read_block(data: bytes, offset: int, size: int) -> bytes:
 
 
 def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each key is stored as what it adds to a prefix of the key before it."""
+    """Yields a block's entries. Each key is stored as a suffix to a prefix of the previous key."""
     restart_count = int.from_bytes(block[-4:], "little")
     at, end, key = 0, len(block) - 4 * (restart_count + 1), b""
     room = MAX_KEY_GROWTH * len(block)

@@ -69,7 +69,7 @@ class TensorBundle:
         return array
 
     def _assemble(self, key: str, entry: Message) -> Array:
-        """A partitioned tensor, from its slices."""
+        """Returns a partitioned tensor, from its slices."""
         shape, parts = static_shape_of(entry.shape), {}
         for stored in entry.slices:
             extents = [(x.start, x.length if x.HasField("length") else -1) for x in stored.extent]
@@ -96,7 +96,7 @@ def _map(path: Path) -> Array:
 
 
 def _strings(data: bytes, shape: tuple[int, ...]) -> tuple[Array, int]:
-    """The strings and their checksum, from their lengths, a checksum of those, and their bytes."""
+    """Returns the strings and their checksum, given lengths, the lengths' checksum, and bytes."""
     lengths, at = [], 0
     for _ in range(math.prod(shape)):
         length, at = read_varint(data, at)
@@ -109,14 +109,14 @@ def _strings(data: bytes, shape: tuple[int, ...]) -> tuple[Array, int]:
 
 
 def _slice_key(name: str, extents: list[tuple[int, int]]) -> bytes:
-    """In TensorFlow's OrderedCode: 0, the name, the rank, then each start and length."""
+    """Encodes 0, the name, the rank, then each start and length, in TensorFlow's OrderedCode."""
     spelled = name.encode().replace(b"\0", b"\0\xff")
     numbers = b"".join(_ordered(number) for extent in extents for number in extent)
     return b"\0" + spelled + b"\0\x01" + bytes([1, len(extents)]) + numbers
 
 
 def _ordered(number: int) -> bytes:
-    """As many leading ones as it has bytes, then a zero, then the number. -1 is a whole axis."""
+    """Encodes a leading one for each byte, a zero, then the number. -1 is a whole axis."""
     if number < 0:
         return b"\x7f"
     size = number.bit_length() // 7 + 1

@@ -124,7 +124,7 @@ def message_class(name: str) -> Any:
 
 
 def parse_message(name: str, data: bytes) -> Message:
-    """From the binary form. Raises ValueError."""
+    """Parses the binary form. Raises ValueError."""
     try:
         return message_class(name).FromString(data)
     except DecodeError:
@@ -132,7 +132,7 @@ def parse_message(name: str, data: bytes) -> Message:
 
 
 def read_message(name: str, path: Path) -> Message:
-    """From a file in the binary or the text form."""
+    """Reads a file in the binary or the text form."""
     try:
         data = path.read_bytes()
         # A binary message starts with a field's tag. Only one, a newline, also starts a text.

@@ -76,14 +76,14 @@ def static_shape_of(proto: Any) -> tuple[int, ...]:
 
 
 def array_from_bytes(data: Any, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Array:
-    """A view of `data`."""
+    """Returns a view of `data`."""
     if len(data) != math.prod(shape) * dtype.itemsize:
         raise ValueError(f"{len(data)} bytes cannot be a {dtype} tensor of shape {list(shape)}")
     return np.frombuffer(data, dtype).reshape(shape)
 
 
 def array_of(tensor: Any) -> Array:
-    """The value of a TensorProto. One that lists a single value becomes a splat, with stride 0."""
+    """Returns the value of a TensorProto. A single listed value becomes a splat, with stride 0."""
     dtype, shape = dtype_of(tensor.dtype), static_shape_of(tensor.tensor_shape)
     if content := tensor.tensor_content:
         return array_from_bytes(content, dtype, shape)
@@ -100,7 +100,8 @@ def array_of(tensor: Any) -> Array:
 
 
 def repeats_in(tensor: Any) -> int:
-    """The elements that `array_of` has to allocate beyond those that a TensorProto lists."""
+    """Returns the elements that `array_of` has to allocate beyond those that a TensorProto
+    lists."""
     known = DATA_TYPES.get(tensor.dtype)
     listed = len(getattr(tensor, known.field)) if known else 0
     listed //= 2 if known and "complex" in known.dtype else 1

@@ -21,7 +21,7 @@ def print_module(module: Module, *, locations: bool = False) -> str:
 
 
 def split_chunks(text: str) -> Iterator[str]:
-    """The pieces between `// -----` lines. Blank lines pad each, so that line numbers hold."""
+    """Yields the chunks between `// -----` lines, padded so that line numbers stay right."""
     lines_before = 0
     for chunk in re.split(r"(?m)^[ \t]*// -----[ \t\r]*$", text):
         yield "\n" * lines_before + chunk

@@ -43,14 +43,14 @@ _LONGEST_LOCATION = 1000  # Characters. Fused locations would otherwise grow wit
 
 
 class StatedArray(OpaqueAttribute):
-    """An array whose dtype does not tell its type, such as i4. A constant op unwraps it."""
+    """An array whose dtype does not determine its type, such as i4. A constant op unwraps it."""
 
     array: Array
     type: Tensor
 
 
 class Location(OpaqueAttribute):
-    """`loc(...)` where an attribute stands."""
+    """A `loc(...)` that is used as an attribute."""
 
     flattened: str
 
@@ -92,14 +92,14 @@ class AttributeParser(TypeParser):
         return Symbol(self.string() if self.at('"') else self.take(_SYMBOL_NAME, "a name"))
 
     def integers(self) -> TypedTuple:
-        """`[1, 2]` in a custom form, which stands for `array<i64: 1, 2>`."""
+        """Reads a custom form's `[1, 2]`, which stands for `array<i64: 1, 2>`."""
         return TypedTuple.of(self.enclosed("[]", self.integer), I64)
 
     def attribute(self) -> Any:
         return self.typed_attribute()[0]
 
     def typed_attribute(self) -> tuple[Any, Type | None]:
-        """An attribute, and the type that a constant of it has."""
+        """Reads an attribute, and the type that a constant of it has."""
         start = self.position
         if number := self.match(_NUMBER):
             type = self.type() if self.accept(":") else F64 if number[1] else I64
@@ -218,7 +218,7 @@ class AttributeParser(TypeParser):
         return stated, type
 
     def _blob(self, name: str) -> str | None:
-        """The hexadecimal bytes of a resource, from the file's `{-# ... #-}` section."""
+        """Returns the hexadecimal bytes of a resource, from the file's `{-# ... #-}` section."""
         if self._blobs is None:
             section = self.text.rfind("{-#")
             self._blobs = dict(_BLOB.findall(self.text, section)) if section >= 0 else {}
@@ -238,7 +238,7 @@ class AttributeParser(TypeParser):
         raise self.error(f"{name} is not a location", position)
 
     def location(self) -> str:
-        """What stands in `loc(...)`, as one readable name or `file:line:column`."""
+        """Reads the contents of `loc(...)` as one readable name or `file:line:column`."""
         self.descend()
         frames = []
         while self.keyword("callsite"):  # A loop, since call stacks are deeper than MAX_NESTING.
@@ -271,7 +271,7 @@ class AttributeParser(TypeParser):
 
 
 def _is_telling(name: str) -> bool:
-    """TensorFlow and JAX put an op's type, as in "Conv2D:", beside the name of its node."""
+    """Returns whether it names a node. TensorFlow and JAX also list op types, as in "Conv2D:"."""
     return bool(name) and not name.endswith(":")
 
 

@@ -23,7 +23,7 @@ _BOOLEANS = {"true": 1, "false": 0}
 
 
 def read_numbers(words: list[str], element: Scalar) -> Array:
-    """A flat array. A float may be given by its bits, and a complex number takes two words."""
+    """Reads a flat array. A float may be given by its bits; a complex number takes two words."""
     dtype = element.dtype
     if element.is_complex:
         return _read_floats(words, np.dtype(f"f{dtype.itemsize // 2}")).view(dtype)
@@ -53,7 +53,7 @@ def _read_floats(words: list[str], dtype: np.dtype[Any]) -> Array:
 
 
 def reinterpreted(array: Array, element: Scalar) -> Array:
-    """MLIR's integers have no sign: 255 and -1 are the same i8, and 15 and -1 the same i4."""
+    """Wraps signless integers into `element`: 255 and -1 are the same i8, 15 and -1 the same i4."""
     distinct = unsplat(array).astype(element.dtype, copy=False)
     if spare := 8 * distinct.itemsize - element.bits:
         distinct = np.asarray(distinct << spare >> spare)
@@ -61,7 +61,7 @@ def reinterpreted(array: Array, element: Scalar) -> Array:
 
 
 def read_dense(literal: str, shape: tuple[int, ...], element: Scalar) -> Array:
-    """What stands in `dense<...>`. One element fills the shape without taking memory."""
+    """Reads the contents of `dense<...>`. A splat fills the shape without taking memory."""
     if element.dtype == object:
         flat = np.array([unquote(word) for word in STRING.findall(literal)], object)
         literal = STRING.sub("0", literal)

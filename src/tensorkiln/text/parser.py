@@ -88,7 +88,7 @@ class Parser(AttributeParser):
         return stand_in
 
     def operands(self) -> list[Value]:
-        """As many as there are. A comma after the last, before something else, is consumed."""
+        """Reads any number of operands, and a comma that follows the last."""
         operands = []
         while self.at("%"):
             operands.append(self.operand())
@@ -119,7 +119,7 @@ class Parser(AttributeParser):
         parts.types = list(type.results)
 
     def operand_types(self, operands: Sequence[Value]) -> list[Type]:
-        """`: a, b`, which is left out when there are no operands."""
+        """Reads `: a, b`, which is left out when there are no operands."""
         if not operands:
             return []
         self.expect(":")
@@ -129,7 +129,7 @@ class Parser(AttributeParser):
         return types
 
     def attributes(self, parts: Parts) -> None:
-        """`<{properties}> {attributes}`, both optional."""
+        """Reads `<{properties}> {attributes}`, both optional."""
         if self.accept("<"):
             parts.attributes |= {Property(k): v for k, v in self.dictionary().items()}
             self.expect(">")
@@ -141,7 +141,7 @@ class Parser(AttributeParser):
         return self.take(_VALUE_NAME, "a name, such as %arg0")
 
     def argument(self, attributes: list[dict[str, Any]] | None = None) -> Argument:
-        """`%name: type {attributes} loc(...)`. The attributes, if allowed, join the list."""
+        """Reads `%name: type {attributes} loc(...)`, appending to `attributes` if it is given."""
         name = self.value_name()
         self.expect(":")
         value = Value(self.type())
@@ -151,7 +151,7 @@ class Parser(AttributeParser):
         return name, value
 
     def region(self, arguments: Sequence[Argument] | None = None) -> Region:
-        """With `arguments`, even none, it has an entry block whose label is left out."""
+        """Reads a region. With `arguments`, even none, its entry block has no label."""
         self.expect("{")
         self._open_scope()
         region = Region()
@@ -172,7 +172,7 @@ class Parser(AttributeParser):
         return region
 
     def wrapped_op(self, terminator: str) -> Region:
-        """A region that is written as its one op, whose results `terminator` yields."""
+        """Reads a region that is written as its one op, whose results `terminator` yields."""
         self._open_scope()
         block = Block()
         op = self._operation(block)
@@ -293,7 +293,7 @@ class Parser(AttributeParser):
         return op
 
     def _place(self, position: int) -> str:
-        """Without the file's path, since it becomes a tensor's name in what is written.
+        """Returns a location without the file's path, since it becomes a tensor's name.
 
         Positions only grow, so each line break is counted once.
         """

@@ -55,7 +55,7 @@ class Printer:
         return f" : {FunctionType((x.type for x in parts.operands), parts.types)}"
 
     def attributes(self, parts: Parts, regions: str = "") -> str:
-        """` <{properties}> (regions) {attributes}`, without those that are empty."""
+        """Returns ` <{properties}> (regions) {attributes}`, without the empty parts."""
         properties = {str(k): v for k, v in parts.attributes.items() if isinstance(k, Property)}
         head = f" <{spell_dictionary(properties)}>" if properties else ""
         return head + regions + optional_dictionary(parts.others(*properties))
@@ -65,7 +65,7 @@ class Printer:
         return f"{self.value(value)}: {value.type}{attributes}{location}"
 
     def region(self, region: Region, *, labelled: bool = True) -> str:
-        """Without `labelled`, the caller shows the entry block's arguments, after this call."""
+        """Prints a region. Without `labelled`, the caller then prints the entry arguments."""
         counts, indent = self._counts, self._indent
         # MLIR lets names start afresh only in a custom form, such as a function's.
         isolated = region.owner and region.owner.is_isolated and region.owner.name in SYNTAX.writers
@@ -127,7 +127,7 @@ class Printer:
 
 
 def _parts(op: Op, absent: Value | None) -> Parts:
-    """An operand that is None becomes `absent`, or is left out."""
+    """Returns the op's parts, with `absent`, or nothing, for each operand that is None."""
     declared = op.fields.attributes
     attributes = {
         Property(name) if name in declared else name: value

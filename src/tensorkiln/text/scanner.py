@@ -74,7 +74,7 @@ class Scanner:
         raise self.error(f"expected {what}")
 
     def remembered(self, extent: re.Pattern[str], read: Callable[[], Item]) -> Item:
-        """`read()`, once for each spelling: a model repeats a few types and options many times.
+        """Calls `read` once for each distinct text: a model repeats a few types many times.
 
         `extent` guesses where the item ends. A wrong guess is not remembered.
         """
@@ -108,7 +108,7 @@ class Scanner:
         return self.raw_string().decode(errors="surrogateescape")
 
     def name(self) -> str:
-        """A word, or any text in quotes."""
+        """Reads a word, or any text in quotes."""
         return self.string() if self.at('"') else self.word()
 
     def separated(self, item: Callable[[], Item]) -> list[Item]:
@@ -118,7 +118,7 @@ class Scanner:
         return items
 
     def enclosed(self, brackets: str, item: Callable[[], Item]) -> list[Item]:
-        """`(a, b)`, perhaps empty, for `brackets` such as "()"."""
+        """Reads `(a, b)`, perhaps empty, for `brackets` such as "()"."""
         self.expect(brackets[0])
         self.descend()
         items = [] if self.at(brackets[1]) else self.separated(item)
@@ -134,7 +134,7 @@ class Scanner:
                 raise self.error(f"the text nests deeper than {MAX_NESTING}")
 
     def balanced(self) -> str:
-        """From an opening bracket to its partner, as it is written."""
+        """Reads the text from an opening bracket to the matching one."""
         start, depth = self.position, 0
         for found in _BRACKET.finditer(self.text, start):
             if len(found[0]) == 1:

@@ -1,4 +1,4 @@
-"""What a dialect adds to the generic form, in tables by name."""
+"""The custom syntax that dialects add to the generic form, in tables by name."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Table(dict[str, Entry]):
         return register
 
     def find(self, op_name: str) -> Entry | None:
-        """The op's own entry, or else its dialect's, which is named as in `tfl.*`."""
+        """Returns the op's own entry, or else its dialect's, which is named as in `tfl.*`."""
         return self.get(op_name) or self.get(op_name.partition(".")[0] + ".*")
 
 

@@ -84,7 +84,7 @@ class TypeParser(Scanner):
         return value
 
     def expanded(self, text: str) -> str:
-        """`text` on one line and with its aliases spelled out, so that it can stand alone."""
+        """Returns `text` on one line and with its aliases expanded, so that it can stand alone."""
         growth = 0
 
         def replace(found: re.Match[str]) -> str:
@@ -158,7 +158,7 @@ class TypeParser(Scanner):
         raise self.error("expected a tensor type", start)
 
     def _quantized(self) -> Quantized | None:
-        """`<i8<-127:127>:f32:0, {0.5:1, 0.25}>`. None for a layout that `Quantized` cannot hold."""
+        """Reads `<i8<-127:127>:f32:0, {0.5:1, 0.25}>`; None if `Quantized` has no such layout."""
         self.expect("<")
         spelled = self.match(_STORAGE)
         storage = spelled and SCALARS.get(("ui" if "u" in spelled[1] else "i") + spelled[2])

@@ -32,7 +32,7 @@ def separate_aliases(module: Op) -> None:
 
 
 def _endangering_views(block: Block) -> dict[Op, Op]:
-    """Follows the planner, to each view that is overwritten and the op that it is a view of."""
+    """Simulates the planner, to map each overwritten view to the op that it is a view of."""
     owners: dict[Value, Value] = {}
     places = {op: place for place, op in enumerate(block)}
     views: dict[Op, Op] = {}
@@ -41,7 +41,7 @@ def _endangering_views(block: Block) -> dict[Op, Op]:
             if _is_in_arena(source := op.inputs[0], block):
                 owners[op.result] = owners.get(source, source)
             continue
-        # With open sizes either operand may be the one, so both are looked at.
+        # With dynamic dimensions either operand may be the one, so both are checked.
         for source in _overwritable(op):
             if (owner := owners.get(source, source)).used_once:
                 owners.setdefault(op.result, owner)
@@ -54,7 +54,7 @@ def _endangering_views(block: Block) -> dict[Op, Op]:
 
 
 def _is_read_after(value: Value, op: Op, view: Op, places: dict[Op, int]) -> bool:
-    """Other than through `view`. Another view, or a reader in a nested block, may be."""
+    """Returns whether it may be read later, by another view or a nested block too, but `view`."""
     return any(
         isinstance(user, _VIEWS) or places.get(user, len(places)) > places[op]
         for user in value.users
@@ -63,7 +63,7 @@ def _is_read_after(value: Value, op: Op, view: Op, places: dict[Op, int]) -> boo
 
 
 def _overwritable(op: Op) -> list[Value]:
-    """The operands whose memory the kernel may use for its result."""
+    """Returns the operands whose memory the kernel may use for its result."""
     if not isinstance(op, tfl.Arithmetic | tfl.Softmax | tfl.DynamicUpdateSlice):
         return []
     size = op.result.tensor.size

@@ -11,7 +11,7 @@ from tensorkiln.ir import I32
 
 
 def spread(x: Expr, axis: int, stride: int) -> Expr:
-    """With `stride − 1` zeros between neighbours."""
+    """Inserts `stride − 1` zeros between neighbours."""
     if stride == 1:
         return x
     outer, size, inner = x.sizes[:axis], x.size(axis), x.sizes[axis + 1 :]
@@ -21,23 +21,23 @@ def spread(x: Expr, axis: int, stride: int) -> Expr:
 
 
 def along(axis: int, item: slice) -> tuple[slice, ...]:
-    """The subscript that applies `item` to one axis."""
+    """Returns the subscript that applies `item` to one axis."""
     return (*[slice(None)] * axis, item)
 
 
 def dilated(filter: Expr, dilations: Sequence[int]) -> Expr:
-    """With zeros between its taps."""
+    """Inserts zeros between the filter's taps."""
     for axis, dilation in enumerate(dilations):
         filter = spread(filter, axis, dilation)
     return filter
 
 
 def convolved_by_groups(op: tf.Conv3D, groups: int) -> Expr:
-    """concat(conv(xᵢ, wᵢ)), with channels last"""
+    """Computes concat(conv(xᵢ, wᵢ)), with channels last."""
     parts = zip(*(b.split(Expr(operand), groups, 4) for operand in op.inputs))
     return b.concat([op.replace(input=x.value, filter=w.value).result for x, w in parts], 4)
 
 
 def segment_count(ids: Expr) -> Expr:
-    """One more than the greatest id, or 0 if there is none."""
+    """Returns one more than the greatest id, or 0 if there is none."""
     return b.maximum(b.reduce_max(b.cast(ids, I32), 0), -1) + 1

@@ -80,7 +80,8 @@ class _Table:
 
 
 def _positions(x: Expr, keys: Array) -> Expr:
-    """Where each integer is among the sorted `keys`, or `len(keys)` if it is not one of them."""
+    """Returns where each integer is among the sorted `keys`, or `len(keys)` if it is not one of
+    them."""
     count = len(keys)
     if count == 0:
         return b.zeros_like(x)

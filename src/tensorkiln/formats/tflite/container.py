@@ -16,7 +16,8 @@ SPARE = bytes(16)  # XNNPACK reads up to this far past the last weight.
 
 
 def read_model(data: memoryview) -> tuple[Record, dict[str, bytes]]:
-    """The model, with every buffer's bytes as its `data`, and the files zipped onto its end."""
+    """Returns the model, with each buffer's bytes as its `data`, and the files zipped to its
+    end."""
     if data[4:8] != schema.IDENTIFIER:
         raise Malformed(f"it lacks the identifier {schema.IDENTIFIER.decode()}")
     reader = Reader(data, schema.member)
@@ -41,7 +42,7 @@ def fits_inline(blobs: Sequence[Blob]) -> bool:
 def write_model(
     model: Record, blobs: Sequence[Blob], files: Mapping[str, bytes]
 ) -> list[bytes | Blob]:
-    """The parts of the file, in order. `blobs` become the buffers from 1 on."""
+    """Returns the parts of the file, in order. `blobs` become the buffers from 1 on."""
     parts = _inline(model, blobs) if fits_inline(blobs) else _with_offsets(model, blobs)
     return [*parts, _zip(files, size_of(parts))] if files else parts
 

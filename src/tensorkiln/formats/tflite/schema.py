@@ -1,7 +1,7 @@
 """The tables of a .tflite file.
 
-The graph's own tables are spelled out. Builtins and their options grow with every release, so
-they are read off the code that LiteRT generates from its schema.
+The graph's own tables are written out. Builtins and their options grow with every release, so they
+are read off the code that LiteRT generates from its schema.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ _SHARED_OPTIONS = {
 
 @cache
 def options_of(builtin: str) -> str | None:
-    """The name of a builtin's table of options, if it has one."""
+    """Returns the name of a builtin's table of options, if it has one."""
     own = builtin.replace("_", "") + "OPTIONS"
     for name in (*OPTIONS.values(), *OPTIONS_2.values()):
         if name.upper() == own or builtin in _SHARED_OPTIONS.get(name, "").split():
@@ -198,7 +198,7 @@ class _Probe:
 
 @cache
 def member(name: str) -> Table:
-    """The table of a union's member, such as Conv2DOptions."""
+    """Returns the table of a union's member, such as Conv2DOptions."""
     reader = getattr(generated, name)
     start = _Probe()
     getattr(generated, f"{name}Start")(start)

@@ -40,7 +40,7 @@ class Wiring:
         self.order, self.digest = list(places), digest.hexdigest()
 
     def detach_plan(self, plan: bytes) -> bytes:
-        """The memory plan with its offsets in `order`."""
+        """Returns the memory plan with its offsets in `order`."""
         if len(plan) != 4 * (3 + self.tensor_count):
             raise Malformed(f"its {MEMORY_PLAN} does not have one offset for each tensor")
         return plan[:8] + np.frombuffer(plan, "<i4")[3:][self.order].tobytes()

@@ -37,12 +37,12 @@ def resolve_custom_layers(model: Layer) -> None:
 
 
 def _composite_name(layer: Layer) -> str:
-    """Without the package of a class that was registered as `package>Name`."""
+    """Returns the layer's name as a composite, without the package of `package>Name`."""
     return layer.name if layer.kind == "Lambda" else layer.kind.rpartition(">")[2]
 
 
 def _through_composite(layer: Layer, *arguments: Any, **named: Any) -> Any:
-    """Its tensors, then its weights, are operands. Options and other arguments are attributes."""
+    """Applies its composite to its tensors, then weights. Other arguments become attributes."""
     layer.disregard(*layer.options)
     tensors = [x for x in flatten([arguments, named]) if isinstance(x, Expr)]
     if layer.kind != "Lambda" and any(layer.mask_of(x) is not None for x in tensors):

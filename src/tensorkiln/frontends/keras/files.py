@@ -42,7 +42,7 @@ class SavedFile:
 
 
 def _has_half_pixel_centers(version: str, config: Any) -> bool:
-    """Whether its UpSampling2D had them. Keras got them in 2.4, and tf.keras in TensorFlow 1.15."""
+    """Returns whether UpSampling2D had them: since Keras 2.4, and TensorFlow 1.15's tf.keras."""
     if version != "2.2.4-tf":
         return re.fullmatch(r"2\.[0-3]\.\d+", version) is None
     # TensorFlow 1.13 to 2.1 all write this version. Only in TensorFlow 1 does an initializer have
@@ -53,13 +53,13 @@ def _has_half_pixel_centers(version: str, config: Any) -> bool:
 
 
 class LegacyFile(SavedFile):
-    """`.h5`: for each outermost layer, one flat list of all the weights in it, by name."""
+    """An `.h5` file: for each outermost layer, one flat list of all its weights, by name."""
 
     weights: dict[str, dict[str, Array]]
 
 
 class Archive(SavedFile):
-    """`.keras`: each layer's own weights, at a path such as `layers/dense_1`."""
+    """A `.keras` file: each layer's own weights, at a path such as `layers/dense_1`."""
 
     weights: dict[str, dict[str, Array]]
     vocabularies: dict[str, bytes]
@@ -165,6 +165,6 @@ def _read_archive(names: list[str], read: Callable[[str], Array]) -> Archive:
 
 
 def _layer_path(path: str) -> str:
-    """One spelling for what versions of Keras, and Windows, spell differently."""
+    """Normalizes a path, which versions of Keras, and Windows, write differently."""
     steps = [step.lstrip("_") for step in re.split(r"[/\\]", path)]
     return "/".join("layers" if step in _LISTS else step for step in steps)

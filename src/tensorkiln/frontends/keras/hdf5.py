@@ -20,7 +20,7 @@ _HEAP_ENTRY = struct.Struct("<H6xQ")  # An index and a size. The heap's own head
 
 
 def check_expansion(unpacked: int, stored: int) -> None:
-    """Weights barely compress, so data that claims to is refused before it is allocated."""
+    """Refuses data that claims to compress far more than weights do, before it is allocated."""
     if unpacked > 2**26 + 100 * stored:
         raise ModelError(
             f"it claims to unpack from {stored} to {unpacked} bytes, which no real model does"
@@ -28,7 +28,7 @@ def check_expansion(unpacked: int, stored: int) -> None:
 
 
 class Hdf5:
-    """Every link and dataset is checked, so nothing outside the file is ever read."""
+    """An HDF5 file whose links and datasets are checked, so that nothing outside it is read."""
 
     def __init__(self, file: Any, data: Array) -> None:
         self._file, self._data = file, data
@@ -41,11 +41,11 @@ class Hdf5:
                 raise _reaches_outside(path.decode(), "a link")
 
     def attribute(self, path: str, name: str) -> Any:
-        """None if it is absent. Bytes are decoded."""
+        """Returns the attribute with its bytes decoded, or None if it is absent."""
         return _decoded(self._file[path].attrs.get(name))
 
     def names(self, path: str, attribute: str) -> list[str]:
-        """A list of strings, which Keras cuts into numbered attributes when it is long."""
+        """Returns a list of strings, which Keras splits into numbered attributes if long."""
         attributes = self._file[path].attrs
         keys = [attribute] if attribute in attributes else []
         while f"{attribute}{len(keys)}" in attributes:
@@ -86,7 +86,7 @@ def open_hdf5(data: Array) -> Iterator[Hdf5]:
 
 
 class MemoryFile(io.RawIOBase):
-    """Like BytesIO, but without a copy of the bytes."""
+    """A BytesIO that does not copy the bytes."""
 
     def __init__(self, data: Array) -> None:
         self._data, self._position = data.data, 0
@@ -106,7 +106,7 @@ class MemoryFile(io.RawIOBase):
 
 
 class _HeapCheckingFile(MemoryFile):
-    """The HDF5 library loops for ever, out of Ctrl-C's reach, on a heap entry of no length."""
+    """A file that refuses empty heap entries, on which HDF5 would loop for ever, past Ctrl-C."""
 
     def readinto(self, buffer: Any) -> int:
         heap = self._data[self._position :]

@@ -18,7 +18,7 @@ MAX_STEPS = 200_000
 
 
 class Program:
-    """What the layers of one model share while they are translated."""
+    """The state that the layers of one model share while they are translated."""
 
     def __init__(self, saved: SavedFile) -> None:
         self.version, self.is_archive = saved.version, isinstance(saved, Archive)
@@ -31,7 +31,7 @@ class Program:
         self._table_imports: list[Op] = []
 
     def count_step(self) -> None:
-        """Wrappers and shared models can double the work at each level of nesting."""
+        """Counts a call against the limit: nested wrappers and models can double the work."""
         self._steps += 1
         if self._steps > MAX_STEPS:
             raise ModelError(f"the model has over {MAX_STEPS} layers and calls of layers")
@@ -42,14 +42,14 @@ class Program:
         return Expr(argument)
 
     def add_variable(self, name: str, shape: tuple[int, ...], element: Scalar) -> Value:
-        """The handle of a new variable that starts as zeros."""
+        """Returns the handle of a new variable that starts as zeros."""
         zeros = np.broadcast_to(np.zeros((), element.dtype), shape)
         symbol = f"{name}/state_{len(self._variables)}"
         self._variables.append(tf.GlobalTensor(symbol, zeros, Tensor(shape, element), UNIT))
         return self.main.body.block.add_argument(self._variables[-1].handle_type)
 
     def add_table(self, name: str, keys: Expr, values: Expr) -> Value:
-        """The handle of a new table, which is filled when the model is loaded."""
+        """Returns the handle of a new table, which is filled when the model is loaded."""
         table = tf.HashTableV2(keys.element, values.element, f"{name}/{len(self._table_imports)}")
         self._table_imports.append(tf.LookupTableImportV2(table.result, keys.value, values.value))
         return table.clone().result

@@ -15,7 +15,7 @@ _FOR_NUMBERS = {"b": BOOL, "i": I32, "f": F32}  # By NumPy's kind.
 
 
 def promoted(*operands: Any, to_float: bool = False) -> list[Expr]:
-    """All in one type. Floats outrank integers, and those booleans. Then the widest type wins."""
+    """Casts all to one type: floats outrank integers, those booleans, and then the widest wins."""
     leaves = flatten([operands, *[0.0] * to_float])
     typed, untyped = [], []
     for x in leaves:
@@ -45,7 +45,7 @@ def floats(x: Any) -> Expr:
 
 
 def cast(x: Any, dtype: str | None) -> Expr:
-    """A cast to half precision rounds, but its result is held in float32."""
+    """Casts `x`. A cast to half precision rounds, but its result stays in float32."""
     if dtype is None:
         return as_tensor(x)
     element = element_named(dtype)
@@ -53,7 +53,7 @@ def cast(x: Any, dtype: str | None) -> Expr:
 
 
 def saturate(x: Expr, element: Element) -> Expr:
-    """A cast that stops at the limits of a type of integers."""
+    """Casts `x`, saturating at the limits of an integer type."""
     if not element.is_integer or x.element is BOOL:
         return b.cast(x, element)
     low, high = np.iinfo(element.dtype).min, np.iinfo(element.dtype).max

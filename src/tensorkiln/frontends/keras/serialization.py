@@ -43,7 +43,7 @@ def parse_config(text: str | bytes) -> Any:
 
 
 def _revive(entry: dict[str, Any]) -> Any:
-    """Only data is revived. Functions and classes stay the dicts that name them."""
+    """Deserializes data only. Functions and classes stay the dicts that name them."""
     content = entry.get("config", entry)
     match entry.get("class_name"):
         case "__keras_tensor__":
@@ -67,12 +67,12 @@ def element_named(name: str) -> Scalar:
 
 
 def widened(element: Scalar) -> Scalar:
-    """Half precision is computed in float32, as LiteRT's kernels need."""
+    """Returns float32 in place of a half-precision type, as LiteRT's kernels need."""
     return F32 if element in (ir.F16, ir.BF16) else element
 
 
 def flatten(nest: Any) -> list[Any]:
-    """The leaves, in Keras's order: a dict's by sorted key."""
+    """Returns the leaves, in Keras's order: a dict's by sorted key."""
     match nest:
         case dict():
             return flatten([nest[key] for key in sorted(nest)])
@@ -95,5 +95,5 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
 
 
 def as_list(value: Any, length: int = 1) -> list[Any]:
-    """Many options are a list, or one value that stands for each entry."""
+    """Returns an option as a list, repeating a single value `length` times."""
     return list(value) if isinstance(value, list | tuple) else [value] * length

@@ -12,7 +12,7 @@ from tensorkiln.ir import Shape, Tensor, merge_shapes, shapes_agree
 
 
 def input_types(model: Layer, shapes: Mapping[str, Shape]) -> dict[str, Tensor]:
-    """In the order of `flatten`. `shapes` fills in what the model leaves open."""
+    """Returns the input types in the order of `flatten`. `shapes` fixes dynamic dimensions."""
     with model.blamed():
         types = _declared_inputs(model)
     for name, shape in shapes.items():
@@ -25,7 +25,7 @@ def input_types(model: Layer, shapes: Mapping[str, Shape]) -> dict[str, Tensor]:
 
 
 def output_names(model: Layer, outputs: Any) -> list[str]:
-    """The keys of a dict, or else the names of the layers that compute them."""
+    """Returns the keys of a dict, or else the names of the layers that compute them."""
     if isinstance(outputs, dict):
         return unique_names(leaf_names(outputs))
     if model.graph:
@@ -66,14 +66,14 @@ def _checked(shape: Any) -> Shape | None:
 
 
 def leaf_names(nest: Any, prefix: str = "") -> list[str]:
-    """For each leaf, the keys that lead to it."""
+    """Names each leaf by the keys that lead to it."""
     if isinstance(nest, dict):
         return [name for key in sorted(nest) for name in leaf_names(nest[key], f"{prefix}_{key}")]
     return [prefix[1:]] * len(flatten(nest))
 
 
 def unique_names(names: Sequence[str]) -> list[str]:
-    """A repeated name is numbered: lstm, lstm_1."""
+    """Numbers repeated names: lstm, lstm_1."""
     taken, unique = set(names), dict[str, None]()
     for name in names:
         candidate, number = name, 0

@@ -40,7 +40,7 @@ class Topology:
         self.used_layers += dict.fromkeys(node.layer for node in self.nodes)
 
     def in_order(self) -> Iterator[Node]:
-        """Each call after those that it uses, and otherwise in the file's order, as in Keras."""
+        """Yields the calls in topological order, and otherwise in the file's, as Keras does."""
         fed = {(x.layer, x.node) for x in flatten(self.inputs)}
         waiting = [{(x.layer, x.node) for x in _references(node)} - fed for node in self.nodes]
         users: dict[NodeKey, list[int]] = {}
@@ -59,14 +59,14 @@ class Topology:
             raise ValueError(f"nothing computes the output of '{next(iter(users))[0]}'")
 
     def _is_edge(self, data: Any) -> bool:
-        """[layer, call, output], and in Keras 2 perhaps the call's named arguments."""
+        """Returns whether `data` is [layer, call, output], in Keras 2 perhaps with keywords."""
         match data:
             case [str(name), int(), _] | [str(name), int(), _, dict()]:
                 return name in self.layers or name == _CONSTANT
         return False
 
     def _with_references(self, data: Any, named: dict[str, Any] | None = None) -> Any:
-        """`named` gains the arguments that the edges carry."""
+        """Replaces edges by references, and adds the arguments that they carry to `named`."""
         if self._is_edge(data):
             if named is not None and len(data) == 4:
                 named.update(self._with_references(data[3]))

@@ -37,7 +37,7 @@ def _fill(slots: Sequence[Slot], arrays: Sequence[Array]) -> None:
 
 
 def _identity(layer: Layer) -> tuple[str, str]:
-    """A layer that two nested models share is described twice, but its weights are stored once."""
+    """Returns a key for a layer, which two nested models may describe but store only once."""
     return layer.kind, layer.name
 
 
@@ -48,7 +48,7 @@ def _share(first: Layer, again: Layer) -> None:
 
 
 def _load_flat(layer: Layer, named: dict[str, Array]) -> None:
-    """The list has all that is trained, then all that is not."""
+    """Loads a flat list of all trainable weights, then all the others."""
     for wrapper in (inner for inner in layer.walk() if inner.kind in WRAPPERS):
         scope = "" if wrapper is layer else wrapper.name
         if not any(f"{scope}/output_min" in f"/{key}" for key in named):
@@ -76,7 +76,7 @@ def _share_repeated(model: Layer) -> set[Layer]:
 
 
 def _partition(layer: Layer) -> tuple[list[Slot], list[Slot]]:
-    """Keras's `trainable_weights` and `non_trainable_weights`."""
+    """Returns Keras's `trainable_weights` and `non_trainable_weights`."""
     trained = [(layer, name) for name, is_trained in layer.slots.items() if is_trained]
     fixed = [(layer, name) for name, is_trained in layer.slots.items() if not is_trained]
     if layer.kind in WRAPPERS:
@@ -94,7 +94,7 @@ def _partition(layer: Layer) -> tuple[list[Slot], list[Slot]]:
 def _partition_wrapper(
     wrapper: Layer, trained: list[Slot], fixed: list[Slot]
 ) -> tuple[list[Slot], list[Slot]]:
-    """The inner layer's weights come first, then those borrowed from it, then the wrapper's own."""
+    """Orders the weights: the inner layer's, then those borrowed from it, then the wrapper's."""
     inner_trained, inner_fixed = _partition(wrapper.parts["layer"])
     if wrapper.kind != "QuantizeWrapperV2":  # That one keeps the order of the bare layer.
         inner_trained = [slot for slot in inner_trained if slot not in wrapper.borrowed]
@@ -103,7 +103,7 @@ def _partition_wrapper(
 
 
 class _ArchiveLoader:
-    """A listed layer's path is its class in snake case, numbered from the second of that class."""
+    """Finds a listed layer's weights by its class in snake case, numbered from the second on."""
 
     def __init__(self, archive: Archive) -> None:
         self.archive = archive
@@ -123,7 +123,8 @@ class _ArchiveLoader:
             self._load_list(layer, f"{prefix}layers")
 
     def _load_own(self, layer: Layer, arrays: list[Array]) -> None:
-        if "output_min" in layer.slots:  # The ranges follow the step, which is the only integer.
+        # The ranges follow the training step, which is the only integer.
+        if "output_min" in layer.slots:
             ranges = takewhile(lambda array: array.dtype.kind == "f", reversed(arrays))
             if len(list(ranges)) < len(layer.slots) - 1:
                 drop_output_range(layer)

@@ -44,7 +44,7 @@ _KINDS: dict[str, Any] = {
 
 @cache
 def attribute_kinds(op_name: str) -> dict[str, Any]:
-    """For each attribute of a declared op, the type of its value."""
+    """Returns the type of each attribute of a declared op."""
     declared = ir.OPS[op_name]
     annotations = ChainMap(*(getattr(base, "__annotations__", {}) for base in declared.__mro__))
     spelled = {

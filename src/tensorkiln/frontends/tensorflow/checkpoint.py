@@ -20,7 +20,8 @@ _VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 class Checkpoint:
-    """TF2 ties a variable to its key through the object graph, and TF1 through the restore op.
+    """The stored variables. TF2 ties each to its key by the object graph, and TF1 by the restore
+    op.
 
     The object graph comes first, as in `tf.saved_model.load`: where a Keras 3 model sits in a
     tf.Module, the restore op fills copies of the variables that the signatures use.
@@ -49,7 +50,7 @@ class Checkpoint:
         return {name: keys[number] for name, number in captured if number in keys}
 
     def _keys_by_object(self) -> dict[int, str]:
-        """A key is the path from the root object to its variable, with `/` and `.` escaped."""
+        """Returns each object's key: its path from the root object, with `/` and `.` escaped."""
         objects = self._meta_graph.object_graph_def.nodes
         children: dict[int, dict[str, int]] = {}
         found = {}
@@ -66,7 +67,7 @@ class Checkpoint:
 
     @cached_property
     def _restored(self) -> dict[str, tuple[str, str]]:
-        """The key and the partition that the restore op assigns to each variable."""
+        """Returns the key and the partition that the restore op assigns to each variable."""
         found: dict[str, tuple[str, str]] = {}
         if name := self._meta_graph.saver_def.restore_op_name:
             _trace_restore(self._library.graph((), (), [split_tensor_name(name)[0]]), {}, found)
@@ -77,7 +78,7 @@ class Checkpoint:
 
 
 def captured_objects(meta_graph: Message) -> Iterator[tuple[str, int]]:
-    """Nodes, and the number of the object that each gives. They are a call's last inputs."""
+    """Yields the nodes that are a call's last inputs, and the number of each one's object."""
     functions = meta_graph.object_graph_def.concrete_functions
     for node in meta_graph.graph_def.node if functions else ():
         if node.op == "StatefulPartitionedCall" and node.attr["f"].func.name in functions:
@@ -87,7 +88,7 @@ def captured_objects(meta_graph: Message) -> Iterator[tuple[str, int]]:
 
 
 def _default_key(variable_def: bytes) -> tuple[str, tuple[str, str]]:
-    """A TF1 Hub module has no restore op. Its variables are stored under their own names."""
+    """Returns a variable's own name as its key, for TF1 Hub modules, which have no restore op."""
     try:
         variable = parse_message("VariableDef", variable_def)
     except ValueError as error:
@@ -104,7 +105,7 @@ def _escaped(name: str) -> str:
 def _trace_restore(
     graph: Graph, origins: dict[Node, Output], found: dict[str, tuple[str, str]]
 ) -> None:
-    """`origins` looks through arguments and Identities, to variables and to RestoreV2's outputs."""
+    """Traces variables to RestoreV2's outputs, through arguments and Identities (`origins`)."""
     for node in graph.nodes:
         inputs = [origins.get(source, (source, index)) for source, index in node.inputs]
         match node.op, inputs:
@@ -133,7 +134,7 @@ def _strings_of(constant: Node) -> Array:
 
 
 def _window(partition: str) -> tuple[Any, ...]:
-    """`10 4 5,3:-` is rows 5 to 7 of a 10×4 tensor. The empty string is the whole tensor."""
+    """Parses a partition: `10 4 5,3:-` is rows 5 to 7 of a 10×4 tensor, and "" is all of it."""
     extents = re.findall(r"(\d+),(\d+)|-", partition)
     windows = [slice(int(at), int(at) + int(size)) if at else slice(None) for at, size in extents]
     return *windows, ...

@@ -100,7 +100,7 @@ class _Construct:
         self.exits: list[tuple[Node, int]] = []  # The nodes that become its results.
 
     def find_outer_nodes(self, scopes: _Scopes) -> None:
-        """What its bodies use from outside runs before it."""
+        """Schedules the outer nodes that its bodies use before it."""
         stack = [node for results in self.bodies for node, _ in results]
         seen = set(stack)
         while stack:
@@ -177,7 +177,7 @@ def _branches(scopes: _Scopes) -> Iterable[_Construct]:
 
 
 def _merges_that_share_work(scopes: _Scopes) -> Iterable[list[Node]]:
-    """Groups of Merges. One If serves each, so that no op with an effect or a cost runs twice."""
+    """Groups the Merges, with one If for each group, so that no effect or cost occurs twice."""
     groups = {merge: [merge] for merge in scopes.order if _is_branch_merge(merge)}
     owners: dict[tuple[Node, int], Node] = {}
     for merge in groups:

@@ -28,7 +28,7 @@ from tensorkiln.rewrite import erase_if_dead
 
 
 class ModuleBuilder:
-    """`stored` gives a variable's value, if it has one. `constants` replace nodes, by name."""
+    """Builds the module. `stored` gives variables' values; `constants` replace nodes by name."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class ModuleBuilder:
     def add_signature(
         self, key: str, graph: Graph, inputs: Sequence[tuple[str, Tensor]], outputs: Sequence[str]
     ) -> None:
-        """Keras exports one function under two keys. It is translated once, and gets both."""
+        """Adds a signature. A function that Keras exports under two keys is translated once."""
         identity = graph.outline(), tuple(inputs), tuple(outputs)
         if identity in self._signatures:
             self._signatures[identity].attributes[EXPORTED_NAMES] += (key,)
@@ -83,7 +83,7 @@ class ModuleBuilder:
         return self.module
 
     def function(self, name: str, graph: Graph, types: Sequence[Tensor]) -> Func:
-        """Each stored variable that it uses becomes a last argument, bound to a global."""
+        """Builds a function, with each variable it uses as a last argument bound to a global."""
         function = Func.empty(name, types)
         block, bound = function.body.block, dict[str, Value]()
         top_level = set(graph.nodes)

@@ -33,14 +33,14 @@ class Node:
         return self, index
 
     def get(self, name: str, default: Any = None) -> Any:
-        """An attribute's value."""
+        """Returns an attribute's value."""
         try:
             return attribute_from(self.attr[name]) if name in self.attr else default
         except ValueError as error:
             raise self.error(f"its attribute '{name}' is damaged: {error}") from None
 
     def typed(self, name: str, kind: type[Kind], default: Kind | None = None) -> Kind:
-        """An attribute that must be of this kind, and be there unless it has a default."""
+        """Returns an attribute of this kind, which must be present unless it has a default."""
         value = self.get(name, default)
         if not isinstance(value, kind):
             raise self.error(f"its attribute '{name}' is missing or of the wrong kind")
@@ -57,7 +57,7 @@ Output = tuple[Node, int]
 
 
 class Graph:
-    """What computes `results` from `arguments`, and runs `targets` for their effects.
+    """The nodes that compute `results` from `arguments`, and run `targets` for their effects.
 
     The body of a TF1 loop or branch may use the nodes in `outer`, which have run before it.
     """
@@ -82,7 +82,7 @@ class Graph:
             raise ModelError(f"its calls, loops and branches nest deeper than {MAX_NESTING}")
 
     def outline(self, is_top_level: bool = True) -> Hashable:
-        """Equal for graphs that only wrap the same function around the same top-level nodes."""
+        """Returns a key that is equal for wrappers of the same function and top-level nodes."""
         places = {node: place for place, node in enumerate([*self.arguments, *self.nodes])}
         steps = []
         for node in self.nodes:
@@ -96,7 +96,7 @@ class Graph:
 
 
 def reachable(roots: Iterable[Node], known: Collection[Node] = ()) -> list[Node]:
-    """`roots` and all that they need, short of the `known` nodes, in the file's order."""
+    """Returns `roots` and all that they need, short of the `known` nodes, in the file's order."""
     found: dict[Node, None] = {}
     stack = list(roots)
     while stack:
@@ -108,7 +108,7 @@ def reachable(roots: Iterable[Node], known: Collection[Node] = ()) -> list[Node]
 
 
 def schedule(roots: Iterable[Node], known: Collection[Node] = ()) -> list[Node]:
-    """`reachable`, with each node after its sources. A TF1 loop's back edges do not count."""
+    """Sorts `reachable` topologically, ignoring the back edges of TF1 loops."""
     order: list[Node] = []
     finished = dict.fromkeys(known, True)
     for root in reachable(roots, known):

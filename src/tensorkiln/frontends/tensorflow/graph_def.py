@@ -32,14 +32,14 @@ _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21  # Until then, [] meant an unkno
 
 
 def is_graph_def(head: bytes) -> bool:
-    """Whether a file that starts with these bytes is a GraphDef, in binary or as text."""
+    """Returns whether a file that starts with these bytes is a GraphDef, in binary or as text."""
     return _START.match(head) is not None
 
 
 def import_graph_def(
     path: Path, inputs: Mapping[str, Shape | None] = {}, outputs: Sequence[str] = ()
 ) -> Module:
-    """`inputs` cuts the graph, and may give shapes. By default the outputs are its loose ends."""
+    """Imports a GraphDef, cut and shaped by `inputs`. Outputs default to its unused results."""
     with naming_file(path):
         graph = _FrozenGraph(read_message("GraphDef", path), path.parent / "assets")
         outputs = list(dict.fromkeys(outputs)) or graph.loose_ends(inputs)
@@ -57,7 +57,7 @@ def import_function_graph(
     captures: Mapping[str, Array] = {},
     targets: Sequence[str] = (),
 ) -> Module:
-    """The serialized graph of a live tf.function.
+    """Imports the serialized graph of a live tf.function.
 
     `inputs` and `outputs` map the signature's names, in order, to tensors. `captures` has the
     value of each captured placeholder, by node name: a constant, or what a variable holds.
@@ -102,7 +102,7 @@ class _FrozenGraph:
         return builder.finish()
 
     def loose_ends(self, inputs: Mapping[str, Shape | None]) -> list[str]:
-        """The results that nothing uses and that follow from an input."""
+        """Returns the results that nothing uses and that follow from an input."""
         users: dict[str, list[str]] = {name: [] for name in self._node_defs}
         for name, node in self._node_defs.items():
             for source in node.input:
@@ -129,7 +129,7 @@ class _FrozenGraph:
         return _NOT_OUTPUTS.fullmatch(node.op) is None
 
     def placeholders(self, inputs: Mapping[str, Shape | None], outputs: Sequence[str]) -> list[str]:
-        """Those that `outputs` need, beyond `inputs`."""
+        """Returns the placeholders that `outputs` need, beyond `inputs`."""
         graph = self._library.graph(list(inputs), outputs)
         needed = reachable(node for node, _ in graph.results)
         return [x.name for x in needed if x.op in _PLACEHOLDERS and x not in graph.arguments]
@@ -154,7 +154,7 @@ class _FrozenGraph:
         return Tensor(None if is_old and not stated.shape else stated.shape, element)
 
     def _computed_type(self, tensor: str) -> Tensor:
-        """As the part of the graph that is cut away gives it."""
+        """Infers a tensor's type from the part of the graph that is cut away."""
         names = self.placeholders({}, [tensor])
         types = [self._declared_type(self._library.node(name)) for name in names]
         graph = self._library.graph(names, [tensor])

@@ -23,7 +23,7 @@ _FUNCTIONAL = {
 
 
 def split_tensor_name(name: str) -> tuple[str, int]:
-    """`node:1` is a node's second output, and `node` its first."""
+    """Splits a name into node and output: `node:1` is the second output, and `node` the first."""
     node, colon, index = name.rpartition(":")
     return (node, int(index)) if colon and index.isdecimal() and len(index) < 7 else (name, 0)
 
@@ -49,16 +49,16 @@ class Library:
     def graph(
         self, fed: Sequence[str], fetched: Sequence[str], targets: Sequence[str] = ()
     ) -> Graph:
-        """The part of the top-level graph between the tensors `fed` and `fetched`."""
+        """Returns the part of the top-level graph between the tensors `fed` and `fetched`."""
         linker = _Linker(self, self.node_defs, fed)
         return linker.graph(fetched, targets)
 
     def node(self, name: str) -> Node:
-        """A node of the top-level graph, without its inputs."""
+        """Returns a node of the top-level graph, without its inputs."""
         return _Linker(self, self.node_defs, ()).node(name)
 
     def count_repeats(self, node: Node, node_def: Message) -> None:
-        """Each constant's are bounded, but a small file has room for many constants."""
+        """Bounds the repeated elements of all constants together, as a small file can hold many."""
         if node.op == "Const" and "value" in node_def.attr:
             self._repeats += repeats_in(node_def.attr["value"].tensor)
             if self._repeats > MAX_CLAIMED:
@@ -138,7 +138,7 @@ class _Linker:
         return self._nodes[name]
 
     def _output(self, tensor: str) -> Output:
-        """In a function, `node:y:1` is the second tensor of the op's output argument `y`."""
+        """Resolves a name. In a function, `node:y:1` is tensor 1 of the output argument `y`."""
         name, index = split_tensor_name(tensor)
         if (name, index) in self._fed:
             return self._fed[name, index].output()

@@ -29,7 +29,7 @@ class OpDefs:
         self._seen: dict[str, list[str]] = {}  # For other ops, arguments in order of first use.
 
     def first_output(self, node: Node, argument: str) -> int:
-        """Where an output argument starts among the node's outputs."""
+        """Returns where an output argument starts among the node's outputs."""
         if node.op in self._definitions:
             start = 0
             for output in self._definitions[node.op].output_arg:
@@ -49,7 +49,7 @@ class OpDefs:
         raise node.error(f"it has no output that we know as '{argument}'")
 
     def output_elements(self, node: Node) -> list[Element]:
-        """Of an op that we do not declare. Without its OpDef, this is a guess."""
+        """Returns the result types of an undeclared op. Without its OpDef, they are a guess."""
         if node.op in self._definitions:
             outputs = self._definitions[node.op].output_arg
             return [element for output in outputs for element in self._elements(node, output)]
@@ -62,7 +62,7 @@ class OpDefs:
         return (listed + listed[-1:] * count)[:count]
 
     def recorded_rank(self, node: Node, index: int) -> int | None:
-        """Of an output. Its recorded sizes would contradict an input that the user resizes."""
+        """Returns an output's recorded rank. Its sizes would contradict a resized input."""
         recorded = _as_tuple(node.get("_output_shapes", ()))
         order_is_guessed = len(recorded) > 1 and node.op in self._seen
         if order_is_guessed or index >= len(recorded):
@@ -71,7 +71,7 @@ class OpDefs:
         return None if shape is None else len(shape)
 
     def is_stateless(self, node: Node) -> bool:
-        """Without its OpDef, an op is taken to be there for its results, if any is used."""
+        """Returns whether the op is stateless. Without an OpDef, one with used results is."""
         if node.op in self._definitions:
             return not self._definitions[node.op].is_stateful
         return node.outputs_used > 0 and not node.op.startswith(("Random", "Stateful"))
@@ -89,7 +89,7 @@ class OpDefs:
         return list(listed * count)
 
     def _get(self, node: Node, name: str) -> Any:
-        """An attribute, which the file leaves out where it has its default value."""
+        """Returns an attribute, or its default, which the file leaves out."""
         if name in node.attr:
             return node.get(name)
         declared = (each for each in self._definitions[node.op].attr if each.name == name)

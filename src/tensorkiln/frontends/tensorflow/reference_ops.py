@@ -25,7 +25,7 @@ _GIVE_REFERENCES = {"Variable", "VariableV2", "RefIdentity", *_WRITES}
 
 
 def variable_handle(node: Node) -> tf.VarHandleOp:
-    """For any of `VARIABLES`. Nodes with one `shared_name` are one variable."""
+    """Returns the handle of any of `VARIABLES`. Nodes with one `shared_name` are one variable."""
     name = node.typed("shared_name", str, "") or node.name
     return tf.VarHandleOp(node.typed("dtype", Element), node.typed("shape", ShapeAttribute), name)
 
@@ -35,7 +35,8 @@ def is_reference(source: Node, value: Value) -> bool:
 
 
 def references_taken(node: Node) -> int:
-    """How many of the node's first inputs are variables themselves, and not their values."""
+    """Returns how many of the node's first inputs are variables themselves, and not their
+    values."""
     return len(node.inputs) if node.op == "RefIdentity" else node.op in _WRITES
 
 

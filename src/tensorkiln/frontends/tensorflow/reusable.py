@@ -27,7 +27,7 @@ class _Spec(NamedTuple):
 
 
 def add_default_signature(meta_graph: Message) -> None:
-    """Of the root's `__call__`, or its only function. Arguments keep their defaults."""
+    """Adds a signature for the root's `__call__` or only function, with default arguments."""
     objects = meta_graph.object_graph_def
     try:
         function = _entry_point(objects)
@@ -55,7 +55,7 @@ def _entry_point(objects: Message) -> Message:
 def _trace_for_inference(
     function: Message, traces: Message
 ) -> tuple[str, dict[str, Any], dict[str, Any]]:
-    """Its name, its arguments by parameter, and the parameters' defaults."""
+    """Returns the trace's name, its arguments by parameter, and the parameters' defaults."""
     spec = dict(_decoded(function.function_spec.fullargspec))
     parameters = spec["args"][function.function_spec.is_method :]
     defaults = dict(zip(reversed(parameters), reversed(spec["defaults"] or ())))
@@ -82,7 +82,7 @@ def _suits_inference(parameter: str, value: Any, defaults: dict[str, Any]) -> bo
 
 
 def _outline(arguments: dict[str, Any]) -> str:
-    """Equal for traces that take the same. Keras saves one for each spelling of a name."""
+    """Returns a key for a trace's arguments. Keras saves a trace for each variant of a name."""
     leaves = (leaf for key, value in arguments.items() for leaf in _leaves(value, key))
     return repr([(name, x or None) for name, x in leaves])
 
@@ -127,7 +127,7 @@ def _make_constant(node: Message, dtype: int, value: float) -> None:
 
 
 def _add_captured(meta_graph: Message, number: int) -> str:
-    """The name of a node that gives the object with this number."""
+    """Returns the name of a node that gives the object with this number."""
     saved = meta_graph.object_graph_def.nodes[number]
     if saved.HasField("constant"):
         return str(saved.constant.operation)
@@ -141,7 +141,8 @@ def _add_captured(meta_graph: Message, number: int) -> str:
 
 
 def _decoded(value: Message) -> Any:
-    """A StructuredValue as Python's values. A dict is sorted by key, as tf.nest flattens it."""
+    """Returns a StructuredValue as Python's values. A dict is sorted by key, as tf.nest flattens
+    it."""
     match kind := value.WhichOneof("kind"):
         case None:
             raise ValueError("its function takes or gives something other than dense tensors")
@@ -160,7 +161,7 @@ def _decoded(value: Message) -> Any:
 
 
 def _leaves(nest: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """Each is named by its key in a dict, or else by `name` and its place in a list."""
+    """Yields the leaves, named by their key in a dict, or by `name` and their index in a list."""
     if isinstance(nest, dict):
         for key, item in nest.items():
             yield from _leaves(item, key)

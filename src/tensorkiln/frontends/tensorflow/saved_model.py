@@ -26,7 +26,7 @@ _ASSET_COLLECTION = "saved_model_assets"
 
 
 def import_saved_model(path: Path, signatures: Sequence[str] = ()) -> Module:
-    """The chosen signatures, by default all. Variables are globals, bound to last arguments.
+    """Imports the chosen signatures, or all. Variables are globals, bound to last arguments.
 
     `path` is the folder, or the graph's file in it.
     """
@@ -89,7 +89,7 @@ def _add_signature(builder: ModuleBuilder, library: Library, key: str, signature
 
 
 def _in_order(names: Iterable[str]) -> list[str]:
-    """By name. A list of results is saved as `output_0`, `output_1`, ..., and keeps its order."""
+    """Sorts by name, except that a list saved as `output_0`, `output_1`, ... keeps its order."""
     ordered = sorted(names)
     is_list = all(re.fullmatch(r"output_\d+", name) for name in ordered)
     return sorted(ordered, key=len) if is_list else ordered
@@ -104,7 +104,7 @@ def _type_of(name: str, info: Message) -> Tensor:
 
 
 def _initializers(meta_graph: Message) -> list[str]:
-    """Where none is named, TensorFlow's loader runs those of the tables."""
+    """Returns the named initializers, or else, as TensorFlow's loader does, those of the tables."""
     collections = meta_graph.collection_def
     if INIT_SIGNATURE in meta_graph.signature_def:
         names = [info.name for info in meta_graph.signature_def[INIT_SIGNATURE].outputs.values()]
@@ -115,7 +115,7 @@ def _initializers(meta_graph: Message) -> list[str]:
 
 
 def _asset_names(meta_graph: Message) -> dict[str, Array]:
-    """The nodes that a loader feeds with an asset's path, and the name of each one's file."""
+    """Returns the file name for each node that a loader feeds with an asset's path."""
     packed = meta_graph.collection_def[_ASSET_COLLECTION].any_list.value
     try:
         assets = [

@@ -32,7 +32,7 @@ def import_text_file(node: Node, operands: list[Value], assets: Path | None) -> 
 
 
 def _constant_behind(value: Value) -> Any:
-    """TF2 keeps an asset's path in a variable, which its initializer assigns and then reads."""
+    """Returns a constant, even through the variable in which TF2 keeps an asset's path."""
     if isinstance(value.op, tf.ReadVariableOp):
         writes = [op for op in value.op.resource.users if isinstance(op, tf.AssignVariableOp)]
         value = writes[-1].value if writes else value

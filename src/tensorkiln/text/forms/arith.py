@@ -26,7 +26,7 @@ SYNTAX.readers.add(
 
 @SYNTAX.readers.add("arith.*", "math.*")
 def _read_elementwise(parser: Parser, parts: Parts) -> None:
-    """`%a, %b fastmath<fast> {attributes} : T`."""
+    """Reads `%a, %b fastmath<fast> {attributes} : T`."""
     parts.operands = parser.operands()
     if parser.keyword("fastmath"):
         parts.set(fastmath=OpaqueAttribute("#arith.fastmath" + parser.opaque_body()))
@@ -38,7 +38,7 @@ def _read_elementwise(parser: Parser, parts: Parts) -> None:
 
 @SYNTAX.readers.add(*_PREDICATES)
 def _read_comparison(parser: Parser, parts: Parts) -> None:
-    """`slt, %a, %b : T`."""
+    """Reads `slt, %a, %b : T`."""
     start, known = parser.position, _PREDICATES[parts.name].split()
     if (predicate := parser.name()) not in known:
         raise parser.error(f"expected one of {', '.join(known)}", start)
@@ -50,7 +50,7 @@ def _read_comparison(parser: Parser, parts: Parts) -> None:
 
 @SYNTAX.readers.add("arith.select")
 def _read_select(parser: Parser, parts: Parts) -> None:
-    """`%condition, %a, %b : T`, or `: C, T` where the condition is a tensor."""
+    """Reads `%condition, %a, %b : T`, or `: C, T` where the condition is a tensor."""
     parts.operands = parser.operands()
     parser.attributes(parts)
     parser.expect(":")

@@ -14,7 +14,7 @@ _ONE_GENERIC_OP = re.compile(r'\{\n *(?:%\S+ = )?(".*)\n.*\n *\}')  # And then t
 
 
 def read_terminator(parser: Parser, parts: Parts) -> None:
-    """`%a, %b : A, B`, with attributes before or after the values."""
+    """Reads `%a, %b : A, B`, with attributes before or after the values."""
     parts.attributes = parser.optional_dictionary()
     parts.operands = parser.operands()
     parts.attributes |= parser.optional_dictionary()
@@ -32,7 +32,7 @@ def write_terminator(printer: Printer, parts: Parts) -> str | None:
 
 
 def read_same_type(parser: Parser, parts: Parts) -> None:
-    """`%a, %b {attributes} : T`, or with a whole signature where the types differ."""
+    """Reads `%a, %b {attributes} : T`, or a whole signature where the types differ."""
     parts.operands = parser.enclosed("()", parser.operand) if parser.at("(") else parser.operands()
     parser.attributes(parts)
     read_shared_type(parser, parts)
@@ -59,7 +59,7 @@ def write_same_type(printer: Printer, parts: Parts) -> str | None:
 
 
 def read_constant(parser: Parser, parts: Parts) -> None:
-    """`{attributes} dense<1> : T`."""
+    """Reads `{attributes} dense<1> : T`."""
     parts.attributes = parser.optional_dictionary()
     start = parser.position
     value, type = parser.typed_attribute()
@@ -79,7 +79,7 @@ def write_constant(_: Printer, parts: Parts) -> str | None:
 
 
 def read_cast(parser: Parser, parts: Parts) -> None:
-    """`%a {attributes} : A to B`."""
+    """Reads `%a {attributes} : A to B`."""
     parts.operands = parser.operands()
     parser.attributes(parts)
     parser.operand_types(parts.operands)
@@ -89,7 +89,7 @@ def read_cast(parser: Parser, parts: Parts) -> None:
 
 
 def read_controlled(parser: Parser, parts: Parts, keyword: str, end: str, control: Type) -> None:
-    """`(%controls) keyword op` or `(%controls) { ops }`. Its last result is a control."""
+    """Reads `(%controls) keyword op` or `(%controls) { ops }`. Its last result is a control."""
     start = parser.position
     parts.operands = parser.enclosed("()", parser.operand) if parser.at("(") else []
     parser.state_types(parts.operands, [control] * len(parts.operands), start)
@@ -118,7 +118,7 @@ def write_controlled(
 
 
 def ends_with(parts: Parts, terminator: str) -> bool:
-    """Whether it has one region of one block, without arguments, that ends so."""
+    """Returns whether its one region is one block, without arguments, ending in `terminator`."""
     match parts.regions:
         case [Region(blocks=[Block(arguments=[], last=Op() as last)])]:
             return last.name == terminator

@@ -1,4 +1,4 @@
-"""Ways in which upstream's text spells an attribute differently from our op classes."""
+"""Ways in which upstream's text writes an attribute differently from our op classes."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Derivations = Mapping[str, int | None]
 
 
 def add_derived(parts: Parts, derivations: Derivations) -> None:
-    """Upstream leaves out what the result types tell. Our classes infer the types from it."""
+    """Adds the attributes that upstream derives from result types, since we infer the reverse."""
     for name, value in _derived(parts, derivations).items():
         parts.attributes.setdefault(name, value)
 
@@ -43,7 +43,7 @@ def _derived(parts: Parts, derivations: Derivations) -> dict[str, Any]:
 
 
 def read_enums(parts: Parts, kinds: Mapping[str, str]) -> None:
-    """`#dialect<kind CASE>` becomes "CASE", which an op class turns into its own enum."""
+    """Turns `#dialect<kind CASE>` into "CASE", which an op class turns into its own enum."""
     dialect = parts.name.partition(".")[0]
 
     def read(value: Any, kind: str) -> Any:

@@ -24,7 +24,7 @@ def _write_return(printer: Printer, parts: Parts) -> str | None:
 
 
 def _in_function(printer: Printer, text: str) -> str:
-    """Directly inside a function, `func.` goes without saying."""
+    """Drops the prefix `func.` directly inside a function, where it is implied."""
     return text.removeprefix("func.") if printer.owners[-2] == "func.func" else text
 
 
@@ -98,7 +98,7 @@ def read_function(parser: Parser, parts: Parts) -> None:
 
 @SYNTAX.from_text.add("func.func")
 def _drop_function_type(parts: Parts) -> None:
-    """In the IR a function's type follows its body, so the two must agree."""
+    """Checks the function's type against its body, from which the IR derives it, and drops it."""
     _check_definition(parts)
     stated, body = parts.attributes.get("function_type"), parts.regions[0]
     if not isinstance(stated, FunctionType) or "sym_name" not in parts.attributes:

@@ -143,7 +143,7 @@ def _short_name(parts: Parts) -> str:
 
 
 def _value(parser: Parser) -> Any:
-    """An integer, a boolean, an enum's case, or a list of them."""
+    """Reads an integer, a boolean, an enum's case, or a list of them."""
     if parser.at("["):
         items = parser.enclosed("[]", lambda: _value(parser))
         return TypedTuple.of(items, I64) if all(type(x) is int for x in items) else tuple(items)
@@ -154,7 +154,7 @@ def _value(parser: Parser) -> Any:
 
 
 def _finish(parser: Parser, parts: Parts) -> None:
-    """The attributes, then the types in any of their spellings."""
+    """Reads the attributes, then the types in any of their forms."""
     parser.attributes(parts)
     name, colon = _short_name(parts), parser.position
     if name == "optimization_barrier" and not parts.operands:
@@ -196,7 +196,7 @@ def _read_compare(parser: Parser, parts: Parts) -> None:
 
 @_reads("slice")
 def _read_slice(parser: Parser, parts: Parts) -> None:
-    """`%x [start:limit:stride, ...]`."""
+    """Reads `%x [start:limit:stride, ...]`."""
 
     def read_range() -> tuple[int, int, int]:
         start = parser.integer()

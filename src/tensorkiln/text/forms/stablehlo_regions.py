@@ -39,7 +39,8 @@ def _read_reduce(parser: Parser, parts: Parts) -> None:
 
 
 def _read_reducer(parser: Parser, count: int) -> Region:
-    """Its arguments are written in pairs, but the block takes all first ones, then all second."""
+    """Reads a reducer. Its arguments come in pairs; the block takes all first ones, then the
+    rest."""
     parser.expect("reducer")
     arguments: list[Argument] = []
     for _ in range(count):

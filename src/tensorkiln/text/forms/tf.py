@@ -87,7 +87,7 @@ def _write_island(printer: Printer, parts: Parts) -> str | None:
     *(f"tf_executor.{name}" for name in ("ControlTrigger", "Exit", "LoopCond", "Merge", "Switch")),
 )
 def _read_dataflow(parser: Parser, parts: Parts) -> None:
-    """`%data, %controls : T`, where the op's name tells the other types."""
+    """Reads `%data, %controls : T`, where the op's name implies the other types."""
     parts.operands = parser.operands()
     _read_dataflow_types(parser, parts)
 
@@ -116,7 +116,7 @@ def _read_dataflow_types(parser: Parser, parts: Parts) -> None:
 
 @SYNTAX.readers.add("tf_executor.Enter")
 def _read_enter(parser: Parser, parts: Parts) -> None:
-    """`%data frame "name" parallel_iterations 10 constant : T`."""
+    """Reads `%data frame "name" parallel_iterations 10 constant : T`."""
     parts.operands = parser.operands()
     parser.expect("frame")
     parts.set(frame_name=parser.string())

@@ -1,4 +1,4 @@
-"""The tfl dialect: its custom forms, and its attributes as upstream spells them."""
+"""The tfl dialect: its custom forms, and its attributes as upstream writes them."""
 
 from __future__ import annotations
 

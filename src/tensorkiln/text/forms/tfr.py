@@ -72,7 +72,7 @@ def _read_branch(parser: Parser, parts: Parts) -> None:
 
 @SYNTAX.readers.add("scf.for")
 def _read_loop(parser: Parser, parts: Parts) -> None:
-    """`%i = %start to %stop step %step iter_args(%x = %initial) -> T {...}`."""
+    """Reads `%i = %start to %stop step %step iter_args(%x = %initial) -> T {...}`."""
 
     def binding() -> tuple[str, Value]:
         name = parser.value_name()
@@ -96,7 +96,7 @@ def _read_loop(parser: Parser, parts: Parts) -> None:
 
 
 def _yielding(region: Region) -> Region:
-    """A yield of nothing goes without saying."""
+    """Appends the empty yield that the text may leave out."""
     if region.block.last is None or region.block.last.name != "scf.yield":
         region.block.append(create_op("scf.yield", (), {}, ()))
     return region

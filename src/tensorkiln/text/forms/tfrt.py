@@ -19,7 +19,7 @@ SYNTAX.writers.add("tfrt.return")(common.write_terminator)
 
 @SYNTAX.readers.add(_EXECUTE, _IN_ORDER)
 def _read_execute(parser: Parser, parts: Parts) -> None:
-    """`(%chain) key(0) cost(3) device("d") "tf.Op"(%a) {its attributes} {its types} : results`."""
+    """Reads `(%chain) key(0) cost(3) device("d") "tf.Op"(%a) {attributes} {types} : results`."""
     chain = parser.enclosed("()", parser.operand) if parts.name == _IN_ORDER else []
     for word, name in (("key", "op_key"), ("cost", "cost"), ("device", "device")):
         parser.expect(word)

@@ -44,14 +44,14 @@ def _parts(z: Value) -> tuple[Expr, Expr]:
 
 
 def _stretched(x: Expr, other: Expr) -> Expr:
-    """`x` in the shape of both. Open sizes are equal, since `equalize_open_parts`."""
+    """Broadcasts `x` against `other`. `equalize_open_parts` has made dynamic dimensions equal."""
     if broadcast(x.shape, other.shape) == x.shape:
         return x
     return x + b.zeros_like(other)
 
 
 def equalize_open_parts(op: tf.Complex) -> None:
-    """An open size of either part may be 1. The optimizer undoes this where it cannot be."""
+    """Broadcasts both parts, as a dynamic dimension may be 1. The optimizer undoes it if not."""
     real, imaginary = Expr(op.x), Expr(op.y)
     is_real = isinstance(op.y.op, tf.ZerosLike) and op.y.op.input is op.x
     if not (op.x.tensor.is_static or op.y.tensor.is_static or is_real):

@@ -33,7 +33,7 @@ def attribute_of(value: Value) -> Any:
 
 
 def attribute(held: Any, type: Type = INDEX) -> Value:
-    """The value that `attribute_of` reads back."""
+    """Returns the value that `attribute_of` reads back."""
     if not isinstance(type, Scalar) or not isinstance(held, int | float):
         return tfr.Constant.build((), {"value": held}, [type]).result
     if type is BOOL:

@@ -89,7 +89,7 @@ def _raise(call: tfr.Call, signature: tfr.Func | None) -> list[Value]:
 
 
 def _unified(tensors: list[b.Expr], names: list[str], bound: dict[str, Any]) -> list[Value]:
-    """Tensors that share a type parameter take the element of the first."""
+    """Casts the tensors that share a type parameter to the element type of the first."""
     if len(names) == 2:
         bound[names[0]] = len(tensors)
     if names and tensors:
@@ -113,7 +113,7 @@ def _result_types(call: tfr.Call, signature: tfr.Func | None, bound: dict[str, A
 
 
 def _grouped(call: tfr.Call, results: list[Value]) -> list[Value]:
-    """As the call has them: a list holds those that its single tensors leave over."""
+    """Groups the results as the call does: a list takes those that single tensors leave over."""
     values = [tfr.cast(x) for x in results]
     for place, result in enumerate(call.results):
         if tfr.is_list(result.type):

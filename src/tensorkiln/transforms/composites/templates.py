@@ -83,7 +83,7 @@ class _Inliner:
     def _copy(
         self, region: Region, arguments: Sequence[Value], site: Op, deeper: int = 0
     ) -> list[Value]:
-        """`copy_region`, within the limits. Returns what the copy yields."""
+        """Runs `copy_region` within the limits, and returns what the copy yields."""
         copies, yielded = copy_region(region, arguments, site)
         inner = [op for copy in copies for op in copy.walk()]
         self.copied += len(inner) + 1
@@ -97,7 +97,7 @@ class _Inliner:
 
 
 def _arguments(op: Op, function: tfr.Func) -> list[Value]:
-    """Tensors take an operand each, a list the operands left over, and the rest attributes."""
+    """Binds an operand to each tensor, the spare ones to a list, and attributes to the rest."""
     tensors = [tfr.cast(x) for x in op.inputs]
     spare = len(tensors) - sum(tfr.is_tensor(type) for type, _ in function.parameters)
     if spare < 0 or (spare and not any(tfr.is_list(type) for type, _ in function.parameters)):

@@ -1,4 +1,4 @@
-"""What a loop's counters say of how often it runs."""
+"""Induction variables and trip counts of loops."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from tensorkiln.ir import Op, Value
 
 
 def source_of(value: Value) -> Op | None:
-    """The op that gives `value`, as a result or as an argument of one of its regions."""
+    """Returns the op that defines `value`, as a result or as an argument of a region."""
     return value.op if value.argument_of is None else value.argument_of.owner
 
 
@@ -18,7 +18,7 @@ def known_scalar(value: Value) -> int | None:
 
 
 def counter_of(loop: common.Loop, index: int) -> tuple[int, int] | None:
-    """The start and the step of a carried value, if it is `start + turn · step`."""
+    """Returns the start and step of a carried value that is `start + iteration · step`."""
     match loop.body.yielded[index]:
         case Value(tf.AddV2(x, y) | tf.Add(x, y)) if loop.body.arguments[index] in (x, y):
             start = known_scalar(loop.initial[index])
@@ -29,12 +29,12 @@ def counter_of(loop: common.Loop, index: int) -> tuple[int, int] | None:
 
 
 def is_turn(loop: common.Loop, value: Value) -> bool:
-    """Whether `value` is the argument that counts 0, 1, 2, ..."""
+    """Returns whether `value` is the argument that counts iterations: 0, 1, 2, ..."""
     return value.op is None and source_of(value) is loop and counter_of(loop, value.index) == (0, 1)
 
 
 def limits_of(loop: common.Loop) -> list[Value] | None:
-    """If its condition is `turn < a and turn < b ...`, those limits, which come from outside."""
+    """Returns a, b, ... if the condition is `i < a and i < b ...` and they are loop-invariant."""
     limits, tests = list[Value](), list(loop.cond.yielded)
     while tests:
         match tests.pop():
@@ -50,7 +50,7 @@ def limits_of(loop: common.Loop) -> list[Value] | None:
 
 
 def turns_of(loop: common.Loop) -> int | None:
-    """How often it runs, if that is fixed."""
+    """Returns the trip count, if it is static."""
     counts = [known_scalar(limit) for limit in limits_of(loop) or ()]
     fixed = [count for count in counts if count is not None]
     return max(0, min(fixed)) if fixed and fixed == counts else None

@@ -1,7 +1,7 @@
 """Removes what no output can observe: ops, carried values, results of branches, and state.
 
 A counter that only feeds itself is used, so it is not dead by its users. Nor is a random seed that
-is only read to be advanced. So this marks from the outputs backwards, and sweeps the rest.
+is only read to be advanced. So this marks from the outputs backwards, and erases the rest.
 """
 
 from __future__ import annotations
@@ -70,7 +70,8 @@ class _Liveness:
                 stack += self._op_needs(item) if isinstance(item, Op) else _value_needs(item)
 
     def _state_of(self, handle: Value) -> str:
-        """The name of the variable or table, or "" if it is unknown or is seen from outside."""
+        """Returns the name of the variable or table, or "" if it is unknown or is seen from
+        outside."""
         if isinstance(handle.op, tf.VarHandleOp | tf.HashTableV2):
             return handle.op.shared_name
         function = source_of(handle)

@@ -1,4 +1,4 @@
-"""Shapes through loops. A carried value's type is the tightest that holds on every turn."""
+"""Shapes through loops. A carried value's type is the tightest valid in every iteration."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def infer_shapes(module: Module) -> None:
 
 
 def _infer_within(op: Op, depth: int) -> None:
-    """A branch that never runs is left alone: it may be meant for other shapes."""
+    """Infers shapes inside `op`, except in a dead branch, which may be meant for other shapes."""
     taken = op.taken if isinstance(op, common.Branch) else None
     for region in op.regions if taken is None else [taken]:
         for block in region.blocks:
@@ -30,7 +30,7 @@ def _infer_within(op: Op, depth: int) -> None:
 
 
 def _infer_loop(loop: common.Loop, depth: int) -> None:
-    """Suppose that the first turn's types hold, and widen them until the body gives them back."""
+    """Starts from the first iteration's types, and widens them until they are a fixed point."""
     stated = {x: x.type for region in loop.regions for x in _values_of(region)}
 
     def suppose(types: list[Tensor]) -> list[Tensor]:
@@ -56,7 +56,8 @@ def _infer_loop(loop: common.Loop, depth: int) -> None:
                 ]
             return
         except (ModelError, ValueError) as error:
-            failure = error  # Perhaps in a branch that only later turns, with other shapes, take.
+            # Perhaps in a branch that only later iterations, with other shapes, take.
+            failure = error
     raise failure if isinstance(failure, ModelError) else loop.error(str(failure))
 
 

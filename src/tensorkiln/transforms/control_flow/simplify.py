@@ -37,7 +37,7 @@ def _never_runs(loop: common.Loop) -> bool:
 
 
 def _capture_invariants(loop: common.Loop) -> bool:
-    """A value that the body hands back as it came is used from outside instead."""
+    """Replaces each carried value that the body yields unchanged by its initial value."""
     changed = False
     for index, (initial, yielded) in enumerate(zip(loop.initial, loop.body.yielded)):
         if yielded is loop.body.arguments[index] or yielded is initial:
@@ -47,7 +47,7 @@ def _capture_invariants(loop: common.Loop) -> bool:
 
 
 def _merge_twins(loop: common.Loop) -> bool:
-    """Values that start alike and go on alike, as TensorFlow's two counters do, are one."""
+    """Merges carried values that start and advance alike, as TensorFlow's two counters do."""
     changed, firsts = False, dict[Hashable, int]()
     for index, course in enumerate(zip(loop.initial, loop.body.yielded)):
         key = counter_of(loop, index) or course, course[0].element

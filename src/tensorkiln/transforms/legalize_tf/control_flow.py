@@ -12,9 +12,9 @@ from tensorkiln.rewrite import require, rule
 
 @rule
 def lift_growing_values(op: tf.WhileRegion) -> list[Value] | None:
-    """while(x)  ->  while(x[None])[0], where x starts with at most one row and changes its size
+    """while(x) -> while(x[None])[0], where x starts with at most one row and changes its size
 
-    WHILE takes a change between 0 and 1 rows in the first turn for no change of shape at all.
+    WHILE takes a change between 0 and 1 rows in the first iteration for no change of shape at all.
     """
     lifted = [
         (first.tensor.shape or (None,))[0] in (0, 1) and (x.tensor.shape or (1,))[0] is None
@@ -92,5 +92,5 @@ def legalize_truth(op: tf.ToBool) -> Value:
 
 @rule
 def explain_list(op: tf.ListOp) -> None:
-    """A list that is still here could not become a tensor."""
+    """Explains why a list that is still here could not become a tensor."""
     require(False, "the items of its list are not known to have one shape; give an element_shape")

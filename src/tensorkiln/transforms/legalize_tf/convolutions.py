@@ -22,7 +22,7 @@ def _require_kernel(op: tf.Windowed) -> None:
 
 
 def _options(window: Window, *, dilates: bool = True) -> dict[str, Any]:
-    """A window as the attributes of a builtin."""
+    """Returns a window as the attributes of a builtin."""
     options: dict[str, Any] = {"padding": window.padding}
     axes = "dhw"[-len(window.sizes) :]
     for axis, stride, dilation in zip(axes, window.strides, window.dilations):

@@ -63,7 +63,7 @@ def require_element(builtin: type[tfl.TflOp], element: Element) -> None:
 
 
 def as_int32(sizes: Value) -> Value:
-    """A constant saturates, since slices use the greatest int64 to mean "to the end"."""
+    """Casts to int32. A constant saturates, as slices use the greatest int64 for "to the end"."""
     if sizes.constant is not None and sizes.element is not I32:
         return const(np.clip(sizes.array.astype(np.int64), *I32.limits), I32)
     return b.cast(sizes, I32).value

@@ -77,7 +77,7 @@ def _symmetric_grid(op: tf.QuantizeAndDequantizeV2) -> Grid | None:
 
 @rule
 def quantize_and_dequantize_to_arithmetic(op: tf.QuantizeAndDequantizeV2) -> Value:
-    """quantize_and_dequantize(x, min, max)  ->  round(clip(x / step)) · step"""
+    """quantize_and_dequantize(x, min, max) -> round(clip(x / scale)) · scale"""
     x, low, high = map(b.Expr, op.inputs)
     others = [axis for axis in range(x.rank) if axis != op.axis]
     if not op.range_given:
@@ -95,7 +95,7 @@ def quantize_and_dequantize_to_arithmetic(op: tf.QuantizeAndDequantizeV2) -> Val
 def _grid(
     x: Value, scale: Array, zero_point: Array | int, limits: tuple[int, int], axis: int | None
 ) -> Grid | None:
-    """Activations have one scale, and a file cannot narrow their limits, so a clip does."""
+    """Returns the quantized type. An activation has one scale, and a clip for narrower limits."""
     if limits[1] > I8.limits[1]:
         is_activation = x.constant is None and axis is None
         return (
@@ -112,7 +112,7 @@ def _grid(
 
 
 def _int16_grid(x: Value, scale: float, steps: Array) -> Grid:
-    """int16 kernels take no zero point, so the grid covers the longer side, and a clip the other.
+    """Covers the longer side and clips the other, since int16 kernels take no zero point.
 
     `steps` are the least and greatest multiples of `scale` that training allowed.
     """

@@ -54,7 +54,7 @@ def _rounded(m: Expr, n: Expr, rounding: Op | None) -> Expr:
 
 
 def _as_ratio(op: Op) -> tuple[Expr, Expr] | None:
-    """m and n, of one type, if `op` is float64(m) / float64(n)."""
+    """Returns m and n, of one type, if `op` is float64(m) / float64(n)."""
     if not isinstance(op, tf.RealDiv):
         return None
     m, n = _as_integer(op.x), _as_integer(op.y)
@@ -73,14 +73,14 @@ def _as_integer(double: Value) -> Expr | None:
 
 
 def _as_fraction(double: Value, *, must_be_exact: bool) -> tuple[Expr, Expr]:
-    """Only over a power of two does float64 not round, which could tip a whole result."""
+    """Returns both terms. An exact one needs a power of two below, or float64 would round it."""
     numerator, denominator = _terms(double, MAX_DEPTH)
     require(denominator.bit_count() == 1 or not must_be_exact, "float64 would round it")
     return numerator, b.tensor(denominator, I64)
 
 
 def _terms(double: Value, depth: int) -> tuple[Expr, int]:
-    """The numerator, in int64, and the denominator."""
+    """Returns the numerator, in int64, and the denominator."""
     if double.constant is not None:
         above, below = _small_ratio(double)
         return b.tensor(above, I64), below

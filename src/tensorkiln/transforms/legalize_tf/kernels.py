@@ -138,7 +138,7 @@ def index_operands(op: Op) -> dict[str, Value]:
 
 
 def data_operands(op: Op) -> dict[str, list[Value]]:
-    """By field: the operands of the type that the op is generic in, TensorFlow's T."""
+    """Returns, by field, the operands of the type that the op is generic in: TensorFlow's T."""
     others = set(index_operands(op))
     if isinstance(op, tf.Select | tf.SelectV2):
         others.add("condition")

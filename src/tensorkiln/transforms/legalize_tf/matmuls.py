@@ -1,4 +1,4 @@
-"""Matrix products. One with a matrix of weights is a fully connected layer."""
+"""Matmuls. One with a matrix of weights is a fully connected layer."""
 
 from __future__ import annotations
 

@@ -18,7 +18,7 @@ def legalize_activation(op: nn.NnOp) -> tfl.TflOp | None:
 
 
 def has_builtin(op: Op, runtime_version: str = "") -> bool:
-    """Whether LiteRT takes the op whole; in that release, if one is given."""
+    """Returns whether LiteRT, in that release if one is given, has a builtin for the op."""
     if (builtin := builtin_for(op)) is None:
         return False
     return not runtime_version or need_of(builtin).is_met_by(parse_release(runtime_version))

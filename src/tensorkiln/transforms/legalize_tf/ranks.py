@@ -35,7 +35,7 @@ _CLAIMED_BY_XNNPACK = (
 
 
 def exceeds_rank(op: Op) -> bool:
-    """An unknown rank is given the benefit of the doubt."""
+    """Returns whether its kernel takes too few axes. An unknown rank is assumed to fit."""
     builtin, values = BUILTINS.get(type(op)), (*op.inputs, *op.results)
     if builtin in _CLAIMED_BY_XNNPACK:
         return op.results[0].element is F32 and tfl.exceeds_rank(XNNPACK_MAX_RANK, *values)
@@ -45,14 +45,14 @@ def exceeds_rank(op: Op) -> bool:
 
 
 def _have_one_shape(values: Sequence[Value]) -> bool:
-    """Surely: they are static and equal, or were just broadcast to the same sizes."""
+    """Returns whether the shapes are static and equal, or were just broadcast to the same sizes."""
     if all(isinstance(x.op, common.BroadcastTo) for x in values):
         return len({x.op.inputs[1] for x in values if x.op}) == 1
     return len({x.tensor.shape for x in values}) == 1 and values[0].tensor.is_static
 
 
 def aligned(values: Sequence[Value]) -> list[b.Expr]:
-    """With leading axes of size 1, so that all have the same rank."""
+    """Adds leading axes of size 1, so that all have the same rank."""
     rank = max(value.rank for value in values)
     return [
         x if x.rank == rank else b.reshape(x, [*[1] * (rank - x.rank), *x.sizes])
@@ -61,7 +61,7 @@ def aligned(values: Sequence[Value]) -> list[b.Expr]:
 
 
 def broadcast_sizes(operands: Sequence[b.Expr], rank: int) -> list[b.Size]:
-    """Of the first `rank` axes of aligned operands."""
+    """Returns the broadcast sizes of the first `rank` axes of aligned operands."""
 
     def joined(x: b.Size, y: b.Size) -> b.Size:
         if isinstance(x, int):
@@ -122,7 +122,7 @@ def transpose_in_steps(op: tf.Transpose) -> Value | None:
 
 
 def _around(x: b.Expr, axis: int) -> b.Expr:
-    """x as [before, axis, after]."""
+    """Reshapes `x` to [before, axis, after]."""
     sizes = x.sizes
     return b.reshape(x, [b.product(sizes[:axis]), sizes[axis], b.product(sizes[axis + 1 :])])
 

@@ -42,7 +42,7 @@ def scatter_on_one_axis(op: tf.SparseToDense) -> Value | None:
 
 
 def _rows(data: Value, leading: int) -> b.Expr:
-    """With the `leading` axes as one."""
+    """Merges the `leading` axes into one."""
     sizes = b.Expr(data).sizes
     return b.reshape(b.Expr(data), [b.product(sizes[:leading]), *sizes[leading:]])
 

@@ -14,7 +14,7 @@ _NOTHING = slice(0, 0, 2)  # XNNPACK would read a stop of 0 as the end, but leav
 
 
 def scalars(vector: Value) -> list[b.Size]:
-    """Its entries. Numbers saturate, as in `as_int32`."""
+    """Returns its entries, with numbers saturated as in `as_int32`."""
     low, high = I32.limits
     return [min(max(n, low), high) if isinstance(n, int) else n for n in sizes_in(vector)]
 

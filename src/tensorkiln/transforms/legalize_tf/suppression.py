@@ -43,7 +43,7 @@ def legalize_suppression(op: _Suppression) -> list[Value]:
 
 
 def _set_apart(boxes: b.Expr, can_overlap: b.Operand) -> b.Expr:
-    """Those without area, or all, are replaced by boxes that overlap only themselves."""
+    """Replaces the boxes without area, or all, by boxes that overlap only themselves."""
     area = b.reduce_prod(boxes[:, 2:] - boxes[:, :2], 1, keep_dims=True)
     place = b.expand_dims(b.cast(b.arange(boxes.size(0)), F32), 1)
     apart = place * [2, 0, 2, 0] + [0, _FAR, 1, 2 * _FAR]
@@ -51,7 +51,8 @@ def _set_apart(boxes: b.Expr, can_overlap: b.Operand) -> b.Expr:
 
 
 def _softly(op: tf.NonMaxSuppressionV5, limit: b.Expr) -> list[b.Expr]:
-    """Only a threshold of 1 drops nothing but the picked box, and then only if it has no twin."""
+    """Runs soft NMS with a threshold of 1, which drops only the picked box, unless it has a
+    twin."""
     order, boxes = _without_twins(b.Expr(op.boxes))
     boxes, scores = _set_apart(boxes, 1), b.gather(b.Expr(op.scores), order)
     scalars = limit.value, const(1.0), op.score_threshold, op.soft_nms_sigma
@@ -60,7 +61,7 @@ def _softly(op: tf.NonMaxSuppressionV5, limit: b.Expr) -> list[b.Expr]:
 
 
 def _without_twins(boxes: b.Expr) -> tuple[b.Expr, b.Expr]:
-    """An order, and the boxes in it. The nth copy of a box is widened by n tiny steps."""
+    """Returns an order and the boxes in it, with the nth copy of a box widened by n epsilons."""
     total = boxes.size(0)
     first, second = boxes[:, :2], boxes[:, 2:]
     # Equal boxes have equal keys, whichever corners name them. Others hardly ever do.
@@ -76,7 +77,7 @@ def _without_twins(boxes: b.Expr) -> tuple[b.Expr, b.Expr]:
 
 
 def _by_rank(op: _Suppression, limit: b.Expr) -> list[b.Expr]:
-    """The kernel is given each box's rank for a score, so that the first of equals wins."""
+    """Runs the kernel with each box's rank for its score, so that the first of equals wins."""
     scores = b.Expr(op.scores)
     total = scores.size(0)
     best, order = b.results(tf.TopKV2, scores, total)

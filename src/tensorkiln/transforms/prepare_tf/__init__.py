@@ -16,7 +16,7 @@ from tensorkiln.transforms.prepare_tf import (
 
 @register_pass("tfl-prepare-tf")
 def prepare_tf(module: Module) -> None:
-    """Drop identities, recognize idioms, put channels last and spell out batch norm."""
+    """Drop identities, recognize idioms, put channels last and decompose batch norm."""
     # A change of layout would take apart the idioms that these rules recognize.
     apply_rules(module, rules_in(identities, superseded, dilation, layer_norm))
     apply_rules(module, rules_in(layers, step_functions))

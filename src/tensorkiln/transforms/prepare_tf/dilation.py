@@ -1,4 +1,4 @@
-"""TensorFlow spells a dilated convolution as a plain one over the phases of its input.
+"""TensorFlow writes a dilated convolution as a plain one over the phases of its input.
 
 batch_to_space(conv(space_to_batch(x, block, paddings)), block, crops)
     ->  conv(pad(x, paddings − crops), dilations=block)
@@ -64,7 +64,7 @@ def recognize_dilation(op: tf.BatchToSpaceND) -> Op | None:
 
 
 def _peel(value: Value, kind: type[_Op]) -> tuple[_Op | None, Value]:
-    """The op of this kind that makes `value`, if any, and its first operand."""
+    """Returns the op of this kind that makes `value`, if any, and its first operand."""
     if isinstance(op := value.op, kind) and value.used_once:
         return op, op.inputs[0]
     return None, value
@@ -82,7 +82,7 @@ def _padding(pads: list[tuple[int, int]], is_same: bool) -> dict[str, Any]:
 def _net_pads(
     phases: tf.SpaceToBatchND, whole: tf.BatchToSpaceND, pad: tf.Pad | None
 ) -> list[tuple[int, int]]:
-    """Paddings less crops. With open sizes both are computed, but their difference is fixed."""
+    """Returns paddings − crops, which is constant even where dynamic dimensions make both vary."""
     seen: dict[Value, Array] = {}
     paddings, crops = (_offsets(x, MAX_DEPTH, seen) for x in (phases.paddings, whole.crops))
     if pad is not None:
@@ -100,7 +100,7 @@ def _net_pads(
 
 
 class _Offset:
-    """`base + amount`, where `base` stands for an integer that only the running model has."""
+    """`base + amount`, where `base` stands for an integer known only at run time."""
 
     __slots__ = ("amount", "base")
 
@@ -119,7 +119,7 @@ class _Offset:
 
 
 def _offsets(value: Value, depth: int, seen: dict[Value, Array]) -> Array:
-    """The entries of a small integer tensor, each an int or an `_Offset`."""
+    """Returns the entries of a small integer tensor, each an int or an `_Offset`."""
     if value.constant is not None:
         return value.array
     require(has_entries(value), "the paddings are not shape arithmetic")

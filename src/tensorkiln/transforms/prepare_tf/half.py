@@ -40,7 +40,7 @@ def _has(x: Value, elements: Retyping) -> bool:
 
 
 def computes_on(op: Op, elements: Retyping) -> bool:
-    """Whether it is a tf or nn op on plain tensors of `elements`, and any width would serve."""
+    """Returns whether it is a tf or nn op on plain tensors of `elements`, valid at any width."""
     values = (*op.inputs, *op.results)
     if not any(_has(x, elements) for x in values):
         return False

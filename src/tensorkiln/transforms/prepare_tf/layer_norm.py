@@ -1,8 +1,8 @@
-"""Keras 2 spells layer normalization as batch norm in training, with a channel for each row.
+"""Keras 2 writes layer normalization as batch norm in training, with a channel for each row.
 
 batch_norm(reshape(x, [1, rows, size, 1]), ones, zeros)  ->  reshape(normalize(x))
 
-Taken at its word, that would transpose the rows into channels, and back.
+Lowered literally, that would transpose the rows into channels, and back.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def _is_all(value: Value, number: int) -> bool:
 
 
 def _last_axes(x: Value, size: int) -> list[int]:
-    """Those that together hold `size` elements."""
+    """Returns the last axes that together have `size` elements."""
     axes: list[int] = []
     while not axes or math.prod(map(x.dim, axes)) != size:
         require(len(axes) < x.rank, "the reshape cuts its rows")

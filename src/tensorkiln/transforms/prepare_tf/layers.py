@@ -1,4 +1,4 @@
-"""Puts channels last, and spells out the layers that are only arithmetic."""
+"""Puts channels last, and decomposes the layers that are only arithmetic."""
 
 from __future__ import annotations
 

@@ -44,7 +44,7 @@ def tabulate_steps(op: tf.Cast | _Rounding) -> Value | None:
 
 
 def _monotone_chain(last: Op) -> tuple[Value, list[Op]]:
-    """An integer, and the ops that lead from it to `last`, in order."""
+    """Returns an integer, and the ops that lead from it to `last`, in order."""
     chain, x = [last], last.inputs[0]
     while x.element not in (I32, I64):
         if x.op is None or not x.element.is_float or len(chain) == MAX_OPS:
@@ -76,7 +76,7 @@ def _evaluate(chain: Sequence[Op], array: Array) -> Array:
 
 
 def _starts_of_steps(chain: Sequence[Op], n: Value) -> Array:
-    """The least integer of each step. A stretch is halved for as long as its ends differ."""
+    """Returns the least integer of each step, by bisecting each interval whose ends differ."""
     limits = np.iinfo(n.dtype)
     points = np.array([limits.min, limits.max], n.dtype)
     while True:

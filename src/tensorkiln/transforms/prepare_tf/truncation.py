@@ -10,7 +10,7 @@ from tensorkiln.rewrite import apply_rules, register_pass, rule
 
 @register_pass("tf-expand-truncating-casts")
 def expand_truncating_casts(module: Module) -> None:
-    """Spell out Truncate, so that later passes may take any Cast for one that rounds."""
+    """Expand Truncate, so that later passes may take any Cast for one that rounds."""
     if any(isinstance(op, tf.Cast) and op.dropped_bits for op in module.walk()):
         apply_rules(module, [truncate_by_bits])
 

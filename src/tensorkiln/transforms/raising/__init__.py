@@ -1,7 +1,8 @@
-"""Finds nn ops in the formulas that frameworks and converters spell them as.
+"""Finds nn ops in the formulas that frameworks and converters write for them.
 
-The rules tell ops by their abstract class or NumPy function, so they read tf and tfl alike. A rule
-only builds a detached op, so `recognize` also serves those who want to look and change nothing.
+The rules identify ops by their abstract class or NumPy function, so they read tf and tfl alike. A
+rule only builds a detached op, so `recognize` also serves those who want to look and change
+nothing.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ def raise_to_nn(module: Module, supports: Supports | None = None) -> None:
     """Replace the formulas of activations, norms and attention by nn ops.
 
     With `supports`, only activations are looked for, since no back end takes a norm or an attention
-    whole: those would just be spelled out again.
+    whole: those would just be decomposed again.
     """
     if supports is None:
         apply_rules(module, attention.PREPARING)

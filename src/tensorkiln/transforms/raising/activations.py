@@ -1,6 +1,6 @@
-"""Activations, told by their values.
+"""Activations, recognized by their values.
 
-Every framework spells GELU or hard-swish its own way. So a formula of one tensor and some small
+Every framework writes GELU or hard-swish its own way. So a formula of one tensor and some small
 numbers is evaluated on a grid, and compared with each activation of the nn dialect.
 """
 
@@ -31,13 +31,13 @@ _JUMPING = (
 
 
 def is_gate(op: Op) -> bool:
-    """Whether it is the heart of an activation, and is about to be expanded past recognition."""
+    """Returns whether it is the core of an activation, about to be expanded past recognition."""
     return function_of(op) in (functions.erf, functions.erfc, np.expm1)
 
 
 @rule
 def raise_activation(op: common.Elementwise) -> nn.Activation | None:
-    """x · (1 + erf(x/√2)) / 2  ->  gelu(x), however it is spelled, and so for the others"""
+    """x · (1 + erf(x/√2)) / 2 -> gelu(x), however it is written, and so for the others"""
     if op.result.element is not F32:
         return None
     for x in _bottlenecks(op.result, MAX_DEPTH, {})[1:]:
@@ -70,7 +70,8 @@ def _bottlenecks(value: Value, depth: int, seen: dict[Value, list[Value]]) -> li
 
 
 def _is_tame(op: Op) -> bool:
-    """Whether it is elementwise, has only small numbers, and can jump nowhere but at 0."""
+    """Returns whether it is elementwise, has only small constants, and is continuous except at
+    0."""
     if not isinstance(op, common.Elementwise | common.Select) or function_of(op) in _JUMPING:
         return False
     if isinstance(op, common.Cast) or op.result.element not in (F32, BOOL):

@@ -156,6 +156,6 @@ def _centered(value: Value, axes: Axes) -> Value | None:
 
 
 def _squared(value: Value) -> Value | None:
-    """Returns x, if `value` is x² in any spelling."""
+    """Returns x, if `value` is x² in any form."""
     x = value.op.inputs[0] if isinstance(value.op, common.Elementwise) else value
     return x if equals(expand(value, depth=1, opens=lambda _: False), {(x, x): 1}) else None

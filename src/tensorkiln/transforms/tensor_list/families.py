@@ -1,4 +1,4 @@
-"""A family is one list through all its writes, loops and branches. It is lowered as a whole."""
+"""Families: one list through all its writes, loops and branches, which is lowered as a whole."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ class Family:
 
     @property
     def item(self) -> Tensor | None:
-        """The type of its items, if it can be lowered."""
+        """Returns the type of its items, if it can be lowered."""
         held = [type for value in self.values for type in common.held_types(value)]
         if not held or not all(isinstance(op, tf.ListOp) or _passes_on(op) for op in self.touching):
             return None
@@ -30,14 +30,15 @@ class Family:
         return None if is_lost else held[0].with_shape(shape)
 
     def is_ragged(self, item_shape: Shape) -> bool:
-        """Whether its items are joined end to end, and may differ in their first size."""
+        """Returns whether its items are concatenated, and may differ in their first dimension."""
         has = {type(op) for op in self.ops}
         is_joined = has & {tf.TensorListConcat, tf.TensorListConcatV2}
         is_written = has & {tf.TensorListSetItem, tf.TensorListPushBack}
         return bool(is_joined) and bool(is_written) and item_shape[:1] == (None,)
 
     def _is_only_appended_to(self) -> bool:
-        """Then the items can be joined as they come."""
+        """Returns whether items are only appended, so that they can be concatenated as they
+        come."""
         sets = [op for op in self.ops if isinstance(op, tf.TensorListSetItem)]
         makers = (tf.TensorListReserve,) if sets else (tf.EmptyTensorList, tf.TensorListPushBack)
         return len(sets) <= 1 and all(

@@ -1,4 +1,4 @@
-"""A recurrent layer collects every step, though its model may read only the last."""
+"""Shortens the list of a recurrent layer's outputs when only the last time step is read."""
 
 from __future__ import annotations
 

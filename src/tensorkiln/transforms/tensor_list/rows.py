@@ -20,7 +20,7 @@ _CREATORS = tf.TensorListReserve | tf.EmptyTensorList
 class Rows:
     """The lowering of one family.
 
-    A list may be made before the sizes of its items are known, as with an open batch. It then
+    A list may be made before the sizes of its items are known, as with a dynamic batch. It then
     starts with size 1 on those axes, and each write broadcasts it to the sizes of its item.
     """
 
@@ -36,7 +36,7 @@ class Rows:
         self._count: Size | None = None  # Of its items, if the tensor may have a spare row.
 
     def lower(self, op: Op) -> list[Value]:
-        """Its list operand is a tensor by now."""
+        """Lowers one list op, whose list operand is already a tensor."""
         try:
             return [b.tensor(x).value for x in self._results(op, *map(Expr, op.inputs))]
         except NotKnown as reason:
@@ -85,7 +85,7 @@ class Rows:
         return [b.tensor([-1 if n is None else n for n in self._shape], op.result.element)]
 
     def _first_sizes(self, element_shape: Value) -> list[Size | None]:
-        """Of an item, as far as they are known when the list is made."""
+        """Returns an item's sizes, as far as they are known when the list is made."""
         try:
             given = entries(element_shape) if element_shape.rank else []
         except NotKnown:
@@ -105,7 +105,7 @@ class Rows:
         return b.fill(sizes, zero_of(self._element.dtype), self._element)
 
     def _as_row(self, item: Expr) -> Expr:
-        """Where the list knows sizes that the item does not, a reshape checks them."""
+        """Makes an item a row. A reshape checks any sizes that only the list knows."""
         if item.value.tensor.shape == self._shape:
             return b.expand_dims(item, 0)
         measured = b.op(tf.Shape, item)
@@ -119,7 +119,7 @@ class Rows:
 
 
 class Pieces(Rows):
-    """For items of different lengths: the tensor is their concatenation so far."""
+    """The lowering for items of different lengths: the tensor is their concatenation so far."""
 
     joined_axes = 1
 
@@ -132,7 +132,7 @@ class Pieces(Rows):
 
 
 def _may_have_no_rows(ops: list[tf.ListOp]) -> bool:
-    """LiteRT checks that a write fits its tensor even in a loop that never runs."""
+    """Returns whether it may be empty: LiteRT checks a write even in a loop that never runs."""
     reserves = [op for op in ops if isinstance(op, tf.TensorListReserve)]
     writes = [op for op in ops if isinstance(op, tf.TensorListSetItem)]
     reads = [op for op in ops if isinstance(op, tf.TensorListStack | tf.TensorListGetItem)]
@@ -159,7 +159,7 @@ def _size(count: Expr) -> Size:
 
 
 def _grown(rows: Expr, count: Expr) -> Expr:
-    """With at least `count` rows."""
+    """Pads `rows` to at least `count` rows."""
     missing = _size(b.maximum(count - rows.size(0), 0))
     return b.pad(rows, [[0, missing], *[[0, 0]] * (rows.rank - 1)])
 

@@ -1,4 +1,4 @@
-"""One family of layers a file. Importing this registers them all."""
+"""Layer translators, one family a file. Importing this package registers them all."""
 
 from tensorkiln.frontends.keras.layers import (
     activations,  # noqa: F401

@@ -51,7 +51,7 @@ def softmax(x: Expr, axis: Any = -1, *, kind: type[nn.NnOp] = nn.Softmax) -> Exp
 
 
 def sparsemax(x: Expr, axis: int = -1) -> Expr:
-    """`max(x − τ, 0)`, where τ is the greatest of (the sum of the k largest − 1) / k."""
+    """Computes `max(x − τ, 0)`, where τ is the greatest of (the sum of the k largest − 1) / k."""
     x = b.move_axis(x, axis, -1)
     descending, _ = b.results(tf.TopKV2, x, x.size(-1))
     counts = b.cast(b.arange(x.size(-1)) + 1, x.element)
@@ -157,7 +157,7 @@ def _built_in(layer: Layer, module: str, name: str) -> Callable[..., Expr] | Non
 
 
 def operation_name(function: str) -> str:
-    """The class behind a function of keras.ops, or the op behind one of TensorFlow's."""
+    """Returns the class behind a function of keras.ops, or the op behind one of TensorFlow's."""
     return "".join(word.capitalize() for word in function.split("_"))
 
 

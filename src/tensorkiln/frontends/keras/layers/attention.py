@@ -20,7 +20,7 @@ from tensorkiln.frontends.keras.serialization import as_list
 
 
 def lag(query: Expr, value: Expr, axis: int = 1) -> Expr:
-    """[1, queries, values]: how many steps each value lies before each query."""
+    """Returns how many time steps each value lies before each query: [1, queries, values]."""
     return b.arange(query.size(axis))[None, :, None] - b.arange(value.size(axis))[None, None, :]
 
 
@@ -34,7 +34,8 @@ def _all_of(*masks: Expr | None) -> Expr | None:
 
 
 def _weights(scores: Expr, axes: Any, allowed: Expr | None, *, adds: bool, zeroes: bool) -> Expr:
-    """Versions differ where a query may see nothing: it gets all values evenly, or else none."""
+    """Computes the masked softmax. By version, a fully masked query gets uniform or zero
+    weights."""
     if allowed is None:
         return softmax(scores, axes)
     scores = b.where(allowed, scores, scores + MASKED_LOGIT if adds else MASKED_LOGIT)
@@ -95,7 +96,7 @@ def _project(layer: Layer, role: str, x: Expr, bound: int, sizes: list[int | Non
 
 
 def _equations(rank: int, attended: list[int]) -> tuple[str, str]:
-    """For the scores, which are [others, heads, query's axes, key's axes], and for their use."""
+    """Returns the einsums that compute and apply the scores: [others, heads, queries, keys]."""
     query = ascii_lowercase[:rank]
     key = "".join(x.upper() if axis in attended else x for axis, x in enumerate(query))
     others = [x for axis, x in enumerate(query[:-1]) if axis not in attended]

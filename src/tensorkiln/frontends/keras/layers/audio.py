@@ -28,7 +28,7 @@ def _build_stft(layer: Layer) -> None:
 
 @translates("STFTSpectrogram", build=_build_stft)
 def stft_spectrogram(layer: Layer, x: Expr) -> Expr:
-    """Each channel is convolved with the windowed sines and cosines."""
+    """Convolves each channel with the windowed sines and cosines."""
     first, length = is_channels_first(layer), layer["frame_length"]
     x = layer.floats(x if first else b.move_axis(x, -1, 1))
     channels, signals = x.value.dim(1), b.reshape(x, [-1, x.size(2), 1])
@@ -80,7 +80,7 @@ def stft(
     window: str | None = "hann",
     center: bool = True,
 ) -> Expr:
-    """Keras's, as complex numbers. The window is centered in a frame of `fft_length`."""
+    """Computes Keras's complex STFT, with the window centered in a frame of `fft_length`."""
     if not 0 < sequence_length <= fft_length <= MAX_FRAME:
         raise ValueError("its sequence_length must be from 1 to fft_length")
     if center:
@@ -100,7 +100,7 @@ def frames(x: Expr, length: int, step: int) -> Expr:
 
 
 def window_named(name: str, size: int) -> Array:
-    """As in TensorFlow, only a window of even size is periodic."""
+    """Returns the named window. As in TensorFlow, only one of even size is periodic."""
     if name not in ("hann", "hamming"):
         raise Declined(f"window={name!r:.40} is not supported")
     if not 1 < size <= MAX_FRAME:
@@ -110,7 +110,7 @@ def window_named(name: str, size: int) -> Array:
 
 
 def _mel_filters(layer: Layer, length: int) -> Array:
-    """[bins, bands]: triangles that are evenly spaced in mels. The first bin is left out."""
+    """Returns [bins, bands] triangular filters, evenly spaced in mels, without the first bin."""
     nyquist = layer["sampling_rate"] / 2
     mels = np.log1p(np.linspace(0, nyquist, length // 2 + 1)[1:, None] / 700)
     low = math.log1p(layer["min_freq"] / 700)

@@ -24,7 +24,7 @@ def one_hot(
 
 
 def _encode(layer: Layer, indices: Expr, depth: int, weights: Expr | None = None) -> Expr:
-    """As floats, for any `output_mode` but "int". A sample's categories lie along axis 1."""
+    """Encodes a sample's categories, along axis 1, as floats for any `output_mode` but "int"."""
     layer.choice("sparse", False)
     mode = layer.choice("output_mode", "one_hot", "multi_hot", "binary", "count", "tf_idf")
     if mode == "one_hot":
@@ -49,7 +49,7 @@ def _build_discretization(layer: Layer) -> None:
 
 
 def _quantiles(layer: Layer) -> Any:
-    """Keras 2 stores learned boundaries only as weighted samples of the data."""
+    """Returns the learned boundaries, which Keras 2 stores only as weighted samples of the data."""
     (values, weights), bins = layer.weights["summary"], layer["num_bins"]
     if len(values) < bins:
         return values[:-1]
@@ -74,7 +74,7 @@ def _build_lookup(layer: Layer) -> None:
 
 @translates("IntegerLookup", "StringLookup", build=_build_lookup)
 def lookup(layer: Layer, x: Expr) -> Expr:
-    """Indices go to the mask if there is one, then to unknown tokens, then to the vocabulary."""
+    """Maps tokens to indices: first the mask, if any, then unknown tokens, then the vocabulary."""
     is_index, unknowns = layer["output_mode"] == "int", layer["num_oov_indices"]
     if not 0 <= unknowns <= MAX_UNKNOWN_INDICES:
         raise ValueError(f"num_oov_indices is {unknowns}")
@@ -115,7 +115,7 @@ def _token(layer: Layer, token: Any) -> int | bytes | None:
 
 
 def _vocabulary(layer: Layer) -> list[Any]:
-    """In the configuration if the user gave it, and in a file of its own if it was learned."""
+    """Returns the tokens: from the configuration if given, or from their own file if learned."""
     if layer.get("vocabulary") is None and layer.vocabulary is not None:
         return [_token(layer, line) for line in re.split(rb"\r?\n", layer.vocabulary)]
     if not isinstance(layer.get("vocabulary"), list):
@@ -130,7 +130,7 @@ def _from_table(layer: Layer, known: dict[Any, int], x: Expr, otherwise: b.Size)
 
 
 def _by_search(layer: Layer, known: dict[Any, int], x: Expr, otherwise: b.Size) -> Expr:
-    """A binary search, since LiteRT's hash tables do not map integers to integers."""
+    """Looks up by binary search, since LiteRT's hash tables do not map integers to integers."""
     tokens, indices = (b.tensor(column, I64) for column in zip(*sorted(known.items())))
     place = b.fill(x.sizes, 0)
     for bit in reversed(range((len(known) - 1).bit_length())):

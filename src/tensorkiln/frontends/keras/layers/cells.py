@@ -1,4 +1,4 @@
-"""One step of a recurrent layer, in two halves.
+"""One time step of a recurrent layer, in two halves.
 
 `project` needs no state, so it runs on the whole sequence before the loop. `step` does the rest.
 """
@@ -34,7 +34,7 @@ def _lstm(cell: Layer, projected: Expr, h: Expr, c: Expr) -> States:
 
 
 def _gru(cell: Layer, projected: Expr, h: Expr) -> States:
-    """`reset_after` says whether the reset gate comes after the product with h, or before."""
+    """Runs a GRU cell. `reset_after` puts the reset gate after the matmul with h, not before."""
     kernel, gates = _recurrent_kernel(cell), 2 * _width(cell)
     x_keep, x_reset, x_candidate = b.split(projected, 3, -1)
     if cell.get("reset_after"):
@@ -50,7 +50,7 @@ def _gru(cell: Layer, projected: Expr, h: Expr) -> States:
     return [keep * h + (1 - keep) * activate(cell, x_candidate + h_candidate)]
 
 
-# The step, and the numbers of gates and of states.
+# The function for one time step, and the numbers of gates and of states.
 _CELLS: dict[str, tuple[Callable[..., States], int, int]] = {
     "SimpleRNNCell": (_simple, 1, 1),
     "GRUCell": (_gru, 3, 1),
@@ -89,7 +89,7 @@ def project(cell: Layer, x: Expr) -> Expr:
     y = matmul(x, kernel) if kernel.ndim == 2 else convolve(x, kernel, *geometry(cell))
     if "bias" not in cell.slots:
         return y
-    rows = (2,) if cell.get("reset_after") else ()  # The second row is the recurrent product's.
+    rows = (2,) if cell.get("reset_after") else ()  # The second row is the recurrent matmul's.
     bias = cell.weight("bias", (*rows, kernel.shape[-1]))
     return b.op(tf.BiasAdd, y, bias[0] if rows else bias)
 
@@ -99,7 +99,7 @@ def state_widths(cells: list[Layer]) -> list[int]:
 
 
 def step(cells: list[Layer], projected: Expr, states: States) -> tuple[Expr, States]:
-    """The last cell's output and the new states of all. Each cell feeds the next."""
+    """Returns the last cell's output and the new states of all. Each cell feeds the next."""
     updated: States = []
     for cell in cells:
         advance, _, count = _CELLS[cell.kind]
@@ -119,6 +119,6 @@ def _build(cell: Layer) -> None:
 @translates("StackedRNNCells", build=lambda cell: cell.add_layers("cells"))
 @translates(*_CELLS, build=_build)
 def one_step(cell: Layer, x: Expr, states: Any) -> Any:
-    """A cell that is called as a layer."""
+    """Runs a cell that is called as a layer."""
     cells = stacked_cells(cell)
     return step(cells, project(cells[0], x), flatten(states))

@@ -22,7 +22,7 @@ def auto_contrast(layer: Layer, x: Expr) -> Expr:
 @translates("ContrastLimitedAdaptiveHistogramEqualization", preprocesses=True)
 @channels_last
 def equalize_tiles(layer: Layer, x: Expr) -> Expr:
-    """Each tile's histogram gives a table of levels. A pixel blends its four nearest tiles'."""
+    """Equalizes each tile by its histogram, and blends each pixel from its four nearest tiles."""
     (least, greatest), grid = layer["value_range"], per_axis(layer["tile_grid_size"], 2)
     _, height, width, channels = x.sizes
     tile = [-(-x.value.dim(axis) // count) for axis, count in zip((1, 2), grid)]
@@ -34,7 +34,7 @@ def equalize_tiles(layer: Layer, x: Expr) -> Expr:
     rows, columns = b.arange(levels.size(1))[:, None, None], b.arange(levels.size(2))[:, None]
 
     def entries(row: Expr, column: Expr) -> Expr:
-        """Where each pixel's level is in a flat [batch, *grid, channels, 256]."""
+        """Returns each pixel's index into a flattened [batch, *grid, channels, 256]."""
         tiles = (b.arange(x.size(0))[:, None, None, None] * grid[0] + row) * grid[1] + column
         return (tiles * channels + b.arange(channels)) * 256 + levels
 
@@ -60,7 +60,7 @@ def _level_tables(counts: Expr, pixels: int, clip_limit: float) -> Expr:
 
 
 def _nearest_tiles(places: Expr, size: int, count: int) -> list[tuple[Expr, Expr]]:
-    """The tiles whose centers lie before and after each place, and their weights."""
+    """Returns the tiles whose centers lie before and after each place, and their weights."""
     position = b.cast(places, F32) / size - 0.5
     before, weight = b.cast(b.floor(position), I32), position - b.floor(position)
     return [(b.maximum(before, 0), 1 - weight), (b.minimum(before + 1, count - 1), weight)]

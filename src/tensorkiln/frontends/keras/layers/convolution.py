@@ -36,7 +36,7 @@ def convolve(
     *,
     depthwise: bool = False,
 ) -> Expr:
-    """`kernel` is [*window, input channels of a group, output channels or multiplier]."""
+    """Convolves `x` with a kernel of [*window, channels of a group, outputs or multiplier]."""
     rank = len(kernel.shape) - 2
     if x.rank != rank + 2:
         raise ValueError(f"it needs an input of rank {rank + 2}, not {x.rank}")
@@ -50,7 +50,7 @@ def convolve(
 
 
 def _convolves(*kinds: str, build: Any = kernel_and_bias) -> Callable[[_Product], _Product]:
-    """Registers a layer by its product alone. The activation sees the layer's own format."""
+    """Registers a layer by its convolution, adding bias and (in its own layout) activation."""
 
     def register(product: _Product) -> _Product:
         biased = channels_last(lambda layer, x: add_bias(layer, product(layer, layer.floats(x))))
@@ -120,7 +120,7 @@ def _recorded_sizes(layer: Layer, sizes: list[b.Size]) -> list[b.Size]:
 def transposed_sizes(
     x: Expr, kernel: Array | Expr, strides: Any, padding: str, dilations: Any, extras: Any
 ) -> list[b.Size]:
-    """The spatial sizes that Keras gives the result. `extras` is its output_padding."""
+    """Returns the spatial sizes that Keras gives the result. `extras` is its output_padding."""
     rank, sizes = x.rank - 2, []
     along_axes = per_axis(strides, rank), per_axis(dilations, rank), as_list(extras, rank)
     for axis, (stride, dilation, extra) in enumerate(zip(*along_axes, strict=True)):
@@ -136,14 +136,14 @@ def transposed_sizes(
 def convolve_transposed(
     x: Expr, kernel: Array | Expr, sizes: list[b.Size], strides: Any, padding: str, dilations: Any
 ) -> Expr:
-    """`kernel` is [*window, output channels, input channels]; `sizes` are the spatial ones."""
+    """Applies a kernel of [*window, outputs, inputs] transposed, to give the spatial `sizes`."""
     options = window(len(sizes), strides, padding, dilations)
     return b.op(nn.ConvTranspose, x, kernel=kernel, sizes=b.vector(sizes), **options)
 
 
 @translates("LocallyConnected1D", "LocallyConnected2D", build=kernel_and_bias)
 def locally_connected(layer: Layer, x: Expr) -> Expr:
-    """Each output position multiplies its own patch of the input by its own matrix."""
+    """Multiplies each output position's patch of the input by that position's own matrix."""
     layer.choice("padding", "valid")
     layer.choice("implementation", 1)
     rank, filters, first = layer.rank, layer["filters"], is_channels_first(layer)

@@ -1,4 +1,4 @@
-"""Dense products, embeddings, masking, and the layers that do nothing at inference."""
+"""Dense layers, embeddings, masking, and the layers that do nothing at inference."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def kernel_and_bias(layer: Layer) -> None:
 
 
 def _check_lora(layer: Layer) -> None:
-    """A `.keras` file has the adapters merged into the kernel."""
+    """Refuses LoRA, except in a `.keras` file, which has the adapters merged into the kernel."""
     if layer.program.is_archive:
         layer.disregard("lora_rank", "lora_alpha")
     else:
@@ -46,7 +46,7 @@ def dense(layer: Layer, x: Expr) -> Expr:
 
 @translates("TernaryDense", build=kernel_and_bias, keeps_mask=True)
 def ternary_dense(layer: Layer, x: Expr) -> Expr:
-    """Weights are −1, 0 or 1; without a stated threshold, times their mean magnitude."""
+    """Applies weights of −1, 0 or 1, scaled by their mean magnitude if no threshold is given."""
     kernel = layer.weight("kernel", (x.shape[-1], layer["units"]))
     mean, threshold = np.abs(kernel).mean(), layer.get("threshold")
     steps = np.sign(kernel) * (np.abs(kernel) > (mean / 2 if threshold is None else threshold))

@@ -27,7 +27,7 @@ _FILTERS = {"bilinear": "triangle", "bicubic": "keyscubic"} | {
 def resize(
     x: Expr, sizes: Sequence[b.Size] | Expr, method: str = "bilinear", antialias: bool = False
 ) -> Expr:
-    """As tf.image.resize does it."""
+    """Resizes as tf.image.resize does."""
     if x.rank == 3:
         return b.squeeze(resize(b.expand_dims(x, 0), sizes, method, antialias), 0)
     size = sizes if isinstance(sizes, Expr) else b.vector(sizes)
@@ -56,7 +56,7 @@ def _clamped(size: b.Size, limit: b.Size) -> b.Size:
 def fit_aspect(
     x: Expr, size: Sequence[int], crops: bool = True, pads: bool = False, fill: float = 0
 ) -> Expr:
-    """Cut or padded evenly on both sides, to the proportions of `size`."""
+    """Crops or pads `x` evenly on both sides, to the aspect ratio of `size`."""
     (height, width), (rows, columns) = size, x.sizes[-3:-1]
     if crops:
         sizes = _clamped(columns * height // width, rows), _clamped(rows * width // height, columns)
@@ -83,7 +83,7 @@ def resizing(layer: Layer, x: Expr) -> Expr:
 
 
 def rounded_like(image: Expr, resized: Expr) -> Expr:
-    """Keras 3 gives an image of integers back as integers."""
+    """Rounds a resized image of integers back to integers, as Keras 3 does."""
     if resized.element is image.element or image.element.is_float:
         return resized
     return saturate(b.rint(resized), image.element)
@@ -92,7 +92,7 @@ def rounded_like(image: Expr, resized: Expr) -> Expr:
 @translates("CenterCrop", preprocesses=True)
 @channels_last
 def center_crop(layer: Layer, x: Expr) -> Expr:
-    """An image that is too small is enlarged instead."""
+    """Crops the center, or enlarges an image that is too small."""
     x, size = layer.floats(x), (layer["height"], layer["width"])
     found = x.shape[-3:-1] if layer.keras3 else (x.value.dim(-3), x.value.dim(-2))
     if all(n is None or n >= wanted for n, wanted in zip(found, size)):
@@ -103,7 +103,7 @@ def center_crop(layer: Layer, x: Expr) -> Expr:
 @translates("RandomCrop", preprocesses=True)
 @channels_last
 def random_crop(layer: Layer, x: Expr) -> Expr:
-    """At inference it resizes; since Keras 3.8, it leaves the image alone."""
+    """Resizes the image, as Keras does at inference; since Keras 3.8, leaves it alone."""
     x, size = layer.floats(x), (layer["height"], layer["width"])
     return x if layer.since(3, 8) else resize(fit_aspect(x, size), size)
 
@@ -118,7 +118,7 @@ def random_crop(layer: Layer, x: Expr) -> Expr:
     preprocesses=True,
 )
 def augmentation(layer: Layer, x: Expr) -> Expr:
-    """These change images only in training."""
+    """Returns the image as floats: these layers change it only in training."""
     if layer.kind == "Equalization" and not layer.since(3, 8):
         raise Declined("before Keras 3.8 it also acted at inference, which is not supported")
     layer.disregard(*layer.options)

@@ -1,6 +1,6 @@
 """Layers that combine a list of tensors.
 
-A step of the result is masked if any input's is in Keras 2, but only if all are in Keras 3.
+A time step of the result is masked if any input's is in Keras 2, but only if all are in Keras 3.
 """
 
 from __future__ import annotations
@@ -33,17 +33,17 @@ _COMBINE: dict[str, Callable[[Expr, Expr], Expr]] = {
 
 
 def _alike(layer: Layer, inputs: Any) -> list[Expr]:
-    """If any is a float, all become the layer's floats."""
+    """Promotes the inputs to one type: the layer's float type, if any is a float."""
     return [layer.floats(x) if x.element.is_float else x for x in promoted(*as_list(inputs))]
 
 
 def joins_masks(layer: Layer) -> bool:
-    """Keras 3.0 to 3.3 give no mask to the result of a layer that takes a list."""
+    """Returns whether the result gets a mask, which it does not in Keras 3.0 to 3.3."""
     return not layer.keras3 or layer.since(3, 4)
 
 
 def _with_rank(x: Expr, rank: int) -> Expr:
-    """Keras adds the missing axes after the batch."""
+    """Adds the missing axes after the batch, as Keras does."""
     while 0 < x.rank < rank:
         x = b.expand_dims(x, 1)
     return x
@@ -68,7 +68,7 @@ def elementwise(layer: Layer, inputs: Any, mask: Any = None) -> Expr:
 
 
 def _skipping_masked(kind: str, tensors: list[Expr], masks: _Masks) -> Expr:
-    """Since Keras 3.4, a masked step takes no part in a product, a maximum or a minimum."""
+    """Computes a product, maximum or minimum that skips masked time steps, as since Keras 3.4."""
     masks = [None if mask is None else b.expand_dims(mask, -1) for mask in masks]
     y, kept = tensors[0], masks[0]
     for x, mask in zip(tensors[1:], masks[1:]):

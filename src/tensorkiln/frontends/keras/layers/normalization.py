@@ -27,7 +27,7 @@ def l2_normalize(x: Expr, axis: Any, least_square: float) -> Expr:
 
 
 def _spread(array: Array, x: Expr, axes: Sequence[int]) -> Array:
-    """`array`, which has one axis for each of `axes`, so that it broadcasts against `x`."""
+    """Reshapes `array`, which has one axis for each of `axes`, to broadcast against `x`."""
     sizes = dict(zip(axes, array.shape, strict=True))
     return array.reshape([sizes.get(axis, 1) for axis in range(min(axes, default=x.rank), x.rank)])
 
@@ -111,7 +111,7 @@ def _build_spectral(layer: Layer) -> None:
 
 @translates("SpectralNormalization", build=_build_spectral)
 def spectral_normalization(layer: Layer, x: Expr) -> Any:
-    """Training has already divided the inner layer's kernel by its norm."""
+    """Calls the inner layer, whose kernel training has already divided by its norm."""
     layer.disregard("power_iterations")
     return b.op(tf.Identity, layer.parts["layer"](x))
 

@@ -1,4 +1,4 @@
-"""Pooling: over windows, over whole axes, and down to a stated size."""
+"""Pooling: over windows, over whole axes, and down to a given size."""
 
 from __future__ import annotations
 

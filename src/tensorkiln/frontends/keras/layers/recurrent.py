@@ -23,7 +23,7 @@ from tensorkiln.frontends.keras.layers.spatial import is_channels_first
 from tensorkiln.frontends.keras.serialization import as_list, flatten, map_leaves
 from tensorkiln.ir import Block, Declined, Region
 
-MAX_UNROLLED = 4096  # Steps. A longer sequence becomes a loop, whatever the layer asks for.
+MAX_UNROLLED = 4096  # Time steps. A longer sequence becomes a loop, whatever the layer asks for.
 
 _CELL_OPTIONS = (
     *("units", "activation", "recurrent_activation", "use_bias", "reset_after"),
@@ -32,12 +32,12 @@ _CELL_OPTIONS = (
 
 
 def _passes_masks(layer: Layer) -> bool:
-    """In Keras 3.16 the layers of this file heed a mask, but do not hand it on."""
+    """Returns whether these layers propagate masks. In Keras 3.16 they use one, but do not."""
     return not layer.since(3, 16)
 
 
 def _mask_handed_on(layer: Layer, x: Expr, mask: Expr | None) -> Expr | None:
-    """Also one that the layer was not given, since it had an initial state."""
+    """Returns the mask to propagate, even if an initial state kept it from the layer."""
     if not _passes_masks(layer):
         return None
     return layer.mask_of(x) if mask is None else mask
@@ -92,7 +92,7 @@ def recurrent(layer: Layer, inputs: Any, initial_state: Any = None, mask: Any = 
     build=lambda layer: layer.declare(kernel=True, recurrent_kernel=True, bias=True),
 )
 def cudnn_recurrent(layer: Layer, inputs: Any, initial_state: Any = None) -> Any:
-    """cuDNN keeps each gate's matrix transposed, and a bias for each of the two products."""
+    """Runs a cuDNN layer, which has each gate's matrix transposed and a bias for each matmul."""
     layer.disregard("unit_forget_bias")
     is_gru, units = layer.kind == "CuDNNGRU", layer["units"]
     fixed = {"activation": "tanh", "recurrent_activation": "sigmoid", "reset_after": is_gru}
@@ -126,7 +126,7 @@ def _first_states(layer: Layer, projected: Expr, widths: list[int], given: State
 
 
 class _Scan:
-    """Runs cells over `projected`, which is [batch, time, ...]. A masked step changes no state."""
+    """Runs cells over `projected`, which is [batch, time, ...]. Masked steps change no state."""
 
     def __init__(
         self, layer: Layer, cells: list[Layer], projected: Expr, mask: Expr | None
@@ -140,7 +140,7 @@ class _Scan:
         self.mask = None if mask is None else as_mask(mask)
 
     def run(self, states: States) -> tuple[Expr, States]:
-        """Every output or only the last, and the last states."""
+        """Returns every output or only the last, and the final states."""
         batch, _, *space, _ = self.projected.sizes
         sizes = [batch, *space, state_widths(self.cells)[-1]]
         output = b.fill(sizes, 0, self.projected.element)
@@ -243,7 +243,7 @@ def _build_distributed(layer: Layer) -> None:
 
 @translates("TimeDistributed", build=_build_distributed)
 def time_distributed(layer: Layer, inputs: Any, mask: Any = None) -> Any:
-    """Every step of every sample is one sample to the inner layer."""
+    """Calls the inner layer with each time step of each sample as one sample."""
     x, outer_mask = flatten(inputs)[0], flatten(mask)[0]
     merged, inner_mask = map_leaves(
         lambda x: None if x is None else _merge_steps(x), [inputs, mask]

@@ -16,7 +16,7 @@ from tensorkiln.ir import shape_size
 
 
 def reshape_samples(x: Expr, sizes: Sequence[b.Size]) -> Expr:
-    """Keeps the batch axis. Where only the batch is open, the new shape is a constant."""
+    """Reshapes all but the batch axis. If only the batch is dynamic, the shape is a constant."""
     fixed = [size for size in sizes if isinstance(size, int)]
     if len(fixed) == len(sizes) and (count := shape_size(x.shape[1:])) is not None:
         sizes = fixed = [count // -math.prod(fixed) if size == -1 else size for size in fixed]
@@ -27,7 +27,7 @@ def reshape_samples(x: Expr, sizes: Sequence[b.Size]) -> Expr:
 
 
 def repeat(x: Expr, count: b.Size, axis: int) -> Expr:
-    """Each element along `axis`, `count` times in a row."""
+    """Repeats each element along `axis` `count` times in a row."""
     if isinstance(count, int) and count == 1:
         return x
     return b.gather(x, b.arange(x.size(axis) * count) // count, axis % x.rank)
@@ -56,7 +56,7 @@ def repeat_vector(layer: Layer, x: Expr) -> Expr:
 
 
 def _margins(layer: Layer, option: str) -> list[list[int]]:
-    """Before and after each axis of the input."""
+    """Returns the margins before and after each axis of the input."""
     stated = [layer[option]] if layer.rank == 1 else as_list(layer[option], layer.rank)
     spatial = [as_list(margin, 2) for margin in stated]
     return [[0, 0], [0, 0], *spatial] if is_channels_first(layer) else [[0, 0], *spatial, [0, 0]]

@@ -1,4 +1,4 @@
-"""What the layers over 1, 2 and 3 spatial axes share. All of them compute with channels last."""
+"""Helpers for layers over 1, 2 and 3 spatial axes, all of which compute with channels last."""
 
 from __future__ import annotations
 

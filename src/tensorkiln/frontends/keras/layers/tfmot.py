@@ -75,7 +75,7 @@ def _declare_range(layer: Layer, name: str, is_present: bool = True) -> None:
 
 
 def drop_output_range(wrapper: Layer) -> None:
-    """Undeclares it. Before a Concatenate, the toolkit drops it but may not write that down."""
+    """Drops the output range, as the toolkit does before a Concatenate, perhaps unrecorded."""
     wrapper.slots.pop("output_min", None)
     wrapper.slots.pop("output_max", None)
 

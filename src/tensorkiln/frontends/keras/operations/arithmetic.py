@@ -1,4 +1,4 @@
-"""Elementwise functions, products and reductions, with NumPy's meaning."""
+"""Elementwise functions, matmuls and reductions, with NumPy's meaning."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def _logsumexp(x: Expr, axes: list[int], keep_dims: bool) -> Expr:
 
 
 def _countable(x: Expr) -> Expr:
-    """Sums and products of narrow integers take 32 bits."""
+    """Widens narrow integers to 32 bits, as their sums and products need."""
     if x.element.is_float or x.dtype.itemsize >= 4:
         return x
     return b.cast(x, U32 if x.dtype.kind == "u" else I32)
@@ -106,7 +106,7 @@ def grayscale(x: Expr) -> Expr:
 
 
 def norm(x: Expr, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Expr:
-    """Of vectors; of matrices, only Frobenius's."""
+    """Computes a vector norm, or the Frobenius norm of a matrix."""
     axes, keep = axes_of(x, axis), bool(keepdims)
     if ord in (None, "euclidean", "fro") or (ord == 2 and len(axes) == 1):
         return b.sqrt(b.reduce_sum(b.square(x), axes, keep))
@@ -146,7 +146,7 @@ def tensordot(x: Any, y: Any, axes: Any = 2) -> Expr:
 
 
 def matmul(x: Any, y: Any) -> Expr:
-    """NumPy's, which also takes vectors."""
+    """Computes NumPy's matmul, which also takes vectors."""
     x, y = _factors(x, y)
     return x @ y if min(x.rank, y.rank) > 1 else dot(x, y)
 

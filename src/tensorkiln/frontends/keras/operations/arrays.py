@@ -20,7 +20,7 @@ MAX_UNEVEN_REPEATS = 2**20  # Each takes an index, and the configuration alone s
 
 
 def sizes(shape: Any) -> Expr:
-    """A shape operand, from a tensor or from a list of numbers and scalar tensors."""
+    """Returns a shape operand, from a tensor or from a list of numbers and scalar tensors."""
     if isinstance(shape, Expr):
         return b.cast(shape, I32) if shape.rank else b.vector([shape])
     return b.vector(-1 if size is None else size for size in as_list(shape))
@@ -70,7 +70,7 @@ def squeeze(x: Expr, axis: Any = None) -> Expr:
 
 
 def flat_unless(x: Expr, axis: int | None) -> tuple[Expr, int]:
-    """Without an axis, NumPy's functions work along all elements in order."""
+    """Flattens `x` if there is no axis, as NumPy's functions do."""
     return (b.reshape(x, [-1]), 0) if axis is None else (x, axis)
 
 
@@ -149,7 +149,7 @@ def pad(x: Any, amounts: Any, mode: str = "constant", value: Any = None) -> Expr
 
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Expr:
-    """Negative indices count from the end."""
+    """Gathers along an axis, with negative indices counting from the end."""
     x, axis = flat_unless(as_tensor(x), axis)
     return b.gather(x, b.cast(indices, I32) % x.size(axis), axis)
 
@@ -161,7 +161,7 @@ def take_along_axis(x: Expr, indices: Any, axis: int) -> Expr:
 
 
 def boolean_mask(x: Any, mask: Any, axis: int | None = None) -> Expr:
-    """The mask's axes, which start at `axis`, become one that lists the chosen entries."""
+    """Selects the masked entries. The mask's axes, which start at `axis`, become one."""
     x, mask, axis = as_tensor(x), b.cast(mask, BOOL), axis or 0
     x = b.reshape(x, [*x.sizes[:axis], b.product(mask.sizes), *x.sizes[axis + mask.rank :]])
     return b.gather(x, b.squeeze(b.op(tf.Where, b.reshape(mask, [-1])), 1), axis)
@@ -183,7 +183,7 @@ def subscript(tensor: Any, key: Any) -> Expr:
 
 
 def sort(x: Expr, axis: int | None = -1, *, descending: bool = False) -> list[Expr]:
-    """The values and their indices."""
+    """Returns the values and their indices."""
     x, axis = flat_unless(x, axis)
     is_narrow = x.element.is_integer and x.dtype.itemsize < 4  # Its negation could wrap.
     last = b.move_axis(b.cast(x, I32) if is_narrow else x, axis, -1)

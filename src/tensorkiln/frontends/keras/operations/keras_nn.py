@@ -101,7 +101,7 @@ def _normalize(x: Expr, axis: Any = -1, order: int = 2, epsilon: float | None = 
 
 
 def _affine(x: Expr, axes: list[int], scale: Any, offset: Any = None) -> Expr:
-    """`scale` and `offset` have one axis for each of `axes`."""
+    """Applies `scale` and `offset`, which have one axis for each of `axes`."""
     shape = [size if axis in axes else 1 for axis, size in enumerate(x.sizes)]
     x = x if scale is None else x * b.reshape(b.cast(scale, x.element), shape)
     return x if offset is None else x + b.reshape(b.cast(offset, x.element), shape)
@@ -152,7 +152,7 @@ def _attention(
     is_causal: bool = False,
     flash_attention: bool | None = None,
 ) -> Expr:
-    """Each is [batch, steps, heads, depth]."""
+    """Computes attention over operands of [batch, time, heads, depth]."""
     allowed = None if mask is None else as_mask(b.tensor(mask))
     if is_causal:
         allowed = lag(query, key) >= 0 if allowed is None else allowed & (lag(query, key) >= 0)
@@ -194,7 +194,7 @@ def _patches(
 
 
 def _parts(z: Expr) -> list[Expr]:
-    """Keras has a complex tensor as a pair of real ones."""
+    """Splits a complex tensor into the pair of real ones that Keras uses."""
     return [b.op(tf.Real, z), b.op(tf.Imag, z)]
 
 

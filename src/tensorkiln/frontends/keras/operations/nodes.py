@@ -21,7 +21,7 @@ def _build(layer: Layer) -> None:
 
 @translates("TensorFlowOpLayer", build=_build)
 def graph_node(layer: Layer, inputs: Any) -> Any:
-    """`constants` has the operands that no layer computes, by position, and without types."""
+    """Builds the node's op. `constants` has its constant operands, by position and untyped."""
     kind, operands = OPS[f"tf.{layer['node_def']['op']}"], flatten(inputs)
     for place, value in sorted((int(key), x) for key, x in layer.get("constants", {}).items()):
         operands.insert(place, value)
@@ -33,7 +33,7 @@ def graph_node(layer: Layer, inputs: Any) -> Any:
 
 
 def _attribute(spelled: dict[str, Any]) -> Any:
-    """From an AttrValue as JSON."""
+    """Parses an AttrValue from JSON."""
     from google.protobuf import json_format
 
     from tensorkiln.formats.tf_protos import parse_message

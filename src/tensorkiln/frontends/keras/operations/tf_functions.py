@@ -58,7 +58,7 @@ def _batch_matmul(x: Expr, y: Expr, turns_x: bool, turns_y: bool) -> Expr:
 
 
 def _norm(x: Expr, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Expr:
-    """Without an axis, all of it is one vector."""
+    """Computes the norm along `axis`, or else of all elements as one vector."""
     if axis is not None:
         return arithmetic.norm(x, ord, axis, keepdims)
     return b.reshape(arithmetic.norm(b.reshape(x, [-1]), ord), [1] * x.rank if keepdims else [])
@@ -84,7 +84,7 @@ def _transpose(x: Expr, perm: Any = None, conjugate: bool = False) -> Expr:
 
 
 def _split(x: Expr, num_or_size_splits: Any, axis: int = 0, num: Any = None) -> list[Expr]:
-    """`num` only repeats the number of parts."""
+    """Splits `x`. `num` only repeats the number of parts."""
     if isinstance(num_or_size_splits, int):
         return arrays.split_evenly(x, num_or_size_splits, axis)
     sizes = arrays.sizes(num_or_size_splits)
@@ -116,7 +116,7 @@ def _strided_slice(
 
 
 def _sort(part: int) -> Function:
-    """Part 0 is the values, and part 1 their indices."""
+    """Returns a function that sorts, and gives the values (part 0) or their indices (part 1)."""
     return lambda x, axis=-1, direction="ASCENDING", stable=False: arrays.sort(
         x, axis, descending=direction == "DESCENDING"
     )[part]

@@ -69,7 +69,7 @@ def _crop_or_pad(x: Expr, target_height: int, target_width: int) -> Expr:
 
 
 def _convert(x: Expr, dtype: str, saturate: bool = False) -> Expr:
-    """To floats, in which the greatest integer is 1."""
+    """Converts an image to floats, in which the greatest integer is 1."""
     if not element_named(dtype).is_float:
         raise Declined(f"dtype={dtype} is not supported")
     return cast(x, dtype) if x.element.is_float else cast(x, dtype) * (1 / np.iinfo(x.dtype).max)

@@ -18,7 +18,7 @@ from tensorkiln.ir import Declined, Op
 
 
 def _spatial(sizes: Any, x: Expr) -> list[int]:
-    """From nothing, one size for all, one for each spatial axis, or one for every axis."""
+    """Returns a size for each spatial axis, from none, one, one each, or one for every axis."""
     listed = as_list(1 if sizes is None else sizes)
     if len(listed) != x.rank:
         return listed * (x.rank - 2) if len(listed) == 1 else listed
@@ -98,7 +98,7 @@ def _local_response(
 
 
 def _stft(x: Expr, frame_length: int, frame_step: int, fft_length: int | None = None) -> Expr:
-    """Unlike Keras's, its window starts each frame."""
+    """Computes TensorFlow's STFT, whose window, unlike Keras's, starts each frame."""
     window = audio.window_named("hann", frame_length)
     length = fft_length or 1 << (frame_length - 1).bit_length()
     return b.op(tf.RFFT, audio.frames(x, frame_length, frame_step) * window, b.vector([length]))

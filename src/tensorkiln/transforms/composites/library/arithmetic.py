@@ -36,7 +36,7 @@ def clip_by_value(x: Expr, low: Expr, high: Expr) -> Expr:
 
 @composite("DivNoNan")
 def divide_no_nan(x: Expr, y: Expr) -> Expr:
-    """The divisor is mended first: an ∞ would spoil the ranges that calibration sees."""
+    """Replaces a zero divisor first, since an ∞ would spoil the ranges that calibration sees."""
     is_zero = y == 0
     return b.where(is_zero, 0, x / b.where(is_zero, 1, y))
 
@@ -71,7 +71,7 @@ def truncate_divide(x: Expr, y: Expr) -> Expr:
 
 @composite("TruncateMod", "Mod")
 def truncate_mod(x: Expr, y: Expr) -> Expr:
-    """The remainder has the sign of `x`."""
+    """Computes the remainder that has the sign of `x`."""
     if x.element.is_float:
         return b.sign(x) * (abs(x) % abs(y))
     remainder = x % y
@@ -100,7 +100,7 @@ def is_finite(x: Expr) -> Expr:
 
 
 def _in_int32(function: Callable[..., Expr], *operands: Expr) -> Expr:
-    """Only int32 has every kernel needed. Casts to and from it keep the low bits."""
+    """Applies `function` in int32, which alone has every kernel. The casts keep the low bits."""
     element = operands[0].element
     require(element.dtype.itemsize <= 4, "the bitwise builtins take at most 32 bits")
     if element is U32:

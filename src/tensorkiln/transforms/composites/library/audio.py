@@ -38,7 +38,7 @@ def cepstrum(
     filterbank_channel_count: int,
     dct_coefficient_count: int,
 ) -> Expr:
-    """The bands are triangles, evenly spaced in log(1 + f / 700)."""
+    """Computes MFCCs, from triangular bands that are evenly spaced in log(1 + f / 700)."""
     bands, count = filterbank_channel_count, powers.size(-1)
     require(0 < bands * dct_coefficient_count <= _MAX_TABLE, "it has too many bands, or none")
     width = b.cast(sample_rate, F32) * 0.5 / b.cast(count - 1, F32)

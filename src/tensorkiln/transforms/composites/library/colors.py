@@ -22,7 +22,7 @@ def _saturation(chroma: Expr, value: Expr) -> Expr:
 
 
 def _rgb(hue: Expr, chroma: Expr, value: Expr) -> Expr:
-    """A channel's shortfall is a trapezoid in the hue; red's is upside down."""
+    """Converts to RGB. A channel's shortfall is a trapezoid in the hue; red's is inverted."""
     shortfall = abs(hue * 6 - [3, 2, 4]) * [-1, 1, 1] + [2, -1, -1]
     return value - chroma * b.clip(shortfall, 0, 1)
 

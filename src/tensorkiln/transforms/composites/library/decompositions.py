@@ -18,7 +18,7 @@ from tensorkiln.transforms.composites.loops import for_loop, while_loop
 
 _FLOAT = np.finfo(np.float32)
 _MAX_SWEEPS = 40  # Convergence is quadratic, so about log₂(columns) + 3 are run.
-_ORTHOGONAL = 2e-6  # A sweep that meets no greater cosine between two columns is the last.
+_ORTHOGONAL = 2e-6  # A Jacobi sweep that meets no greater cosine between two columns is the last.
 _SEPARATED = 1e-4  # Of the norm: the least gap between eigenvalues that is divided by.
 _NEGLIGIBLE = 1e-18  # The square of a smaller dot product would underflow.
 

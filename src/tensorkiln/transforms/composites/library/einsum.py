@@ -1,4 +1,4 @@
-"""An einsum is one batched matrix product, between transposes and reshapes."""
+"""An einsum is one batched matmul, between transposes and reshapes."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class _Term(NamedTuple):
         return [self.tensor.size(self.labels.index(label)) for label in labels]
 
     def arranged(self, groups: list[Labels]) -> Expr:
-        """With an axis for each group of labels; of size 1 where it has none of them."""
+        """Reshapes to one axis for each group of labels, of size 1 if it has none of them."""
         groups = [[label for label in group if label in self.labels] for group in groups]
         x = b.transpose(self.tensor, (self.labels.index(n) for group in groups for n in group))
         if all(len(group) == 1 for group in groups):
@@ -54,14 +54,14 @@ def einsum(*values: Expr, equation: str) -> Expr:
 
 
 def _on_diagonal(x: Expr, first: int, second: int) -> Expr:
-    """Zero wherever the positions along these two axes differ."""
+    """Zeroes `x` wherever the positions along these two axes differ."""
     positions = b.arange(x.size(first))
     rows, columns = (positions[:, *[None] * (x.rank - 1 - axis)] for axis in (first, second))
     return b.where(rows == columns, x, 0)
 
 
 def _reduced(term: _Term, needed: Labels) -> _Term:
-    """With each label once, and summed over those that nothing else has."""
+    """Keeps each label once, and sums over those that are not `needed`."""
     x, labels = term
     summed = []
     for axis, label in enumerate(labels):
@@ -74,14 +74,14 @@ def _reduced(term: _Term, needed: Labels) -> _Term:
 
 
 def _contracted(x: _Term, y: _Term, order: Labels) -> _Term:
-    """Summed over the labels that `order` lacks, and as near to that order as comes free."""
+    """Contracts the labels that `order` lacks, and follows `order` where that costs nothing."""
     depth = [label for label in x.labels if label not in order]
     if not depth:
         labels = [label for label in order if label in x.labels + y.labels]
         return _Term(x.arranged(_each(labels)) * y.arranged(_each(labels)), labels)
     batch = [label for label in order if label in x.labels and label in y.labels]
     free = [label for label in order if (label in x.labels) != (label in y.labels)]
-    # Weights go on the right, where the product can become a fully connected layer.
+    # Weights go on the right, where the matmul can become a fully connected layer.
     if not y.is_constant and (x.is_constant or (free and free[-1] in x.labels)):
         x, y = y, x
         depth = [label for label in x.labels if label in depth]

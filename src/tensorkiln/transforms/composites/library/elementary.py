@@ -21,13 +21,13 @@ _TWICE_ATANH_OVER_S = Polynomial(lambda s2: 2 * np.arctanh(s2**0.5) / s2**0.5, 0
 
 
 def log1p_near_zero(x: Expr) -> Expr:
-    """From −½ to 1: log(1 + x) = 2 · atanh(s), where s = x / (2 + x)."""
+    """Computes log(1 + x) from −½ to 1 as 2 · atanh(s), where s = x / (2 + x)."""
     s = x / (x + 2)
     return s * _TWICE_ATANH_OVER_S(b.square(s))
 
 
 def _log_of_large(x: Expr) -> Expr:
-    """XNNPACK's logarithm of ∞ is 88."""
+    """Computes a logarithm that keeps ∞, for which XNNPACK's gives 88."""
     return b.where(x < _NEARLY_INFINITE, b.log(x), x)
 
 
@@ -84,7 +84,7 @@ def acos(x: Expr) -> Expr:
 
 
 def times_exp(factor: Expr | float, x: Expr) -> Expr:
-    """factor · exp(x), which may be finite where exp(x) is not."""
+    """Computes factor · exp(x), which may be finite where exp(x) is not."""
     root = b.exp(x * 0.5)
     return (root * factor) * root
 

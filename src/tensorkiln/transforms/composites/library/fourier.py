@@ -30,7 +30,7 @@ def _roots(exponents: Array, length: int, sign: int) -> Array:
 
 
 def _transform_rows(z: Expr, sign: int) -> Expr:
-    """Of a matrix, without the 1 / n of an inverse."""
+    """Transforms the rows of a matrix, without the 1 / n of an inverse."""
     n = z.value.dim(1)
     factor = max(k for k in range(1, math.isqrt(n) + 1) if n % k == 0)
     if n <= _MAX_MATRIX or (factor == 1 and n <= _MAX_PRIME_MATRIX):
@@ -39,7 +39,7 @@ def _transform_rows(z: Expr, sign: int) -> Expr:
 
 
 def _cooley_tukey(z: Expr, p: int, q: int, sign: int) -> Expr:
-    """Transforms of length p, then twiddle factors, then transforms of length q."""
+    """Applies transforms of length p, then twiddle factors, then transforms of length q."""
     grid = _transform(b.reshape(z, [-1, p, q]), 1, sign)
     twiddles = _roots(np.outer(np.arange(p), np.arange(q)), p * q, sign)
     return b.reshape(b.transpose(_transform(grid * twiddles, 2, sign), [0, 2, 1]), [-1, p * q])
@@ -78,7 +78,7 @@ def _stockham(z: Expr, length: Expr, sign: int) -> Expr:
 
 
 def _dynamic_bluestein(z: Expr, n: Expr, sign: int) -> Expr:
-    """Is `_bluestein` for a length that only the running model has."""
+    """Does as `_bluestein`, for a dynamic length."""
     powers = b.tensor(2 ** np.arange(31), I32)
     length = b.reduce_min(b.where(powers >= 2 * n - 1, powers, powers[-1]), 0)
     distances = b.cast(b.minimum(b.arange(length), length - b.arange(length)), I64)
@@ -163,7 +163,7 @@ def real_transform_2d(x: Expr, fft_length: Expr) -> Expr:
 
 @composite("IRFFT", "IRFFT2D", "IRFFT3D")
 def inverse_real_transform(z: Expr, fft_length: Expr) -> Expr:
-    """Each frequency with a mirror image counts twice, and the imaginary part is dropped."""
+    """Computes the real part of the inverse, counting each mirrored frequency twice."""
     *outer, n = lengths = sizes_in(fft_length.value)
     _require_length(n)
     z = _resized(z, [*outer, n // 2 + 1])

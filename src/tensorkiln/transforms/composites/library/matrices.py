@@ -1,4 +1,4 @@
-"""Bands, diagonals, shifts and small products."""
+"""Bands, diagonals, shifts and small vector products."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def diag_part(x: Expr) -> Expr:
 def matrix_diag_part(
     x: Expr, k: Expr | None = None, padding: Expr | None = None, *, align: str
 ) -> Expr:
-    """In the flattened matrix, each step along a diagonal is a row and one more."""
+    """Gathers diagonals from the flattened matrix, in which their stride is a row plus one."""
     (*batch, rows, columns), bounds = x.sizes, (0,) if k is None else k.value.ints
     flat, offsets = b.reshape(x, [*batch, rows * columns]), range(bounds[-1], bounds[0] - 1, -1)
     require(0 < len(offsets) <= _MAX_DIAGONALS, f"it must take 1 to {_MAX_DIAGONALS:,} diagonals")
@@ -85,14 +85,14 @@ def roll(x: Expr, shift: Expr, axes: Expr) -> Expr:
 
 @composite("XlaDynamicSlice")
 def dynamic_slice(x: Expr, start: Expr, size: Expr) -> Expr:
-    """A slice that would stick out is moved back in."""
+    """Slices `x`, clamping the start so that the slice stays inside."""
     sizes = b.cast(size, I32)
     return b.op(tf.Slice, x, b.clip(b.cast(start, I32), 0, b.op(tf.Shape, x) - sizes), sizes)
 
 
 @composite("LinSpace")
 def linear_space(start: Expr, stop: Expr, count: Expr) -> Expr:
-    """The last number is `stop` exactly."""
+    """Returns evenly spaced numbers, of which the last is exactly `stop`."""
     steps = b.cast(b.arange(b.cast(count, I32)), start.element)
     last = b.cast(b.maximum(count - 1, 1), start.element)
     return b.where(steps == last, stop, start + steps * ((stop - start) / last))

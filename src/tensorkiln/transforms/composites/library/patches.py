@@ -23,7 +23,7 @@ _LOWEST = np.finfo(np.float32).min
 
 
 def _pool_3d(kind: type[Op]) -> Callable[..., Expr]:
-    """A box's maximum or mean is that, over its depth, of each plane's."""
+    """Returns a 3-D pool, which pools each plane and then pools over depth."""
 
     def pool(x: Expr, *, ksize: Ints, strides: Ints, padding: Padding, data_format: str) -> Expr:
         if data_format == "NCDHW":
@@ -52,7 +52,7 @@ composite("AvgPool3D")(_pool_3d(tf.AvgPool))
 
 
 def patches_of(x: Expr, window: Window, padding_value: float | None = None) -> Expr:
-    """[batch, *positions, taps · channels], from a slice for each tap of each axis."""
+    """Returns [batch, *positions, taps · channels], from a slice for each tap of each axis."""
     require(sum(window.sizes) <= _MAX_SLICES, "its window is too large to unroll")
     if may_pad(pads := window_edges(window, x.sizes[1:-1])):
         x = b.pad(x, [(0, 0), *pads, (0, 0)], padding_value)
@@ -64,7 +64,7 @@ def patches_of(x: Expr, window: Window, padding_value: float | None = None) -> E
 
 
 def taps_of(x: Expr, window: Window, padding_value: float) -> Expr:
-    """[batch, *positions, taps, channels]"""
+    """Returns [batch, *positions, taps, channels]."""
     require(x.element.is_float, "only its float form can be made of builtin ops")
     patches = patches_of(x, window, padding_value)
     return b.reshape(patches, [*patches.sizes[:-1], math.prod(window.sizes), x.size(-1)])

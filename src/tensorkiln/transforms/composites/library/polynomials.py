@@ -16,7 +16,7 @@ _NODES = 200
 
 
 class Polynomial:
-    """Near `exact` from `low` to `high`, in relative error unless `weight` says what counts.
+    """A fit to `exact` from `low` to `high`, in relative error unless `weight` is given.
 
     It is in powers of `x − about`: terms that cancel each other would lose float32's digits.
     """
@@ -36,7 +36,7 @@ class Polynomial:
 
     @cached_property
     def coefficients(self) -> list[float]:
-        """Least squares at Chebyshev's nodes, which comes close to the least greatest error."""
+        """Fits by least squares at Chebyshev nodes, which comes close to the minimax fit."""
         angles = (np.arange(_NODES) + 0.5) * np.pi / _NODES
         x = self.low + (self.high - self.low) * (1 + np.cos(angles)) / 2
         with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""Where the families of this package enter their definitions."""
+"""The registry of this package's definitions."""
 
 from tensorkiln.dialects.tf.composites import Library
 

@@ -1,7 +1,7 @@
 """Resizes, one axis at a time: each new pixel is a weighted sum of a few old ones.
 
-The positions and weights are written as ops, so that they fold where the sizes are fixed, and
-are computed by the model where they are open.
+The positions and weights are written as ops, so that they fold where the sizes are static, and are
+computed by the model where they are dynamic.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from tensorkiln.transforms.composites.library.registry import composite
 
 
 def _sizes(x: Expr, size: Expr) -> Iterator[tuple[int, Expr, Expr]]:
-    """Each spatial axis, with its old and its new size as floats."""
+    """Yields each spatial axis, with its old and its new size as floats."""
     for axis in (1, 2):
         yield axis, b.cast(x.size(axis), F32), b.cast(size[axis - 1], F32)
 
@@ -34,14 +34,14 @@ def _step(old: Expr, new: Expr, align_corners: bool) -> Expr:
 
 
 def _blend(x: Expr, axis: int, pixels: Expr, weights: Expr) -> Expr:
-    """`pixels` and `weights` are [new size, taps]. Pixels beyond the edge repeat it."""
+    """Sums `pixels` by `weights`, both [new size, taps]. Pixels beyond the edge repeat it."""
     indices = b.clip(b.cast(pixels, I32), 0, x.size(axis) - 1)
     taps = b.gather(b.cast(x, F32), indices, axis)
     return b.reduce_sum(taps * weights[..., *[None] * (3 - axis)], axis + 1)
 
 
 def _normalized(weights: Expr, pixels: Expr, old: Expr) -> Expr:
-    """Over the pixels that are inside the image."""
+    """Normalizes the weights over the pixels that are inside the image."""
     weights = b.where((pixels >= 0) & (pixels < old), weights, 0)
     return b.op(tf.DivNoNan, weights, b.reduce_sum(weights, 1, keep_dims=True))
 
@@ -61,7 +61,7 @@ def resize_area(x: Expr, size: Expr, *, align_corners: bool) -> Expr:
 
 
 def _whole_block(x: Expr, size: Expr) -> list[int]:
-    """The old pixels in a new one, if they are known and whole."""
+    """Returns the old pixels in a new one, if they are known and whole."""
     if size.value.constant is None:
         return []
     pairs = zip(x.shape[1:3], size.value.ints)

@@ -22,7 +22,7 @@ def segment_sizes(ids: Expr, count: Size) -> Expr:
 
 
 def _sizes(rows: Expr, ids: Expr, count: Expr) -> Expr:
-    """Of the segments, shaped to broadcast over their rows."""
+    """Returns the segments' sizes, shaped to broadcast over their rows."""
     return segment_sizes(ids, count)[:, *[None] * (rows.rank - 1)]
 
 
@@ -76,7 +76,7 @@ def bincount(values: Expr, size: Expr, weights: Expr) -> Expr:
 
 @composite("DenseBincount")
 def dense_bincount(values: Expr, size: Expr, weights: Expr, *, binary_output: bool) -> Expr:
-    """Each row has bins of its own. An id of −1 drops a value."""
+    """Counts each row into bins of its own. An id of −1 drops a value."""
     size, rows = b.cast(size, I32), values.sizes[:-1]
     bins = b.cast(values, I32)
     if rows:
@@ -122,7 +122,7 @@ def scatter_update(x: Expr, indices: Expr, updates: Expr) -> Expr:
 def _scattered(
     x: Expr, indices: Expr, updates: Expr, combine: Callable[[Expr, Expr, Size], Expr]
 ) -> Expr:
-    """The rows of `x`, followed by the updates, form a segment for each position."""
+    """Scatters by reducing the rows of `x`, then the updates, in one segment for each position."""
     depth = indices.value.dim(-1)
     outer, inner = x.sizes[:depth], x.sizes[depth:]
     strides = b.vector(b.product(outer[axis + 1 :]) for axis in range(depth))
@@ -139,7 +139,7 @@ def update_rows(x: Expr, rows: Expr, updates: Expr) -> Expr:
 
 @composite("TensorStridedSliceUpdate")
 def update_slice(x: Expr, begin: Expr, end: Expr, strides: Expr, value: Expr, **masks: int) -> Expr:
-    """The same slice, taken of the elements' numbers, says where the values go."""
+    """Scatters the values to the indices that the same slice takes from an arange."""
     numbers = b.reshape(b.arange(b.product(x.sizes)), x.sizes)
     places = b.op(tf.StridedSlice, numbers, begin, end, strides, **masks)
     updates = b.broadcast_to(value, places.sizes)

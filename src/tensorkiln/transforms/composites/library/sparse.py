@@ -30,7 +30,7 @@ def reshape(indices: Expr, shape: Expr, new_shape: Expr) -> list[Expr]:
 
 @composite("SparseFillEmptyRows")
 def fill_empty_rows(indices: Expr, values: Expr, shape: Expr, default: Expr) -> list[Expr]:
-    """The new entries go last, and a stable sort by row puts them in place."""
+    """Appends the new entries, and puts them in place with a stable sort by row."""
     is_empty = segment_sizes(indices[:, 0], shape[0]) == 0
     added = b.pad(b.op(tf.Where, is_empty), [(0, 0), (0, indices.size(1) - 1)])
     positions = b.concat([indices, added], 0)
@@ -70,7 +70,7 @@ def ragged_range(starts: Expr, limits: Expr, deltas: Expr, *, Tsplits: Element) 
 def ragged_to_dense(
     shape: Expr, values: Expr, default: Expr, *parts: Expr, row_partition_types: tuple[str, ...]
 ) -> Expr:
-    """The default is one more value, which every place past a row's end picks."""
+    """Gathers from the values, with the default appended for every position past a row's end."""
     if row_partition_types == ("FIRST_DIM_SIZE", "VALUE_ROWIDS"):
         splits = _splits(segment_sizes(parts[1], parts[0]))
     else:

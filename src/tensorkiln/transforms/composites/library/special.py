@@ -48,7 +48,7 @@ def erfc(x: Expr) -> Expr:
 
 
 def _erfinv_over_x(w: Array) -> Array:
-    """As a function of w = −log(1 − x²)."""
+    """Returns erfinv(x) / x as a function of w = −log(1 − x²)."""
     x = np.sqrt(-np.expm1(-w))
     tail_probability = np.exp(-w) / (2 * (1 + x))
     return np.asarray(-exact.ndtri(tail_probability) / (math.sqrt(2) * x))

@@ -146,7 +146,7 @@ _distribution("StatelessRandomUniformFullInt")(_Stream.integers)
 
 @_distribution("StatelessRandomUniformInt")
 def _uniform_integers(stream: _Stream, count: Size, low: Expr, high: Expr) -> Expr:
-    """low + bits mod (high − low), where the bits and the difference are unsigned."""
+    """Draws low + bits mod (high − low), where the bits and the difference are unsigned."""
     require(low.element in (I32, I64), "it draws only int32 and int64")
     start = b.cast(low, I64)
     span = b.cast(high, I64) - start

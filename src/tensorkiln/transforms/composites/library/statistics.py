@@ -32,7 +32,7 @@ def euclidean_norm(x: Expr, axes: Expr, *, keep_dims: bool) -> Expr:
 
 
 def _scan(combine: Combine, identity: float) -> Callable[..., Expr]:
-    """Each round doubles the stretch that every element has combined."""
+    """Returns a prefix scan, each round of which doubles the span that an element covers."""
 
     def scan(x: Expr, axis: Expr, *, exclusive: bool, reverse: bool) -> Expr:
         scanned = axis.value.item % x.rank

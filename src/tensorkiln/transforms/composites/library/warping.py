@@ -11,7 +11,7 @@ from tensorkiln.transforms.composites.library.registry import composite
 
 
 def _sampled(images: Expr, which: Expr, y: Expr, x: Expr, *, is_nearest: bool) -> Expr:
-    """As floats, from image `which[n]` at the places `y[n]` and `x[n]`, which are inside it."""
+    """Samples image `which[n]`, as floats, at the positions `y[n]` and `x[n]` inside it."""
     _, height, width, channels = images.sizes
     flat = b.reshape(b.cast(images, F32), [-1, channels])
 
@@ -31,9 +31,9 @@ def _sampled(images: Expr, which: Expr, y: Expr, x: Expr, *, is_nearest: bool) -
 
 
 def _box_places(start: Expr, end: Expr, count: Expr, size: Size) -> tuple[Expr, Expr]:
-    """The places that each box samples along an axis, [boxes, count], and whether it has them."""
+    """Returns the [boxes, count] positions to sample along an axis, and which are inside."""
     last = b.cast(size - 1, F32)
-    # Rounding decides whether the last place is still inside, so the steps are TensorFlow's.
+    # Rounding decides whether the last sample is still inside, so the ops are TensorFlow's.
     # A divisor that is not constant keeps the optimizer from regrouping them.
     span = (end - start) * last
     step = span / b.where(span == 0, 1, b.cast(b.maximum(count - 1, 1), F32))

@@ -81,7 +81,7 @@ def transposed_depthwise(input_sizes: Expr, filter: Expr, dy: Expr, **attributes
 
 
 def _filter_gradient(*, is_depthwise: bool) -> Callable[..., Expr]:
-    """patches(x)ᵀ @ dy, for each group"""
+    """Returns a function that computes patches(x)ᵀ @ dy for each group."""
 
     def gradient(x: Expr, filter_sizes: Expr, dy: Expr, **attributes: Any) -> Expr:
         layout = _Layout(attributes)
