@@ -71,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _prepare_process() -> None:
-    """For the program alone: a caller in Python keeps its own streams and signal handlers."""
+    """Sets up the program's own process. A caller in Python keeps its streams and signals."""
     # Collecting takes a tenth of a short run, during imports and again at exit, and frees little.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

@@ -75,7 +75,7 @@ def check_threads(threads: int, engines: list[str]) -> None:
 
 
 def parse_input(text: str) -> tuple[str, tuple[int | None, ...] | None]:
-    """NAME or NAME:SHAPE. A name may end in a port, so a lone `:0` is no shape."""
+    """Parses NAME or NAME:SHAPE. A name may end in a port, so a lone `:0` is no shape."""
     name, colon, tail = text.rpartition(":")
     if not colon or tail == "0":
         return text, None

@@ -20,7 +20,7 @@ OTHER = "a library crashed ({}). The model may be damaged, or have changed while
 
 @cache  # The handler has to outlive the call.
 def report_crashes() -> Any:
-    """Python's own handlers run only once native code returns, so this one is set through C."""
+    """Sets a signal handler through C, since Python's run only once native code returns."""
     stderr = os.dup(2)  # LiteRT runs with stderr silenced.
 
     def report(number: int) -> None:

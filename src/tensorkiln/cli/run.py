@@ -43,14 +43,14 @@ def run(argv: list[str]) -> None:
 
 
 def _joined(name: str, arrays: list[Array]) -> Arrays:
-    """The first axis counts samples, in place of a batch of 1. Ragged outputs stay apart."""
+    """Stacks samples on the first axis, in place of a batch of 1. Ragged outputs stay apart."""
     if len({array.shape for array in arrays}) > 1:
         return {f"{name}/{number}": array for number, array in enumerate(arrays)}
     return {name: np.concatenate(arrays) if arrays[0].shape[:1] == (1,) else np.stack(arrays)}
 
 
 def _write_npz(path: Path, arrays: Arrays) -> None:
-    """`np.savez` takes names as keywords, and a model may call an output "file"."""
+    """Writes an .npz. `np.savez` takes names as keywords, and an output may be "file"."""
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

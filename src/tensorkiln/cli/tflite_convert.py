@@ -1,4 +1,4 @@
-"""Reads the flags of TensorFlow's `tflite_convert`, which are told by `--output_file`."""
+"""Reads the flags of TensorFlow's `tflite_convert`, which are recognized by `--output_file`."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ WAY_OUT = "for an integer model, use --quantize int8 --calibration DATA --io-typ
 
 
 def translate(argv: list[str]) -> list[str]:
-    """The arguments of `convert`. Its own flags may be mixed in, and pass through."""
+    """Returns the arguments of `convert`. Its own flags may be mixed in, and pass through."""
     parser = Parser("convert", None)
     sources = parser.add_mutually_exclusive_group(required=True)
     for name in SOURCES:

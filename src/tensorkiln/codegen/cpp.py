@@ -1,4 +1,4 @@
-"""Spelling values in C++. Names come from untrusted files, and must never become code."""
+"""Values as C++ source. Names come from untrusted files, and must never become code."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ KEYWORDS = frozenset(
 
 
 def identifier(name: str, taken: set[str] | None = None) -> str:
-    """A legal name that is not in `taken`, to which it is added."""
+    """Returns a legal name that is not in `taken`, to which it is added."""
     taken = set() if taken is None else taken
     spelled = re.sub(r"[^A-Za-z0-9_]+", "_", name)
     if not spelled[:1].isalpha():
@@ -33,14 +33,14 @@ def identifier(name: str, taken: set[str] | None = None) -> str:
 
 
 def string(text: str | bytes) -> str:
-    """Octal escapes have at most three digits, so unlike hex they cannot swallow what follows."""
+    """Quotes text with octal escapes, which unlike hex cannot swallow what follows."""
     data = text.encode(errors="replace") if isinstance(text, str) else text
     plain = re.compile(r"[\w .,:;/+=<>()\[\]{}%*#@!|&^~-]", re.ASCII)
     return '"' + "".join(chr(c) if plain.match(chr(c)) else f"\\{c:03o}" for c in data) + '"'
 
 
 def comment(text: str) -> str:
-    """One line. A backslash at its end, or the trigraph for one, would take in the next line."""
+    """Returns a one-line comment, without a backslash or trigraph that could continue it."""
     return "// " + re.sub(r"[^ -~]|\\|\?\?", " ", " ".join(text.split())).rstrip()
 
 

@@ -56,7 +56,7 @@ class _Parameter(NamedTuple):
 
 
 def read_op_defs(path: Path, names: Sequence[str]) -> list[Message]:
-    """From an op list, binary or text, or a SavedModel's. With no `names`, all of them."""
+    """Reads the named OpDefs, or all, from an op list, binary or text, or a SavedModel."""
     if path.is_dir() or path.stem == "saved_model":
         file = (
             path if path.is_file() else next(path.glob("saved_model.pb*"), path / "saved_model.pb")
@@ -76,7 +76,7 @@ def read_op_defs(path: Path, names: Sequence[str]) -> list[Message]:
 
 
 def generate_wrappers(category: str, ops: Sequence[Message], namespace: str) -> dict[str, str]:
-    """The header and the source, by file name."""
+    """Returns the header and the source, by file name."""
     if faults := [f"  {op.name}: {fault}" for op in ops if (fault := _fault(op))]:
         raise ModelError("\n".join(["these ops cannot be wrapped; name the others:", *faults]))
     stem = f"{cpp.identifier(category)}_ops"
@@ -121,7 +121,7 @@ def _is_list(argument: Message) -> bool:
 
 
 def _wrapper(op: Message, function: str) -> tuple[str, str]:
-    """Its declaration and its definition."""
+    """Returns its declaration and its definition."""
     taken = set(OWN_NAMES)
     parameters = [_Parameter("TFE_Context* ctx")]
     for argument in op.input_arg:

@@ -1,4 +1,5 @@
-"""The one op of MLIR's shape dialect that TensorFlow leaves in StableHLO with open dimensions."""
+"""The one op of MLIR's shape dialect that TensorFlow leaves in StableHLO with dynamic
+dimensions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Arithmetic on sizes that are numbers where they are fixed, and else scalar tensors."""
+"""Arithmetic on sizes that are numbers where they are static, and else scalar tensors."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Edges = Sequence[tuple[Size, Size]]  # For each axis, the amounts before and aft
 
 
 def differs(size: Size, number: int) -> bool:
-    """Whether it may."""
+    """Returns whether `size` may differ from `number`."""
     return isinstance(size, Expr) or size != number
 
 
@@ -35,7 +35,7 @@ def smaller(first: Size, second: Size) -> Size:
 
 
 def window_edges(window: Window, sizes: Sequence[Size]) -> Edges:
-    """`Window.pads`, for sizes that may be open. At stride 1 the size does not matter."""
+    """Returns `Window.pads` for sizes that may be dynamic. At stride 1 they do not matter."""
     if window.padding is not Padding.SAME:
         return window.explicit
     totals = [
@@ -46,18 +46,18 @@ def window_edges(window: Window, sizes: Sequence[Size]) -> Edges:
 
 
 def sizes_in(x: Value) -> list[Size]:
-    """The entries of a small integer tensor, flat."""
+    """Returns the entries of a small integer tensor, flat."""
     return [_entry(x, place) if isinstance(n, Dim) else n for place, n in enumerate(entries(x))]
 
 
 def edges_in(padding: Value) -> Edges:
-    """`sizes_in`, of a matrix with two columns."""
+    """Returns `sizes_in` a matrix with two columns, as pairs."""
     amounts = sizes_in(padding)
     return list(zip(amounts[::2], amounts[1::2]))
 
 
 def _entry(x: Value, place: int) -> Expr:
-    """As int32, from before the ops that only packed it."""
+    """Returns one entry as int32, looking through the ops that only packed it."""
     while x.rank and (parts := _parts(x)):
         for x in parts:
             if place < len(entries(x)):
@@ -68,7 +68,7 @@ def _entry(x: Value, place: int) -> Expr:
 
 
 def _parts(x: Value) -> Sequence[Value]:
-    """The tensors whose entries, one after the other, are those of `x`."""
+    """Returns the tensors whose entries, one after the other, are those of `x`."""
     match x.op:
         case common.Reshape(whole) if has_entries(whole):
             return [whole]

@@ -1,4 +1,4 @@
-"""The base of ops whose results have the types that their maker states."""
+"""The base of ops whose result types are given explicitly."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from tensorkiln.ir import Op, Type
 
 
 class Stated(Op):
-    """Nothing is inferred, so it is made with `build`. Nor is it folded."""
+    """An op that is neither inferred nor folded, and so is made with `build`."""
 
     foldable = False
 

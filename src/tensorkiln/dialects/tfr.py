@@ -27,12 +27,12 @@ def is_tensor(type: Type) -> bool:
 
 
 def type_parameters(type: Type) -> list[str]:
-    """The N and T of `!tfr.tensor_list<N, T>`."""
+    """Returns the N and T of `!tfr.tensor_list<N, T>`."""
     return re.findall(r"\w+", str(type).partition("<")[2])
 
 
 def function_name(op_name: str) -> str:
-    """`tf.Conv2DBackpropInput` gives `tf__conv2_d_backprop_input`."""
+    """Turns `tf.Conv2DBackpropInput` into `tf__conv2_d_backprop_input`."""
     dialect, _, name = op_name.partition(".")
     return f"{dialect}_" + re.sub("(?=[A-Z])", "_", name).lower()
 
@@ -61,7 +61,7 @@ class Func(Stated, name="tfr.func"):
 
     @property
     def parameters(self) -> list[tuple[Type, dict[str, Any]]]:
-        """Each argument's type and attributes."""
+        """Returns each argument's type and attributes."""
         inputs = self.function_type.inputs
         return list(zip(inputs, (*self.arg_attrs, *[{}] * len(inputs))))
 
@@ -82,7 +82,7 @@ class Call(Stated, name="tfr.call"):
 
 
 class Cast(Stated, name="tfr.cast"):
-    """Between a tensor of a stated type and `!tfr.tensor`."""
+    """Casts between a typed tensor and `!tfr.tensor`."""
 
     input: Value
 
@@ -98,7 +98,7 @@ class ConstantTensor(Stated, name="tfr.constant_tensor"):
 
 
 class BuildList(Stated, name="tfr.build_list"):
-    """Of tensors, or of attributes."""
+    """A list of tensors, or of attributes."""
 
     items: list[Value]
 
@@ -117,7 +117,7 @@ class GetElementType(Stated, name="tfr.get_element_type"):
 
 
 class Equal(Stated, name="tfr.equal"):
-    """Whether two attributes are."""
+    """Compares two attributes."""
 
     x: Value
     y: Value

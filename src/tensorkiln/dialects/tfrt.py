@@ -39,7 +39,7 @@ NodeDef = dict[str, Any]
 
 
 def node_def_of(op: Op, key: int) -> NodeDef:
-    """All that it takes to make `op` again. Its types hold its scales, so they are part of it."""
+    """Returns all that it takes to make `op` again, including its types, which hold its scales."""
     return {
         "name": f"{op.loc}_{key}",
         "op": op.name,
@@ -52,7 +52,7 @@ def node_def_of(op: Op, key: int) -> NodeDef:
 
 
 def op_of(node: NodeDef) -> Op:
-    """In no block, with stand-ins for its operands."""
+    """Rebuilds the op, detached, with stand-ins for its operands."""
     operands, loc = map(Value, node["inputs"]), node["name"].rpartition("_")[0]
     return create_op(node["op"], operands, node["attr"], node["outputs"], loc=loc)
 
@@ -119,7 +119,7 @@ class Repeat(RuntimeOp):
 
 
 class Batched(RuntimeOp):
-    """Joins concurrent calls of `f`. The first `operandSegmentSizes[0]` arguments have rows."""
+    """Batches concurrent calls of `f`. The first `operandSegmentSizes[0]` arguments have rows."""
 
     f: Symbol
 

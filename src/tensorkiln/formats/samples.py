@@ -22,7 +22,7 @@ MAX_UNMAPPED_BYTES = 1 << 24
 
 
 class Slot(NamedTuple):
-    """What one input of a model takes. An open dimension, or an unknown rank, is None."""
+    """The type of one input of a model. A dynamic dimension, or an unknown rank, is None."""
 
     shape: tuple[int | None, ...] | None
     dtype: np.dtype[Any]
@@ -35,7 +35,7 @@ class Slot(NamedTuple):
 
 
 class Images(NamedTuple):
-    """How a picture becomes a sample: fitted to the input, then `(pixel − mean) / std`."""
+    """How an image becomes a sample: fitted to the input, then `(pixel − mean) / std`."""
 
     resize: str = "stretch"  # Or "crop": scale to cover the input, and keep the middle.
     mean: tuple[float, ...] = (0.0,)
@@ -124,7 +124,7 @@ class _Rows(Sequence[dict[str, Array]]):
 
 
 def _read_row(column: Array, row: int) -> Any:
-    """Pages of a mapped file would stay resident, so memory would grow with the samples read."""
+    """Reads a row, then releases its mapped pages, so that memory does not grow with each."""
     owner: Any = column
     while isinstance(owner, np.ndarray):
         owner = owner.base
@@ -136,7 +136,7 @@ def _read_row(column: Array, row: int) -> Any:
 
 
 def load_arrays(path: Path) -> Array | dict[str, Array]:
-    """An .npy or an .npz. Large arrays are mapped."""
+    """Loads an .npy or an .npz, mapping large arrays."""
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
@@ -152,7 +152,7 @@ def load_arrays(path: Path) -> Array | dict[str, Array]:
 
 
 def _member(archive: Any, name: str) -> Any:
-    """A large one is unpacked into a temporary file, which lasts as long as its mapping."""
+    """Reads a member. A large one is unpacked into a temporary file that lasts while mapped."""
     entry = archive.zip.NameToInfo.get(f"{name}.npy")
     if entry is None or entry.file_size <= MAX_UNMAPPED_BYTES:
         return archive[name]
@@ -167,7 +167,7 @@ def _member(archive: Any, name: str) -> Any:
 
 
 def converted(value: Any, dtype: np.dtype[Any]) -> Array:
-    """`value` as `dtype`. Raises ValueError where that would change more than rounding does."""
+    """Casts `value` to `dtype`. Raises ValueError if that changes more than rounding does."""
     array = np.asarray(value)
     if dtype.kind == "O" and array.dtype.kind in "OSU":
         texts = [text.encode() if isinstance(text, str) else bytes(text) for text in array.flat]

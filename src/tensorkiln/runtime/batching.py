@@ -1,4 +1,4 @@
-"""Joins concurrent requests along their first axis, runs them as one, and splits the answers.
+"""Concatenates concurrent requests along axis 0, runs them as one, and splits the answers.
 
 There is no thread of its own. The request that opens a batch leads it: it waits for others until
 the batch is full or the time is up, then for its turn, and runs it for all.
@@ -36,7 +36,7 @@ class Limits(NamedTuple):
         max_queued: int,
         parallel: int = 1,
     ) -> Limits:
-        """Each size is compiled for, so by default there are few: the powers of two."""
+        """Checks the limits. Each size is compiled for, so the default is the powers of two."""
         if min(largest, max_queued, parallel) < 1 or not 0 <= timeout <= 3600:
             raise UsageError(
                 "the maximum batch size and the length of the queue must be at least 1, "
@@ -52,7 +52,7 @@ class Limits(NamedTuple):
 
     @classmethod
     def of_op(cls, attributes: Mapping[str, Any]) -> Limits:
-        """Of a `tf.BatchFunction`. With splitting on, its sizes may end below its maximum."""
+        """Reads a `tf.BatchFunction`'s. With splitting on, its sizes may end below its maximum."""
         largest, allowed = attributes["max_batch_size"], attributes.get("allowed_batch_sizes", ())
         queued = largest * attributes.get("max_enqueued_batches", 10)
         timeout = attributes["batch_timeout_micros"] / 1e6
@@ -97,7 +97,7 @@ class Batcher:
         return sum(len(batch.requests) for batch in self._waiting)
 
     def __call__(self, arrays: Sequence[Array], shared: Sequence[Any] = ()) -> list[Array]:
-        """A request with more rows than a batch has goes in parts."""
+        """Runs a request, in parts if it has more rows than a batch."""
         if len({array.shape[:1] for array in arrays}) != 1 or arrays[0].shape[:1] in ((), (0,)):
             shapes = ", ".join(spell_shape(array.shape) for array in arrays)
             raise DataError(f"a request's inputs need the same rows, at least one; it has {shapes}")
@@ -176,7 +176,7 @@ class Batcher:
                 request.done.release()
 
     def _answer(self, requests: list[_Request], shared: Sequence[Any]) -> None:
-        """After a failure each request runs alone, so that only the one at fault fails."""
+        """Runs a batch. If it fails, each request runs alone, so only the one at fault fails."""
         try:
             outputs = self._run(requests, shared)
         except Exception as error:
@@ -192,7 +192,7 @@ class Batcher:
             start += request.rows
 
     def _run(self, requests: list[_Request], shared: Sequence[Any]) -> list[Array]:
-        """Padding repeats the first row, which the model is known to be meant for."""
+        """Runs the requests as one, padded with the first row, which is known to be valid."""
         rows = sum(request.rows for request in requests)
         size = next(size for size in self._limits.sizes if size >= rows)
         columns = zip(*(request.arrays for request in requests))

@@ -45,7 +45,7 @@ class Executor:
         self._batchers: dict[str, Batcher] = {}
 
     def entry(self, key: str) -> Kernel:
-        """A signature, from arrays in order to arrays in order. Any thread may call it."""
+        """Returns a signature as a thread-safe function from arrays to arrays, in order."""
         function = self._function(self.signatures[key].function.sym_name)
 
         def in_turn(*arrays: Array) -> list[Array]:
@@ -55,7 +55,7 @@ class Executor:
         return in_turn if self.is_stateful else function
 
     def batcher(self, name: str, settings: Mapping[str, Any]) -> Batcher:
-        """The queue that all batch ops of one function share."""
+        """Returns the queue that all batch ops of one function share."""
         from tensorkiln.runtime.batching import Batcher, Limits
 
         if name not in self._batchers:
@@ -77,7 +77,7 @@ class Executor:
 
         @lru_cache(MAX_SPECIALIZATIONS)
         def place_for(*shapes: tuple[int, ...]) -> list[Kernel]:
-            """Empty until these shapes are compiled for."""
+            """Returns the cache slot for these shapes, which is empty until they are compiled."""
             return []
 
         def dispatch(*arrays: Array) -> list[Array]:
@@ -114,7 +114,7 @@ class Executor:
 
 
 def _source_signatures(module: Module) -> list[Signature]:
-    """With the types that they had before lowering, and without their chains."""
+    """Returns the signatures with their types from before lowering, and without chains."""
     if not tfrt.is_lowered(module):
         return signatures(module)
     stand_ins = []

@@ -38,7 +38,7 @@ class Interpreter:
         self._chain = [None] if has_chains else []
 
     def initialize(self, *, with_state: bool) -> None:
-        """State is set up once, by the first of the modules that share it."""
+        """Runs the initializers. Only the first of the modules that share state sets it up."""
         for op in self._module.body.block if with_state else ():
             if not isinstance(op, Func):
                 execute(op, self, [])
@@ -48,7 +48,7 @@ class Interpreter:
                 self.entry(function.sym_name)()
 
     def entry(self, name: str) -> Kernel:
-        """A function for callers outside: it has no chain, and they own its results."""
+        """Returns a function for outside callers: it has no chain, and they own its results."""
         function, chain = self._code.functions[name], self._chain
         try:
             match function.kernels:
@@ -69,7 +69,7 @@ class Interpreter:
         return enter
 
     def _is_whole_function(self, kernel: bytecode.Kernel, function: bytecode.Function) -> bool:
-        """Then a caller can have the native program itself, at no cost for each call."""
+        """Returns whether one native call is all of it, so that callers can have that directly."""
         skip = len(self._chain)
         ends = function.inputs[skip:], function.outputs[skip:]
         is_native = self._code.kernel_names[kernel.code] == tfrt.NativeCall.name
@@ -122,7 +122,7 @@ class Interpreter:
         return self.function(function)(*self._chain, *arguments)[len(self._chain) :]
 
     def run(self, region: Region, arguments: Sequence[Any]) -> list[Any]:
-        """Only a composite has a region by now: the definition that it traces."""
+        """Evaluates a region. By now only a composite has one: the definition that it traces."""
         return Evaluator(Module.of()).run(region, arguments)
 
 

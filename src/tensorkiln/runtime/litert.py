@@ -76,12 +76,12 @@ class LiteRT:
         return {name: _from_litert(array) for name, array in outputs.items()}
 
     def tensor(self, subgraph: int, index: int) -> Array:
-        """An inner tensor after a call, given `keep_tensors`."""
+        """Returns an intermediate tensor after a call, given `keep_tensors`."""
         with _refusals():
             return _from_litert(self.interpreter.get_tensor(index, subgraph))
 
     def _run(self, runner: Any, inputs: dict[str, Array]) -> dict[str, Array]:
-        """A signature's runner fails to fetch an output that turns out to be empty."""
+        """Runs a signature, fetching by hand the empty outputs on which its runner fails."""
         try:
             return dict(runner(**inputs))
         except ValueError as error:
@@ -126,7 +126,7 @@ def _refusals() -> Iterator[None]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """LiteRT logs to the process's stderr, and offers no switch. Its errors are also raised."""
+    """Silences stderr, where LiteRT logs without a switch. Its errors are also raised."""
     with _STDERR_LOCK, Path(os.devnull).open("wb") as nowhere:
         saved = os.dup(2)
         try:

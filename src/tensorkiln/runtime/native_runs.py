@@ -28,7 +28,7 @@ def outline_native_runs(module: Module) -> None:
 
 
 def _turns(ops: list[Op]) -> list[list[Op]]:
-    """Other ops and native ones take turns, in that order. Each op has the earliest that it can."""
+    """Splits ops into alternating runs, other ops first, with each op as early as it can be."""
     turns: list[list[Op]] = [[]]
     turn_of: dict[Op | None, int] = {None: 0}
     last_effect: Op | None = None
@@ -49,7 +49,7 @@ def _is_native_turn(turn: int) -> bool:
 
 
 def _outline(run: list[Op], name: str, end: Op, graph: CallGraph) -> None:
-    """A run that is a whole function takes and gives its values in the function's order."""
+    """Outlines a run. One that is a whole function keeps the order of inputs and outputs."""
     inside = set(run)
     used = list(dict.fromkeys(x for op in run for x in op.inputs if x.op not in inside))
     passed = sorted((x for x in used if not tfl.is_weight(x)), key=lambda x: (bool(x.op), x.index))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @cache
 def _threads(process: int) -> Executor:
-    """A stream may wait for any other, so none may queue. A forked process has no threads yet."""
+    """Returns this process's pool. It is unbounded, since a stream may wait for any other."""
     from concurrent.futures import ThreadPoolExecutor
 
     return ThreadPoolExecutor(sys.maxsize, "tensorkiln-stream")
@@ -58,7 +58,7 @@ class Part(NamedTuple):
 
 
 def abandon(registers: Sequence[Any], error: BaseException) -> None:
-    """A function has failed, and so do those that await it. No stream outlives its call."""
+    """Fails the futures of a failed function, and waits: no stream outlives its call."""
     for held in registers:
         if isinstance(held, Promise) and not held.future.done():
             held.future.set_exception(error)

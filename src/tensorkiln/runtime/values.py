@@ -1,4 +1,4 @@
-"""Between users' arrays, which hold real numbers, and an engine's, which may be quantized."""
+"""Converts between users' arrays of real numbers and an engine's, which may be quantized."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Engine = Callable[[Mapping[str, Array], str | None], Arrays]  # Inputs and a sig
 
 
 def slots(signature: Signature) -> dict[str, Slot]:
-    """What samples must look like. Those for a quantized input hold real numbers."""
+    """Returns what samples must look like. Those for a quantized input hold real numbers."""
     return {
         name: Slot(x.tensor.shape, np.dtype("f4") if isinstance(x.element, Quantized) else x.dtype)
         for name, x in signature.inputs.items()
@@ -40,7 +40,7 @@ def to_real(stored: Mapping[str, Array], values: Mapping[str, Value]) -> Arrays:
 
 
 def run_real(engine: Engine, signature: Signature, sample: Mapping[str, Array]) -> Arrays:
-    """Real numbers in and out, whatever the signature stores."""
+    """Runs a signature on real numbers, whatever types it stores."""
     stored = engine(to_stored(sample, signature.inputs), signature.key)
     if missing := signature.outputs.keys() - stored.keys():
         raise ModelError(f"it gives no output '{min(missing)}', so its signature is damaged")

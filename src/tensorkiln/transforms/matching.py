@@ -1,4 +1,4 @@
-"""What rules of several families ask about a value, and the small expressions that they build."""
+"""Matchers and small expressions that rules of several families share."""
 
 from __future__ import annotations
 
@@ -25,17 +25,17 @@ def activation_of(op: Op | None) -> tfl.Activation:
 
 
 def bare(value: Value) -> Op | None:
-    """The op that makes `value`, unless it ends in a fused activation."""
+    """Returns the op that makes `value`, unless it ends in a fused activation."""
     return value.op if activation_of(value.op) is tfl.Activation.NONE else None
 
 
 def private(value: Value) -> Op | None:
-    """`bare(value)`, if `value` has one user, which may therefore absorb it."""
+    """Returns `bare(value)`, if `value` has one user, which may therefore absorb it."""
     return bare(value) if len(value.users) == 1 else None
 
 
 def function_of(op: Op | None) -> Any:
-    """The NumPy function that an elementwise op of any dialect applies."""
+    """Returns the NumPy function that an elementwise op of any dialect applies."""
     return getattr(type(op), "function", None)
 
 
@@ -45,19 +45,19 @@ def argument_of(value: Value, function: Any) -> Value | None:
 
 
 def operand_orders(op: Op) -> list[tuple[Value, Value]]:
-    """(x, y) and (y, x), but only the first for arithmetic that does not commute."""
+    """Returns (x, y) and (y, x), but only the first for arithmetic that does not commute."""
     x, y = op.inputs
     return [(x, y)] if isinstance(op, tfl.Sub | tfl.Div | tfl.Pow) else [(x, y), (y, x)]
 
 
 def squared(value: Value) -> Value | None:
-    """x, if `value` is x² or x · x."""
+    """Returns x, if `value` is x² or x · x."""
     op = bare(value)
     return op.x if isinstance(op, tfl.Square | tfl.Mul) and op.x is op.inputs[-1] else None
 
 
 def scalar(value: Value) -> Any:
-    """The number that fills a constant, or None. The constant may still broadcast its user."""
+    """Returns a splat constant's number, or None. The constant may still broadcast its user."""
     array = value.constant
     if array is None or not array.size or array.dtype.kind not in "biuf":
         return None
@@ -66,7 +66,7 @@ def scalar(value: Value) -> Any:
 
 
 def near(number: float | None, wanted: float) -> bool:
-    """Equal but for float32's rounding, or for digits that a model's author left off."""
+    """Returns whether they are equal but for float32's rounding, or a few omitted digits."""
     return number is not None and math.isclose(number, wanted, rel_tol=2e-6)
 
 
@@ -75,7 +75,7 @@ def require_float(op: Op) -> None:
 
 
 def require_same_shape(op: Op, x: Value) -> None:
-    """For an op whose other operands are constants, or come from `x` itself."""
+    """Declines an op whose other operands, constants or derived from `x`, broadcast `x`."""
     require(op.result.shape == x.shape, "a constant broadcasts it")
 
 
@@ -95,7 +95,7 @@ def ints(values: Iterable[Any]) -> Value:
 
 
 def shape_constant(shape: Sequence[MaybeDim]) -> Value:
-    """For a reshape, which can work out one open size by itself."""
+    """Returns a reshape's shape operand, with -1 for the one dynamic dimension it may have."""
     wanted = [size if isinstance(size, int) else -1 for size in shape]
     require(wanted.count(-1) <= 1 and 0 not in wanted, "its shape cannot be a constant")
     return ints(wanted)
@@ -106,7 +106,7 @@ def reshaped(x: Value, shape: Sequence[MaybeDim]) -> Value:
 
 
 def per_channel(constant: Array, x: Value, channels: int) -> Array:
-    """`constant` as it meets each row, when `x` is read as rows of `channels` elements."""
+    """Returns `constant` for each channel, when `x` is read as rows of `channels` elements."""
     if constant.shape == (channels,):
         return constant
     if constant.size == 1:

@@ -1,8 +1,8 @@
-"""Arithmetic multiplied out, so that one pattern matches a formula however it is spelled.
+"""Arithmetic multiplied out, so that one pattern matches a formula however it is written.
 
     0.5 · x · (1 + t)    x · ((t + 1) / 2)    x/2 + x·t/2    are all    {x: 0.5, x·t: 0.5}
 
-Ops are told by their NumPy function, so this reads any dialect.
+Ops are identified by their NumPy function, so this reads any dialect.
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ def equals(polynomial: Polynomial, wanted: Polynomial) -> bool:
 
 
 def is_formula(value: Value, wanted: Polynomial) -> bool:
-    """Whether `value` is `wanted`, which may be `value` itself."""
+    """Returns whether `value` is `wanted`, which may be `value` itself."""
     return equals({(value,): 1}, wanted) or equals(expand(value), wanted)
 
 

@@ -15,7 +15,7 @@ MAX_LINES = 24
 
 
 def refuse_unsupported(module: Module, rules: Sequence[Rule] = ()) -> None:
-    """`rules` are those that might have converted an op; they are asked why they did not."""
+    """Raises an error that lists the ops left, and why each of `rules` declined them."""
     left = [
         op
         for op in module.walk()
@@ -42,7 +42,7 @@ def refuse_unsupported(module: Module, rules: Sequence[Rule] = ()) -> None:
 
 
 def listing(kinds: dict[tuple[str, str], list[Op]], target: str) -> list[str]:
-    """`kinds` has the ops of each name and reason."""
+    """Returns the error's lines. `kinds` has the ops of each name and reason."""
     lines = [f"{len(kinds)} kind{'s' * (len(kinds) > 1)} of op cannot be written as {target}:"]
     listed = sorted(kinds.items())
     for (name, reason), ops in listed[:MAX_LINES]:

@@ -114,7 +114,7 @@ def _bound_arguments(function: Func) -> Iterator[tuple[Value, str]]:
 
 
 def _bindings(module: Module, kind: type[Declared]) -> dict[Declared, list[Value]]:
-    """For each global of this kind, the arguments that are bound to it."""
+    """Returns the arguments that are bound to each global of this kind."""
     named = {name: op for name, op in module.symbols().items() if isinstance(op, kind)}
     bindings: dict[Declared, list[Value]] = {op: [] for op in named.values()}
     for function in functions(module):
@@ -140,7 +140,7 @@ def _erase(module: Module, bindings: dict[Declared, list[Value]]) -> None:
 
 
 def _erase_arguments(function: Func, erased: set[Value]) -> None:
-    """All at once: one by one, each would renumber the rest."""
+    """Erases them all at once, since each erasure would renumber the rest."""
     if not erased.isdisjoint(function.arguments):
         kept = [argument for argument in function.arguments if argument not in erased]
         function.arg_attrs = tuple(function.argument_attributes(x.index) for x in kept)

@@ -13,7 +13,7 @@ from tensorkiln.transforms.formulas import convolved_by_groups, dilated
 
 @register_pass("tf-fit-cpu-kernels")
 def fit_cpu_kernels(module: Module) -> None:
-    """Spell dilations, groups and uneven strides so that TensorFlow runs them on a CPU."""
+    """Rewrite dilations, groups and uneven strides so that TensorFlow runs them on a CPU."""
     apply_rules(module, rules_in(sys.modules[__name__]), folding=False)
 
 

@@ -1,4 +1,4 @@
-"""Constant arithmetic after a convolution or product moves into it, in the tf dialect.
+"""Constant arithmetic after a convolution or matmul moves into it, in the tf dialect.
 
 (w ∗ x + b) · m + a   ->  bias_add((w·m) ∗ x, b·m + a)      This removes batch norm.
 """
@@ -30,7 +30,7 @@ def optimize_tf(module: Module) -> None:
 
 
 def output_axis(op: Op) -> int | None:
-    """The axis of the second operand that becomes the last of the result, if one does."""
+    """Returns the axis of the second operand that becomes the last of the result, if one does."""
     rank = op.inputs[-1].rank
     match op:
         case tf.DepthwiseConv2dNative():
@@ -50,7 +50,7 @@ def is_channels_first(op: Op | None) -> bool:
 
 
 def _layer(value: Value) -> tuple[Op, tf.BiasAdd | None] | None:
-    """The contraction that makes `value` for one user alone, and the bias that it then gets."""
+    """Returns the contraction that makes `value` for one user alone, and the bias after it."""
     biased = value.op if isinstance(value.op, tf.BiasAdd) and value.used_once else None
     product = value if biased is None else biased.value
     if isinstance(product.op, Contraction) and product.used_once and product.element is F32:
@@ -60,7 +60,7 @@ def _layer(value: Value) -> tuple[Op, tf.BiasAdd | None] | None:
 
 
 def _operand_and_constant(op: Op) -> tuple[Value, Array]:
-    """Of a binary op whose constant has one value, or one for each channel of its other operand."""
+    """Returns a binary op's other operand, and its scalar or per-channel constant by channel."""
     x, other = op.inputs
     if x.constant is not None and isinstance(op, tf.Add | tf.AddV2 | tf.Mul):
         x, other = other, x
@@ -71,7 +71,7 @@ def _operand_and_constant(op: Op) -> tuple[Value, Array]:
 
 
 def _kept_channels(value: Value) -> Op | None:
-    """The reshape that makes `value` of a layer's result, if it leaves the last axis alone."""
+    """Returns the reshape that makes `value` of a layer's result, if it keeps the last axis."""
     op = value.op
     if isinstance(op, tf.Reshape | tf.Squeeze) and value.used_once and _layer(op.input):
         return op if value.rank > 0 and value.dim(-1) == op.input.dim(-1) else None

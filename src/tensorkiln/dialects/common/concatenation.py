@@ -1,4 +1,4 @@
-"""Ops that join tensors or take them apart."""
+"""Ops that concatenate or split tensors."""
 
 from __future__ import annotations
 
@@ -83,12 +83,12 @@ class Unpack(Op):
 class Splitting(Op):
     @property
     def parts(self) -> int:
-        """How many results there are. The dialects name this attribute differently."""
+        """Returns the number of results. The dialects name this attribute differently."""
         raise NotImplementedError
 
 
 class Split(Splitting):
-    """Into equal parts."""
+    """Splits into equal parts."""
 
     axis: Value
     input: Value
@@ -112,7 +112,7 @@ class Split(Splitting):
 
 
 class SplitV(Splitting):
-    """Into parts of the given sizes, one of which may be -1 for the rest."""
+    """Splits into parts of the given sizes, one of which may be -1 for the rest."""
 
     input: Value
     sizes: Value

@@ -33,7 +33,7 @@ SELECTOR_DEPTH, SELECTOR_SIZE = 6, 16  # Of the ops that `known_selector` runs, 
 
 
 def either_type(a: Tensor, b: Tensor) -> Tensor:
-    """What is known of a value that has one of two types. A list's items all have one shape."""
+    """Returns the type of a value that has either type. A list's items all have one shape."""
     element = a.element
     if isinstance(element, Scalar) and element is not b.element:
         raise ValueError(f"a value is {a} on one path and {b} on another")
@@ -47,7 +47,7 @@ def either_type(a: Tensor, b: Tensor) -> Tensor:
 
 
 def without_shape(type: Tensor) -> Tensor:
-    """For a carried value, whose shape may change. `tf-shape-inference` finds what stays."""
+    """Drops a carried value's shape, which may change. `tf-shape-inference` finds what stays."""
     element = type.element
     if isinstance(element, Handle) and element.kind == "variant":
         element = Handle(element.kind, map(without_shape, element.held))
@@ -55,12 +55,12 @@ def without_shape(type: Tensor) -> Tensor:
 
 
 def is_true(array: Array) -> bool:
-    """As TensorFlow's functional ops test a condition: any but a scalar, by having elements."""
+    """Tests a condition as TensorFlow's functional ops do: a non-scalar is true unless empty."""
     return bool(array.size if np.ndim(array) else array.item())
 
 
 def known_selector(value: Value) -> Any:
-    """The number that picks a branch, if a few ops on constants and known sizes give it."""
+    """Returns the number that picks a branch, if a few ops on constants and known sizes give it."""
     try:
         return _computed(value, SELECTOR_DEPTH).item()
     except (NotKnown, NotImplementedError, *MALFORMED):
@@ -105,7 +105,7 @@ class Branch(Op):
 
     @property
     def taken(self) -> Region | None:
-        """The region that always runs, if that is known."""
+        """Returns the region that always runs, if that is known."""
         selector = known_selector(self.inputs[0])
         return None if selector is None else self.chosen(selector)
 
@@ -136,5 +136,5 @@ class Case(Branch):
 
 
 def picked(branches: Sequence[Body], index: int) -> Body:
-    """An index that is out of range picks the last branch."""
+    """Returns the branch at `index`, or the last if that is out of range."""
     return branches[index if 0 <= index < len(branches) else -1]

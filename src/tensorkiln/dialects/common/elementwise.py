@@ -12,7 +12,7 @@ from tensorkiln.ir import BOOL, C128, F32, F64, Array, Element, MaybeDims, Op, V
 
 
 class Elementwise(Op):
-    """`function` of the operands, which broadcast against each other."""
+    """Applies `function` to the operands, which broadcast against each other."""
 
     function: ClassVar[Any]
 

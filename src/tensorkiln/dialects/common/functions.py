@@ -39,18 +39,18 @@ def leaky_relu(x: Array, alpha: Any) -> Any:
 
 
 def squared_difference(x: Array, y: Array) -> Any:
-    """|x − y|², which is real even for complex numbers."""
+    """Returns |x − y|², which is real even for complex numbers."""
     difference = x - y
     return difference * difference.conj()
 
 
 def divide(x: Array, y: Array | int) -> Any:
-    """Integers round toward zero, as in C."""
+    """Divides, rounding integers toward zero as C does."""
     return (x - np.fmod(x, y)) // y if np.result_type(x, y).kind in "iu" else x / y
 
 
 def floor_divide(x: Array, y: Array) -> Any:
-    """Floats round the quotient first, as the runtimes do; NumPy's `//` does not."""
+    """Floors the rounded quotient of floats, as the runtimes do and NumPy's `//` does not."""
     return np.floor(x / y) if x.dtype.kind == "f" else x // y
 
 

@@ -17,7 +17,7 @@ def resized_shape(images: Value, size: Value) -> MaybeDims:
 
 
 def pixel_step(old: int, new: int, align_corners: bool) -> np.float32:
-    """From one new pixel to the next, in old pixels. The runtimes do this in float32."""
+    """Returns the distance between new pixels, in old ones, in float32 as the runtimes do."""
     aligned = align_corners and new > 1
     return np.float32(old - aligned) / np.float32(new - aligned)
 
@@ -32,7 +32,7 @@ class Resize(Op):
         return resized_shape(self.input, self.size)
 
     def centers(self, old: int, new: int) -> Any:
-        """Where each new pixel lies among the old."""
+        """Returns where each new pixel lies among the old."""
         places = np.arange(new, dtype=np.float32) + np.float32(self.half_pixel_centers / 2)
         return places * pixel_step(old, new, self.align_corners)
 
@@ -59,7 +59,7 @@ class ResizeNearestNeighbor(Resize):
 
 
 def _phases(block: list[int]) -> list[list[slice]]:
-    """For each place in a block, the slices that pick that place of every block."""
+    """Returns, for each position in a block, the slices that pick it from every block."""
     places = np.ndindex(*block)
     return [[slice(at, None, step) for at, step in zip(place, block)] for place in places]
 

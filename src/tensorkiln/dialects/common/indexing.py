@@ -47,7 +47,7 @@ class Slice(Op):
 
 
 class StridedSlice(Op):
-    """NumPy's basic indexing. Bit i of each mask speaks of entry i of the three vectors."""
+    """NumPy's basic indexing. Bit i of each mask applies to entry i of the three vectors."""
 
     input: Value
     begin: Value
@@ -63,7 +63,7 @@ class StridedSlice(Op):
     def subscripts(
         self, begin: Sequence[Any], end: Sequence[Any], strides: Sequence[Any], rank: int
     ) -> list[Any]:
-        """None for each new axis, and an index or a slice for each axis of the input."""
+        """Returns None for each new axis, and an index or a slice for each axis of the input."""
         items: list[Any] = []
         for place, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
             bit = 1 << place
@@ -85,7 +85,7 @@ class StridedSlice(Op):
         return [*items[:gap], *[slice(None, None, 1)] * spare, *items[gap + 1 :]]
 
     def known_subscripts(self) -> list[Any]:
-        """`subscripts`, with a `Dim` for each bound that only the running model has."""
+        """Returns `subscripts`, with a `Dim` for each dynamic bound."""
         bounds = entries(self.begin), entries(self.end), entries(self.strides)
         return self.subscripts(*bounds, self.input.rank)
 
@@ -121,7 +121,7 @@ def gathered_shape(params: MaybeDims, indices: MaybeDims, axis: int, batch_dims:
 
 
 def gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Any:
-    """The first `batch_dims` axes of `params` and of `indices` go in step."""
+    """Gathers along `axis`. `params` and `indices` share their first `batch_dims` axes."""
     axis = positive_axis(axis, params.ndim)
     batch_dims += indices.ndim if batch_dims < 0 else 0
     check_range(indices, params.shape[axis])
@@ -136,7 +136,7 @@ def gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Any:
 
 
 def check_range(indices: Array, sizes: Any) -> None:
-    """NumPy would count a negative index from the end; the runtimes refuse it."""
+    """Refuses indices out of range, as the runtimes do. NumPy would accept negative ones."""
     if (outside := (indices < 0) | (indices >= sizes)).any():
         index, size = (np.broadcast_to(x, outside.shape)[outside][0] for x in (indices, sizes))
         raise IndexError(f"the index {index} is outside [0, {size})")
@@ -180,7 +180,7 @@ class Where(Op):
 
 
 def clamped_window(shape: Sequence[int], starts: Array, sizes: Sequence[int]) -> tuple[slice, ...]:
-    """The subscripts of a block of `sizes`, moved from `starts` until it lies within `shape`."""
+    """Returns the slices of a block of `sizes` at `starts`, clamped to lie within `shape`."""
     room = np.subtract(shape, sizes)
     if (room < 0).any():
         raise ValueError(f"a block of {list(sizes)} does not fit in {list(shape)}")

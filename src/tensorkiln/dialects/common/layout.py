@@ -168,5 +168,5 @@ class MirrorPad(Padded):
 
 
 def _pad(input: Array, paddings: Array, **how: Any) -> Any:
-    """NumPy refuses a scalar."""
+    """Pads as NumPy does, but also takes a scalar."""
     return np.pad(input, paddings, **how) if input.ndim else input

@@ -8,7 +8,7 @@ import numpy as np
 
 
 def zero_of(dtype: np.dtype[Any]) -> Any:
-    """For strings, the empty one."""
+    """Returns zero, or for strings the empty one."""
     return b"" if dtype.kind == "O" else 0
 
 
@@ -18,5 +18,5 @@ def finite_bounds_of(dtype: np.dtype[Any]) -> tuple[Any, Any]:
 
 
 def bounds_of(dtype: np.dtype[Any]) -> tuple[Any, Any]:
-    """The least and the greatest value, which for floats are infinite."""
+    """Returns the least and the greatest value, which for floats are infinite."""
     return (-np.inf, np.inf) if dtype.kind == "f" else finite_bounds_of(dtype)

@@ -1,4 +1,4 @@
-"""Ops that combine elements along an axis, matrix products included."""
+"""Ops that combine elements along an axis, matmuls included."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class Reduction(Op):
 
     @property
     def reduced_axes(self) -> tuple[int, ...]:
-        """Positive, sorted and without repeats."""
+        """Returns the axes, positive, sorted and without repeats."""
         return tuple(sorted({positive_axis(axis, self.input.rank) for axis in self.axes.ints}))
 
     def result_shape(self) -> MaybeDims:
@@ -54,7 +54,7 @@ class Reduction(Op):
 
 
 def _accumulator(input: Array) -> Any:
-    """NumPy adds along outer axes one by one, which in float32 drifts over a large image."""
+    """Returns float64 for floats: NumPy's sequential float32 sum drifts over a large image."""
     return np.float64 if input.dtype.kind == "f" else None
 
 

@@ -20,7 +20,7 @@ class Random(Op):
         return [abs(self.attributes.get(x, 0)) for x in ("seed", "seed2")]
 
     def start_sequence(self) -> None:
-        """From now on each run draws new numbers. Until then, all runs repeat the first."""
+        """Makes each later run draw new numbers. Until then, all runs repeat the first."""
         self._sequence = np.random.default_rng(self.seeds if any(self.seeds) else None)
 
     def generator(self) -> np.random.Generator:

@@ -54,7 +54,7 @@ class SparseToDense(Op):
 
 
 def combine_segments(function: Any, data: Array, ids: Array, count: int) -> Array:
-    """A negative id drops its row. An empty segment holds the identity of `function`."""
+    """Reduces rows by id, dropping negative ids. An empty segment gets the identity."""
     identity = function.identity
     if identity is None:
         least, greatest = finite_bounds_of(data.dtype)

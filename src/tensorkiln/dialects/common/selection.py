@@ -11,7 +11,7 @@ from tensorkiln.ir import I32, Array, Element, Op, Shape, Tensor, Value
 
 
 class ReverseSequence(Op):
-    """Reverses the first `seq_lengths[i]` steps of sequence i."""
+    """Reverses the first `seq_lengths[i]` time steps of sequence i."""
 
     input: Value
     seq_lengths: Value
@@ -33,7 +33,7 @@ class Unique(Op):
 
     @property
     def index_element(self) -> Element:
-        """The dialects name this attribute differently."""
+        """Returns the type of the indices. The dialects name this attribute differently."""
         raise NotImplementedError
 
     def infer(self) -> list[Tensor]:
@@ -85,7 +85,7 @@ def suppress_non_maxima(
     *,
     drops: Any = np.greater,
 ) -> tuple[Array, Array]:
-    """The indices and scores of the boxes that greedy selection keeps, best first.
+    """Returns the indices and scores of the boxes that greedy selection keeps, best first.
 
     Each pick removes the boxes whose overlap with it `drops` against `iou_threshold`, and with
     `sigma` scales the other scores by exp(−overlap² / 2σ). Of equal scores, the first wins.

@@ -50,7 +50,7 @@ def with_size(shape: tuple[_T, ...], axis: int, size: _T) -> tuple[_T, ...]:
 
 
 def with_axis(shape: tuple[_T, ...], axis: int, size: _T) -> tuple[_T, ...]:
-    """`axis` counts in the result."""
+    """Inserts a dimension so that it is `axis` of the result."""
     axis = positive_axis(axis, len(shape) + 1)
     return (*shape[:axis], size, *shape[axis:])
 

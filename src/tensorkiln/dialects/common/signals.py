@@ -10,7 +10,7 @@ from tensorkiln.ir import C64, C128, F64, Array, Element, Op, Shape, Value, desc
 
 
 class RealTransform(Op):
-    """Over the last axes, cut or padded to `fft_length`, without the last one's mirrored half."""
+    """A real FFT of the last axes, cut or padded to `fft_length`, without the mirrored half."""
 
     input: Value
     fft_length: Value
@@ -28,7 +28,7 @@ class RealTransform(Op):
 
 
 class RFFT2D(RealTransform):
-    """The one that has a builtin."""
+    """The one real transform that has a builtin."""
 
 
 class Bitcast(Op):
@@ -50,7 +50,7 @@ class Bitcast(Op):
 
 
 def normalize_response(x: Array, radius: int, bias: float, alpha: float, beta: float) -> Any:
-    """x / (bias + alpha · Σ x²) ^ beta, summing the channels within `radius`."""
+    """Computes x / (bias + alpha · Σ x²) ^ beta, summing the channels within `radius`."""
     channels = np.arange(x.shape[-1])
     near = np.abs(channels[:, None] - channels) <= radius
     return x / (bias + alpha * (np.square(x) @ near.astype(x.dtype))) ** beta

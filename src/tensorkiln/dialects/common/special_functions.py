@@ -33,7 +33,7 @@ def digamma(x: Array) -> Any:
 
 
 def ndtri(p: Array) -> Any:
-    """The quantile of the standard normal distribution."""
+    """Returns the quantile of the standard normal distribution."""
     from statistics import NormalDist
 
     is_inside = (p > 0) & (p < 1)

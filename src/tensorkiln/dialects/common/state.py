@@ -11,7 +11,7 @@ from tensorkiln.ir import Array, Handle, Machine, Op, Tensor, Type, Value
 
 
 def held_types(value: Value) -> tuple[Tensor, ...]:
-    """What a handle's type says of its contents, if anything."""
+    """Returns what a handle's type says of its contents, if anything."""
     match value.type:
         case Tensor(_, Handle() as handle):
             return handle.held
@@ -35,7 +35,7 @@ class Stateful(Op):
         return ()
 
     def apply(self, state: dict[Any, Any], key: str, *operands: Any, **_: Any) -> Any:
-        """The result, if it has one."""
+        """Runs the op on `state[key]`, and returns its result if it has one."""
         raise NotImplementedError
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:

@@ -15,8 +15,8 @@ from tensorkiln.ir import Array, MaybeDim, MaybeDims
 
 Pads = Sequence[tuple[int, int]]
 
-MAX_TAPS = 1 << 20  # Each is a turn of a Python loop.
-FEW_CHANNELS = 16  # Below this, a product for each tap is too thin for BLAS; join the taps.
+MAX_TAPS = 1 << 20  # Each is an iteration of a Python loop.
+FEW_CHANNELS = 16  # Below this, a matmul for each tap is too thin for BLAS; concatenate the taps.
 
 
 class Padding(StrEnum):
@@ -59,7 +59,7 @@ class Window:
         return tuple(sizes)
 
     def pads(self, input_sizes: Sequence[int]) -> Pads:
-        """Before and after each axis. SAME puts an odd element after."""
+        """Returns the padding before and after each axis. SAME puts an odd element after."""
         if self.padding is not Padding.SAME:
             return self.explicit
         axes = zip(input_sizes, self.spans, self.strides)
@@ -67,7 +67,7 @@ class Window:
         return [(amount // 2, amount - amount // 2) for amount in totals]
 
     def taps(self, padded: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
-        """Each kernel position, with the view of the padded input that it meets."""
+        """Yields each kernel position, with the view of the padded input that it meets."""
         if math.prod(self.sizes) > MAX_TAPS:
             raise ValueError(f"its window has more than {MAX_TAPS:,} positions")
         axes = list(zip(padded.shape[1:-1], self.spans, self.strides, self.dilations))
@@ -86,7 +86,7 @@ class Window:
 
 
 def convolve(x: Array, kernel: Array, window: Window) -> Any:
-    """`kernel` is [*window, input channels of a group, output channels]."""
+    """Convolves with a kernel of [*window, input channels of a group, output channels]."""
     groups, remainder = divmod(x.shape[-1], kernel.shape[-2])
     if remainder or not groups:
         raise ValueError(f"{x.shape[-1]} channels do not suit a filter of depth {kernel.shape[-2]}")
@@ -103,14 +103,14 @@ def convolve(x: Array, kernel: Array, window: Window) -> Any:
 
 
 def convolve_depthwise(x: Array, kernel: Array, window: Window) -> Any:
-    """`kernel` is [*window, channels · multiplier]."""
+    """Convolves each channel alone, with a kernel of [*window, channels · multiplier]."""
     if kernel.shape[-1] != x.shape[-1]:
         x = np.repeat(x, kernel.shape[-1] // x.shape[-1], -1)
     return _accumulate(view * kernel[position] for position, view in window.taps(window.pad(x)))
 
 
 def convolve_transposed(x: Array, kernel: Array, window: Window, sizes: Sequence[int]) -> Any:
-    """The adjoint of a convolution from `sizes`. `kernel` is [*window, output, input channels]."""
+    """Computes the adjoint of a convolution from `sizes`. `kernel` is [*window, out, in]."""
     pads = window.pads(sizes)
     padded_sizes = [size + before + after for size, (before, after) in zip(sizes, pads)]
     padded = np.zeros((len(x), *padded_sizes, kernel.shape[-2]), x.dtype)
@@ -125,7 +125,7 @@ def max_pool(x: Array, window: Window) -> Any:
 
 
 def average_pool(x: Array, window: Window) -> Any:
-    """Padding does not count toward the average."""
+    """Averages each window, not counting the padding."""
 
     def sums(array: Array) -> Any:
         return _accumulate(view for _, view in window.taps(window.pad(array)))
@@ -134,7 +134,7 @@ def average_pool(x: Array, window: Window) -> Any:
 
 
 def _contract(x: Array, matrix: Array) -> Any:
-    """One BLAS call; `@` alone would make one for each row of the image."""
+    """Multiplies in one BLAS call; `@` alone would make one for each row of the image."""
     return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], matrix.shape[-1])
 
 

@@ -20,7 +20,7 @@ ACTIVATIONS: dict[str, type[Activation]] = {}
 
 
 def activation_named(name: str) -> type[Activation] | None:
-    """`hard_swish`, `hardswish` and `HardSwish` are one."""
+    """Looks up an activation, so that `hard_swish`, `hardswish` and `HardSwish` are one."""
     return ACTIVATIONS.get(name.replace("_", "").lower())
 
 

@@ -29,7 +29,7 @@ class Attention(NnOp, name="nn.attention"):
 
     @property
     def group_size(self) -> int:
-        """The number of query heads that share a key head, where broadcasting does not do it."""
+        """Returns how many query heads share a key head, or 1 where broadcasting does it."""
         if min(self.query.rank, self.key.rank) < 3:
             return 1
         heads, shared = self.query.shape[-3], self.key.shape[-3]
@@ -58,7 +58,7 @@ class Attention(NnOp, name="nn.attention"):
         return self._per_group(b.op(tf.Softmax, scores), value, adj_y=False)
 
     def _per_group(self, x: Expr, shared: Expr, adj_y: bool) -> Expr:
-        """A group's heads are stacked as rows, so that the keys and values are never copied."""
+        """Multiplies with a group's heads stacked as rows, so keys and values are never copied."""
         if (group := self.group_size) == 1:
             return b.op(tf.BatchMatMulV2, x, shared, adj_y=adj_y)
         *batch, heads, rows, depth = x.sizes

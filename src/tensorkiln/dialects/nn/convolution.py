@@ -108,5 +108,5 @@ class ConvTranspose(Convolving, name="nn.conv_transpose"):
 
 
 def _is_same(crop: tuple[int, int], span: int, stride: int) -> bool:
-    """Whether SAME crops an axis by these amounts."""
+    """Returns whether SAME crops an axis by these amounts."""
     return 1 <= span - sum(crop) <= stride and crop[0] == max(sum(crop), 0) // 2

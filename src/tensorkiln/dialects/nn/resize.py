@@ -96,7 +96,7 @@ class Resize(NnOp, name="nn.resize"):
         return b.transpose(y, sorted(range(x.rank), key=order.__getitem__))
 
     def _along(self, x: Expr, axis: int, count: Size, given: float | None) -> Expr:
-        """Positions and weights are ops too: they fold where the sizes are fixed."""
+        """Resizes one axis. Positions and weights are ops too, which fold for static sizes."""
         old, new = b.cast(x.size(axis), F32), b.cast(count, F32)
         scale = new / old if given is None else b.tensor(float(given))
         centers = self._centers(b.cast(b.arange(count), F32), old, new, scale)

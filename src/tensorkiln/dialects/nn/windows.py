@@ -57,7 +57,7 @@ class Windowed(Spatial):
 
 
 def pads_like_same(window: Window, pads: Pads, space: Dims) -> bool:
-    """Whether SAME puts the windows just where `pads` does. Every runtime has SAME built in."""
+    """Returns whether SAME, which every runtime has, puts the windows just where `pads` does."""
     same = Window(window.sizes, window.strides, Padding.SAME, window.dilations)
     explicit = Window(window.sizes, window.strides, Padding.EXPLICIT, window.dilations, pads)
     if not all(isinstance(n, int) or stride == 1 for n, stride in zip(space, window.strides)):

@@ -1,4 +1,4 @@
-"""What StableHLO's ops share: stated types, quantized arithmetic and scalar bodies."""
+"""What StableHLO's ops share: explicit result types, quantized arithmetic and scalar bodies."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Return(Terminator, name="stablehlo.return"): ...
 
 
 class Stated(Op):
-    """Its result's type tells part of what it does, so it cannot be left to inference."""
+    """An op whose result type is part of its meaning, and so cannot be inferred."""
 
     @classmethod
     def of(cls, type: Type, *operands: Value, **attributes: Any) -> Self:
@@ -65,7 +65,7 @@ class OnReals(Op):
 
 
 def _stored(real: Array, element: Element) -> Array:
-    """Halves round to even, after the zero point is added."""
+    """Converts reals to `element`. Halves round to even, after the zero point is added."""
     if not isinstance(element, Quantized):
         return real.astype(element.dtype)
     spread = [-1 if axis == element.axis else 1 for axis in range(real.ndim)]
@@ -83,7 +83,7 @@ class Combining(Op):
 
     @property
     def combiner(self) -> type[Op] | None:
-        """The class of `op`, if the body is just `op(a, b)`, or `op(b, a)` and that is equal."""
+        """Returns the class of `op`, if the body is just `op(a, b)`, or an equal `op(b, a)`."""
         match self.body.yielded:
             case [Value(Op() as op)]:
                 commutes = getattr(op, "function", None) in _COMMUTATIVE
@@ -98,31 +98,31 @@ class Combining(Op):
 
 
 def combining(kind: type[Op] | None, element: Element) -> Region:
-    """The body `kind(a, b)`; without a kind, the body that gives `b`."""
+    """Returns the body `kind(a, b)`; without a kind, the body that gives `b`."""
     block = Block([Tensor((), element)] * 2)
     block.append(Return(kind(*block.arguments).results if kind else block.arguments[1:]))
     return Region(block)
 
 
 def or_ones(stated: Sequence[int] | None, count: int) -> tuple[int, ...]:
-    """Strides and dilations may be left out."""
+    """Returns strides or dilations, with ones if they are left out."""
     return tuple(map(int, stated)) if stated is not None and len(stated) else (1,) * count
 
 
 def pairs_of(padding: Any, count: int) -> list[tuple[int, int]]:
-    """The amounts before and after each axis, from a `padding` attribute."""
+    """Returns the amounts before and after each axis, from a `padding` attribute."""
     if padding is None:
         return [(0, 0)] * count
     return [(low, high) for low, high in np.reshape(padding, (count, 2)).tolist()]
 
 
 def others(rank: int, *taken: Sequence[int]) -> list[int]:
-    """The axes that are in none of `taken`."""
+    """Returns the axes that are in none of `taken`."""
     return [axis for axis in range(rank) if not any(axis in axes for axes in taken)]
 
 
 def check_axes(rank: int, *groups: Sequence[int]) -> None:
-    """StableHLO has no negative axes, and gives no axis two roles."""
+    """Refuses negative or repeated axes, which StableHLO does not have."""
     axes = [int(axis) for group in groups for axis in group]
     if len(others(rank, axes)) != rank - len(axes):
         raise ValueError(f"{axes} are not distinct axes of a tensor of rank {rank}")

@@ -18,7 +18,7 @@ _ANNOTATIONS = "Sharding", "LayoutConstraint", "annotate_device_placement"
 
 
 def _chlo_op(name: str, operands: list[Value], attributes: dict[str, Any]) -> Op | None:
-    """Portable bytecode has no chlo, so it holds these ops as calls of `chlo.x` or `mhlo.x`."""
+    """Returns the chlo op that portable bytecode holds as a call of `chlo.x` or `mhlo.x`."""
     dialect, _, short = name.partition(".")
     if dialect not in ("chlo", "mhlo") or len(operands) != 1:
         return None
@@ -40,7 +40,7 @@ class Composite(CallLike, name="stablehlo.composite"):
         return self.decomposition
 
     def equivalent(self) -> Op | None:
-        """A new op of the same meaning, if we know the name."""
+        """Returns a new op of the same meaning, if we know the name."""
         name = self.attributes.get("name", "")
         return _chlo_op(name, self.arguments, self.composite_attributes or {})
 
@@ -54,7 +54,7 @@ class CustomCall(Op, name="stablehlo.custom_call"):
         return [result.type for result in self.results]
 
     def equivalent(self) -> Op | None:
-        """A new op of the same meaning, if we know the target."""
+        """Returns a new op of the same meaning, if we know the target."""
         if self.call_target_name in _ANNOTATIONS:
             return OptimizationBarrier(self.arguments)
         if self.call_target_name == DynamicReduceWindow.name:
@@ -63,7 +63,7 @@ class CustomCall(Op, name="stablehlo.custom_call"):
         return _chlo_op(self.call_target_name, self.arguments, stated)
 
     def as_foreign_op(self) -> Op:
-        """An unknown op named as the target, which a composite or a custom kernel may define."""
+        """Returns an unknown op named as the target, for a composite or custom kernel to define."""
         configs = (self.attributes.get(key) for key in ("backend_config", "mhlo.backend_config"))
         attributes = next((config for config in configs if isinstance(config, dict)), {})
         types = [x.type for x in self.results]
@@ -72,7 +72,7 @@ class CustomCall(Op, name="stablehlo.custom_call"):
         return op
 
     def _reduce_window(self) -> Op:
-        """Its body is a call of the function that this names."""
+        """Builds the reduce_window, whose body calls the function that this names."""
         match self.attributes.get("called_computations"):
             case [Symbol() as reducer]:
                 types = [Tensor((), x.element) for x in self.results]

@@ -60,7 +60,7 @@ class ShardingConstraint(Annotation, name="sdy.sharding_constraint"): ...
 
 
 class Mesh(Op, name="sdy.mesh"):
-    """Names the devices that sharding constraints speak of."""
+    """Names the devices that sharding constraints refer to."""
 
     def infer(self) -> Sequence[Type]:
         return ()

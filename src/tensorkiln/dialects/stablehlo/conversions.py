@@ -29,7 +29,7 @@ class ReducePrecision(Unary, name="stablehlo.reduce_precision"):
 
 
 class Retyping(Stated):
-    """The result has the operand's shape, and its stated element."""
+    """The result has the operand's shape, and its declared element type."""
 
     x: Value
 
@@ -53,7 +53,7 @@ class Convert(Retyping, common.Cast, name="stablehlo.convert"):
 
 
 class UniformQuantize(Retyping, OnReals, name="stablehlo.uniform_quantize"):
-    """From floats, or from another quantized type."""
+    """Quantizes floats, or requantizes another quantized type."""
 
     def compute(self, x: Array) -> Any:
         return x

@@ -76,7 +76,7 @@ class Xor(Binary, name="stablehlo.xor", function=np.bitwise_xor): ...
 
 
 def _as(kind: str, x: Array) -> Array:
-    """The same bits as signed ("i") or unsigned ("u") integers."""
+    """Views the same bits as signed ("i") or unsigned ("u") integers."""
     return x.view(f"{kind}{x.itemsize}")
 
 
@@ -130,7 +130,7 @@ class Compare(Aligned, common.Comparison, name="stablehlo.compare"):
 
 
 def total_order(x: Array) -> Any:
-    """Integers that rank as `x` does."""
+    """Returns integers that rank as `x` does."""
     if x.dtype.kind != "f":
         return x
     bits = _as("i", x)
@@ -153,7 +153,7 @@ class Clamp(Aligned, common.Elementwise, name="stablehlo.clamp"):
 
 
 class RealValued(Unary):
-    """Of a complex operand, it is real."""
+    """A function that is real even for a complex operand."""
 
     def result_element(self) -> Element:
         parts: dict[Element, Element] = {C64: F32, C128: F64}

@@ -1,4 +1,4 @@
-"""Ops that read or write at computed positions. Reads are clamped; stray writes are dropped."""
+"""Ops that read or write at computed positions. Out of bounds, reads clamp and writes drop."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _check_numbers(numbers: GatherDimensions, operand: Value, indices: Value) ->
 
 
 def _starts(indices: Array, numbers: GatherDimensions, rank: int) -> list[Array]:
-    """For each axis of the operand, where each window starts."""
+    """Returns where each window starts, for each axis of the operand."""
     vector_axis = numbers.index_vector_dim
     vectors = indices[None] if vector_axis == indices.ndim else np.moveaxis(indices, vector_axis, 0)
     starts = [np.zeros((1,) * (vectors.ndim - 1), np.int64)] * rank
@@ -67,12 +67,12 @@ def _starts(indices: Array, numbers: GatherDimensions, rank: int) -> list[Array]
 
 
 def window_axes(numbers: GatherDimensions, rank: int) -> list[int]:
-    """The axes of the operand that `offset_dims` stand for."""
+    """Returns the axes of the operand that `offset_dims` stand for."""
     return others(rank, numbers.collapsed_slice_dims, numbers.operand_batching_dims)
 
 
 def _positions(starts: list[Array], numbers: GatherDimensions, sizes: Sequence[int]) -> list[Array]:
-    """For each axis of the operand, the position of each element of each window."""
+    """Returns the position of each element of each window, for each axis of the operand."""
     positions = [np.expand_dims(start, numbers.offset_dims) for start in starts]
     for axis, place in zip(window_axes(numbers, len(starts)), numbers.offset_dims, strict=True):
         after = positions[axis].ndim - place - 1
@@ -142,7 +142,7 @@ class Scatter(Combining, name="stablehlo.scatter"):
 
     @property
     def as_gather(self) -> GatherDimensions:
-        """Of the gather that reads the places which this writes."""
+        """Returns the dimension numbers of the gather that reads what this writes."""
         numbers = self.scatter_dimension_numbers
         return GatherDimensions(
             offset_dims=numbers.update_window_dims,
@@ -154,7 +154,7 @@ class Scatter(Combining, name="stablehlo.scatter"):
         )
 
     def window(self, update_sizes: Sequence[Any]) -> list[Any]:
-        """Its size along each axis of a target."""
+        """Returns the window's size along each axis of a target."""
         numbers, rank = self.as_gather, self.values[0].rank
         places = dict(zip(window_axes(numbers, rank), numbers.offset_dims, strict=True))
         return [update_sizes[places[axis]] if axis in places else 1 for axis in range(rank)]
@@ -184,7 +184,7 @@ class Scatter(Combining, name="stablehlo.scatter"):
 
 
 def _turns(places: Array) -> list[Array]:
-    """Positions in `places`, in groups without a repeated place. A place's writes stay in order."""
+    """Groups indices into `places` so that no group repeats a place. Writes stay in order."""
     order = np.argsort(places, stable=True)
     earlier = np.arange(len(order)) - np.searchsorted(places[order], places[order])
     return np.split(order[np.argsort(earlier, stable=True)], np.bincount(earlier).cumsum()[:-1])

@@ -1,4 +1,4 @@
-"""Products, convolution, batch normalization and Fourier transforms."""
+"""Matmuls, convolution, batch normalization and Fourier transforms."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from tensorkiln.ir.dimension_numbers import ConvDimensions, DotDimensions
 
 
 class Product(OnReals, Stated):
-    """Sums of products, accumulated in the result's type. By default that is the type of `lhs`."""
+    """A contraction, accumulated in the result's type. By default that is the type of `lhs`."""
 
     lhs: Value
     rhs: Value
@@ -39,7 +39,7 @@ class Product(OnReals, Stated):
 
 
 class Roles(NamedTuple):
-    """The axes of one operand of a product."""
+    """The axes of one operand of a contraction."""
 
     batch: list[int]
     free: list[int]
@@ -53,7 +53,7 @@ class DotGeneral(Product, name="stablehlo.dot_general"):
 
     @property
     def roles(self) -> list[Roles]:
-        """Of `lhs`, then of `rhs`."""
+        """Returns the roles of the axes of `lhs`, then of `rhs`."""
         n = self.dot_dimension_numbers
         sides = (
             (self.lhs, n.lhs_batching_dimensions, n.lhs_contracting_dimensions),
@@ -132,11 +132,11 @@ class Convolving(Product):
 
     @property
     def reversed_axes(self) -> tuple[int, ...]:
-        """Among the spatial ones."""
+        """Returns the spatial axes along which the kernel is reversed."""
         return tuple(axis for axis, flag in enumerate(self.window_reversal or ()) if flag)
 
     def window(self, sizes: Any) -> Window:
-        """Over the input once that is padded, and over a first axis of size 1."""
+        """Returns the window over the padded input, with a first axis of size 1."""
         strides, dilations = (
             (1, *or_ones(x, self.spatial_rank)) for x in (self.window_strides, self.rhs_dilation)
         )
@@ -225,7 +225,7 @@ class FftType(StrEnum):
 
 
 class Fft(Stated, name="stablehlo.fft"):
-    """Over as many last axes as `fft_length` has entries."""
+    """A Fourier transform over as many last axes as `fft_length` has entries."""
 
     input: Value
     fft_type: FftType

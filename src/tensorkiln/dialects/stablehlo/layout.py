@@ -219,7 +219,7 @@ def padded_size(size: MaybeDim, low: int, high: int, interior: int) -> MaybeDim:
 
 
 def padded(x: Array, value: Any, edges: Sequence[Sequence[int]], interior: Sequence[int]) -> Array:
-    """`edges[axis]` is how much to add before and after. A negative amount crops."""
+    """Pads each axis by `edges[axis]`, before and after. A negative amount crops."""
     if not any(interior) and not any(map(any, edges)):
         return x
     sizes, filled, kept = [], [], []

@@ -46,7 +46,7 @@ class Reduce(Reducing, name="stablehlo.reduce"):
         return without_axes(self.values[0].dims, self.dimensions)
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
-        """Neighbours are combined in pairs, which keeps both their order and a sum's precision."""
+        """Combines neighbours in pairs, which keeps both their order and a sum's precision."""
         count, shape = len(operands) // 2, operands[0].shape
         kept = others(len(shape), self.dimensions)
         sizes = [shape[axis] for axis in kept]
@@ -74,7 +74,7 @@ class ReduceWindow(Reducing, name="stablehlo.reduce_window"):
 
     @property
     def window(self) -> Window:
-        """Over all the axes of the input, once that is padded."""
+        """Returns the window over all the axes of the padded input."""
         rank = len(self.window_dimensions)
         strides, dilations = (
             or_ones(x, rank) for x in (self.window_strides, self.window_dilations)
@@ -117,7 +117,7 @@ class DynamicReduceWindow(Reducing, name="stablehlo.dynamic_reduce_window"):
         return (None,) * self.values[0].rank
 
     def settled(self, values: list[Value], *geometry: Any) -> ReduceWindow:
-        """The static form, from an array for each of the last five operands."""
+        """Returns the static form, given an array for each of the last five operands."""
         *vectors, padding = geometry
         sizes, strides, steps, dilations = (tuple(vector.tolist()) for vector in vectors)
         return ReduceWindow(self.body.clone(), values, sizes, strides, steps, dilations, padding)
@@ -128,7 +128,7 @@ class DynamicReduceWindow(Reducing, name="stablehlo.dynamic_reduce_window"):
 
 
 class Sort(Combining, name="stablehlo.sort"):
-    """Sorts `values` together. The body takes two elements of each, and tells "comes before"."""
+    """Sorts `values` together. The body takes two elements of each, and is "comes before"."""
 
     values: list[Value]
     dimension: int = -1
@@ -153,7 +153,7 @@ class Sort(Combining, name="stablehlo.sort"):
 
 
 def _sorting_network(length: int) -> Iterator[tuple[Array, Array]]:
-    """Bitonic sort: rounds of disjoint pairs of positions, each of which is to be put in order."""
+    """Yields bitonic sort's rounds: disjoint pairs of positions, each to be put in order."""
     places = np.arange(length)
     for level in range(1, (length - 1).bit_length() + 1):
         for mask in (2**level - 1, *(2**bit for bit in reversed(range(level - 1)))):

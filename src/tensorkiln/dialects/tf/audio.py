@@ -16,7 +16,7 @@ def fft_length_for(window_size: int) -> int:
 
 
 class AudioSpectrogram(Op, name="tf.AudioSpectrogram"):
-    """From [samples, channels] to [channels, frames, frequencies], under a Hann window."""
+    """Maps [samples, channels] to [channels, frames, frequencies], under a Hann window."""
 
     input: Value
     window_size: int

@@ -18,7 +18,7 @@ def _to_hsv(rgb: Array) -> Any:
 
 
 def _to_rgb(hue: Array, chroma: Array, value: Array) -> Any:
-    """Each channel rises and falls once around the circle of hues."""
+    """Converts to RGB. Each channel rises and falls once around the circle of hues."""
     ramps = [1, 1, 0, 0, 0, 1, 1], [0, 1, 1, 1, 0, 0, 0], [0, 0, 0, 1, 1, 1, 0]
     shares = [np.interp(hue * 6, range(7), ramp) for ramp in ramps]
     return np.stack([value - chroma * (1 - share) for share in shares], -1)

@@ -37,7 +37,7 @@ class Composite:
         self.function = function
 
     def trace(self, op: Op, types: Sequence[Type] | None = None) -> tfr.Func:
-        """The definition for this one use: its types, constants and attributes are built in."""
+        """Traces the definition for this one use, with its types, constants and attributes."""
         block = Block(types or [x.type for x in op.inputs])
         operands = [
             Expr(argument) if x.constant is None else tensor(x.constant, x.element)
@@ -54,7 +54,7 @@ class Composite:
         return list(returned) if isinstance(returned, list | tuple) else [returned]
 
     def attributes_of(self, op: Op) -> dict[str, Any]:
-        """Those that the function asks for."""
+        """Returns the attributes that the function asks for."""
         code, attributes = self.function.__code__, op.fields.defaults | op.attributes
         if code.co_flags & _TAKES_ANY_KEYWORD:
             return attributes
@@ -62,7 +62,7 @@ class Composite:
         return {name: attributes[name] for name in wanted if name in attributes}
 
     def expand(self, op: Op) -> list[Value]:
-        """Detached ops that compute `op`'s results from its operands."""
+        """Returns detached ops that compute `op`'s results from its operands."""
         body = self.trace(op).body
         mapping = dict(zip(body.arguments, op.inputs))
         *_, end = [inner.clone(mapping) for inner in body.block]
@@ -87,7 +87,7 @@ class UserComposite(Composite):
         return results
 
     def _check_attributes(self, op: Op) -> None:
-        """One that the function overlooks could change the op's meaning without a sign."""
+        """Refuses attributes that the function overlooks: they could change the op's meaning."""
         taken = self.attributes_of(op).keys() | op.fields.kinds.keys()
         if overlooked := [name for name in meaningful_attributes(op) if name not in taken]:
             names = ", ".join(overlooked)
@@ -111,14 +111,14 @@ def describe(error: BaseException) -> str:
 
 
 def line_of(error: BaseException, file: str) -> int | None:
-    """The last line of `file` that ran before `error`."""
+    """Returns the last line of `file` that ran before `error`."""
     frames = traceback.walk_tb(error.__traceback__)
     lines = [line for frame, line in frames if frame.f_code.co_filename == file]
     return lines[-1] if lines else None
 
 
 def meaningful_attributes(op: Op) -> list[str]:
-    """Not those that say where it runs, or that repeat the types and number of its operands."""
+    """Returns the attributes, less those for placement or the operands' types and number."""
 
     def is_types(value: Any) -> bool:
         items = value if isinstance(value, tuple) and value else [value]
@@ -138,7 +138,8 @@ class Library(dict[str, Composite]):
         self.kind = kind
 
     def define(self, *names: str) -> Callable[[Function], Function]:
-        """A decorator. It leaves the function as it is, so one definition can call another."""
+        """Returns a decorator that leaves the function as it is, so definitions can call each
+        other."""
 
         def register(function: Function) -> Function:
             self.update(dict.fromkeys(names, self.kind(function)))
@@ -154,7 +155,7 @@ USERS = Library(UserComposite)
 
 
 def defined_for(op: Op) -> Composite | None:
-    """The user's definition. An op that we know needs its full name: a layer may be `Pad` too."""
+    """Returns the user's definition. A known op needs its full name: a layer may be `Pad` too."""
     is_foreign = isinstance(op, UnknownOp | Composed) and op.name.startswith("tf.")
     return USERS.get(op.name) or (USERS.find(op) if is_foreign else None)
 
@@ -168,7 +169,7 @@ class Composed(Op):
 
     @staticmethod
     def standing_for(unknown: Op, composite: Composite) -> Composed:
-        """It has a class of its own, so passes can rebuild it like any other op."""
+        """Returns the op with a class of its own, so that passes can rebuild it like any other."""
         members = {"name": unknown.name, "composite": composite}
         kind: type[Composed] = type(Composed.__name__, (Composed,), members)
         types = [x.type for x in unknown.results]

@@ -32,7 +32,7 @@ class ToBool(Op, name="tf.ToBool"):
 
 
 def as_condition(value: Value) -> Value:
-    """What a region op tests, where a functional op would test `value`."""
+    """Returns what a region op tests, where a functional op would test `value`."""
     is_scalar_bool = value.element is ir.BOOL and not value.tensor.shape
     return value if is_scalar_bool else ToBool(value).result
 
@@ -50,7 +50,7 @@ class StatefulPartitionedCall(PartitionedCall, name="tf.StatefulPartitionedCall"
 
 
 class BatchFunction(PartitionedCall, name="tf.BatchFunction"):
-    """A call that a server may join with others, along the first axis of its first operands."""
+    """A call that a server may batch with others, along the first axis of its first operands."""
 
     operandSegmentSizes: tuple[int, ...] = ()  # How many operands have rows, and how many not.
     max_batch_size: int = 1

@@ -1,4 +1,4 @@
-"""The last step of an object detector."""
+"""The last stage of an object detector."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ Labels = list[str]
 
 
 def einsum_labels(equation: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
-    """A label for each axis of each operand, and of the result.
+    """Returns a label for each axis of each operand, and of the result.
 
     The axes of an ellipsis are labelled from the right, ..., "2", "1", so they broadcast.
     """

@@ -86,7 +86,7 @@ class Cast(common.Cast, name="tf.Cast"):
 
     @property
     def dropped_bits(self) -> int:
-        """The number of low bits that Truncate clears before the cast."""
+        """Returns the number of low bits that Truncate clears before the cast."""
         source, target = self.x.element, self.result.element
         if not self.Truncate or source not in (F32, F64, C64, C128) or target not in _FRACTION_BITS:
             return 0
@@ -115,7 +115,7 @@ class RightShift(Binary, name="tf.RightShift"):
 
 
 class Gradient(Binary):
-    """From a function's result `x` and that result's gradient `y`, its argument's gradient.
+    """The gradient of a function's argument, from its result `x` and that result's gradient `y`.
 
     `function` uses only operators, so it serves for tensors as well as for arrays.
     """

@@ -45,7 +45,7 @@ class FakeQuantWithMinMaxVarsPerChannel(
 
 
 class QuantizeAndDequantizeV2(Op, name="tf.QuantizeAndDequantizeV2"):
-    """Rounds to multiples of the finest step at which the integers cover the range."""
+    """Rounds to multiples of the smallest scale at which the integers cover the range."""
 
     input: Value
     input_min: Value
@@ -86,7 +86,7 @@ class QuantizeAndDequantizeV4(QuantizeAndDequantizeV2, name="tf.QuantizeAndDequa
 
 
 class Dequantize(Op, name="tf.Dequantize"):
-    """Old tools stored weights so. It has no builtin, and converts by being folded."""
+    """A dequantize of old tools' weights. It has no builtin, and converts by being folded."""
 
     input: Value
     min_range: Value

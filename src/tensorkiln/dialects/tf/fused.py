@@ -22,7 +22,7 @@ class Fused(Superseded):
         raise NotImplementedError
 
     def parts(self) -> list[Op]:
-        """In order. The last one gives the result."""
+        """Returns the ops that it fuses, in order. The last one gives the result."""
         first, *others = self.fused_ops or ("",)
         is_known = first == "BiasAdd" and set(others) <= {*_ACTIVATIONS} and len(self.inputs) == 3
         if not (is_known and self.inputs[0].element.is_float):
@@ -70,7 +70,7 @@ class FusedConv2D(Fused, _ConvolutionFields, name="tf._FusedConv2D"):
         return windows.Conv2D.build(self.inputs[:2], _only(self.attributes, names))
 
     def parts(self) -> list[Op]:
-        """On int8: round(clamp(relu(conv · scale + bias + side · side_scale))), in float32."""
+        """Returns, for int8, round(clamp(relu(conv · scale + bias + side · side_scale))) in f32."""
         if self.input.element not in (I8, QINT8):
             return super().parts()
         layouts = self.data_format or "NHWC", self.attributes.get("filter_format", "HWIO")

@@ -61,7 +61,7 @@ class XlaSharding(Identity, name="tf.XlaSharding"): ...
 
 
 class PlaceholderWithDefault(Identity, name="tf.PlaceholderWithDefault"):
-    """One that nothing feeds."""
+    """A placeholder that nothing feeds."""
 
 
 class EnsureShape(Identity, name="tf.EnsureShape"):

@@ -1,4 +1,4 @@
-"""Dense products, biases, normalizations, and trading space for depth."""
+"""Matmuls, biases, normalizations, and trading space for depth."""
 
 from __future__ import annotations
 

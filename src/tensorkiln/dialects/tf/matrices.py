@@ -1,4 +1,4 @@
-"""Bands, diagonals, shifts and small products."""
+"""Bands, diagonals, shifts and small vector products."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class MatrixSetDiag(common.MatrixSetDiag, name="tf.MatrixSetDiag"): ...
 
 
 def band_places(rows: int, columns: int, k: Array, align: str) -> Array:
-    """For each entry of a matrix, its flat place among the packed diagonals `k`, or -1.
+    """Returns each matrix entry's flat index among the packed diagonals `k`, or -1.
 
     The highest diagonal comes first. `align` says which end a short one is packed toward: those
     above the main diagonal, then those below it.
@@ -68,7 +68,7 @@ def band_places(rows: int, columns: int, k: Array, align: str) -> Array:
 
 
 def _spread(diagonals: Array, k: Array, places: Array, elsewhere: Array) -> Any:
-    """Matrices with the packed `diagonals` at their `places`."""
+    """Returns matrices with the packed `diagonals` at their `places`."""
     packed = 1 if k.min() == k.max() else 2  # The number of axes that hold one matrix's diagonals.
     flat = diagonals.reshape(*diagonals.shape[:-packed], math.prod(diagonals.shape[-packed:]))
     return np.where(places < 0, elsewhere, flat[..., places])

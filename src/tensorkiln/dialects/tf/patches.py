@@ -20,7 +20,7 @@ class AvgPool3D(windows.AvgPool, name="tf.AvgPool3D"): ...
 
 
 def stacked_taps(x: Array, window: Window, padding_value: Any) -> Any:
-    """[batch, *positions, taps, channels]"""
+    """Returns [batch, *positions, taps, channels]."""
     return np.stack([view for _, view in window.taps(window.pad(x, padding_value))], -2)
 
 

@@ -31,7 +31,7 @@ class ResamplingKernel(StrEnum):
 
 
 def cubic_pieces(x: Any, blur: float, ringing: float) -> tuple[Any, Any]:
-    """Mitchell and Netravali's kernel, with their B and C: from 0 to 1, and from 1 to 2."""
+    """Evaluates Mitchell and Netravali's kernel, with their B and C, on [0, 1] and on [1, 2]."""
     inner = (x * (2 - 1.5 * blur - ringing) + (2 * blur + ringing - 3)) * x * x + (1 - blur / 3)
     return inner, (2 - x) * (2 - x) * (x * (-blur / 6 - ringing) + (blur / 3 + ringing))
 
@@ -61,7 +61,7 @@ def _normalized(weights: Array) -> Any:
 
 
 def _with_edges_repeated(weights: Array, margin: int, old: int) -> Any:
-    """From columns that start `margin` pixels before the image, and may end after it."""
+    """Folds the columns outside the image, from `margin` pixels before it, into its edges."""
     inside = weights[:, margin : margin + old].copy()
     inside[:, 0] += weights[:, :margin].sum(1)
     inside[:, -1] += weights[:, margin + old :].sum(1)
@@ -77,7 +77,7 @@ class ResizeNearestNeighbor(common.ResizeNearestNeighbor, name="tf.ResizeNearest
 
 
 class Resampling(Op):
-    """A resize that no builtin has: a matrix product along each of the two axes."""
+    """A resize that no builtin has: a matmul along each of the two axes."""
 
     images: Value
     size: Value
@@ -89,7 +89,7 @@ class Resampling(Op):
         return F32
 
     def matrix(self, old: int, new: int, *parameters: Any) -> Any:
-        """The weight of each old pixel, a column, in each new one, a row."""
+        """Returns the weight of each old pixel, a column, in each new one, a row."""
         raise NotImplementedError
 
     def compute(self, input: Array, size: Array, *parameters: Array) -> Any:

@@ -75,7 +75,7 @@ class SegmentProd(SortedSegment, name="tf.SegmentProd"):
 
 
 class SparseSegmentSum(Op, name="tf.SparseSegmentSum"):
-    """Over the rows of `data` that `indices` picks."""
+    """Sums the rows of `data` that `indices` picks, by segment."""
 
     data: Value
     indices: Value

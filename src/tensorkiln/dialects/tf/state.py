@@ -18,7 +18,7 @@ def resource_type(*held: Tensor) -> Tensor:
 
 
 def variable_type(resource: Value, like: Value | None = None) -> Tensor:
-    """Where the handle does not say, the variable has the element type of `like`."""
+    """Returns the variable's type: the handle's, or else with the element type of `like`."""
     if held := common.held_types(resource):
         return held[0]
     if like is None:

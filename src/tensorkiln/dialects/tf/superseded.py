@@ -14,7 +14,7 @@ from tensorkiln.ir import F32, Element, Machine, Op, Type, Value, const
 
 class Superseded(Op):
     def successor(self) -> Op:
-        """Over this op's operands and new constants. Its first results are this op's."""
+        """Returns the op that it means, whose first results are this op's."""
         raise NotImplementedError
 
     def infer(self) -> Sequence[Type]:
@@ -77,7 +77,7 @@ class Empty(Superseded, name="tf.Empty"):
 
 
 class SparseMatMul(Superseded, name="tf.SparseMatMul"):
-    """Of dense matrices: sparsity is only a hint."""
+    """A matmul of dense matrices: sparsity is only a hint."""
 
     a: Value
     b: Value

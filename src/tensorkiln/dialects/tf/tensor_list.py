@@ -1,4 +1,4 @@
-"""Tensor lists, in which loops take and collect their steps. Each op gives a new list.
+"""Tensor lists, in which loops take and collect time steps. Each op gives a new list.
 
 A list's type holds the type of its items. We take all items of one list to have one shape, since
 only then can it become a tensor. An `element_shape` operand is a shape vector, or -1 for unknown.
@@ -61,7 +61,7 @@ class Items:
 
 
 def _rows_of(tensor: Array) -> list[Array]:
-    """Iterating over a vector would give scalars, not arrays."""
+    """Returns the rows as arrays. Iterating over a vector would give scalars."""
     return [tensor[row, ...] for row in range(len(tensor))]
 
 
@@ -84,7 +84,7 @@ class ListOp(Op):
     """MLIR text has no `element_dtype` attribute, and states it in the result's type."""
 
     def item_type(self, *, like: Tensor | None = None, described: Value | None = None) -> Tensor:
-        """All that is known of the items: from the list, from an item and from a shape operand."""
+        """Returns the items' type, as the list, an item and a shape operand determine it."""
         known = [*common.held_types(self.inputs[0]), *([like] if like else [])]
         stated = [held for x in self.results for held in common.held_types(x)]
         clues = [*known, *stated, *(x.tensor for x in self.results[-1:])]
@@ -275,7 +275,7 @@ class TensorListGather(ListReader, name="tf.TensorListGather"):
 
 
 class TensorListConcat(ListOp, name="tf.TensorListConcat"):
-    """The items joined along their first axis, and the size of each one's."""
+    """The items concatenated along their first axis, and the size of each one's."""
 
     input_handle: Value
     hints: list[Value]  # In V2, for items that were never written: their shape and first sizes.

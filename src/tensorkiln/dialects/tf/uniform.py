@@ -16,7 +16,7 @@ from tensorkiln.ir.dimension_numbers import ConvDimensions, DotDimensions
 
 
 def _along(parameters: Array, axis: int, rank: int) -> Array:
-    """One for the tensor, or one for each index along `axis`."""
+    """Shapes parameters to broadcast: one for the tensor, or one for each index of `axis`."""
     return parameters.reshape(-1, *[1] * (rank - 1 - axis)) if parameters.ndim else parameters
 
 
@@ -32,7 +32,7 @@ class UniformOp(Op):
         return (stored - zero_points.astype(np.float64)) * scales
 
     def stored(self, role: str, reals: Array, scales: Array, zero_points: Array) -> Any:
-        """Halves round up."""
+        """Quantizes reals, rounding halves up."""
         scales, zero_points = self.spread(role, reals.ndim, scales, zero_points)
         limits = (getattr(self, f"{role}quantization_{end}_val") for end in ("min", "max"))
         return np.clip(np.floor(reals / scales.astype(np.float64) + 0.5) + zero_points, *limits)
@@ -172,7 +172,7 @@ class UniformQuantizedConvolution(UniformProduct, name="tf.UniformQuantizedConvo
         taps = [rhs.dim(axis) for axis in numbers.kernel_spatial_dimensions]
         explicit = list(zip(self.explicit_padding[::2], self.explicit_padding[1::2]))
         window = Window(taps, strides, self.padding, self.rhs_dilation, explicit)
-        # Where a size is open, so is the result's, whatever the padding.
+        # Where a dimension is dynamic, so is the result's, whatever the padding.
         sizes = (lhs.shape[axis] or 1 for axis in numbers.input_spatial_dimensions)
         pads = window.pads([(size - 1) * spread + 1 for size, spread in zip(sizes, spreads)])
         return stablehlo.Convolution(

@@ -33,7 +33,7 @@ class Formatted(Op):
 
     @property
     def image_operands(self) -> list[str]:
-        """The names of the operands that are laid out as `data_format` says."""
+        """Returns the names of the operands that are laid out as `data_format` says."""
         names = {"input", "value", "x", "output", "out_backprop"} - {self.shape_operand}
         return [name for name in self.fields.operands if name in names]
 
@@ -42,7 +42,7 @@ class Formatted(Op):
         return str(self.attributes.get("data_format", "")).startswith("NC")
 
     def channels_last(self, items: Sequence[_T]) -> tuple[_T, ...]:
-        """One item for each axis, from this op's order to NHWC's."""
+        """Reorders one item for each axis from this op's layout to NHWC."""
         return (items[0], *items[2:], items[1]) if self.channels_first else tuple(items)
 
     def own_order(self, items: Sequence[_T]) -> tuple[_T, ...]:
@@ -144,7 +144,7 @@ class Backprop(Windowed):
 
 
 class TransposedConvolution(Backprop):
-    """Of a convolution that is not depthwise."""
+    """The adjoint of a convolution that is not depthwise."""
 
     @property
     def window(self) -> Window:
@@ -175,7 +175,7 @@ class Conv3DBackpropInputV2(TransposedConvolution, name="tf.Conv3DBackpropInputV
 
 
 class Pool(Windowed):
-    """Over any number of spatial axes."""
+    """A pool over any number of spatial axes."""
 
     input: Value
     ksize: tuple[int, ...]

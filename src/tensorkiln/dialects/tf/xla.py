@@ -1,4 +1,4 @@
-"""XLA's own ops: slices that clamp, and products that accumulate narrow integers in wide ones."""
+"""XLA's own ops: slices that clamp, and matmuls that accumulate narrow integers in wide ones."""
 
 from __future__ import annotations
 
@@ -32,7 +32,8 @@ class XlaDynamicUpdateSlice(common.DynamicUpdateSlice, name="tf.XlaDynamicUpdate
 
 
 def serialized(numbers: DimensionNumbers, message: str) -> bytes:
-    """Attributes hold dimension numbers as a protobuf message, whose fields have their names."""
+    """Returns attributes hold dimension numbers as a protobuf message, whose fields have their
+    names."""
     from tensorkiln.formats.tf_protos import message_class
 
     fields = {name: getattr(numbers, name) for name in numbers.__annotations__}

@@ -30,7 +30,7 @@ def require() -> None:
 
 
 def compile_function(function: Func, threads: int = 1) -> Program:
-    """`function` holds only constants, and ops of which `supports` is true."""
+    """Compiles a function that holds only constants, and ops of which `supports` is true."""
     require()
     from tensorkiln.runtime.native import cache, llvm
     from tensorkiln.runtime.native.image import Image

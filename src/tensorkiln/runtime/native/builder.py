@@ -70,7 +70,7 @@ class Builder:
         self._block = block
 
     def _loop(self, start: Index, stop: Index, carried: list[Register]) -> Iterator[Index]:
-        """At least one turn. The body reads `carried`, and updates it in place."""
+        """Emits a loop that runs at least once. The body updates `carried` in place."""
         if isinstance(start, int) and isinstance(stop, int) and stop == start + 1:
             yield start
             return
@@ -98,7 +98,7 @@ class Builder:
         initial: list[Register],
         step: Callable[[list[Index], list[Register]], list[Register]],
     ) -> list[Register]:
-        """`step(indices, values)` for every index into `sizes`, in nested loops."""
+        """Emits `step(indices, values)` for every index into `sizes`, in nested loops."""
         if 0 in sizes:
             return initial
         if not sizes:
@@ -124,7 +124,7 @@ class Builder:
             yield
 
     def cases(self, index: Index, bound: int, count: int, below: T, others: T) -> Iterator[T]:
-        """`below` if index < bound, else `others`, for an index that is less than `count`."""
+        """Yields `below` if index < bound, else `others`, for an index less than `count`."""
         if bound >= count or below == others:
             yield below
         elif bound <= 0:
@@ -136,7 +136,7 @@ class Builder:
                 yield others
 
     def chunks(self, size: int, lanes: int) -> Iterator[tuple[Index, int]]:
-        """The start and length of each whole vector in `size` elements, then of the rest."""
+        """Yields the start and length of each whole vector in `size` elements, then the rest's."""
         whole, rest = divmod(size, lanes)
         if whole:
             for chunk in self.range(0, whole):
@@ -147,7 +147,7 @@ class Builder:
     # Memory.
 
     def at(self, view: View, *indices: Index) -> Cursor:
-        """The element of `view` at these leading indices."""
+        """Returns a cursor at the element of `view` that has these leading indices."""
         buffer = view.buffer
         if buffer not in self.buffers:
             name, slot = f"%buffer{len(self.buffers)}", len(self.buffers)
@@ -180,7 +180,7 @@ class Cursor:
         return self + offset([elements], self.view.strides[-1:])
 
     def read(self, count: int = 0, kind: str = "") -> Register:
-        """`count` adjacent values as they are held, or one scalar."""
+        """Loads `count` adjacent values as they are stored, or one scalar."""
         b, kind = self.pointer.builder, kind or self.view.kind
         return b.emit(f"load {vector_type(kind, count)}, {self.pointer}, align 1", kind, count)
 
@@ -193,7 +193,7 @@ class Cursor:
         b.call("prefetch.p0", "void", 0, self.pointer, for_reading, into_level_2, as_data)
 
     def gather(self, lanes: int, count: int) -> Register:
-        """`count` values as they are held, in a vector of `lanes`. No others are touched."""
+        """Loads `count` values as they are stored, into `lanes`, and touches no others."""
         stride = self.view.strides[-1]
         if stride == 0:
             return self.read(1).shuffle([0] * lanes)
@@ -214,14 +214,14 @@ class Cursor:
                 self.along(lane).write(vector.shuffle([lane]))
 
     def load(self, lanes: int, count: int) -> Register:
-        """Steps: floats, or int32 distances from the zero point."""
+        """Loads values in units of their scale: floats, or int32 offsets from the zero point."""
         held, view = self.gather(lanes, count), self.view
         if held.kind == FLOAT:
             return held
         return held.to(INT, unsigned=view.array.dtype.kind == "u") - view.zero
 
     def store(self, steps: Register, count: int) -> None:
-        """Steps that are to be held as integers are whole already."""
+        """Stores values in units of their scale. Those for an integer type must be rounded."""
         kind = self.view.kind
         held = (steps if kind == FLOAT else steps.to(INT)) + self.view.zero
         if kind == "i16":
@@ -238,7 +238,7 @@ def offset(indices: Sequence[Index], strides: Sequence[int]) -> Index:
 
 
 def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
-    """The indices into `sizes` of the element that is `index`-th in row-major order."""
+    """Returns the indices into `sizes` of the element that is `index`-th in row-major order."""
     indices: list[Index] = []
     for axis, size in enumerate(sizes):
         quotient = index // math.prod(sizes[axis + 1 :])

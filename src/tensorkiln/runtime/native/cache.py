@@ -26,7 +26,7 @@ _HEADER = struct.Struct("<32sQQQI")  # The key, the sizes of the three parts, an
 
 
 def key_of(function: Func, processor: llvm.Processor) -> bytes:
-    """A digest of all that the code depends on. Names are no part of it."""
+    """Returns a digest of all that the code depends on, which names are no part of."""
     digest = hashlib.sha256(repr((_generator(), processor)).encode())
     numbers: dict[Value | None, int] = {None: -1}
 
@@ -41,7 +41,7 @@ def key_of(function: Func, processor: llvm.Processor) -> bytes:
     def define(value: Value) -> None:
         numbers[value] = len(numbers)
         match value.type:
-            case Tensor(shape, Quantized() as element):  # Spelling its scales out would be slow.
+            case Tensor(shape, Quantized() as element):  # Printing its scales would be slow.
                 add_array(element.scales)
                 add_array(element.zero_points)
                 add(shape, element.storage, element.limits, element.axis, element.block_size)
@@ -63,14 +63,14 @@ def key_of(function: Func, processor: llvm.Processor) -> bytes:
 
 @cache
 def _generator() -> tuple[str, str]:
-    """Our version, and this package's own text, so that an edit also starts afresh."""
+    """Returns LLVM's version and a hash of this package, so that an edit also starts afresh."""
     here = Path(__file__).parent
     sources = [here.parents[1] / "__init__.py", *sorted(here.rglob("*.py"))]
     return llvm.VERSION, hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
 
 
 def read(key: bytes) -> Image | None:
-    """None if there is no entry, or it is damaged, or another user could have written it."""
+    """Returns the entry; None if it is absent, damaged, or writable by another user."""
     damage = OSError, RuntimeError, struct.error, TypeError, ValueError
     with suppress(*damage), _path(key).open("rb") as file:
         if not (_is_private(os.fstat(file.fileno())) and _is_private(_path(key).parent.stat())):
@@ -93,7 +93,7 @@ def read(key: bytes) -> Image | None:
 
 
 def write(key: bytes, image: Image) -> None:
-    """A cache that cannot be written only costs time."""
+    """Writes an entry. A failure is ignored, since it only costs time."""
     text, code, constants = json.dumps(image.layout).encode(), image.code, image.constants
     checksum = _checksum(text, code, constants)
     with suppress(OSError, RuntimeError, TensorkilnError):

@@ -14,7 +14,7 @@ _ERFC = 0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
 
 
 def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
-    """The constant term comes first."""
+    """Evaluates a polynomial whose constant term comes first."""
     *rest, highest = coefficients
     total = x.like(highest)
     for coefficient in reversed(rest):
@@ -31,7 +31,7 @@ def leaky_relu(x: Register, slope: Operand) -> Register:
 
 
 def exp(x: Register) -> Register:
-    """2ⁿ · exp(x − n ln 2). The power is applied in halves, so that it may overflow or vanish."""
+    """Computes 2ⁿ · exp(x − n ln 2), applying 2ⁿ in halves so that it may overflow or vanish."""
     x = x.clamp(-104, 89)
     n = (x * math.log2(math.e)).rounded()
     whole = n.to(FLOAT)
@@ -57,7 +57,7 @@ def log(x: Register) -> Register:
 
 
 def truth(comparison: Register) -> Register:
-    """A boolean is held as the float 0 or 1."""
+    """Returns a comparison as the float 0 or 1, which is how booleans are stored."""
     return comparison.select(comparison.builder.splat(1, FLOAT, comparison.lanes), 0)
 
 
@@ -66,13 +66,13 @@ def sigmoid(x: Register) -> Register:
 
 
 def tanh(x: Register) -> Register:
-    """Near zero, where the closed form cancels, its series."""
+    """Computes tanh, by its series near zero, where the closed form cancels."""
     series = x * polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315])
     return (abs(x) < 0.25).select(series, 1 - 2 / (exp(x * 2) + 1))
 
 
 def gelu(x: Register) -> Register:
-    """x · Φ(x), with erfc as in Abramowitz and Stegun 7.1.26."""
+    """Computes x · Φ(x), with erfc as in Abramowitz and Stegun 7.1.26."""
     t = 1 / (abs(x) * (0.3275911 * math.sqrt(0.5)) + 1)
     tail = polynomial(t, _ERFC) * exp(x * x * -0.5) * 0.5
     return x * (x < 0).select(tail, 1 - tail)

@@ -28,9 +28,9 @@ class Port(NamedTuple):
 
 
 class Group(NamedTuple):
-    """The steps of an op and of those fused into it. They begin where the group before stops."""
+    """The launches of an op and of those fused into it. They begin where the group before stops."""
 
-    ops: list[int]  # Positions in the function. Steps that only convert a port have none.
+    ops: list[int]  # Positions in the function. Launches that only convert a port have none.
     stop: int
 
 
@@ -56,7 +56,7 @@ def aligned(size: int, alignment: int = ALIGNMENT) -> int:
 
 
 def pages(size: int) -> Array:
-    """Zeroed bytes that start on a page; a huge one, if they are many and the system has them."""
+    """Returns zeroed bytes on a page boundary; a huge page's, if many and the system has them."""
     alignment = HUGE_PAGE if size > HUGE_PAGE // 8 else mmap.PAGESIZE
     try:
         memory = mmap.mmap(-1, aligned(size, alignment) + alignment, access=mmap.ACCESS_COPY)

@@ -21,7 +21,7 @@ class Processor(NamedTuple):
         return best_target({flag[1:] for flag in self.features.split(",") if flag[:1] == "+"})
 
     def machine(self) -> Any:
-        """Kernels come scheduled and unrolled, so the first level of optimization is enough."""
+        """Returns a target machine at -O1, since kernels come scheduled and unrolled."""
         target = binding.Target.from_triple(self.triple)
         return target.create_target_machine(
             self.name, self.features, opt=1, reloc="pic", codemodel="small", jit=True

@@ -17,7 +17,7 @@ from tensorkiln.runtime.native.views import Buffer, View
 SLACK = 4  # Bytes that may be read past a buffer: a dot product's last group meets zero weights.
 WORTH_SPLITTING = 20_000  # Cycles. Below this, moving data between cores costs what is gained.
 
-# Runs the steps first ≤ s < stop. A pool begins with the function that shares a kernel out.
+# Runs the launches first ≤ s < stop. A pool begins with the function that shares a kernel out.
 _DRIVER = """
 %Step = type {ptr, i64, i64, i1}          ; kernel, its first place, tasks, worth splitting
 %Frame = type {ptr, ptr, ptr, i64, i64}   ; arena, constants, pool, first, stop
@@ -76,7 +76,7 @@ class Plan:
 
     @contextmanager
     def kernel(self, tasks: int, cycles: float) -> Iterator[Builder]:
-        """Adds a step of independent tasks, which together take about `cycles`."""
+        """Adds a launch of independent tasks, which together take about `cycles`."""
         builder = Builder(self.target)
         yield builder
         kernel = self._kernels.setdefault(builder.text(), len(self._kernels))
@@ -86,7 +86,7 @@ class Plan:
     def link(
         self, inputs: Sequence[View], outputs: Sequence[View], groups: list[Group]
     ) -> tuple[str, Array, Layout]:
-        """The module's text, the constants, and how to call them."""
+        """Returns the module's text, the constants, and how to call them."""
         uses = [
             [view.buffer for view in inputs],
             *(step.buffers for step in self.steps),
@@ -124,7 +124,7 @@ class Plan:
 
 
 def place_in_arena(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
-    """Buffers that never live at once share a slot, which the largest of them opens.
+    """Returns offsets and the size. Buffers never live at once share the largest one's slot.
 
     Each lies in the middle of its slot. Two threads take half of a buffer each, so memory that
     is reused stays with one core, and need not be fetched from the other's cache.
@@ -145,7 +145,7 @@ def place_in_arena(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
 
 
 def _gather(constants: list[Buffer], places: dict[Buffer, int]) -> Array:
-    """In the order of their use, so that fetching past one's end warms the next."""
+    """Packs the constants in order of use, so that fetching past one's end warms the next."""
     size = 0
     for buffer in dict.fromkeys(constants):
         places[buffer], size = size, size + aligned(buffer.array.nbytes + SLACK)

@@ -29,7 +29,7 @@ _POINTER = ctypes.c_void_p
 
 @cache
 def pool_of(threads: int) -> int:
-    """The address of the process's pool of this size, in which the caller is one thread."""
+    """Returns the address of the process's pool of this size, in which the caller is one thread."""
     code, python = _code(), ctypes.pythonapi
     rows = pages((_HEADER_ROWS + threads) * _WORDS * 8).view(np.uint64).reshape(-1, _WORDS)
     wait, wake = (

@@ -69,7 +69,7 @@ class Program:
         return outputs
 
     def profile(self, *arrays: Array) -> list[tuple[tuple[Op, ...], float]]:
-        """One call, as the seconds of each group of fused ops."""
+        """Runs one call, and returns the seconds of each group of fused ops."""
         frame, first, times = self._take(), 0, []
         frame.fill(arrays)
         for positions, stop in self._image.layout.groups:

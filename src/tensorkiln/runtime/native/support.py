@@ -1,6 +1,6 @@
 """Which ops have kernels. Generated code checks nothing, so all that it relies on is checked here.
 
-A file may lie about any type. An op passes only if its stated shapes are those that follow from
+A file may lie about any type. An op passes only if its declared shapes are those that follow from
 its operands, and its constants are what their types say.
 """
 
@@ -83,7 +83,7 @@ def check_function(function: Func) -> None:
 
 
 def source_of(op: Op) -> Value:
-    """The tensor that it works on; its other operands are parameters."""
+    """Returns the tensor that it works on; its other operands are parameters."""
     return op.inputs[op.fields.operands.index("input")]
 
 
@@ -141,7 +141,7 @@ def _check_constant(value: Value) -> None:
 
 
 def _check_tensor(value: Value) -> None:
-    """Of a value that kernels read or write."""
+    """Checks a value that kernels read or write."""
     _check_value(value)
     element = value.element
     if isinstance(element, Quantized):

@@ -33,7 +33,7 @@ def _bytes(activation: str, intrinsic: str) -> Dot:
 
 
 def _pairs(intrinsic: str) -> Dot:
-    """x86's byte products without VNNI saturate, so these work on int16."""
+    """Returns a dot product on int16, since x86's byte products without VNNI saturate."""
     return Dot(2, "int16", "int16", intrinsic)
 
 

@@ -95,11 +95,11 @@ class Register:
     __radd__, __rmul__ = __add__, __mul__
 
     def select(self, chosen: Register, other: Operand) -> Register:
-        """`chosen` in the lanes where this comparison holds."""
+        """Returns `chosen` in the lanes where this comparison holds, and `other` elsewhere."""
         return chosen._emit(f"select {self}, {chosen}, {chosen.like(other)}")
 
     def max(self, other: Operand) -> Register:
-        """If either is NaN, this one."""
+        """Returns the greater, or this one if either is NaN."""
         return (self.like(other) > self).select(self.like(other), self)
 
     def min(self, other: Operand) -> Register:
@@ -113,15 +113,15 @@ class Register:
         return self.builder.call(f"{intrinsic}.v{self.lanes}f32", self.kind, self.lanes, self)
 
     def rounded(self) -> Register:
-        """To int32, halves to even.
+        """Rounds to int32, halves to even.
 
-        Never round a load directly: for SSE, LLVM joins the two, and takes the load for aligned.
+        Never round a load directly: for SSE, LLVM fuses the two, and takes the load for aligned.
         """
         name = f"lrint.v{self.lanes}i32.v{self.lanes}f32"
         return self.builder.call(name, INT, self.lanes, self)
 
     def to(self, kind: str, *, unsigned: bool = False) -> Register:
-        """Whole numbers widen, narrow, or change between integers and floats."""
+        """Widens or narrows whole numbers, or converts them between integers and floats."""
         if kind == self.kind:
             return self
         if kind == FLOAT:
@@ -146,7 +146,7 @@ class Register:
         return self.builder.emit(instruction, self.kind, len(picked))
 
     def first(self, count: int, lanes: int, rest: float = 0) -> Register:
-        """A vector of `lanes`: the first `count` of these, then `rest`."""
+        """Returns a vector of `lanes`: the first `count` of these, then `rest`."""
         if count == lanes == self.lanes:
             return self
         return self.shuffle((lane if lane < count else self.lanes for lane in range(lanes)), rest)
@@ -161,7 +161,7 @@ def vector_type(kind: str, lanes: int) -> str:
 
 
 def literal(value: float, kind: str) -> str:
-    """LLVM spells a float exactly as the bits of the equal double."""
+    """Formats a number. LLVM writes a float exactly as the bits of the equal double."""
     if kind != FLOAT:
         return str(int(value))
     (narrowed,) = struct.unpack("f", struct.pack("f", value))

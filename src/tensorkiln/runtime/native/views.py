@@ -28,14 +28,14 @@ class Margin(NamedTuple):
     """Rows and columns around an image that hold `fill`, so that windows need no border code."""
 
     pads: Pads
-    fill: float  # In steps.
+    fill: float  # In units of the scale.
 
     def covers(self, other: Margin) -> bool:
         return self.fill == other.fill and bool(np.greater_equal(self.pads, other.pads).all())
 
 
 class View:
-    """Elements of a buffer. They hold steps + `zero`; a step is a real number or a quantum."""
+    """Elements of a buffer. Each is a real value over its scale (1 for floats), plus `zero`."""
 
     __slots__ = ("array", "buffer", "kind", "margin", "offset", "shape", "strides", "zero")
 
@@ -67,7 +67,7 @@ class View:
         return View(Buffer(array, is_constant=True), array, zero)
 
     def through(self, rearrange: Callable[[Array], Array]) -> View:
-        """The elements that a NumPy function, which must not copy, picks."""
+        """Returns the elements that a NumPy function, which must not copy, picks."""
         return View(self.buffer, rearrange(self.array), self.zero)
 
     def __getitem__(self, index: Any) -> View:
@@ -96,7 +96,7 @@ class View:
         return self.shape[-1] == 1 or self.strides[-1] == 1
 
     def grown(self, pads: Pads) -> View:
-        """This image with that much of its margin."""
+        """Returns this image with that much of its margin."""
         (top, bottom), (left, right) = pads
         batch, height, width, channels = self.shape
         whole = self.buffer.array
@@ -105,7 +105,7 @@ class View:
         return self.restrided(shape, strides, -top * strides[1] - left * strides[2])
 
     def windows(self, window: Window) -> View:
-        """[batch, rows, columns, window rows, window columns, channels] of a padded image."""
+        """Returns [batch, rows, columns, window rows, window columns, channels] of an image."""
         slide = np.lib.stride_tricks.sliding_window_view
         strides, dilations = (
             [slice(None, None, step) for step in steps]
@@ -121,7 +121,7 @@ def address_of(array: Array) -> int:
 
 
 def merged_axes(views: Sequence[View], start: int, stop: int) -> list[int]:
-    """Sizes for the axes from `start` to `stop`, merged wherever all views step evenly across."""
+    """Returns the sizes of axes `start` to `stop`, merged wherever all views are contiguous."""
     sizes: list[int] = []
     outer = None
     for axis in range(start, stop):

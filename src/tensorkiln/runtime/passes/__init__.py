@@ -1,1 +1,1 @@
-"""From tf and tfl graphs to what the executor runs. runtime/lowering.py has their order."""
+"""Passes that lower tf and tfl graphs for the executor. runtime/lowering.py has their order."""

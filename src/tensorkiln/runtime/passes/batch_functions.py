@@ -36,7 +36,7 @@ def _outline(function: Func) -> Hashable:
 
 
 def _details(function: Func) -> Hashable:
-    """Functions of one outline may still differ in their weights, settings or wiring."""
+    """Returns a key of its weights, attributes and wiring, which its outline leaves out."""
     places: dict[Op | None, int] = {op: place for place, op in enumerate(function.body.walk())}
     return tuple(
         (
@@ -72,7 +72,7 @@ def expose_batch_functions(module: Module) -> None:
 
 
 def _entry(graph: CallGraph, callee: Func, variables: tuple[Symbol | None, ...]) -> Func:
-    """It binds the variables itself, so that they can be frozen."""
+    """Adds an entry point that binds the variables itself, so that they can be frozen."""
     ordered: list[Value] = sorted(callee.arguments, key=lambda x: variables[x.index] is not None)
     entry = graph.add(f"{callee.sym_name}_batched", ordered)
     del entry.attributes["sym_visibility"]

@@ -18,14 +18,14 @@ class Effect(IntEnum):
 
 
 class CallGraph:
-    """Of a module as it is now. Functions that are added through it get names of their own."""
+    """The calls of a module as it is now. Functions added through it get unique names."""
 
     def __init__(self, module: Module) -> None:
         self.module, self._symbols = module, module.symbols()
         self._effects: dict[Func, Effect] = {}
 
     def add(self, name: str, arguments: Iterable[Value]) -> Func:
-        """An empty private function that takes values like `arguments`."""
+        """Adds an empty private function that takes values like `arguments`."""
         unique = name
         while unique in self._symbols:
             unique = f"{name}_{len(self._symbols)}{unique.removeprefix(name)}"
@@ -52,7 +52,7 @@ class CallGraph:
         return [each for each in functions(self.module) if INITIALIZER_TYPE in each.attributes]
 
     def serving(self) -> list[Func]:
-        """The interpreted functions that may run after the model is loaded."""
+        """Returns the interpreted functions that may run after the model is loaded."""
         interpreted, initializers = tfrt.interpreted(self.module), self.initializers()
         roots = (x for x in interpreted if x.is_public and x not in initializers)
         loading = self.reached_from(initializers) - self.reached_from(roots)
@@ -63,7 +63,7 @@ class CallGraph:
         return any(self.effect(function) is Effect.WRITES for function in self.serving())
 
     def effect(self, op: Op) -> Effect:
-        """The strongest of its own, and of all that it holds or calls."""
+        """Returns the strongest effect of the op, and of all that it contains or calls."""
         if not isinstance(op, Func):
             return max([own_effect(op), *map(self.effect, self.callees(op))])
         if op not in self._effects:
@@ -73,7 +73,7 @@ class CallGraph:
 
 
 def own_effect(op: Op) -> Effect:
-    """A call has none, and nor has a lowered op: a chain or its stream orders it already."""
+    """Returns its own effect: none for a call, or a lowered op, which is ordered already."""
     if isinstance(op, common.Stateful):
         return Effect.READS if op.results else Effect.WRITES
     if op.pure or op.is_random or isinstance(op, tfrt.RuntimeOp) or any(symbols_in(op.attributes)):
@@ -82,13 +82,13 @@ def own_effect(op: Op) -> Effect:
 
 
 def is_handle(value: Value) -> bool:
-    """Whether it names a variable or table outright."""
+    """Returns whether it names a variable or table outright."""
     op = value.op
     return op is not None and op.pure and not op.operands and common.is_resource(value)
 
 
 def copy_of(value: Value) -> Value:
-    """A handle or weight made anew, in no block."""
+    """Returns a detached copy of a handle or weight."""
     assert value.op is not None
     return value.op.clone({x: copy_of(x) for x in value.op.inputs}).results[value.index]
 
@@ -98,5 +98,5 @@ def copy_into(function: Func, ops: Iterable[Op], mapping: dict[Value, Value]) ->
 
 
 def passed_to(callee: Func, op: Op) -> Sequence[Value]:
-    """A branch's selector comes first, so a callee takes the last operands."""
+    """Returns the operands that a callee takes: the last, since a selector comes first."""
     return op.inputs[len(op.inputs) - len(callee.arguments) :]

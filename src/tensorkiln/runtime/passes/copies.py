@@ -38,7 +38,7 @@ def _is_tensor(value: Value) -> bool:
 
 
 def _groups(value: Value, streams: Streams) -> list[list[Op]]:
-    """Its users by stream. Streams with few uses are pooled."""
+    """Returns its users by stream, pooling the streams with few uses."""
     by_stream: dict[int, list[Op]] = defaultdict(list)
     for user in value.users:
         if not user.is_terminator:

@@ -20,14 +20,14 @@ LOOKUP_COST, STRING_KEY_FACTOR = 8, 16
 
 
 class Costs:
-    """Open sizes count as 1, and an unranked tensor as the function's largest argument."""
+    """A cost model. A dynamic dimension counts as 1, an unranked tensor as the largest argument."""
 
     def __init__(self, function: Func, graph: CallGraph) -> None:
         self._graph, self._unranked = graph, 1
         self._unranked = max(map(self._size, function.arguments), default=1)
 
     def __call__(self, op: Op) -> int:
-        """A cost that the op states, such as a measured one, comes first."""
+        """Returns the op's cost. One that it carries, such as a measured one, comes first."""
         if isinstance(op, tfrt.Execute):
             return op.cost
         if tfrt.COST in op.attributes:

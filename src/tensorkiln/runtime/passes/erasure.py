@@ -31,7 +31,7 @@ _COUNTERPARTS: dict[str, tuple[type[Op], type[Op]]] = {
 
 
 def falls_back(op: Op) -> bool:
-    """Whether it is to run by its NumPy semantics."""
+    """Returns whether it is to run by its NumPy semantics."""
     is_own = op.name in _COUNTERPARTS or isinstance(op, tfrt.RuntimeOp | CallLike)
     return not (is_own or op.is_terminator or op.constant is not None)
 
@@ -134,7 +134,7 @@ class _Erasure:
         return self.execute, {"node_def": node, "op_key": key, "cost": cost_of(op)}
 
     def ready(self, tensor: Value) -> Value:
-        """`tensor`, which may so far be a future."""
+        """Returns `tensor`, awaited if it is a future."""
         if tensor.type == mlrt.FUTURE:
             return self.block.append(mlrt.Await.of([tensor], [self.tensor])).result
         return tensor

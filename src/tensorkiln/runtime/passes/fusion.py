@@ -1,4 +1,4 @@
-"""Joins neighbouring kernels of the mlrt lowering, so that there are fewer to dispatch."""
+"""Fuses neighbouring kernels of the mlrt lowering, so that there are fewer to dispatch."""
 
 from __future__ import annotations
 

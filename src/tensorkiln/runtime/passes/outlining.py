@@ -26,13 +26,13 @@ def outline_control_flow(module: Module) -> None:
 
 
 def _functional(op: common.Loop | common.Branch, caller: str, graph: CallGraph) -> Op:
-    """What the regions capture is passed last. A loop carries it unchanged."""
+    """Returns the op's functional form. Captures are passed last; a loop carries them."""
     from tensorkiln.dialects import tf  # Slow to import, and most .tflite files have no region.
 
     captured = op.captures()
 
     def scalar(test: Value) -> Value:
-        """A functional op takes any vector, even [False], for true."""
+        """Reshapes a test to a scalar: a functional op takes any vector, even [False], for true."""
         return test if test.tensor.shape == () else tf.Reshape(test, const([])).result
 
     def outlined(region: Region, role: str, passed_on: Sequence[Value] = ()) -> Symbol:

@@ -26,7 +26,7 @@ def parallelize(
     merge_inter_dependent_streams: bool = False,
     max_streams: int = 0,
 ) -> None:
-    """Outline streams as functions that mlrt.async starts, joined by promises and awaits."""
+    """Outline streams as functions that mlrt.async starts, linked by promises and awaits."""
     tfrt.check_not_lowered(module)
     graph = CallGraph(module)
     options = tfrt_cost_threshold, merge_inter_dependent_streams, max_streams
@@ -38,7 +38,7 @@ def parallelize(
 
 
 def _is_repeated(op: Op) -> bool:
-    """Each stream reads constants and hoisted values for itself."""
+    """Returns whether each stream computes it for itself, as for constants and hoisted values."""
     return op.constant is not None or isinstance(op, tfrt.Fetch)
 
 

@@ -36,7 +36,7 @@ def _mark_initializers(module: Module) -> None:
 
 
 def _unbind_arguments(module: Module) -> None:
-    """A bound argument becomes its variable's handle, or its asset's name."""
+    """Replaces each bound argument by its variable's handle, or its asset's name."""
     for function in functions(module):
         for argument in function.arguments[::-1]:
             if name := function.argument_attributes(argument.index).get(BOUND_INPUT):
@@ -51,7 +51,7 @@ def _unbind_arguments(module: Module) -> None:
 
 
 def _name_recurrent_states(module: Module) -> None:
-    """The graph tells these apart by their values, which lowering does not keep."""
+    """Names recurrent states, which the graph identifies by values that lowering loses."""
     names: dict[object, str] = {}
     for op in module.walk():
         if isinstance(op, tfl.Variable | tfl.Recurrent):
@@ -81,7 +81,7 @@ def _hoist(graph: CallGraph, fuse: bool) -> None:
 def _move_into(
     initializer: Func, function: Func, ops: dict[Op, None], indices: Iterator[int], fuse: bool
 ) -> None:
-    """The initializer stores each value that `function` still needs, and `function` fetches it."""
+    """Moves ops to the initializer, which stores the values that `function` then fetches."""
     copies: dict[Value, Value] = {}
     copy_into(initializer, ops, copies)
     needed = {next(indices): x for op in ops for x in op.results if x.users.keys() - ops}
@@ -98,7 +98,7 @@ def _move_into(
 
 
 def _invariant_ops(function: Func, written: set[str | None]) -> dict[Op, None]:
-    """In order. A private function may never run, so what could fail there stays there."""
+    """Returns the ops to hoist. A private function may never run, so what can fail stays."""
     found: dict[Op, None] = {}
     for op in function.body.block:
         if not op.results or op.regions or not all(x.op in found for x in op.inputs):
@@ -114,5 +114,5 @@ def _invariant_ops(function: Func, written: set[str | None]) -> dict[Op, None]:
 
 
 def _handle_name(value: Value) -> str | None:
-    """None for a handle that could be any."""
+    """Returns a handle's name, or None if it could be any."""
     return value.op.execute(None, [])[0] if value.op and is_handle(value) else None

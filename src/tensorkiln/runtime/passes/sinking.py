@@ -31,7 +31,8 @@ def sink_invariant_ops(module: Module) -> None:
 def _sink(op: Op, callee: Func, callees: list[Func]) -> None:
     body = next((x for x in callees if x.sym_name == op.attributes.get("body")), None)
     segments = op.attributes.get("operandSegmentSizes")
-    batched = segments[0] if segments else 0  # The operands whose rows a batch joins must stay.
+    # The operands whose rows a batch concatenates must stay.
+    batched = segments[0] if segments else 0
     block = callee.body.block
     returned = [] if body is None else body.returned
     for passed, argument in list(zip(passed_to(callee, op), callee.arguments))[batched:]:

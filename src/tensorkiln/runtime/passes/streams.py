@@ -73,7 +73,7 @@ class Streams:
         return [*self._merge(children[None]), *reversed(finished)]
 
     def _merge(self, siblings: list[_Stream]) -> list[_Stream]:
-        """At least one stream, the costliest first. Any other has reached the threshold."""
+        """Merges siblings, costliest first, until all reach the threshold or one is left."""
         waiting = sorted(siblings, key=_COST, reverse=True)
         ready: list[_Stream] = []
         while waiting:
@@ -84,7 +84,7 @@ class Streams:
         return sorted(ready, key=_COST, reverse=True) or [_Stream()]
 
     def _partner(self, stream: _Stream, candidates: list[_Stream]) -> int:
-        """The place of the last, or of one that exchanges data with `stream`."""
+        """Returns the index of a candidate that exchanges data with `stream`, or of the last."""
         if not self._prefer_related:
             return -1
         related = {x for op in stream.ops for x in self._producers(op)}
@@ -94,7 +94,7 @@ class Streams:
 
 
 def _effect_order(ops: list[Op], graph: CallGraph) -> dict[Op, list[Op]]:
-    """What each op must follow: a read the last write, and a write the reads since then too."""
+    """Returns what each op follows: a read the last write, and a write the reads since too."""
     after: dict[Op, list[Op]] = {}
     write: list[Op] = []
     reads: list[Op] = []
@@ -108,7 +108,7 @@ def _effect_order(ops: list[Op], graph: CallGraph) -> dict[Op, list[Op]]:
 
 
 def _spread(streams: list[_Stream], limit: int) -> list[_Stream]:
-    """Each further stream joins the one that has the least to do so far."""
+    """Merges each stream past `limit` into the one that has the least to do so far."""
     kept = streams[:limit]
     for stream in streams[limit:]:
         lightest = min(range(limit), key=lambda place: kept[place].cost)

@@ -55,7 +55,7 @@ class TfBackend(SpotBackend):
         return tf.Mul(call.result, tf.GatherV2(factors, ids, axis).result)
 
     def lack(self, op: Op) -> str:
-        """Why the op set cannot compute this contraction in integers, or ""."""
+        """Returns why the op set cannot compute this contraction in integers, or ""."""
         is_product = not isinstance(op, tf.Convolution | tf.GatherV2)
         if self.op_set is not OpSet.UNIFORM_QUANTIZED or not is_product:
             return ""
@@ -65,7 +65,7 @@ class TfBackend(SpotBackend):
 
 
 def _multiplies_rows(op: Op) -> bool:
-    """Whether it multiplies the last axis of its input by one matrix."""
+    """Returns whether it multiplies the last axis of its input by one matrix."""
     is_matrix = len(op.inputs[1].tensor.shape or ()) == 2
     return is_matrix and not transposes_input(op) and not isinstance(op, tf.Einsum)
 

@@ -1,4 +1,4 @@
-"""From calls of composite functions, with statistics around them, to calls of their twins."""
+"""Turns calls of composite functions, with statistics around them, into their integer twins'."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def quantize_composites(
 
 
 def call_twins(backend: TfBackend) -> None:
-    """Each call between casts becomes one of its twin. The casts that remain become calls too."""
+    """Replaces each call between casts by one of its twin, and the other casts by calls too."""
     module, library = backend.module, _library(backend.op_set)
     known = {function.sym_name: function for function in functions(module)}
     for found in backend.integer_calls():
@@ -99,7 +99,7 @@ def call_twins(backend: TfBackend) -> None:
 
 
 def _call_twin(found: IntegerCall, known: dict[str, Func], is_per_channel: bool) -> None:
-    """With `is_per_channel`, even weights with one scale pass it for each channel."""
+    """Calls a twin. With `is_per_channel`, even a single scale is passed for each channel."""
     call, composite, result, wants_float = found
     operands = list(map(stored, call.inputs))
     elements = [x.element for x in operands if isinstance(x.element, Quantized)]

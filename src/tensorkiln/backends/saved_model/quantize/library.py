@@ -40,7 +40,7 @@ def twin_name(composite: Composite, wants_float: bool) -> str:
 
 
 def kept_as_integers(weights: b.Expr) -> b.Expr:
-    """Nothing folds an Identity, so the file holds the integers and not what is made of them."""
+    """Wraps weights in an Identity, which nothing folds, so that the file keeps the integers."""
     return b.op(tf.Identity, weights)
 
 
@@ -66,7 +66,7 @@ class Library:
         return self._rounded(self.dequantize(Stored(x.integers, ratio)), result, activation)
 
     def accumulate(self, op: Op, input: Stored, weights: Stored, bias: Stored | None) -> Stored:
-        """`op` is the contraction in float."""
+        """Returns the int32 sums of `op`, which is the contraction in float."""
         x = b.cast(input.integers, I32) - input.parameters.zero_point
         is_float_only = isinstance(op, tf.DepthwiseConv2dNative | tf.Conv3D)
         element = F32 if is_float_only and self._simulates_in_float else I32
@@ -113,12 +113,12 @@ class Library:
 
 
 def applied(op: Op, operands: Sequence[b.Expr]) -> b.Expr:
-    """An op like `op`, on other operands."""
+    """Returns an op like `op`, on other operands."""
     return b.Expr(type(op).build([x.value for x in operands], op.attributes, loc=op.loc).result)
 
 
 def _bounds(result: Parameters, activation: str) -> tuple[b.Expr, b.Expr]:
-    """The reals that the result's integers cover, and that its activation lets through."""
+    """Returns the reals that the result's integers cover, and its activation lets through."""
     low, high = ((end - b.cast(result.zero_point, F32)) * result.scale for end in I8.limits)
     floor, ceiling = BOUNDS[activation]
     low = low if floor is None else b.maximum(low, floor)

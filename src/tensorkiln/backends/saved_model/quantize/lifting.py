@@ -1,4 +1,4 @@
-"""From a float graph to one whose quantizable spots are calls of composite functions."""
+"""Outlines the quantizable ops of a float graph as calls of composite functions."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ def use_xla_ops(module: Module) -> None:
 
 
 def _narrow_operands(op: Op) -> tuple[b.Expr, int, Array] | None:
-    """The int8 input, its zero point and the int8 weights."""
+    """Returns the int8 input, its zero point and the int8 weights."""
     x, zero_point = op.inputs[0], 0
     if isinstance(shift := x.op, tf.Sub) and shift.y.array.ndim == 0:
         x, zero_point = shift.x, shift.y.item
@@ -99,7 +99,7 @@ def multiply_int8(op: tf.MatMul | tf.BatchMatMulV2 | tf.Einsum) -> Value | None:
 
 
 def _corrected(sums: b.Expr, zero_point: int, totals: Array) -> Value:
-    """As an addition, which merges with that of the bias."""
+    """Corrects for the zero point by an addition, which merges with that of the bias."""
     return (sums + b.tensor(-zero_point * totals, I32)).value if zero_point else sums.value
 
 

@@ -45,7 +45,7 @@ def write_shape(proto: Message, shape: Shape | None) -> None:
 
 
 def is_splat(array: Array) -> bool:
-    """Whether one listed value stands for all."""
+    """Returns whether one listed value stands for all."""
     return array.size > 1 and unsplat(array).size == 1 and array.dtype.name in _LISTED
 
 
@@ -86,7 +86,7 @@ def _write_list(proto: Message, items: Sequence[Any]) -> None:
 
 
 def _plain(value: Any) -> tuple[str, Any]:
-    """The field that holds it, and what that field takes."""
+    """Returns the field that holds it, and what that field takes."""
     match value:
         case bool() | np.bool_():
             return "b", bool(value)

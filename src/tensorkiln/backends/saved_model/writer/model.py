@@ -80,7 +80,7 @@ def _initializers(module: Module) -> list[Func]:
 
 
 def refuse_unknown_ops(module: Module) -> None:
-    """Before other passes stumble on the guessed types of those that cannot be written."""
+    """Refuses unknown ops that cannot be written, before passes trip on their guessed types."""
     _refuse(op for op in module.walk() if isinstance(op, UnknownOp))
 
 
@@ -98,7 +98,7 @@ def _refuse(ops: Iterable[Op]) -> None:
 
 
 def _obstacle(op: Op) -> str:
-    """An op without a class is copied as it came, if nothing in it can have been lost."""
+    """Returns why it cannot be written, or "". An unknown op can, if nothing of it is lost."""
     if op.is_terminator or op.constant is not None:
         return ""
     if not op.name.startswith("tf."):

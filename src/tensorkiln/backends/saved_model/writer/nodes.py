@@ -60,7 +60,7 @@ class Scope:
         self.last_effect: list[str] = []  # As a control input, once there is one.
 
     def unique(self, wanted: str) -> str:
-        """A name that TensorFlow takes, and that no other node here has."""
+        """Returns a name that TensorFlow takes, and that no other node here has."""
         name = base = re.sub(r"[^\w./-]", "_", wanted, flags=re.ASCII).lstrip("_./-") or "node"
         while name in self._uses:
             self._uses[base] += 1
@@ -82,7 +82,7 @@ class Scope:
         return self.tensors[value]
 
     def write(self, block: Block) -> list[str]:
-        """Its arguments are in `tensors`. Returns the tensors that it yields."""
+        """Writes a block whose arguments are in `tensors`, and returns the tensors it yields."""
         *ops, terminator = block
         for op in ops:
             if op.constant is None:

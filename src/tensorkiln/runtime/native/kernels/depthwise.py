@@ -23,7 +23,7 @@ UNROLLED_TAPS = 9
 def convolve_depthwise(
     plan: Plan, windows: View, filter: Array, bias: Array, epilogue: Epilogue
 ) -> None:
-    """`windows` is [batch, rows, columns, *taps, channels], and `filter` [*taps, channels]."""
+    """Convolves `windows`, [batch, rows, columns, *taps, channels], by [*taps, channels]."""
     batch, height, width, *taps, channels = windows.shape
     lanes = plan.target.lanes
     weights = _pack(filter, bias, lanes)
@@ -46,7 +46,7 @@ def convolve_depthwise(
 
 
 def _pack(filter: Array, bias: Array, lanes: int) -> View:
-    """For each vector of channels: the bias, then each tap."""
+    """Packs the bias, then each tap, for each vector of channels."""
     rows = padded(np.vstack([bias, filter.reshape(-1, len(bias))]), -1, lanes)
     return View.constant(rows.reshape(len(rows), -1, lanes).swapaxes(0, 1), np.float32)
 

@@ -39,7 +39,7 @@ class Epilogue(NamedTuple):
         return Epilogue(self.stages, [*map(rearrange, self.views)])
 
     def finish(self, value: Register, cursors: Sequence[Cursor], count: int) -> None:
-        """For the `count` elements at `cursors`, one into each view."""
+        """Runs the stages and stores the `count` elements at `cursors`, one for each view."""
         remaining = iter(cursors)
         for function, operands in self.stages:
             value = function(value, *(next(remaining).load(value.lanes, count) for _ in operands))

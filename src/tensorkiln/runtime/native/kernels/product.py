@@ -1,4 +1,4 @@
-"""Matrix products, which with the right views are also convolutions.
+"""Matmuls, which with the right views are also convolutions.
 
 A tile of rows × vectors stays in registers. Each step along the depth loads a row of weights and
 multiplies it by one broadcast value for each row. Rows may lie anywhere, so nothing is unfolded.
@@ -23,7 +23,7 @@ from tensorkiln.runtime.native.views import View, merged_axes
 CACHED_WEIGHTS = 128 << 10  # Bytes. Up to this, each tile of rows meets all weights in turn.
 CACHED_ROWS = 200 << 10  # Otherwise, this many bytes of rows meet one panel after another.
 CACHED_RESULTS = 256 << 10  # Larger results are then fetched ahead, while their tile is summed.
-SHORT_RUN = 9  # Steps that are unrolled whole.
+SHORT_RUN = 9  # Iterations that are unrolled whole.
 
 
 def multiply(
@@ -34,7 +34,7 @@ def multiply(
     epilogue: Epilogue,
     batch_rank: int = 0,
 ) -> None:
-    """[*batch, *rows, *depth] · [*batch, depth, columns] + [*batch, columns].
+    """Emits [*batch, *rows, *depth] · [*batch, depth, columns] + [*batch, columns].
 
     The result is [*batch, *rows, columns]. Integers are multiplied as they are held, and `right`
     is then an array that fits the target's weights.
@@ -87,14 +87,14 @@ class _Product:
         self.bias = None if bias is None else View.constant(padded(bias, -1, width).astype(dtype))
 
     def _weight_dtype(self, right: Array) -> str:
-        """Integers that are used once cost more to fetch than to widen, so they stay narrow."""
+        """Returns the packed type. Integers used once stay narrow: fetching outweighs widening."""
         if not self.is_integer:
             return "float32"
         is_narrow = self.tiling.tiles == 1 and np.abs(right).max() < 128
         return "int8" if is_narrow else self.target.dot.weight
 
     def emit(self, plan: Plan) -> None:
-        """A task is a tile with every panel, or else a block of tiles with one panel."""
+        """Emits the tasks: each is a tile with every panel, or a block of tiles with one panel."""
         tiles, batches, left = self.tiling.tiles, math.prod(self.batch), self.left.view
         depth = math.prod(self.loops) * self.run
         row_bytes = depth * left.array.itemsize
@@ -113,7 +113,7 @@ class _Product:
                         self._emit_tile(b, _Tile(batch, first + turn, panel, turn, block))
 
     def _emit_tile(self, b: Builder, tile: _Tile) -> None:
-        """A body for each height and width that tiles have."""
+        """Emits a body for each height and width that tiles have."""
         tallest, tiles, tall, width = self.tiling
         whole, rest = divmod(self.columns, width)
         large = [x for x in self.results if x.view.buffer.array.nbytes > CACHED_RESULTS]
@@ -134,7 +134,7 @@ class _Product:
     def _accumulate(
         self, b: Builder, tile: _Tile, rows: list[Cursor], columns: int
     ) -> list[list[Register]]:
-        """The vectors of sums for each row."""
+        """Returns the vectors of sums for each row."""
         lanes, to_step = self.target.lanes, self.panels.first.strides[-2]
         panel = b.at(self.panels.first, *tile.batch) + tile.panel * self.panels.stride
         unrolled = self.steps if self.steps <= SHORT_RUN else 2 if self.is_integer else 4
@@ -197,7 +197,7 @@ class _Product:
         return total + x.to(INT) * weights.to(INT)
 
     def _finish(self, vectors: list[Register], cursors: list[Cursor], columns: int) -> None:
-        """Results that will be narrowed go in pairs, which pack into one register."""
+        """Runs the epilogue. Results that will be narrowed go in pairs, to fill one register."""
         joined, start = 2 if cursors[-1].view.array.itemsize < 4 else 1, 0
         for first in range(0, len(vectors), joined):
             value, *partner = vectors[first : first + joined]

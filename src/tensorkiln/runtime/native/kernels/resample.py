@@ -36,7 +36,7 @@ class _Axis:
 
 
 def resample(plan: Plan, image: View, rows: Array, columns: Array, epilogue: Epilogue) -> None:
-    """`rows` and `columns` say where in the image those of the result lie."""
+    """Emits a resize. `rows` and `columns` say where in the image those of the result lie."""
     batch, height, width, channels = epilogue.shape
     down, across, lanes = _Axis(image, 1, rows), _Axis(image, 2, columns), plan.target.lanes
     with plan.kernel(batch * height, math.prod(epilogue.shape) * 4 / lanes) as b:

@@ -26,7 +26,7 @@ MIN = Combiner(Register.min, math.inf)
 
 
 def sweep(plan: Plan, source: View, epilogue: Epilogue, combiner: Combiner = SUM) -> None:
-    """`source` has the result's axes, then any that are combined, in floats."""
+    """Emits a map or reduction. `source` has the result's axes, then any reduced in floats."""
     rank = len(epilogue.shape)
     sizes = merged_axes([source, *epilogue.views], 0, rank)
     combined = merged_axes([source], rank, len(source.shape))
@@ -39,7 +39,7 @@ def sweep(plan: Plan, source: View, epilogue: Epilogue, combiner: Combiner = SUM
         lanes = 1
     else:
         source = source.moveaxis(len(outer), -1)
-        # Several registers at a time hide the latency of a sum, and narrow in fewer steps.
+        # Several registers at a time hide the latency of a sum, and narrow in fewer instructions.
         lanes = _lanes_for(inner, plan.target.lanes * (4 if terms > 1 else 2))
     block = min(inner, lanes * max(1, TASK_ELEMENTS // (lanes * terms)))
     blocks = math.ceil(inner / block)
@@ -66,7 +66,7 @@ def _lanes_for(size: int, most: int) -> int:
 def _across(
     b: Builder, first: Cursor, sizes: list[int], combiner: Combiner, lanes: int, count: int
 ) -> Register:
-    """Each lane combines the terms of its own result."""
+    """Reduces with one result in each lane."""
     if sizes == [1]:
         return first.load(lanes, count)
     strides = first.view.strides[-1 - len(sizes) : -1]
@@ -79,7 +79,7 @@ def _across(
 
 
 def _along(b: Builder, first: Cursor, sizes: list[int], combiner: Combiner) -> Register:
-    """All lanes work on one result, and are then folded in halves."""
+    """Reduces with all lanes on one result, and then folds them in halves."""
     *outer, inner = sizes
     lanes = _lanes_for(inner, b.target.lanes * 4)
     whole, rest = divmod(inner, lanes)

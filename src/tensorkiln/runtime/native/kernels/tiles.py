@@ -1,4 +1,4 @@
-"""How a product is cut up: its rows into tiles, and its weights into panels of columns."""
+"""How a matmul is cut up: its rows into tiles, and its weights into panels of columns."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Tiling(NamedTuple):
 
 
 def tiling_for(target: Target, rows: int, columns: int, *, is_integer: bool) -> Tiling:
-    """The one that takes the fewest cycles, at two multiplies and two loads in each."""
+    """Returns the tiling with the fewest cycles, at two multiplies and two loads in each."""
     spare = 2 if is_integer and not target.dot.accumulates else 1  # Registers.
     row_vectors = math.ceil(columns / target.lanes)
 
@@ -84,7 +84,7 @@ class Panels(NamedTuple):
 
     @staticmethod
     def packed(matrix: Array, width: int, run: int, group: int) -> Panels:
-        """In the order of their use. Each `run` of rows is padded to whole groups."""
+        """Packs panels in the order of their use, padding each `run` of rows to whole groups."""
         *batch, _, columns = matrix.shape
         runs = padded(padded(matrix.reshape(*batch, -1, run, columns), -2, group), -1, width)
         count = runs.shape[-1] // width
@@ -94,7 +94,7 @@ class Panels(NamedTuple):
         return Panels(first, math.prod(first.shape[-2:]), is_packed=True)
 
     def prefetch_next(self, panel: Cursor, step: Index, tile: Index, tiles: int) -> None:
-        """Each tile that uses a panel fetches its share of the next, so memory always streams."""
+        """Prefetches this tile's share of the next panel, so that memory always streams."""
         steps, length = self.first.shape[-2:]
         if self.is_packed and tiles > 1:
             share = math.ceil(length / tiles)

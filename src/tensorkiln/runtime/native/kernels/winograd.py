@@ -1,7 +1,7 @@
 """3×3 convolution with fewer multiplies: Y = Aᵀ[(G g Gᵀ) ⊙ (Bᵀ d B)]A, for each tile d.
 
-With matrices scaled to integers, the same steps are exact for int8 layers: transformed inputs and
-weights fit int16, sums may wrap in int32, and the scale is divided out at the end.
+With matrices scaled to integers, the same transforms are exact for int8 layers: transformed inputs
+and weights fit int16, sums may wrap in int32, and the scale is divided out at the end.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class Winograd(NamedTuple):
 
     @property
     def twos(self) -> int:
-        """How often 2 divides the gain."""
+        """Returns how often 2 divides the gain."""
         return (self.gain & -self.gain).bit_length() - 1
 
 
@@ -53,7 +53,7 @@ def _outputs_2(m: Sequence[Register]) -> list[Register]:
 
 
 def _four(a: float, b: float, weights: Sequence[Sequence[float]], last: int, gain: int) -> Winograd:
-    """Tiles of four, interpolated at 0, ±a, ±b and ∞. G's last row is `last` times too small."""
+    """Builds F(4, 3) at the points 0, ±a, ±b and ∞. G's last row is `last` times too small."""
 
     def inputs(d: Sequence[Register]) -> list[Register]:
         even_a, odd_a = d[4] - d[2] * b**2, d[3] - d[1] * b**2
@@ -73,7 +73,7 @@ def _four(a: float, b: float, weights: Sequence[Sequence[float]], last: int, gai
 
 
 def _lagrange(a: float, b: float) -> list[list[float]]:
-    """G for those points: each one's powers, over the product of its distances to the others."""
+    """Returns G: each point's powers, over the product of its distances to the others."""
     points = 0, a, -a, b, -b
     return [
         *([x**n / math.prod(x - y for y in points if y != x) for n in range(3)] for x in points),
@@ -89,7 +89,7 @@ FLOAT_VARIANTS = _TWO, _four(*_POINTS, _lagrange(*_POINTS), last=1, gain=1)
 
 
 def best_variant(target: Target, image: View, filter: Array) -> Winograd | None:
-    """For a padded image and a [3, 3, depth, columns] filter. None if direct is fastest."""
+    """Picks for a padded image and a [3, 3, depth, columns] filter; None if direct is fastest."""
     batch, *sizes, depth = image.shape
     columns, itemsize = filter.shape[-1], image.array.itemsize
     if itemsize == 1:  # Transformed inputs outgrow the bytes that these dot products take.
@@ -138,7 +138,7 @@ def convolve(
 
 
 def _planes(variant: Winograd, grid: Sequence[int], channels: int, dtype: str) -> View:
-    """[plane, *grid, channels]. Planes are an odd number of cache lines apart, to share no set."""
+    """Allocates [plane, *grid, channels], an odd number of cache lines apart to share no set."""
     size, line = math.prod(grid) * channels, ALIGNMENT // np.dtype(dtype).itemsize
     planes = View.empty((variant.span**2, aligned(size, line) | line), dtype)
     return planes[:, :size].reshape(-1, *grid, channels)
@@ -147,7 +147,7 @@ def _planes(variant: Winograd, grid: Sequence[int], channels: int, dtype: str) -
 def _tiles(
     b: Builder, variant: Winograd, planes: View, sizes: Sequence[int]
 ) -> Iterator[tuple[list[Index], list[Index]]]:
-    """Each tile's place in the grid and in the image. The last on each side overlaps."""
+    """Yields each tile's position in the grid and the image. The last on each side overlaps."""
     _, batch, rows, columns, _ = planes.shape
     for task in b.tasks():
         image, row = unravel(task, [batch, rows])
@@ -162,7 +162,7 @@ def _tiles(
 def _both_ways(
     transform: Transform, span: int, corner: Cursor, strides: Sequence[int], lanes: int, count: int
 ) -> Iterator[list[Register]]:
-    """The rows of T x Tᵀ for the square x at `corner`, each computed when it is asked for."""
+    """Yields the rows of T x Tᵀ for the square x at `corner`, each computed on demand."""
     columns = [
         transform([(corner + offset([y, x], strides)).gather(lanes, count) for y in range(span)])
         for x in range(span)

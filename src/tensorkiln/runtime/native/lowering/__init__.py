@@ -1,4 +1,4 @@
-"""From tfl ops to kernels. Every op here has passed support.py."""
+"""Lowers tfl ops to kernels. Every op here has passed support.py."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _RULES: dict[type[Op] | tuple[type[Op], ...], Callable[[Context, Any], None]] = 
 
 
 def lower(function: Func, target: Target) -> tuple[str, Array, Layout]:
-    """The text of an LLVM module, the constants that it reads, and how to call it."""
+    """Returns the text of an LLVM module, the constants that it reads, and how to call it."""
     plan = Plan(target)
     context = Context(plan)
     positions = {op: position for position, op in enumerate(function.body.block)}

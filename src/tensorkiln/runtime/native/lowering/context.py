@@ -50,14 +50,15 @@ class Context:
         return self.copy(view, _empty_port(value))
 
     def allocate(self, value: Value) -> View:
-        """With the margin that its users want."""
+        """Allocates a value, with the margin that its users want."""
         dtype, margin = self._dtype_of(value), _wanted_margin(value)
         view = self._image(value.static_shape, dtype, _zero_in(dtype, value), margin)
         self.views[value] = view
         return view
 
     def _dtype_of(self, value: Value) -> np.dtype[Any]:
-        """Floats, unless it is quantized: then as the dot product or a depthwise layer takes it."""
+        """Returns float32, or for a quantized value what the dot product or depthwise layer
+        takes."""
         is_small = math.prod(value.static_shape) <= SMALL_TENSOR
         as_floats = is_small and all(isinstance(op, tfl.DepthwiseConv2D) for op in value.users)
         if as_floats or not quantized_element(value):
@@ -94,7 +95,7 @@ class Context:
         return self.copy(view, View.empty(view.shape, dtype, _zero_in(np.dtype(dtype), value)))
 
     def padded(self, image: View, margin: Margin) -> View:
-        """At no cost if its producer left the margin; else by a copy."""
+        """Returns the image with its margin, by a copy unless its producer left one."""
         if not np.any(margin.pads):
             return image
         if not (image.margin and image.margin.covers(margin)):
@@ -103,7 +104,7 @@ class Context:
         return image.grown(margin.pads)
 
     def epilogue(self, op: Op, *stages: Stage) -> Epilogue:
-        """`stages` give the op's result; the elementwise ops that alone use it come after."""
+        """Returns `stages`, which give the op's result, then the elementwise ops fused after it."""
         value, chain = op.result, list(stages)
         while len(self.group) <= MAX_FUSED and (user := self._fusible_user(value)):
             chain.append(self.stage(user, value))
@@ -122,7 +123,7 @@ class Context:
         return None
 
     def stage(self, op: Op, incoming: Value) -> Stage:
-        """An elementwise op as a function of one of its operands."""
+        """Returns an elementwise op as a function of one of its operands."""
         place, function = op.inputs.index(incoming), formula(op)
 
         def apply(value: Register, *others: Register) -> Register:
@@ -138,7 +139,7 @@ def constant_array(value: Value) -> Array:
 
 
 def margin_for(op: Op) -> Margin | None:
-    """The border that `op` reads around its input, if that is an image."""
+    """Returns the border that `op` reads around its input, if that is an image."""
     match op:
         case tfl.Convolution() | tfl.Pool2D():
             return window_margin(op)
@@ -148,7 +149,7 @@ def margin_for(op: Op) -> Margin | None:
 
 
 def window_margin(op: tfl.Convolution | tfl.Pool2D) -> Margin:
-    """It is filled with what changes no result: zeros, or for a maximum the least value."""
+    """Returns a margin that changes no result: zeros, or for a maximum the least value."""
     pads = op.window.pads(op.input.static_shape[1:3])
     if not isinstance(op, tfl.MaxPool2D):
         return Margin(pads, 0)
@@ -158,7 +159,7 @@ def window_margin(op: tfl.Convolution | tfl.Pool2D) -> Margin:
 
 
 def _wanted_margin(value: Value) -> Margin | None:
-    """One that serves the first user that wants any, and all that want the same filling."""
+    """Returns a margin for the first user that wants any, and all that want the same fill."""
     margins = [margin for op in value.users if (margin := margin_for(op)) and np.any(margin.pads)]
     if not margins:
         return None
@@ -167,7 +168,7 @@ def _wanted_margin(value: Value) -> Margin | None:
 
 
 def _staggered(shape: tuple[int, ...], dtype: np.dtype[Any], zero: int) -> View:
-    """Rows whose length is a large power of two would all fall into the same sets of a cache."""
+    """Allocates rows, padded if their length would map them all to the same cache sets."""
     if math.prod(shape[:-1]) < 8 or shape[-1] * dtype.itemsize % 1024:
         return View.empty(shape, dtype, zero)
     longer = *shape[:-1], shape[-1] + ALIGNMENT // dtype.itemsize
@@ -179,7 +180,7 @@ def _empty_port(value: Value) -> View:
 
 
 def _zero_in(dtype: np.dtype[Any], value: Value) -> int:
-    """Bytes keep their place in the range; wider types hold distances from the zero point."""
+    """Returns the stored zero: bytes keep their place in the range, wider types are centered."""
     element = quantized_element(value)
     if element is None or dtype.itemsize > 1:
         return 0

@@ -1,4 +1,4 @@
-"""Elementwise ops on vectors of steps. Quantized results round as XNNPACK's do."""
+"""Elementwise ops on values in units of their scale. Quantized results round as XNNPACK's do."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ _ON_REALS: dict[type[Op], Formula] = {
 
 
 def formula(op: Op) -> Formula:
-    """From the steps of the op's operands to those of its result."""
+    """Returns the op as a function of its operands, all in units of their scales."""
     if isinstance(op, tfl.Add | tfl.Sub) and (integer_sum := _integer_sum(op)):
         return integer_sum
     function = _on_reals(op)
@@ -78,7 +78,7 @@ def _on_reals(op: Op) -> Formula:
 
 
 def _integer_sum(op: tfl.Arithmetic) -> Formula | None:
-    """(a·x ± b·y + half) >> shift, where the greater multiplier has 21 bits."""
+    """Returns (a·x ± b·y + half) >> shift, where the greater multiplier has 21 bits."""
     if not all(map(quantized_element, (op.x, op.y, op.result))):
         return None
     ratios = [float(scale_of(x) / scale_of(op.result)) for x in (op.x, op.y)]
@@ -96,7 +96,7 @@ def scale_of(value: Value) -> np.float32:
 
 
 def bounds(op: Op) -> tuple[int | None, int | None]:
-    """Of the result in steps: its activation's, within its type's."""
+    """Returns the activation's bounds, within the type's, in units of the result's scale."""
     low, high = getattr(op, "fused_activation_function", tfl.Activation.NONE).bounds
     element = quantized_element(op.result)
     if element is None:
@@ -113,11 +113,11 @@ def decode(steps: Register, value: Value) -> Register:
 
 
 def encode(real: Register, op: Op) -> Register:
-    """The op's result in steps, after its activation."""
+    """Returns the op's result in units of its scale, after its activation."""
     return settle(real * float(1 / scale_of(op.result)), op)
 
 
 def settle(steps: Register, op: Op) -> Register:
-    """Fractional steps, clamped, and rounded if the result is quantized."""
+    """Clamps a result in units of its scale, and rounds it if it is quantized."""
     clamped = steps.clamp(*bounds(op))
     return clamped.rounded() if quantized_element(op.result) else clamped

@@ -1,4 +1,4 @@
-"""Convolutions and matrix products."""
+"""Convolutions and matmuls."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from tensorkiln.runtime.native.views import Margin, View
 
 
 class _Weights(NamedTuple):
-    """In steps, with the result's channels last. `stage` makes sums into the result's steps."""
+    """Weights in units of their scale, with output channels last. `stage` rescales the sums."""
 
     filter: Array
     bias: Array
@@ -34,7 +34,7 @@ class _Weights(NamedTuple):
 
 
 def _weights(op: Layer, channel_axis: int) -> _Weights:
-    """Narrow weights of a float layer are widened here, once."""
+    """Returns a layer's weights. Narrow ones of a float layer are widened here, once."""
     filter, element = constant_array(op.filter), quantized_element(op.filter)
     bias = np.zeros(op.result.dim(-1), np.int32) if op.bias is None else constant_array(op.bias)
     if op.input.element is F32 or element is None:
@@ -50,7 +50,7 @@ def _weights(op: Layer, channel_axis: int) -> _Weights:
 
 
 def _multiplicand(context: Context, op: Layer, filter: Array) -> View:
-    """As the target's dot product takes it; as floats, if the weights are too wide for that."""
+    """Returns the input as the dot product takes it; as floats, if the weights are too wide."""
     dot = context.plan.target.dot
     limits = np.iinfo(dot.weight)
     fits = op.input.element is not F32 and limits.min <= filter.min() and filter.max() <= limits.max
@@ -75,7 +75,7 @@ def depthwise(context: Context, op: tfl.DepthwiseConv2D) -> None:
 
 
 def _convolve(context: Context, op: tfl.Convolution, weights: _Weights) -> None:
-    """The filter is [height, width, depth of a group, channels]."""
+    """Emits a convolution whose filter is [height, width, depth of a group, channels]."""
     plan, window, (filter, bias, stage) = context.plan, op.window, weights
     image = _padded(context, op, _multiplicand(context, op, filter))
     epilogue = context.epilogue(op, stage)
@@ -94,7 +94,7 @@ def _convolve(context: Context, op: tfl.Convolution, weights: _Weights) -> None:
 
 
 def transposed(context: Context, op: tfl.TransposeConv) -> None:
-    """The results of one phase of the strides meet the same taps: a convolution for each."""
+    """Emits a convolution for each phase of the strides, whose results meet the same taps."""
     (filter, bias, stage), strides = _weights(op, 0), (op.stride_h, op.stride_w)
     sizes, taps = op.result.static_shape[1:3], filter.shape[:2]
     crops = [before for before, _ in Window(taps, strides, op.padding).pads(sizes)]
@@ -115,7 +115,7 @@ def transposed(context: Context, op: tfl.TransposeConv) -> None:
 def _phases(
     size: int, taps: int, stride: int, crop: int, margin: int
 ) -> Iterator[tuple[slice, slice, slice]]:
-    """The results, taps and inputs on one axis, where result + crop = input·stride + tap."""
+    """Yields the results, taps and inputs on one axis: result + crop = input·stride + tap."""
     for first in range(min(stride, size)):
         newest, lowest = divmod(first + crop, stride)
         used, count = range(lowest, taps, stride), len(range(first, size, stride))
@@ -133,7 +133,7 @@ def fully_connected(context: Context, op: tfl.FullyConnected) -> None:
 
 
 def batch_matmul(context: Context, op: tfl.BatchMatMul) -> None:
-    """In floats, which for quantized operands is exact while sums stay below 2²⁴."""
+    """Multiplies in floats, which for quantized operands is exact while sums stay below 2²⁴."""
     x, y = (
         context.held_as(value, np.float32).moveaxis(-1, -2 if is_adjoint else -1)
         for value, is_adjoint in ((op.x, op.adj_x), (op.y, op.adj_y))

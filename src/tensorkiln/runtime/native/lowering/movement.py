@@ -30,7 +30,7 @@ def reshape(context: Context, op: Op) -> None:
 
 
 def selection(context: Context, op: Op) -> None:
-    """The op's own NumPy semantics pick the views."""
+    """Picks views of the input by the op's own NumPy semantics."""
     source = source_of(op)
     view = context.view(source)
     arrays = op.compute_all([view.array if x is source else x.array for x in op.inputs])
@@ -54,7 +54,7 @@ def join(context: Context, op: tfl.Concatenation | tfl.Pack) -> None:
 
 
 def tile(context: Context, op: tfl.Tile) -> None:
-    """Each axis of the result is split into the copies, and the input's axis."""
+    """Copies a broadcast view, splitting each result axis into the copies and the input's."""
     source = context.view(op.input)
     split = [size for pair in zip(op.multiples.ints, source.shape) for size in pair]
     copies = source[(None, slice(None)) * len(source.shape)].broadcast_to(split)
@@ -62,7 +62,7 @@ def tile(context: Context, op: tfl.Tile) -> None:
 
 
 def move_blocks(context: Context, op: tfl.DepthToSpace | tfl.SpaceToDepth) -> None:
-    """Both images are seen as [batch, rows, block rows, columns, block columns, channels]."""
+    """Copies between views of [batch, rows, block rows, columns, block columns, channels]."""
     size, source, result = op.block_size, context.view(op.input), context.allocate(op.result)
 
     def by_depth(image: View) -> View:
@@ -75,7 +75,7 @@ def move_blocks(context: Context, op: tfl.DepthToSpace | tfl.SpaceToDepth) -> No
 
 
 def mirror_pad(context: Context, op: tfl.MirrorPad) -> None:
-    """The input goes in the middle. Axis by axis, what is there is then mirrored outward."""
+    """Copies the input to the middle, then mirrors it outward axis by axis."""
     source, result = context.view(op.input), context.allocate(op.result)
     pads, edge = op.paddings.array.tolist(), int(op.mode == "REFLECT")
     inner = [slice(before, before + size) for (before, _), size in zip(pads, source.shape)]
@@ -107,7 +107,7 @@ def pad(context: Context, op: tfl.Pad | tfl.PadV2) -> None:
 
 
 def resize(context: Context, op: common.Resize) -> None:
-    """Resizing a ramp of indices shows where the op looks."""
+    """Resamples at the positions that the op gives for a ramp of indices."""
     image = context.view(op.input)
     rows, columns = (
         op.compute(np.arange(old, dtype=np.float32).reshape(1, -1, 1, 1), np.array([new, 1]))

@@ -1,4 +1,4 @@
-"""Pools, reductions and normalizations, as sweeps that combine trailing axes."""
+"""Pools, reductions and normalizations, as loops that combine trailing axes."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def max_pool(context: Context, op: tfl.MaxPool2D) -> None:
 
 
 def average_pool(context: Context, op: tfl.AveragePool2D) -> None:
-    """Padding does not count. LiteRT rounds the stored integers' halves away from zero."""
+    """Averages without the padding, rounding stored integers' halves away from 0 like LiteRT."""
     window, sizes, element = op.window, op.input.static_shape[1:3], quantized_element(op.result)
     overlaps = []
     for axis, (before, _) in enumerate(window.pads(sizes)):
@@ -64,7 +64,7 @@ def reduction(context: Context, op: common.Reduction) -> None:
 
 
 def softmax(context: Context, op: tfl.Softmax) -> None:
-    """exp(β(x − max x)) / Σ, along the last axis."""
+    """Emits exp(β(x − max x)) / Σ, along the last axis."""
     logits = context.view(op.input)
     shift = _shift(context, logits, op.beta * float(scale_of(op.input)))
     powers = _mapped(context, logits, shift, Stage(functions.exp))
@@ -73,7 +73,7 @@ def softmax(context: Context, op: tfl.Softmax) -> None:
 
 
 def log_softmax(context: Context, op: tfl.LogSoftmax) -> None:
-    """x − max x − log Σ exp(x − max x)"""
+    """Emits x − max x − log Σ exp(x − max x)."""
     logits = context.view(op.input)
     shift = _shift(context, logits, float(scale_of(op.input)))
     totals = _of_rows(context, _mapped(context, logits, shift, Stage(functions.exp)), SUM)
@@ -83,7 +83,7 @@ def log_softmax(context: Context, op: tfl.LogSoftmax) -> None:
 
 
 def _shift(context: Context, logits: View, beta: float) -> Stage:
-    """βx − max βx, of which no power overflows."""
+    """Returns the stage βx − max βx, whose exponential cannot overflow."""
     peaks = _of_rows(context, logits, MAX if beta >= 0 else MIN)
     return Stage(lambda x, peak: (x.to(FLOAT) - peak) * beta, [peaks])
 
@@ -106,7 +106,7 @@ def _mapped(context: Context, source: View, *stages: Stage) -> View:
 
 
 def _of_rows(context: Context, source: View, combiner: Combiner) -> View:
-    """The last axis combined, and kept with a size of one."""
+    """Reduces the last axis, and keeps it with a size of one."""
     result = View.empty(source.shape[:-1], np.float32)
     sweep(context.plan, source, Epilogue.into(result), combiner)
     return result[..., None]
