@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects import common, tf
+from tensorkiln.dialects.common.shapes import positive_axis
 from tensorkiln.ir import I32, Array, Element, Op, Value
 from tensorkiln.ir.fields import VARIADIC
 
@@ -249,6 +250,11 @@ def unstack(x: Expr, axis: int) -> list[Expr]:
 
 def split(x: Expr, parts: int, axis: int) -> list[Expr]:
     return results(tf.Split, axis, x, num_split=parts)
+
+
+def slice_axis(x: Expr, axis: int, subscript: int | slice) -> Expr:
+    """Returns `x[:, …, :, subscript]`, where the subscript is that of `axis`."""
+    return x[*[slice(None)] * positive_axis(axis, x.rank), subscript]
 
 
 def gather(x: Expr, indices: Operand, axis: int = 0, batch_dims: int = 0) -> Expr:

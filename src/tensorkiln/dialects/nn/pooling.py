@@ -143,5 +143,5 @@ class AdaptivePool(Spatial, name="nn.adaptive_pool"):
             raise Declined(f"uneven windows are supported for at most {MAX_SLICES} outputs")
         for axis, m, n in zip(axes, space, self.counts):
             spans = [slice(i * m // n, -(-(i + 1) * m // n)) for i in range(n)]
-            x = b.concat([pool(x[*[slice(None)] * axis, s], axis, True) for s in spans], axis)
+            x = b.concat([pool(b.slice_axis(x, axis, s), axis, True) for s in spans], axis)
         return x

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
-
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.common.neutral import zero_of
-from tensorkiln.ir import I32, I64, Op, Value, const
+from tensorkiln.dialects.sizes import edges_in
+from tensorkiln.ir import I64, Op, Value, const
 from tensorkiln.rewrite import rule
+from tensorkiln.transforms.formulas import batch_to_space, space_to_batch
 
 
 @rule
@@ -68,14 +68,8 @@ def expand_space_to_batch(op: tf.SpaceToBatchND) -> Value | None:
     if _has_kernel(op):
         return None
     block = op.block_shape.ints
-    count, others = len(block), op.input.rank - 1 - len(block)
-    x = b.op(tf.Pad, op.input, b.pad(b.Expr(op.paddings), [(1, others), (0, 0)]))
-    batch, *sizes = x.sizes
-    coarse, rest = [size // step for size, step in zip(sizes, block)], sizes[count:]
-    x = b.reshape(x, [batch, *itertools.chain(*zip(coarse, block)), *rest])
-    end = 2 * count + 1
-    x = b.transpose(x, [*range(2, end, 2), 0, *range(1, end, 2), *range(end, x.rank)])
-    return b.reshape(x, [b.product([batch, *block]), *coarse, *rest]).value
+    paddings = b.pad(b.Expr(op.paddings), [(1, op.input.rank - 1 - len(block)), (0, 0)])
+    return space_to_batch(b.op(tf.Pad, op.input, paddings), block).value
 
 
 @rule
@@ -83,13 +77,4 @@ def expand_batch_to_space(op: tf.BatchToSpaceND) -> Value | None:
     """batch_to_space(x)  ->  crop(reshape(transpose(reshape(x)))), beyond one or two axes"""
     if _has_kernel(op):
         return None
-    x, block, crops = b.Expr(op.input), op.block_shape.ints, b.cast(op.crops, I32)
-    count, (phases, *sizes) = len(block), x.sizes
-    batch = phases // b.product(block)
-    x = b.reshape(x, [*block, batch, *sizes])
-    interleaved = itertools.chain(*((count + 1 + axis, axis) for axis in range(count)))
-    x = b.transpose(x, [count, *interleaved, *range(2 * count + 1, x.rank)])
-    whole = [size * step for size, step in zip(sizes, block)]
-    x = b.reshape(x, [batch, *whole, *sizes[count:]])
-    kept = [slice(crops[axis, 0], size - crops[axis, 1]) for axis, size in enumerate(whole)]
-    return x[:, *kept].value
+    return batch_to_space(b.Expr(op.input), op.block_shape.ints, edges_in(op.crops)).value

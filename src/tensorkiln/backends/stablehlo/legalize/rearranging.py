@@ -3,25 +3,20 @@
 from __future__ import annotations
 
 import itertools
-import math
 
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import common, tf, tfl
 from tensorkiln.dialects.builder import Expr
-from tensorkiln.dialects.common.shapes import positive_axis
 from tensorkiln.dialects.sizes import edges_in, larger, may_pad, sizes_in
 from tensorkiln.ir import I32, Value
 from tensorkiln.rewrite import rule
+from tensorkiln.transforms.formulas import batch_to_space, space_to_batch
 
 
 def positions(x: Expr, axis: int) -> Expr:
     """Each index along `axis`, in a shape that broadcasts against `x`."""
     after = x.rank - 1 - axis % x.rank
     return b.reshape(b.arange(x.size(axis)), [x.size(axis), *[1] * after])
-
-
-def _along(x: Expr, axis: int, subscript: int | slice) -> Expr:
-    return x[*[slice(None)] * positive_axis(axis, x.rank), subscript]
 
 
 @rule
@@ -33,7 +28,7 @@ def expand_pack(op: common.Pack) -> Value:
 @rule
 def expand_unpack(op: common.Unpack) -> list[Value]:
     """unpack(x)  ->  x[0], x[1], …"""
-    return [_along(Expr(op.input), op.axis, place).value for place in range(op.num)]
+    return [b.slice_axis(Expr(op.input), op.axis, place).value for place in range(op.num)]
 
 
 @rule
@@ -49,7 +44,7 @@ def expand_split(op: common.Split | common.SplitV) -> list[Value]:
             for size in stated
         ]
     bounds = itertools.pairwise(itertools.accumulate(sizes, initial=0))
-    return [_along(x, axis, slice(*ends)).value for ends in bounds]
+    return [b.slice_axis(x, axis, slice(*ends)).value for ends in bounds]
 
 
 @rule
@@ -79,7 +74,7 @@ def expand_mirror_pad(op: common.MirrorPad) -> Value:
         if may_pad([(before, after)]):
             end = x.size(axis) - skipped
             ends = slice(skipped, skipped + before), slice(end - after, end)
-            head, tail = (b.op(tf.ReverseV2, _along(x, axis, each), [axis]) for each in ends)
+            head, tail = (b.op(tf.ReverseV2, b.slice_axis(x, axis, each), [axis]) for each in ends)
             x = b.concat([head, x, tail], axis)
     return x.value
 
@@ -100,27 +95,14 @@ def expand_depth_exchange(op: tfl.SpaceToDepth | tfl.DepthToSpace) -> Value:
 def expand_space_to_batch(op: common.SpaceToBatch) -> Value:
     """space_to_batch(x)  ->  each phase of pad(x), one after the other"""
     x, block = Expr(op.input), op.block_shape.ints
-    count = len(block)
-    edges = [(0, 0), *edges_in(op.paddings), *[(0, 0)] * (x.rank - 1 - count)]
-    batch, *sizes = (padded := b.pad(x, edges)).sizes
-    cells, rest = [size // step for size, step in zip(sizes, block)], sizes[count:]
-    split = b.reshape(padded, [batch, *itertools.chain(*zip(cells, block)), *rest])
-    end = 2 * count + 1
-    order = [*range(2, end, 2), 0, *range(1, end, 2), *range(end, split.rank)]
-    return b.reshape(b.transpose(split, order), [batch * math.prod(block), *cells, *rest]).value
+    edges = [(0, 0), *edges_in(op.paddings), *[(0, 0)] * (x.rank - 1 - len(block))]
+    return space_to_batch(b.pad(x, edges), block).value
 
 
 @rule
 def expand_batch_to_space(op: common.BatchToSpace) -> Value:
     """batch_to_space(x)  ->  the phases interleaved, then cropped"""
-    x, block, crops = Expr(op.input), op.block_shape.ints, edges_in(op.crops)
-    count, (phases, *sizes) = len(block), x.sizes
-    split = b.reshape(x, [*block, batch := phases // math.prod(block), *sizes])
-    paired = itertools.chain(*((count + 1 + axis, axis) for axis in range(count)))
-    ordered = b.transpose(split, [count, *paired, *range(2 * count + 1, split.rank)])
-    whole = [size * step for size, step in zip(sizes, block)]
-    kept = [slice(low, size - high) for size, (low, high) in zip(whole, crops)]
-    return b.reshape(ordered, [batch, *whole, *sizes[count:]])[:, *kept].value
+    return batch_to_space(Expr(op.input), op.block_shape.ints, edges_in(op.crops)).value
 
 
 @rule

@@ -9,6 +9,7 @@ import numpy as np
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr
+from tensorkiln.dialects.sizes import larger, smaller
 from tensorkiln.frontends.keras.layer import Layer, translates
 from tensorkiln.frontends.keras.layers.spatial import channels_last
 from tensorkiln.frontends.keras.promotion import saturate
@@ -48,9 +49,7 @@ def crop_center(x: Expr, height: b.Size, width: b.Size) -> Expr:
 
 
 def _clamped(size: b.Size, limit: b.Size) -> b.Size:
-    if isinstance(size, int) and isinstance(limit, int):
-        return max(1, min(size, limit))
-    return b.maximum(b.minimum(size, limit), 1)
+    return larger(smaller(size, limit), 1)
 
 
 def fit_aspect(

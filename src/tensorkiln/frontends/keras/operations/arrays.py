@@ -94,10 +94,6 @@ def split_evenly(x: Expr, parts: int, axis: int) -> list[Expr]:
     return b.split(x, parts, axis)
 
 
-def along(x: Expr, axis: int, subscript: slice) -> Expr:
-    return x[(*[slice(None)] * range(x.rank)[axis], subscript)]
-
-
 def tile(x: Any, repeats: Any) -> Expr:
     x, counts = as_tensor(x), sizes(repeats)
     extra = counts.value.dim(0) - x.rank

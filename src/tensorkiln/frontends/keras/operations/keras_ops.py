@@ -150,14 +150,14 @@ OPERATIONS |= {
 def _diff(x: Expr, n: int = 1, axis: int = -1) -> Expr:
     if n != 1:
         raise Declined(f"n={n} is not supported")
-    return arrays.along(x, axis, slice(1, None)) - arrays.along(x, axis, slice(-1))
+    return b.slice_axis(x, axis, slice(1, None)) - b.slice_axis(x, axis, slice(-1))
 
 
 def _split(x: Expr, indices_or_sections: Any, axis: int = 0) -> list[Expr]:
     if isinstance(indices_or_sections, int):
         return arrays.split_evenly(x, indices_or_sections, axis)
     cuts = [None, *indices_or_sections, None]
-    return [arrays.along(x, axis, slice(start, stop)) for start, stop in pairwise(cuts)]
+    return [b.slice_axis(x, axis, slice(start, stop)) for start, stop in pairwise(cuts)]
 
 
 OPERATIONS |= {

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tensorkiln.dialects import builder as b
+from tensorkiln.dialects import nn
 from tensorkiln.dialects import stablehlo as hlo
-from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr, Size
-from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.sizes import Edges, edges_in
 from tensorkiln.frontends.stablehlo.legalize.arrays import flipped, padded
 from tensorkiln.frontends.stablehlo.legalize.broadcasts import with_unit_axes
@@ -38,34 +38,25 @@ def lower_convolution(op: hlo.Convolving) -> Value:
     if any(gaps) and {*strides, *dilations, op.feature_group_count, op.batch_group_count} == {1}:
         result = _transposed(x, kernel, edges, [gap + 1 for gap in gaps])
     else:
-        result = b.op(
-            tf.Conv2D if len(strides) == 2 else tf.Conv3D,
-            padded(x, [(0, 0), *edges, (0, 0)], [0, *gaps, 0]),
-            kernel,
-            strides=(1, *strides, 1),
-            padding=Padding.VALID,
-            dilations=(1, *dilations, 1),
+        x = padded(x, [(0, 0), *edges, (0, 0)], [0, *gaps, 0])
+        result = Expr(
+            nn.Conv(x.value, kernel.value, strides=strides, dilations=dilations).lowered()
         )
     return (b.squeeze(result, *range(1, added + 1)) if added else result).value
 
 
 def _transposed(x: Expr, kernel: Expr, edges: Edges, strides: Sequence[int]) -> Expr:
     """Padding by one less than the kernel gives the whole transposed convolution; less crops it."""
-    *taps, _, filters = kernel.value.static_shape
+    taps = kernel.value.static_shape[:-2]
     filter = b.move_axis(flipped(kernel, range(len(taps))), -1, -2)
     whole = [(x.size(axis + 1) - 1) * strides[axis] + n for axis, n in enumerate(taps)]
     margins = [(low - n + 1, high - n + 1) for (low, high), n in zip(edges, taps)]
 
-    def transposed(sizes: Sequence[Size], padding: Padding) -> Expr:
-        kind = tf.Conv2DBackpropInput if len(taps) == 2 else tf.Conv3DBackpropInputV2
-        shape = b.vector([x.size(0), *sizes, filters])
-        return b.op(kind, shape, filter, x, strides=(1, *strides, 1), padding=padding)
+    def transposed(sizes: Sequence[Size], pads: Sequence[Size] = ()) -> Expr:
+        options: dict[str, Any] = {"sizes": b.vector(sizes).value, "strides": tuple(strides)}
+        return Expr(nn.ConvTranspose(x.value, filter.value, pads=(*pads,), **options).lowered())
 
     sizes = [size + low + high for size, (low, high) in zip(whole, margins)]
-    fixed = tuple(size for size in sizes if isinstance(size, int))
-    for padding in (Padding.VALID, Padding.SAME) if len(fixed) == len(sizes) else ():
-        window = Window(taps, strides, padding)
-        starts_alike = all(a == -b for (a, _), (b, _) in zip(window.pads(fixed), margins))
-        if starts_alike and window.output_sizes(fixed) == x.shape[1:-1]:
-            return transposed(sizes, padding)
-    return padded(transposed(whole, Padding.VALID), [(0, 0), *margins, (0, 0)])
+    if all(isinstance(size, int) and low <= 0 for size, (low, _) in zip(sizes, margins)):
+        return transposed(sizes, [-amount for ends in margins for amount in ends])
+    return padded(transposed(whole), [(0, 0), *margins, (0, 0)])

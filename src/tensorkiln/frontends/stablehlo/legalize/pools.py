@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tensorkiln.dialects import builder as b
+from tensorkiln.dialects import nn, tf
 from tensorkiln.dialects import stablehlo as hlo
-from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.sizes import differs, edges_in, sizes_in
@@ -77,10 +77,11 @@ def recognize_pool(op: hlo.ReduceWindow) -> Value | None:
         x = padded(x, op.edges, op.gaps, _filler(op))
 
     def pool(image: Expr) -> Expr:
-        name = tf.AvgPool if kind is hlo.Add else tf.MaxPool
-        ksize, steps = ((1, *[1, *each][-2:], 1) for each in (sizes, strides))
-        padding = Padding.VALID if counts is None else Padding.SAME
-        return b.op(name, image, ksize=ksize, strides=steps, padding=padding)
+        name = nn.AveragePool if kind is hlo.Add else nn.MaxPool
+        ksize, steps = ((1, *each)[-2:] for each in (sizes, strides))
+        return Expr(
+            name(image.value, sizes=ksize, strides=steps, same=counts is not None).lowered()
+        )
 
     pooled = on_image(x, axes, pool)
     if kind is hlo.Add:

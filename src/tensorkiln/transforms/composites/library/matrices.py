@@ -10,7 +10,6 @@ from tensorkiln.dialects.builder import Expr
 from tensorkiln.ir import I32
 from tensorkiln.rewrite import require
 from tensorkiln.transforms.composites.library.registry import composite
-from tensorkiln.transforms.formulas import along
 
 _MAX_DIAGONALS = 1 << 16
 
@@ -79,7 +78,7 @@ def roll(x: Expr, shift: Expr, axes: Expr) -> Expr:
             x = b.gather(x, (b.arange(size) - amount) % b.maximum(size, 1), axis)
         elif size and (cut := -shift.value.ints[place] % size):
             parts = slice(cut, None), slice(cut)
-            x = b.concat([x[along(axis % x.rank, part)] for part in parts], axis)
+            x = b.concat([b.slice_axis(x, axis, part) for part in parts], axis)
     return x
 
 

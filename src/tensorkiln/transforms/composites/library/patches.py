@@ -15,7 +15,6 @@ from tensorkiln.dialects.sizes import may_pad, window_edges
 from tensorkiln.ir import I32, Element, Op
 from tensorkiln.rewrite import require
 from tensorkiln.transforms.composites.library.registry import composite
-from tensorkiln.transforms.formulas import along
 
 Ints = Sequence[int]
 _MAX_SLICES = 4096
@@ -59,7 +58,7 @@ def patches_of(x: Expr, window: Window, padding_value: float | None = None) -> E
     axes = list(enumerate(zip(window.spans, window.strides, window.dilations), 1))
     for axis, (span, stride, dilation) in reversed(axes):
         taps = (slice(at, at + 1 - span or None, stride) for at in range(0, span, dilation))
-        x = b.concat([x[along(axis, tap)] for tap in taps], -1)
+        x = b.concat([b.slice_axis(x, axis, tap) for tap in taps], -1)
     return x
 
 

@@ -14,7 +14,6 @@ from tensorkiln.rewrite import require
 from tensorkiln.transforms.composites.library.elementary import log1p_near_zero
 from tensorkiln.transforms.composites.library.registry import composite
 from tensorkiln.transforms.composites.loops import while_loop
-from tensorkiln.transforms.formulas import along
 
 Combine = Callable[[Expr, Expr], Expr]
 _MAX_LINEAR_SEARCH = 64
@@ -42,7 +41,7 @@ def _scan(combine: Combine, identity: float) -> Callable[..., Expr]:
             pads: list[tuple[Size, Size]] = [(0, 0)] * x.rank
             pads[scanned] = (0, distance) if reverse else (distance, 0)
             kept = slice(distance, None) if reverse else slice(length)
-            return b.pad(x, pads, identity)[along(scanned, kept)]
+            return b.slice_axis(b.pad(x, pads, identity), scanned, kept)
 
         if isinstance(length, int):
             for power in range(max(length - 1, 0).bit_length()):

@@ -48,10 +48,6 @@ def around(x: Value, axis: int) -> tuple[int, int, int]:
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
-def with_size(shape: Sequence[int], axis: int, *sizes: int) -> list[int]:
-    return [*shape[:axis], *sizes, *shape[axis + 1 :]]
-
-
 def cut(x: Value, ranges: Sequence[range]) -> Value:
     """x[ranges], which run forward."""
     if list(ranges) == list(map(range, x.static_shape)):

@@ -18,9 +18,9 @@ from tensorkiln.backends.tflite.devices.rewrites.building import (
     real,
     transposed,
     view,
-    with_size,
 )
 from tensorkiln.dialects import tfl
+from tensorkiln.dialects.common.shapes import with_size
 from tensorkiln.ir import I32, Array, Op, Value
 from tensorkiln.rewrite import require, rule
 from tensorkiln.transforms.matching import ints, require_float

@@ -14,10 +14,10 @@ from tensorkiln.backends.tflite.devices.rewrites.building import (
     padded,
     real,
     view,
-    with_size,
 )
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common import windows
+from tensorkiln.dialects.common.shapes import with_size
 from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.ir import Op, Value, const
 from tensorkiln.rewrite import Replacement, require, rule

@@ -14,9 +14,9 @@ from tensorkiln.backends.tflite.devices.rewrites.building import (
     real,
     transposed,
     view,
-    with_size,
 )
 from tensorkiln.dialects import common, tfl
+from tensorkiln.dialects.common.shapes import with_size
 from tensorkiln.ir import Op, Value, const
 from tensorkiln.rewrite import require, rule
 from tensorkiln.transforms.matching import bare, ints, reshaped
