@@ -82,7 +82,7 @@ class Elu(Activation, name="nn.elu"):
 
     def decompose(self, x: Expr) -> Expr:
         if self.alpha == 1:
-            return b.relu(x) + (b.exp(b.minimum(x, 0)) - 1)
+            return b.relu(x) + (b.exp(b.minimum(x, 0)) + -1)  # Some devices cannot subtract.
         return b.where(x > 0, x, b.op(Elu, x) * self.alpha)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from tensorkiln.dialects import nn
 from tensorkiln.dialects.func import Func, Return
 from tensorkiln.ir import Module, Value, const
-from tensorkiln.rewrite import apply_rules, register_pass, rule, rules_in
+from tensorkiln.rewrite import Rule, apply_rules, register_pass, rule, rules_in
 from tensorkiln.transforms.legalize_tf import (
     arithmetic,
     arrays,
@@ -58,14 +58,14 @@ def legalize_tf(module: Module) -> None:
     apply_rules(module, RULES)
 
 
-def in_builtins(op: nn.NnOp) -> Value:
+def in_builtins(op: nn.NnOp, *more_rules: Rule) -> Value:
     """Returns the decomposition of `op` as detached builtins, for a device that lacks the op."""
     operands = [x for x in op.inputs if x.constant is None]
     function = Func.empty("formula", [x.type for x in operands])
     inside = {x: const(x.array, x.element) for x in op.inputs if x.constant is not None}
     formula = op.clone(inside | dict(zip(operands, function.arguments))).decomposed()
     function.body.block.append(Return([formula]))
-    apply_rules(function, [*RULES, rule(_decompose_inner)])
+    apply_rules(function, [*RULES, rule(_decompose_inner), *more_rules])
     mapping = dict(zip(function.arguments, operands))
     *_, end = [inner.clone(mapping) for inner in function.body.block]
     return end.inputs[0]

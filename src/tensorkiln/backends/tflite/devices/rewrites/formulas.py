@@ -22,6 +22,7 @@ from tensorkiln.ir import F32, Array, Op, Value
 from tensorkiln.rewrite import Replacement, require, rule
 from tensorkiln.transforms.legalize_tf import in_builtins
 from tensorkiln.transforms.matching import activation_of, ints, require_float, scalar
+from tensorkiln.transforms.optimize.clamps import fuse_activation
 from tensorkiln.transforms.raising.kernels import raise_kernel
 
 APPROXIMATES = "tac.approximates"  # On the last op of an approximation: what, and how closely.
@@ -42,7 +43,7 @@ _KEEP_SIGN = tfl.Add, tfl.Mul, tfl.Div, tfl.Mean, tfl.Sum, tfl.ReduceMax, tfl.Mo
 def _decomposed(op: Op) -> Value:
     raised = raise_kernel(op)
     assert isinstance(raised, nn.NnOp)
-    return in_builtins(raised)
+    return in_builtins(raised, fuse_activation)
 
 
 @rule
