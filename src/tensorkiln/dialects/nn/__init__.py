@@ -6,4 +6,5 @@ from tensorkiln.dialects.nn.base import *
 from tensorkiln.dialects.nn.convolution import *
 from tensorkiln.dialects.nn.norms import *
 from tensorkiln.dialects.nn.pooling import *
+from tensorkiln.dialects.nn.quantization import *
 from tensorkiln.dialects.nn.resize import *

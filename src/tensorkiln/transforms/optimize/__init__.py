@@ -25,6 +25,7 @@ from tensorkiln.transforms.optimize import (
     no_ops,
     normalizations,
     padding,
+    pairs,
     reshapes,
     trained,
     transposes,
@@ -69,34 +70,37 @@ def push_transposes(module: Module) -> None:
         transposes.transpose_before_expand_dims,
         reshapes.merge_reshapes,
         reshapes.keep_reduced_axes,
+        *rules_in(pairs),
         layout.sink_transposes,
     ]
-    for _ in range(MAX_LAYOUT_ROUNDS):
-        _apply(module, local)
-        eliminate_common_subexpressions(module)
-        if (change_layout := layout.plan_layouts(module)) is None:
-            return
-        _apply(module, [change_layout, transposes.merge_transposes])
+    with pairs.pairs_as_ops(module):
+        for _ in range(MAX_LAYOUT_ROUNDS):
+            _apply(module, local)
+            eliminate_common_subexpressions(module)
+            if (change_layout := layout.plan_layouts(module)) is None:
+                return
+            _apply(module, [change_layout, transposes.merge_transposes])
 
 
 @register_pass("tfl-optimize")
 def optimize(module: Module, *, runtime_version: str = "") -> None:
     """Simplify, recognize idioms, and fuse arithmetic, padding and activations into layers."""
     families = (broadcasts, no_ops, algebra, lookups, transposes, reshapes, matmul, clamps)
-    simplifying = rules_in(*families, normalizations, moments, arithmetic)
+    simplifying = rules_in(*families, normalizations, moments, arithmetic, pairs)
     # Fusion comes second, because it would take idioms apart. By then each chain of constant
     # arithmetic has one factor left, so weights are scaled once.
     fusing = [clamps.fuse_activation, reshapes.compute_before_reshape]
     simplifying = [each for each in simplifying if each not in fusing]
-    _apply(module, [*rules_in(activations), *simplifying], runtime_version)
-    _apply(module, [*rules_in(weights, padding), *simplifying, *fusing], runtime_version)
+    with pairs.pairs_as_ops(module):
+        _apply(module, [*rules_in(activations), *simplifying], runtime_version)
+        _apply(module, [*rules_in(weights, padding), *simplifying, *fusing], runtime_version)
 
 
 def _apply(module: Module, rules: Iterable[Rule], runtime_version: str = "") -> None:
     release = parse_release(runtime_version) if runtime_version else None
     guarded = [Guarded(each, release) for each in rules]
     with np.errstate(all="ignore"):
-        apply_rules(module, [*rules_in(dynamic_shapes), *guarded])
+        apply_rules(module, [*rules_in(dynamic_shapes, trained), *guarded])
 
 
 def _holds(module: Module, kind: type[Op]) -> bool:

@@ -12,7 +12,8 @@ from tensorkiln.dialects.tfl.releases import need_of
 from tensorkiln.ir import NotKnown, Op, Scalar, Tensor, Value
 from tensorkiln.rewrite import Replacement, Rule
 from tensorkiln.transforms.limits import XNNPACK_MAX_RANK
-from tensorkiln.transforms.optimize.trained import trained_constant
+from tensorkiln.transforms.optimize.pairs import Pair
+from tensorkiln.transforms.optimize.trained import is_constant
 
 
 class Guarded(Rule):
@@ -31,8 +32,8 @@ class Guarded(Rule):
     def runs(self, op: tfl.TflOp) -> bool:
         if all(operand.constant is not None for operand in op.inputs):
             return True  # It is about to be folded.
-        if isinstance(op, tfl.Dequantize) and trained_constant(op.result):
-            return True  # Weights that keep the range which they had.
+        if isinstance(op, Pair) or (isinstance(op, tfl.Dequantize) and is_constant(op.result)):
+            return True  # It keeps a range that the model had.
         with suppress(NotKnown):
             if not is_plain(op) or _has_too_many_axes(op) or op.refusal() is not None:
                 return False

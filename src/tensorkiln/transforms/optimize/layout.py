@@ -24,6 +24,7 @@ from tensorkiln.transforms.optimize.relayout import (
     layout_rank,
     result_permutation,
 )
+from tensorkiln.transforms.optimize.trained import is_constant
 from tensorkiln.transforms.optimize.transposes import (
     Permutation,
     compose,
@@ -42,7 +43,7 @@ def sink_transposes(op: Movable) -> list[Value] | None:
     """f(transpose(x, p), transpose(y, p))  ->  transpose(f′(x, y), p)"""
     if not any(isinstance(x.op, tfl.Transpose) for x in op.inputs):
         return None
-    operands = {x for x in laid_out_operands(op) if x.constant is None}
+    operands = {x for x in laid_out_operands(op) if not is_constant(x)}
     perms = {_permutation(x.op) for x in operands}
     perm = perms.pop() if len(perms) == 1 else None
     if perm is None or len(perm) != layout_rank(op):
@@ -75,7 +76,7 @@ class _Island:
     def __init__(self, ops: dict[Op, list[Value]], rank: int) -> None:
         self.ops, self.rank = ops, rank
         operands = dict.fromkeys(x for operands in ops.values() for x in operands)
-        self.inputs = [x for x in operands if x.constant is None and not self.makes(x)]
+        self.inputs = [x for x in operands if not is_constant(x) and not self.makes(x)]
         self.results = [result for op in ops for result in op.results]
 
     def makes(self, value: Value) -> bool:

@@ -12,12 +12,15 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import F32, Op, Value, const
+from tensorkiln.ir import F32, Op, Value
 from tensorkiln.rewrite import require, rule
 from tensorkiln.transforms.matching import Reshaping, private, require_float, reshaped
+from tensorkiln.transforms.optimize.trained import is_constant, rearranged
 from tensorkiln.transforms.optimize.transposes import inverse, permutation
-from tensorkiln.transforms.optimize.weights import own_weights
+from tensorkiln.transforms.optimize.weights import require_own_weights
 
 MAX_MATMUL_RANK = 5  # Of the operands of LiteRT's batch_matmul.
 
@@ -26,12 +29,12 @@ MAX_MATMUL_RANK = 5  # Of the operands of LiteRT's batch_matmul.
 def multiply_by_weights(op: tfl.BatchMatMul) -> Op | None:
     """x @ constant  ->  fully_connected(x, constantᵀ)"""
     require_float(op)
-    matrix = op.y.array
-    is_one_matrix = matrix.size == math.prod(matrix.shape[-2:]) > 0 and matrix.ndim <= op.x.rank
-    if op.adj_x or not is_one_matrix or op.y.element is not F32:
+    if op.adj_x or not is_constant(op.y) or op.y.element is not F32:
         return None
-    matrix = matrix.reshape(matrix.shape[-2:])
-    filter = op.y if op.adj_y and op.y.rank == 2 else const(matrix if op.adj_y else matrix.T)
+    *batch, rows, columns = op.y.static_shape
+    require(math.prod(batch) == 1 and rows * columns and op.y.rank <= op.x.rank, "it is no matrix")
+    filter = rearranged(op.y, lambda y: y.reshape(rows, columns)) if batch else op.y
+    filter = filter if op.adj_y else rearranged(filter, np.transpose)
     return tfl.FullyConnected(op.x, filter, keep_num_dims=op.x.rank > 2)
 
 
@@ -121,10 +124,12 @@ def reorder_weights(op: tfl.FullyConnected) -> Op | None:
             fixed = next((i for i, axis in enumerate(perm) if axis != i), 0)
             moved = [x.dim(axis) for axis in perm[fixed:]]
             require(depth % math.prod(moved) == 0, "the transpose mixes rows")
-            columns = own_weights(op).reshape(-1, *moved)
+            require_own_weights(op)
             back = [axis - fixed + 1 for axis in inverse(perm)[fixed:]]
-            weights = columns.transpose(0, *back).reshape(units, depth)
-            return op.replace(input=flatten.replace(input=x).result, filter=const(weights))
+            filter = rearranged(
+                op.filter, lambda w: w.reshape(-1, *moved).transpose(0, *back).reshape(units, depth)
+            )
+            return op.replace(input=flatten.replace(input=x).result, filter=filter)
     return None
 
 

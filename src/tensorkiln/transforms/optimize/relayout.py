@@ -12,6 +12,8 @@ from typing import Any
 from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import NotKnown, Op, Value, const
 from tensorkiln.transforms.matching import ints, reshaped, with_operands
+from tensorkiln.transforms.optimize.pairs import ChannelPair
+from tensorkiln.transforms.optimize.trained import regridded
 from tensorkiln.transforms.optimize.transposes import Permutation, inverse, transposed
 
 _MASKS = ("begin_mask", "end_mask", "shrink_axis_mask")
@@ -19,7 +21,9 @@ _WithAxis = tfl.Split | tfl.SplitV | tfl.Cumsum | common.ArgReduction
 _WithVectors = common.Padded | tfl.Slice | tfl.StridedSlice | tfl.Tile
 _WithAxes = common.Reduction | tfl.ReverseV2
 
-Movable = common.Elementwise | tfl.Concatenation | _WithAxis | _WithVectors | _WithAxes
+Movable = (
+    common.Elementwise | tfl.Concatenation | ChannelPair | _WithAxis | _WithVectors | _WithAxes
+)
 
 
 def laid_out_operands(op: Op) -> list[Value]:
@@ -75,6 +79,10 @@ def in_layout(op: Op, perm: Permutation) -> list[Value]:
     operands = {x: moved(x) for x in laid_out}
     if isinstance(op, tfl.Concatenation):
         new: Op = op.replace(values=[operands[x] for x in op.values], axis=perm[op.axis])
+    elif isinstance(op, ChannelPair):
+        assert op.grid.axis is not None
+        grid = regridded(op.grid, op.grid.scales, op.grid.zero_points, perm[op.grid.axis])
+        new = ChannelPair(operands[op.input], grid)
     elif isinstance(op, _WithAxis):
         new = op.replace(input=operands[op.input], axis=const(perm[op.axis.item]))
     elif isinstance(op, _WithAxes):

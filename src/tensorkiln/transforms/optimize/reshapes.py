@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.common.shapes import reduced
-from tensorkiln.ir import Op, Value, const
+from tensorkiln.ir import Array, Op, Value
 from tensorkiln.rewrite import require, rule
 from tensorkiln.transforms.matching import (
     MAX_RANK,
@@ -23,6 +23,7 @@ from tensorkiln.transforms.matching import (
     reshaped,
     with_operands,
 )
+from tensorkiln.transforms.optimize.trained import is_constant, rearranged
 
 
 @rule
@@ -57,7 +58,7 @@ def keep_reduced_axes(op: Reshaping) -> Op | None:
 @rule
 def compute_before_reshape(op: common.Elementwise) -> Op | None:
     """f(reshape(x), reshape(y), c)  ->  reshape(f(x, y, c))"""
-    computed = [x for x in op.inputs if x.constant is None]
+    computed = [x for x in op.inputs if not is_constant(x)]
     reshapes = [made for x in computed if isinstance(made := private(x), Reshaping)]
     if not reshapes or len(reshapes) < len(computed):
         return None
@@ -72,10 +73,13 @@ def compute_before_reshape(op: common.Elementwise) -> Op | None:
     def before(operand: Value) -> Value:
         if isinstance(operand.op, Reshaping):
             return operand.op.input
-        if operand.array.size == 1:
-            return const(operand.array.reshape(()), operand.element)
-        row = per_channel(operand.array, op.result, first.input.dim(-1))
-        require(row.size <= operand.array.size, "its constant would grow")
-        return const(row, operand.element)
+        return rearranged(operand, as_row)
+
+    def as_row(array: Array) -> Array:
+        if array.size == 1:
+            return array.reshape(())
+        row = per_channel(array, op.result, first.input.dim(-1))
+        require(row.size <= array.size, "its constant would grow")
+        return row
 
     return first.replace(input=with_operands(op, [before(x) for x in op.inputs]).result)

@@ -8,6 +8,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tensorkiln.dialects import tfl
@@ -96,11 +98,15 @@ def _scaled_at_layer(value: Value, factor: Value, distance: int) -> Value | None
 
 
 def own_weights(layer: Layer, sharers: int = 1) -> Array:
-    """The weights, if a changed copy of them would not make the file larger."""
-    weights = _floats(layer.filter)
-    is_own = len(layer.filter.users) <= sharers or weights.size <= MAX_DUPLICATED
-    require(is_own, "other layers use its weights")
-    return weights
+    """Returns the float weights, if a changed copy of them would not make the file larger."""
+    require_own_weights(layer, sharers)
+    return _floats(layer.filter)
+
+
+def require_own_weights(layer: Layer, sharers: int = 1) -> None:
+    require(layer.filter.element is F32, "its weights are compressed")
+    is_small = math.prod(layer.filter.static_shape) <= MAX_DUPLICATED
+    require(len(layer.filter.users) <= sharers or is_small, "other layers use its weights")
 
 
 def _floats(value: Value) -> Array:

@@ -18,6 +18,8 @@ from tensorkiln.quantize.calibration import is_real
 from tensorkiln.quantize.parameters import covering_scales, weight_type
 from tensorkiln.quantize.recipe import Precision, Recipe
 from tensorkiln.rewrite import erase_if_dead
+from tensorkiln.transforms.optimize.pairs import starts_pair
+from tensorkiln.transforms.optimize.trained import trained_grid
 
 MIN_ELEMENTS = 1024  # Smaller weights gain too little for what they lose.
 MIN_HALVED_ELEMENTS = 64  # Below this, a dequantize op takes more room than it saves.
@@ -217,7 +219,10 @@ def _block_scales(blocks: Array) -> Array:
 
 def widen(module: Module) -> None:
     """The reverse: float32 weights again, from a file that was shrunk before."""
+    has_pairs = any(map(starts_pair, module.walk()))
     for op in module.walk():
+        if has_pairs and isinstance(op, tfl.Dequantize) and trained_grid(op.result):
+            continue  # The activations' ranges were found with just these integers.
         if isinstance(op, tfl.Dequantize | tfl.Densify):
             if (real := _widened(op.input)) is not None:
                 old = op.input.op
