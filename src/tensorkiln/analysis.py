@@ -1,4 +1,4 @@
-"""What a tfl graph costs: arithmetic, weights and working memory. Open dimensions count as 1."""
+"""What a tfl graph costs: arithmetic, weights and working memory. Dynamic dimensions count as 1."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def size_in_bytes(value: Value) -> int:
 
 
 def multiply_adds(op: Op) -> int:
-    """Of convolutions and matrix products; other ops count 0."""
+    """Counts those of convolutions and matmuls; other ops have 0."""
     match op:
         case tfl.Linear():
             return _positions(op.result) * elements(op.filter)
@@ -38,7 +38,7 @@ def _positions(value: Value) -> int:
 
 
 def live_bytes(block: Block) -> list[tuple[Op, int]]:
-    """For each op that runs, the bytes of the activations that exist while it does."""
+    """Returns for each op that runs, the bytes of the activations that exist while it does."""
     ops = [op for op in block if op.constant is None]
     uses = [{*op.inputs, *op.captures()} for op in ops]
     remaining = Counter(value for used in uses for value in used)

@@ -89,7 +89,7 @@ class Evaluator:
 
 
 def execute(op: Op, machine: Machine | None, operands: list[Any]) -> list[Any]:
-    """`op.execute`, with errors that name the op."""
+    """Calls `op.execute`, with errors that name the op."""
     try:
         return op.execute(machine, operands)
     except NotImplementedError:
@@ -99,7 +99,7 @@ def execute(op: Op, machine: Machine | None, operands: list[Any]) -> list[Any]:
 
 
 def schedule(block: Block) -> list[tuple[Op, list[Value]]]:
-    """Each op but the terminator, with the block's values that nothing after it needs."""
+    """Returns each op but the terminator, with the block's values that nothing after it needs."""
     *ops, terminator = block
     needed = set(terminator.inputs)
     steps = []

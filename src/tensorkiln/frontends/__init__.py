@@ -1,6 +1,6 @@
 """Readers that turn model files into modules. `FRONTENDS` tells the formats apart.
 
-A format is told by its content, whatever the file is called. Its reader is imported only then.
+A format is detected by its content, whatever the file is called. Its reader is imported only then.
 """
 
 from __future__ import annotations

@@ -6,7 +6,7 @@ from tensorkiln.ir import MAX_CLAIMED, Module, spell_shape, unsplat
 
 
 def check_splats(module: Module) -> None:
-    """A few bytes can state one value for any shape, and writing it out would fill the disk."""
+    """Refuses huge splats, which take a few bytes to declare and would fill the disk if written."""
     claimed = 0
     for op, array in module.arrays():
         claimed += array.size - unsplat(array).size

@@ -29,7 +29,7 @@ class Selection(NamedTuple):
 
 
 def select_signatures(module: Module, keys: Sequence[str]) -> None:
-    """With no `keys`, all stay."""
+    """Keeps only the signatures `keys`, or all if there are none."""
     present = signatures(module)
     if not present:
         raise ModelError("it has no signature, so there is nothing to call")
@@ -47,7 +47,7 @@ def select_signatures(module: Module, keys: Sequence[str]) -> None:
 
 
 def merge_equal_signatures(module: Module) -> None:
-    """Keras exports one computation under two keys. Both then name one function."""
+    """Makes both keys under which Keras exports one computation name one function."""
     present = dict.fromkeys(each.function for each in signatures(module))
     firsts: dict[Hashable, Func] = {}
     for function in present if len(present) > 1 else ():
@@ -59,7 +59,7 @@ def merge_equal_signatures(module: Module) -> None:
 
 
 def _structure(region: Region, numbers: dict[Value, int]) -> Hashable:
-    """Equal for regions that differ only in their names."""
+    """Returns a key that is equal for regions that differ only in their names."""
 
     def define(values: list[Value]) -> Hashable:
         numbers.update(zip(values, count(len(numbers))))

@@ -9,7 +9,7 @@ Axes = tuple[int, ...]
 
 @dataclass_transform(kw_only_default=True)
 class DimensionNumbers:
-    """Annotations declare the fields, under StableHLO's names. `str` gives its spelling."""
+    """Annotations declare the fields, under StableHLO's names. `str` gives its text."""
 
     mnemonic: ClassVar[str]
 
@@ -66,7 +66,7 @@ class ScatterDimensions(DimensionNumbers, mnemonic="scatter"):
 
 
 class ConvDimensions(DimensionNumbers, mnemonic="conv"):
-    """Spelled as three layouts: `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`."""
+    """A convolution's axes, written as three layouts: `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`."""
 
     input_batch_dimension: int = 0
     input_feature_dimension: int = 0
@@ -80,7 +80,7 @@ class ConvDimensions(DimensionNumbers, mnemonic="conv"):
 
     @classmethod
     def of_layouts(cls, *layouts: list[str]) -> ConvDimensions:
-        """From the labels of the input's, the kernel's and the output's axes."""
+        """Builds it from the labels of the input's, the kernel's and the output's axes."""
         values: list[Any] = []
         for labels, letters in zip(layouts, _LETTERS, strict=True):
             values += [labels.index(letter) for letter in letters]

@@ -9,7 +9,7 @@ _SIGNIFICANT_DIGITS = {"float64": 17, "float32": 9, "float16": 5}  # Narrower ty
 
 
 def spell_float(number: Any) -> str:
-    """A NumPy scalar in six digits if they are exact, else in all its digits, else as bits."""
+    """Formats a NumPy scalar in six digits if they are exact, else in all, else as bits."""
     value = float(number)
     if value == 0:
         return f"{value:e}"
@@ -31,7 +31,7 @@ def spell_float(number: Any) -> str:
 
 
 def _decimal(value: float, precision: int) -> tuple[str, int]:
-    """The leading digits, and the power of ten of the first.
+    """Returns the leading digits, and the power of ten of the first.
 
     LLVM cuts to about `precision` digits before it rounds, so 1e-4 in f32 is 9.99999974E-5.
     """

@@ -16,21 +16,21 @@ from tensorkiln.rewrite import erase_if_dead
 
 
 def replace_operand(op: Op, place: int, value: Value) -> None:
-    """What made the old one is erased, if nothing else needs it."""
+    """Replaces an operand, and erases the old one's producer if nothing else needs it."""
     old = op.operands[place]
     op.set_operands([*op.operands[:place], value, *op.operands[place + 1 :]])
     erase_if_dead([old.op] if old and old.op else [])
 
 
 def replace_constant(op: Op, place: int, array: Array) -> None:
-    """The new constant takes the old one's name."""
+    """Replaces a constant operand, and gives the new one the old one's name."""
     old, new = op.operands[place], const(array, F32)
     new.name = old.name if old else ""
     replace_operand(op, place, new)
 
 
 class Layer(NamedTuple):
-    """An op that is linear in its weights. `input`, `weight` and `bias` are places of operands.
+    """An op that is linear in its weights. `input`, `weight` and `bias` are operand indices.
 
     Channels come last in its input and result. With `axis`, the weights' output channels, moved
     to the front, the other axes read (window..., input channels of a group).
@@ -41,7 +41,7 @@ class Layer(NamedTuple):
     weight: int
     bias: int | None = None
     axis: int | None = None  # None if the kernel takes only one scale for all the weights.
-    window: Window | None = None  # None for a matrix product.
+    window: Window | None = None  # None for a matmul.
     groups: int = 1
     has_patches: bool = True  # Each result is one patch of the input times one row of weights.
     clamp: tuple[float | None, float | None] = (None, None)  # Its activation, such as ReLU6.
@@ -53,7 +53,7 @@ class Layer(NamedTuple):
         return value
 
     def to_matrices(self, weights: Array) -> Array:
-        """[groups, outputs of a group, depth]."""
+        """Reshapes the weights to [groups, outputs of a group, depth]."""
         rows = np.moveaxis(weights, self.axis or 0, 0)
         return rows.reshape(self.groups, len(rows) // self.groups, -1)
 
@@ -63,18 +63,18 @@ class Layer(NamedTuple):
         return np.ascontiguousarray(np.moveaxis(rows, 0, axis))
 
     def with_inputs_scaled(self, weights: Array, factors: Array) -> Array:
-        """The weights, with those that meet input channel `c` multiplied by `factors[c]`."""
+        """Returns the weights, with those of input channel `c` multiplied by `factors[c]`."""
         matrices = self.to_matrices(weights)
         taps = matrices.reshape(*matrices.shape[:2], -1, len(factors) // self.groups)
         return self.from_matrices(taps * factors.reshape(self.groups, 1, 1, -1), weights.shape)
 
     def input_strengths(self, weights: Array, channels: int) -> Array:
-        """The root mean square of the weights that meet each input channel."""
+        """Returns the root mean square of the weights that meet each input channel."""
         taps = self.to_matrices(weights).reshape(self.groups, -1, channels // self.groups)
         return np.ravel(np.sqrt(np.square(taps).mean(1)))
 
     def patches(self, input: Array, depth: int, most: int, seed: int) -> Array:
-        """[patches, groups, depth]: what the rows of `to_matrices` meet, at up to `most` places."""
+        """Returns up to `most` im2col patches for `to_matrices`: [patches, groups, depth]."""
         if self.window is None:
             rows = input.reshape(-1, 1, depth)
             return rows[_pick(len(rows), most, seed)]
@@ -110,33 +110,35 @@ class Backend:
         raise NotImplementedError
 
     def veto(self, op: Op, precision: Precision) -> str:
-        """Why `op` cannot have this precision, or ""."""
+        """Returns why `op` cannot have this precision, or ""."""
         return "" if self.layer(op) else "it has no integer kernel"
 
     def real_operands(self, op: Op) -> dict[int, Value]:
-        """By place, those that its integer form reads through a quantize."""
+        """Returns, by index, the operands that its integer form reads through a quantize."""
         return {place: x for place, x in enumerate(op.operands) if x and is_real(x)}
 
     def shares_scale(self, op: Op) -> bool:
-        """Whether it copies stored values, so that operands and results need one scale."""
+        """Returns whether it copies stored values, so that operands and results need one scale."""
         return False
 
     def fixed_result(self, op: Op, storage: Scalar) -> Quantized | None:
-        """The parameters that its kernel dictates."""
+        """Returns the parameters that its kernel dictates."""
         return None
 
     def least_result_scale(self, op: Op, operand_scales: Mapping[int, float]) -> float:
-        """Below this, the kernel's multiplier would overflow."""
+        """Returns the scale below which the kernel's multiplier would overflow."""
         return 0.0
 
     def keeps_channels(self, op: Op) -> bool:
-        """Whether scaling a channel of all its real operands scales just that one of its result."""
+        """Returns whether scaling a channel of all its real operands scales just that one of its
+        result."""
         return False
 
     def body_of(self, function: str) -> Region:
-        """Of a function that layers call."""
+        """Returns the body of a function that layers call."""
         raise NotImplementedError
 
     def probe(self, module: Module, key: str, extremes_only: bool = False) -> Probe:
-        """With `extremes_only`, it may show any array whose channels have the same ranges."""
+        """Returns a probe. With `extremes_only`, it may show any array of the same channel
+        ranges."""
         return EvaluatorProbe(module, key)

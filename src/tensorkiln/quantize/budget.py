@@ -51,14 +51,14 @@ class Budget:
         raise NotImplementedError
 
     def _resampled(self, score: float, loss: Callable[[Array], float]) -> Outcome:
-        """`loss` takes indices of samples. Resampling them gives a margin for any metric."""
+        """Bootstraps a margin for any metric. `loss` takes indices of samples."""
         draws = np.random.default_rng(0).integers(0, self.count, (RESAMPLES, self.count))
         losses = [each for picked in draws if math.isfinite(each := loss(picked))]
         margin = STANDARD_ERRORS * float(np.std(losses or [0.0]))
         return Outcome(score, loss(np.arange(self.count)), margin)
 
     def aim(self, outcome: Outcome) -> float:
-        """The loss that a candidate must keep to on these samples."""
+        """Returns the loss that a candidate must keep to on these samples."""
         return self.limit - outcome.margin
 
 
@@ -97,7 +97,8 @@ class MaxDrop(Budget):
         return float(self.metric(labels, taken if len(taken) > 1 else next(iter(taken.values()))))
 
     def aim(self, outcome: Outcome) -> float:
-        """A gain over the float model is luck, and makes up for no margin."""
+        """Returns the loss to keep to. A gain over the float model is luck, and offsets no
+        margin."""
         margin = max(min(outcome.margin, self.limit / 2), outcome.margin - WAIVED * self.limit)
         return self.limit - margin if margin <= self.limit else -math.inf
 
@@ -155,7 +156,7 @@ class MinAgreement(Budget):
 
 
 def _stacked(answers: Sequence[Arrays]) -> Arrays:
-    """Without the batch axis of 1. Outputs of varying shape make an array of arrays."""
+    """Stacks answers without their batch axis of 1; ragged ones into an array of arrays."""
     stacked = {}
     for name in answers[0]:
         arrays = [x[0] if (x := answer[name]).shape[:1] == (1,) else x for answer in answers]
@@ -165,12 +166,12 @@ def _stacked(answers: Sequence[Arrays]) -> Arrays:
 
 
 def top_1(labels: Array, outputs: Array | Arrays) -> float:
-    """The percentage of right classes, from scores, one probability, or the classes themselves."""
+    """Returns the percentage of right classes, from scores, one probability, or classes."""
     return 100 * float(np.mean(np.equal(*_classes(labels, outputs))))
 
 
 def _refuse_chance(labels: Array, predicted: Array) -> None:
-    """Nothing that quantization does could show on labels that the float model only guesses."""
+    """Refuses labels that the float model only guesses, on which no loss could show."""
     accuracy, known = np.mean(labels == predicted), np.unique(labels)
     chance = sum(np.mean(labels == each) * np.mean(predicted == each) for each in known)
     if len(known) == 1:  # Then any model is as good as one that ignores its input.
@@ -210,7 +211,7 @@ def _classes(labels: Array, outputs: Array | Arrays) -> tuple[Array, Array]:
 
 
 def read_labels(labels: Any) -> Array:
-    """An array, an .npy, an .npz of one array, or text with a class or a one-hot row a line."""
+    """Reads an array, an .npy, an .npz of one, or text with a class or one-hot row a line."""
     if not isinstance(labels, str | os.PathLike):
         return np.atleast_1d(labels)
     path = Path(labels)

@@ -43,7 +43,7 @@ def is_real(value: Value | None) -> bool:
 
 
 def activations(function: Func) -> list[Value]:
-    """The real values that its regions take and its ops compute, in a fixed order."""
+    """Returns the real values that its regions take and its ops compute, in a fixed order."""
     values: list[Value] = []
     for op in function.walk():
         values += (argument for region in op.regions for argument in region.arguments)
@@ -52,7 +52,7 @@ def activations(function: Func) -> list[Value]:
 
 
 class EvaluatorProbe:
-    """For any dialect, and for the insides of loops, which no runtime shows."""
+    """A probe for any dialect, and for the insides of loops, which no runtime shows."""
 
     def __init__(self, module: Module, key: str) -> None:
         self.module, self.key = module, key
@@ -101,7 +101,7 @@ def calibrate(
     executor: Executor | None = None,
     total: int | None = None,
 ) -> dict[Value, Statistics]:
-    """The statistics of each activation that some sample reaches."""
+    """Returns the statistics of each activation that some sample reaches."""
     merged: dict[int, Statistics] = {}
     work = partial(_observe, probe, detail)
     for found in map_batches(work, samples, executor, "calibrating", total):
@@ -148,7 +148,7 @@ class Reservoir:
 
     @property
     def kept(self) -> list[Arrays]:
-        """In an order that has nothing to do with the stream's, which may be sorted by class."""
+        """Returns the samples shuffled, since the stream may be sorted by class."""
         return [sample for *_, sample in sorted(self._heap)[self._held_out_count :]]
 
     @property
@@ -162,7 +162,7 @@ class Reservoir:
 
 
 def spread_of(samples: Iterable[Arrays], probe: Probe, effort: int = 1) -> Reservoir:
-    """It keeps as many samples as the size of their activations affords."""
+    """Returns a reservoir of as many samples as the size of their activations affords."""
     stream, sizes = iter(samples), [1]
     first = next(stream)
     probe.run([first], lambda place, array: sizes.append(np.size(array)))
@@ -194,7 +194,7 @@ def annotate(ranges: Mapping[Value, Range]) -> None:
 
 
 def take_ranges(function: Func) -> dict[Value, Range]:
-    """The reverse of `annotate`."""
+    """Undoes `annotate`, and returns the ranges."""
     ranges = {}
     for op in function.walk():
         if isinstance(op, Stats):
@@ -204,6 +204,6 @@ def take_ranges(function: Func) -> dict[Value, Range]:
 
 
 def after_definition(value: Value) -> Op | None:
-    """The op before which a user of `value` may first be inserted."""
+    """Returns the op before which a user of `value` may first be inserted."""
     assert value.block is not None
     return value.block.first if value.op is None else value.op.next

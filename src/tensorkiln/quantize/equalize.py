@@ -61,7 +61,7 @@ def equalize(function: Func, backend: Backend, seen: Mapping[Value, Statistics])
 
 
 def _room(seen: Statistics) -> Array:
-    """The factor by which each channel could grow within the tensor's range."""
+    """Returns the factor by which each channel could grow within the tensor's range."""
     low, high = seen.range
     with np.errstate(all="ignore"):
         below = np.where(seen.lows < 0, low / seen.lows, np.inf)
@@ -79,7 +79,7 @@ def reads_channels(layer: Layer, value: Value) -> bool:
     if not (layer.has_patches and has_own_weights(layer) and layer.operand(layer.input) is value):
         return False
     depth = layer.to_matrices(layer.operand(layer.weight).array).shape[-1]
-    # A matrix product may read several positions as one row, but then whole ones.
+    # A matmul may read several positions as one row, but then whole ones.
     return layer.window is not None or depth % (value.shape[-1] or depth + 1) == 0
 
 
@@ -93,7 +93,7 @@ def _closed_sets(function: Func, backend: Backend) -> Iterator[_Channels]:
 
 
 def _explore(start: Value, backend: Backend, visited: set[Value]) -> _Channels | None:
-    """None if anything but layers makes or reads them, so that scaling would show."""
+    """Returns the values with the channels of `start`; None if any but a layer would see a gain."""
     found, is_closed = _Channels([start], [], []), True
     visited.add(start)
 

@@ -1,4 +1,4 @@
-"""From a tensor's statistics to the range that its integers cover."""
+"""Calibration methods, which choose a tensor's range from its statistics."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ CLIPPING_WEIGHT = 4  # Clipped values err all one way, and are the ones that lat
 
 
 class Method:
-    """`choose` reads a histogram. Without one, the extremes or their averages make the range."""
+    """A calibration method. `choose` reads a histogram; without it, the extremes make the range."""
 
     def __init__(self, choose: Callable[[Histogram], Range] | None = None, *, mean: bool = False):
         self._choose, self._mean = choose, mean
@@ -40,7 +40,7 @@ def percentile(histogram: Histogram) -> Range:
 
 
 def mse_bruteforce(histogram: Histogram) -> Range:
-    """The best of all windows, but for edges that alone clip more than the widest one errs."""
+    """Tries all windows, but for edges that alone clip more than the widest one errs."""
     points, last = histogram.midpoints, len(histogram.counts) - 1
     bound = _round_trip_errors(histogram, np.array([0]), np.array([last]))[0]
     slack = (points[-1] - points[0] + 2 * abs(points[0])) / STEPS  # Nudging the zero point.
@@ -59,9 +59,9 @@ def mse_symmetric(histogram: Histogram) -> Range:
 
 
 def least_noise(histogram: Histogram) -> Range:
-    """Least `step²/12` for each non-zero value, plus the weighted squares of what is clipped.
+    """Minimizes `scale²/12` for each non-zero value, plus the weighted squares of the clipping.
 
-    Unlike a round trip of the midpoints, this does not favour steps that fall on the bins.
+    Unlike a round trip of the midpoints, this does not favour scales that fall on the bins.
     """
     points, counts = histogram.midpoints, histogram.counts
     half_bin = 2.0**histogram.exponent / 2
@@ -79,7 +79,7 @@ def _clipping(excess: Array, counts: Array) -> Any:
 
 
 def _best_grown_from(histogram: Histogram, start: int) -> Range:
-    """Of the windows that grow a bin at a time, on alternate sides and left first."""
+    """Returns the best window that grows a bin at a time, on alternate sides and left first."""
     last = len(histogram.counts) - 1
     turns = np.arange(2 * last + 1)
     lefts, rights = start - (turns + 1) // 2, start + turns // 2
@@ -94,7 +94,7 @@ def _best(histogram: Histogram, lefts: Array, rights: Array) -> Range:
 
 
 def _round_trip_errors(histogram: Histogram, lefts: Array, rights: Array) -> Any:
-    """`Σ count · (midpoint − its 8-bit round trip)²`, for each window of bins."""
+    """Returns `Σ count · (midpoint − its 8-bit round trip)²`, for each window of bins."""
     points = histogram.midpoints
     lows, highs = np.minimum(points[lefts, None], 0), np.maximum(points[rights, None], 0)
     scales = (highs - lows) / STEPS
@@ -115,7 +115,7 @@ FITTED = "fitted"  # The default: `least_noise` ranges, equalized channels and f
 
 
 def method_named(name: str) -> Method | None:
-    """None stands for `FITTED`. `MIN_MAX` and `minmax` are `min-max` too."""
+    """Looks up a method; None stands for `FITTED`. `MIN_MAX` and `minmax` are `min-max` too."""
 
     def letters(text: str) -> str:
         return "".join(filter(str.isalpha, text.lower()))

@@ -31,7 +31,7 @@ VOLATILE = "volatile"  # On a quantize that we inserted, and may take out again.
 
 
 class IntegerIO(NamedTuple):
-    """Which ends of a function will hold integers, whatever the ops next to them compute in."""
+    """Whether a function's inputs and outputs will be integers, whatever the ops next to them."""
 
     inputs: bool = False
     outputs: bool = False
@@ -41,7 +41,7 @@ FLOAT_IO = IntegerIO()
 
 
 def computes_reals(op: Op, backend: Backend) -> bool:
-    """Whether a precision means anything for `op`."""
+    """Returns whether a precision means anything for `op`."""
     passive = Branch, backend.quantize_op, backend.dequantize_op
     if op.is_terminator or not op.operands or isinstance(op, passive):
         return False
@@ -49,7 +49,8 @@ def computes_reals(op: Op, backend: Backend) -> bool:
 
 
 def resolve(op: Op, wanted: Precision, backend: Backend) -> tuple[Precision, str]:
-    """The first of `wanted` and its fallbacks that `op` can have, or float32 and the reason."""
+    """Returns the first of `wanted` and its fallbacks that `op` can have, or float32 and the
+    reason."""
     reason = "the recipe says so"
     for precision in fallbacks(wanted):
         if not (reason := backend.veto(op, precision)):
@@ -121,7 +122,7 @@ class _Casts:
             op.set_operands(operands)
 
     def cast(self, value: Value, element: Quantized | None, user: Op) -> Value:
-        """`value` as `user` reads it: as `element`, or in float."""
+        """Returns `value` as `user` reads it: as `element`, or in float."""
         producer = producer_of(value)
         is_made_integer = producer in self.precisions or (
             self.integer_io.inputs and isinstance(producer, Func)

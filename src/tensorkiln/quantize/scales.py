@@ -24,7 +24,7 @@ MAX_WIDENING = 2  # Past this, a value with other users keeps its scale and is r
 
 
 def producer_of(value: Value) -> Op | None:
-    """For an argument, the function or loop that passes it in."""
+    """Returns its op, or for an argument the function or loop that passes it in."""
     return value.op if value.argument_of is None else value.argument_of.owner
 
 
@@ -36,7 +36,7 @@ class _Group:
         self.pinned: Quantized | None = None  # Dictated by a kernel, or learned in training.
 
     def admits(self, other: _Group) -> bool:
-        """Whether the other's values lose nothing but resolution under this one's pin."""
+        """Returns whether the other's values lose nothing but resolution under this one's pin."""
         if self.pinned is None:
             return True
         if other.pinned is not None or other.range is None:
@@ -46,7 +46,8 @@ class _Group:
 
 
 class Scales:
-    """`storages` has the activation type of each op that is to compute in integers."""
+    """The activations' scales. `storages` has the type of each op that is to compute in
+    integers."""
 
     def __init__(
         self,
@@ -77,7 +78,7 @@ class Scales:
         return group.pinned or (group.range and activation_type(group.range, group.storage))
 
     def of_use(self, op: Op, place: int, storage: Scalar) -> Quantized | None:
-        """What `op` needs there. It differs from the operand's own where a requantize is due."""
+        """Returns the type that `op` needs there, which differs where a requantize is due."""
         value = op.operands[place]
         assert value is not None
         if (op, place) in self._tied:
@@ -114,7 +115,7 @@ class Scales:
             self._groups[value].pinned = with_storage(element, self._groups[value].storage)
 
     def _ties(self, op: Op) -> Iterator[tuple[list[Value], list[Use]]]:
-        """Values that have one scale whatever happens, and the operands that must match them."""
+        """Yields values that always have one scale, and the operands that must match them."""
         if isinstance(op, Loop):
             for place, result in enumerate(op.results):
                 if is_real(result):
@@ -161,7 +162,8 @@ class Scales:
             self._groups |= dict.fromkeys(small.members, large)
 
     def _widen_result(self, op: Op) -> None:
-        """A result that is all but zero would ask for a multiplier that no kernel has."""
+        """Widens a result that is all but zero, which would need a multiplier that no kernel
+        has."""
         if len(op.results) != 1 or (result := self.of(op.result)) is None:
             return
         places = self._backend.real_operands(op)

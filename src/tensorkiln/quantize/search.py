@@ -18,19 +18,19 @@ BEYOND_INT8 = "int16x8", "float16"
 
 
 class Sensitivity(NamedTuple):
-    """Of the layers of one name."""
+    """How much noise int4 adds in the layers of one name, and how many weights they have."""
 
     noise: float  # At the outputs, with these alone at int4.
     weights: int
 
 
 def _ranked(layers: Mapping[str, Sensitivity]) -> list[str]:
-    """First those that take away the most noise for each byte that int8 costs them."""
+    """Sorts layers by the noise that int8 takes away for each byte that it costs, most first."""
     return sorted(layers, key=lambda name: -layers[name].noise / layers[name].weights)
 
 
 def _mixed(layers: Mapping[str, Sensitivity], wide: Iterable[str]) -> Recipe:
-    """It lists every layer, so that the file invites editing."""
+    """Returns a recipe that lists every layer, so that its file is easy to edit."""
     return Recipe("int4", dict.fromkeys(layers, "int4") | dict.fromkeys(wide, "int8"))
 
 
@@ -48,8 +48,8 @@ def mostly_int4(layers: Mapping[str, Sensitivity]) -> Recipe:
 
 
 def ladder(layers: Mapping[str, Sensitivity], cautious: bool = False) -> list[Recipe]:
-    """Up to all int8, each larger and less noisy than the one before. It starts at all int4, or
-    if `cautious` at `mostly_int4`."""
+    """Returns recipes up to all int8, each larger and less noisy than the one before. It starts at
+    all int4, or if `cautious` at `mostly_int4`."""
     rung = RUNG_SHARE * sum(layer.weights for layer in layers.values())
     kept = _most_sensitive(layers) if cautious else []
     ranked, recipes, added = [name for name in _ranked(layers) if name not in kept], [], rung
@@ -69,7 +69,7 @@ class Choice(NamedTuple):
 def smallest_within(
     budget: Budget, recipes: list[Recipe], measure: Callable[[Recipe], Outcome]
 ) -> Choice:
-    """The last of `recipes` is all int8. Only if that fails are wider ones tried."""
+    """Picks the smallest recipe in budget. The last is all int8; wider ones come after it."""
     measure = cache(measure)
 
     def has_margin(recipe: Recipe) -> bool:

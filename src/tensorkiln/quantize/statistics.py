@@ -72,7 +72,7 @@ class Histogram:
 
 
 class Statistics:
-    """Of one tensor, over `count` sightings. A NaN counts as both infinities."""
+    """The statistics of one tensor, over `count` observations. A NaN counts as both infinities."""
 
     __slots__ = ("count", "highs", "histogram", "lows", "sum_of_highs", "sum_of_lows")
 

@@ -13,7 +13,7 @@ from tensorkiln.ir import Array
 
 
 class Difference(NamedTuple):
-    """Sums over elements, so differences over many samples merge exactly."""
+    """An error summed over elements, so that differences over many samples merge exactly."""
 
     worst: float = 0.0  # The greatest absolute error; infinite if the shapes differ.
     peak: float = 0.0  # The greatest right magnitude.
@@ -22,7 +22,7 @@ class Difference(NamedTuple):
 
     @classmethod
     def between(cls, got: Array, right: Array) -> Difference:
-        """Where the right value is NaN nothing is asked: runtimes differ in how NaN spreads."""
+        """Compares arrays, except where the right value is NaN: runtimes spread NaN differently."""
         if got.shape != right.shape:
             return cls(math.inf, 0.0, math.inf, 0.0)
         if right.dtype == object:
@@ -47,18 +47,18 @@ class Difference(NamedTuple):
 
     @property
     def relative(self) -> float:
-        """The greatest error, as a share of the greatest right magnitude."""
+        """Returns the greatest error, as a share of the greatest right magnitude."""
         return self.worst / self.peak if self.peak else self.worst
 
     @property
     def decibels(self) -> float:
-        """Signal to noise."""
+        """Returns the signal-to-noise ratio."""
         if not self.noise:
             return math.inf
         ratio = self.signal / self.noise
         return 10 * math.log10(ratio) if ratio > 0 else -math.inf
 
     def figures(self) -> dict[str, float | None]:
-        """For a report. JSON has no infinity, so an infinite figure is None."""
+        """Returns the figures for a report, with None for infinity, which JSON lacks."""
         figures = {"error": self.worst, "relative_error": self.relative, "decibels": self.decibels}
         return {name: x if math.isfinite(x) else None for name, x in figures.items()}

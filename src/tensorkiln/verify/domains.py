@@ -25,7 +25,7 @@ class OutsideDomain(ModelError):
 
 
 def has_domain(op: Op) -> bool:
-    """Whether some values of `op`'s operands may be invalid."""
+    """Returns whether some values of `op`'s operands may be invalid."""
     if _WINDOWED.search(op.name):
         return not all(result.tensor.is_static for result in op.results)
     return op.name in _CHECKS and all(isinstance(x.element, Scalar) for x in op.inputs)

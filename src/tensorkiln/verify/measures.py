@@ -49,10 +49,10 @@ class Tally(NamedTuple):
 
 
 class Measure:
-    """Is made from the float model's answers on some samples, and then tallies any sample."""
+    """A metric that is fitted to the float model's answers, and then tallies any sample."""
 
     def __init__(self, part: Slice, answers: Sequence[Array], is_typical: bool = True) -> None:
-        """Only typical inputs, unlike seeded ones, show how an output varies in use."""
+        """Studies `answers`. Only typical inputs, not seeded ones, show how an output varies."""
         self.part, rights = part, [part.of(x) for x in answers]
         widths = {x.shape[-1] if x.ndim else 1 for x in rights}
         self._width = (widths.pop() or 1) if len(widths) == 1 else 1
@@ -71,7 +71,7 @@ class Measure:
 
     @np.errstate(all="ignore")
     def tally(self, got: Array, right: Array) -> Tally:
-        """Where the right value is not finite nothing is asked: runtimes differ on those."""
+        """Counts errors, except where the right value is not finite: runtimes differ there."""
         got, right = self.part.of(got), self.part.of(right)
         a, b = self._rows(got), self._rows(right)
         is_asked = np.isfinite(b)
@@ -84,7 +84,7 @@ class Measure:
         return Tally(noise, signal, *map(np.asarray, counts))
 
     def _rows(self, array: Array) -> Array:
-        """A complex number counts as two rows, and a string as none."""
+        """Reshapes to rows, with two for a complex number and none for a string."""
         if array.dtype == object or array.size % self._width:
             return np.empty((0, self._width))
         real = np.stack([array.real, array.imag]) if array.dtype.kind == "c" else array

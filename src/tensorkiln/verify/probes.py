@@ -17,7 +17,7 @@ from tensorkiln.ir import STRING, U8, Array, Module, Quantized, Shape, Value
 from tensorkiln.runtime.values import Arrays
 from tensorkiln.verify.index_ranges import indexed_sizes
 
-MAX_ELEMENTS = 1 << 22  # Of an input, as far as its open dimensions decide.
+MAX_ELEMENTS = 1 << 22  # Of an input, as far as its dynamic dimensions decide.
 
 # For the first and the second call. Image networks want multiples of 32, audio ones long clips.
 BATCHES = (1,), (2, 1)
@@ -30,7 +30,7 @@ Bounds = tuple[int, int]
 
 
 def guesses(module: Module, signature: Signature, call: int, positive: bool) -> Iterator[Arrays]:
-    """Inputs for the first (0) or second (1) call. `positive` keeps floats within (0, 1)."""
+    """Yields inputs for the first (0) or second (1) call. `positive` keeps floats in (0, 1)."""
     # Normal inputs saturate many classifiers, whose softmax then hides small faults.
     signs = [True] if positive or call == 1 else [False, True]
     values = signature.inputs
@@ -101,7 +101,7 @@ def _filled(shape: Shape, batch: int, length: int, depth: int | None) -> tuple[i
 
 
 def _weight_sizes(module: Module) -> list[int]:
-    """An open last axis usually has to match an axis of some early weight."""
+    """Returns the sizes of early weights, one of which a dynamic last axis usually must match."""
     arrays = (op.attributes.get("value") for op in module.walk())
     sizes = (size for array in arrays if isinstance(array, np.ndarray) for size in array.shape)
     return list(dict.fromkeys(sizes))[:12]
@@ -134,7 +134,7 @@ def _draw(
 
 
 def _words(module: Module) -> Iterator[bytes]:
-    """The model's own strings, so that some hit its tables."""
+    """Yields the model's own strings, so that some hit its tables."""
     for op in module.walk():
         if (array := op.constant) is not None and array.dtype == object:
             yield from array.flat

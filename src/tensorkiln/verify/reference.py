@@ -144,7 +144,7 @@ class Reference:
                 raise
 
     def _running(self) -> Engine:
-        """An engine that has seen the recorded calls and no others."""
+        """Returns an engine that has seen the recorded calls and no others."""
         if self._engine is None:
             self._engine = self._start()
             self.replay(self._engine, self.signatures)
@@ -152,7 +152,7 @@ class Reference:
 
     @property
     def _is_stateless(self) -> bool:
-        """Whether the calls so far left every variable as it started."""
+        """Returns whether the calls so far left every variable as it started."""
         engine = self._running()
         return isinstance(engine, Evaluator) and not engine.has_changed_state
 
@@ -172,7 +172,7 @@ class Reference:
         return [run_real(engine, its_signatures[call.key], call.inputs) for call in self.calls]
 
     def differences(self, answers: Sequence[Arrays]) -> dict[str, Difference]:
-        """By output, over all calls."""
+        """Returns each output's difference, over all calls."""
         merged: dict[str, Difference] = {}
         for call, answer in zip(self.calls, answers):
             for name, right in call.outputs.items():

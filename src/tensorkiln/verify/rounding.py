@@ -16,7 +16,7 @@ MEDIAN_SAMPLES = 1024
 
 
 def jittered(random: np.random.Generator, op: Op, results: list[Any]) -> list[Any]:
-    """An observer for the evaluator, which adds rounding-sized noise to an op's results."""
+    """Adds rounding-sized noise to an op's results, as an observer of the evaluator."""
     return [_with_noise(op, place, array, random) for place, array in enumerate(results)]
 
 

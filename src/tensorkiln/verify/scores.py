@@ -46,7 +46,7 @@ class Score:
         self._difference = Difference()
 
     def add(self, got: Array, right: Array, is_unseen: bool) -> None:
-        """An answer of another shape has no elements to pair, and is left out."""
+        """Tallies an answer, unless it has another shape and so no elements to pair."""
         if got.shape == right.shape:
             self.tallies.append(self.measure.tally(got, right))
             if is_unseen:
@@ -83,12 +83,12 @@ class Score:
 
     @property
     def decibels(self) -> Array:
-        """Of each part, on the unseen samples."""
+        """Returns each part's signal-to-noise ratio on the unseen samples."""
         return _decibels(self.noise_shares()[: self.unseen].mean(0))
 
     @property
     def agreement(self) -> float:
-        """On the unseen samples."""
+        """Returns the share of decisions that agree on the unseen samples."""
         misses, decisions = (self._stacked(x)[: self.unseen].sum() for x in ("misses", "decisions"))
         return float(1 - misses / (decisions or 1))
 
@@ -167,7 +167,7 @@ class Score:
 def score_outputs(
     signature: Signature, pairs: Iterable[Pair], unseen: float, is_typical: bool = True
 ) -> list[Score]:
-    """`signature` is the float model's. Only the first few pairs are held in memory."""
+    """Scores the outputs of the float `signature`, keeping only the first few pairs in memory."""
     rest = iter(pairs)
     first, scores = _studied(rest), []
     for name, value in signature.outputs.items() if first else ():

@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
 def judge(
     reference: Reference, answers: list[Arrays], result: Module, blame: Callable[[Call], str]
 ) -> Verdict:
-    """`answers` are those of `result`. `blame` gives the cause of a wrong one."""
+    """Judges the `answers` of `result`. `blame` gives the cause of a wrong one."""
     unchecked = list(reference.unchecked)
     random_op = next((op for op in result.walk() if op.is_random), None)
     if mismatch := reference.mismatch(answers, shapes_only=random_op is not None):

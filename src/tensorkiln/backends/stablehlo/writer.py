@@ -18,7 +18,7 @@ BYTECODE_VERSION = "1.8.0"  # Readers of this version and of all later ones take
 
 
 def name_entries(module: Module) -> None:
-    """The default signature, or else the first, becomes `main`; the others go by their keys."""
+    """Names the default or first signature `main`, and the others by their keys."""
     signatures = sorted(distinct_signatures(module), key=lambda x: x.key != DEFAULT_SIGNATURE)
     for op in module.body.block:
         if not isinstance(op, Func):
@@ -36,7 +36,7 @@ def name_entries(module: Module) -> None:
 
 
 def notes_on(module: Module) -> list[str]:
-    """Seen in jaxlib 0.10.2, from plain JAX too. Neither a barrier nor a concat avoids it."""
+    """Warns of an XLA bug, seen in jaxlib 0.10.2 from plain JAX too, that no barrier avoids."""
     ops = list(module.walk())
     pads = (op for op in ops if isinstance(op, hlo.Pad) and op.input.rank == 4)
     pads_channels = any(op.edge_padding_low[-1] or op.edge_padding_high[-1] for op in pads)
@@ -49,7 +49,7 @@ def notes_on(module: Module) -> list[str]:
 
 
 def export_text(module: Module, *, strip: bool = False) -> bytes:
-    """Each op's location is its layer's name, unless `strip`."""
+    """Prints the module, with each op's layer name as its location unless `strip`."""
     return print_module(module, locations=not strip).encode()
 
 

@@ -69,7 +69,7 @@ def _as_custom(wrapper: CustomTf) -> Op:
 
 
 def _options(op: Op) -> bytes:
-    """A flexbuffer map, in the form that kernels written for TensorFlow's converter read."""
+    """Returns a flexbuffer map, as kernels written for TensorFlow's converter read it."""
     options = {
         name: _plain(op, name, value)
         for name, value in sorted((op.fields.defaults | op.attributes).items())
@@ -87,7 +87,7 @@ def _options(op: Op) -> bytes:
 
 
 def _plain(op: Op, name: str, value: Any) -> Any:
-    """A number, a string, or a flat list of one kind of them."""
+    """Returns an attribute as a number, a string, or a flat list of one kind of them."""
     match value:
         case Scalar() if value in _TYPE_NAMES:
             return schema.TENSOR_TYPES.number(_TYPE_NAMES[value])

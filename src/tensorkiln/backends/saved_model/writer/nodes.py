@@ -113,7 +113,7 @@ class Scope:
         return "" if self._graph.strip else name
 
     def _constant(self, value: Value) -> str:
-        """Equal constants are one node."""
+        """Returns the name of a constant's node, which equal constants share."""
         array, tensor = value.array, message_class("TensorProto")()
         size = 0 if is_splat(array) else array.nbytes
         if size > MAX_BYTES:
@@ -130,7 +130,7 @@ class Scope:
         return self._constants[key]
 
     def _functional(self, op: Op) -> tuple[str, list[Value], dict[str, Any]]:
-        """What the regions use from outside is passed to all of them, and a loop carries it."""
+        """Returns the op's functional form. Captures go to all regions, and a loop carries them."""
         used = op.captures()
         passed = [x for x in used if x.constant is None or x.array.size > MAX_COPIED]
         if isinstance(op, common.Loop):

@@ -1,8 +1,8 @@
-"""The inputs and outputs in the OpDefs of our ops. A test holds them against TensorFlow's.
+"""The inputs and outputs in the OpDefs of our ops. A test checks them against TensorFlow's.
 
 An input is its type's attribute (`T`), a fixed type (`.int32`), a list with the attribute of its
-length (`T*N`) or a list of any types (`[T]`). An output is its name, then whatever no input tells.
-Without an arrow there is one output, named `output`.
+length (`T*N`) or a list of any types (`[T]`). An output is its name, then whatever no input
+implies. Without an arrow there is one output, named `output`.
 """
 
 SIGNATURES = {

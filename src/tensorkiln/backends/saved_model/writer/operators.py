@@ -26,7 +26,7 @@ def kind_of(op: Op) -> str:
 
 @cache
 def signature_for(kind: str) -> tuple[list[str], list[str]] | None:
-    """Its inputs and outputs, in the notation of op_types.py."""
+    """Returns its inputs and outputs, in the notation of op_types.py."""
     for signature, kinds in SIGNATURES.items():
         if kind in kinds.split():
             inputs, arrow, outputs = signature.partition("->")
@@ -60,7 +60,7 @@ def shapes_of(values: Sequence[Value]) -> list[ShapeAttribute]:
 
 
 def output_names(op: Op) -> list[str]:
-    """By which a function refers to each result: `y:0`."""
+    """Returns the names by which a function refers to each result, such as `y:0`."""
     _, outputs = signature_for(kind_of(op)) or ([], [])
     names = [output.partition(":")[0] for output in outputs]
     lists = sum("*" in output or "[" in output for output in outputs)
@@ -70,7 +70,7 @@ def output_names(op: Op) -> list[str]:
 
 
 def _held_by_result(op: Op) -> dict[str, Any]:
-    """MLIR text says what a new list or variable holds only in its type."""
+    """Returns the attributes of a new list or variable that MLIR text has only in its type."""
     held = common.held_types(op.results[0]) if op.results else ()
     if held and isinstance(op, tf.VarHandleOp):
         return {"dtype": held[0].element, "shape": ShapeAttribute(held[0].shape)}
@@ -79,7 +79,7 @@ def _held_by_result(op: Op) -> dict[str, Any]:
 
 
 def _as_declared(kind: type[Op], name: str, value: Any) -> Any:
-    """Python lets 1 stand for 1.0 or True, and protobuf does not."""
+    """Casts a value to its declared type: Python lets 1 stand for 1.0 or True, protobuf not."""
     annotations = (vars(base).get("__annotations__", {}) for base in kind.__mro__)
     declared = next(str(each[name]) for each in annotations if name in each)
     if declared.startswith("tuple[float"):
@@ -90,7 +90,7 @@ def _as_declared(kind: type[Op], name: str, value: Any) -> Any:
 
 
 def _imply(attributes: dict[str, Any], arguments: list[str], values: Sequence[Value]) -> None:
-    """The lists among `arguments` share equally the values that the others leave."""
+    """Adds the attributes that `values` imply. Lists share equally what the others leave."""
     lists = sum("*" in argument or "[" in argument for argument in arguments)
     length, left = divmod(len(values) - len(arguments) + lists, lists or 1)
     if left or (length and not lists):

@@ -1,6 +1,6 @@
 """The StableHLO back end.
 
-lifting      a convolution, product or gather, with its bias and activation, becomes a function
+lifting      a convolution, matmul or gather, with its bias and activation, becomes a function
 backend      the call of such a function is a layer
 composites   each gets a twin on quantized types
 merging      a twin whose result is only dequantized returns floats

@@ -42,7 +42,7 @@ def quantize_composites(
 
 
 def _call_entries(module: Module) -> None:
-    """TensorFlow calls a lifted function with a `tf.XlaCallModule` that holds no module."""
+    """Turns each `tf.XlaCallModule` without a module into a call of the lifted function."""
     for op in module.walk():
         if op.name == "tf.XlaCallModule" and (callee := op.attributes.get("_entry_function")):
             kept = {name: op.attributes[name] for name in (TRAIT, METHOD) if name in op.attributes}
@@ -59,7 +59,7 @@ def _wanted(is_weight_only: bool, per_channel: bool, call: Op) -> Precision:
 
 
 def call_twins(backend: HloBackend, *, floats_where_wanted: bool = False) -> None:
-    """From calls between casts to calls on quantized types.
+    """Turns calls between casts into calls on quantized types.
 
     With `floats_where_wanted`, a result that nothing reads as integers is never rounded to them.
     """
@@ -97,7 +97,8 @@ class _Twins:
     def call(
         self, composite: Composite, operands: Sequence[Value], result: Quantized | None, old: Op
     ) -> Call:
-        """A new twin's call, before the `old` one. Without `result`, only weights are integers."""
+        """Inserts a twin's call before the `old` one. Without `result`, only weights are
+        integers."""
         name, number = f"quantized_{composite.form}_fn", 0
         while name in self.taken:
             name, number = f"quantized_{composite.form}_fn_{number}", number + 1
@@ -119,7 +120,7 @@ def _copied(function: Func, arguments: Sequence[Value]) -> list[Op]:
 
 
 def _on_integers(composite: Composite, arguments: Sequence[Value], result: Quantized) -> Value:
-    """Products are summed in int32, at the scale of the bias, and then requantized."""
+    """Accumulates in int32, at the scale of the bias, and then requantizes."""
     op, (first, second, *bias) = composite.contraction, arguments
     input, weights = quantized_element(first), quantized_element(second)
     assert input is not None
@@ -136,7 +137,7 @@ def _on_integers(composite: Composite, arguments: Sequence[Value], result: Quant
 
 
 def _activated(x: Value, element: Quantized, activation: str) -> Value:
-    """Mostly the range of `element` is the clamp already."""
+    """Applies the activation, unless the range of `element` is its clamp already."""
     limits = zip(BOUNDS[activation], element.limits)
     low, high = (
         limit if bound is None else int(element.quantize(const(bound, F32).array))

@@ -1,4 +1,4 @@
-"""Finds the spots: `activation(contraction(x, weights) + bias)`, and lookups in a table."""
+"""Finds what can be quantized: `activation(contraction(x, weights) + bias)`, and lookups."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _KINDS: dict[type[Op], str] = {hlo.Convolution: "conv", hlo.DotGeneral: "dot_gen
 
 @register_pass("stablehlo-lift-quantizable-spots-as-functions")
 def lift_spots(module: Module) -> None:
-    """Move each convolution, product or lookup, with its bias and activation, into a function."""
+    """Move each convolution, matmul or lookup, with its bias and activation, into a function."""
     apply_rules(module, [keep_trained_range], folding=False)
     outline(module, _spot_at)
 
@@ -56,7 +56,8 @@ def _spot_at(op: Op) -> Spot | None:
 
 
 def _filling(value: Value, combined: Value) -> Array | None:
-    """The least array that broadcasts to `value`, if that is a constant beside `combined`."""
+    """Returns the least array that broadcasts to `value`, if that is a constant beside
+    `combined`."""
     match value.op:
         case hlo.DynamicBroadcastInDim(output_dimensions=Value(shape.ShapeOf(measured))) if (
             measured is not combined
@@ -75,7 +76,7 @@ def _filling(value: Value, combined: Value) -> Array | None:
 
 
 def _bias(value: Value, contraction: Op) -> Array | None:
-    """A constant that differs only from channel to channel, as a vector."""
+    """Returns a constant that differs only from channel to channel, as a vector."""
     array, axis = _filling(value, contraction.result), forms.channel_axis(contraction)
     channels = contraction.result.shape[axis]
     if array is None or channels is None or array.ndim != contraction.result.rank:
@@ -98,7 +99,7 @@ def _activation(op: Op | None, x: Value) -> str:
 
 
 def _rebuilt(form: Form, chain: Sequence[Op], bias: Array | None) -> Spot:
-    """The same ops in one standard form, which reads shapes only from its own values."""
+    """Rebuilds the ops in one standard form, which reads shapes only from its own values."""
     first = chain[0]
     assert first.block is not None
     contraction = first.clone()

@@ -16,7 +16,7 @@ from tensorkiln.ir import Block, Module, Op, Value
 from tensorkiln.transforms.aliasing import separate_aliases
 
 MAX_REORDERED_OPS = 2000
-SEARCH_EFFORT = 4000  # The partial orders that are kept, over all steps.
+SEARCH_EFFORT = 4000  # The partial orders that are kept, over all ops.
 
 
 class _Buffer(NamedTuple):
@@ -56,7 +56,7 @@ def _scratch(op: Op, kernels: Kernels) -> list[int]:
 def _add_buffers(
     block: Block, ops: Sequence[Op], step: int, buffers: list[_Buffer], kernels: Kernels
 ) -> int:
-    """For a block that starts at `step`. Returns the step at which it ends."""
+    """Adds the buffers of a block that starts at time `step`, and returns when it ends."""
     inputs = [*block.arguments, *_captures(block.owner)]
     born = dict.fromkeys(inputs, step)
     last, others = dict(born), list[_Buffer]()
@@ -77,7 +77,7 @@ def _planned(block: Block, ops: Sequence[Op], kernels: Kernels = Kernels.REFEREN
     buffers: list[_Buffer] = []
     steps = _add_buffers(block, ops, 0, buffers, kernels) + 1
     buffers = [each._replace(size=aligned(each.size)) for each in buffers]
-    taken: list[list[tuple[int, int]]] = [[] for _ in range(steps)]  # By step.
+    taken: list[list[tuple[int, int]]] = [[] for _ in range(steps)]  # By time.
     top = 0
     buffers.sort(key=lambda buffer: buffer.size)
     for size, first, end in reversed(buffers):
@@ -115,7 +115,7 @@ class _Partial(NamedTuple):
 
 
 def _least_peak(block: Block, ops: Sequence[Op]) -> list[Op]:
-    """A beam search over the sets of ops that have run, which are bit masks."""
+    """Returns the order of least peak memory, by a beam search over bit masks of ops run."""
     places = {op: place for place, op in enumerate(ops)}
     reads = [[x for x in _reads(op) if x.op is None or x.op in places] for op in ops]
     readers = dict.fromkeys(block.terminator.inputs, 1 << len(ops))  # Outputs are never freed.

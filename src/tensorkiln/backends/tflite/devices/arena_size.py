@@ -96,7 +96,7 @@ def _has_kernel(op: Op) -> bool:
 
 
 def _online_bytes(module: Module, main: Func, kernels: Kernels) -> int:
-    """Initializers run inside `main`. The tensors of unreachable subgraphs are all live at once."""
+    """Returns the planned bytes. Initializers run inside `main`; unreachable code is all live."""
     called = {op.session_init_function for op in main.walk() if isinstance(op, tfl.CallOnce)}
     head, unreachable = planned_bytes(main, kernels), 0
     for function in functions(module):
@@ -112,7 +112,7 @@ def _online_bytes(module: Module, main: Func, kernels: Kernels) -> int:
 
 
 def _temporaries(op: Op) -> int:
-    """A kernel's `Prepare` copies its tensors' descriptions up to twice, with their zero points."""
+    """Returns the bytes of up to two copies of its tensors' descriptions, as `Prepare` makes."""
     elements = [tfl.quantized_element(x) for x in (*op.inputs, *op.results)]
     zero_points = sum(element.scales.size for element in elements if element)
     return 2 * (TEMPORARY_TENSOR_BYTES * len(elements) + ZERO_POINT_BYTES * zero_points)

@@ -11,7 +11,7 @@ from tensorkiln.ir import Op, Tensor, Value
 
 
 def counts(op: Op) -> Rates:
-    """How often each rate is paid."""
+    """Returns how often each rate is paid."""
     outputs = sum(map(elements, op.results))
     biases = outputs if getattr(op, "bias", None) is not None else 0
     return Rates(1, 2 * multiply_adds(op) + biases, sum(map(elements, op.inputs)), outputs)
@@ -32,7 +32,7 @@ def op_cost(op: Op, target: Target) -> float:
 
 
 def transfer_cost(value: Value, source: Target, destination: Target) -> float:
-    """The dearer side decides: a CPU's own file says nothing of the bus to an accelerator."""
+    """Returns the dearer side's cost: a CPU's file says nothing of the bus to an accelerator."""
     if source.device == destination.device:
         return 0.0
     sides = source.costs, destination.costs

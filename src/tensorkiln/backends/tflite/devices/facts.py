@@ -38,7 +38,7 @@ def fact(says: str | Mapping[Any, str], advice: str) -> Callable[[Measure], Meas
 
 @cache
 def attribute_fact(name: str) -> Fact:
-    """An attribute is limited like a fact."""
+    """Returns an attribute as a fact, so that it can be limited like one."""
     says = f"its option '{name}' is {{}}"
     return Fact(lambda op: getattr(op, name, None), says, "change that option of the layer")
 
@@ -49,25 +49,25 @@ def _whether(yes: str, no: str) -> dict[bool, str]:
 
 @fact("it works on a tensor of rank {}", "merge some axes with a reshape")
 def rank(op: Op) -> int:
-    """The most axes of any computed tensor."""
+    """Returns the most axes of any computed tensor."""
     return max((value.rank for value in activations(op)), default=0)
 
 
 @fact("it works on a tensor of rank {}", "add axes of size 1 with a reshape")
 def least_rank(op: Op) -> int | None:
-    """The fewest axes of any computed tensor."""
+    """Returns the fewest axes of any computed tensor."""
     return min((value.rank for value in activations(op)), default=None)
 
 
 @fact("its batch size is {}", "set another with --input")
 def batch(op: Op) -> int:
-    """The greatest first size of a computed tensor with four axes or more."""
+    """Returns the greatest first size of a computed tensor with four axes or more."""
     return max((value.dim(0) for value in activations(op) if value.rank >= 4), default=1)
 
 
 @fact("its first operand is {}", "cast its operands")
 def input_type(op: Op) -> str | None:
-    """For ops whose result has another type, which `types` must then list."""
+    """Returns the input's type, for ops whose result has another, which `types` must list."""
     return type_name(op.inputs[0].element) if op.inputs else None
 
 
@@ -95,8 +95,8 @@ def broadcasts(op: Op) -> bool:
     "reshape both operands to four axes, with the same batch size",
 )
 def constant_operand(op: Op) -> str | None:
-    """Of an elementwise op: `none`, a `scalar`, one for each of the `channels`, one that
-    `widens` the first axis of the other operand or adds axes to it, or some `other`."""
+    """Classifies an elementwise op's constant: `none`, a `scalar`, one for each of the `channels`,
+    one that `widens` the first axis of the other operand or adds axes to it, or some `other`."""
     if not isinstance(op, common.Elementwise):
         return None
     weights = [x for x in op.inputs if tfl.is_weight(x)]
@@ -117,7 +117,7 @@ def _window(op: Op) -> Window | None:
 
 @fact("its stride is {}", "change the layer's strides")
 def stride(op: Op) -> int | None:
-    """The greatest, of a convolution or pool."""
+    """Returns the greatest stride of a convolution or pool."""
     return max(window.strides) if (window := _window(op)) else None
 
 
@@ -128,7 +128,7 @@ def dilation(op: Op) -> int | None:
 
 @fact("its window is {} long", "change the size of the layer's kernel or pool")
 def window_side(op: Op) -> int | None:
-    """The longest side of a filter or pool, without its dilation."""
+    """Returns the longest side of a filter or pool, without its dilation."""
     return max(window.sizes) if (window := _window(op)) else None
 
 
@@ -147,7 +147,7 @@ def crops_result(op: Op) -> bool | None:
     "use a reshape with a concatenation or with slices",
 )
 def along_last_axis(op: Op) -> bool | None:
-    """Of a pack or unpack."""
+    """Returns whether a pack or unpack works along the last axis."""
     return op.axis in (-1, rank(op) - 1) if isinstance(op, tfl.Pack | tfl.Unpack) else None
 
 
@@ -163,7 +163,7 @@ def follows_pad(op: Op) -> bool:
 
 @fact("it scales height and width by {}", "scale both by one such factor, in steps if need be")
 def upscaling(op: Op) -> int | str | None:
-    """Of a resize or transposed convolution: the whole factor of both height and width."""
+    """Returns the whole factor by which a resize or transposed convolution scales both axes."""
     uneven = "unlike or fractional factors"
     if isinstance(op, tfl.TransposeConv):
         sizes = zip(op.input.static_shape[1:3], op.filter.static_shape[1:3])
@@ -189,7 +189,7 @@ def upscaling(op: Op) -> int | str | None:
     "pick the elements with plain slices",
 )
 def steps(op: Op) -> str | None:
-    """Of a strided slice: `none`, `spatial` (along height and width), `other` or `backward`."""
+    """Classifies a slice's strides: `none`, `spatial` (height, width), `other` or `backward`."""
     if not isinstance(op, tfl.StridedSlice):
         return None
     *outer, last = found = op.strides.ints
@@ -202,7 +202,7 @@ def steps(op: Op) -> str | None:
 
 @fact("it reduces an axis of {} elements", "reshape that axis into two, and reduce each")
 def reduced_size(op: Op) -> int | None:
-    """The longest axis that it reduces."""
+    """Returns the longest axis that it reduces."""
     if isinstance(op, common.ArgReduction):
         return op.inputs[0].dim(op.inputs[1].item)
     if isinstance(op, common.Reduction):
@@ -215,7 +215,7 @@ def reduced_size(op: Op) -> int | None:
     "transpose its input",
 )
 def reduces_channels(op: Op) -> bool | None:
-    """Whether it reduces the last axis. A mean or sum of a single row or column does not count."""
+    """Returns whether it reduces the last axis, except in a mean or sum of one row or column."""
     if isinstance(op, common.ArgReduction):
         return op.inputs[1].item in (-1, op.inputs[0].rank - 1)
     if not isinstance(op, common.Reduction):
@@ -226,7 +226,7 @@ def reduces_channels(op: Op) -> bool | None:
 
 @fact("its result has {} planes", "work on a smaller tensor, or in parts")
 def planes(op: Op) -> int:
-    """The product of all its sizes but the two least, if it has more than three that are not 1."""
+    """Returns the product of all sizes but the two least, if more than three are not 1."""
     sizes = sorted(size for result in op.results[:1] for size in result.static_shape if size > 1)
     return math.prod(sizes[2:]) if len(sizes) > 3 else 1
 
@@ -236,7 +236,7 @@ def planes(op: Op) -> int:
     "reshape its input to [rows, depth]",
 )
 def cuts_rows(op: Op) -> bool | None:
-    """Whether a dense layer reads rows of another length than its input has."""
+    """Returns whether a dense layer reads rows of another length than its input has."""
     return op.input.dim(-1) != op.filter.dim(1) if isinstance(op, tfl.FullyConnected) else None
 
 
@@ -255,7 +255,7 @@ def index_rank(op: Op) -> int | None:
     "choose another --quantize, and convert with --target",
 )
 def per_channel(op: Op) -> bool:
-    """Whether any operand has a scale for each channel."""
+    """Returns whether any operand has a scale for each channel."""
     return any(map(is_per_channel, op.inputs))
 
 
@@ -264,7 +264,7 @@ def per_channel(op: Op) -> bool:
     "choose another --quantize",
 )
 def widens_weights(op: Op) -> bool:
-    """Whether it dequantizes a constant, or reads one that was."""
+    """Returns whether it dequantizes a constant, or reads one that was."""
     return any(
         isinstance(x.op, tfl.Dequantize) and tfl.is_weight(x) for x in (*op.inputs, *op.results)
     )
@@ -368,7 +368,7 @@ def covers_result(op: Op) -> bool | None:
 
 @fact("it has {} groups", "split it into a convolution for each group")
 def groups(op: Op) -> int | None:
-    """Of a convolution's channels."""
+    """Returns the number of groups of a convolution's channels."""
     return op.input.dim(-1) // op.filter.dim(-1) if isinstance(op, tfl.Conv2D) else None
 
 
@@ -383,7 +383,7 @@ def groups(op: Op) -> int | None:
     "choose another --quantize",
 )
 def inference_type(op: Op) -> str:
-    """Upstream's name for the arithmetic that its operands call for."""
+    """Returns upstream's name for the arithmetic that its operands call for."""
     tensors = (value.type for value in op.inputs if isinstance(value.type, Tensor))
     types = {type_name(tensor.element) for tensor in tensors}
     quantized = [name for name in ("int8", "uint8") if name in types]

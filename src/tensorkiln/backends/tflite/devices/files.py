@@ -34,7 +34,7 @@ Spec = str | os.PathLike[str] | Target
 
 
 def find_targets(specs: Iterable[Spec], folder: Path = SHIPPED) -> list[Target]:
-    """Each spec is the name of a target in `folder`, or the path of a file."""
+    """Loads each spec: the name of a target in `folder`, or the path of a file."""
     targets = [spec if isinstance(spec, Target) else _find(spec, folder) for spec in specs]
     if len({target.device for target in targets}) < len(targets):
         raise UsageError(f"two targets have one name: {', '.join(x.name for x in targets)}")
@@ -79,7 +79,7 @@ def _document(path: Path) -> dict[str, Any]:
 
 
 def _with_base(document: dict[str, Any]) -> dict[str, Any]:
-    """`extends` starts from a shipped target. Each key in a table replaces that key of the base."""
+    """Merges in the shipped target that it `extends`. Each key in a table replaces the base's."""
     if "extends" not in document:
         return document
     name = _Table(document, "").take("extends", str, choices=_names(SHIPPED))
@@ -172,7 +172,7 @@ def _target(top: _Table, default_name: str) -> Target:
 
 
 def _forms(ops: _Table, code: str, shared: Limits) -> tuple[Limits, ...]:
-    """`true` is the shared limits alone, and `false` takes the op away."""
+    """Reads an op's forms. `true` is the shared limits alone, and `false` removes the op."""
     entry = ops.content[code]
     if isinstance(entry, bool):
         return (shared,) * entry

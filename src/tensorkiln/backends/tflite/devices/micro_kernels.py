@@ -125,7 +125,7 @@ def _cmsis_scratch(op: Op, helium: bool) -> list[int] | None:
 
 
 def _im2col(patch: int, helium: bool) -> int:
-    """Helium holds four patches in int8, and the other cores two in int16."""
+    """Returns the im2col bytes: four int8 patches on Helium, two int16 ones on other cores."""
     return 4 * aligned(patch, 16 if helium else 4)
 
 
@@ -159,6 +159,6 @@ def _taps(op: tfl.Convolution | tfl.TransposeConv) -> int:
 
 
 def _size(value: Value, axis: int) -> int:
-    """Micro reads a dynamic dimension as 1."""
+    """Returns a dimension as Micro reads it: 1 if it is dynamic."""
     shape = value.tensor.shape or ()
     return (shape[axis] or 1) if -len(shape) <= axis < len(shape) else 1

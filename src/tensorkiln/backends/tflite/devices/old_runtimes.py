@@ -19,7 +19,7 @@ _REWRITES = (
 
 
 class _OldRuntime(Target):
-    """Its name is the release."""
+    """A target whose name is the release."""
 
     def refusal(self, op: Op) -> Refusal | None:
         if not isinstance(op, tfl.TflOp) or (need := need_of(op)).is_met_by(

@@ -1,7 +1,7 @@
 """How LiteRT cuts a graph into partitions, of which a delegate may take only the largest.
 
 LiteRT alternates between the delegate and the CPU, starting with the side of the first op. Each
-turn takes every op of that side whose operands are ready.
+partition takes every op of that side whose operands are ready.
 """
 
 from __future__ import annotations

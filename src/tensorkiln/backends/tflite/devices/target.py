@@ -52,7 +52,8 @@ class Costs(NamedTuple):
     default: Rates = Rates()
     ops: Mapping[str, Rates] = {}
     quantized: float = 1.0  # A factor, for ops whose cost follows their size.
-    open_shape: float | None = None  # Replaces such a cost. Without it, open sizes count as 1.
+    # Replaces such a cost. Without it, dynamic dimensions count as 1.
+    open_shape: float | None = None
     transfer_fixed: float = 0.0  # For each tensor that comes from or goes to another device.
     transfer_per_byte: float = 0.0
     conversion: float = 0.0  # For each element that is quantized, dequantized or requantized.
@@ -77,7 +78,7 @@ class Target(NamedTuple):
 
     @property
     def device(self) -> str:
-        """As `tac.device` spells it."""
+        """Returns its name as `tac.device` has it."""
         return self.name.upper()
 
     @property
@@ -88,7 +89,7 @@ class Target(NamedTuple):
         return self.refusal(op) is None
 
     def refusal(self, op: Op) -> Refusal | None:
-        """Why it does not run `op`: of several forms, the one that comes nearest."""
+        """Returns why it does not run `op`, for the nearest of its forms, or None."""
         code = code_of(op)
         forms = self.ops.get(code) or (self.ops.get(ANY_OP) if isinstance(op, tfl.TflOp) else None)
         if not forms:
@@ -157,7 +158,7 @@ class Target(NamedTuple):
 
 
 def code_of(op: Op) -> str:
-    """The op's key in a target file."""
+    """Returns the op's key in a target file."""
     return op.custom_code if isinstance(op, tfl.Custom) else getattr(op, "builtin", op.name)
 
 
@@ -179,5 +180,5 @@ def _spell(allowed: Allowed) -> str:
 
 
 def _word(value: object) -> str:
-    """As a target file writes it."""
+    """Formats a value as a target file writes it."""
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -14,7 +14,7 @@ def activations(op: Op) -> list[Value]:
 
 
 def weights_of(op: Op) -> Value | None:
-    """A layer's filter, a lookup's table, or one of a recurrent layer's matrices."""
+    """Returns a layer's filter, a lookup's table, or one of a recurrent layer's matrices."""
     if isinstance(op, tfl.Gather):
         return op.params if tfl.is_weight(op.params) else None
     names = "filter", "table", "input_to_output_weights", "weights", "feature_weights"
@@ -23,7 +23,7 @@ def weights_of(op: Op) -> Value | None:
 
 @lru_cache(maxsize=256)
 def type_name(element: Element) -> str:
-    """As target files write it. `int8` is quantized; an integer with no scale is `plain int8`."""
+    """Returns a type's name in target files. `int8` is quantized, and `plain int8` is not."""
     if isinstance(element, Quantized):
         return element.storage.name.replace("i", "int")
     if isinstance(element, Handle) or element is STRING:

@@ -22,7 +22,7 @@ class Storage(NamedTuple):
 
 
 def may_introduce(target: Target, op: Op) -> bool:
-    """Whether the quantizer may put `op` in another's place.
+    """Returns whether the quantizer may put `op` in another's place.
 
     It would trade a pool for a mean, which rounds less, but is slower on all but a host's CPU.
     """
@@ -30,7 +30,7 @@ def may_introduce(target: Target, op: Op) -> bool:
 
 
 def precision_veto(target: Target, op: Op, storage: Storage) -> str:
-    """Why `op`, which is in float, must not be stored so, or "".
+    """Returns why `op`, which is in float, must not be stored so, or "".
 
     An op that the target refuses in int8 and in float alike may have any: a CPU will run it.
     """
@@ -49,7 +49,7 @@ def precision_veto(target: Target, op: Op, storage: Storage) -> str:
 
 
 def _stand_ins(op: Op, storage: Storage) -> list[Op]:
-    """`op` as it would be, after the op that would widen its weights, if any."""
+    """Returns `op` as it would be, after the op that would widen its weights, if any."""
     weights = weights_of(op)
     if isinstance(op, tfl.BatchMatMul) and op.y.constant is not None and not storage.activations:
         weights = op.y  # Under integer activations it has their type, like any constant.

@@ -1,4 +1,4 @@
-"""The two ends of a model, where values are in the user's units rather than the network's.
+"""A model's inputs and outputs, where values are in the user's units, not the network's.
 
 One int8 scale cannot hold a pressure of 101,325 ± 300 beside a strain of ± 0.01. The ops before the
 first layers and after the last can stay in float, at little cost, and those layers can read and

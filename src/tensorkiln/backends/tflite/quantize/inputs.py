@@ -21,7 +21,7 @@ CLEAR_GAIN = 1.6
 
 
 def input_range(meter: NoiseMeter, key: str, name: str, seen: Range, total: float) -> Range:
-    """`total` is the noise of the whole quantized model."""
+    """Returns the input's best range. `total` is the noise of the whole quantized model."""
 
     def noise(bounds: Range) -> float:
         element = activation_type(bounds)
@@ -45,7 +45,7 @@ def input_range(meter: NoiseMeter, key: str, name: str, seen: Range, total: floa
 
 
 def copies_of(value: Value, backend: Backend) -> list[Value]:
-    """It and its reshapes, slices and so on, which would widen its range again with their own."""
+    """Returns it and its reshapes, slices and so on, whose ranges would widen its own again."""
     copies = [value]
     for each in copies:  # It grows as we go.
         for user in each.users:

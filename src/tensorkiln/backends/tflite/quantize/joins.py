@@ -1,8 +1,8 @@
 """Concatenations of very different ranges, such as boxes with scores.
 
-The parts of an integer concatenation share one scale, in which a narrow part is all zeros.
-Where layers read the result, the narrow parts are amplified and the weights make up for it.
-Elsewhere the join, and what follows it while the ranges stay mixed, is left in float.
+The parts of an integer concatenation share one scale, in which a narrow part is all zeros. Where
+layers read the result, the narrow parts are amplified and the weights make up for it. Elsewhere the
+concatenation, and what follows it while the ranges stay mixed, is left in float.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ MAX_RATIO = 16  # Past this, the narrowest part would keep under 4 of its 8 bits
 
 
 def _mixed_joins(joins: list[Op], ranges: dict[Value, Range]) -> Iterator[tuple[Op, float]]:
-    """Each with the width of its narrowest part."""
+    """Yields the concatenations of very different ranges, each with its narrowest part's width."""
     for op in joins:
         widths = [width for x in op.inputs if x in ranges and (width := span(ranges[x]))]
         if widths and MAX_RATIO * min(widths) < span(ranges.get(op.result, (0, 0))) < np.inf:
@@ -52,7 +52,7 @@ def amplify_narrow_parts(joins: list[Op], backend: Backend, ranges: dict[Value, 
 
 
 def _strengths(layers: list[Layer], widths: list[int]) -> Array:
-    """How large the weights are that meet each part."""
+    """Returns how large the weights are that meet each part."""
     each = [x.input_strengths(x.operand(x.weight).array, sum(widths)) for x in layers]
     parts = np.split(np.mean(each, 0), np.cumsum(widths[:-1]))
     return np.array([part.mean() + 1e-30 for part in parts])
@@ -77,7 +77,7 @@ def _amplified(value: Value, gain: float, ranges: dict[Value, Range]) -> Value:
 def keep_mixed_ranges_in_float(
     joins: list[Op], backend: Backend, ranges: dict[Value, Range], integer_io: bool
 ) -> None:
-    """Only where it helps: a layer, or an integer output, would round the whole again anyway."""
+    """Keeps them in float, unless a layer or an integer output would round the whole anyway."""
     for join, narrowest in _mixed_joins(joins, ranges):
         island, helps = {join: None}, False
         stack = [join.result]

@@ -11,7 +11,7 @@ from tensorkiln.quantize.parameters import bias_type, least_weight_scales, weigh
 from tensorkiln.quantize.recipe import Precision
 
 GATES = "input", "forget", "cell", "output"
-# The cell's scale must be a power of two. This range still resolves 1/8 of the output's step.
+# The cell's scale must be a power of two. This range still resolves 1/8 of the output's scale.
 CELL_LIMIT = 32
 
 
@@ -31,7 +31,7 @@ def veto(op: tfl.UnidirectionalSequenceLSTM, precision: Precision) -> str:
 
 
 def quantize_parameters(op: tfl.UnidirectionalSequenceLSTM) -> None:
-    """Given its quantized input and result. Each matrix has one scale."""
+    """Quantizes an LSTM whose input and result are quantized, with one scale for each matrix."""
     input, result = op.input.element, op.result.element
     assert isinstance(input, Quantized) and isinstance(result, Quantized)
     operands = dict(zip(op.fields.operands, op.operands))

@@ -1,7 +1,7 @@
 """softmax(x + mask), where the mask holds −1e9 or the like.
 
-A range that covers −1e9 leaves no step for `x`. But a softmax cannot tell −1e9 from anything far
-enough below `x`, so the mask's constants and ranges are cut down to that.
+A range that covers −1e9 leaves no resolution for `x`. But a softmax cannot tell −1e9 from anything
+far enough below `x`, so the mask's constants and ranges are cut down to that.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from tensorkiln.quantize.parameters import Range, union
 HUGE = 1e3  # No logit that matters is this far from the others.
 MAX_DEPTH = 12  # Of the ops between a mask's constant and the softmax.
 CUT = " (mask cut)"  # Ends the name of a tensor that no longer compares with the source's.
-TYPICAL_WIDTH = 256  # Of a softmax whose width is open.
+TYPICAL_WIDTH = 256  # Of a softmax whose width is dynamic.
 RESOLUTION = 512  # All masked entries together stay below 1/this of the result.
 
 
@@ -61,7 +61,7 @@ class _Masks:
         return is_real(value) and max(map(abs, self.range(value))) >= HUGE
 
     def unmasked(self, value: Value, depth: int) -> Range | None:
-        """The range of the entries that are not masked, or None if this is no mask."""
+        """Returns the range of the entries that are not masked, or None if this is no mask."""
         if not self.is_huge(value):
             return self.range(value)
         if value not in self.ordinary:

@@ -1,7 +1,7 @@
 """Activations whose range is set by a few outliers, as in a transformer's residual stream.
 
 Clipping is no cure where later layers depend on the outliers, and a range that covers them leaves
-the ordinary rows a step or two. The ops around such a tensor can only stay in float.
+the ordinary rows a level or two. The ops around such a tensor can only stay in float.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ LEAST_STEPS = 1, 2, 4, 8  # The bars that are tried. Normal values have about 30
 def typical_steps(
     function: Func, probe: Probe, samples: list[Arrays], seen: Mapping[Value, Statistics]
 ) -> dict[Value, float]:
-    """For each activation, the root mean square of its median row, in steps of int8."""
+    """Returns the root mean square of each activation's median row, in int8 levels."""
     sizes: dict[int, list[float]] = defaultdict(list)
 
     def watch(place: int, array: Array) -> None:
@@ -46,6 +46,6 @@ def typical_steps(
 
 
 def ops_around(value: Value, backend: Backend) -> list[Op]:
-    """Those that would round it, if they computed in integers."""
+    """Returns the ops that would round it, if they computed in integers."""
     ops = [value.op, *value.users]
     return [op for op in ops if op and computes_reals(op, backend) and not op.regions]

@@ -1,4 +1,4 @@
-"""The steps from `quantfork.stats` to integer ops, under the names that TensorFlow gives them."""
+"""The passes from `quantfork.stats` to integer ops, under the names that TensorFlow gives them."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ def shrink_weights(
     wanted: Callable[[Op], Precision],
     min_elements: int = MIN_ELEMENTS,
 ) -> dict[Op, str]:
-    """For the ops whose precision leaves their activations in float.
+    """Quantizes the weights of the ops whose precision leaves their activations in float.
 
     Returns those whose weights a veto keeps in float32, with the reason.
     """
@@ -176,7 +176,7 @@ def quantize(
 
 
 def _collapse(op: Op) -> None:
-    """In place, so that its results keep their names."""
+    """Makes it an integer op in place, so that its results keep their names."""
     uses = [(op, place) for place in _LITERT.real_operands(op)]
     results = {x: x for x in op.results if is_real(x)}
     if isinstance(op, tfl.While):

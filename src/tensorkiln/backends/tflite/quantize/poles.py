@@ -26,7 +26,7 @@ _ACTIVATIONS = (
 def log_front_end(function: Func) -> set[Op]:
     """Returns each logarithm of filter banks, as in a log-mel spectrogram, with all that feeds it.
 
-    A filter bank is told from a network's layer by having no activation function after it.
+    A filter bank differs from a network's layer by having no activation function after it.
     """
     filtered: set[Op] = set()  # At or after a layer.
     learned: set[Op] = set()  # At or after the activation function of a layer.

@@ -24,7 +24,7 @@ from tensorkiln.quantize.statistics import Statistics
 SOFTMAX_STEP = 1 / 256
 EVERYTHING = -math.inf, math.inf
 
-# Outside these, an op's result moves by less than a quarter of an int8 step.
+# Outside these, an op's result moves by less than a quarter of an int8 level.
 _RESPONSIVE: dict[type[Op], Range] = {
     tfl.Logistic: (-7.0, 7.0),
     tfl.Tanh: (-3.5, 3.5),
@@ -67,7 +67,8 @@ def _join_groups(function: Func, ranges: dict[Value, Range]) -> None:
 
 
 def _is_too_flat(op: tfl.Softmax, seen: Statistics) -> bool:
-    """Whether a row's power, at least max² + 1/n, may be under ten times its rounding noise."""
+    """Returns whether a row's power, at least max² + 1/n, may be under ten times its rounding
+    noise."""
     width = (op.result.tensor.shape or (None,))[-1] or 1
     noise = min(width * SOFTMAX_STEP**2 / 12, SOFTMAX_STEP / 2)
     return (seen.sum_of_highs / seen.count) ** 2 + 1 / width < 10 * noise

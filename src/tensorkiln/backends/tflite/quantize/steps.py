@@ -1,4 +1,5 @@
-"""Which of the default method's steps a model gains from, judged by the noise at its outputs."""
+"""Which of the default method's refinements a model gains from, judged by the noise at its
+outputs."""
 
 from __future__ import annotations
 
@@ -17,7 +18,7 @@ class Steps(NamedTuple):
 
     float_inputs: bool = False  # With the first layers' input channels standardized.
     float_outputs: bool = False  # Likewise the last layers' output channels.
-    spare_outliers: int = 0  # Activations with fewer typical steps than this stay in float.
+    spare_outliers: int = 0  # Activations with fewer typical levels than this stay in float.
     float_weights: bool = False  # So do the weights of the layers around them.
     pool_as_mean: bool = False
     equalize: bool = False
@@ -26,7 +27,7 @@ class Steps(NamedTuple):
 
 
 def choose_ends(noise: Callable[[Steps], float], fragile: Steps) -> Steps:
-    """Returns the fewest float ends, of the `fragile` ones, that do about as well as all."""
+    """Returns the fewest float inputs and outputs, of `fragile`, that do about as well as all."""
     if fragile == Steps() or noise(Steps()) <= GOOD_ENOUGH:
         return Steps()
     enough = max(CLEAR_GAIN * noise(fragile), GOOD_ENOUGH)
@@ -37,7 +38,7 @@ def choose_ends(noise: Callable[[Steps], float], fragile: Steps) -> Steps:
 def choose_steps(
     noise: Callable[[Steps], float], ends: Steps, has_pools: bool, has_own_weights: bool
 ) -> Steps:
-    """Adds to `ends` the steps that help. `noise` is asked the same again, so it should cache."""
+    """Adds the refinements that help. `noise` is asked the same again, so it should cache."""
     applies = {"pool_as_mean": has_pools, "equalize": has_own_weights, "clip": True}
 
     def improved(steps: Steps) -> Steps:
