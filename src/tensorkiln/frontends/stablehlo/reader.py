@@ -40,7 +40,7 @@ def read_bytecode_file(path: Path, selection: Selection) -> Module:
 
 
 def read_exported(path: Path, selection: Selection) -> Module:
-    """From what `Exported.serialize()` gives."""
+    """Reads what `Exported.serialize()` gives."""
     try:
         record = flatbuffer.Reader(memoryview(path.read_bytes()), flatbuffer.Table).root(_EXPORTED)
     except flatbuffer.Malformed as error:

@@ -278,7 +278,7 @@ def test_a_loop_that_grows_a_value_is_refused():
         invariants = [tf.TensorShape([]), tf.TensorShape([None, 6])]
         return tf.while_loop(lambda i, _: i < 3, step, [0, x], invariants)[1]
 
-    assert "changes its shape from turn to turn" in refusal(run, MATRIX)
+    assert "changes its shape between iterations" in refusal(run, MATRIX)
 
 
 def test_an_open_size_that_an_op_needs_names_the_option():

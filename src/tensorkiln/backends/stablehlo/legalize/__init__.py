@@ -2,7 +2,7 @@
 
 formulas, rearranging      builtins that StableHLO lacks, in terms of simpler ones
 elementwise, layout, …     those simpler ones, as StableHLO
-sizes, forms, refinement   open dimensions, in a form that XLA refines
+sizes, forms, refinement   dynamic dimensions, in a form that XLA refines
 quantized, integers        quantized types, and the plain integers that they end as
 """
 

@@ -10,9 +10,9 @@ from tensorkiln.rewrite import require, rule
 
 
 def widen_narrow_starts(module: Module) -> None:
-    """while(x, …)  ->  while(broadcast(x, shape after one turn), …), if each turn broadcasts x
+    """while(x, …)  ->  while(broadcast(x, shape after a pass), …), if the body broadcasts x
 
-    A tensor list whose items have open sizes starts so. The extra turn is read only for its
+    A tensor list whose items have dynamic sizes starts so. The extra pass is read only for its
     shapes, so XLA drops it.
     """
     for loop in list(module.walk()):
@@ -40,7 +40,7 @@ def _starts_narrow(loop: common.Loop, carried: Value) -> bool:
 def export_loop(op: common.Loop) -> Op:
     """tfl.while  ->  stablehlo.while"""
     for first, carried in zip(op.initial, op.body.arguments):
-        require(first.shape == carried.shape, "a value changes its shape from turn to turn")
+        require(first.shape == carried.shape, "a value changes its shape between iterations")
     return hlo.While(op.initial, op.cond.clone(), op.body.clone())
 
 

@@ -35,7 +35,7 @@ def reshape(x: Value, sizes: Sequence[Size]) -> Value:
 
 
 def broadcast(x: Value, sizes: Sequence[Size], axes: Iterable[int] | None = None) -> Value:
-    """`axes` are where those of `x` go; by default, last."""
+    """Broadcasts `x` to `sizes`. Its own axes go to `axes`, which by default are the last."""
     places = tuple(range(len(sizes) - x.rank, len(sizes)) if axes is None else axes)
     if _has_sizes(x, sizes) and list(places) == sorted(places):
         return x
@@ -47,12 +47,12 @@ def broadcast(x: Value, sizes: Sequence[Size], axes: Iterable[int] | None = None
 
 
 def spread_over(x: Value, parameter: Value, axis: int | None = None) -> Value:
-    """A scalar, or a vector along `axis`, in the shape of `x`. It reads nothing else."""
+    """Broadcasts a scalar, or a vector along `axis`, to a shape that it reads only from `x`."""
     return broadcast(parameter, own_sizes(x), [axis] if parameter.rank and axis is not None else [])
 
 
 def channel_axis(contraction: Op) -> int:
-    """Of the result of a convolution or a product."""
+    """Returns the channel axis of the result of a convolution or a matmul."""
     if isinstance(contraction, hlo.Convolution):
         return contraction.layouts.output[-1]
     return contraction.result.rank - 1
@@ -90,7 +90,7 @@ def iota(sizes: Sequence[Size], axis: int, element: Element = I32) -> Value:
 
 
 def window(x: Value, starts: Sequence[Size], sizes: Sequence[Size]) -> Value:
-    """The starts may depend on values, as long as the sizes do not."""
+    """Slices `x`. The starts may depend on values, as long as the sizes do not."""
     first, lengths = fixed(starts), fixed(sizes)
     if first is not None and not any(first) and _has_sizes(x, sizes):
         return x

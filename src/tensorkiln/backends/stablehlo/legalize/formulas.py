@@ -97,8 +97,8 @@ def expand_mean(op: common.Mean) -> Value:
 
 
 @rule
-def expand_open_cumsum(op: common.Cumsum) -> Value | None:
-    """cumsum(x)ⱼ  ->  Σᵢ (i ≤ j ? xᵢ : 0), along an open axis, which no window can span"""
+def expand_dynamic_cumsum(op: common.Cumsum) -> Value | None:
+    """cumsum(x)ⱼ  ->  Σᵢ (i ≤ j ? xᵢ : 0), along a dynamic axis, which no window can span"""
     axis = op.axis.item
     if op.input.shape[axis] is not None:
         return None

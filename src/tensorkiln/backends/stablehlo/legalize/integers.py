@@ -44,7 +44,7 @@ def _viewed(x: Value, element: Element) -> Value:
 
 
 def _parameter(x: Value, element: Quantized, values: Array) -> Value:
-    """Scales or zero points, in the shape and type of `x`."""
+    """Returns scales or zero points in the shape and type of `x`."""
     if element.block_size:
         blocks = [*values.shape, element.block_size]
         spread = forms.broadcast(constant(values, x.element), blocks, range(values.ndim))
@@ -53,7 +53,7 @@ def _parameter(x: Value, element: Quantized, values: Array) -> Value:
 
 
 def _centered(x: Value, element: Quantized, wide: Element) -> Value:
-    """`x − zero_point`, from stored integers."""
+    """Returns `x − zero_point`, from stored integers."""
     x = forms.convert(x, wide)
     if not element.zero_points.any():
         return x
@@ -115,7 +115,7 @@ def _holds_plain_sums(input: Quantized, weights: Quantized, result: Quantized) -
 
 
 def _weight_sums(op: hlo.DotGeneral | hlo.Convolution) -> Array | None:
-    """For each channel of the result, if the weights are constant and have one such axis."""
+    """Sums the weights of each output channel, if they are constant and have one such axis."""
     if isinstance(op, hlo.Convolution):
         channels = op.layouts.kernel[-1:]
     else:

@@ -1,4 +1,4 @@
-"""Products, convolutions, pools and spectra. Channels come last, and kernels are HWIO."""
+"""Matmuls, convolutions, pools and spectra. Channels come last, and kernels are HWIO."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def _is_bare(op: Op) -> bool:
 
 
 def _dot(op: Op, x: Value, y: Value, axes: tuple[int, int], batch: Sequence[int] = ()) -> Value:
-    """In place of `op`. `axes` are those of `x` and of `y` that are summed over."""
+    """Builds the dot_general that replaces `op`. It contracts `axes`: one of `x`, one of `y`."""
     numbers = DotDimensions(
         lhs_batching_dimensions=tuple(batch),
         rhs_batching_dimensions=tuple(batch),
@@ -69,7 +69,7 @@ def export_matmul(op: common.BatchMatMul | tf.MatMul) -> Value:
 
 
 def _fixed_padding(edges: Edges) -> Array | None:
-    """As an attribute. Open amounts need a pad of their own."""
+    """Returns the padding as an attribute, or None: dynamic amounts need a pad of their own."""
     amounts = fixed([amount for ends in edges for amount in ends])
     return None if amounts is None else np.array(amounts, np.int64).reshape(-1, 2)
 

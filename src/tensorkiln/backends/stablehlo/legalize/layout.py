@@ -1,4 +1,4 @@
-"""Shapes, and the ops that reshape, broadcast, join, pad or slice."""
+"""Shapes, and the ops that reshape, broadcast, concatenate, pad or slice."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def export_reshape(op: common.Reshape) -> Value:
 
 
 def _quotient(factors: list[Size], divisors: list[Size]) -> Size:
-    """Of two products. Sizes that both have cancel."""
+    """Divides one product by another. Sizes that both have cancel."""
     factors, left = list(factors), []
     for divisor in divisors:
         twin = next((place for place, size in enumerate(factors) if same(size, divisor)), None)
@@ -71,7 +71,7 @@ def export_unit_axes(op: common.ExpandDims | common.Squeeze) -> Value:
     elif isinstance(op, common.ExpandDims):
         sizes.insert(positive_axis(op.axis.item, len(sizes) + 1), 1)
     else:
-        require(op.squeeze_dims, "it does not say which of its open axes go")
+        require(op.squeeze_dims, "it does not say which of its dynamic axes go")
         dropped = [axis % len(sizes) for axis in op.squeeze_dims]
         sizes = [sizes[axis] for axis in hlo.others(len(sizes), dropped)]
     return forms.reshape(op.input, sizes)
@@ -155,7 +155,7 @@ def export_strided_slice(op: common.StridedSlice) -> Value:
 
 
 def _span(item: Any, size: Size) -> tuple[Size, Size]:
-    """The start and length of what a subscript covers; backward, on the reversed axis."""
+    """Returns a subscript's start and length; for a negative stride, on the reversed axis."""
     if not isinstance(item, slice):
         return _from_the_front(item, size), 1
     if (item.start is None or (item.step > 0 and same(item.start, 0))) and item.stop is None:

@@ -14,7 +14,7 @@ from tensorkiln.transforms.formulas import batch_to_space, space_to_batch
 
 
 def positions(x: Expr, axis: int) -> Expr:
-    """Each index along `axis`, in a shape that broadcasts against `x`."""
+    """Returns the indices along `axis`, in a shape that broadcasts against `x`."""
     after = x.rank - 1 - axis % x.rank
     return b.reshape(b.arange(x.size(axis)), [x.size(axis), *[1] * after])
 

@@ -1,4 +1,4 @@
-"""Open dimensions. XLA refines a module for its arguments' shapes before it compiles it."""
+"""Dynamic dimensions. XLA refines a module for its arguments' shapes before it compiles it."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def fold_sizes(op: Op) -> Value | None:
 def fix_shape(op: _Shaped) -> Value:
     """dynamic_f(x, known sizes)  ->  f(x)"""
     sizes = numbers_in(op.inputs[-1])
-    require(fixed(sizes) is not None, "a size is open")
+    require(fixed(sizes) is not None, "a size is dynamic")
     match op:
         case hlo.DynamicBroadcastInDim():
             return forms.broadcast(op.input, sizes, op.broadcast_dimensions)
@@ -63,7 +63,7 @@ def fix_shape(op: _Shaped) -> Value:
 @rule
 def fix_slice(op: hlo.RealDynamicSlice) -> Value:
     """real_dynamic_slice(x, start, start + known sizes)  ->  slice(x), or dynamic_slice(x)"""
-    require(op.input.tensor.is_static, "a size is open")
+    require(op.input.tensor.is_static, "a size is dynamic")
     match op.limit_indices:
         case Value(hlo.Add(corner, lengths)) if corner is op.start_indices:
             starts, sizes = numbers_in(corner), list(lengths.ints)
@@ -82,7 +82,7 @@ def fix_pad(op: hlo.DynamicPad) -> Op:
 
 
 def unrefinable(function: Func) -> list[Op]:
-    """The ops whose shapes do not follow from the shapes of the function's arguments."""
+    """Returns the ops whose shapes do not follow from the shapes of the function's arguments."""
     known: set[Value] = set()
     found = []
     for op in function.body.walk():

@@ -33,7 +33,7 @@ def refuse_unexportable(module: Module) -> None:
     if kinds:
         lines = listing(kinds, "StableHLO")
         if is_open:
-            lines.append("Where a size is open, fixing it may help: --input NAME:1,224,224,3.")
+            lines.append("Where a size is dynamic, fixing it may help: --input NAME:1,224,224,3.")
         lines.append("Export the model without these, or define an op as a @composite (--plugin).")
         raise ModelError("\n".join(lines))
 

@@ -32,7 +32,7 @@ def sizes_of(x: Value) -> list[Size]:
 
 
 def own_sizes(x: Value) -> list[Size]:
-    """Read from `x` itself."""
+    """Returns the sizes as read from `x` itself."""
     return [
         Expr(hlo.GetDimensionSize(x, axis).result) if size is None else size
         for axis, size in enumerate(x.shape)
@@ -40,7 +40,7 @@ def own_sizes(x: Value) -> list[Size]:
 
 
 def numbers_in(x: Value) -> list[Size]:
-    """The elements of a small integer tensor, flat."""
+    """Returns the elements of a small integer tensor, flat."""
     count = int(np.prod(x.static_shape))
     flat = hlo.Reshape.of(x.tensor.with_shape([count]), x).result if x.rank != 1 else x
     numbers: list[Size] = []
@@ -92,7 +92,7 @@ def _identity(size: Size) -> object:
 
 
 def common_sizes(*shapes: Sequence[Size]) -> list[Size]:
-    """NumPy's broadcasting. Either of two open sizes may turn out to be 1."""
+    """Broadcasts shapes as NumPy does. Either of two dynamic sizes may turn out to be 1."""
     rank = max(map(len, shapes))
     result: list[Size] = [1] * rank
     for shape in shapes:

@@ -22,7 +22,7 @@ from tensorkiln.rewrite import rule
 
 
 def _result_shape(op: Op) -> Expr:
-    """From the type where that tells it all, and else from a dynamic form's last operand."""
+    """Returns it from the type where that is static, and else from the last operand."""
     if op.result.tensor.is_static or isinstance(op, hlo.Reshape | hlo.BroadcastInDim | hlo.Iota):
         return b.vector(op.result.static_shape)
     return b.cast(op.inputs[-1], I32)
@@ -122,7 +122,7 @@ def lower_real_dynamic_slice(op: hlo.RealDynamicSlice) -> Value:
 
 
 def sliced(x: Expr, ranges: Sequence[slice]) -> Expr:
-    """`x[ranges]`, or `x` if they are known to take all of it."""
+    """Returns `x[ranges]`, or `x` if they are known to take all of it."""
     for size, item in zip(x.shape, ranges):
         stops_early = item.stop is not None and (size is None or differs(item.stop, size))
         if stops_early or differs(item.start, 0) or differs(item.step, 1):
@@ -139,7 +139,7 @@ def lower_pad(op: hlo.Pad | hlo.DynamicPad) -> Value:
 
 
 def padded(x: Expr, edges: Edges, gaps: Sequence[Size] = (), value: Value | None = None) -> Expr:
-    """`gaps[axis]` elements go between neighbours, and `edges[axis]` before and after."""
+    """Puts `gaps[axis]` elements between neighbours, and `edges[axis]` before and after."""
     filler = None if value is None or number(value) == 0 else value
     edges = list(edges)
     for axis, gap in enumerate(gaps):

@@ -16,7 +16,7 @@ from tensorkiln.ir import Value, const, described_shape, unsplat
 
 
 def compact(x: Value) -> Expr:
-    """The least that is known to broadcast to `x`."""
+    """Returns the smallest tensor that is known to broadcast to `x`."""
     if isinstance(x.op, tf.BroadcastTo):
         return compact(x.op.input)
     if x.constant is None or 0 in x.shape:
@@ -33,13 +33,13 @@ def compact_of_full_rank(x: Value) -> Expr:
 
 
 def number(x: Value) -> Any:
-    """The one value that fills `x`, or None."""
+    """Returns the one value that fills `x`, or None."""
     least = compact(x).value.constant
     return least.item() if least is not None and least.size == 1 else None
 
 
 def broadcast(x: Expr, shape: Expr) -> Expr:
-    """`shape` is a vector of sizes."""
+    """Broadcasts `x` to `shape`, a vector of sizes."""
     wanted = described_shape(shape.value)
     if None not in x.shape and (1,) * (len(wanted) - x.rank) + x.shape == wanted:
         return x if x.rank == len(wanted) else b.reshape(x, shape)
@@ -47,7 +47,7 @@ def broadcast(x: Expr, shape: Expr) -> Expr:
 
 
 def without_broadcasts(formula: Callable[..., Expr], operands: Sequence[Value]) -> Value:
-    """`formula` of operands that have one shape, or none, computed before they are broadcast."""
+    """Applies `formula` to operands of one shape, or scalars, before they are broadcast."""
     parts = list(map(compact, operands))
     result, rank = formula(*parts), max(x.rank for x in operands)
     if any(part.value is x and x.rank == rank for part, x in zip(parts, operands)):
@@ -58,7 +58,7 @@ def without_broadcasts(formula: Callable[..., Expr], operands: Sequence[Value]) 
 
 
 def with_unit_axes(x: Expr, axes: Iterable[int]) -> Expr:
-    """`axes` count in the result."""
+    """Inserts axes of size 1. `axes` count in the result."""
     axes, sizes = sorted(axes), [-1 if size is None else size for size in x.shape]
     if (
         isinstance(squeeze := x.value.op, tf.Squeeze)
@@ -76,5 +76,5 @@ def with_unit_axes(x: Expr, axes: Iterable[int]) -> Expr:
 
 
 def sizes_of(x: Value) -> list[Size]:
-    """Without reading a broadcast, so that it need not be computed."""
+    """Returns the sizes without reading a broadcast, so that it need not be computed."""
     return sizes_in(x.op.shape) if isinstance(x.op, tf.BroadcastTo) else Expr(x).sizes

@@ -67,7 +67,7 @@ def _inverse(order: Sequence[int]) -> list[int]:
 
 
 def _rebuilt(op: Op, operands: list[Value], order: Sequence[int], changes: dict[str, Any]) -> Value:
-    """`op` on operands that are in another layout, and its result back in the old one."""
+    """Builds `op` on operands in another layout, and transposes its result back."""
     type = op.result.tensor.with_shape(op.result.shape[axis] for axis in order)
     regions = [region.clone() for region in op.regions]
     moved = op.build(operands, op.attributes | changes, [type], regions)

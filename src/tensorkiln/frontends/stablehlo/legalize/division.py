@@ -1,6 +1,6 @@
 """StableHLO's integers divide toward zero, so JAX spells `//` and `%` with some ten ops each.
 
-Every size that follows from an open one by a stride is computed so.
+Every size that follows from a dynamic one by a stride is computed so.
 """
 
 from __future__ import annotations

@@ -90,7 +90,7 @@ def _shift(kind: type[Op], signedness: str | None, x: Expr, y: Expr) -> Expr:
 
 
 def _count_leading_zeros(x: Expr) -> Expr:
-    """As many as there are zeros among x, x >> 1, x >> 2, …"""
+    """Counts the zeros among x, x >> 1, x >> 2, …"""
     unsigned = b.expand_dims(_reinterpreted(x, "ui"), -1)
     shifted = b.op(tf.RightShift, unsigned, np.arange(8 * x.dtype.itemsize))
     return b.cast(b.reduce_sum(b.cast(shifted == 0, I32), -1), x.element)
@@ -111,7 +111,7 @@ _FORMULAS: dict[type[Op], Callable[..., Expr]] = {
 
 
 def formula_for(kind: type[Op], x: Expr) -> Callable[..., Expr]:
-    """What computes an op of this class, where `x` is its last operand."""
+    """Returns the function that computes an op of this class, whose last operand is `x`."""
     if x.element is BOOL and kind in _ON_BOOLEANS:
         return partial(b.op, _ON_BOOLEANS[kind])
     if kind is hlo.Abs and x.element.is_complex:

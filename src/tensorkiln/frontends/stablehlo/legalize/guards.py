@@ -33,7 +33,7 @@ _MAX_COPIES = 16  # That an index is followed back through.
 
 
 def bounds(x: Value) -> tuple[int, int]:
-    """The least and the greatest that the integers of `x` can be."""
+    """Returns the least and the greatest that the integers of `x` can be."""
     for _ in range(_MAX_COPIES):
         x = x.op.inputs[0] if isinstance(x.op, _COPYING) else x
     least, greatest = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
@@ -50,7 +50,7 @@ def bounds(x: Value) -> tuple[int, int]:
 
 
 def clamped(index: Size, greatest: Size) -> Size:
-    """Into [0, greatest], as int32."""
+    """Clamps the index to [0, greatest], as int32."""
     if not isinstance(index, Expr):
         return smaller(min(index, I32.limits[1]), greatest) if index > 0 else 0
     if not np.can_cast(index.dtype, np.int32):

@@ -106,7 +106,7 @@ def recognize_mirror(op: hlo.Concatenate) -> Op | None:
 
 
 def _merged(pad: tf.MirrorPad) -> Op:
-    """With the pad before it, if they add to different ends and this copies none of that."""
+    """Merges it with the pad before it, if they pad different ends and it copies no padding."""
     inner = pad.input.op
     if not isinstance(inner, tf.MirrorPad) or inner.mode is not pad.mode:
         return pad

@@ -40,7 +40,7 @@ _SEGMENT_OPS: dict[type[Op] | None, type[Op]] = {
 
 
 def _columns(indices: Value, numbers: GatherDimensions) -> dict[int, Expr]:
-    """The starts along each axis of the operand that is indexed."""
+    """Returns the starts along each axis of the operand that is indexed."""
     x, axis = Expr(indices), numbers.index_vector_dim
     if axis == x.rank:
         columns = [x]
@@ -51,13 +51,13 @@ def _columns(indices: Value, numbers: GatherDimensions) -> dict[int, Expr]:
 
 
 def _pairing(numbers: GatherDimensions) -> dict[int, int]:
-    """For each batch axis of the operand, its axis in a column of the indices."""
+    """Maps each batch axis of the operand to its axis in a column of the indices."""
     pairs = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims)
     return {axis: paired - (paired > numbers.index_vector_dim) for axis, paired in pairs}
 
 
 def _labels(numbers: GatherDimensions, index_rank: int, rank: int) -> list[Label]:
-    """Of the axes of a gather's result, or of a scatter's updates."""
+    """Labels the axes of a gather's result, or of a scatter's updates."""
     labels = [("index", axis) for axis in range(index_rank)]
     for axis, place in zip(hlo.window_axes(numbers, rank), numbers.offset_dims):
         labels.insert(place, ("window", axis))
@@ -65,7 +65,7 @@ def _labels(numbers: GatherDimensions, index_rank: int, rank: int) -> list[Label
 
 
 def _places(x: Expr, starts: dict[int, Expr], window: dict[int, Size]) -> Expr:
-    """Positions in the axes `starts` of x, merged. There is a last axis for each of `window`."""
+    """Returns flat positions in the axes `starts` of x, with a last axis for each of `window`."""
     terms, stride = [], b.product([])
     for axis in sorted(starts, reverse=True):
         rank = starts[axis].rank

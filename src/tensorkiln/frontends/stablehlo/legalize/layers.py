@@ -1,4 +1,4 @@
-"""Products, batch normalization and Fourier transforms."""
+"""Matmuls, batch normalization and Fourier transforms."""
 
 from __future__ import annotations
 

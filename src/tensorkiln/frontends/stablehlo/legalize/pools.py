@@ -26,7 +26,7 @@ from tensorkiln.rewrite import require, rule
 
 
 def on_image(x: Expr, axes: Sequence[int], function: Callable[[Expr], Expr]) -> Expr:
-    """`function` of x as an NHWC image whose height and width are `axes`, or whose width is."""
+    """Applies `function` to x as an NHWC image whose height and width, or width, are `axes`."""
     rest = hlo.others(x.rank, axes)
     require(len(rest) <= 2, "it has more axes than an image")
     batch, channels = (rest[:1], rest[1:]) if len(rest) == 2 else ([], rest)
@@ -90,7 +90,7 @@ def recognize_pool(op: hlo.ReduceWindow) -> Value | None:
 
 
 def _counts_under_same_padding(op: hlo.ReduceWindow, axes: list[int], same: Window) -> Array | None:
-    """How many elements of x each window holds, if the padding is what SAME adds. Else None."""
+    """Counts the elements of x in each window. Returns None unless the padding is SAME's."""
     x = op.values[0]
     extents = [x.shape[axis] or 0 for axis in axes]
     pads = dict(zip(axes, same.pads(extents)))
@@ -129,7 +129,7 @@ def expand_reduce_window(op: hlo.ReduceWindow) -> Value:
         return sliced(whole, [slice(0, None, 1)] * axis + [slice(skipped, -cut or None, stride)])
 
     def joined(first: Expr, taps: int, second: Expr, more: int, axis: int) -> Expr:
-        """Windows of `taps` + `more` taps, from those of each length."""
+        """Returns windows of `taps` + `more` taps, from those of each length."""
         step = window.dilations[axis]
         return combined(op, part(first, axis, 0, more * step), part(second, axis, taps * step, 0))
 
@@ -159,11 +159,11 @@ def settle_window(op: hlo.DynamicReduceWindow) -> Op:
 
 @rule
 def subtract_running_sums(op: hlo.DynamicReduceWindow) -> Value:
-    """A sum over a window of open length  ->  cumsum(x) at its end − cumsum(x) at its start"""
+    """A sum over a window of dynamic length  ->  cumsum(x) at its end − cumsum(x) at its start"""
     x, lengths = Expr(op.values[0]), sizes_in(op.window_dimensions)
     steps = {n for each in op.inputs[-4:-1] for n in each.ints}
     is_plain_sum = monoid_of(op) == SUM and starts_at_identity(op) and steps == {1}
-    require(is_plain_sum, "only a plain sum can have a window of open length")
+    require(is_plain_sum, "only a plain sum can have a window of dynamic length")
     for axis, (length, (low, high)) in enumerate(zip(lengths, edges_in(op.padding))):
         if differs(length, 1) or differs(low, 0) or differs(high, 0):
             size = x.size(axis)

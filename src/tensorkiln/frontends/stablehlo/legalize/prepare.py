@@ -26,7 +26,7 @@ def drop_shape_assertions(module: Module) -> None:
 
 
 def _note_unstretched_axes(function: Func) -> None:
-    """JAX stretches only an axis that it knows to be 1, so never an open one."""
+    """JAX stretches only an axis that it knows to be 1, so never a dynamic one."""
     for op in function.walk():
         if isinstance(op, hlo.DynamicBroadcastInDim) and None in (
             shape := op.input.tensor.shape or ()

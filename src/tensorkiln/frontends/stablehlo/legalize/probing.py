@@ -46,7 +46,7 @@ def run_body(op: hlo.Combining, arguments: Sequence[Array]) -> list[Array]:
 
 
 def telling_values(x: Value) -> Array:
-    """A few of its type, in rising order: both signs, zero, and the extremes."""
+    """Returns a few values of its type, in rising order: both signs, zero, and the extremes."""
     if x.dtype.kind == "b":
         return np.array([False, True])
     if not x.element.is_integer:

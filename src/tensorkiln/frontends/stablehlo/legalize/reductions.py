@@ -28,7 +28,7 @@ SUM = Monoid(tf.Sum, 0)
 
 
 def monoid_of(op: hlo.Reducing) -> Monoid | None:
-    """None unless the body is a single op that a tf reduction also applies."""
+    """Returns None unless the body is a single op that a tf reduction also applies."""
     x, kind = op.initial[0], op.combiner
     if x.element is BOOL and kind in (hlo.And, hlo.Multiply, hlo.Minimum):
         return Monoid(tf.ReduceAll, True)
@@ -46,7 +46,7 @@ def starts_at_identity(op: hlo.Reducing) -> bool:
 
 
 def combined(op: hlo.Combining, *arguments: Expr) -> Expr:
-    """A copy of the body that works on whole tensors."""
+    """Applies a copy of the body to whole tensors."""
     known = {old: new.value for old, new in zip(op.body.arguments, arguments, strict=True)}
     for step in list(op.body.block)[:-1]:
         require(isinstance(step, common.Elementwise | Const), "its body is not elementwise")
@@ -137,12 +137,12 @@ def lower_sort(op: hlo.Sort) -> list[Value]:
 
 
 def _mirrored(x: Expr) -> Expr:
-    """In the opposite order, with no overflow."""
+    """Returns values that sort in the opposite order, with no overflow."""
     return -x if x.element.is_float else ~np.zeros((), x.dtype) - x
 
 
 def _sort_keys(op: hlo.Sort) -> list[tuple[int, bool]]:
-    """The operands that the body orders by, first to last, and whether each descends."""
+    """Returns the operands that the body orders by, first to last, and whether each descends."""
     random = np.random.default_rng(0)
     choices = [telling_values(x) for x in op.body.arguments]
     probes = [random.choice(values, _SORT_PROBES) for values in choices]

@@ -1,4 +1,4 @@
-"""`jax.image.resize` is a gather, or a product with constant weights, for each axis."""
+"""`jax.image.resize` is a gather, or a matmul with constant weights, for each axis."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _WEIGHT_TOLERANCE = 2e-5  # Both sides work out positions in float32.
 
 
 class _Mixing(NamedTuple):
-    """A product that replaces one axis of x, and then orders the axes anew."""
+    """A matmul that replaces one axis of x, and then orders the axes anew."""
 
     x: Value
     axis: int
@@ -33,7 +33,7 @@ def _resized(kind: type[Op], x: Value, sizes: dict[int, int], *, corners: bool =
 
 
 def _applied(kind: type[Op], rows: Array, size: int, *, corners: bool = False) -> Array:
-    """What the tf op makes of a column of pixels, [height, channels]."""
+    """Runs the tf op on a column of pixels, [height, channels]."""
     image = const(rows[None, :, None].astype(np.float32))
     op = _resized(kind, image, {1: size, 2: 1}, corners=corners).value.op
     assert op is not None
@@ -84,7 +84,7 @@ def _is_linear(weights: Array, corners: bool) -> bool:
 
 def _mixing(value: Value) -> _Mixing:
     op = value.op
-    require(isinstance(op, tf.Einsum) and len(op.values) == 2, "it is no product")
+    require(isinstance(op, tf.Einsum) and len(op.values) == 2, "it is no matmul")
     assert isinstance(op, tf.Einsum)
     terms, result = tf.einsum_labels(op.equation, [x.rank for x in op.values])
     sides = sorted(zip(op.values, terms), key=lambda side: side[0].constant is not None)

@@ -27,7 +27,7 @@ def lower_dynamic_slice(op: hlo.DynamicSlice) -> Value:
 
 @rule
 def gather_one_window(op: hlo.Gathering) -> Value | None:
-    """gather(x, one index)  ->  x[start : start + size]. JAX slices open shapes so."""
+    """gather(x, one index)  ->  x[start : start + size]. JAX slices dynamic shapes so."""
     x, numbers, indices = Expr(op.operand), op.dimension_numbers, op.start_indices
     is_one = indices.tensor.size == len(numbers.start_index_map) > 0
     if not (is_one and np.can_cast(indices.dtype, np.int32)) or numbers.operand_batching_dims:

@@ -70,7 +70,7 @@ class _Search(Rule):
         return None if self.runs(op) else self._rewritten(op, frozenset())
 
     def _rewritten(self, op: Op, tried: frozenset[object]) -> Sequence[Value] | None:
-        """No rule sees its own products of the same class again, so the search ends."""
+        """No rule sees the ops that it made, of the same class again, so the search ends."""
         for rule in self.rules:
             attempt = rule, type(op)
             if isinstance(op, rule.root) and attempt not in tried and (new := _values(rule(op))):
@@ -101,7 +101,7 @@ def _values(replacement: Replacement) -> Sequence[Value]:
 
 
 def _new_ops(values: Sequence[Value], old: Op) -> list[Op]:
-    """Those between `old`'s operands and `values`, each after its producers."""
+    """Returns the ops between `old`'s operands and `values`, each after its producers."""
     seen, order = {x.op for x in old.inputs}, []
     stack = [(value.op, False) for value in values]
     while stack:

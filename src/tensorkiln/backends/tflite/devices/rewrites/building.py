@@ -43,13 +43,13 @@ def view(x: Value, shape: Sequence[int]) -> Value:
 
 
 def around(x: Value, axis: int) -> tuple[int, int, int]:
-    """The number of elements before an axis, along it and after it."""
+    """Returns the number of elements before an axis, along it and after it."""
     shape = x.static_shape
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
 def cut(x: Value, ranges: Sequence[range]) -> Value:
-    """x[ranges], which run forward."""
+    """Returns x[ranges], which run forward."""
     if list(ranges) == list(map(range, x.static_shape)):
         return x
     if _is_foldable(x):
@@ -67,12 +67,12 @@ def cut_axis(x: Value, axis: int, start: int, count: int, step: int = 1) -> Valu
     return cut(x, ranges)
 
 
-def joined(parts: Sequence[Value], axis: int) -> Value:
+def concat(parts: Sequence[Value], axis: int) -> Value:
     return parts[0] if len(parts) == 1 else tfl.Concatenation(list(parts), axis).result
 
 
 def padded(x: Value, pads: Pads) -> Value:
-    """With zeros, along the axes after the first."""
+    """Pads with zeros, along the axes after the first."""
     amounts = [(0, 0), *pads, *[(0, 0)] * (x.rank - 1 - len(pads))]
     return tfl.Pad(x, ints(amounts)).result if np.any(amounts) else x
 

@@ -1,4 +1,4 @@
-"""Ops that pick elements at fixed positions become slices, or a product with a matrix.
+"""Ops that pick elements at fixed positions become slices, or a matmul with a matrix.
 
 reverse(x),  mirror_pad(x),  x[::-1]  ->  gather(x, constant)  ->  concat(slices of x)
 resize(x),  cumsum(x),  gather(x, constant)  ->  x · M along each axis
@@ -12,9 +12,9 @@ import numpy as np
 
 from tensorkiln.backends.tflite.devices.rewrites.building import (
     around,
+    concat,
     cut,
     cut_axis,
-    joined,
     real,
     transposed,
     view,
@@ -25,12 +25,12 @@ from tensorkiln.ir import I32, Array, Op, Value
 from tensorkiln.rewrite import require, rule
 from tensorkiln.transforms.matching import ints, require_float
 
-MAX_SLICES = 32  # Past this, one product is cheaper than so many ops.
+MAX_SLICES = 32  # Past this, one matmul is cheaper than so many ops.
 MAX_MATRIX = 1 << 20  # Elements.
 
 
 def ranges_of(op: tfl.Slice | tfl.StridedSlice) -> list[range]:
-    """The positions that it takes along each axis of its input."""
+    """Returns the positions that it takes along each axis of its input."""
     wholes = list(map(range, op.input.static_shape))
     require(0 not in op.result.static_shape, "it is empty")
     if isinstance(op, tfl.Slice):
@@ -81,7 +81,7 @@ def gather_by_slices(op: tfl.Gather) -> Value:
     runs = np.split(np.array(positions), np.flatnonzero(np.diff(positions) != 1) + 1)
     require(len(runs) <= MAX_SLICES, "it would take too many slices")
     parts = [cut_axis(op.params, axis, int(run[0]), len(run)) for run in runs]
-    return view(joined(parts, axis), op.result.static_shape)
+    return view(concat(parts, axis), op.result.static_shape)
 
 
 @rule

@@ -8,9 +8,9 @@ import numpy as np
 
 from tensorkiln.backends.tflite.devices.rewrites.building import (
     blocks_in_depth,
+    concat,
     cut,
     cut_axis,
-    joined,
     padded,
     real,
     view,
@@ -38,7 +38,7 @@ def stack_depth_in_channels(op: tfl.Conv3D) -> Value:
         cut_axis(x, 1, tap * op.dilation_d_factor, frames, op.stride_d)
         for tap in range(window.sizes[0])
     ]
-    x = view(joined(taps, 3), [batch * frames, height, width, len(taps) * channels])
+    x = view(concat(taps, 3), [batch * frames, height, width, len(taps) * channels])
     filter = op.filter.array.transpose(4, 1, 2, 0, 3)
     filter = filter.reshape(*filter.shape[:3], -1)
     steps = *window.strides[1:], *window.dilations[1:]
@@ -72,7 +72,7 @@ def split_groups(op: tfl.Conv2D) -> Value:
         x = cut_axis(op.input, 3, group * depth, depth)
         return op.replace(input=x, filter=filter, bias=bias).result
 
-    return joined([part(group) for group in range(groups)], 3)
+    return concat([part(group) for group in range(groups)], 3)
 
 
 @rule
@@ -83,16 +83,16 @@ def split_large_weights(op: tfl.FullyConnected | tfl.Gather) -> Value:
         last = op.params.rank - 1
         require(op.axis % op.params.rank < last, "it picks columns")
         tables = [cut_axis(op.params, last, *part) for part in _small_parts(op.params, last)]
-        return joined([op.replace(params=table).result for table in tables], op.result.rank - 1)
+        return concat([op.replace(params=table).result for table in tables], op.result.rank - 1)
     parts = []
     for part in _small_parts(op.filter, 0):
         bias = op.bias and cut_axis(op.bias, 0, *part)
         parts.append(op.replace(filter=cut_axis(op.filter, 0, *part), bias=bias).result)
-    return joined(parts, op.result.rank - 1)
+    return concat(parts, op.result.rank - 1)
 
 
 def _small_parts(weights: Value, axis: int) -> list[tuple[int, int]]:
-    """The start and size of each along `axis`."""
+    """Returns the start and size of each part along `axis`."""
     require(weights.array.size > MAX_WEIGHTS, "its weights are small")
     size = weights.dim(axis)
     step = max(MAX_WEIGHTS * size // weights.array.size, 1)

@@ -8,8 +8,8 @@ import numpy as np
 
 from tensorkiln.backends.tflite.devices.rewrites.building import (
     blocks_in_depth,
+    concat,
     cut_axis,
-    joined,
     padded,
     real,
     transposed,
@@ -29,7 +29,7 @@ def pack_by_concatenation(op: tfl.Pack) -> Value:
     """pack(xs)  ->  reshape(concat(xs)), along the axis after the new one if there is one"""
     shape, axis = op.result.static_shape, op.axis % op.result.rank
     part = op.values[0].static_shape + (1,) * (axis == len(shape) - 1)
-    return view(joined([view(x, part) for x in op.values], axis), shape)
+    return view(concat([view(x, part) for x in op.values], axis), shape)
 
 
 @rule
@@ -50,7 +50,7 @@ def concatenate_in_stages(op: tfl.Concatenation) -> Op | None:
     """concat(many)  ->  concat(concat(ten), concat(ten), …)"""
     parts = op.values
     while len(parts) > MAX_PARTS:
-        parts = [joined(parts[i : i + MAX_PARTS], op.axis) for i in range(0, len(parts), MAX_PARTS)]
+        parts = [concat(parts[i : i + MAX_PARTS], op.axis) for i in range(0, len(parts), MAX_PARTS)]
     return op.replace(values=parts) if len(parts) < len(op.values) else None
 
 
@@ -74,7 +74,7 @@ def tile_by_concatenation(op: tfl.Tile) -> Value:
         while count:
             count, digit = divmod(count, MAX_PARTS)
             digits += [x] * digit
-            x = joined([x] * MAX_PARTS, axis) if count else joined(digits, axis)
+            x = concat([x] * MAX_PARTS, axis) if count else concat(digits, axis)
     return x
 
 
@@ -88,7 +88,7 @@ def pad_by_concatenation(op: tfl.PadV2) -> Value:
         return [const(np.broadcast_to(value.array.ravel()[0], shape), value.element)] * (size > 0)
 
     for axis, (before, after) in enumerate(op.paddings.array.tolist()):
-        x = joined([*border(axis, before), x, *border(axis, after)], axis)
+        x = concat([*border(axis, before), x, *border(axis, after)], axis)
     return x
 
 
@@ -157,4 +157,4 @@ def add_leading_axes(op: tfl.Slice | tfl.Concatenation) -> Value | None:
         begin, size = ints((0,) * spare + op.begin.ints), ints((1,) * spare + shape)
         return reshaped(tfl.Slice(_four_axes(op.input), begin, size).result, shape)
     require(bare(op.result), "it has an activation")
-    return reshaped(joined([*map(_four_axes, op.values)], op.axis % len(shape) + spare), shape)
+    return reshaped(concat([*map(_four_axes, op.values)], op.axis % len(shape) + spare), shape)

@@ -1,14 +1,14 @@
 """Loops of a fixed length become straight code.
 
-The counter is then a constant in each turn. So what a turn read with a gather is a slice, and what
-the turns wrote with dynamic updates is one concatenation.
+The counter is then a constant in each iteration. So what one read with a gather is a slice, and
+what they wrote with dynamic updates is one concatenation.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorkiln.backends.tflite.devices.rewrites.building import cut_axis, joined
+from tensorkiln.backends.tflite.devices.rewrites.building import concat, cut_axis
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.quant import RANGE_GROUP
 from tensorkiln.ir import Region, Value
@@ -20,7 +20,7 @@ MAX_UNROLLED_OPS = 20_000
 
 @rule
 def unroll_loops(op: tfl.While) -> list[Value]:
-    """while cond(x): x = body(x)  ->  body(body(… x)), if constants decide `cond` in each turn"""
+    """while cond(x): x = body(x)  ->  body(body(… x)), if constants decide `cond` each time"""
     inside = [inner for region in op.regions for inner in region.walk()]
     require(op.is_pure and not any(inner.regions for inner in inside), "it has effects or branches")
     name = f"{op.loc}#{list(op.block or ()).index(op)}"
@@ -33,12 +33,12 @@ def unroll_loops(op: tfl.While) -> list[Value]:
 
 
 def _copy(region: Region, arguments: Sequence[Value], name: str) -> list[Value]:
-    """What it yields, from new ops, of which those with constant operands are folded."""
+    """Clones the region's ops, folds those with constant operands, and returns what it yields."""
     mapping = dict(zip(region.arguments, arguments))
     for place, op in enumerate(list(region.block)[:-1]):
         copy = op.clone(mapping)
         if copy.inputs:
-            # A few samples show one turn only a part of its range, so the turns share theirs.
+            # A few samples show one iteration only part of its range, so all share theirs.
             copy.attributes.setdefault(RANGE_GROUP, f"{name}#{place}")
         copy.refine()
         for result in copy.results:
@@ -69,7 +69,7 @@ def join_updates(op: tfl.DynamicUpdateSlice) -> Value:
             runs[-1] = source, runs[-1][1], runs[-1][2] + 1
         else:
             runs.append((source, start, 1))
-    return joined([cut_axis(source, axis, start, size) for source, start, size in runs], axis)
+    return concat([cut_axis(source, axis, start, size) for source, start, size in runs], axis)
 
 
 def _updated_axis(op: tfl.DynamicUpdateSlice) -> int:

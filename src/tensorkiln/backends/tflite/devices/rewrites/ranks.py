@@ -116,7 +116,7 @@ def _axes_of(op: Op) -> Axes:
 
 
 def _four_groups(sizes: Sequence[int], kinds: Sequence[Hashable]) -> Groups:
-    """From the left, so that channels stay, and down to three if it can, for a batch of 1."""
+    """Merges axes from the left, so that channels stay; to three if it can, for a batch of 1."""
     groups = [[axis] for axis, size in enumerate(sizes) if size > 1 or kinds[axis] is not None]
     place = 0
     while len(groups) >= MAX_RANK and place + 1 < len(groups):
@@ -162,7 +162,7 @@ def _merge_broadcast_axes(op: Op) -> Value:
 
 
 def _runs(op: tfl.Transpose) -> tuple[Value, list[int]]:
-    """The same transpose, with one axis for each run of axes that stay together."""
+    """Returns the same transpose, with one axis for each run of axes that stay together."""
     x = op.input
     kept = [axis for axis in range(x.rank) if x.dim(axis) > 1]
     runs: Groups = []
