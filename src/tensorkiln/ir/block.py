@@ -52,12 +52,15 @@ class Block:
         return self.last
 
     def __iter__(self) -> Iterator[Op]:
-        """Over a snapshot, so the loop may edit the block. It skips ops that have left."""
+        """Yields from a snapshot, so the loop may edit the block. It skips ops that have left."""
+        return (op for op in self._snapshot() if op.block is self)
+
+    def _snapshot(self) -> list[Op]:
         ops, op = [], self.first
         while op is not None:
             ops.append(op)
             op = op.next
-        return (op for op in ops if op.block is self)
+        return ops
 
     def append(self, op: SomeOp) -> SomeOp:
         self.insert([op], before=None)
@@ -143,10 +146,12 @@ class Region:
 
     def walk(self) -> Iterator[Op]:
         for block in self.blocks:
-            for op in block:
-                yield op
-                for region in op.regions:
-                    yield from region.walk()
+            for op in block._snapshot():
+                if op.block is block:
+                    yield op
+                    if op.regions:
+                        for region in op.regions:
+                            yield from region.walk()
 
     def captures(self) -> list[Value]:
         """The values from outside that its ops use, in order of first use."""

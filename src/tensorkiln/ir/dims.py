@@ -77,14 +77,22 @@ class Dim:
         )
 
     def __add__(self, other: int | Dim) -> int | Dim:
-        terms = Counter(self.terms)
-        terms.update(_terms(other))
+        terms = dict(self.terms)
+        for monomial, coefficient in _terms(other).items():
+            terms[monomial] = terms.get(monomial, 0) + coefficient
         return _simplified(terms, self, other)
 
     def __mul__(self, other: int | Dim) -> int | Dim:
+        if not isinstance(other, Dim):
+            factor = other.__index__()
+            return (
+                self
+                if factor == 1
+                else _simplified({m: a * factor for m, a in self.terms.items()}, self, other)
+            )
         terms: Counter[Monomial] = Counter()
         for left, a in self.terms.items():
-            for right, b in _terms(other).items():
+            for right, b in other.terms.items():
                 powers = Counter(dict(left)) + Counter(dict(right))
                 if powers.total() > MAX_DEGREE:
                     return Dim.unknown()
@@ -122,11 +130,12 @@ class Dim:
         (divisor, factor), *others = _terms(other).items()
         terms: dict[Monomial, int] = {}
         for monomial, coefficient in self.terms.items():
-            powers = Counter(dict(monomial))
-            powers.subtract(dict(divisor))
-            if others or not factor or coefficient % factor or -powers:
+            powers = dict(monomial)
+            for atom, power in divisor:
+                powers[atom] = powers.get(atom, 0) - power
+            if others or not factor or coefficient % factor or min(powers.values(), default=0) < 0:
                 return None
-            terms[frozenset((+powers).items())] = coefficient // factor
+            terms[frozenset(x for x in powers.items() if x[1])] = coefficient // factor
         return _simplified(terms, self, other)
 
     def __eq__(self, other: object) -> bool:
@@ -150,6 +159,8 @@ def minimum(a: int | Dim, b: int | Dim) -> int | Dim:
 
 def broadcast_dims(dims: set[Dim]) -> Dim:
     """Returns the size that these broadcast to. Any of them may turn out to be 1."""
+    if len(dims) == 1:
+        return next(iter(dims))
     parts = {part for dim in dims for part in _arguments(dim, "broadcast") or [dim]}
     for part in list(parts):  # Beside t, min(t, n) is either t or 1, unless n is 0.
         bounds = _arguments(part, "min")

@@ -28,7 +28,16 @@ _KINDS: dict[Any, str] = {
 class Fields:
     """What an op class declares, its bases' fields first. At most one operand is a list."""
 
-    __slots__ = ("attributes", "defaults", "enums", "kinds", "operands", "regions", "variadic")
+    __slots__ = (
+        "attributes",
+        "defaults",
+        "enums",
+        "kinds",
+        "operands",
+        "optional",
+        "regions",
+        "variadic",
+    )
 
     def __init__(self, cls: type[Op]) -> None:
         self.kinds: dict[str, str] = {}
@@ -46,6 +55,7 @@ class Fields:
         self.operands = self._named(OPERAND, OPTIONAL, VARIADIC)
         self.regions = self._named(REGION, REGIONS)
         self.attributes = self._named(ATTRIBUTE)
+        self.optional = [*map(self.operands.index, self._named(OPTIONAL))]
         lists = self._named(VARIADIC)
         self.variadic = self.operands.index(lists[0]) if lists else None
         for name in self.kinds:
@@ -97,7 +107,7 @@ class Fields:
             return defaults[name]
 
         def write(op: Op, value: Any) -> None:
-            op.attributes[name] = value
+            op.attributes[name], op._refined_at = value, None
 
         return property(read, write)
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, ClassVar, Protocol, Self, dataclass_transform
 
 import numpy as np
 
 from tensorkiln.errors import ModelError
 from tensorkiln.ir.block import Block, Region
-from tensorkiln.ir.fields import OPTIONAL, Fields
+from tensorkiln.ir.fields import Fields
 from tensorkiln.ir.types import (
     BF16,
     F16,
@@ -82,11 +83,12 @@ class Op:
 
     def __init__(self, *positional: Any, **named: Any) -> None:
         fields = self.fields
-        given = {**fields.defaults, **dict(zip(fields.kinds, positional)), **named}
+        given = fields.defaults.copy()
+        given.update(zip(fields.kinds, positional), **named)
         if given.keys() != fields.kinds.keys() or len(positional) > len(given):
             raise TypeError(f"{self.name} takes {', '.join(fields.kinds)}; got {', '.join(given)}")
         self._fill(*fields.split(given))
-        self._set_results(self.inferred_types())
+        self._infer_results()
 
     @classmethod
     def build(
@@ -99,13 +101,16 @@ class Op:
     ) -> Self:
         """An op from its generic parts, as files give them. Without `types`, they are inferred."""
         op, fields, operands = cls.__new__(cls), cls.fields, list(operands)
-        for place, name in enumerate(fields.operands):
-            if fields.kinds[name] == OPTIONAL and place <= len(operands):
+        for place in fields.optional:
+            if place <= len(operands):
                 given = operands[place] if place < len(operands) else None
                 if given is None or given.type == NONE:
                     operands[place : place + 1] = [None]
         op._fill(operands, dict(attributes), list(regions), loc)
-        op._set_results(op.inferred_types() if types is None else types)
+        if types is None:
+            op._infer_results()
+        else:
+            op._set_results(types)
         return op
 
     def _fill(
@@ -127,8 +132,15 @@ class Op:
     def _set_results(self, types: Iterable[Type]) -> None:
         self.results = [Value(type, self, index) for index, type in enumerate(types)]
 
+    def _infer_results(self) -> None:
+        types, dims = self._inferred()
+        self._set_results(types)
+        if dims and None in self.results[0].shape:
+            self.results[0].derive_dims(dims)
+            self._mark_refined()
+
     def replace(self, **changes: Any) -> Self:
-        """A new op like this one, with shapes inferred anew. Quantized results keep their type."""
+        """Returns a changed copy, with shapes inferred anew. Quantized results keep their type."""
         fields = self.fields
         given = {name: getattr(self, name) for name in fields.kinds if name not in changes}
         given |= changes
@@ -138,12 +150,11 @@ class Op:
         attributes |= {k: v for k, v in self.attributes.items() if k not in fields.kinds}
         regions = [region.clone() if region.owner else region for region in regions]
         op = self.build(operands, attributes, [x.type for x in self.results], regions, self.loc)
-        types = op.inferred_types()
-        for place, (old, new) in enumerate(zip(self.results, types)):
-            match old.type, new:
+        op._infer_results()
+        for old, new in zip(self.results, op.results):
+            match old.type, new.type:
                 case Tensor(_, Quantized() as element), Tensor(shape, Quantized()):
-                    types[place] = Tensor(shape, element)
-        op._set_results(types)
+                    new.type = Tensor(shape, element)
         return op
 
     def clone(self, mapping: dict[Value, Value] | None = None) -> Self:
@@ -192,30 +203,49 @@ class Op:
         except (NotKnown, *MALFORMED):  # `inferred_types` is what reports a malformed op.
             return ()
 
+    def _inferred(self) -> tuple[list[Type], MaybeDims | None]:
+        """Returns the result types and, if one call of `result_shape` gives both, the `dims`."""
+        if type(self).infer is Op.infer and type(self).result_dims is Op.result_dims:
+            try:
+                if (shape := self.result_shape()) is not None:
+                    dims = tuple(shape)
+                    return [Tensor(dims, self.result_element())], dims
+            except (NotKnown, *MALFORMED):
+                pass
+        return self.inferred_types(), None
+
     def refine(self) -> bool:
         """Add what inference knows to the results' types. Returns whether any changed."""
-        if all(map(_is_settled, self.results)) or self._refined_at == self._types():
+        if self._refined_at is not None and self._refined_at == self._types():
             return False
-        changed = False
-        for result, inferred in zip(self.results, self.inferred_types()):
+        if all(map(_is_settled, self.results)):
+            return False
+        changed, (types, dims) = False, self._inferred()
+        for result, inferred in zip(self.results, types):
             if inferred == result.type:
                 continue
             try:
                 refined = refined_type(result.type, inferred)
             except ValueError as error:
                 raise self.error(f"stated and inferred {error}") from error
-            changed |= refined != result.type
-            result.type = refined
+            if refined != result.type:
+                changed, result.type = True, refined
         for result in self.results:
             if result.derived is not None:
-                changed |= result.derive_dims()
-        # Types alone decide, unless a region or computed integers (a shape, say) have a part.
-        if not (self.regions or any(map(_is_computed_integer, self.inputs))):
-            self._refined_at = self._types()
+                changed |= result.derive_dims(dims)
+        self._mark_refined()
         return changed
 
+    def _mark_refined(self) -> None:
+        """Types alone decide, unless a region or computed integers (a shape, say) have a part."""
+        is_final = not (self.regions or any(map(_is_computed_integer, self.operands)))
+        self._refined_at = self._types() if is_final else None
+
     def _types(self) -> list[object]:
-        return [(x.type, x.derived) for x in (*self.operands, *self.results) if x]
+        return [
+            x and (x.derived if x.derived and x.derived[0] is x.type else x.type)
+            for x in self.operands + self.results
+        ]
 
     # Meaning. Most ops override `compute`; those that need a `Machine` override `execute`.
 
@@ -260,10 +290,12 @@ class Op:
     @property
     def inputs(self) -> list[Value]:
         """The operands that are present."""
-        return [operand for operand in self.operands if operand is not None]
+        return [*filter(None, self.operands)]
 
     def captures(self) -> list[Value]:
         """The values from outside that its regions use, in order of first use."""
+        if not self.regions:
+            return []
         return list(dict.fromkeys(x for region in self.regions for x in region.captures()))
 
     @property
@@ -272,7 +304,7 @@ class Op:
 
     @property
     def is_pure(self) -> bool:
-        return self.pure and all(op.pure for region in self.regions for op in region.walk())
+        return self.pure and (not self.regions or all(op.pure for op in self.walk()))
 
     @property
     def is_dead(self) -> bool:
@@ -282,10 +314,8 @@ class Op:
         return not self.is_terminator and self.is_pure
 
     def walk(self) -> Iterator[Op]:
-        """This op, then all that it holds, in order."""
-        yield self
-        for region in self.regions:
-            yield from region.walk()
+        """Yields this op, then all that it holds, in order."""
+        return chain((self,), *map(Region.walk, self.regions))
 
     def count_uses(self, step: int) -> None:
         for operand in self.operands:
@@ -310,15 +340,19 @@ class Op:
         """Makes this user of `old` read `new`. It does not visit its other operands, which for a
         terminator may be thousands."""
         assert self.block is not None
-        self.block.insert([new.op] if new.op else [], self, self.loc)
-        self.operands, self._refined_at, place = list(self.operands), None, -1
+        if new.op is not None and new.op.block is None:
+            self.block.insert([new.op], self, self.loc)
+        if new.constant is not old.constant or isinstance(_element(new), Handle):
+            self._refined_at = None  # Inference may read more of these than their type.
+        self.operands, place = list(self.operands), -1
         count = old.users.pop(self)
         for _ in range(count):
             self.operands[place := self.operands.index(old, place + 1)] = new
         new.users[self] = new.users.get(self, 0) + count
 
     def erase(self) -> None:
-        assert not any(result.users for result in self.results), f"{self} is still used"
+        for result in self.results:
+            assert not result.users, f"{self} is still used"
         for op in list(self.walk()) if self.regions else (self,):
             if op.block is not None:
                 op.block.unlink(op)
@@ -328,10 +362,9 @@ class Op:
         assert self.block is not None
         values = replacement.results if isinstance(replacement, Op) else replacement
         roots = [replacement] if isinstance(replacement, Op) else [x.op for x in values if x.op]
-        inserted = self.block.insert(roots, self, self.loc)
-        new = set(inserted)
+        new = set(inserted := self.block.insert(roots, self, self.loc))
         for old, value in zip(self.results, values, strict=True):
-            if value.op in new and old.name:
+            if old.name and value.op in new:
                 value.name = old.name
             old.replace_uses(value)
         self.erase()
@@ -390,9 +423,10 @@ def _element(value: Value) -> Element | None:
     return value.type.element if isinstance(value.type, Tensor) else None
 
 
-def _is_computed_integer(value: Value) -> bool:
-    element = _element(value)
-    return element is not None and element.is_integer and value.constant is None
+def _is_computed_integer(value: Value | None) -> bool:
+    if value is None or not isinstance(value.type, Tensor):
+        return False
+    return value.type.element.is_integer and value.constant is None
 
 
 def _is_settled(value: Value) -> bool:

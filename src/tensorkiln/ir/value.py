@@ -78,7 +78,7 @@ class Value:
 
     @property
     def element(self) -> Element:
-        return self.tensor.element
+        return self.type.element if isinstance(self.type, Tensor) else self.tensor.element
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -86,7 +86,7 @@ class Value:
 
     @property
     def shape(self) -> Shape:
-        shape = self.tensor.shape
+        shape = self.type.shape if isinstance(self.type, Tensor) else self.tensor.shape
         if shape is None:
             raise NotKnown("the rank of an operand is not known")
         return shape
@@ -94,11 +94,11 @@ class Value:
     @property
     def dims(self) -> Dims:
         """The shape, with a symbolic dimension for each dynamic one."""
-        shape = self.shape
-        if None not in shape:
+        if self.derived is not None and self.derived[0] is self.type and self.derived[1]:
+            return self.derived[1]
+        if None not in (shape := self.shape):
             return shape  # type: ignore[return-value]
-        if not self._is_derived:
-            self._derive_with_ancestors()
+        self._derive_with_ancestors()
         assert self.derived is not None
         return self.derived[1]
 
@@ -121,10 +121,11 @@ class Value:
             elif not pending.pop()._is_derived:
                 value.derive_dims()
 
-    def derive_dims(self) -> bool:
-        """Works `dims` out anew from the operands'. Returns whether they changed."""
+    def derive_dims(self, found: tuple[MaybeDim, ...] | None = None) -> bool:
+        """Recomputes `dims` from what inference `found`. Returns whether they changed."""
         shape = self.type.shape or () if isinstance(self.type, Tensor) else ()
-        found = self._inferred_dims() if None in shape else ()
+        if found is None:
+            found = self._inferred_dims() if None in shape else ()
         dims: list[int | Dim] = []
         for axis, fixed in enumerate(shape):
             size = fixed if fixed is not None or len(found) != len(shape) else found[axis]

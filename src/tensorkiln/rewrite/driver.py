@@ -1,4 +1,4 @@
-"""The greedy driver: refines shapes, folds, applies rules and removes dead ops until quiet."""
+"""The greedy driver: refines shapes, folds, applies rules and erases dead ops, to a fixpoint."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 
 from tensorkiln.errors import VerificationError
 from tensorkiln.ir import (
@@ -55,8 +56,8 @@ def limit_rewrites(limit: float) -> Iterator[Trial]:
 def apply_rules(root: Op, rules: Iterable[Rule] = (), *, folding: bool = True) -> bool:
     """Rewrite all that `root` holds. Returns whether anything was rewritten."""
     driver = _Driver(list(rules), folding)
-    # A rule sees several ops deep, but an edit wakes only its neighbours; so sweep until quiet.
-    while driver.sweep(root):
+    # A rule sees several ops deep, but an edit wakes only its neighbours; so iterate to a fixpoint.
+    while driver.iterate(root):
         pass
     return driver.rewrites > 0
 
@@ -76,33 +77,31 @@ def erase_if_dead(ops: Iterable[Op]) -> list[Value]:
 
 class _Driver:
     def __init__(self, rules: list[Rule], folding: bool) -> None:
-        self.rules, self.folding = rules, folding
-        self.by_class: dict[type[Op], list[Rule]] = {}
+        self.folding = folding
+        self.rules_for = cache(lambda kind: [x for x in rules if issubclass(kind, x.root)])
         self.trial = _trial.get()
         self.rewrites = self.max_rewrites = 0
         self.queue: deque[Op] = deque()
         self.queued: set[Op] = set()
 
-    def sweep(self, root: Op) -> bool:
-        before = self.rewrites
-        ops = [op for region in root.regions for op in region.walk()]
-        self.wake(op for op in ops if op.operands or not self.is_inert(op))
+    def iterate(self, root: Op) -> bool:
+        """Visits every op, and again those that an edit wakes. Returns whether any changed."""
+        before, queue, queued = self.rewrites, self.queue, self.queued
+        ops = list(root.walk())[1:]
         self.max_rewrites = self.max_rewrites or MAX_REWRITES_PER_OP * (len(ops) + 10)
-        while self.queue:
-            op = self.queue.popleft()
-            if op in self.queued and op.block is not None:
-                self.queued.remove(op)
+        # Half of all ops are constants that are in use, and that no rule looks at.
+        queue += [
+            op
+            for op in ops
+            if op.operands or self.rules_for(type(op)) or op.constant is None or op.is_dead
+        ]
+        queued.update(queue)
+        while queue:
+            op = queue.popleft()
+            if op in queued and op.block is not None:
+                queued.remove(op)
                 self.visit(op)
         return self.rewrites > before
-
-    def is_inert(self, op: Op) -> bool:
-        """Half of all ops are constants that are in use, and that no rule looks at."""
-        return op.constant is not None and bool(op.results[0].users) and not self.rules_for(op)
-
-    def rules_for(self, op: Op) -> list[Rule]:
-        if (kind := type(op)) not in self.by_class:
-            self.by_class[kind] = [rule for rule in self.rules if issubclass(kind, rule.root)]
-        return self.by_class[kind]
 
     def wake(self, ops: Iterable[Op]) -> None:
         for op in ops:
@@ -119,8 +118,8 @@ class _Driver:
         if self.folding and (constants := fold(op)) and self.allows("constant folding", op):
             self.replace(op, constants, "constant folding")
             return
-        for rule in self.rules_for(op):
-            replacement = rule(op)
+        for rule in self.rules_for(type(op)):
+            replacement = rule.__call__(op)  # Twice as quick as `rule(op)`, in the hottest loop.
             if replacement is not None and self.allows(rule.name, op):
                 values = [replacement] if isinstance(replacement, Value) else replacement
                 self.replace(op, values, rule.name)
@@ -146,16 +145,18 @@ class _Driver:
         self.queued.update(inserted)
         self.queue.extendleft(reversed(inserted))
         self.wake(users)
-        self.wake_last_users(used + erase_if_dead(value.op for value in used if value.op))
+        self.wake_last_users(used + erase_if_dead([value.op for value in used if value.op]))
 
     def wake_last_users(self, released: list[Value]) -> None:
         """Most fusions wait for a value to have a single user."""
-        self.wake(user for value in released if len(value.users) == 1 for user in value.users)
+        for value in released:
+            if len(value.users) == 1:
+                self.wake(value.users)
 
 
 def _carry_type(old: Value, new: Value, rule_name: str) -> None:
     """Check that `new` can stand for `old`, and give a new op what was known of `old`."""
-    if not (isinstance(old.type, Tensor) and isinstance(new.type, Tensor)):
+    if old.type == new.type or not (isinstance(old.type, Tensor) and isinstance(new.type, Tensor)):
         return
     before, after = old.element, new.element
     alike = before == after or (

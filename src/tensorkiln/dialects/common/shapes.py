@@ -14,6 +14,8 @@ _T = TypeVar("_T")
 
 def broadcast(*shapes: MaybeDims) -> MaybeDims:
     """Applies NumPy's rule. A dynamic size beside a fixed one other than 1 equals it, or is 1."""
+    if shapes.count(shapes[0]) == len(shapes):
+        return shapes[0]
     longest = max(shapes, key=len)
     rank = len(longest)
     if all(shape == longest[rank - len(shape) :] for shape in shapes):
