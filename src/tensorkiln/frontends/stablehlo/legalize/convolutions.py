@@ -53,8 +53,9 @@ def _transposed(x: Expr, kernel: Expr, edges: Edges, strides: Sequence[int]) -> 
     margins = [(low - n + 1, high - n + 1) for (low, high), n in zip(edges, taps)]
 
     def transposed(sizes: Sequence[Size], pads: Sequence[Size] = ()) -> Expr:
-        options: dict[str, Any] = {"sizes": b.vector(sizes).value, "strides": tuple(strides)}
-        return Expr(nn.ConvTranspose(x.value, filter.value, pads=(*pads,), **options).lowered())
+        options: dict[str, Any] = {"strides": tuple(strides), "pads": tuple(pads)}
+        layer = nn.ConvTranspose(x.value, filter.value, sizes=b.vector(sizes).value, **options)
+        return Expr(layer.lowered())
 
     sizes = [size + low + high for size, (low, high) in zip(whole, margins)]
     if all(isinstance(size, int) and low <= 0 for size, (low, _) in zip(sizes, margins)):
