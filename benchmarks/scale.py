@@ -9,8 +9,8 @@ from harness import TENSORKILN, WORK, fastest, generated, measure, print_table, 
 
 from tensorkiln.api.scopes import collector_paused
 from tensorkiln.api.source import Source
-from tensorkiln.api.targeting import Targeting
 from tensorkiln.backends.tflite.devices.placement import place
+from tensorkiln.backends.tflite.targeting import Targeting
 
 OUT = WORK / "scale.tflite"
 

@@ -8,10 +8,10 @@ import tensorkiln as kiln
 from support.commands import succeed, tensorkiln
 from support.quantization import fed, model
 from support.rules import t, w
+from tensorkiln.backends.tflite.runner import Runner
 from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.errors import DataError, UsageError, VerificationError
 from tensorkiln.frontends.tflite import import_tflite_bytes
-from tensorkiln.runtime.runner import Runner
 
 WEIGHTS = w(4, 8)
 CALIBRATION, UNSEEN = np.split(np.random.default_rng(0).standard_normal((400, 8), np.float32), 2)

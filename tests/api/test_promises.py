@@ -15,10 +15,10 @@ import tensorkiln
 from support.commands import DIGITS, MNIST
 from tensorkiln.api.conversion import Conversion
 from tensorkiln.api.loading import LoadedModel
-from tensorkiln.api.quantization_options import QuantizationOptions
 from tensorkiln.backends.tflite.devices.facts import FACTS
 from tensorkiln.backends.tflite.devices.rewrites import REWRITES
 from tensorkiln.cli import main
+from tensorkiln.quantize.options import QuantizationOptions
 
 GRAPH = "input output-tensor "
 FLAGS = {

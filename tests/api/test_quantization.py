@@ -12,6 +12,7 @@ import tensorkiln as kiln
 from support.commands import succeed, tensorkiln
 from support.quantization import classifier, decibels, fed, model, pictures
 from support.rules import t, w
+from tensorkiln.backends.tflite.runner import Runner
 from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects.func import functions
 from tensorkiln.errors import DataError, ModelError, UsageError, VerificationError
@@ -19,7 +20,6 @@ from tensorkiln.frontends.tflite import import_tflite, import_tflite_bytes
 from tensorkiln.ir import Module
 from tensorkiln.quantize.methods import METHODS
 from tensorkiln.runtime.litert import LiteRT
-from tensorkiln.runtime.runner import Runner
 
 CALIBRATION, UNSEEN = pictures(48), pictures(200, seed=1)
 

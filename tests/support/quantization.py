@@ -4,11 +4,11 @@ import numpy as np
 
 from support.rules import RELU, SAME, as_text, t, w
 from tensorkiln.backends.tflite.quantize.quantizer import Quantizer
+from tensorkiln.backends.tflite.runner import Runner
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import DEFAULT_SIGNATURE, signatures
 from tensorkiln.quantize.methods import method_named
 from tensorkiln.quantize.recipe import Recipe
-from tensorkiln.runtime.runner import Runner
 from tensorkiln.text import parse
 
 

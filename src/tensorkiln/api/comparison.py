@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from tensorkiln.api.pages import SAMPLES_DRAWN, Page
 from tensorkiln.api.source import InputShapes, Model, Source
+from tensorkiln.backends.tflite.layers import LayerComparison
 from tensorkiln.dialects.func import Signature
 from tensorkiln.errors import DataError, ModelError
 from tensorkiln.formats.samples import Data, Samples
@@ -14,7 +15,6 @@ from tensorkiln.ir import Value, merge_shapes, shapes_agree, spell_shape
 from tensorkiln.report import Report, text
 from tensorkiln.runtime.values import Arrays, run_real, slots
 from tensorkiln.verify.difference import Difference
-from tensorkiln.verify.layers import LayerComparison
 
 
 def compare(

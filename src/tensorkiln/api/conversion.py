@@ -10,23 +10,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from tensorkiln.api.feed import Feed
 from tensorkiln.api.files import ConversionFiles
 from tensorkiln.api.idle_options import check_cluster_options, check_image_options
 from tensorkiln.api.outputs import Folder, Job, Output
 from tensorkiln.api.pages import SAMPLES_DRAWN, Page
-from tensorkiln.api.quantization_options import (
-    QuantizationOptions,
-    asks_for_scores,
-    check_options,
-    image_options,
-)
 from tensorkiln.api.scopes import collector_paused, user_rules
 from tensorkiln.api.source import InputShapes, Model, Source, TargetNames, listed
 from tensorkiln.errors import UsageError, warn
 from tensorkiln.formats.atomic import replace_folder, replacing
 from tensorkiln.formats.overwrite import seal
 from tensorkiln.formats.samples import Data
+from tensorkiln.quantize.feed import Feed
+from tensorkiln.quantize.options import (
+    QuantizationOptions,
+    asks_for_scores,
+    check_options,
+    image_options,
+)
 from tensorkiln.report import Report, conversion_report
 
 # Each format's file in outputs/, which is imported only when it is asked for.
@@ -119,7 +119,7 @@ def convert(
         source = Source(model, signatures, inputs, output_tensors)
         targeting = None
         if target is not None:
-            from tensorkiln.api.targeting import Targeting
+            from tensorkiln.backends.tflite.targeting import Targeting
 
             mode = quantizing.get("quantize") or ("recipe" if quantizing.get("recipe") else None)
             targeting = Targeting(target, source.module, mode, fallback)
@@ -160,7 +160,7 @@ def _warnings(report: Report) -> list[str]:
 def _facts(job: Job, output: Output, started: float) -> dict[str, Any]:
     evaluation = None
     if output.quantization or asks_for_scores(job.quantizing):
-        from tensorkiln.api.evaluation import evaluation_facts
+        from tensorkiln.quantize.evaluation import evaluation_facts
 
         evaluation = evaluation_facts(job, output)
     return {

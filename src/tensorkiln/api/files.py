@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tensorkiln.api.quantization_options import QuantizationOptions
 from tensorkiln.formats.overwrite import check_outputs
 from tensorkiln.frontends import files_of
+from tensorkiln.quantize.options import QuantizationOptions
 
 
 def paths_in(*options: Any) -> Iterator[Path]:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorkiln.api.feed import Feed
 from tensorkiln.api.source import Source
 from tensorkiln.backends.tflite.devices.arena_size import (
     ALLOCATOR_BYTES,
@@ -24,6 +23,7 @@ from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Signature, signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.ir import Array, Module, Value
+from tensorkiln.quantize.feed import Feed
 from tensorkiln.runtime.litert import LiteRT
 from tensorkiln.runtime.values import to_stored
 from tensorkiln.verify.probes import guesses

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tensorkiln.api.files import paths_in
-from tensorkiln.api.quantization_options import QuantizationOptions
 from tensorkiln.errors import UsageError
+from tensorkiln.quantize.options import QuantizationOptions
 from tensorkiln.report import Report
 
 

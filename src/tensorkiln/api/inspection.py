@@ -30,7 +30,7 @@ def inspect(
         facts: dict[str, Any] = {"source": source.name, "source_format": source.kind}
         targeting = None
         if target is not None:
-            from tensorkiln.api.targeting import Targeting
+            from tensorkiln.backends.tflite.targeting import Targeting
 
             targeting = Targeting(target, source.module, None)
         try:

@@ -12,7 +12,7 @@ from tensorkiln.report import Report
 from tensorkiln.runtime.values import Arrays
 
 if TYPE_CHECKING:
-    from tensorkiln.verify.layers import LayerComparison
+    from tensorkiln.backends.tflite.layers import LayerComparison
 
 SAMPLES_DRAWN = 8  # On which a page shows ranges and errors.
 
@@ -32,8 +32,8 @@ class Page(NamedTuple):
     compared: LayerComparison | None = None
 
     def html(self, report: Report) -> str:
+        from tensorkiln.backends.tflite.layers import LayerComparison
         from tensorkiln.report import graph, page
-        from tensorkiln.verify.layers import LayerComparison
 
         module, compared = self.module, self.compared
         key = self.key or signatures(module)[0].key

@@ -5,13 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import cast
 
-from tensorkiln.api.quantization_options import (
-    IO_TYPES,
-    MODES,
-    OP_SETS,
-    RESIZES,
-    QuantizationOptions,
-)
+from tensorkiln.quantize.options import IO_TYPES, MODES, OP_SETS, RESIZES, QuantizationOptions
 
 
 def add_quantization_options(parser: argparse.ArgumentParser) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from tensorkiln.analysis import live_bytes, multiply_adds, size_in_bytes
 from tensorkiln.backends.tflite.devices.placement import running_ops
 from tensorkiln.backends.tflite.devices.tensors import type_name
+from tensorkiln.backends.tflite.layers import LayerComparison, Layers
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signature_of
 from tensorkiln.errors import ModelError
@@ -18,7 +19,6 @@ from tensorkiln.ir import Block, Module, Op, Tensor, Value, spell_shape
 from tensorkiln.report.layout import short_name
 from tensorkiln.runtime.values import Arrays, run_real
 from tensorkiln.verify.difference import Difference
-from tensorkiln.verify.layers import LayerComparison, Layers
 
 Figures = dict[Op, dict[str, Any]]
 

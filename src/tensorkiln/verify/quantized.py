@@ -11,15 +11,15 @@ from functools import partial
 from itertools import chain, tee
 from typing import Any, NamedTuple
 
+from tensorkiln.backends.tflite.layers import noisiest_layers
+from tensorkiln.backends.tflite.runner import Runner
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signature_of
 from tensorkiln.errors import VerificationError
 from tensorkiln.evaluate import Evaluator, NoSemantics
 from tensorkiln.ir import Array, Module, Quantized, Value
 from tensorkiln.runtime.litert import LiteRTRefusal
-from tensorkiln.runtime.runner import Runner
 from tensorkiln.runtime.values import Arrays
-from tensorkiln.verify.layers import noisiest_layers
 from tensorkiln.verify.scores import COLLAPSED, GOOD, NOISY, USABLE, Pair, Score, score_outputs
 
 Run = Callable[[str, Iterable[Arrays]], Iterator[Arrays]]  # A signature's key, and its samples.

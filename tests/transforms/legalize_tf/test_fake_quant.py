@@ -5,11 +5,11 @@ import tensorflow as tf
 from support.oracle import check, converted, sample, traced
 from support.quantization import decibels, float_ops
 from tensorkiln.backends.tflite.quantize.quantizer import Quantizer
+from tensorkiln.backends.tflite.runner import Runner
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signatures
 from tensorkiln.ir import I16
 from tensorkiln.quantize.recipe import Recipe
-from tensorkiln.runtime.runner import Runner
 
 q = tf.quantization
 LOWS, HIGHS = np.float32([-1, -0.3, 0]), np.float32([1, 2, 0.7])

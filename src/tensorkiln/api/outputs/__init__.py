@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
-from tensorkiln.api.feed import Feed
-from tensorkiln.api.quantization_options import QuantizationOptions, asks_for_scores
 from tensorkiln.api.source import Source
 from tensorkiln.ir import Module
+from tensorkiln.quantize.feed import Feed
+from tensorkiln.quantize.options import QuantizationOptions, asks_for_scores
 from tensorkiln.rewrite import Rule
 
 if TYPE_CHECKING:
-    from tensorkiln.api.targeting import Targeting
+    from tensorkiln.backends.tflite.targeting import Targeting
     from tensorkiln.verify.reference import Reference
     from tensorkiln.verify.verdict import Verdict
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from tensorkiln import pipeline
 from tensorkiln.api.outputs import Job, Output
-from tensorkiln.api.quantization_options import asks_for_quantization
 from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import UsageError
 from tensorkiln.ir import Module
+from tensorkiln.quantize.options import asks_for_quantization
 from tensorkiln.rewrite import Step
 from tensorkiln.verify.evaluated import verify_evaluated
 from tensorkiln.verify.reference import Reference
@@ -71,7 +71,7 @@ class EvaluatedFormat:
         return self.job.quantizing.get("quantize") in (None, *PRECISIONS)
 
     def _quantized(self, plain: Module, reference: Reference | None) -> Output:
-        from tensorkiln.api.evaluation import Evaluation
+        from tensorkiln.quantize.evaluation import Evaluation
         from tensorkiln.quantize.spread import executor_for
         from tensorkiln.verify.quantized import Alternative, on_evaluator
 

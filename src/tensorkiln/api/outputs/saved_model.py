@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from tensorkiln import pipeline
 from tensorkiln.api.outputs import Folder, Job, Output
 from tensorkiln.api.outputs.evaluated import EvaluatedFormat
-from tensorkiln.api.quantization_options import OP_SETS
 from tensorkiln.backends.saved_model.writer import (
     GRAPH_FILE,
     export_saved_model,
@@ -19,6 +18,7 @@ from tensorkiln.backends.saved_model.writer import (
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.frontends.tensorflow import import_saved_model
 from tensorkiln.ir import Module
+from tensorkiln.quantize.options import OP_SETS
 from tensorkiln.rewrite import Step
 
 if TYPE_CHECKING:

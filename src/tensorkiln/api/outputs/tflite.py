@@ -7,10 +7,10 @@ from functools import partial
 
 from tensorkiln import pipeline
 from tensorkiln.api.outputs import Job, Output
-from tensorkiln.api.quantization_options import asks_for_quantization, has_trained_ranges
 from tensorkiln.backends.tflite.runtime_verify import verify_runtime_support
 from tensorkiln.backends.tflite.writer import TfliteFile, export_tflite
 from tensorkiln.ir import Module
+from tensorkiln.quantize.options import asks_for_quantization, has_trained_ranges
 from tensorkiln.transforms.notes import notes_of
 
 
@@ -37,18 +37,18 @@ def produce(job: Job) -> Output:
     file = export(module)
     plain, content, verdict, reference, quantization = module, None, None, None, None
     if job.verify:
-        from tensorkiln.verify.tflite import verify_tflite
+        from tensorkiln.backends.tflite.verify import verify_tflite
 
         content, reference = file.to_bytes(), job.reference()
         verdict = verify_tflite(reference, steps, module, file, content)
         if job.targeting and (half_ops := job.targeting.half_precision_ops(module)):
-            from tensorkiln.verify.half_precision import verify_half_precision
+            from tensorkiln.backends.tflite.half_precision import verify_half_precision
 
             verdict = verify_half_precision(verdict, reference, module, half_ops)
     if asks_for_quantization(job.quantizing) or (
         has_trained_ranges(module) and not job.source.file
     ):
-        from tensorkiln.api.quantization import quantize
+        from tensorkiln.quantize.driver import quantize
 
         module, file, quantization = quantize(
             module,

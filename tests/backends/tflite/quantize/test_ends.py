@@ -6,11 +6,11 @@ import pytest
 from support.quantization import classifier, fed, float_ops, model, pictures, quantized
 from support.rules import RELU, SAME, t, w
 from tensorkiln.backends.tflite.quantize.quantizer import Quantizer
+from tensorkiln.backends.tflite.runner import Runner
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signatures
 from tensorkiln.ir import F32, I8
 from tensorkiln.quantize.recipe import Recipe
-from tensorkiln.runtime.runner import Runner
 
 MEANS, SPREADS = np.float32([101325, 0, 20, 0]), np.float32([300, 0.01, 5, 60])
 

@@ -9,11 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tensorkiln.backends.tflite.devices import tac
 from tensorkiln.backends.tflite.devices.costs import op_cost
 from tensorkiln.backends.tflite.devices.files import find_targets
 from tensorkiln.backends.tflite.devices.half import make_safe_in_half
 from tensorkiln.backends.tflite.devices.partitions import order_for_partitions, stranded_ops
 from tensorkiln.backends.tflite.devices.rewrites import fit
+from tensorkiln.backends.tflite.devices.tac.annotation import DEVICE, INFERENCE_TYPE, is_work
+from tensorkiln.backends.tflite.devices.tac.outlining import GROUP
 from tensorkiln.backends.tflite.devices.target import HOST, Refusal, Target
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Call, functions, signatures
@@ -21,9 +24,6 @@ from tensorkiln.ir import Module, Op
 from tensorkiln.transforms.aliasing import separate_aliases
 from tensorkiln.transforms.cleanup import eliminate_common_subexpressions
 from tensorkiln.transforms.inline import inline
-from tensorkiln.upstream import tac
-from tensorkiln.upstream.tac.annotation import DEVICE, INFERENCE_TYPE, is_work
-from tensorkiln.upstream.tac.outlining import GROUP
 
 _NUMBER = "tac.number"
 

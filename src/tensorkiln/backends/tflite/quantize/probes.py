@@ -9,11 +9,11 @@ import numpy as np
 
 from tensorkiln.analysis import elements
 from tensorkiln.backends.tflite.quantize.masks import HUGE, RESOLUTION
+from tensorkiln.backends.tflite.runner import Runner
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.func import signature_of
 from tensorkiln.ir import Array, Module, Op, Value, const
 from tensorkiln.quantize.calibration import Watcher, activations, after_definition
-from tensorkiln.runtime.runner import Runner
 from tensorkiln.runtime.values import Arrays
 
 MIN_REDUCED = 1 << 14

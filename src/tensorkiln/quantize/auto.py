@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.api.evaluation import Evaluation
+from tensorkiln.backends.tflite.quantize.counts import multiply_adds_by_precision, weights_by_type
 from tensorkiln.backends.tflite.quantize.quantizer import Quantization, Quantizer
+from tensorkiln.backends.tflite.runner import Runner
 from tensorkiln.errors import VerificationError
 from tensorkiln.ir import Array, Module
 from tensorkiln.quantize.budget import Budget, MinAgreement, MinDecibels, Outcome
+from tensorkiln.quantize.evaluation import Evaluation
 from tensorkiln.quantize.recipe import Recipe
 from tensorkiln.quantize.search import ladder, smallest_within
 from tensorkiln.quantize.spread import map_batches
-from tensorkiln.report.weights import multiply_adds_by_precision, weights_by_type
-from tensorkiln.runtime.runner import Runner
 from tensorkiln.runtime.values import Arrays
 from tensorkiln.verify.scores import score_outputs
 

@@ -22,6 +22,7 @@ from tensorkiln.backends.tflite.devices.placement import (
     with_host,
 )
 from tensorkiln.backends.tflite.devices.rewrites.formulas import APPROXIMATES
+from tensorkiln.backends.tflite.devices.tac.costing import UNSUPPORTED
 from tensorkiln.backends.tflite.devices.target import HOST, Target
 from tensorkiln.backends.tflite.devices.vetoes import Storage, may_introduce, precision_veto
 from tensorkiln.backends.tflite.writer import TfliteFile
@@ -32,7 +33,6 @@ from tensorkiln.formats.tflite.runtime_metadata import OpEntry, write_runtime_me
 from tensorkiln.ir import Module, Op, spell_shape
 from tensorkiln.report.placement import off_device_lines
 from tensorkiln.transforms.aliasing import separate_aliases
-from tensorkiln.upstream.tac.costing import UNSUPPORTED
 
 if TYPE_CHECKING:
     from tensorkiln.quantize.recipe import Precision

@@ -6,14 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from tensorkiln.api.evaluation import Evaluation
-from tensorkiln.api.feed import Feed
-from tensorkiln.api.quantization_options import (
-    QuantizationOptions,
-    has_trained_ranges,
-    io_types,
-)
-from tensorkiln.api.quantization_search import Search
+from tensorkiln.backends.tflite.quantize.counts import multiply_adds_by_precision, weights_by_type
 from tensorkiln.backends.tflite.quantize.quantizer import Quantizer
 from tensorkiln.backends.tflite.quantize.releases import older_runtime_veto
 from tensorkiln.backends.tflite.quantize.weights import weight_only_recipe
@@ -22,12 +15,15 @@ from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signatures
 from tensorkiln.errors import ModelError, TensorkilnError, UsageError
 from tensorkiln.ir import Module, Op
+from tensorkiln.quantize.auto import Search
 from tensorkiln.quantize.calibration import data_warnings
+from tensorkiln.quantize.evaluation import Evaluation
+from tensorkiln.quantize.feed import Feed
 from tensorkiln.quantize.methods import FITTED, method_named
+from tensorkiln.quantize.options import QuantizationOptions, has_trained_ranges, io_types
 from tensorkiln.quantize.recipe import PRECISIONS, Recipe, Veto
 from tensorkiln.quantize.search import mostly_int4
 from tensorkiln.quantize.spread import executor_for
-from tensorkiln.report.weights import multiply_adds_by_precision, weights_by_type
 from tensorkiln.runtime.values import Arrays
 from tensorkiln.verify.quantized import Alternative, Model, on_litert
 from tensorkiln.verify.reference import Reference

@@ -9,12 +9,7 @@ from typing import NamedTuple
 from tensorkiln.analysis import elements
 from tensorkiln.backends.tflite.devices.costs import transfer_cost
 from tensorkiln.backends.tflite.devices.files import Spec
-from tensorkiln.backends.tflite.devices.target import HOST
-from tensorkiln.dialects import tfl
-from tensorkiln.dialects.func import Call, Func, functions
-from tensorkiln.ir import Block, Module, Op, Symbol, Value
-from tensorkiln.rewrite import register_pass
-from tensorkiln.upstream.tac.annotation import (
+from tensorkiln.backends.tflite.devices.tac.annotation import (
     COST,
     DEVICE,
     INFERENCE_TYPE,
@@ -22,7 +17,12 @@ from tensorkiln.upstream.tac.annotation import (
     Devices,
     is_conversion,
 )
-from tensorkiln.upstream.tac.plans import Step, cheapest_plan
+from tensorkiln.backends.tflite.devices.tac.plans import Step, cheapest_plan
+from tensorkiln.backends.tflite.devices.target import HOST
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.func import Call, Func, functions
+from tensorkiln.ir import Block, Module, Op, Symbol, Value
+from tensorkiln.rewrite import register_pass
 
 
 class Place(NamedTuple):

@@ -7,13 +7,13 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from tensorkiln.api.feed import Feed
-from tensorkiln.api.quantization_options import QuantizationOptions, image_options
 from tensorkiln.dialects.func import Signature, signatures
 from tensorkiln.errors import UsageError
 from tensorkiln.formats.samples import Samples
 from tensorkiln.ir import Array
 from tensorkiln.quantize.budget import MaxDrop, read_labels
+from tensorkiln.quantize.feed import Feed
+from tensorkiln.quantize.options import QuantizationOptions, image_options
 from tensorkiln.quantize.spread import progress
 from tensorkiln.quantize.units import check_units
 from tensorkiln.runtime.values import Arrays, run_real, slots

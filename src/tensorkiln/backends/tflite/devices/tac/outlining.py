@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from itertools import count
 
+from tensorkiln.backends.tflite.devices.tac.annotation import DEVICE, INFERENCE_TYPE, INTERFACE
 from tensorkiln.backends.tflite.devices.target import HOST
 from tensorkiln.dialects.func import Call, Func, Return, functions
 from tensorkiln.ir import Block, Module, Op, Symbol
 from tensorkiln.rewrite import register_pass
-from tensorkiln.upstream.tac.annotation import DEVICE, INFERENCE_TYPE, INTERFACE
 
 GROUP = "tac.group"  # Ops that differ in this are kept apart, though their device is the same.
 

@@ -7,12 +7,7 @@ from collections.abc import Sequence
 
 from tensorkiln.backends.tflite.devices.files import Spec
 from tensorkiln.backends.tflite.devices.rewrites import fit
-from tensorkiln.backends.tflite.devices.target import Target
-from tensorkiln.dialects import tfl
-from tensorkiln.dialects.func import Call, Func, functions
-from tensorkiln.ir import F32, I32, I64, Module, Op, Value
-from tensorkiln.rewrite import erase_if_dead, register_pass
-from tensorkiln.upstream.tac.annotation import (
+from tensorkiln.backends.tflite.devices.tac.annotation import (
     DEVICE,
     INFERENCE_TYPE,
     INTERFACE,
@@ -20,6 +15,11 @@ from tensorkiln.upstream.tac.annotation import (
     is_conversion,
     is_work,
 )
+from tensorkiln.backends.tflite.devices.target import Target
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.func import Call, Func, functions
+from tensorkiln.ir import F32, I32, I64, Module, Op, Value
+from tensorkiln.rewrite import erase_if_dead, register_pass
 
 
 @register_pass("tfl-fold-constants-to-subgraph")

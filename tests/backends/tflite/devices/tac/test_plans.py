@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from tensorkiln.upstream.tac.plans import Step, cheapest_plan
+from tensorkiln.backends.tflite.devices.tac.plans import Step, cheapest_plan
 
 
 def random_problem(seed):

@@ -6,10 +6,16 @@ from collections.abc import Sequence
 
 from tensorkiln.backends.tflite.devices.costs import op_cost
 from tensorkiln.backends.tflite.devices.files import Spec
+from tensorkiln.backends.tflite.devices.tac.annotation import (
+    COST,
+    DEVICE,
+    Devices,
+    is_conversion,
+    is_work,
+)
 from tensorkiln.dialects.func import functions
 from tensorkiln.ir import Module
 from tensorkiln.rewrite import register_pass
-from tensorkiln.upstream.tac.annotation import COST, DEVICE, Devices, is_conversion, is_work
 
 PER_DEVICE_COSTS = "per_device_costs"
 UNSUPPORTED = -1.0
