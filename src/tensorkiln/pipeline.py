@@ -1,100 +1,119 @@
-"""The passes of a conversion, in order. Each stage imports its own, so a run loads no others."""
+"""Every stage of a conversion, in order, for any back end.
+
+`convert` lists the stages, and `passes` those that rewrite the float graph. Each stage imports
+what it runs, so that a conversion loads nothing else.
+"""
 
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorkiln import dialects
-from tensorkiln.errors import VerificationError
+from tensorkiln.backends import backend_for
+from tensorkiln.backends.backend import Backend, Options, Output
+from tensorkiln.dialects.func import default_signature
+from tensorkiln.errors import VerificationError, reports_bugs
+from tensorkiln.formats.samples import Data
 from tensorkiln.ir import Module
+from tensorkiln.quantize.feed import Feed
+from tensorkiln.quantize.options import asks_for_scores, image_options
 from tensorkiln.rewrite import Rule, Step, apply_rules, flag_of
+from tensorkiln.runtime.values import Arrays, Engine
+
+if TYPE_CHECKING:
+    from tensorkiln.verify.quantized import Model
+    from tensorkiln.verify.reference import Reference
+    from tensorkiln.verify.verdict import Verdict
+
+SAMPLES_VERIFIED = 2
+SAMPLES_KEPT = 8  # On which a report's page shows ranges and errors.
 
 
-def steps_to_tfl(
-    module: Module,
-    *,
-    user_rules: Sequence[Rule] = (),
-    allow_custom_ops: bool = False,
-    runtime_version: str = "",
-    allow_leftovers: bool = False,
-) -> list[Step]:
-    """From any source dialect to optimized builtin ops, and any leftovers that are allowed."""
-    plugged, present = _plugged(user_rules), module.dialects()
-    steps: list[Step] = []
-    is_stablehlo = bool(present & {"stablehlo", "chlo"})
-    if is_stablehlo or present & {"nn", "tf", "tf_saved_model"}:
-        to_tf = legalize_stablehlo() if is_stablehlo else simplify_tf()
-        steps += [*to_tf, *plugged, *legalize_tf(runtime_version, keep_double=allow_leftovers)]
-    if allow_custom_ops and is_stablehlo:
-        from tensorkiln.frontends.stablehlo.legalize.prepare import expose_custom_calls
-
-        steps.append(expose_custom_calls)
-    if allow_custom_ops:
-        from tensorkiln.backends.tflite.custom_ops import keep_as_custom_ops, raise_custom_ops
-
-        steps += [raise_custom_ops, keep_as_custom_ops]
-    steps += [*optimize_tfl(runtime_version), *plugged]
-    # A module that came as builtins passes through, whatever runtime it was made for.
-    came_as_builtins = present <= {"builtin", "func", "arith", "tfl"}
-    return steps if allow_leftovers or came_as_builtins else [*steps, refuse_leftovers]
+class Result(NamedTuple):
+    output: Output
+    float_module: Module
+    samples: Sequence[Arrays]
+    verdict: Verdict | None
+    quantization: dict[str, Any] | None
+    evaluation: dict[str, Any] | None
 
 
-def steps_to_tf(module: Module, user_rules: Sequence[Rule] = ()) -> list[Step]:
-    """To ops that TensorFlow itself runs. It has tensor lists, so they stay."""
-    from tensorkiln.dialects.tf.composites import defined_for
-    from tensorkiln.transforms.composites.decompose import decompose
-    from tensorkiln.transforms.composites.raise_to_tf import raise_to_tf
-    from tensorkiln.transforms.lowering import lower
+def convert(
+    source: Module,
+    backend: Backend,
+    calibration: Data | None = None,
+    engine: Callable[[], Engine] | None = None,
+) -> Result:
+    """Runs every stage. `engine` runs a source that is a finished file on its own runtime."""
+    options, asked = backend.options, backend.options.quantizing
 
-    expansion = [decompose, raise_to_tf] if any(map(defined_for, module.walk())) else []
-    return [lower, *simplify_tf(keep_lists=True), *_plugged(user_rules), *expansion]
+    # Interface. The source itself is changed, so that it takes the same samples as the result.
+    backend.adapt_interface(source)
+    feed = None if calibration is None else Feed(calibration, source, image_options(asked))
+    samples = feed.peek(default_signature(source), SAMPLES_KEPT) if feed else []
+
+    # Simplify, raise, lower, legalize, optimize, and fit to a device.
+    module = source.clone() if options.verify or asks_for_scores(asked) else source
+    rewrites = [*passes(module, backend), *backend.fit_to_device()]
+    run(module, rewrites)
+    output = backend.export(module) if backend.exports_float else None
+
+    # Verify: all rewrites so far must have kept the source's answers.
+    def answers() -> Reference:
+        from tensorkiln.verify.reference import Reference
+
+        return Reference(source, samples[:SAMPLES_VERIFIED], engine)
+
+    reference = answers() if options.verify else None
+    verdict = backend.verify(reference, rewrites, module, output) if reference else None
+
+    # Quantize, and judge what that lost against the float module.
+    quantization = evaluation = None
+    if backend.is_quantizing or (engine is None and backend.has_trained_ranges(module)):
+        from tensorkiln.quantize.driver import Driver
+
+        def load(each: Module) -> Model:
+            return backend.load(each, backend.export(each))
+
+        driver = Driver(module, asked, feed, backend.quantizer, load)
+        output = backend.export(driver.quantize())
+        driver.judge(backend.load(module), backend.load(output.module, output), reference)
+        quantization, evaluation = driver.facts, driver.facts.pop("evaluation", None)
+    elif asks_for_scores(asked):
+        from tensorkiln.quantize.evaluation import score_float
+
+        evaluation = score_float(source, engine, backend.load(module), asked, feed, answers)
+
+    # Write.
+    assert output is not None
+    output = backend.finish(output, module)
+    return Result(output, module, samples, verdict, quantization, evaluation)
 
 
-def steps_to_stablehlo(
-    module: Module, user_rules: Sequence[Rule] = (), quantizing: bool = False
-) -> list[Step]:
-    """By way of optimized builtins, unless it is StableHLO already and is only to be written."""
-    from tensorkiln.backends.stablehlo.legalize import legalize_to_stablehlo
-    from tensorkiln.backends.stablehlo.legalize.integers import lower_to_integers
-    from tensorkiln.backends.stablehlo.legalize.quant_types import convert_quant_types
-    from tensorkiln.backends.stablehlo.legalize.quantized import (
-        dequantize_interface,
-        widen_half_weights,
-    )
-    from tensorkiln.backends.stablehlo.legalize.refinement import make_static
-    from tensorkiln.backends.stablehlo.legalize.refusal import refuse_unexportable
-    from tensorkiln.frontends.stablehlo.legalize import prepare
-
-    steps: list[Step]
-    if quantizing or module.dialects() - {"builtin", "func", "stablehlo", "chlo", "sdy"}:
-        to_tfl = steps_to_tfl(module, user_rules=user_rules, allow_leftovers=True)
-        steps = [convert_quant_types, *([widen_half_weights] if quantizing else []), *to_tfl]
+def passes(source: Module, backend: Backend) -> list[Step]:
+    """Returns the passes that take any source to the back end's own ops, in float."""
+    dialect, present = backend.dialect(source), source.dialects()
+    users = user_passes(backend.options.user_rules)
+    if dialect == "stablehlo":
+        shared = [*simplify_stablehlo(), *users]
+    elif dialect == "tf":
+        shared = [lower(backend), *simplify(keep_lists=True), *users, *expand_composites(source)]
     else:
-        steps = [prepare.drop_shape_assertions, prepare.lower_composites, prepare.prepare_hlo]
-        steps += _plugged(user_rules)
-    steps += [dequantize_interface, legalize_to_stablehlo, make_static, refuse_unexportable]
-    return steps if quantizing else [*steps, lower_to_integers]
+        shared = []
+        if present & {"stablehlo", "chlo", "nn", "tf", "tf_saved_model"}:
+            shared += stablehlo_to_tf() if present & {"stablehlo", "chlo"} else simplify()
+            shared += [*users, *normalize(backend.keeps_float64)]
+            shared += [raise_(backend), lower(backend), *legalize_to_tfl()]
+        shared += backend.custom_ops(source)
+        shared += [*optimize_tfl(backend.options.runtime_version or ""), *users]
+    return [*backend.prepare(source), *shared, *backend.legalize(source)]
 
 
-def optimize_tf(device: str = "cpu") -> list[Step]:
-    from tensorkiln.backends.saved_model.cpu_kernels import fit_cpu_kernels
-    from tensorkiln.backends.saved_model.fused_kernels import fuse_kernels
-    from tensorkiln.backends.saved_model.optimize import optimize_tf
-
-    return [optimize_tf, partial(fuse_kernels, default_device=device), fit_cpu_kernels]
-
-
-def _plugged(user_rules: Sequence[Rule]) -> list[Step]:
-    def apply_user_rules(module: Module) -> None:
-        apply_rules(module, user_rules)
-
-    return [apply_user_rules] if user_rules else []
-
-
-def simplify_tf(*, keep_lists: bool = False) -> list[Step]:
-    """Leaves one self-contained function for each signature, still in the tf dialect."""
+def simplify(*, keep_lists: bool = False) -> list[Step]:
+    """Returns the passes that leave one self-contained function for each signature."""
     from tensorkiln.transforms.control_flow import simplify_control_flow
     from tensorkiln.transforms.control_flow.regions import control_flow_to_regions
     from tensorkiln.transforms.inline import inline
@@ -113,47 +132,58 @@ def simplify_tf(*, keep_lists: bool = False) -> list[Step]:
     ]
 
 
-def legalize_stablehlo() -> list[Step]:
-    """Leaves what `simplify_tf` does. A graph from jax2tf holds both dialects."""
-    from tensorkiln.frontends.stablehlo.legalize import legalize_stablehlo, prepare
+def simplify_stablehlo() -> list[Step]:
+    from tensorkiln.frontends.stablehlo.legalize import prepare
 
-    return [
-        prepare.drop_shape_assertions,
-        prepare.lower_composites,
-        prepare.prepare_hlo,
-        *simplify_tf(),
-        legalize_stablehlo,
-    ]
+    return [prepare.drop_shape_assertions, prepare.lower_composites, prepare.prepare_hlo]
 
 
-def legalize_tf(runtime_version: str = "", *, keep_double: bool = False) -> list[Step]:
-    from tensorkiln.transforms.composites.decompose import decompose
-    from tensorkiln.transforms.composites.raise_to_tf import raise_to_tf
+def stablehlo_to_tf() -> list[Step]:
+    """Simplifies both dialects first, since a graph from jax2tf holds both."""
+    from tensorkiln.frontends.stablehlo.legalize import legalize_stablehlo
+
+    return [*simplify_stablehlo(), *simplify(), legalize_stablehlo]
+
+
+def normalize(keep_float64: bool) -> list[Step]:
+    """Returns the passes that leave only the element types and resources that builtins have."""
     from tensorkiln.transforms.hash_tables import legalize_hash_tables
-    from tensorkiln.transforms.legalize_tf import legalize_tf
     from tensorkiln.transforms.legalize_tf.double import narrow_double
-    from tensorkiln.transforms.legalize_tf.nn_builtins import has_builtin
-    from tensorkiln.transforms.legalize_tf.state import insert_call_once
-    from tensorkiln.transforms.lowering import lower
-    from tensorkiln.transforms.prepare_tf import prepare_tf
     from tensorkiln.transforms.prepare_tf.half import widen_half
     from tensorkiln.transforms.prepare_tf.truncation import expand_truncating_casts
+
+    narrowing: list[Step] = [] if keep_float64 else [narrow_double]
+    return [legalize_hash_tables, expand_truncating_casts, widen_half, *narrowing]
+
+
+def raise_(backend: Backend) -> Step:
     from tensorkiln.transforms.raising import raise_to_nn
 
-    supports = partial(has_builtin, runtime_version=runtime_version)
-    return [
-        legalize_hash_tables,
-        expand_truncating_casts,
-        widen_half,
-        *([] if keep_double else [narrow_double]),
-        partial(raise_to_nn, supports=supports),
-        partial(lower, supports=supports),
-        decompose,
-        raise_to_tf,
-        prepare_tf,
-        legalize_tf,
-        insert_call_once,
-    ]
+    return partial(raise_to_nn, supports=backend.supports)
+
+
+def lower(backend: Backend) -> Step:
+    from tensorkiln.transforms import lowering
+
+    return partial(lowering.lower, supports=backend.supports)
+
+
+def expand_composites(source: Module | None = None) -> list[Step]:
+    """Returns the passes that decompose composites, or none if `source` is seen to have none."""
+    from tensorkiln.dialects.tf.composites import defined_for
+    from tensorkiln.transforms.composites.decompose import decompose
+    from tensorkiln.transforms.composites.raise_to_tf import raise_to_tf
+
+    is_needed = source is None or any(map(defined_for, source.walk()))
+    return [decompose, raise_to_tf] if is_needed else []
+
+
+def legalize_to_tfl() -> list[Step]:
+    from tensorkiln.transforms.legalize_tf import legalize_tf
+    from tensorkiln.transforms.legalize_tf.state import insert_call_once
+    from tensorkiln.transforms.prepare_tf import prepare_tf
+
+    return [*expand_composites(), prepare_tf, legalize_tf, insert_call_once]
 
 
 def optimize_tfl(runtime_version: str = "") -> list[Step]:
@@ -172,34 +202,31 @@ def optimize_tfl(runtime_version: str = "") -> list[Step]:
     ]
 
 
-def refuse_leftovers(module: Module) -> None:
-    from tensorkiln.backends.tflite.runtime_verify import verify_runtime_support
-    from tensorkiln.transforms import legalize_tf
-    from tensorkiln.transforms.composites import decompose
-    from tensorkiln.transforms.unsupported import refuse_unsupported
+def user_passes(rules: Sequence[Rule]) -> list[Step]:
+    def apply_user_rules(module: Module) -> None:
+        apply_rules(module, rules)
 
-    rules = [*legalize_tf.RULES, *decompose.RULES]
-    if "stablehlo" in module.dialects():
-        from tensorkiln.frontends.stablehlo import legalize as legalize_stablehlo
-
-        rules += legalize_stablehlo.RULES
-    refuse_unsupported(module, rules)
-    verify_runtime_support(module)
+    return [apply_user_rules] if rules else []
 
 
-def run(module: Module, steps: Iterable[Step]) -> None:
-    for step in steps:
+def run(module: Module, passes: Iterable[Step]) -> None:
+    for each in passes:
         try:
-            step(module)
+            reports_bugs(each, f"the pass {flag_of(each)}")(module)
         except VerificationError as error:
-            raise VerificationError(f"in the pass {flag_of(step)}, {error}") from error
+            raise VerificationError(f"in the pass {flag_of(each)}, {error}") from error
+
+
+def compile_for(module: Module, to: str = "tflite", **options: Any) -> None:
+    """Rewrites `module` in place to a format's float ops. It is not verified or exported."""
+    run(module, passes(module, backend_for(Options(to, **options))))
 
 
 def load_all_passes() -> None:
+    """Imports every module that registers a pass, for `opt`."""
     import pkgutil
 
     dialects.load_all()
-    importlib.import_module("tensorkiln.transforms.raising")
     for package in ("transforms", "frontends.stablehlo", "backends", "runtime.passes", "upstream"):
         root = importlib.import_module(f"tensorkiln.{package}")
         for found in pkgutil.walk_packages(root.__path__, f"{root.__name__}."):

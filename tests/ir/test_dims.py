@@ -91,5 +91,5 @@ def test_symbols_pass_through_layers_and_fix_sizes():
         return b.op(tf.Tanh, b.reshape(rows, [x.size(0), -1, 8]))
 
     module = module_of(graph, normal(2, 3, 8), dynamic=(0, 1))
-    pipeline.run(module, pipeline.steps_to_tfl(module))
+    pipeline.compile_for(module)
     assert not {"tfl.shape", "tfl.reshape"} & set(op_names(module))

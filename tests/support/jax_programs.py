@@ -40,7 +40,7 @@ def imported(function, *inputs, shapes=None):
 
 def converted(source):
     module = source.clone()
-    pipeline.run(module, pipeline.steps_to_tfl(module))
+    pipeline.compile_for(module)
     verify(module)
     return module
 

@@ -31,7 +31,7 @@ def check(graph, right, *arrays, dynamic=()):
     source = parse(print_module(module_of(graph, *arrays, dynamic=dynamic)))
     verify(source)
     module = source.clone()
-    pipeline.run(module, pipeline.steps_to_tfl(module))
+    pipeline.compile_for(module)
     fed = {f"x{place}": x for place, x in enumerate(arrays)}
     reference = Evaluator(source)
     assert shapes_agree(reference.signatures[DEFAULT_SIGNATURE].outputs["y"].shape, right.shape)

@@ -80,7 +80,7 @@ def traced(function, *inputs, shapes=None):
 
 def converted(source):
     module = source.clone()
-    pipeline.run(module, pipeline.steps_to_tfl(module))
+    pipeline.compile_for(module)
     verify(module)
     return module
 

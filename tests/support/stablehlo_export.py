@@ -15,7 +15,7 @@ from tensorkiln.text import parse
 
 def exported(source):
     module = source.clone()
-    pipeline.run(module, pipeline.steps_to_stablehlo(module))
+    pipeline.compile_for(module, "stablehlo")
     name_entries(module)
     return export_text(module)
 

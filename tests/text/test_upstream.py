@@ -95,7 +95,7 @@ def test_converted_and_imported_models_are_accepted(tmp_path):
     modules = [parse(samples()["tfl"]), *uses_of_builtins()]
     for path in built_models(tmp_path):
         modules.append(module := import_model(path))
-        pipeline.run(module, pipeline.steps_to_tfl(module))
+        pipeline.compile_for(module)
     texts = [print_module(module, locations=True) for module in modules]
     for module, theirs in zip(modules, reprinted_by_upstream(texts), strict=True):
         verify(back := parse(theirs))

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from tensorkiln.api.pages import SAMPLES_DRAWN, Page
+from tensorkiln.api.pages import Page
 from tensorkiln.api.source import InputShapes, Model, Source
 from tensorkiln.backends.tflite.layers import LayerComparison
 from tensorkiln.dialects.func import Signature
 from tensorkiln.errors import DataError, ModelError
 from tensorkiln.formats.samples import Data, Samples
 from tensorkiln.ir import Value, merge_shapes, shapes_agree, spell_shape
+from tensorkiln.pipeline import SAMPLES_KEPT
 from tensorkiln.report import Report, text
 from tensorkiln.runtime.values import Arrays, run_real, slots
 from tensorkiln.verify.difference import Difference
@@ -50,7 +51,7 @@ def compare(
             outputs[name] = outputs[name].merge(Difference.between(got[their_name], right[name]))
         layers.add(sample, renamed)
         count += 1
-        if count <= SAMPLES_DRAWN:
+        if count <= SAMPLES_KEPT:
             drawn.append(renamed)
     facts = {
         "a": first.name,

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorkiln import pipeline
 from tensorkiln.api.source import Source
+from tensorkiln.backends.backend import Backend, Options
 from tensorkiln.dialects import common, tfl, tfrt
 from tensorkiln.dialects.func import Signature, signatures
 from tensorkiln.errors import ModelError, UsageError
@@ -98,7 +99,7 @@ def _in_builtins(source: Module) -> Module:
         batch_functions.expose_batch_functions(source)
     module = source.clone()
     try:
-        pipeline.run(module, pipeline.steps_to_tfl(module, allow_leftovers=True))
+        pipeline.run(module, pipeline.passes(module, Backend(Options())))
     except ModelError:
         return source
     return module

@@ -7,7 +7,8 @@ from typing import Any
 
 from tensorkiln.api.pages import Page
 from tensorkiln.api.scopes import collector_paused
-from tensorkiln.api.source import InputShapes, Model, Source, TargetNames
+from tensorkiln.api.source import InputShapes, Model, Source
+from tensorkiln.backends.backend import TargetNames
 from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.errors import ModelError
 from tensorkiln.report import Report, inspection_report

@@ -14,8 +14,6 @@ from tensorkiln.runtime.values import Arrays
 if TYPE_CHECKING:
     from tensorkiln.backends.tflite.layers import LayerComparison
 
-SAMPLES_DRAWN = 8  # On which a page shows ranges and errors.
-
 
 class Page(NamedTuple):
     """One signature of `module`, with each layer's error.

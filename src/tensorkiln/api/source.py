@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorkiln import pipeline
-from tensorkiln.dialects.func import DEFAULT_SIGNATURE, Signature, signatures
+from tensorkiln.dialects.func import Signature, default_signature, signatures
 from tensorkiln.errors import ModelError, UsageError, VerificationError
 from tensorkiln.frontends import TFLITE, frontend_for, narrowed
 from tensorkiln.frontends.selection import Selection
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 Model = str | os.PathLike[str] | Any  # A path, or a live Keras model, tf.function or tf.Module.
 InputShapes = Mapping[str, Sequence[int | None] | None]
-TargetNames = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 class Source:
@@ -70,9 +69,9 @@ class Source:
 
     def signature(self, key: str | None = None) -> Signature:
         """By default `serving_default`, or else the first."""
-        known = {signature.key: signature for signature in signatures(self.module)}
         if key is None:
-            return known.get(DEFAULT_SIGNATURE) or next(iter(known.values()))
+            return default_signature(self.module)
+        known = {signature.key: signature for signature in signatures(self.module)}
         if key not in known:
             choices = ", ".join(known)
             raise ModelError(f"{self.name}: it has no signature '{key}'; choose from: {choices}")
@@ -96,14 +95,17 @@ class Source:
             return self.module
         module = self.module.clone()
         with self.named_in_errors():
-            pipeline.run(module, pipeline.steps_to_tfl(module))
+            pipeline.compile_for(module)
         return module
 
     def on_litert(self, threads: int = 1) -> LiteRT:
-        from tensorkiln.backends.tflite.writer import export_tflite
         from tensorkiln.runtime.litert import LiteRT
 
-        file = self.file or export_tflite(self.lowered()).to_bytes()
+        file: Path | bytes | None = self.file
+        if file is None:
+            from tensorkiln.backends.tflite.writer import export_tflite
+
+            file = export_tflite(self.lowered()).to_bytes()
         return LiteRT(file, threads=threads, output_names=list(self.signature().outputs))
 
 

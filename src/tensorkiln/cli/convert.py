@@ -5,25 +5,18 @@ from __future__ import annotations
 import time
 from pathlib import Path
 
-from tensorkiln.api.conversion import FORMATS, convert
+from tensorkiln.api.conversion import convert
 from tensorkiln.api.files import ConversionFiles
 from tensorkiln.api.idle_options import has_calibrated
+from tensorkiln.backends import FORMATS, format_of
 from tensorkiln.cli.arguments import Parser, graph_options, show
 from tensorkiln.cli.quantization import add_quantization_options, quantization_options
 from tensorkiln.errors import UsageError
 from tensorkiln.formats.atomic import replacing
 
-_SUFFIXES = {
-    ".stablehlo.mlir": "stablehlo",
-    ".stablehlo": "stablehlo",
-    ".mlirbc": "stablehlo-bytecode",
-    ".mlir": "mlir",
-}
-
 
 def _format(given: str | None, output: Path) -> str:
-    found = (to for suffix, to in _SUFFIXES.items() if output.name.lower().endswith(suffix))
-    implied = next(found, "tflite")
+    implied = format_of(output.name)
     return implied if given is None or implied == f"{given}-bytecode" else given
 
 
@@ -48,7 +41,7 @@ def run(argv: list[str]) -> None:
     given = parser.parse_args(argv)
 
     to, quantizing = _format(given.to, given.output), quantization_options(given)
-    if given.runtime_metadata and (given.target is None or FORMATS[to] != "tflite"):
+    if given.runtime_metadata and (given.target is None or FORMATS[to].folder != "tflite"):
         raise UsageError("--runtime-metadata needs a --target, and is for .tflite files")
     files = ConversionFiles(
         given.model, to, given.calibration, given.target, given.plugin, quantizing

@@ -178,3 +178,9 @@ def _names(attributes: list[dict[str, Any]], listed: str, kind: str) -> list[str
         if all(names) and len(set(names)) == len(attributes):
             return names
     return [f"{kind}_{place}" for place in range(len(attributes))]
+
+
+def default_signature(module: Module) -> Signature:
+    """Returns `serving_default`, or else the first."""
+    known = signatures(module)
+    return next((each for each in known if each.key == DEFAULT_SIGNATURE), known[0])

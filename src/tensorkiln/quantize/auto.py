@@ -1,4 +1,4 @@
-"""`--quantize auto`: builds candidates, scores them on LiteRT, and keeps a row on each."""
+"""`--quantize auto`: builds candidates, scores them as written, and keeps a row on each."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tensorkiln.backends.tflite.quantize.counts import multiply_adds_by_precision, weights_by_type
-from tensorkiln.backends.tflite.quantize.quantizer import Quantization, Quantizer
-from tensorkiln.backends.tflite.runner import Runner
 from tensorkiln.errors import VerificationError
 from tensorkiln.ir import Array, Module
 from tensorkiln.quantize.budget import Budget, MinAgreement, MinDecibels, Outcome
 from tensorkiln.quantize.evaluation import Evaluation
+from tensorkiln.quantize.options import io_types
+from tensorkiln.quantize.quantizer import Quantization, Quantizer
 from tensorkiln.quantize.recipe import Recipe
 from tensorkiln.quantize.search import ladder, smallest_within
 from tensorkiln.quantize.spread import map_batches
 from tensorkiln.runtime.values import Arrays
+from tensorkiln.verify.quantized import Model, Runner
 from tensorkiln.verify.scores import score_outputs
 
 DEFAULT_MIN_SNR, DEFAULT_AGREEMENT = 20.0, 98.0
@@ -32,9 +32,9 @@ class Search:
         plain: Module,
         quantizer: Quantizer,
         evaluation: Evaluation,
-        export: Callable[[Module], bytes],
+        load: Callable[[Module], Model],
     ) -> None:
-        self._quantizer, self._evaluation, self._export = quantizer, evaluation, export
+        self._quantizer, self._evaluation, self._load = quantizer, evaluation, load
         self._signature = evaluation.signature
         fitted, held_out = (x[self._signature.key] for x in (quantizer.samples, quantizer.held_out))
         self._samples = evaluation.samples or held_out or fitted
@@ -53,7 +53,8 @@ class Search:
         recipe, has_margin = smallest_within(budget, recipes, self._measure)
         if recipe is None:
             best = max(row["score"] for row in self._rows.values())
-            change = "use --io-type float32" if self._quantizer.io_type else "omit --quantize"
+            has_integer_io = io_types(self._evaluation.options)
+            change = "use --io-type float32" if has_integer_io else "omit --quantize"
             raise VerificationError(
                 f"no precision up to float16 meets the budget ({budget}); the best scores "
                 f"{best:.2f}. Nothing was written. Allow more, or {change}"
@@ -84,7 +85,9 @@ class Search:
         return outcome
 
     def _runner(self, module: Module) -> Runner:
-        return Runner(module, self._signature.key, self._export(module))
+        runner = self._load(module).runner
+        assert runner, "a back end that offers auto runs its own files"
+        return runner(self._signature.key)
 
     def _answers(self, runner: Runner) -> list[Arrays]:
         executor = self._quantizer.executor
@@ -96,8 +99,7 @@ class Search:
             "bytes": len(runner.file),
             "score": score,
             "milliseconds": 1000 * runner.seconds_per_call(next(iter(self._samples))),
-            "weights": weights_by_type(module),
-            "multiply_adds": multiply_adds_by_precision(module),
+            **self._quantizer.facts(module),
         }
 
     def _budget_against(self, rights: list[Arrays], others: list[Arrays]) -> Budget:

@@ -5,23 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tensorkiln.dialects.func import Signature, signatures
+from tensorkiln.dialects.func import Signature, signature_of, signatures
 from tensorkiln.errors import UsageError
+from tensorkiln.evaluate import Evaluator
 from tensorkiln.formats.samples import Samples
-from tensorkiln.ir import Array
+from tensorkiln.ir import Array, Module
 from tensorkiln.quantize.budget import MaxDrop, read_labels
 from tensorkiln.quantize.feed import Feed
 from tensorkiln.quantize.options import QuantizationOptions, image_options
 from tensorkiln.quantize.spread import progress
 from tensorkiln.quantize.units import check_units
-from tensorkiln.runtime.values import Arrays, run_real, slots
-from tensorkiln.verify.quantized import Evidence, Judge, Limits, Model, on_evaluator, on_litert
+from tensorkiln.runtime.values import Arrays, Engine, run_real, slots
+from tensorkiln.verify.quantized import Evidence, Judge, Limits, Model
+from tensorkiln.verify.reference import Reference
 from tensorkiln.verify.scores import Pair
-
-if TYPE_CHECKING:
-    from tensorkiln.api.outputs import Job, Output
 
 BySignature = Mapping[str, Sequence[Arrays]]
 
@@ -129,30 +128,29 @@ class _Shown:
         yield from progress("evaluating", self._count, self._samples)
 
 
-def evaluation_facts(job: Job, output: Output) -> dict[str, Any] | None:
-    """Returns the report's `evaluation`. A quantized model has been scored already."""
-    if output.quantization:
-        found: dict[str, Any] | None = output.quantization.pop("evaluation", None)
-        return found
-    source, module, options = job.source, output.module, job.quantizing
-    evaluation = Evaluation(options, signatures(module)[0])
-    model = on_evaluator(module)
-    if job.to in ("tflite", "mlir"):
-        model = on_litert(module)._replace(is_tflite=False)
+def score_float(
+    source: Module,
+    engine: Callable[[], Engine] | None,
+    converted: Model,
+    options: QuantizationOptions,
+    feed: Feed | None,
+    reference: Callable[[], Reference],
+) -> dict[str, Any]:
+    """Returns the report's `evaluation` of a model that was not quantized, against its source."""
+    evaluation = Evaluation(options, signatures(converted.module)[0])
+    model = Model(converted.module, converted.run)
 
     def as_written(key: str, samples: Iterable[Arrays]) -> Iterator[Arrays]:
-        return map(partial(run_real, source.as_written(), source.signature(key)), samples)
+        running = engine() if engine else Evaluator(source)
+        return map(partial(run_real, running, signature_of(source, key)), samples)
 
     # The source runs on the evaluator, which is slow. Labels alone have no need of it.
     has_limit = any(options.get(name) is not None for name in ("min_snr", "max_drop"))
     is_alone = evaluation.is_labelled and not has_limit
-    plain = model if is_alone else Model(source.module, as_written)
-    judge = evaluation.judge(
-        plain, job.feed, {}, {}, lambda: job.reference().inputs_by_key(), False
-    )
+    plain = model if is_alone else Model(source, as_written)
+    judge = evaluation.judge(plain, feed, {}, {}, lambda: reference().inputs_by_key(), False)
     assert judge is not None
-    with source.named_in_errors():
-        facts = judge(model)
+    facts = judge(model)
     if is_alone:
         return dict(facts["evaluation"], float_score=None)
     measured = {name: facts[name] for name in ("outputs", "measured_on", "warnings")}

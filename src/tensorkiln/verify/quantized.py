@@ -9,10 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, tee
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from tensorkiln.backends.tflite.layers import noisiest_layers
-from tensorkiln.backends.tflite.runner import Runner
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signature_of
 from tensorkiln.errors import VerificationError
@@ -29,14 +27,23 @@ HARMLESS_DROP = 2.0  # Points of top-1. Labels that show no more overrule a low 
 _ACCEPT = "To accept the loss, state a limit with --min-snr or --max-drop, or use --no-verify."
 
 
+class Runner(Protocol):
+    """One signature of a written file. It can be pickled, and so run by any worker."""
+
+    file: bytes
+
+    def __call__(self, samples: Iterable[Arrays]) -> list[Arrays]: ...
+    def seconds_per_call(self, sample: Arrays) -> float: ...
+
+
 class Model(NamedTuple):
+    """A module that runs. A back end whose runtime is at hand gives the optional parts."""
+
     module: Module
     run: Run
-    is_tflite: bool = False
-
-
-def on_litert(module: Module, file: bytes | None = None) -> Model:
-    return Model(module, lambda key, samples: Runner(module, key, file).stream(samples), True)
+    runner: Callable[[str], Runner] | None = None
+    try_other_kernels: Callable[[str, Iterable[Arrays]], None] = lambda key, samples: None
+    noisiest_layers: Callable[..., list[dict[str, Any]]] = lambda plain, module, samples: []
 
 
 def on_evaluator(module: Module) -> Model:
@@ -85,14 +92,16 @@ class Judge:
         """Returns the report's facts on `model`, or raises `VerificationError`."""
         unmeasured = self._drop_unrunnable()
         try:
-            self._try_builtin_kernels(model)
+            for key, evidence in self._evidence.items():
+                model.try_other_kernels(key, evidence.unseen)
             trial = self._try(model.run)
         except LiteRTRefusal as refusal:
             raise VerificationError(
                 f"the quantized model does not run. {refusal}\n"
                 "Nothing was written. A --recipe can leave that layer in float32."
             ) from refusal
-        layers = self._noisiest_layers(model)
+        samples = {key: evidence.unseen for key, evidence in self._evidence.items()}
+        layers = model.noisiest_layers(self._plain.module, model.module, samples)
         if trial.failures or trial.doubts:
             self._refuse_if_lost(model, trial, layers, alternatives)
         first = next(iter(self._evidence.values()), Evidence((), 0, "seeded"))
@@ -117,15 +126,6 @@ class Judge:
                 warnings.append(f"the error of '{key}' was not measured: {gap}")
                 del self._evidence[key]
         return warnings
-
-    def _try_builtin_kernels(self, model: Model) -> None:
-        """Scores are XNNPACK's. LiteRT's own kernels, which it stands in for, must run it too."""
-        for key, evidence in self._evidence.items() if model.is_tflite else ():
-            try:
-                next(Runner(model.module, key).stream(evidence.unseen, xnnpack=False), None)
-            except LiteRTRefusal as refusal:
-                if not refusal.lacks_custom_op:  # Such as MediaPipe's, which only XNNPACK knows.
-                    raise
 
     def _try(self, run: Run) -> _Trial:
         limits, trial = self._limits, _Trial([], None, [], {}, [])
@@ -173,12 +173,6 @@ class Judge:
     def _scores(self, key: str, pairs: Iterable[Pair]) -> list[Score]:
         evidence, signature = self._evidence[key], signature_of(self._plain.module, key)
         return score_outputs(signature, pairs, evidence.size, evidence.origin != "seeded")
-
-    def _noisiest_layers(self, model: Model) -> list[dict[str, Any]]:
-        if not (model.is_tflite and self._plain.is_tflite):
-            return []
-        samples = {key: evidence.unseen for key, evidence in self._evidence.items()}
-        return noisiest_layers(self._plain.module, model.module, samples)
 
     def _refuse_if_lost(
         self,

@@ -69,7 +69,7 @@ def test_a_custom_op_keeps_half_precision():
     module = parse(model().replace("f32", "f16"), "model.mlir")
     (op,) = (op for op in module.walk() if op.name == "tf.Denoise")
     op.pure = True  # As the importer marks an op whose OpDef is stateless.
-    pipeline.run(module, pipeline.steps_to_tfl(module, allow_custom_ops=True))
+    pipeline.compile_for(module, allow_custom_ops=True)
     assert [x.result.element for x in module.walk() if isinstance(x, tfl.Custom)] == [F16]
 
 

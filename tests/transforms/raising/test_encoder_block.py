@@ -62,9 +62,10 @@ def answer(module):
 def test_the_same_ops_are_found(source, is_converted, tmp_path):
     module = block_from(source, tmp_path)
     right = answer(module)
-    pipeline.run(
-        module, pipeline.steps_to_tfl(module) if is_converted else pipeline.legalize_stablehlo()
-    )
+    if is_converted:
+        pipeline.compile_for(module)
+    else:
+        pipeline.run(module, pipeline.stablehlo_to_tf())
     raise_to_nn(module)
     (function, *_) = (each.function for each in Evaluator(module).signatures.values())
     assert [op.name for op in function.walk() if isinstance(op, nn.NnOp)] == BLOCK

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator
+from functools import partial
 
+from tensorkiln.backends.tflite.layers import noisiest_layers
 from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects.func import signature_of
 from tensorkiln.ir import Module, Value
-from tensorkiln.runtime.litert import LiteRT
+from tensorkiln.runtime.litert import LiteRT, LiteRTRefusal
 from tensorkiln.runtime.values import Arrays, to_real, to_stored
+from tensorkiln.verify.quantized import Model
 
 TIMED_CALLS, TIMED_SECONDS = 200, 0.2
 
@@ -44,3 +47,20 @@ class Runner:
             engine(stored, self.key)
             times.append(time.perf_counter() - started)
         return min(times)
+
+
+def on_litert(module: Module, file: bytes | None = None) -> Model:
+    """Scores are XNNPACK's. LiteRT's own kernels, which it stands in for, must run it too."""
+
+    def run(key: str, samples: Iterable[Arrays]) -> Iterator[Arrays]:
+        return Runner(module, key, file).stream(samples)
+
+    def try_builtin_kernels(key: str, samples: Iterable[Arrays]) -> None:
+        try:
+            next(Runner(module, key).stream(samples, xnnpack=False), None)
+        except LiteRTRefusal as refusal:
+            if not refusal.lacks_custom_op:  # Such as MediaPipe's, which only XNNPACK knows.
+                raise
+
+    runner = partial(Runner, module, file=file)
+    return Model(module, run, runner, try_builtin_kernels, noisiest_layers)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tensorkiln.api.outputs import Output
-from tensorkiln.api.source import TargetNames, listed
+from tensorkiln.backends.backend import Output, TargetNames
 from tensorkiln.backends.tflite.devices.arena import arena_bytes, order_for_memory
 from tensorkiln.backends.tflite.devices.files import find_targets
 from tensorkiln.backends.tflite.devices.placement import (
@@ -47,8 +47,10 @@ class Targeting:
     def __init__(
         self, names: TargetNames, source: Module, quantize: str | None, fallback: bool = True
     ) -> None:
-        is_list = isinstance(names, str) and not Path(names).is_file()
-        self.targets = find_targets(str(names).split(",") if is_list else listed(names))
+        if isinstance(names, str | os.PathLike):
+            is_list = isinstance(names, str) and not Path(names).is_file()
+            names = str(names).split(",") if is_list else [names]
+        self.targets = find_targets(list(names))
         if not self.targets:
             raise UsageError("the list of targets is empty")
         self.floats_as, self.fallback = ACTIVATIONS.get(quantize or "", "float32"), fallback
@@ -73,29 +75,20 @@ class Targeting:
             if (note := op.attributes.pop(APPROXIMATES, None)) and note not in self.notes:
                 self.notes.append(note)
 
-    @property
-    def limits(self) -> dict[str, Any]:
-        """For the quantizer: the precisions that the device takes, and the ops."""
-        return {"vetoes": [self._veto], "runs": partial(may_introduce, self.assumed[0])}
+    def may_introduce(self, op: Op) -> bool:
+        """Returns whether the quantizer may make `op`, which the device must then run."""
+        return may_introduce(self.assumed[0], op)
 
-    def _veto(self, op: Op, precision: Precision) -> str:
+    def veto(self, op: Op, precision: Precision) -> str:
+        """Returns why the device cannot run `op` in `precision`, or "" if it can."""
         is_widened = precision.activations is None and not precision.name.startswith("dynamic")
         types = precision.weights, precision.activations
         # One scale makes widened weights no easier for a delegate, only for an old CPU runtime.
         storage = Storage(*types, precision.per_channel or is_widened, is_widened)
         return precision_veto(self.targets[0], op, storage)
 
-    def ordering(self, export: Callable[[Module], TfliteFile]) -> Callable[[Module], TfliteFile]:
-        """Returns `export`, preceded by ordering the ops for the device."""
-
-        def ordered(module: Module) -> TfliteFile:
-            self._order(module, self.targets[0])
-            return export(module)
-
-        return ordered
-
     @staticmethod
-    def _order(module: Module, target: Target) -> None:
+    def order_ops(module: Module, target: Target) -> None:
         order_for_delegate(module, target)
         if not target.has_host:
             order_for_memory(module)
@@ -136,7 +129,7 @@ class Targeting:
         fitted = module.clone() if is_written else module
         self.fit_to_device(fitted)
         if not is_written:
-            self._order(module, self.assumed[0])
+            self.order_ops(module, self.assumed[0])
         facts = self._facts(module, place(module, self.assumed))
         stuck = {op.loc for op in running_ops(fitted) if not self.assumed[0].supports(op)}
         for op in facts["ops"] if is_written else ():

@@ -4,63 +4,67 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensorkiln.analysis import elements
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import distinct_signatures
 from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
-from tensorkiln.ir import Op
+from tensorkiln.ir import Module, Op
 from tensorkiln.quantize.calibration import calibrate, spread_of
 from tensorkiln.quantize.lifting.aggregators import aggregators_to_stats, insert_aggregators
 from tensorkiln.quantize.lifting.backend import SpotBackend, real_values
-from tensorkiln.quantize.methods import Method, least_noise, method_named
+from tensorkiln.quantize.methods import FITTED, Method, least_noise, method_named
+from tensorkiln.quantize.options import QuantizationOptions
+from tensorkiln.quantize.quantizer import Quantization, Quantizer
 from tensorkiln.quantize.recipe import Precision, Recipe
 from tensorkiln.quantize.sweep import fit_layers
 from tensorkiln.runtime.values import Arrays
 
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
-
-class SpotQuantizer:
+class SpotQuantizer(Quantizer):
     """`backend` has the module, with its spots outlined. A subclass writes their integer forms."""
 
-    def __init__(self, backend: SpotBackend) -> None:
+    modes = "int8", "weight-only", "int8-per-tensor", "float32"
+    milder = dict.fromkeys(("int8", "int8-per-tensor", "float32"), ("weight-only",))
+
+    def __init__(self, backend: SpotBackend, options: QuantizationOptions) -> None:
+        super().__init__()
         self.backend, self.module = backend, backend.module
-        self.executor: Executor | None = None
-        self.samples: dict[str, list[Arrays]] = {}  # By signature; a spread of those calibrated on.
-        self.held_out: dict[str, list[Arrays]] = {}  # Others, on which nothing is fitted.
-        self.sample_count = 0
+        self.method_name = options.get("calibration_method") or FITTED
         self.fits_weights = False
+        casts = (op for op in self.module.walk() if isinstance(op, QuantizeCast))
+        if any(real_values(op.arg) is None for op in casts):
+            self.trained_precision = "int8"
 
     def lower(self) -> None:
         """From calls between casts to what the exporter takes."""
         raise NotImplementedError
 
     @property
-    def names(self) -> list[str]:
+    def layer_names(self) -> list[str]:
         """What a recipe may select: each spot's layer, and its function."""
         return [name for call, spot in self.backend.calls for name in (call.loc, spot.name)]
 
     @property
-    def has_trained_ranges(self) -> bool:
-        casts = (op for op in self.module.walk() if isinstance(op, QuantizeCast))
-        return any(real_values(op.arg) is None for op in casts)
+    def refinements(self) -> list[str]:
+        return ["clip", "fit_weights"] if self.fits_weights else []
 
     def calibrate(
-        self, data: Mapping[str, Iterable[Arrays]], counts: Mapping[str, int | None], name: str
+        self,
+        data: Mapping[str, Iterable[Arrays]],
+        counts: Mapping[str, int | None] | None = None,
+        effort: int = 1,
     ) -> None:
-        """`data` has the samples of each signature, and is read once. `name` is the method's."""
-        method, signatures = method_named(name), distinct_signatures(self.module)
+        method, signatures = method_named(self.method_name), distinct_signatures(self.module)
         # Each signature would fit, and so store, its own copy of the weights that they share.
         self.fits_weights = method is None and len(signatures) == 1
         choose = method or Method(least_noise)
-        insert_aggregators(self.module, calibration_method=name)
+        insert_aggregators(self.module, calibration_method=self.method_name)
         for key, function, *_ in signatures:
             probe = self.backend.probe(self.module, key)
             samples = spread_of(data[key], probe)
-            total = counts.get(key)
+            total = (counts or {}).get(key)
             seen = calibrate(function, probe, samples, choose.detail, self.executor, total)
             self.samples[key], self.sample_count = samples.kept, samples.count
             self.held_out[key] = samples.held_out
@@ -72,8 +76,8 @@ class SpotQuantizer:
                     op.attributes["min"], op.attributes["max"] = bounds
         aggregators_to_stats(self.module)
 
-    def quantize(self, recipe: Recipe) -> dict[str, Any]:
-        """Returns the report's facts on what was quantized."""
+    def build(self, recipe: Recipe) -> Quantization:
+        """Quantizes the module in place, and counts its spots before they are inlined."""
 
         def wanted(op: Op) -> Precision:
             spot = self.backend.composite(op)
@@ -87,14 +91,17 @@ class SpotQuantizer:
             for call, spot in self.backend.calls
             if call in reasons
         ]
-        facts = {
+        self._facts = {
             "weights": self._weights_by_type(),
             "multiply_adds": self._multiply_adds_by_precision(),
             "left_in_float": left_in_float,
             "functions": {spot.name: call.loc for call, spot in self.backend.calls},
         }
         self.lower()
-        return facts
+        return Quantization(self.module)
+
+    def facts(self, module: Module) -> dict[str, Any]:
+        return self._facts
 
     def _multiply_adds_by_precision(self) -> dict[str, int]:
         counts: Counter[str] = Counter()

@@ -159,7 +159,7 @@ def test_channels_first(check_gradients):
 def test_a_saved_model_gets_its_channels_last():
     x, w = sample(2, 3, 6, 5), sample(2, 3, 3, 2) / 3
     module = traced(gradients_of(windowed_layers), x, w)
-    pipeline.run(module, pipeline.optimize_tf())
+    pipeline.compile_for(module, "saved-model")
     assert not any(op.attributes.get("data_format") == "NCHW" for op in module.walk())
     expected = gradients_of(CHANNELS_LAST)(tf.constant(x), tf.constant(w))
     for got, right in zip(Evaluator(module)({"x0": x, "x1": w}).values(), expected, strict=True):

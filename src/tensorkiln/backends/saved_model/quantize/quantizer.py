@@ -10,16 +10,18 @@ from tensorkiln.backends.saved_model.quantize.optimize import optimize_integers
 from tensorkiln.backends.saved_model.quantize.xla import use_xla_ops
 from tensorkiln.ir import Module
 from tensorkiln.quantize.lifting.quantizer import SpotQuantizer
+from tensorkiln.quantize.options import OP_SETS, QuantizationOptions
 from tensorkiln.transforms.inline import inline
 
 
 class TfQuantizer(SpotQuantizer):
     backend: TfBackend
 
-    def __init__(self, module: Module, op_set: str) -> None:
+    def __init__(self, module: Module, options: QuantizationOptions) -> None:
         # The trait is left to the op set that has every integer form; `spot_veto` knows the rest.
         lift_spots(module, target_opset=OpSet.TF)
-        super().__init__(TfBackend(module, OpSet.named(op_set)))
+        op_set = OpSet.named(options.get("op_set") or OP_SETS[0])
+        super().__init__(TfBackend(module, op_set), options)
 
     def lower(self) -> None:
         module, op_set = self.module, self.backend.op_set

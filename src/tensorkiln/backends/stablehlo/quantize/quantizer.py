@@ -8,6 +8,7 @@ from tensorkiln.backends.stablehlo.quantize.composites import call_twins
 from tensorkiln.backends.stablehlo.quantize.lifting import lift_spots
 from tensorkiln.ir import Module
 from tensorkiln.quantize.lifting.quantizer import SpotQuantizer
+from tensorkiln.quantize.options import QuantizationOptions
 from tensorkiln.transforms.cleanup import eliminate_common_subexpressions
 from tensorkiln.transforms.inline import inline
 
@@ -15,9 +16,9 @@ from tensorkiln.transforms.inline import inline
 class HloQuantizer(SpotQuantizer):
     backend: HloBackend
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, options: QuantizationOptions) -> None:
         lift_spots(module)
-        super().__init__(HloBackend(module))
+        super().__init__(HloBackend(module), options)
 
     def lower(self) -> None:
         call_twins(self.backend, floats_where_wanted=True)

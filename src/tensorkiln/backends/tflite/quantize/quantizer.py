@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from copy import copy
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorkiln.analysis import elements
 from tensorkiln.backends.tflite.quantize import ends, passes, weights
 from tensorkiln.backends.tflite.quantize.backend import TflBackend
+from tensorkiln.backends.tflite.quantize.counts import multiply_adds_by_precision, weights_by_type
 from tensorkiln.backends.tflite.quantize.fragile import FragileOps
 from tensorkiln.backends.tflite.quantize.inputs import copies_of, input_range
 from tensorkiln.backends.tflite.quantize.outliers import ops_around, typical_steps
@@ -26,11 +27,14 @@ from tensorkiln.backends.tflite.quantize.steps import (
 )
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, Return, distinct_signatures
+from tensorkiln.errors import ModelError
 from tensorkiln.ir import I4, I8, I16, Module, Op, Scalar, Value
+from tensorkiln.quantize import quantizer
 from tensorkiln.quantize.backend import replace_constant
 from tensorkiln.quantize.calibration import annotate, calibrate, spread_of
 from tensorkiln.quantize.equalize import equalize
 from tensorkiln.quantize.methods import Method, least_noise
+from tensorkiln.quantize.options import has_trained_ranges
 from tensorkiln.quantize.parameters import Range
 from tensorkiln.quantize.prepare import (
     STAYS_FLOAT,
@@ -39,6 +43,7 @@ from tensorkiln.quantize.prepare import (
     insert_casts,
     resolve,
 )
+from tensorkiln.quantize.quantizer import Quantization
 from tensorkiln.quantize.recipe import FLOAT32, PRECISIONS, Precision, Recipe, Veto
 from tensorkiln.quantize.search import Sensitivity
 from tensorkiln.quantize.statistics import Detail, Statistics
@@ -58,11 +63,15 @@ FEW_VALUES = 10_000  # Of fewer, the extremes clip more on other samples than in
 SPARSE_HEADROOM = 1.5  # Of a float output that showed so few.
 
 OUTLIERS = "outliers leave its other values too few steps of int8"
-
-
-class Quantization(NamedTuple):
-    module: Module
-    left_in_float: list[tuple[Op, str]]  # With the reason.
+MILDER = {
+    "int4": ("int8", "int16x8", "dynamic", "float16"),
+    "int8-per-tensor": ("int8", "int16x8", "dynamic", "float16"),
+    "int8": ("int16x8", "dynamic", "float16"),
+    "int16x8": ("int8", "dynamic", "float16"),
+    "dynamic": ("weight-only", "float16"),
+    "weight-only": ("dynamic", "float16"),
+    "weight-only-int4": ("dynamic", "float16"),
+}
 
 
 class _Calibrated(NamedTuple):
@@ -72,11 +81,13 @@ class _Calibrated(NamedTuple):
     typical_steps: dict[Value, float]
 
 
-class Quantizer:
+class Quantizer(quantizer.Quantizer):
     """`method` None is the default, which takes whichever `Steps` help.
 
     `vetoes` and `runs` speak for a device: the precisions that it takes, and the ops.
     """
+
+    modes, milder = (*PRECISIONS, "auto"), MILDER
 
     def __init__(
         self,
@@ -87,16 +98,18 @@ class Quantizer:
         executor: Executor | None = None,
         runs: Callable[[Op], bool] = lambda _: True,
     ) -> None:
+        super().__init__(executor)
         self._for_kernels = [Where(runs, rule) for rule in equivalents.FOR_KERNELS]
         self._pool_by_mean = Where(runs, equivalents.pool_by_mean)
         self.module, self.method = module.clone(), method
         self.io_type = (io_type, io_type) if isinstance(io_type, Scalar) else io_type
-        self.backend, self.executor = TflBackend(vetoes), executor
+        self.backend = TflBackend(vetoes)
         self._integer_io = IntegerIO(*(side.is_integer for side in self.io_type or ()))
         self._fragile = FragileOps(self.backend, self._integer_io)
-        self.samples: dict[str, list[Arrays]] = {}  # By signature; a spread of those calibrated on.
-        self.held_out: dict[str, list[Arrays]] = {}  # Never fitted on, so that they can judge.
-        self.sample_count = 0
+        if has_trained_ranges(module):
+            pairs = (op for op in module.walk() if isinstance(op, tfl.Quantize))
+            is_wide = any(tfl.stored(op.result) is I16 for op in pairs)
+            self.trained_precision = "int16x8" if is_wide else "int8"
         self.steps = Steps()
         self._inputs: dict[tuple[str, str], Range] = {}
         weights.widen(self.module)
@@ -110,10 +123,15 @@ class Quantizer:
         return [op.loc for op in self.module.walk() if computes_reals(op, self.backend)]
 
     @property
-    def trained_precision(self) -> str:
-        """The precision that holds the activation ranges which training gave the model."""
-        pairs = (op for op in self.module.walk() if isinstance(op, tfl.Quantize))
-        return "int16x8" if any(tfl.stored(op.result) is I16 for op in pairs) else "int8"
+    def refinements(self) -> list[str]:
+        return [name for name, taken in self.steps._asdict().items() if taken]
+
+    def recipe_for(self, mode: str) -> Recipe:
+        return weights.weight_only_recipe(self.module) if mode == "weight-only" else Recipe(mode)
+
+    def facts(self, module: Module) -> dict[str, Any]:
+        counts = multiply_adds_by_precision(module)
+        return {"weights": weights_by_type(module), "multiply_adds": counts}
 
     def calibrate(
         self,
@@ -121,7 +139,6 @@ class Quantizer:
         counts: Mapping[str, int | None] | None = None,
         effort: int = 1,
     ) -> None:
-        """`data` has each signature's samples, and is read once. `effort` keeps more to fit on."""
         detail = Detail.CHANNELS if self.method is None else self.method.detail
         apply_rules(self.module, self._for_kernels, folding=False)
         for key, function, *_ in distinct_signatures(self.module):
@@ -208,7 +225,6 @@ class Quantizer:
         return calibrated
 
     def sensitivities(self) -> dict[str, Sensitivity]:
-        """By name, for the layers that can have int4 weights."""
         module = self._calibrated.module
         found: dict[str, Sensitivity] = {}
         for signature in distinct_signatures(module) if self.samples else ():
@@ -346,3 +362,10 @@ def _name_layers(module: Module) -> None:
             kind = op.name.rpartition(".")[2]
             op.loc = op.results[0].name or f"{kind}_{counts[kind]}"
             counts[kind] += 1
+
+
+def refuse_integer_ops(module: Module) -> None:
+    for op in module.walk():
+        is_computed = isinstance(op, tfl.TflOp) and not isinstance(op, tfl.Quantize | tfl.Gather)
+        if is_computed and any(map(tfl.quantized_element, op.results)):
+            raise ModelError(f"it is quantized already ({op} is); start from the float model")
