@@ -20,7 +20,7 @@ from tensorkiln.formats.samples import Data
 from tensorkiln.ir import Module
 from tensorkiln.quantize.feed import Feed
 from tensorkiln.quantize.options import asks_for_scores, image_options
-from tensorkiln.rewrite import Rule, Step, apply_rules, flag_of
+from tensorkiln.rewrite import ModulePass, Rule, apply_rules, flag_of
 from tensorkiln.runtime.values import Arrays, Engine
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def convert(
     return Result(output, module, samples, verdict, quantization, evaluation)
 
 
-def passes(source: Module, backend: Backend) -> list[Step]:
+def passes(source: Module, backend: Backend) -> list[ModulePass]:
     """Returns the passes that take any source to the back end's own ops, in float."""
     dialect, present = backend.dialect(source), source.dialects()
     users = user_passes(backend.options.user_rules)
@@ -112,7 +112,7 @@ def passes(source: Module, backend: Backend) -> list[Step]:
     return [*backend.prepare(source), *shared, *backend.legalize(source)]
 
 
-def simplify(*, keep_lists: bool = False) -> list[Step]:
+def simplify(*, keep_lists: bool = False) -> list[ModulePass]:
     """Returns the passes that leave one self-contained function for each signature."""
     from tensorkiln.transforms.control_flow import simplify_control_flow
     from tensorkiln.transforms.control_flow.regions import control_flow_to_regions
@@ -132,43 +132,43 @@ def simplify(*, keep_lists: bool = False) -> list[Step]:
     ]
 
 
-def simplify_stablehlo() -> list[Step]:
+def simplify_stablehlo() -> list[ModulePass]:
     from tensorkiln.frontends.stablehlo.legalize import prepare
 
     return [prepare.drop_shape_assertions, prepare.lower_composites, prepare.prepare_hlo]
 
 
-def stablehlo_to_tf() -> list[Step]:
+def stablehlo_to_tf() -> list[ModulePass]:
     """Simplifies both dialects first, since a graph from jax2tf holds both."""
     from tensorkiln.frontends.stablehlo.legalize import legalize_stablehlo
 
     return [*simplify_stablehlo(), *simplify(), legalize_stablehlo]
 
 
-def normalize(keep_float64: bool) -> list[Step]:
+def normalize(keep_float64: bool) -> list[ModulePass]:
     """Returns the passes that leave only the element types and resources that builtins have."""
     from tensorkiln.transforms.hash_tables import legalize_hash_tables
     from tensorkiln.transforms.legalize_tf.double import narrow_double
     from tensorkiln.transforms.prepare_tf.half import widen_half
     from tensorkiln.transforms.prepare_tf.truncation import expand_truncating_casts
 
-    narrowing: list[Step] = [] if keep_float64 else [narrow_double]
+    narrowing: list[ModulePass] = [] if keep_float64 else [narrow_double]
     return [legalize_hash_tables, expand_truncating_casts, widen_half, *narrowing]
 
 
-def raise_(backend: Backend) -> Step:
+def raise_(backend: Backend) -> ModulePass:
     from tensorkiln.transforms.raising import raise_to_nn
 
     return partial(raise_to_nn, supports=backend.supports)
 
 
-def lower(backend: Backend) -> Step:
+def lower(backend: Backend) -> ModulePass:
     from tensorkiln.transforms import lowering
 
     return partial(lowering.lower, supports=backend.supports)
 
 
-def expand_composites(source: Module | None = None) -> list[Step]:
+def expand_composites(source: Module | None = None) -> list[ModulePass]:
     """Returns the passes that decompose composites, or none if `source` is seen to have none."""
     from tensorkiln.dialects.tf.composites import defined_for
     from tensorkiln.transforms.composites.decompose import decompose
@@ -178,7 +178,7 @@ def expand_composites(source: Module | None = None) -> list[Step]:
     return [decompose, raise_to_tf] if is_needed else []
 
 
-def legalize_to_tfl() -> list[Step]:
+def legalize_to_tfl() -> list[ModulePass]:
     from tensorkiln.transforms.legalize_tf import legalize_tf
     from tensorkiln.transforms.legalize_tf.state import insert_call_once
     from tensorkiln.transforms.prepare_tf import prepare_tf
@@ -186,7 +186,7 @@ def legalize_to_tfl() -> list[Step]:
     return [*expand_composites(), prepare_tf, legalize_tf, insert_call_once]
 
 
-def optimize_tfl(runtime_version: str = "") -> list[Step]:
+def optimize_tfl(runtime_version: str = "") -> list[ModulePass]:
     from tensorkiln.transforms import optimize
     from tensorkiln.transforms.aliasing import separate_aliases
     from tensorkiln.transforms.cleanup import eliminate_common_subexpressions
@@ -202,14 +202,14 @@ def optimize_tfl(runtime_version: str = "") -> list[Step]:
     ]
 
 
-def user_passes(rules: Sequence[Rule]) -> list[Step]:
+def user_passes(rules: Sequence[Rule]) -> list[ModulePass]:
     def apply_user_rules(module: Module) -> None:
         apply_rules(module, rules)
 
     return [apply_user_rules] if rules else []
 
 
-def run(module: Module, passes: Iterable[Step]) -> None:
+def run(module: Module, passes: Iterable[ModulePass]) -> None:
     for each in passes:
         try:
             reports_bugs(each, f"the pass {flag_of(each)}")(module)

@@ -286,7 +286,7 @@ def test_constant_data_draws_a_warning(source, tmp_path):
     [
         ({"calibration": None}, "need --calibration"),
         ({"quantize": "int3"}, "--quantize takes"),
-        ({"quantize": None, "io_type": "int8"}, "need --quantize"),
+        ({"quantize": None, "io_type": "int8"}, "needs --quantize"),
         ({"quantize": "float16", "io_type": "int8"}, "leaves activations in float"),
         ({"max_drop": 1}, "needs --eval and --labels"),
         ({"quantize": "auto", "max_drop": 1}, "needs --eval and --labels"),

@@ -11,7 +11,7 @@ import numpy as np
 from tensorkiln.api.engines import executor_for
 from tensorkiln.api.loading import LoadedModel, load
 from tensorkiln.api.source import Model, Source
-from tensorkiln.errors import DataError, ModelError
+from tensorkiln.errors import DataError, ModelError, reports_bugs
 from tensorkiln.report import Report, timing
 from tensorkiln.runtime import native
 from tensorkiln.runtime.profile import Profile
@@ -24,6 +24,7 @@ PROFILED_SHARE = 0.2  # Of as many calls as were timed.
 PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
+@reports_bugs
 def bench(
     model: Model, engines: Sequence[str], threads: int, key: str | None, **graph: Any
 ) -> Report:

@@ -9,7 +9,7 @@ from tensorkiln.api.pages import Page
 from tensorkiln.api.source import InputShapes, Model, Source
 from tensorkiln.backends.tflite.layers import LayerComparison
 from tensorkiln.dialects.func import Signature
-from tensorkiln.errors import DataError, ModelError
+from tensorkiln.errors import DataError, ModelError, reports_bugs
 from tensorkiln.formats.samples import Data, Samples
 from tensorkiln.ir import Value, merge_shapes, shapes_agree, spell_shape
 from tensorkiln.pipeline import SAMPLES_KEPT
@@ -18,6 +18,7 @@ from tensorkiln.runtime.values import Arrays, run_real, slots
 from tensorkiln.verify.difference import Difference
 
 
+@reports_bugs
 def compare(
     a: Model,
     b: Model,

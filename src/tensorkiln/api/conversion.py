@@ -17,7 +17,7 @@ from tensorkiln.api.scopes import collector_paused, user_rules
 from tensorkiln.api.source import InputShapes, Model, Source, listed
 from tensorkiln.backends import backend_for
 from tensorkiln.backends.backend import Folder, Options, Output, TargetNames
-from tensorkiln.errors import UsageError, warn
+from tensorkiln.errors import UsageError, reports_bugs, warn
 from tensorkiln.formats.atomic import replace_folder, replacing
 from tensorkiln.formats.overwrite import seal
 from tensorkiln.formats.samples import Data
@@ -35,6 +35,7 @@ class Conversion:
         self._content, self._runtime_metadata = output.content, output.runtime_metadata
         self.report, self._files = report, files
 
+    @reports_bugs
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the model, unless that would replace an input or the user's own work.
 
@@ -53,6 +54,7 @@ class Conversion:
                     recipe.write(seal(quantization["recipe"].encode(), b"\n# "))
                 quantization["recipe_file"] = str(recipe_path)
 
+    @reports_bugs
     def to_bytes(self) -> bytes:
         if isinstance(self._content, Folder):
             raise UsageError(f"a {self.report['format']} is a folder; write it with .save(path)")
@@ -66,6 +68,7 @@ class Conversion:
         return self._runtime_metadata()
 
 
+@reports_bugs
 def convert(
     model: Model,
     *,

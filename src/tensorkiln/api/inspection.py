@@ -10,10 +10,11 @@ from tensorkiln.api.scopes import collector_paused
 from tensorkiln.api.source import InputShapes, Model, Source
 from tensorkiln.backends.backend import TargetNames
 from tensorkiln.backends.tflite.writer import export_tflite
-from tensorkiln.errors import ModelError
+from tensorkiln.errors import ModelError, reports_bugs
 from tensorkiln.report import Report, inspection_report
 
 
+@reports_bugs
 def inspect(
     model: Model,
     *,

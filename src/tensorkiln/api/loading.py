@@ -10,7 +10,7 @@ import numpy as np
 from tensorkiln.api.engines import ENGINES, Engine, Kernel, engine_for
 from tensorkiln.api.scopes import collector_paused
 from tensorkiln.api.source import InputShapes, Model, Source
-from tensorkiln.errors import DataError, ModelError, UsageError
+from tensorkiln.errors import DataError, ModelError, UsageError, reports_bugs
 from tensorkiln.formats.samples import Data, Samples, Slot, converted
 from tensorkiln.ir import Array, Quantized, Value, spell_shape
 from tensorkiln.runtime.values import Arrays, slots
@@ -58,6 +58,7 @@ class _Callable:
         self._inputs = [_Input(*named) for named in signature.inputs.items()]
         self._names, self._outputs = signature.inputs.keys(), tuple(signature.outputs)
 
+    @reports_bugs
     def __call__(self, /, *lone: Any, **inputs: Any) -> Arrays:
         if not lone and inputs.keys() == self._names:
             arrays = [each.checked(inputs[each.name]) for each in self._inputs]
@@ -138,6 +139,7 @@ class BatchedModel(_Callable):
         self.close()
 
 
+@reports_bugs
 def load(
     model: Model,
     *,

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple
 from tensorkiln.errors import UsageError
 from tensorkiln.ir import Module
 from tensorkiln.quantize.options import QuantizationOptions, asks_for_quantization, io_types
-from tensorkiln.rewrite import Rule, Step
+from tensorkiln.rewrite import ModulePass, Rule
 
 if TYPE_CHECKING:
     from tensorkiln.dialects.nn import NnOp
@@ -84,7 +84,7 @@ class Backend:
         """Returns the dialect in which `legalize` takes the module from the shared stages."""
         return "tfl"
 
-    def prepare(self, source: Module) -> list[Step]:
+    def prepare(self, source: Module) -> list[ModulePass]:
         """Returns the passes that run before all others."""
         return []
 
@@ -94,15 +94,15 @@ class Backend:
 
         return has_builtin(op, runtime_version=self.options.runtime_version or "")
 
-    def custom_ops(self, source: Module) -> list[Step]:
+    def custom_ops(self, source: Module) -> list[ModulePass]:
         """Returns the passes that claim ops without a builtin, before the optimizer runs."""
         return []
 
-    def legalize(self, source: Module) -> list[Step]:
+    def legalize(self, source: Module) -> list[ModulePass]:
         """Returns the passes from `dialect` to what is exported or quantized."""
         return []
 
-    def fit_to_device(self) -> list[Step]:
+    def fit_to_device(self) -> list[ModulePass]:
         """Returns the exact rewrites that a device or an older runtime needs."""
         return []
 
@@ -118,7 +118,11 @@ class Backend:
         raise NotImplementedError
 
     def verify(
-        self, reference: Reference, passes: Sequence[Step], module: Module, output: Output | None
+        self,
+        reference: Reference,
+        passes: Sequence[ModulePass],
+        module: Module,
+        output: Output | None,
     ) -> Verdict:
         """Compares `output`, or `module` if it is not exported, with the source's answers."""
         from tensorkiln.verify.evaluated import verify_evaluated

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from tensorkiln.dialects import tfl
-from tensorkiln.errors import UsageError
+from tensorkiln.errors import UsageError, callers_code
 from tensorkiln.formats.samples import Data, Images
 from tensorkiln.ir import F32, I8, I16, U8, Module, Scalar
 
@@ -45,7 +45,8 @@ class QuantizationOptions(TypedDict, total=False):
 def check_options(options: QuantizationOptions, to: str) -> None:
     """Options that would be ignored are refused, since whoever gave them expects something."""
     if unknown := options.keys() - QuantizationOptions.__annotations__.keys():
-        raise TypeError(f"convert() got an unexpected keyword argument '{min(unknown)}'")
+        with callers_code():
+            raise TypeError(f"convert() got an unexpected keyword argument '{min(unknown)}'")
     given: dict[str, Any] = {name: x for name, x in options.items() if x is not None}
     known = {"quantize": MODES, "op_set": OP_SETS, "image_resize": RESIZES}
     for name, choices in known.items():

@@ -2,15 +2,15 @@
 
 from tensorkiln.rewrite.driver import Trial, apply_rules, erase_if_dead, limit_rewrites
 from tensorkiln.rewrite.folding import fold
-from tensorkiln.rewrite.registry import PASSES, Pass, Step, flag_of, register_pass
+from tensorkiln.rewrite.registry import PASSES, ModulePass, Pass, flag_of, register_pass
 from tensorkiln.rewrite.rules import Replacement, Rule, require, rule, rules_in, why_unmatched
 
 __all__ = [
     "PASSES",
+    "ModulePass",
     "Pass",
     "Replacement",
     "Rule",
-    "Step",
     "Trial",
     "apply_rules",
     "erase_if_dead",

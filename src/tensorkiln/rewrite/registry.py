@@ -12,7 +12,7 @@ from tensorkiln.ir import Module, Op
 Options = ParamSpec("Options")
 Root = TypeVar("Root", bound=Op)  # A module, though some passes also serve for one function.
 PassFunction = Callable[Concatenate[Root, Options], None]
-Step = Callable[[Module], None]  # A pass whose options are settled.
+ModulePass = Callable[[Module], None]  # A pass whose options are settled.
 
 PASSES: dict[str, Pass] = {}
 
@@ -64,8 +64,8 @@ def register_pass(
     return register
 
 
-def flag_of(step: Callable[..., None]) -> str:
+def flag_of(run: Callable[..., None]) -> str:
     """The name of a pass, given its function or a `functools.partial` of it."""
-    function = getattr(step, "func", step)
+    function = getattr(run, "func", run)
     flags = (flag for flag, known in PASSES.items() if known.function is function)
     return next(flags, function.__name__)

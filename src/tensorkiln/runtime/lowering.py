@@ -9,7 +9,7 @@ from tensorkiln.dialects import common, tfl, tfrt
 from tensorkiln.dialects.func import Func, functions
 from tensorkiln.evaluate import execute
 from tensorkiln.ir import Module, Op, Value, const
-from tensorkiln.rewrite import Step, apply_rules, register_pass, rule
+from tensorkiln.rewrite import ModulePass, apply_rules, register_pass, rule
 from tensorkiln.runtime.native_runs import outline_native_runs
 from tensorkiln.runtime.passes import erasure
 from tensorkiln.runtime.passes.calls import CallGraph, Effect
@@ -21,9 +21,9 @@ from tensorkiln.runtime.passes.sinking import sink_invariant_ops
 COST_THRESHOLD = 1 << 17
 
 
-def steps_to_kernels(threads: int, cost_threshold: int = COST_THRESHOLD) -> list[Step]:
+def passes_to_kernels(threads: int, cost_threshold: int = COST_THRESHOLD) -> list[ModulePass]:
     """One thread runs one sequence, which tfrt describes. Several run the streams of mlrt."""
-    shared: list[Step] = [
+    shared: list[ModulePass] = [
         outline_control_flow,
         sink_invariant_ops,
         outline_native_runs,
@@ -50,8 +50,8 @@ def lower(module: Module, *, threads: int = 1, tfrt_cost_threshold: int = COST_T
     """Run all the passes by which the native engine lowers a graph."""
     lower_saved_model(module)
     _fold(module)
-    for step in steps_to_kernels(threads, tfrt_cost_threshold):
-        step(module)
+    for each in passes_to_kernels(threads, tfrt_cost_threshold):
+        each(module)
 
 
 def _fold(module: Module) -> None:

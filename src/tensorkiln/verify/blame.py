@@ -10,26 +10,26 @@ from contextlib import suppress
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator, NoSemantics
 from tensorkiln.ir import Module
-from tensorkiln.rewrite import Step, flag_of, limit_rewrites
+from tensorkiln.rewrite import ModulePass, flag_of, limit_rewrites
 from tensorkiln.verify.reference import Reference
 
 
-def blame_passes(reference: Reference, steps: Sequence[Step]) -> str:
+def blame_passes(reference: Reference, passes: Sequence[ModulePass]) -> str:
     """Runs the passes again, evaluating after each. Returns "" if none changes the answers."""
     module = reference.source.clone()
     if _is_wrong(reference, module):
         return ""
-    for step in steps:
+    for each in passes:
         before = module.clone()
         with limit_rewrites(math.inf) as trial:
-            step(module)
+            each(module)
         if _is_wrong(reference, module):
-            rule = _blame_rule(reference, before, step, trial.count)
-            return f"The first wrong step is the pass {flag_of(step)}{rule}."
+            rule = _blame_rule(reference, before, each, trial.count)
+            return f"The first wrong step is the pass {flag_of(each)}{rule}."
     return ""
 
 
-def _blame_rule(reference: Reference, before: Module, step: Step, rewrites: int) -> str:
+def _blame_rule(reference: Reference, before: Module, each: ModulePass, rewrites: int) -> str:
     """Bisects on how many of the pass's rewrites are let through."""
     culprits = {}
 
@@ -37,7 +37,7 @@ def _blame_rule(reference: Reference, before: Module, step: Step, rewrites: int)
         module = before.clone()
         # A pass may refuse what it was stopped from finishing.
         with limit_rewrites(count) as trial, suppress(ModelError):
-            step(module)
+            each(module)
         culprits[count] = f", where the rule {trial.last_rule} rewrote {trial.last_op}"
         return _is_wrong(reference, module)
 

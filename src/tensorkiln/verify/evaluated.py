@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tensorkiln.errors import ModelError, VerificationError
 from tensorkiln.evaluate import Evaluator, NoSemantics
 from tensorkiln.ir import Module
-from tensorkiln.rewrite import Step
+from tensorkiln.rewrite import ModulePass
 from tensorkiln.verify.blame import blame_passes
 from tensorkiln.verify.reference import Reference
 from tensorkiln.verify.verdict import WAY_OUT, Verdict, judge
@@ -16,9 +16,9 @@ _EXPORTER = "No pass changes the answers; the cause is in how the result is writ
 
 
 def verify_evaluated(
-    reference: Reference, steps: Sequence[Step], read: Callable[[], Module]
+    reference: Reference, passes: Sequence[ModulePass], read: Callable[[], Module]
 ) -> Verdict:
-    """`steps` turned the reference's source into what was written, and `read` gives that."""
+    """`passes` turned the reference's source into what was written, and `read` gives that."""
     if not reference.calls:
         return Verdict(unchecked=tuple(reference.unchecked))
     try:
@@ -28,8 +28,10 @@ def verify_evaluated(
     except NoSemantics as gap:
         return Verdict(unchecked=(f"the whole model, since {gap}",))
     except ModelError as error:
-        cause = blame_passes(reference, steps) or _EXPORTER
+        cause = blame_passes(reference, passes) or _EXPORTER
         raise VerificationError(
             f"the converted model does not run. {error}\n{cause}\n{WAY_OUT}"
         ) from error
-    return judge(reference, answers, written, lambda _: blame_passes(reference, steps) or _EXPORTER)
+    return judge(
+        reference, answers, written, lambda _: blame_passes(reference, passes) or _EXPORTER
+    )

@@ -21,7 +21,7 @@ from tensorkiln.errors import ModelError
 from tensorkiln.frontends.tensorflow import import_saved_model
 from tensorkiln.ir import Module
 from tensorkiln.quantize.options import QuantizationOptions
-from tensorkiln.rewrite import Step
+from tensorkiln.rewrite import ModulePass
 
 if TYPE_CHECKING:
     from tensorkiln.quantize.quantizer import Quantizer
@@ -45,7 +45,7 @@ class SavedModel(Backend):
     def supports(self, op: NnOp) -> bool:
         return False
 
-    def legalize(self, source: Module) -> list[Step]:
+    def legalize(self, source: Module) -> list[ModulePass]:
         if self.is_quantizing:
             from tensorkiln.backends.saved_model.quantize import lifting
 

@@ -20,7 +20,7 @@ from tensorkiln.frontends.stablehlo.reader import read_bytecode
 from tensorkiln.ir import Module
 from tensorkiln.quantize.options import QuantizationOptions
 from tensorkiln.report.facts import op_counts
-from tensorkiln.rewrite import Step
+from tensorkiln.rewrite import ModulePass
 from tensorkiln.text import parse
 
 if TYPE_CHECKING:
@@ -39,12 +39,12 @@ class StableHlo(Backend):
         others = source.dialects() - {"builtin", "func", "stablehlo", "chlo", "sdy"}
         return "tfl" if others or self.is_quantizing else "stablehlo"
 
-    def prepare(self, source: Module) -> list[Step]:
+    def prepare(self, source: Module) -> list[ModulePass]:
         if self.is_quantizing:
             return [convert_quant_types, widen_half_weights]
         return [convert_quant_types] if self.dialect(source) == "tfl" else []
 
-    def legalize(self, source: Module) -> list[Step]:
+    def legalize(self, source: Module) -> list[ModulePass]:
         passes = [dequantize_interface, legalize_to_stablehlo, make_static, refuse_unexportable]
         return [*passes, *([] if self.is_quantizing else [lower_to_integers])]
 

@@ -12,7 +12,7 @@ from tensorkiln.backends.tflite.writer import TfliteFile, export_tflite
 from tensorkiln.errors import UsageError
 from tensorkiln.ir import Module
 from tensorkiln.quantize.options import QuantizationOptions, has_trained_ranges, io_types
-from tensorkiln.rewrite import Step
+from tensorkiln.rewrite import ModulePass
 from tensorkiln.transforms.notes import notes_of
 
 if TYPE_CHECKING:
@@ -62,24 +62,24 @@ class Tflite(Backend):
             mode = asked.get("quantize") or ("recipe" if asked.get("recipe") else None)
             self.targeting = Targeting(target, source, mode, self.options.fallback)
 
-    def custom_ops(self, source: Module) -> list[Step]:
+    def custom_ops(self, source: Module) -> list[ModulePass]:
         if not self.options.allow_custom_ops:
             return []
         from tensorkiln.backends.tflite.custom_ops import keep_as_custom_ops, raise_custom_ops
 
-        passes: list[Step] = [raise_custom_ops, keep_as_custom_ops]
+        passes: list[ModulePass] = [raise_custom_ops, keep_as_custom_ops]
         if source.dialects() & {"stablehlo", "chlo"}:
             from tensorkiln.frontends.stablehlo.legalize.prepare import expose_custom_calls
 
             passes.insert(0, expose_custom_calls)
         return passes
 
-    def legalize(self, source: Module) -> list[Step]:
+    def legalize(self, source: Module) -> list[ModulePass]:
         # A module that came as builtins passes through, whatever runtime it was made for.
         return [refuse_leftovers] if source.dialects() - {"builtin", "func", "arith", "tfl"} else []
 
-    def fit_to_device(self) -> list[Step]:
-        passes: list[Step] = []
+    def fit_to_device(self) -> list[ModulePass]:
+        passes: list[ModulePass] = []
         if version := self.options.runtime_version:
             from tensorkiln.backends.tflite.devices.old_runtimes import fit_to_runtime
 
@@ -97,7 +97,11 @@ class Tflite(Backend):
         return Output(module, Content(file), *facts)
 
     def verify(
-        self, reference: Reference, passes: Sequence[Step], module: Module, output: Output | None
+        self,
+        reference: Reference,
+        passes: Sequence[ModulePass],
+        module: Module,
+        output: Output | None,
     ) -> Verdict:
         from tensorkiln.backends.tflite.verify import verify_tflite
 

@@ -11,7 +11,7 @@ from tensorkiln.dialects.tfl import quantized_element
 from tensorkiln.errors import ModelError, VerificationError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.ir import Module, Op, Quantized, Value
-from tensorkiln.rewrite import Step
+from tensorkiln.rewrite import ModulePass
 from tensorkiln.runtime.litert import LiteRT, LiteRTRefusal
 from tensorkiln.runtime.values import run_real
 from tensorkiln.verify.blame import blame_passes
@@ -21,16 +21,20 @@ from tensorkiln.verify.verdict import WAY_OUT, Verdict, judge
 
 
 def verify_tflite(
-    reference: Reference, steps: Sequence[Step], result: Module, file: TfliteFile, content: bytes
+    reference: Reference,
+    passes: Sequence[ModulePass],
+    result: Module,
+    file: TfliteFile,
+    content: bytes,
 ) -> Verdict:
-    """`steps` turned the reference's source into `result`, whose file holds `content`."""
+    """`passes` turned the reference's source into `result`, whose file holds `content`."""
     try:
         engine = LiteRT(content)
         answers = reference.replay(engine, {each.key: each for each in signatures(result)})
     except LiteRTRefusal as refusal:
         if refusal.lacks_custom_op:
             return Verdict(unchecked=(f"the whole file, since it holds a custom op ({refusal})",))
-        cause = blame_passes(reference, steps)
+        cause = blame_passes(reference, passes)
         lines = f"the converted model does not run. {refusal}", cause, WAY_OUT
         raise VerificationError("\n".join(filter(None, lines))) from refusal
     del engine
@@ -38,7 +42,7 @@ def verify_tflite(
     reference.is_quantized = _is_quantized(result) and not _is_quantized(reference.source)
 
     def blame(call: Call) -> str:
-        return blame_passes(reference, steps) or blame_kernel(call, result, file, content)
+        return blame_passes(reference, passes) or blame_kernel(call, result, file, content)
 
     return judge(reference, answers, result, blame)
 
