@@ -153,7 +153,7 @@ def test_other_formats_are_judged_alike(to):
 
     scored = {"to": to, "eval": UNSEEN * UNITS, "labels": LABELS}
     assert kiln.convert(classes, **scored).report["evaluation"]["score"] == 100
-    with pytest.raises(VerificationError, match=r"agrees .*\n.*With --quantize weight-only"):
+    with pytest.raises(VerificationError, match=r"agrees .*\n.*Convert it without --quantize"):
         int8(classes, to=to, calibration=CALIBRATION * UNITS)
     facts = int8(classes, **scored, calibration=CALIBRATION * UNITS, max_drop=100).report
     assert facts["evaluation"]["score"] < 60

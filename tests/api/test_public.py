@@ -65,7 +65,7 @@ def test_by_default_an_open_length_is_not_compiled_for_each_size(tmp_path, shape
 
 
 def test_by_default_an_open_length_runs_even_if_it_does_not_convert(tmp_path):
-    type = "tensor<1x?xf64>"
+    type = "tensor<1x?xcomplex<f64>>"
     (path := tmp_path / "model.mlir").write_text(f"""func.func @main(%x: {type}) -> {type} {{
         %y = "tf.Tanh"(%x) : ({type}) -> {type}
         return %y : {type}
