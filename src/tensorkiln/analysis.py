@@ -4,9 +4,21 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from functools import lru_cache
 
 from tensorkiln.dialects import common, tfl
-from tensorkiln.ir import Block, Op, Quantized, Scalar, Tensor, Value
+from tensorkiln.ir import (
+    STRING,
+    Block,
+    Element,
+    Handle,
+    Module,
+    Op,
+    Quantized,
+    Scalar,
+    Tensor,
+    Value,
+)
 
 
 def elements(value: Value) -> int:
@@ -51,3 +63,23 @@ def live_bytes(block: Block) -> list[tuple[Op, int]]:
         freed = (x for x in (*used, *op.results) if not remaining[x] and x.constant is None)
         live -= sum(map(size_in_bytes, freed))
     return profile
+
+
+@lru_cache(maxsize=256)
+def type_name(element: Element) -> str:
+    """Returns a type's name in target files. `int8` is quantized, and `plain int8` is not."""
+    if isinstance(element, Quantized):
+        return element.storage.name.replace("i", "int")
+    if isinstance(element, Handle) or element is STRING:
+        return element.kind if isinstance(element, Handle) else "string"
+    is_narrow = isinstance(element, Scalar) and element.is_integer and element.bits < 32
+    return "plain " * is_narrow + element.dtype.name
+
+
+def running_ops(module: Module) -> list[Op]:
+    """Without those that only widen a constant, which runtimes do once."""
+    return [
+        op
+        for op in module.walk()
+        if isinstance(op, tfl.TflOp) and not any(map(tfl.is_weight, op.results))
+    ]

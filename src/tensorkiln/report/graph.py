@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from tensorkiln.analysis import live_bytes, multiply_adds, size_in_bytes
-from tensorkiln.backends.tflite.devices.placement import running_ops
-from tensorkiln.backends.tflite.devices.tensors import type_name
-from tensorkiln.backends.tflite.layers import LayerComparison, Layers
+from tensorkiln.analysis import live_bytes, multiply_adds, running_ops, size_in_bytes, type_name
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signature_of
-from tensorkiln.errors import ModelError
-from tensorkiln.evaluate import Evaluator
 from tensorkiln.ir import Block, Module, Op, Tensor, Value, spell_shape
 from tensorkiln.report.layout import short_name
-from tensorkiln.runtime.values import Arrays, run_real
-from tensorkiln.verify.difference import Difference
 
 Figures = dict[Op, dict[str, Any]]
 
@@ -79,48 +69,3 @@ def _tensor(value: Value) -> dict[str, Any]:
     if not isinstance(value.type, Tensor):
         return {}
     return {"shape": spell_shape(value.type.shape), "type": type_name(value.element)}
-
-
-def measured(
-    module: Module, key: str, samples: Sequence[Arrays], compared: LayerComparison | None
-) -> Figures:
-    """Each layer's range on LiteRT, and its error: as `compared` has it, or else against NumPy."""
-    figures: Figures = {}
-    try:
-        layers = Layers(module, key)
-        for sample in samples:
-            run_real(layers.engine, layers.signature, sample)
-            _widen_ranges(layers, figures)
-        if compared:
-            errors = {op: off for _, op, off in compared.measured()}
-        else:
-            errors = _against_numpy(module, layers, samples[-1])
-    except ModelError:  # The page is drawn without them, and says so.
-        return figures
-    for op, off in errors.items():
-        figures.setdefault(op, {}).update(off.figures())
-    return figures
-
-
-def _widen_ranges(layers: Layers, figures: Figures) -> None:
-    for value in layers.values.values():
-        if value.op and value.index == 0 and (array := layers.read(value)).dtype.kind in "fiu":
-            finite = array[np.isfinite(array)]
-            if finite.size:
-                row = figures.setdefault(value.op, {})
-                ends = [float(finite.min()), float(finite.max()), *row.get("range", ())]
-                row["range"] = [min(ends), max(ends)]
-
-
-def _against_numpy(module: Module, layers: Layers, last: Arrays) -> dict[Op, Difference]:
-    errors, readable = {}, set(layers.values.values())
-
-    def observe(op: Op, arrays: list[Any]) -> list[Any]:
-        if op.results and (value := op.results[0]) in readable:
-            element = tfl.quantized_element(value)
-            right = element.dequantize(arrays[0]) if element else np.asarray(arrays[0])
-            errors[op] = Difference.between(layers.read(value), right)
-        return arrays
-
-    run_real(Evaluator(module, observe), layers.signature, last)
-    return errors

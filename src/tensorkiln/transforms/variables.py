@@ -14,19 +14,6 @@ from tensorkiln.transforms.control_flow.liveness import remove_unobserved
 Declared = TypeVar("Declared", bound=tf.Declaration)
 
 
-@register_pass("tf-saved-model-dedup-bound-input-binding-pass")
-def merge_bound_inputs(module: Module) -> None:
-    """Leave each function one argument for each global."""
-    for function in functions(module):
-        firsts: dict[str, Value] = {}
-        repeats = set()
-        for argument, name in _bound_arguments(function):
-            if firsts.setdefault(name, argument) is not argument:
-                argument.replace_uses(firsts[name])
-                repeats.add(argument)
-        _erase_arguments(function, repeats)
-
-
 @register_pass("tf-saved-model-optimize-global-tensors")
 def optimize_global_tensors(module: Module) -> None:
     """Remove the globals that nothing uses, and mark those that are only read as immutable."""
@@ -107,7 +94,7 @@ def _initializer(module: Module) -> Func:
     return function
 
 
-def _bound_arguments(function: Func) -> Iterator[tuple[Value, str]]:
+def bound_arguments(function: Func) -> Iterator[tuple[Value, str]]:
     for argument in function.arguments:
         if name := function.argument_attributes(argument.index).get(BOUND_INPUT):
             yield argument, name
@@ -118,7 +105,7 @@ def _bindings(module: Module, kind: type[Declared]) -> dict[Declared, list[Value
     named = {name: op for name, op in module.symbols().items() if isinstance(op, kind)}
     bindings: dict[Declared, list[Value]] = {op: [] for op in named.values()}
     for function in functions(module):
-        for argument, name in _bound_arguments(function):
+        for argument, name in bound_arguments(function):
             if name in named:
                 bindings[named[name]].append(argument)
     return bindings
@@ -136,10 +123,10 @@ def _erase(module: Module, bindings: dict[Declared, list[Value]]) -> None:
         declaration.erase()
     unbound = {argument for arguments in bindings.values() for argument in arguments}
     for function in functions(module):
-        _erase_arguments(function, unbound)
+        erase_arguments(function, unbound)
 
 
-def _erase_arguments(function: Func, erased: set[Value]) -> None:
+def erase_arguments(function: Func, erased: set[Value]) -> None:
     """Erases them all at once, since each erasure would renumber the rest."""
     if not erased.isdisjoint(function.arguments):
         kept = [argument for argument in function.arguments if argument not in erased]

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tensorkiln.analysis import running_ops
 from tensorkiln.backends.backend import Output, TargetNames
 from tensorkiln.backends.tflite.devices.arena import arena_bytes, order_for_memory
 from tensorkiln.backends.tflite.devices.files import find_targets
@@ -18,7 +19,6 @@ from tensorkiln.backends.tflite.devices.placement import (
     fix_open_batch,
     order_for_delegate,
     place,
-    running_ops,
     with_host,
 )
 from tensorkiln.backends.tflite.devices.rewrites.formulas import APPROXIMATES

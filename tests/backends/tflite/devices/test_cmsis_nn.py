@@ -8,8 +8,8 @@ from support.devices import on_micro
 from support.rules import RELU, SAME, t, w
 from support.tfl_cases import ELEMENTS, Graph, ints
 from support.tflite_files import exported, floats, run
+from tensorkiln.analysis import running_ops
 from tensorkiln.backends.tflite.devices.files import find_targets
-from tensorkiln.backends.tflite.devices.placement import running_ops
 from tensorkiln.backends.tflite.devices.rewrites import fit
 from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl

@@ -8,8 +8,8 @@ import pytest
 from support.device_cases import DEVICE_CASES, graphs
 from support.devices import delegate_warnings, needs_gpu, on_gpu, on_micro, with_vela
 from support.tfl_cases import ELEMENTS, Graph
+from tensorkiln.analysis import running_ops
 from tensorkiln.backends.tflite.devices.files import find_targets
-from tensorkiln.backends.tflite.devices.placement import running_ops
 from tensorkiln.backends.tflite.devices.rewrites import fit
 from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl

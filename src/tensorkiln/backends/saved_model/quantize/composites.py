@@ -20,7 +20,7 @@ from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import Func, functions
 from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
 from tensorkiln.dialects.tfl.base import quantized_element
-from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.errors import ModelError
 from tensorkiln.ir import (
     F32,
     I8,
@@ -35,11 +35,8 @@ from tensorkiln.ir import (
     const,
 )
 from tensorkiln.quantize.lifting.backend import IntegerCall, stored
-from tensorkiln.quantize.recipe import PRECISIONS
 from tensorkiln.rewrite import register_pass
 from tensorkiln.transforms.cleanup import eliminate_dead_code, eliminate_dead_functions
-
-_METHODS = {"ptq": "int8", "qat": "int8", "weight_only": "weight-only"}
 
 
 def _library(op_set: OpSet) -> Library:
@@ -59,24 +56,6 @@ def insert_library(module: Module, *, target_opset: str = "TF") -> None:
             with suppress(NotKnown):
                 added += [library.twin(composite, wants_float) for wants_float in (False, True)]
     module.body.block.insert([each for each in added if each.sym_name not in taken], None)
-
-
-@register_pass("quant-quantize-composite-functions")
-def quantize_composites(
-    module: Module,
-    *,
-    quantization_method: str = "ptq",
-    target_opset: str = "TF",
-    enable_per_channel_quantization: bool = False,
-) -> None:
-    """Choose parameters from statistics and trained ranges, and call the integer twins."""
-    if quantization_method not in _METHODS:
-        raise UsageError(f"quantization-method takes {', '.join(_METHODS)}")
-    precision = PRECISIONS[_METHODS[quantization_method]]
-    precision = precision._replace(per_channel=enable_per_channel_quantization)
-    backend = TfBackend(module, OpSet.named(target_opset))
-    backend.insert_casts(lambda op: precision)
-    call_twins(backend)
 
 
 def call_twins(backend: TfBackend) -> None:

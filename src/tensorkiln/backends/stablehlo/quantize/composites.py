@@ -3,59 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 
 from tensorkiln.backends.stablehlo.legalize import forms
 from tensorkiln.backends.stablehlo.legalize.elementwise import export_constant
 from tensorkiln.backends.stablehlo.quantize.backend import HloBackend
-from tensorkiln.backends.stablehlo.quantize.merging import merge_each, merge_with_dequantize
+from tensorkiln.backends.stablehlo.quantize.merging import merge_each
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.func import Call, Func, Return
 from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
 from tensorkiln.dialects.tfl.base import quantized_element
-from tensorkiln.ir import F32, I32, Module, Op, Quantized, Symbol, Value, const
+from tensorkiln.ir import F32, I32, Module, Op, Quantized, Value, const
 from tensorkiln.quantize.lifting.backend import stored
-from tensorkiln.quantize.lifting.outline import BOUNDS, GATHER, TRAIT, Composite
+from tensorkiln.quantize.lifting.outline import BOUNDS, GATHER, Composite
 from tensorkiln.quantize.parameters import bias_type
-from tensorkiln.quantize.recipe import PRECISIONS, Precision
-from tensorkiln.rewrite import apply_rules, erase_if_dead, register_pass, rule
+from tensorkiln.rewrite import apply_rules, erase_if_dead, rule
 from tensorkiln.transforms.cleanup import eliminate_dead_functions
-
-METHOD = "_quantization_method"  # On a call: "weight_only_ptq { }" or "no_quantization { }".
-
-
-@register_pass("stablehlo-quantize-composite-functions")
-def quantize_composites(
-    module: Module,
-    *,
-    enable_per_channel_quantized_weight: bool = True,
-    enable_weight_only: bool = False,
-    merge_fusion_with_dequantize: bool = False,
-) -> None:
-    """Put the composite functions on quantized types, by the ranges in `quantfork.stats`."""
-    _call_entries(module)
-    backend = HloBackend(module)
-    backend.insert_casts(partial(_wanted, enable_weight_only, enable_per_channel_quantized_weight))
-    call_twins(backend)
-    if merge_fusion_with_dequantize:
-        merge_with_dequantize(module)
-
-
-def _call_entries(module: Module) -> None:
-    """Turns each `tf.XlaCallModule` without a module into a call of the lifted function."""
-    for op in module.walk():
-        if op.name == "tf.XlaCallModule" and (callee := op.attributes.get("_entry_function")):
-            kept = {name: op.attributes[name] for name in (TRAIT, METHOD) if name in op.attributes}
-            types = [result.type for result in op.results]
-            op.replace_with(Call.build(op.inputs, {"callee": Symbol(callee), **kept}, types))
-
-
-def _wanted(is_weight_only: bool, per_channel: bool, call: Op) -> Precision:
-    method = str(call.attributes.get(METHOD, ""))
-    if method.startswith("no_quantization"):
-        return PRECISIONS["float32"]
-    name = "weight-only" if is_weight_only or method.startswith("weight_only") else "int8"
-    return PRECISIONS[name]._replace(per_channel=per_channel)
 
 
 def call_twins(backend: HloBackend, *, floats_where_wanted: bool = False) -> None:

@@ -12,15 +12,9 @@ from tensorkiln.dialects.func import Call, Func, functions
 from tensorkiln.dialects.tfl.base import quantized_element
 from tensorkiln.ir import F32, Module
 from tensorkiln.quantize.lifting.outline import BOUNDS
-from tensorkiln.rewrite import erase_if_dead, register_pass
+from tensorkiln.rewrite import erase_if_dead
 
 _TWIN = re.compile(r"quantized_\w+?(?:_(?P<activation>relu6?))?(_dynamic)?_fn(_\d+)?")
-
-
-@register_pass("stablehlo-merge-fusion-with-dequantize")
-def merge_with_dequantize(module: Module) -> None:
-    """Let a quantized function return floats, where its result is only ever dequantized."""
-    merge_each([op for op in module.walk() if isinstance(op, Call)], module)
 
 
 def merge_each(calls: Sequence[Call], module: Module) -> None:

@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
-from tensorkiln.backends.tflite.devices.tensors import activations, type_name, weights_of
+from tensorkiln.analysis import type_name
+from tensorkiln.backends.tflite.devices.tensors import activations, weights_of
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.common.windows import Window
 from tensorkiln.dialects.tfl.base import is_per_channel

@@ -9,16 +9,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorkiln.backends.tflite.devices import tac
+from tensorkiln.analysis import running_ops
 from tensorkiln.backends.tflite.devices.costs import op_cost
 from tensorkiln.backends.tflite.devices.files import find_targets
 from tensorkiln.backends.tflite.devices.half import make_safe_in_half
 from tensorkiln.backends.tflite.devices.partitions import order_for_partitions, stranded_ops
 from tensorkiln.backends.tflite.devices.rewrites import fit
-from tensorkiln.backends.tflite.devices.tac.annotation import DEVICE, INFERENCE_TYPE, is_work
+from tensorkiln.backends.tflite.devices.tac import (
+    alternatives,
+    annotation,
+    costing,
+    outlining,
+    picking,
+)
+from tensorkiln.backends.tflite.devices.tac.annotation import DEVICE, INFERENCE_TYPE
 from tensorkiln.backends.tflite.devices.tac.outlining import GROUP
 from tensorkiln.backends.tflite.devices.target import HOST, Refusal, Target
-from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Call, functions, signatures
 from tensorkiln.ir import Module, Op
 from tensorkiln.transforms.aliasing import separate_aliases
@@ -79,17 +85,12 @@ def _plan(module: Module, targets: Sequence[Target], *, rewrite: bool) -> None:
         for name in (DEVICE, INFERENCE_TYPE):
             op.attributes.pop(name, None)
     specs = with_host(targets)
-    tac.annotate(module, device_specs=specs)
-    tac.raise_subgraphs(module)
-    tac.fold_constants(module, fold_all_constants=True)
-    tac.add_alternatives(module, device_specs=specs, float_versions=False, rewrite=rewrite)
-    tac.compute_costs(module, device_specs=specs)
-    tac.pick_subgraphs(module, device_specs=specs, host_io=True)
-
-
-def running_ops(module: Module) -> list[Op]:
-    """Without those that only widen a constant, which runtimes do once."""
-    return [op for op in module.walk() if is_work(op) and not any(map(tfl.is_weight, op.results))]
+    annotation.annotate(module, device_specs=specs)
+    outlining.raise_subgraphs(module)
+    alternatives.fold_constants(module, fold_all_constants=True)
+    alternatives.add_alternatives(module, device_specs=specs, float_versions=False, rewrite=rewrite)
+    costing.compute_costs(module, device_specs=specs)
+    picking.pick_subgraphs(module, device_specs=specs, host_io=True)
 
 
 def place(module: Module, targets: Sequence[Target]) -> list[Placed]:

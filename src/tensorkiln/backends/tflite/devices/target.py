@@ -6,8 +6,9 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from tensorkiln.analysis import type_name
 from tensorkiln.backends.tflite.devices.facts import FACTS, attribute_fact
-from tensorkiln.backends.tflite.devices.tensors import activations, type_name, weights_of
+from tensorkiln.backends.tflite.devices.tensors import activations, weights_of
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, NotKnown, Op, Value, spell_shape
 

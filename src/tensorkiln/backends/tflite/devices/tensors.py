@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import STRING, Element, Handle, Op, Quantized, Scalar, Tensor, Value
+from tensorkiln.ir import Op, Tensor, Value
 
 
 def activations(op: Op) -> list[Value]:
@@ -19,17 +17,6 @@ def weights_of(op: Op) -> Value | None:
         return op.params if tfl.is_weight(op.params) else None
     names = "filter", "table", "input_to_output_weights", "weights", "feature_weights"
     return next((getattr(op, name) for name in names if name in op.fields.operands), None)
-
-
-@lru_cache(maxsize=256)
-def type_name(element: Element) -> str:
-    """Returns a type's name in target files. `int8` is quantized, and `plain int8` is not."""
-    if isinstance(element, Quantized):
-        return element.storage.name.replace("i", "int")
-    if isinstance(element, Handle) or element is STRING:
-        return element.kind if isinstance(element, Handle) else "string"
-    is_narrow = isinstance(element, Scalar) and element.is_integer and element.bits < 32
-    return "plain " * is_narrow + element.dtype.name
 
 
 TYPE_NAMES = (

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorkiln.analysis import type_name
 from tensorkiln.backends.tflite.devices.target import HOST, Target
-from tensorkiln.backends.tflite.devices.tensors import type_name, weights_of
+from tensorkiln.backends.tflite.devices.tensors import weights_of
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import NotKnown, Op, Quantized, Scalar, Value, const
 

@@ -8,65 +8,25 @@ from tensorkiln.backends.tflite.quantize import lstm
 from tensorkiln.backends.tflite.quantize.backend import TflBackend
 from tensorkiln.backends.tflite.quantize.weights import MIN_ELEMENTS, WeightStore
 from tensorkiln.dialects import tfl
-from tensorkiln.dialects.func import Func, Return, functions, signatures
-from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.dialects.func import Func, Return, signatures
+from tensorkiln.errors import ModelError
 from tensorkiln.ir import F32, I8, I16, U8, Module, Op, Quantized, Scalar, Value, const
 from tensorkiln.quantize.backend import replace_constant
-from tensorkiln.quantize.calibration import activations, annotate, is_real, take_ranges
+from tensorkiln.quantize.calibration import is_real
 from tensorkiln.quantize.parameters import activation_type, range_of, with_storage
 from tensorkiln.quantize.prepare import (
     STAYS_FLOAT,
     VOLATILE,
-    IntegerIO,
     computes_reals,
-    insert_casts,
     resolve,
 )
 from tensorkiln.quantize.recipe import FLOAT32, PRECISIONS, Precision
 from tensorkiln.rewrite import apply_rules, register_pass, rule
 from tensorkiln.transforms.optimize.trained import trained_constant
 
-_LITERT = TflBackend()
+LITERT = TflBackend()
 _REQUANTIZED = {I8}, {U8}, {I16}, {I8, U8}, {I8, I16}  # What one QUANTIZE converts between.
 MILD_CLIP = 0.8  # Of the longer side of a 16-bit trained range.
-
-
-@register_pass("tfl-default-quant")
-def assume_ranges(module: Module, *, default_min: float = -1.0, default_max: float = 1.0) -> None:
-    """Give this range to each activation that has no statistics. It serves to time a model."""
-    for function in functions(module):
-        known = take_ranges(function)
-        annotate(dict.fromkeys(activations(function), (default_min, default_max)) | known)
-
-
-@register_pass("tfl-prepare-quantize")
-def prepare_quantize(
-    module: Module,
-    *,
-    activation_number_of_bits: int = 8,
-    disable_per_channel: bool = False,
-    quantize_signed: bool = True,
-    post_training_quantize: bool = True,
-) -> None:
-    """Turn statistics and trained ranges into quantize/dequantize pairs that the kernels accept.
-
-    Without `post-training-quantize`, statistics are dropped and only trained ranges count.
-    """
-    if activation_number_of_bits not in (8, 16) or not quantize_signed:
-        raise UsageError("--tfl-prepare-quantize writes signed activations of 8 or 16 bits")
-    precision = PRECISIONS["int8" if activation_number_of_bits == 8 else "int16x8"]
-    precision = precision._replace(per_channel=not disable_per_channel)
-    apply_rules(module, FOR_TRAINED_LAYERS, folding=False)
-    for function in functions(module):
-        if not post_training_quantize:
-            take_ranges(function)
-        insert_casts(function, _LITERT, lambda op: precision, IntegerIO(inputs=True, outputs=True))
-
-
-@register_pass("tfl-prepare-quantize-dynamic-range")
-def prepare_dynamic_range(module: Module, *, min_elements_for_weights: int = MIN_ELEMENTS) -> None:
-    """Store large weights as int8, for kernels that quantize their float inputs as they run."""
-    shrink_weights(module, _LITERT, lambda op: PRECISIONS["dynamic"], min_elements_for_weights)
 
 
 def shrink_weights(
@@ -93,7 +53,7 @@ def shrink_weights(
 @rule
 def free_unsuitable_weights(op: tfl.Linear | tfl.TransposeConv) -> Op | None:
     """layer(x, dequantize(quantize(w)))  ->  layer(x, w on that grid), if no kernel takes it"""
-    layer, trained = _LITERT.layer(op), trained_constant(op.filter)
+    layer, trained = LITERT.layer(op), trained_constant(op.filter)
     if layer is None or trained is None:
         return None
     weights, element = trained
@@ -170,14 +130,14 @@ def quantize(
     """Collapse each `dequantize -> op -> quantize` into an op on integers."""
     for op in list(module.walk()):
         is_blocked = op.name in ops_blocklist or op.loc in locs_blocklist
-        if not (is_blocked or STAYS_FLOAT in op.attributes) and computes_reals(op, _LITERT):
+        if not (is_blocked or STAYS_FLOAT in op.attributes) and computes_reals(op, LITERT):
             _collapse(op)
     apply_rules(module, [store_constant, requantize], folding=False)
 
 
 def _collapse(op: Op) -> None:
     """Makes it an integer op in place, so that its results keep their names."""
-    uses = [(op, place) for place in _LITERT.real_operands(op)]
+    uses = [(op, place) for place in LITERT.real_operands(op)]
     results = {x: x for x in op.results if is_real(x)}
     if isinstance(op, tfl.While):
         uses += [(op.body.block.terminator, place) for _, place in uses]
@@ -185,13 +145,11 @@ def _collapse(op: Op) -> None:
     stored = {use: _integers_behind(use[0].operands[use[1]]) for use in uses}
     if not stored or not all(stored.values()):
         return
-    layer = _LITERT.layer(op)
+    layer = LITERT.layer(op)
     first = stored[op, layer.input if layer else uses[0][1]]
     assert first is not None
     # Of a layer, the veto would miss the constants that now sit behind their quantize.
-    if not layer and _LITERT.veto(
-        op, PRECISIONS["int16x8" if tfl.stored(first) is I16 else "int8"]
-    ):
+    if not layer and LITERT.veto(op, PRECISIONS["int16x8" if tfl.stored(first) is I16 else "int8"]):
         return
     elements = {}
     for value, result in results.items():

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from support.mlir import assert_same_values, op_names
 from support.rules import as_text, t, w
 from support.tflite_files import floats, function
+from tensorkiln.analysis import running_ops
 from tensorkiln.backends.tflite.devices.files import find_targets
-from tensorkiln.backends.tflite.devices.placement import running_ops
 from tensorkiln.backends.tflite.devices.rewrites import fit
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import Module, const

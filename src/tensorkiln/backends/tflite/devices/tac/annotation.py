@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 
 from tensorkiln.backends.tflite.devices.facts import inference_type
 from tensorkiln.backends.tflite.devices.files import UPSTREAM, Spec, find_targets
 from tensorkiln.backends.tflite.devices.target import HOST, Target
 from tensorkiln.dialects import tfl
-from tensorkiln.dialects.func import functions
-from tensorkiln.errors import UsageError
-from tensorkiln.ir import UNIT, Module, Op
+from tensorkiln.ir import Module, Op
 from tensorkiln.rewrite import register_pass
 
 DEVICE, INFERENCE_TYPE, INTERFACE = "tac.device", "tac.inference_type", "tac.interface_name"
@@ -49,23 +46,3 @@ def annotate(module: Module, *, device_specs: Sequence[Spec] = ()) -> None:
             able = (device for device, target in devices.items() if target.supports(op))
             op.attributes.setdefault(DEVICE, next(able, HOST))
             op.attributes[INFERENCE_TYPE] = inference_type(op)
-
-
-@register_pass("tfl-tac-filter")
-def filter_ops(
-    module: Module, *, skip_functions: str = "", include_functions: str = "", skip_ops: str = ""
-) -> None:
-    """Keep functions, by name, and ops, by location, from being annotated. Each is a regex."""
-
-    def matches(pattern: str, name: str) -> bool:
-        try:
-            return bool(pattern and re.search(pattern, name))
-        except re.error as error:
-            raise UsageError(f"--tfl-tac-filter: '{pattern}' is no regex: {error}") from None
-
-    for function in functions(module):
-        name = function.sym_name
-        is_skipped = matches(skip_functions, name) and not matches(include_functions, name)
-        for op in filter(is_work, function.walk()):
-            if is_skipped or matches(skip_ops, op.loc):
-                op.attributes[SKIP] = UNIT
