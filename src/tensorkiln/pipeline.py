@@ -170,7 +170,7 @@ def lower(backend: Backend) -> ModulePass:
 
 def expand_composites(source: Module | None = None) -> list[ModulePass]:
     """Returns the passes that decompose composites, or none if `source` is seen to have none."""
-    from tensorkiln.dialects.tf.composites import defined_for
+    from tensorkiln.dialects.composites import defined_for
     from tensorkiln.transforms.composites.decompose import decompose
     from tensorkiln.transforms.composites.raise_to_tf import raise_to_tf
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from tensorkiln.dialects import builder as b
+from tensorkiln.dialects import composites
 from tensorkiln.dialects.builder import Expr
-from tensorkiln.dialects.tf import composites
 from tensorkiln.errors import ModelError
 from tensorkiln.frontends.keras.layer import EXPORT_INSTEAD, Layer, Translator
 from tensorkiln.frontends.keras.serialization import flatten

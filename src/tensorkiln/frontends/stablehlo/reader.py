@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorkiln import dialects
 from tensorkiln.dialects import stablehlo as hlo
+from tensorkiln.dialects.composites import defined_for
 from tensorkiln.dialects.func import (
     DEFAULT_SIGNATURE,
     ENTRY_FUNCTION,
@@ -19,7 +20,6 @@ from tensorkiln.dialects.func import (
     Func,
     functions,
 )
-from tensorkiln.dialects.tf.composites import defined_for
 from tensorkiln.errors import ModelError
 from tensorkiln.formats import flatbuffer
 from tensorkiln.frontends.selection import Selection

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tensorkiln.dialects import tf, tfr
+from tensorkiln.dialects.composites import Composed, Composite, defined_for
 from tensorkiln.dialects.func import functions
-from tensorkiln.dialects.tf.composites import Composed, Composite, defined_for
 from tensorkiln.ir import Module, Op, UnknownOp, Value
 from tensorkiln.rewrite import Rule, apply_rules, register_pass, rule, rules_in
 from tensorkiln.transforms.composites import complex_parts, library, templates

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tensorkiln.dialects.tf.composites import USERS, Function, describe, line_of
+from tensorkiln.dialects.composites import USERS, Function, describe, line_of
 from tensorkiln.errors import DataError
 from tensorkiln.ir import Op
 from tensorkiln.rewrite import Rule

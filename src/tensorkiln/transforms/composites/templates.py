@@ -8,7 +8,7 @@ from typing import Any
 
 from tensorkiln.dialects import scf, tfr
 from tensorkiln.dialects.builder import tensor
-from tensorkiln.dialects.tf.composites import meaningful_attributes
+from tensorkiln.dialects.composites import meaningful_attributes
 from tensorkiln.ir import BOOL, Module, Op, Region, Scalar, Tensor, Type, UnknownOp, Value
 from tensorkiln.rewrite import Rule, require, rule, rules_in
 from tensorkiln.transforms.composites import quant_helpers

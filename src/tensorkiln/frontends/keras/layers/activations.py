@@ -7,10 +7,9 @@ from inspect import Parameter, Signature
 from typing import Any
 
 from tensorkiln.dialects import builder as b
-from tensorkiln.dialects import nn, tf
+from tensorkiln.dialects import composites, nn, tf
 from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.nn import MASKED_LOGIT
-from tensorkiln.dialects.tf import composites
 from tensorkiln.frontends.keras.custom import apply_composite
 from tensorkiln.frontends.keras.layer import (
     EARLIER_OPERATIONS,

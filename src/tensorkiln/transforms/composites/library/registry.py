@@ -1,6 +1,6 @@
 """The registry of this package's definitions."""
 
-from tensorkiln.dialects.tf.composites import Library
+from tensorkiln.dialects.composites import Library
 
 LIBRARY = Library()
 composite = LIBRARY.define
