@@ -232,3 +232,7 @@ def load_all_passes() -> None:
         for found in pkgutil.walk_packages(root.__path__, f"{root.__name__}."):
             importlib.import_module(found.name)
     importlib.import_module("tensorkiln.runtime.lowering")
+
+
+def steps_to_tfl(module: Module) -> list[ModulePass]:
+    return passes(module, backend_for(Options()))
