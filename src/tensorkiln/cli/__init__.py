@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(f"tensorkiln {__version__}" if command == "--version" else USAGE)
         elif command in COMMANDS:
             if argv is None:
-                _prepare_process()
+                _prepare_process(command)
             with warnings.catch_warnings(action="always", category=TensorkilnWarning):
                 warnings.showwarning = _show_warning
                 importlib.import_module(f"{__name__}.{command}").run(rest)
@@ -70,10 +70,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _prepare_process() -> None:
+def _prepare_process(command: str) -> None:
     """Sets up the program's own process. A caller in Python keeps its streams and signals."""
     # Collecting takes a tenth of a short run, during imports and again at exit, and frees little.
-    gc.set_threshold(100_000)
+    gc.set_threshold(0 if command == "convert" else 100_000)  # `convert` pauses it in any case.
     atexit.register(gc.freeze)
     # OpenBLAS's idle workers spin for 2²⁸ cycles once NumPy loads, and slow a sibling core down.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")

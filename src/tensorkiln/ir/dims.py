@@ -8,7 +8,6 @@ equal in every run. Unequal ones may be too, so only equality proves anything.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
@@ -90,13 +89,16 @@ class Dim:
                 if factor == 1
                 else _simplified({m: a * factor for m, a in self.terms.items()}, self, other)
             )
-        terms: Counter[Monomial] = Counter()
+        terms: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
-                powers = Counter(dict(left)) + Counter(dict(right))
-                if powers.total() > MAX_DEGREE:
+                powers = dict(left)
+                for atom, power in right:
+                    powers[atom] = powers.get(atom, 0) + power
+                if sum(powers.values()) > MAX_DEGREE:
                     return Dim.unknown()
-                terms[frozenset(powers.items())] += a * b
+                monomial = frozenset(powers.items())
+                terms[monomial] = terms.get(monomial, 0) + a * b
         return _simplified(terms, self, other)
 
     def __neg__(self) -> int | Dim:

@@ -290,7 +290,8 @@ class Op:
     @property
     def inputs(self) -> list[Value]:
         """The operands that are present."""
-        return [*filter(None, self.operands)]
+        operands: list[Any] = self.operands
+        return operands.copy() if all(operands) else [x for x in operands if x]
 
     def captures(self) -> list[Value]:
         """The values from outside that its regions use, in order of first use."""
@@ -342,8 +343,8 @@ class Op:
         assert self.block is not None
         if new.op is not None and new.op.block is None:
             self.block.insert([new.op], self, self.loc)
-        if new.constant is not old.constant or isinstance(_element(new), Handle):
-            self._refined_at = None  # Inference may read more of these than their type.
+        if new.constant is not old.constant or old.is_origin or isinstance(_element(new), Handle):
+            self._refined_at = None  # Inference reads more of these than their type.
         self.operands, place = list(self.operands), -1
         count = old.users.pop(self)
         for _ in range(count):

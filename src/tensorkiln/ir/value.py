@@ -102,6 +102,14 @@ class Value:
         assert self.derived is not None
         return self.derived[1]
 
+    @property
+    def is_origin(self) -> bool:
+        """Whether one of its symbolic dimensions first appears here."""
+        for size in self.derived[1] if self.derived else ():
+            if isinstance(size, Dim) and size.origin and size.origin.value is self:
+                return True
+        return False
+
     def dims_or_unknown(self, rank: int) -> tuple[MaybeDim, ...]:
         """Returns `dims`, or for an unranked value that many unknown sizes."""
         return (None,) * rank if self.tensor.shape is None else self.dims

@@ -14,7 +14,7 @@ from tensorkiln.api.conversion import convert
 from tensorkiln.api.source import InputShapes, Source
 from tensorkiln.dialects import tf, tfl
 from tensorkiln.dialects.func import signatures
-from tensorkiln.errors import ModelError, UsageError, warn
+from tensorkiln.errors import ModelError, UsageError, reports_bugs, warn
 from tensorkiln.ir import Op
 from tensorkiln.lite import sources
 from tensorkiln.lite.settings import Settings, dtype_name
@@ -101,6 +101,7 @@ class TFLiteConverter(Settings):
             raise UsageError("experimental_from_jax takes one function, and one list of its inputs")
         return cls(lambda: sources.jax_function(serving_funcs[0], inputs[0]))
 
+    @reports_bugs
     def convert(self) -> bytes:
         """Returns the verified file."""
         self._check_other_settings()

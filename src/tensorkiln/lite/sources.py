@@ -22,7 +22,7 @@ from tensorkiln.dialects.func import (
     distinct_signatures,
     signatures,
 )
-from tensorkiln.errors import UsageError, warn
+from tensorkiln.errors import UsageError, callers_code, warn
 from tensorkiln.formats.farmhash import fingerprint64
 from tensorkiln.frontends.live import WithSignatures
 
@@ -93,7 +93,8 @@ def jax_function(function: Any, examples: Sequence[tuple[str, Any]]) -> Source:
     import jax
 
     export = jax.export.export(jax.jit(function, keep_unused=True), platforms=["cpu"])
-    exported = export(*(array for _, array in examples))
+    with callers_code():
+        exported = export(*(array for _, array in examples))
     source = from_bytes(exported.mlir_module_serialized, "the JAX function")
     key, entry, inputs, outputs = source.signature()
     if len(inputs) != len(examples):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkiln.errors import DataError
+from tensorkiln.errors import DataError, callers_code
 from tensorkiln.formats.samples import load_arrays
 from tensorkiln.ir import Array
 from tensorkiln.runtime.values import Arrays
@@ -94,7 +94,10 @@ class MaxDrop(Budget):
     def _score(self, outputs: Arrays, picked: Array) -> float:
         taken = {name: array[picked] for name, array in outputs.items()}
         labels = None if self.labels is None else self.labels[picked]
-        return float(self.metric(labels, taken if len(taken) > 1 else next(iter(taken.values()))))
+        with callers_code():
+            return float(
+                self.metric(labels, taken if len(taken) > 1 else next(iter(taken.values())))
+            )
 
     def aim(self, outcome: Outcome) -> float:
         """Returns the loss to keep to. A gain over the float model is luck, and offsets no

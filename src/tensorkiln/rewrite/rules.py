@@ -45,6 +45,17 @@ def rule(function: Callable[[Any], Replacement]) -> Rule:
     return Rule(function)
 
 
+def rule_for(kinds: Iterable[type[Op]]) -> Callable[[Callable[[Any], Replacement]], Rule]:
+    """Declare a rewrite of the op classes in a table, which no annotation can list."""
+
+    def declare(function: Callable[[Any], Replacement]) -> Rule:
+        declared = Rule(function)
+        declared.root = tuple(kinds)
+        return declared
+
+    return declare
+
+
 def require(condition: object, otherwise: str) -> None:
     """Leave a rule unless `condition` holds, with a reason that users may be shown."""
     if not condition:

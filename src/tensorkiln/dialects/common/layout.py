@@ -12,6 +12,7 @@ from tensorkiln.dialects.common.neutral import zero_of
 from tensorkiln.dialects.common.shapes import product, total, with_axis, without_axes
 from tensorkiln.ir import (
     Array,
+    Dim,
     MaybeDims,
     Op,
     Value,
@@ -35,6 +36,8 @@ class Reshape(Op):
         shape = described_dims(self.shape)
         if self.input.tensor.shape is None or shape.count(None) > 1:
             return shape
+        if None not in shape and Dim in map(type, self.input.dims):
+            return shape  # Nothing is left to solve for, or to check.
         size = product(self.input.dims)
         # One dynamic entry is whatever the fixed ones leave, however the model computed it.
         if isinstance(size, int) and shape_of(shape).count(None) == 1:

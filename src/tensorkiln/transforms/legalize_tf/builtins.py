@@ -8,6 +8,7 @@ from typing import Any
 from tensorkiln.dialects import tf, tfl
 from tensorkiln.ir import BF16, Const, Declined, NotKnown, Op, Value
 from tensorkiln.rewrite import require, rule
+from tensorkiln.rewrite.rules import rule_for
 from tensorkiln.transforms.legalize_tf.elements import require_element
 from tensorkiln.transforms.legalize_tf.kernels import BUILTINS, data_element
 from tensorkiln.transforms.legalize_tf.ranks import exceeds_rank
@@ -38,7 +39,7 @@ def legalize_bitcast(op: tf.Bitcast) -> Op:
     return tfl.Bitcast.to(op.input, op.result.element)
 
 
-@rule
+@rule_for(BUILTINS)
 def legalize_one_to_one(op: Op) -> Op | None:
     """tf.F(operands, attributes)  ->  tfl.f(operands, attributes)"""
     builtin = BUILTINS.get(type(op))

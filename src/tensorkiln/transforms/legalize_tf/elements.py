@@ -22,17 +22,20 @@ from tensorkiln.ir import (
     U16,
     U32,
     U64,
+    Declined,
     Element,
     Op,
     Scalar,
     Value,
     const,
 )
-from tensorkiln.rewrite import require, rule
+from tensorkiln.rewrite import rule
+from tensorkiln.rewrite.rules import rule_for
 from tensorkiln.transforms.legalize_tf.kernels import (
     BUILTINS,
     data_element,
     data_operands,
+    index_fields,
     index_operands,
 )
 
@@ -57,9 +60,10 @@ _TAKES_LONG_INDICES = tf.GatherV2, tf.GatherNd, tf.OneHot
 
 
 def require_element(builtin: type[tfl.TflOp], element: Element) -> None:
-    advice = "; compute in float32 instead" if element is F64 else ""
-    name = "strings" if element.dtype == object else element.dtype.name
-    require(builtin.kernel.accepts(element), f"LiteRT has no kernel for it on {name}{advice}")
+    if not builtin.kernel.accepts(element):
+        advice = "; compute in float32 instead" if element is F64 else ""
+        name = "strings" if element.dtype == object else element.dtype.name
+        raise Declined(f"LiteRT has no kernel for it on {name}{advice}")
 
 
 def as_int32(sizes: Value) -> Value:
@@ -69,7 +73,7 @@ def as_int32(sizes: Value) -> Value:
     return b.cast(sizes, I32).value
 
 
-@rule
+@rule_for(kind for kind in BUILTINS if index_fields(kind))
 def fit_index_operands(op: Op) -> Op | None:
     """f(x, sizes)  ->  f(x, int32(sizes))"""
     if type(op) not in BUILTINS:
@@ -102,7 +106,7 @@ def _computed_in(op: Op, element: Element, convert: Callable[..., b.Expr]) -> li
     return [convert(new, old.element).value for old, new in zip(op.results, results)]
 
 
-@rule
+@rule_for(BUILTINS)
 def widen_elements(op: Op) -> list[Value] | None:
     """f(x)  ->  narrow(f(widen(x)))"""
     if (element := _lacking_element(op)) is not None:
@@ -112,10 +116,10 @@ def widen_elements(op: Op) -> list[Value] | None:
     return None
 
 
-@rule
+@rule_for(MOVES)
 def move_as_bytes(op: Op) -> list[Value] | None:
     """move(x)  ->  bitcast(move(bitcast(x)))"""
-    element = _lacking_element(op) if isinstance(op, MOVES) else None
+    element = _lacking_element(op)
     if element is None or element not in _AS_BYTES:
         return None
     return _computed_in(op, _AS_BYTES[element], lambda x, type: b.op(tf.Bitcast, x, type=type))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 from tensorkiln.dialects import tf, tfl
 from tensorkiln.ir import Element, Op, Value
 
@@ -131,20 +133,27 @@ _INDEX_OPERANDS = {
 }
 
 
+@cache
+def index_fields(kind: type[Op]) -> list[str]:
+    return [x for x in kind.fields.operands if x in _INDEX_OPERANDS and kind is not tf.Range]
+
+
+@cache
+def _data_fields(kind: type[Op]) -> list[str]:
+    others = ["condition"] if issubclass(kind, tf.Select | tf.SelectV2) else index_fields(kind)
+    return [name for name in kind.fields.operands if name not in others]
+
+
 def index_operands(op: Op) -> dict[str, Value]:
-    if isinstance(op, tf.Range):
-        return {}
-    return {name: getattr(op, name) for name in op.fields.operands if name in _INDEX_OPERANDS}
+    return {name: getattr(op, name) for name in index_fields(type(op))}
 
 
 def data_operands(op: Op) -> dict[str, list[Value]]:
     """Returns, by field, the operands of the type that the op is generic in: TensorFlow's T."""
-    others = set(index_operands(op))
-    if isinstance(op, tf.Select | tf.SelectV2):
-        others.add("condition")
-    fields = {name: getattr(op, name) for name in op.fields.operands if name not in others}
+    fields = {name: getattr(op, name) for name in _data_fields(type(op))}
     return {name: x if isinstance(x, list) else [x] for name, x in fields.items()}
 
 
 def data_element(op: Op) -> Element:
-    return next(iter(data_operands(op).values()))[0].element
+    first: Value | list[Value] = getattr(op, _data_fields(type(op))[0])
+    return (first[0] if isinstance(first, list) else first).element

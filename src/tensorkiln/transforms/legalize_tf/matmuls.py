@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import common, tf, tfl
-from tensorkiln.ir import F32, Op, Value
+from tensorkiln.ir import F32, Op, Value, const
 from tensorkiln.rewrite import rule
 from tensorkiln.transforms.limits import XNNPACK_MAX_RANK
 
@@ -47,7 +47,9 @@ def legalize_dense(op: tf.BatchMatMulV2) -> Op | None:
         return None
     x, filter = b.Expr(op.x), b.Expr(op.y)
     x = b.move_axis(x, -1, -2) if op.adj_x else x
-    filter = filter if op.adj_y else b.transpose(filter, (1, 0))
+    if not op.adj_y:
+        is_stored = op.y.constant is not None and op.y.element is F32
+        filter = b.Expr(const(op.y.array.T)) if is_stored else b.transpose(filter, (1, 0))
     keeps_axes = op.result.tensor.shape is None or op.result.rank != 2
     return tfl.FullyConnected(x.value, filter.value, keep_num_dims=keeps_axes)
 
