@@ -136,7 +136,7 @@ UNTRIED = {
     "a .tflite's input": (exported(tfl.Relu, x=floats(30000, 30000)), "too large"),
     "a tile": (tiled(HUGE), "too large"),
     "a tile of unstated size": (tiled("tensor<?x?xf32>"), "too large"),
-    "a tile of an open input": (
+    "a tile of a dynamic input": (
         tiled("tensor<?x?xf32>").replace("1x1x", "?x?x"),
         "does not fit in memory",
     ),

@@ -55,7 +55,7 @@ def test_by_default_a_hybrid_file_gives_literts_own_answers(tmp_path):
 
 
 @pytest.mark.parametrize(("shape", "is_compiled"), [("?x4", True), ("1x?", False)])
-def test_by_default_an_open_length_is_not_compiled_for_each_size(tmp_path, shape, is_compiled):
+def test_by_default_a_dynamic_length_is_not_compiled_for_each_size(tmp_path, shape, is_compiled):
     type = f"tensor<{shape}xf32>"
     (path := tmp_path / "model.mlir").write_text(f"""func.func @main(%x: {type}) -> {type} {{
         %y = "tfl.tanh"(%x) : ({type}) -> {type}
@@ -64,7 +64,7 @@ def test_by_default_an_open_length_is_not_compiled_for_each_size(tmp_path, shape
     assert isinstance(tensorkiln.load(path)._engine, Executor) == is_compiled
 
 
-def test_by_default_an_open_length_runs_even_if_it_does_not_convert(tmp_path):
+def test_by_default_a_dynamic_length_runs_even_if_it_does_not_convert(tmp_path):
     type = "tensor<1x?xcomplex<f64>>"
     (path := tmp_path / "model.mlir").write_text(f"""func.func @main(%x: {type}) -> {type} {{
         %y = "tf.Tanh"(%x) : ({type}) -> {type}

@@ -101,7 +101,7 @@ def test_state_is_refused():
 
 @pytest.fixture(scope="module")
 def network(tmp_path_factory):
-    """With open batch, height and width."""
+    """With dynamic batch, height and width."""
 
     def run(x):
         x = tf.nn.relu6(tf.nn.conv2d(x, floats(3, 3, 3, 48) / 5, 2, "SAME", name="stem") + 0.5)

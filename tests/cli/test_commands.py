@@ -88,7 +88,7 @@ def test_compare_shows_the_layer_where_models_part(converted, tmp_path):
     [
         (["--signature", "nope"], 1, "serving_default"),
         (["--input", "picture:1,28,28,1"], 1, "no input 'picture'; its inputs are: image"),
-        (["--input", "image:1,32,32,1"], 1, "only open dimensions"),
+        (["--input", "image:1,32,32,1"], 1, "only dynamic dimensions"),
         (["--input", "image:one"], 2, "write the shape as in"),
         (["--output-tensor", "x"], 2, "only a GraphDef"),
         (["--runtime-version", "1.0"], 1, "CONV_2D"),
@@ -158,7 +158,7 @@ def test_equal_signatures_share_one_subgraph(converted):
         assert got.argmax(1).tolist() == list(range(count))
 
 
-def test_a_files_open_batch_is_placed_as_the_one_that_the_device_sees(converted):
+def test_a_files_dynamic_batch_is_placed_as_the_one_that_the_device_sees(converted):
     report = json.loads(succeed("inspect", converted, "--target", "gpu", "--json"))
     assert report["placement"]["op_counts"] == {"gpu": 7}
 

@@ -30,7 +30,7 @@ def test_operators_mean_what_they_do_in_numpy(formula):
     np.testing.assert_allclose(evaluated(formula), formula(X), 1e-6, strict=True)
 
 
-def test_open_sizes_are_tensors():
+def test_dynamic_sizes_are_tensors():
     picked = evaluated(lambda x: b.reshape(x, [b.product(x.sizes)])[x.size(0) :])
     np.testing.assert_array_equal(picked, X.ravel()[2:])
 

@@ -36,7 +36,7 @@ def test_a_narrowing_cast_and_columns_are_not_looked_through():
 
 
 @pytest.mark.parametrize("stride", [1, 2, 4])
-def test_same_padding_of_an_open_size_is_that_of_a_fixed_one(stride):
+def test_same_padding_of_a_dynamic_size_is_that_of_a_fixed_one(stride):
     window = Window([3], [stride], Padding.SAME)
     for size in range(1, 9):
         assert computed(lambda n: window_edges(window, [n])[0], size) == [*window.pads([size])[0]]

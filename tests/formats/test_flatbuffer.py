@@ -36,7 +36,7 @@ def test_every_table_of_options_survives_litert_s_own_reader_and_writer(union):
     np.testing.assert_equal([each[union] for each in operators], list(zip(members, tables)))
 
 
-def test_the_tables_that_are_spelled_out_have_every_field_of_the_schema():
+def test_the_tables_that_are_written_out_have_every_field_of_the_schema():
     tables = [schema.MODEL]
     for table in tables:
         tables += [field.of for field in table.fields.values() if isinstance(field.of, Table)]

@@ -66,14 +66,14 @@ def test_one_bad_request_fails_alone(threads):
         bad.result()
 
 
-def test_rows_of_other_shapes_are_not_joined(threads):
+def test_rows_of_other_shapes_are_not_batched(threads):
     model = Doubler()
     batcher = Batcher(model, Limits.of(2, (), FOREVER, 9))
     list(threads.map(batcher, [rows([1]), rows([1, 2]), rows([3]), rows([3, 4])]))
     assert sorted(model.shapes) == [(2, 1), (2, 2)]
 
 
-def test_requests_that_share_other_values_are_not_joined(threads):
+def test_requests_that_share_other_values_are_not_batched(threads):
     batcher = Batcher(lambda x, factor: [x * factor], Limits.of(2, (), FOREVER, 9))
     answers = threads.map(lambda n: batcher(rows(1), [np.array(n)])[0].item(), [2, 3, 2, 3])
     assert list(answers) == [2, 3, 2, 3]

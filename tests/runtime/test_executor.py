@@ -134,7 +134,7 @@ def test_a_wrong_input_never_reaches_native_code(saved, inputs, message):
         model(**inputs)
 
 
-def test_open_shapes_compile_once_on_first_use_and_the_oldest_go(saved, compiled, monkeypatch):
+def test_dynamic_shapes_compile_once_on_first_use_and_the_oldest_go(saved, compiled, monkeypatch):
     monkeypatch.setattr(executor, "MAX_SPECIALIZATIONS", 2)
     model = tensorkiln.load(saved(dense, x=floats(None, 4)), engine="native")
     assert not compiled
@@ -145,7 +145,7 @@ def test_open_shapes_compile_once_on_first_use_and_the_oldest_go(saved, compiled
     assert model(X[:0])["y"].shape == (0, 4)
 
 
-def test_open_shapes_that_do_not_fit_each_other_are_refused(saved):
+def test_dynamic_shapes_that_do_not_fit_each_other_are_refused(saved):
     model = tensorkiln.load(saved(tfl.Add, a=floats(None, 4), b=floats(None, 4)))
     with pytest.raises(tensorkiln.DataError, match=r"shape \[2,4\], \[3,4\]"):
         model(a=X, b=np.zeros((3, 4)))
@@ -276,7 +276,7 @@ def test_a_batched_model_answers_each_caller(saved, compiled):
         answers = threads.map(lambda n: batched(x=X[:1] + n)["y"], range(4))
         assert [y[0, 3] for y in answers] == [0, 1, 2, 3]
     assert [each.arguments[0].shape for each in compiled] == [(4, 4)]
-    with pytest.raises(tensorkiln.UsageError, match="first axis of 'x' is not open"):
+    with pytest.raises(tensorkiln.UsageError, match="first axis of 'x' is not dynamic"):
         tensorkiln.load(saved(dense, x=floats(2, 4))).batched()
 
 

@@ -112,7 +112,7 @@ def test_a_batch_function_converts_as_a_call_and_runs_alone(batching):
     assert_runs(folder, *(("serving_default", {"x": sample(rows, 4)}) for rows in (1, 4)))
 
 
-def test_a_batch_function_joins_concurrent_calls_into_one_native_run(batching):
+def test_a_batch_function_batches_concurrent_calls_into_one_native_run(batching):
     (model, seconds), x = profiled(batching(60_000_000)), sample(4, 1, 4)
     with ThreadPoolExecutor(4) as threads:
         answers = [answer["output_0"] for answer in threads.map(model, x)]

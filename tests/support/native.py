@@ -164,7 +164,7 @@ def on_emulated_arm(func, inputs, target, folder):
     arena = np.full(layout.arena_size, POISON, np.uint8)
     for port, array in zip(layout.inputs, inputs):
         port.within(arena)[...] = array
-    start = _START.format(size=len(arena), steps=layout.step_count).encode()
+    start = _START.format(size=len(arena), steps=layout.launch_count).encode()
     code = processor_for(target).compile(text)
     for name, data in {"arena": arena, "constants": constants, "s.s": start, "k.o": code}.items():
         (folder / name).write_bytes(data)

@@ -1,4 +1,4 @@
-"""Seeded random graphs of floats, with broadcasts, open sizes and shared values."""
+"""Seeded random graphs of floats, with broadcasts, dynamic sizes and shared values."""
 
 import numpy as np
 import tensorflow as tf
@@ -38,7 +38,7 @@ class RandomGraph:
         return "\n".join([f"inputs {self.shapes}", *steps, f"outputs {self.outputs}"])
 
     def resized_inputs(self):
-        """Inputs with other open sizes, if the graph takes them."""
+        """Inputs with other dynamic sizes, if the graph takes them."""
         if not any(None in shape for shape in self.shapes):
             return []
         grown = [

@@ -45,7 +45,7 @@ def _type(array):
 
 
 def _refined(module, main, types):
-    """As JAX and TensorFlow do it: a new `main` of fixed shapes calls the open one."""
+    """As JAX and TensorFlow do it: a new `main` of fixed shapes calls the dynamic one."""
     main.attributes["sym_name"] = ir.StringAttr.get("open_main")
     main.attributes["sym_visibility"] = ir.StringAttr.get("private")
     with ir.InsertionPoint(module.body):

@@ -44,7 +44,7 @@ def test_variable_and_sparse_tensors_are_no_plain_constants():
     np.testing.assert_array_equal(dense, [[0, 0, 0, 5], [-6, 0, 0, 0]])
 
 
-def test_an_unsigned_constant_is_spelled_signed():
+def test_an_unsigned_constant_is_written_signed():
     type = "tensor<2x!quant.uniform<u8:f32, 1.0>>"
     value = "value = dense<[-1, 1]> : tensor<2xi8>"
     module = parse(f'"tfl.pseudo_qconst"() {{qtype = {type}, {value}}} : () -> {type}')

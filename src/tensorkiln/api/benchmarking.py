@@ -97,7 +97,7 @@ def _accepted_inputs(model: LoadedModel) -> Arrays:
             failures.append(f" ({error})")
     raise ModelError(
         f"{source.name}: it ran on no seeded input{''.join(failures[:1])}.\n"
-        "If its shapes are open, fix them with --input."
+        "If its shapes are dynamic, fix them with --input."
     )
 
 

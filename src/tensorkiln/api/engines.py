@@ -58,8 +58,8 @@ def engine_for(source: Source, name: str | None, threads: int) -> Engine:
 def _suits_litert(module: Module) -> bool:
     """Native code is compiled anew for each shape, and an open length takes many."""
     shapes = (x.tensor.shape for each in signatures(module) for x in each.inputs.values())
-    has_open_length = any(shape is None or None in shape[1:] for shape in shapes)
-    return has_open_length or any(map(_is_better_on_litert, module.walk()))
+    has_dynamic_length = any(shape is None or None in shape[1:] for shape in shapes)
+    return has_dynamic_length or any(map(_is_better_on_litert, module.walk()))
 
 
 def _is_better_on_litert(op: Op) -> bool:

@@ -114,7 +114,7 @@ class LoadedModel(_Callable):
             name for name, shape in shapes.items() if shape is not None and shape[:1] != (None,)
         ]
         if fixed or not shapes:
-            cause = f"the first axis of '{fixed[0]}' is not open" if fixed else "it has no input"
+            cause = f"the first axis of '{fixed[0]}' is not dynamic" if fixed else "it has no input"
             raise UsageError(f"{self._source.name} cannot be batched: {cause}")
         if self._engine.is_stateful:
             raise UsageError(f"{self._source.name} cannot be batched: its calls change its state")

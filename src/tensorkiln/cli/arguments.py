@@ -30,7 +30,7 @@ class Parser(argparse.ArgumentParser):
             action="append",
             default=[],
             metavar="NAME[:1,49,10]",
-            help="fix an input's shape (? is open), or cut a GraphDef there; repeatable",
+            help="fix an input's shape (? is dynamic), or cut a GraphDef there; repeatable",
         )
         self.add_argument(
             "--output-tensor",

@@ -37,12 +37,12 @@ def run(argv: list[str]) -> None:
     answers = answers_on(model, given.data)
     arrays: Arrays = {}
     for name in answers[0]:
-        arrays |= _joined(name, [answer[name] for answer in answers])
+        arrays |= _stacked(name, [answer[name] for answer in answers])
     _write_npz(given.output, arrays)
     print(f"Wrote {given.output}: {len(answers)} samples")
 
 
-def _joined(name: str, arrays: list[Array]) -> Arrays:
+def _stacked(name: str, arrays: list[Array]) -> Arrays:
     """Stacks samples on the first axis, in place of a batch of 1. Ragged outputs stay apart."""
     if len({array.shape for array in arrays}) > 1:
         return {f"{name}/{number}": array for number, array in enumerate(arrays)}

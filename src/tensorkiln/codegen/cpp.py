@@ -23,13 +23,13 @@ KEYWORDS = frozenset(
 def identifier(name: str, taken: set[str] | None = None) -> str:
     """Returns a legal name that is not in `taken`, to which it is added."""
     taken = set() if taken is None else taken
-    spelled = re.sub(r"[^A-Za-z0-9_]+", "_", name)
-    if not spelled[:1].isalpha():
-        spelled = f"v{spelled}"
-    while spelled in taken or spelled in KEYWORDS:
-        spelled += "_"
-    taken.add(spelled)
-    return spelled
+    written = re.sub(r"[^A-Za-z0-9_]+", "_", name)
+    if not written[:1].isalpha():
+        written = f"v{written}"
+    while written in taken or written in KEYWORDS:
+        written += "_"
+    taken.add(written)
+    return written
 
 
 def string(text: str | bytes) -> str:

@@ -231,13 +231,13 @@ class Writer:
         """Writes the vtable. The widest fields go first, so that none needs padding."""
         codes = [code or "I" for _, code in slots]
         offsets = [0] * (max(slots)[0] + 1 if slots else 0)
-        spelled, order = "<i", []
+        written, order = "<i", []
         for place in sorted(range(len(slots)), key=lambda place: -struct.calcsize(codes[place])):
             slot, code = slots[place]
-            offsets[slot] = struct.calcsize(spelled)
+            offsets[slot] = struct.calcsize(written)
             order.append((place, 0 if code else offsets[slot]))
-            spelled += codes[place]
-        packer = struct.Struct(spelled)
+            written += codes[place]
+        packer = struct.Struct(written)
         vtable = struct.pack(f"<{len(offsets) + 2}H", 2 * len(offsets) + 4, packer.size, *offsets)
         return packer, self._shared(vtable, 2), order, max([4, *map(struct.calcsize, codes)])
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkiln.errors import DataError, callers_code
-from tensorkiln.formats import pictures
+from tensorkiln.formats import image_files
 from tensorkiln.formats.mapping import Array
 
 Data = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any]
@@ -63,7 +63,7 @@ class Samples:
     def _open(self, data: Any) -> Iterable[Any]:
         if isinstance(data, str | os.PathLike):
             if Path(data).is_dir():
-                return pictures.pictures_in(Path(data))
+                return image_files.images_in(Path(data))
             data = load_arrays(Path(data))
         if not isinstance(data, Mapping) and not hasattr(data, "__array__"):
             with callers_code():
@@ -96,17 +96,19 @@ class Samples:
         return dict(zip(names, arrays))
 
     def _expectation(self) -> str:
-        wanted = (f"'{name}' of shape {_spell(slot.shape)}" for name, slot in self.slots.items())
+        wanted = (f"'{name}' of shape {_format(slot.shape)}" for name, slot in self.slots.items())
         return f"the model takes {', '.join(wanted) or 'no input'}"
 
     def _read_image(self, path: Path) -> Any:
-        layout = pictures.layout_of(next(iter(self.slots.values())).shape or ())
+        layout = image_files.layout_of(next(iter(self.slots.values())).shape or ())
         if layout is None:
             raise DataError(f"{self.origin} holds images, but {self._expectation()}")
         resize, mean, std = self.images
         if not {len(mean), len(std)} <= {1, layout.channels}:
             raise DataError(f"the images' mean and std need 1 or {layout.channels} values each")
-        pixels = (pictures.read_pixels(path, layout, crops=resize == "crop") - np.array(mean)) / std
+        pixels = (
+            image_files.read_pixels(path, layout, crops=resize == "crop") - np.array(mean)
+        ) / std
         axis = layout.channel_axis
         return np.squeeze(pixels, -1) if axis is None else np.moveaxis(pixels, -1, axis)
 
@@ -194,8 +196,8 @@ def _fit(value: Any, name: str, slot: Slot, where: str) -> Array:
         if slot.admits(candidate):
             return array.reshape(candidate)
     raise DataError(
-        f"{where}: the input '{name}' has shape {_spell(shape)}, but the model takes "
-        f"{_spell(slot.shape)}. The first axis of the data counts samples"
+        f"{where}: the input '{name}' has shape {_format(shape)}, but the model takes "
+        f"{_format(slot.shape)}. The first axis of the data counts samples"
     )
 
 
@@ -208,5 +210,5 @@ def _is_array(item: Any) -> bool:
     return hasattr(item, "__array__") and not isinstance(item, np.generic)
 
 
-def _spell(shape: tuple[int | None, ...] | None) -> str:
+def _format(shape: tuple[int | None, ...] | None) -> str:
     return "[*]" if shape is None else str(list(shape)).replace("None", "?").replace(" ", "")

@@ -110,9 +110,9 @@ def _strings(data: bytes, shape: tuple[int, ...]) -> tuple[Array, int]:
 
 def _slice_key(name: str, extents: list[tuple[int, int]]) -> bytes:
     """Encodes 0, the name, the rank, then each start and length, in TensorFlow's OrderedCode."""
-    spelled = name.encode().replace(b"\0", b"\0\xff")
+    written = name.encode().replace(b"\0", b"\0\xff")
     numbers = b"".join(_ordered(number) for extent in extents for number in extent)
-    return b"\0" + spelled + b"\0\x01" + bytes([1, len(extents)]) + numbers
+    return b"\0" + written + b"\0\x01" + bytes([1, len(extents)]) + numbers
 
 
 def _ordered(number: int) -> bytes:

@@ -90,7 +90,7 @@ def fix_input_shapes(module: Module, shapes: Mapping[str, Shape | None]) -> None
             if not shapes_agree(declared, shape):
                 raise ModelError(
                     f"the input '{name}' has shape {spell_shape(declared)}, so it cannot be "
-                    f"{spell_shape(shape)}; only open dimensions (?) can be fixed"
+                    f"{spell_shape(shape)}; only dynamic dimensions (?) can be fixed"
                 )
             argument.type = argument.tensor.with_shape(merge_shapes(declared, shape))
 

@@ -139,14 +139,14 @@ class Scales:
             if len(known) == len(computed) > 1:
                 group.range = union(*known)
         for operand in computed:
-            if self._may_merge(operand, values[0], is_join=len(computed) > 1):
+            if self._may_merge(operand, values[0], has_others=len(computed) > 1):
                 self._merge(values[0], operand)
 
-    def _may_merge(self, operand: Value, result: Value, is_join: bool) -> bool:
+    def _may_merge(self, operand: Value, result: Value, has_others: bool) -> bool:
         source, target = self._groups[operand], self._groups[result]
         if source.storage is not target.storage:
             return False
-        if is_join and source.range and target.range:
+        if has_others and source.range and target.range:
             is_shared = any(len(member.users) > 1 for member in source.members)
             if is_shared and span(target.range) > MAX_WIDENING * span(source.range):
                 return False

@@ -200,10 +200,10 @@ def _interface(signatures: Facts) -> list[str]:
 
 
 def _tensor(tensor: Facts) -> str:
-    spelled = f"{tensor['dtype']} {spell_shape(tensor['shape'])}"
+    written = f"{tensor['dtype']} {spell_shape(tensor['shape'])}"
     if isinstance(tensor.get("scale"), float):
-        spelled += f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"
-    return spelled
+        written += f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"
+    return written
 
 
 def _ops(report: Facts) -> list[str]:

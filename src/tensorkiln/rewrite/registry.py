@@ -29,15 +29,15 @@ class Pass:
         """From MLIR's `name=value other-name=a,b flag`. Each default gives its option's type."""
         options = {}
         for word in shlex.split(text):
-            spelled, _, value = word.partition("=")
-            name = spelled.replace("-", "_")
+            written, _, value = word.partition("=")
+            name = written.replace("-", "_")
             if name not in self.defaults:
                 known = ", ".join(self.defaults).replace("_", "-") or "none"
-                raise UsageError(f"--{self.flag} has no option '{spelled}'; it has: {known}")
+                raise UsageError(f"--{self.flag} has no option '{written}'; it has: {known}")
             try:
                 options[name] = _parse_like(self.defaults[name], value)
             except (KeyError, ValueError):
-                raise UsageError(f"--{self.flag}: '{value}' does not suit {spelled}") from None
+                raise UsageError(f"--{self.flag}: '{value}' does not suit {written}") from None
         return options
 
 

@@ -38,7 +38,7 @@ class Executor:
         self.is_stateful = bool(module.attributes.get(tfrt.IS_STATEFUL))
         self.is_stateful |= not self._is_lowered and CallGraph(module).is_stateful
         self.signatures = {each.key: each for each in _source_signatures(module)}
-        self._turn, self._compiling = Lock(), RLock()
+        self._state_lock, self._compiling = Lock(), RLock()
         self._has_state = False
         self._lowered: Interpreter | None = None
         self._entries: dict[str, Kernel] = {}
@@ -48,11 +48,11 @@ class Executor:
         """Returns a signature as a thread-safe function from arrays to arrays, in order."""
         function = self._function(self.signatures[key].function.sym_name)
 
-        def in_turn(*arrays: Array) -> list[Array]:
-            with self._turn:  # A variable may keep an input, which its owner may then change.
+        def serialized(*arrays: Array) -> list[Array]:
+            with self._state_lock:  # A variable may keep an input, which its owner may then change.
                 return function(*[array.copy() for array in arrays])
 
-        return in_turn if self.is_stateful else function
+        return serialized if self.is_stateful else function
 
     def batcher(self, name: str, settings: Mapping[str, Any]) -> Batcher:
         """Returns the queue that all batch ops of one function share."""
@@ -97,8 +97,8 @@ class Executor:
             if any(isinstance(op, common.Branch) for op in self._module.walk()):
                 # The fault may lie in a branch that these inputs never take.
                 return self._loaded(self._lower(name, ())).entry(name)
-            spelled = ", ".join(map(spell_shape, shapes))
-            raise DataError(f"the model cannot take inputs of shape {spelled}: {error}") from error
+            written = ", ".join(map(spell_shape, shapes))
+            raise DataError(f"the model cannot take inputs of shape {written}: {error}") from error
         return self._loaded(module).entry(name)
 
     def _lower(self, name: str, shapes: tuple[tuple[int, ...], ...]) -> Module:

@@ -17,9 +17,9 @@ def outline_native_runs(module: Module) -> None:
     for function in graph.serving():
         block = function.body.block
         terminator = block.terminator
-        for turn, ops in enumerate(_turns(list(block)[:-1])):
-            if _is_native_turn(turn):
-                _outline(ops, f"{function.sym_name}_native_{turn // 2}", terminator, graph)
+        for phase, ops in enumerate(_phases(list(block)[:-1])):
+            if _is_native_phase(phase):
+                _outline(ops, f"{function.sym_name}_native_{phase // 2}", terminator, graph)
                 continue
             for op in ops:
                 block.unlink(op)
@@ -27,25 +27,25 @@ def outline_native_runs(module: Module) -> None:
         erase_if_dead(block)
 
 
-def _turns(ops: list[Op]) -> list[list[Op]]:
+def _phases(ops: list[Op]) -> list[list[Op]]:
     """Splits ops into alternating runs, other ops first, with each op as early as it can be."""
-    turns: list[list[Op]] = [[]]
-    turn_of: dict[Op | None, int] = {None: 0}
+    phases: list[list[Op]] = [[]]
+    phase_of: dict[Op | None, int] = {None: 0}
     last_effect: Op | None = None
     for op in ops:
-        earliest = max((turn_of[x.op] for x in (*op.inputs, *op.captures())), default=0)
+        earliest = max((phase_of[x.op] for x in (*op.inputs, *op.captures())), default=0)
         if not op.is_pure:
-            earliest, last_effect = max(earliest, turn_of[last_effect]), op
+            earliest, last_effect = max(earliest, phase_of[last_effect]), op
         is_native = not all(map(tfl.is_weight, op.results)) and native.supports(op)
-        turn_of[op] = earliest if _is_native_turn(earliest) == is_native else earliest + 1
-        if turn_of[op] == len(turns):
-            turns.append([])
-        turns[turn_of[op]].append(op)
-    return turns
+        phase_of[op] = earliest if _is_native_phase(earliest) == is_native else earliest + 1
+        if phase_of[op] == len(phases):
+            phases.append([])
+        phases[phase_of[op]].append(op)
+    return phases
 
 
-def _is_native_turn(turn: int) -> bool:
-    return turn % 2 == 1
+def _is_native_phase(phase: int) -> bool:
+    return phase % 2 == 1
 
 
 def _outline(run: list[Op], name: str, end: Op, graph: CallGraph) -> None:

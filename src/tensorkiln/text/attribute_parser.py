@@ -212,8 +212,8 @@ class AttributeParser(TypeParser):
             raise self.error(f"the constant is not a {type}: {error}", start) from None
         if element_of(array.dtype) is type.element:
             return array, type
-        spelled = f'"0x{blob}"' if blob else self.expanded(literal)
-        stated = StatedArray(f"dense<{spelled}> : {type}")
+        written = f'"0x{blob}"' if blob else self.expanded(literal)
+        stated = StatedArray(f"dense<{written}> : {type}")
         stated.array, stated.type = array, type
         return stated, type
 

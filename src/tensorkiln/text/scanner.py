@@ -145,8 +145,8 @@ class Scanner:
         raise self.error("this bracket is never closed")
 
 
-def to_integer(spelled: str) -> int:
-    return int(spelled, 16 if "x" in spelled else 10)
+def to_integer(written: str) -> int:
+    return int(written, 16 if "x" in written else 10)
 
 
 def unquote(quoted: str) -> bytes:

@@ -90,11 +90,11 @@ class TypeParser(Scanner):
         def replace(found: re.Match[str]) -> str:
             nonlocal growth
             if found[0].endswith(('"', "<")) or found[0][0] in "#!":
-                spelled = self.aliases[found[0]].text if found[0] in self.aliases else found[0]
-                growth += len(spelled) - len(found[0])
+                written = self.aliases[found[0]].text if found[0] in self.aliases else found[0]
+                growth += len(written) - len(found[0])
                 if growth > MAX_ALIAS_GROWTH:
                     raise self.error(f"aliases expand to over {MAX_ALIAS_GROWTH} characters")
-                return spelled
+                return written
             return " "
 
         return _ALIAS_OR_BREAK.sub(replace, text)
@@ -160,8 +160,8 @@ class TypeParser(Scanner):
     def _quantized(self) -> Quantized | None:
         """Reads `<i8<-127:127>:f32:0, {0.5:1, 0.25}>`; None if `Quantized` has no such layout."""
         self.expect("<")
-        spelled = self.match(_STORAGE)
-        storage = spelled and SCALARS.get(("ui" if "u" in spelled[1] else "i") + spelled[2])
+        written = self.match(_STORAGE)
+        storage = written and SCALARS.get(("ui" if "u" in written[1] else "i") + written[2])
         if storage is None or not storage.is_integer:
             return None
         limits = None

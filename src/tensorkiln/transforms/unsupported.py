@@ -57,10 +57,10 @@ def _places(ops: list[Op]) -> str:
     if not places:
         return ""
     more = f" and {len(places) - PLACES_SHOWN} more" if len(places) > PLACES_SHOWN else ""
-    return " at " + ", ".join(map(_spell_place, places[:PLACES_SHOWN])) + more
+    return " at " + ", ".join(map(_format_place, places[:PLACES_SHOWN])) + more
 
 
-def _spell_place(place: str) -> str:
+def _format_place(place: str) -> str:
     source = place.source if isinstance(place, Placed) else place
     return f"'{place}'" if source == place else f"'{place}' ({source})"
 

@@ -25,7 +25,7 @@ def blame_passes(reference: Reference, passes: Sequence[ModulePass]) -> str:
             each(module)
         if _is_wrong(reference, module):
             rule = _blame_rule(reference, before, each, trial.count)
-            return f"The first wrong step is the pass {flag_of(each)}{rule}."
+            return f"The first wrong pass is {flag_of(each)}{rule}."
     return ""
 
 

@@ -74,8 +74,8 @@ def _shapes(
     module: Module, declared: Sequence[Shape | None], call: int
 ) -> Iterator[list[tuple[int, ...]]]:
     ranks = (2, 4, 3, 1) if None in declared else (0,)
-    open_depth = any(shape is None or shape[-1:] == (None,) for shape in declared)
-    depths = [None, *_weight_sizes(module)] if open_depth else [None]
+    has_dynamic_depth = any(shape is None or shape[-1:] == (None,) for shape in declared)
+    depths = [None, *_weight_sizes(module)] if has_dynamic_depth else [None]
     seen = []
     for batch, rank, length, depth in itertools.product(
         BATCHES[call], ranks, LENGTHS[call], depths

@@ -159,7 +159,7 @@ class Reference:
     def _count_step(self, op: Op, results: list[Any]) -> list[Any]:
         self._steps += 1
         if self._steps > MAX_STEPS:
-            raise NoSemantics(f"it had not ended after {MAX_STEPS:,} steps")
+            raise NoSemantics(f"it had not ended after {MAX_STEPS:,} ops")
         return results
 
     def inputs_by_key(self) -> dict[str, list[Arrays]]:

@@ -54,7 +54,7 @@ def test_a_batch_may_be_empty(name, batch):
 
 
 @pytest.mark.parametrize("last", [-1, 4])
-def test_an_open_size_that_a_reshape_names_twice_cancels_once(last):
+def test_a_dynamic_size_that_a_reshape_names_twice_cancels_once(last):
     def reshape(x):
         batch = tf.shape(x)[0]
         return tf.reshape(x, [batch, batch, last])

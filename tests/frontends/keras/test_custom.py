@@ -134,7 +134,7 @@ def test_functions_that_we_lack_are_listed(tmp_path):
         (2, lambda x: tf.einsum("bhwc->bc", x), "Keras 2 saves without its operands"),
         (2, lambda x: tf.nn.max_pool2d(x, [1, 1, 1, 3], [1, 1, 1, 3], "VALID"), "the channels"),
         (3, lambda x: keras.ops.einsum("bhwc", x / 2), "order its result differently"),
-        (3, lambda x: x[:, 0, :3] @ x[:, 1, :3], "products of uint8"),
+        (3, lambda x: x[:, 0, :3] @ x[:, 1, :3], "matmuls of uint8"),
     ],
 )
 def test_uses_of_functions_that_are_refused(version, function, message, tmp_path):

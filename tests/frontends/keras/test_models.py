@@ -123,7 +123,7 @@ def test_lists_keep_their_order_and_dicts_are_sorted(version, suffix, tmp_path):
     )
 
 
-def test_input_shapes_fix_what_is_open(tmp_path):
+def test_input_shapes_fix_what_is_dynamic(tmp_path):
     t = Toolkit(3)
     model = keras.Model(t.open_steps, t.Flatten(name="y")(t.open_steps))
     fixed = signature_of(model, tmp_path / "model.keras", {"open_steps": (2, 3, None)})

@@ -43,7 +43,7 @@ def assert_runs_as(function, file, **inputs):
 
 
 @pytest.mark.parametrize("kind", FORMS)
-def test_each_form_is_told_by_content_and_keeps_its_names(kind, tmp_path):
+def test_each_form_is_detected_by_content_and_keeps_its_names(kind, tmp_path):
     path = written(tmp_path, FORMS[kind](exported(classify, X, shapes=["b, 4"])))
     assert frontend_for(path).name == kind
     file = tensorkiln.convert(path).to_bytes()

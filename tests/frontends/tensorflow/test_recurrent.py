@@ -26,7 +26,7 @@ def padded(batch, steps):
 
 
 @LIBRARIES
-@pytest.mark.parametrize("shape", [[2, 4, 2], [None, None, 2]], ids=["fixed", "open"])
+@pytest.mark.parametrize("shape", [[2, 4, 2], [None, None, 2]], ids=["static", "dynamic"])
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers(library, shape, name):
     library.utils.set_random_seed(0)

@@ -269,7 +269,7 @@ def test_reshape_by_its_option_and_stale_shapes():
     np.testing.assert_equal(run(through(pack(model)), x=X), {"y": X.reshape(4, 2)})
 
 
-def test_sizes_that_only_the_inputs_leave_open_are_open_throughout():
+def test_sizes_that_only_the_inputs_leave_dynamic_are_dynamic_throughout():
     model = dense()
     model.subgraphs[0].tensors[0].shapeSignature = [-1, 4]
     assert signatures(import_tflite_bytes(pack(model)))[0].outputs["y"].shape == (None, 4)

@@ -25,7 +25,7 @@ from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common.windows import Window
 from tensorkiln.ir import F16, F32, I8, I32, U8, Module, Quantized, Tensor, const
-from tensorkiln.runtime.native.kernels import product, winograd
+from tensorkiln.runtime.native.kernels import matmul, winograd
 
 ELEMENTS = st.sampled_from([F32, INT8])
 ACTIVATIONS = st.sampled_from([tfl.Activation.NONE, tfl.Activation.RELU, tfl.Activation.RELU6])
@@ -108,7 +108,7 @@ def test_long_rows_are_staggered(element):
 
 @pytest.mark.parametrize("element", [F32, INT8])
 def test_rows_meet_large_weights_in_blocks(element):
-    with mock.patch.multiple(product, CACHED_WEIGHTS=0, CACHED_ROWS=3000):
+    with mock.patch.multiple(matmul, CACHED_WEIGHTS=0, CACHED_ROWS=3000):
         check(lambda x: layer(tfl.FullyConnected, x, (37, 21)), (601, 21), element=element)
 
 

@@ -63,7 +63,7 @@ def test_loop_that_never_runs():
     assert op_names(assert_same_values(loop(SUM, "%sum, %b", turns=0), SIMPLIFY)) == []
 
 
-def test_a_size_that_changes_is_open_in_all_that_it_reaches():
+def test_a_size_that_changes_is_dynamic_in_all_that_it_reaches():
     module = assert_same_values(loop(DOUBLED, "%long, %a"), "tf-shape-inference")
     assert carried(module) == ["tensor<?x3xf32>"] * 2
 

@@ -1,4 +1,4 @@
-"""The attributes of movement and reduction ops, with static and open shapes."""
+"""The attributes of movement and reduction ops, with static and dynamic shapes."""
 
 import itertools
 

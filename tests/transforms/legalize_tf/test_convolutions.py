@@ -140,7 +140,7 @@ def test_transposed(padding, size, strides, dilations):
 
 
 @pytest.mark.parametrize("is_short", [False, True])
-def test_transposed_with_open_sizes(is_short):
+def test_transposed_with_dynamic_sizes(is_short):
     def upsample(x):
         batch, height, width, _ = tf.unstack(tf.shape(x))
         sizes = [height * 2, width * 2] if is_short else [batch, height * 2, width * 2, 3]

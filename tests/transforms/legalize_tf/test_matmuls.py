@@ -30,7 +30,7 @@ def test_matmul(left, right, flips, kind):
 
 
 @pytest.mark.parametrize("shape", [(None, 4), (None, None, 4), None])
-def test_a_product_with_weights_is_one_layer(shape):
+def test_a_matmul_with_weights_is_one_layer(shape):
     x = sample(*(size or 3 for size in shape or (2, 2, 2, 4)))
     product = lambda x: tf.raw_ops.BatchMatMulV2(x=x, y=sample(4, 5))  # noqa: E731
     assert op_names(check(product, x, shapes=[shape])) == ["tfl.fully_connected"]

@@ -30,7 +30,7 @@ def test_broadcast(left, right, shapes):
     check(arithmetic, x, y, shapes=shapes, like=in_numpy)
 
 
-def test_an_open_size_may_turn_out_to_be_one():
+def test_a_dynamic_size_may_turn_out_to_be_one():
     x, y = sample(2, 3, 1, 2, 2), sample(1, 3, 4, 2, 1)
     check(tf.less, x, y, shapes="open", also=[[y, x], [x, x]])
 

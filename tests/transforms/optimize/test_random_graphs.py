@@ -1,4 +1,4 @@
-"""Seeded graphs of the ops that the rules know, with shared values, open sizes and many 1s."""
+"""Seeded graphs of the ops that the rules know, with shared values, dynamic sizes and many 1s."""
 
 import contextlib
 import random
@@ -93,7 +93,7 @@ def valid_graph(draws):
     while True:
         graph = Graph(draws)
         text = as_text(graph.type, graph)
-        with contextlib.suppress(ModelError):  # Open sizes may meet others that differ.
+        with contextlib.suppress(ModelError):  # Dynamic sizes may meet others that differ.
             assert_same_values(text)
             return text
 

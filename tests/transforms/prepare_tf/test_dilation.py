@@ -12,17 +12,17 @@ def phased(x, block, paddings, crops, between=lambda y: y, strides=1):
     return tf.batch_to_space(between(y), block, crops)
 
 
-@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize("is_dynamic", [False, True])
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
 @pytest.mark.parametrize("rates", [[2], [3], [2, 2], [3, 1], [1, 2], [2, 1, 2]])
-def test_dilated_convolution_is_one_op(rates, padding, is_open):
+def test_dilated_convolution_is_one_op(rates, padding, is_dynamic):
     axes = len(rates)
     filter = sample(*[3, 2, 2][:axes], 4, 5)
     module = check(
         lambda x: tf.nn.convolution(x, filter, padding=padding, dilations=rates),
         sample(2, *[9, 8, 5][:axes], 4),
-        shapes=[[None] * (axes + 1) + [4]] if is_open else None,
-        also=[[sample(1, *[10, 7, 6][:axes], 4)]] if is_open else [],
+        shapes=[[None] * (axes + 1) + [4]] if is_dynamic else None,
+        also=[[sample(1, *[10, 7, 6][:axes], 4)]] if is_dynamic else [],
     )
     reshapes = ("tfl.reshape", "tfl.expand_dims", "tfl.squeeze")
     ops = [name for name in op_names(module) if name not in reshapes]

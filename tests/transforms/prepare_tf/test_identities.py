@@ -26,7 +26,7 @@ def test_an_ensured_shape_reaches_the_ops_that_need_it():
     check(function, sample(6), np.int32([2, 3]), shapes=[[6], [None]])
 
 
-def test_an_ensured_shape_leaves_an_input_open():
+def test_an_ensured_shape_leaves_an_input_dynamic():
     module = check(lambda x: tf.exp(tf.ensure_shape(x, [None, 3])), sample(2, 3), shapes="open")
     assert signatures(module)[0].inputs["x0"].shape == (None, None)
 

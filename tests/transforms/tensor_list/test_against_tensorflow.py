@@ -130,7 +130,7 @@ def test_items_of_two_shapes_are_refused():
 
 
 @SHAPES
-def test_pieces_of_different_lengths_are_joined(shapes):
+def test_pieces_of_different_lengths_are_concatenated(shapes):
     def prefixes(x):
         count = tf.shape(x)[0]
         pieces = tf.TensorArray(tf.float32, count, infer_shape=False)

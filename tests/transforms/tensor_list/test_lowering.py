@@ -27,7 +27,7 @@ def test_a_write_gives_the_list_its_shape():
     )
 
 
-def test_an_open_size_comes_from_the_first_write():
+def test_a_dynamic_size_comes_from_the_first_write():
     text = written_and_stacked("?x3")
     assert_same_values(text, LOWER)
     check(

@@ -16,7 +16,7 @@ from tensorkiln.backends.tflite.devices.files import find_targets
 from tensorkiln.backends.tflite.devices.placement import (
     Placed,
     fit_to_targets,
-    fix_open_batch,
+    fix_dynamic_batch,
     order_for_delegate,
     place,
     with_host,
@@ -55,13 +55,13 @@ class Targeting:
             raise UsageError("the list of targets is empty")
         self.floats_as, self.fallback = ACTIVATIONS.get(quantize or "", "float32"), fallback
         self.notes: list[str] = []
-        if fixed := fix_open_batch(source, self.targets[0]):
+        if fixed := fix_dynamic_batch(source, self.targets[0]):
             self.notes.append(
                 f"{self.targets[0].name} needs fixed shapes, so the batch size of "
                 f"{', '.join(fixed)} is 1; --input sets another"
             )
-        self._open_shapes = _open_shapes(source, self.targets[0])
-        self.notes += self._open_shapes
+        self._dynamic_shapes = _dynamic_shapes(source, self.targets[0])
+        self.notes += self._dynamic_shapes
 
     @property
     def assumed(self) -> list[Target]:
@@ -171,7 +171,7 @@ class Targeting:
         if strays:
             count = f"{len(strays)} of {len(facts['ops'])} ops"
             head = f"{count} do not run on {' or '.join(devices) or 'the CPU'}:"
-            raise ModelError("\n  ".join([head, *self._open_shapes, *off_device_lines(strays)]))
+            raise ModelError("\n  ".join([head, *self._dynamic_shapes, *off_device_lines(strays)]))
 
     def _runtime_metadata(self, placed: Sequence[Placed], file: TfliteFile) -> bytes:
         targets, places = with_host(self.targets), file.op_indices()
@@ -185,7 +185,7 @@ class Targeting:
         return write_runtime_metadata([target.device for target in targets], subgraphs)
 
 
-def _open_shapes(source: Module, target: Target) -> list[str]:
+def _dynamic_shapes(source: Module, target: Target) -> list[str]:
     """One open length keeps most ops off a device, for what look like many reasons."""
     inputs = {name: x.tensor for each in signatures(source) for name, x in each.inputs.items()}
     return [

@@ -16,7 +16,7 @@ def resized_shape(images: Value, size: Value) -> MaybeDims:
     return (batch, *described_dims(size), channels)
 
 
-def pixel_step(old: int, new: int, align_corners: bool) -> np.float32:
+def pixel_stride(old: int, new: int, align_corners: bool) -> np.float32:
     """Returns the distance between new pixels, in old ones, in float32 as the runtimes do."""
     aligned = align_corners and new > 1
     return np.float32(old - aligned) / np.float32(new - aligned)
@@ -34,7 +34,7 @@ class Resize(Op):
     def centers(self, old: int, new: int) -> Any:
         """Returns where each new pixel lies among the old."""
         places = np.arange(new, dtype=np.float32) + np.float32(self.half_pixel_centers / 2)
-        return places * pixel_step(old, new, self.align_corners)
+        return places * pixel_stride(old, new, self.align_corners)
 
 
 class ResizeBilinear(Resize):

@@ -176,14 +176,14 @@ class Scatter(Combining, name="stablehlo.scatter"):
         places = np.ravel_multi_index(_positions(starts, numbers, sizes), shape, mode="clip")
         places, updates = np.broadcast_to(places, kept.shape)[kept], [x[kept] for x in updates]
         results = [target.flatten() for target in targets]
-        for turn in _turns(places):
-            olds, news = [x[places[turn]] for x in results], [x[turn] for x in updates]
+        for group in _conflict_free_groups(places):
+            olds, news = [x[places[group]] for x in results], [x[group] for x in updates]
             for result, combined in zip(results, self.apply(machine, *olds, *news)):
-                result[places[turn]] = combined
+                result[places[group]] = combined
         return [result.reshape(shape) for result in results]
 
 
-def _turns(places: Array) -> list[Array]:
+def _conflict_free_groups(places: Array) -> list[Array]:
     """Groups indices into `places` so that no group repeats a place. Writes stay in order."""
     order = np.argsort(places, stable=True)
     earlier = np.arange(len(order)) - np.searchsorted(places[order], places[order])

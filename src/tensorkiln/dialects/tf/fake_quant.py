@@ -65,7 +65,7 @@ class QuantizeAndDequantizeV2(Op, name="tf.QuantizeAndDequantizeV2"):
         half = 2 ** (self.num_bits - 1)
         return self.narrow_range - half, half - 1
 
-    def step(self, low: Array, high: Array) -> Any:
+    def scale(self, low: Array, high: Array) -> Any:
         least, greatest = self.limits
         below = low / np.float32(least) if least else np.zeros_like(low)
         return np.maximum(below, high / np.float32(greatest))
@@ -74,12 +74,12 @@ class QuantizeAndDequantizeV2(Op, name="tf.QuantizeAndDequantizeV2"):
         others = tuple(axis for axis in range(input.ndim) if axis != self.axis)
         if not self.range_given:
             low, high = input.min(others, initial=0), input.max(others, initial=0)
-        step = np.expand_dims(self.step(low, high), others)
-        steps = input * (1 / step)
+        scale = np.expand_dims(self.scale(low, high), others)
+        steps = input * (1 / scale)
         if self.range_given:  # Else nothing is clamped, not even below an unsigned range.
             steps = np.clip(steps, *self.limits)
         steps = np.rint(steps) if self.round_mode == "HALF_TO_EVEN" else np.floor(steps + 0.5)
-        return np.where(step > 0, steps * step, 0)
+        return np.where(scale > 0, steps * scale, 0)
 
 
 class QuantizeAndDequantizeV4(QuantizeAndDequantizeV2, name="tf.QuantizeAndDequantizeV4"): ...
@@ -106,7 +106,7 @@ class Dequantize(Op, name="tf.Dequantize"):
         if self.mode == "SCALED":
             below = low / (least + self.narrow_range) if least else -np.inf
             return input * np.maximum(below, high / greatest)
-        step = (high - low) / (greatest - least)
+        scale = (high - low) / (greatest - least)
         if self.mode == "MIN_FIRST":
-            low = np.where(step == 0, low, np.trunc(low / step + np.copysign(0.5, low)) * step)
-        return low + (input.astype(np.float64) - least) * step
+            low = np.where(scale == 0, low, np.trunc(low / scale + np.copysign(0.5, low)) * scale)
+        return low + (input.astype(np.float64) - least) * scale

@@ -99,13 +99,13 @@ class FusedConv2D(Fused, _ConvolutionFields, name="tf._FusedConv2D"):
         return parts
 
 
-class _ProductFields(Op):
+class _MatMulFields(Op):
     a: Value
     b: Value
     args: list[Value]
 
 
-class FusedMatMul(Fused, _ProductFields, name="tf._FusedMatMul"):
+class FusedMatMul(Fused, _MatMulFields, name="tf._FusedMatMul"):
     transpose_a: bool = False
     transpose_b: bool = False
 

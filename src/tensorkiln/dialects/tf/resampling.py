@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.dialects import common
-from tensorkiln.dialects.common import check_range, pixel_step, resized_shape
+from tensorkiln.dialects.common import check_range, pixel_stride, resized_shape
 from tensorkiln.ir import F32, Array, Element, MaybeDims, Op, Value, described_shape
 
 CUBIC_STEPS = 1024  # TensorFlow rounds a position between two pixels to one of this many.
@@ -103,7 +103,7 @@ class ResizeArea(Resampling, name="tf.ResizeArea"):
     align_corners: bool = False
 
     def matrix(self, old: int, new: int, *parameters: Any) -> Any:
-        scale = pixel_step(old, new, self.align_corners)
+        scale = pixel_stride(old, new, self.align_corners)
         edges = np.arange(new + 1, dtype=np.float32)[:, None] * scale
         covered = np.clip(edges - np.arange(2 * old), 0, 1)
         return _with_edges_repeated(np.diff(covered, axis=0) / scale, 0, old)
@@ -114,7 +114,7 @@ class ResizeBicubic(Resampling, name="tf.ResizeBicubic"):
     half_pixel_centers: bool = False
 
     def matrix(self, old: int, new: int, *parameters: Any) -> Any:
-        half, step = self.half_pixel_centers / 2, pixel_step(old, new, self.align_corners)
+        half, step = self.half_pixel_centers / 2, pixel_stride(old, new, self.align_corners)
         exact = (np.arange(new, dtype=np.float32) + half) * step - half
         centers = np.rint(exact * CUBIC_STEPS)[:, None] / CUBIC_STEPS
         if self.half_pixel_centers:

@@ -10,7 +10,7 @@ import numpy as np
 from tensorkiln import ir
 from tensorkiln.dialects.common.shapes import broadcast
 from tensorkiln.dialects.common.windows import Padding, Window
-from tensorkiln.dialects.tf.xla import WideProduct, parsed
+from tensorkiln.dialects.tf.xla import WideContraction, parsed
 from tensorkiln.ir import F32, Array, Element, MaybeDims, Op, Tensor, Value
 from tensorkiln.ir.dimension_numbers import ConvDimensions, DotDimensions
 
@@ -134,12 +134,12 @@ class UniformQuantizedClipByValue(_OneTensor, _Clipped, name="tf.UniformQuantize
         return np.clip(operand, *self.spread("", operand.ndim, low, high))
 
 
-class UniformProduct(Typed, UniformBinary, WideProduct):
+class UniformContraction(Typed, UniformBinary, WideContraction):
     def combine(self, lhs: Array, rhs: Array) -> Any:
         return self.product(lhs, rhs)
 
 
-class UniformQuantizedDot(UniformProduct, name="tf.UniformQuantizedDot"):
+class UniformQuantizedDot(UniformContraction, name="tf.UniformQuantizedDot"):
     def as_stablehlo(self, lhs: Value, rhs: Value) -> Op:
         from tensorkiln.dialects import stablehlo
 
@@ -147,7 +147,7 @@ class UniformQuantizedDot(UniformProduct, name="tf.UniformQuantizedDot"):
         return stablehlo.DotGeneral(lhs, rhs, numbers)
 
 
-class UniformQuantizedConvolution(UniformProduct, name="tf.UniformQuantizedConvolution"):
+class UniformQuantizedConvolution(UniformContraction, name="tf.UniformQuantizedConvolution"):
     """Without `dimension_numbers`, channels come first in the input, the kernel and the result."""
 
     padding: Padding = Padding.VALID

@@ -23,8 +23,8 @@ def _brought_inside(place: Array, size: int, mode: FillMode) -> Any:
         place = np.where(place < size, place, 2 * size - 1 - place)
     # TensorFlow counts periods of size − 1, but subtracts periods of size.
     elif mode is FillMode.WRAP:
-        turns = np.trunc(place / max(size - 1, 1))
-        place = place - size * np.select([place < 0, place > size - 1], [turns - 1, turns])
+        periods = np.trunc(place / max(size - 1, 1))
+        place = place - size * np.select([place < 0, place > size - 1], [periods - 1, periods])
     return place if mode is FillMode.CONSTANT else np.clip(place, 0, size - 1)
 
 

@@ -48,7 +48,7 @@ def parsed(kind: type[_Numbers], message: str, data: str | bytes) -> _Numbers:
     return kind(**{name: getattr(fields, name) for name in kind.__annotations__})
 
 
-class WideProduct(Op):
+class WideContraction(Op):
     """It means one StableHLO op. Doubles hold its integer sums exactly, and BLAS takes them."""
 
     lhs: Value
@@ -66,7 +66,7 @@ class WideProduct(Op):
         return self.as_stablehlo(*(Value(ir.Tensor.of(x)) for x in wide)).compute(*wide)
 
 
-class XlaProduct(WideProduct):
+class XlaContraction(WideContraction):
     dimension_numbers: str | bytes
     preferred_element_type: Element | None = None  # MLIR text states it in the result's type.
     precision_config: str | bytes = ""
@@ -81,7 +81,7 @@ class XlaProduct(WideProduct):
             raise NotImplementedError from None
 
 
-class XlaDotV2(XlaProduct, name="tf.XlaDotV2"):
+class XlaDotV2(XlaContraction, name="tf.XlaDotV2"):
     message = "DotDimensionNumbers"
 
     def as_stablehlo(self, lhs: Value, rhs: Value) -> Op:
@@ -91,7 +91,7 @@ class XlaDotV2(XlaProduct, name="tf.XlaDotV2"):
         return stablehlo.DotGeneral(lhs, rhs, numbers)
 
 
-class _Geometry(WideProduct):
+class _Geometry(WideContraction):
     window_strides: Value
     padding: Value
     lhs_dilation: Value
@@ -99,7 +99,7 @@ class _Geometry(WideProduct):
     feature_group_count: Value
 
 
-class XlaConvV2(XlaProduct, _Geometry, name="tf.XlaConvV2"):
+class XlaConvV2(XlaContraction, _Geometry, name="tf.XlaConvV2"):
     batch_group_count: int = 1
     message = "ConvolutionDimensionNumbers"
 

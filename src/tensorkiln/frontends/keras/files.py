@@ -166,5 +166,5 @@ def _read_archive(names: list[str], read: Callable[[str], Array]) -> Archive:
 
 def _layer_path(path: str) -> str:
     """Normalizes a path, which versions of Keras, and Windows, write differently."""
-    steps = [step.lstrip("_") for step in re.split(r"[/\\]", path)]
-    return "/".join("layers" if step in _LISTS else step for step in steps)
+    parts = [part.lstrip("_") for part in re.split(r"[/\\]", path)]
+    return "/".join("layers" if part in _LISTS else part for part in parts)

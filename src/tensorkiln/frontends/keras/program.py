@@ -14,7 +14,7 @@ from tensorkiln.errors import ModelError
 from tensorkiln.frontends.keras.files import Archive, SavedFile
 from tensorkiln.ir import UNIT, Block, Module, Op, Scalar, Symbol, Tensor, Value
 
-MAX_STEPS = 200_000
+MAX_CALLS = 200_000
 
 
 class Program:
@@ -26,15 +26,15 @@ class Program:
         self.main = Func.empty("main", ())
         self.block = self.main.body.block  # Where ops go at present.
         self.masks: dict[Value, Expr] = {}  # Keras hangs these on the tensors themselves.
-        self._steps = 0
+        self._calls = 0
         self._variables: list[tf.GlobalTensor] = []
         self._table_imports: list[Op] = []
 
     def count_step(self) -> None:
         """Counts a call against the limit: nested wrappers and models can double the work."""
-        self._steps += 1
-        if self._steps > MAX_STEPS:
-            raise ModelError(f"the model has over {MAX_STEPS} layers and calls of layers")
+        self._calls += 1
+        if self._calls > MAX_CALLS:
+            raise ModelError(f"the model has over {MAX_CALLS} layers and calls of layers")
 
     def add_input(self, name: str, type: Tensor) -> Expr:
         argument = self.main.body.block.add_argument(type)

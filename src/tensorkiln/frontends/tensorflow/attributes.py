@@ -47,10 +47,10 @@ def attribute_kinds(op_name: str) -> dict[str, Any]:
     """Returns the type of each attribute of a declared op."""
     declared = ir.OPS[op_name]
     annotations = ChainMap(*(getattr(base, "__annotations__", {}) for base in declared.__mro__))
-    spelled = {
+    written = {
         name: str(annotations[name]).removeprefix("ir.") for name in declared.fields.attributes
     }
-    return {name: _KINDS.get(re.split(r"\W", text)[0], object) for name, text in spelled.items()}
+    return {name: _KINDS.get(re.split(r"\W", text)[0], object) for name, text in written.items()}
 
 
 def element_for(data_type: int) -> ir.Element:

@@ -142,7 +142,7 @@ def _loop(name: str, nodes: list[Node], scopes: _Scopes) -> _Construct:
     for merge in merges:
         by_op = {output[0].op: output for output in merge.inputs}
         if by_op.keys() != {"Enter", "NextIteration"}:
-            raise merge.error("it does not join an Enter and a NextIteration")
+            raise merge.error("it does not merge an Enter and a NextIteration")
         loop.node.inputs.append(by_op["Enter"])
         loop.bodies[1].append(by_op["NextIteration"])
     for exit in (node for node in nodes if node.op == "Exit"):
@@ -165,7 +165,7 @@ def _branches(scopes: _Scopes) -> Iterable[_Construct]:
             other = merge.inputs[merge.inputs[0] == inner]
             opposite = scopes.of_output(other)[depth:] in ((), ((predicate, not side),))
             if len(merge.inputs) != 2 or not opposite or not isinstance(predicate, tuple):
-                raise merge.error("it does not join the two sides of one condition")
+                raise merge.error("it does not merge the two sides of one condition")
             if branch.node.inputs not in ([], [predicate]):
                 raise merge.error("it shares a branch with a Merge on another condition")
             branch.node.inputs = [predicate]

@@ -19,7 +19,7 @@ from tensorkiln.quantize.lifting.outline import (
     TRAIT,
     Composite,
     Form,
-    Spot,
+    QuantizableUnit,
     composites_in,
 )
 from tensorkiln.quantize.parameters import activation_type, weight_type
@@ -40,7 +40,7 @@ class IntegerCall(NamedTuple):
     wants_float: bool  # Nothing reads the result's integers.
 
 
-class SpotBackend(Backend):
+class LiftingBackend(Backend):
     """A subclass knows its dialect's contractions."""
 
     quantize_op, dequantize_op = QuantizeCast, DequantizeCast
@@ -48,11 +48,11 @@ class SpotBackend(Backend):
     def __init__(self, module: Module) -> None:
         self.module, self.composites = module, composites_in(module)
 
-    def spot_layer(self, layer: Layer, contraction: Op) -> Layer | None:
+    def contraction_layer(self, layer: Layer, contraction: Op) -> Layer | None:
         """`layer`, with the geometry of its contraction; None if that is not known."""
         raise NotImplementedError
 
-    def spot_veto(self, contraction: Op, precision: Precision) -> str:
+    def contraction_veto(self, contraction: Op, precision: Precision) -> str:
         """Why the runtime cannot give it this precision, or ""."""
         return ""
 
@@ -90,7 +90,7 @@ class SpotBackend(Backend):
             return None
         bias, clamp = 2 if form.has_bias else None, BOUNDS[form.activation]
         layer = Layer(op, input=0, weight=1, bias=bias, clamp=clamp)
-        return self.spot_layer(layer, composite.contraction)
+        return self.contraction_layer(layer, composite.contraction)
 
     def body_of(self, function: str) -> Region:
         composite = self.composites.get(function)
@@ -110,7 +110,7 @@ class SpotBackend(Backend):
             return "its weights or its bias are computed"
         if not (self.shares_scale(op) or self.layer(op)):
             return "the shapes of its input and weights are not known"
-        if reason := self.spot_veto(composite.contraction, precision):
+        if reason := self.contraction_veto(composite.contraction, precision):
             return reason
         return "" if TRAIT in op.attributes else "it is not marked as quantizable"
 
@@ -177,7 +177,7 @@ class SpotBackend(Backend):
 
     def integer_calls(self) -> Iterator[IntegerCall]:
         """First stores the quantized constants, and joins casts that undo each other."""
-        apply_rules(self.module, [store_constant, join_casts], folding=False)
+        apply_rules(self.module, [store_constant, fold_inverse_casts], folding=False)
         for call, composite in self.calls:
             result, reals = _quantized_as(call.result), list(filter(is_real, call.inputs))
             is_fed = all(isinstance(x.op, DequantizeCast) for x in reals)
@@ -218,9 +218,9 @@ def pair_result(op: Op, element: Quantized) -> Op:
     return integers.op
 
 
-def lookup_spot(gather: Op) -> Spot | None:
+def lookup_unit(gather: Op) -> QuantizableUnit | None:
     is_table = gather.result.element is F32 and real_values(gather.inputs[0]) is not None
-    return Spot(Form(GATHER), [gather], gather.inputs) if is_table else None
+    return QuantizableUnit(Form(GATHER), [gather], gather.inputs) if is_table else None
 
 
 def real_values(value: Value) -> Array | None:
@@ -240,7 +240,7 @@ def store_constant(op: QuantizeCast) -> Value:
 
 
 @rule
-def join_casts(op: QuantizeCast) -> Value | None:
+def fold_inverse_casts(op: QuantizeCast) -> Value | None:
     """quantize(dequantize(q))  ->  q, where the parameters agree"""
     integers = stored(op.arg)
     return integers if integers.element == op.element else None

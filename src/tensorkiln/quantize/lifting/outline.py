@@ -36,7 +36,7 @@ class Form(NamedTuple):
         return self.kind + extras + ("_dynamic" if self.is_dynamic else "")
 
 
-class Spot(NamedTuple):
+class QuantizableUnit(NamedTuple):
     """`ops` are in order, the contraction first. Only the last has users elsewhere."""
 
     form: Form
@@ -77,40 +77,40 @@ def only_user(op: Op, *besides: type[Op]) -> Op | None:
 
 def outline(
     module: Module,
-    spot_at: Callable[[Op], Spot | None],
+    unit_at: Callable[[Op], QuantizableUnit | None],
     call: Callable[[Func, Sequence[Value]], CallLike] = Call.to,
 ) -> list[CallLike]:
-    """`spot_at` gives the longest spot that starts at an op. Returns the new calls.
+    """`unit_at` gives the longest spot that starts at an op. Returns the new calls.
 
     Each call has its contraction's location. As in TensorFlow, names count from the last spot.
     """
     callers = [function for function in functions(module) if COMPOSITE not in function.attributes]
     taken, counts, calls = set(module.symbols()), Counter[Form](), []
     for op in [op for function in callers for op in reversed(list(function.body.walk()))]:
-        if op.block is None or (spot := spot_at(op)) is None:
+        if op.block is None or (unit := unit_at(op)) is None:
             continue
         name = ""
         while not name or name in taken:
-            counts[spot.form] += 1
-            name = f"composite_{spot.form}_fn_{counts[spot.form]}"
-        new = call(module.body.block.append(_function(name, spot)), spot.arguments)
+            counts[unit.form] += 1
+            name = f"composite_{unit.form}_fn_{counts[unit.form]}"
+        new = call(module.body.block.append(_function(name, unit)), unit.arguments)
         new.loc, new.attributes[TRAIT] = op.loc, QUANTIZABLE
-        released = [x.op for each in spot.ops for x in each.inputs if x.op]
-        spot.ops[-1].replace_with(new)
+        released = [x.op for each in unit.ops for x in each.inputs if x.op]
+        unit.ops[-1].replace_with(new)
         erase_if_dead(released)
         calls.append(new)
     return calls
 
 
-def _function(name: str, spot: Spot) -> Func:
-    function = Func.empty(name, (x.type for x in spot.arguments), private=True)
+def _function(name: str, unit: QuantizableUnit) -> Func:
+    function = Func.empty(name, (x.type for x in unit.arguments), private=True)
     function.attributes[COMPOSITE] = UNIT
-    block, mapping = function.body.block, dict(zip(spot.arguments, function.arguments))
-    for op in spot.ops:
+    block, mapping = function.body.block, dict(zip(unit.arguments, function.arguments))
+    for op in unit.ops:
         for operand in op.inputs:
             if operand not in mapping:
                 assert operand.op is not None and operand.constant is not None
                 block.append(operand.op.clone(mapping))
         block.append(op.clone(mapping))
-    block.append(Return([mapping[spot.ops[-1].result]]))
+    block.append(Return([mapping[unit.ops[-1].result]]))
     return function

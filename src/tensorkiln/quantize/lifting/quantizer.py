@@ -13,7 +13,7 @@ from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
 from tensorkiln.ir import Module, Op
 from tensorkiln.quantize.calibration import calibrate, spread_of
 from tensorkiln.quantize.lifting.aggregators import aggregators_to_stats, insert_aggregators
-from tensorkiln.quantize.lifting.backend import SpotBackend, real_values
+from tensorkiln.quantize.lifting.backend import LiftingBackend, real_values
 from tensorkiln.quantize.methods import FITTED, Method, least_noise, method_named
 from tensorkiln.quantize.options import QuantizationOptions
 from tensorkiln.quantize.quantizer import Quantization, Quantizer
@@ -22,13 +22,13 @@ from tensorkiln.quantize.sweep import fit_layers
 from tensorkiln.runtime.values import Arrays
 
 
-class SpotQuantizer(Quantizer):
+class LiftingQuantizer(Quantizer):
     """`backend` has the module, with its spots outlined. A subclass writes their integer forms."""
 
     modes = "int8", "weight-only", "int8-per-tensor", "float32"
     milder = dict.fromkeys(("int8", "int8-per-tensor", "float32"), ("weight-only",))
 
-    def __init__(self, backend: SpotBackend, options: QuantizationOptions) -> None:
+    def __init__(self, backend: LiftingBackend, options: QuantizationOptions) -> None:
         super().__init__()
         self.backend, self.module = backend, backend.module
         self.method_name = options.get("calibration_method") or FITTED
@@ -44,7 +44,7 @@ class SpotQuantizer(Quantizer):
     @property
     def layer_names(self) -> list[str]:
         """What a recipe may select: each spot's layer, and its function."""
-        return [name for call, spot in self.backend.calls for name in (call.loc, spot.name)]
+        return [name for call, unit in self.backend.calls for name in (call.loc, unit.name)]
 
     @property
     def refinements(self) -> list[str]:
@@ -80,22 +80,22 @@ class SpotQuantizer(Quantizer):
         """Quantizes the module in place, and counts its spots before they are inlined."""
 
         def wanted(op: Op) -> Precision:
-            spot = self.backend.composite(op)
-            return recipe.of(op.loc, spot.name) if spot else recipe(op)
+            unit = self.backend.composite(op)
+            return recipe.of(op.loc, unit.name) if unit else recipe(op)
 
         reasons = self.backend.insert_casts(wanted)
         for signature in distinct_signatures(self.module) if self.fits_weights else ():
             fit_layers(signature, self.backend, self.samples[signature.key])
         left_in_float = [
-            {"name": call.loc, "op": spot.contraction.name, "reason": reasons[call]}
-            for call, spot in self.backend.calls
+            {"name": call.loc, "op": unit.contraction.name, "reason": reasons[call]}
+            for call, unit in self.backend.calls
             if call in reasons
         ]
         self._facts = {
             "weights": self._weights_by_type(),
             "multiply_adds": self._multiply_adds_by_precision(),
             "left_in_float": left_in_float,
-            "functions": {spot.name: call.loc for call, spot in self.backend.calls},
+            "functions": {unit.name: call.loc for call, unit in self.backend.calls},
         }
         self.lower()
         return Quantization(self.module)

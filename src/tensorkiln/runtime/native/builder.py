@@ -220,10 +220,10 @@ class Cursor:
             return held
         return held.to(INT, unsigned=view.array.dtype.kind == "u") - view.zero
 
-    def store(self, steps: Register, count: int) -> None:
+    def store(self, scaled: Register, count: int) -> None:
         """Stores values in units of their scale. Those for an integer type must be rounded."""
         kind = self.view.kind
-        held = (steps if kind == FLOAT else steps.to(INT)) + self.view.zero
+        held = (scaled if kind == FLOAT else scaled.to(INT)) + self.view.zero
         if kind == "i16":
             held = held.clamp(-(2**15), 2**15 - 1)  # Changes nothing, but narrows in one pack.
         self.scatter(held.to(kind), count)

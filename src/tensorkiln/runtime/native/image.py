@@ -41,7 +41,7 @@ class Layout(NamedTuple):
     groups: list[Group]
 
     @property
-    def step_count(self) -> int:
+    def launch_count(self) -> int:
         return self.groups[-1].stop
 
 

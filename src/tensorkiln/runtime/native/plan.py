@@ -60,7 +60,7 @@ done:
 """
 
 
-class Step(NamedTuple):
+class Launch(NamedTuple):
     kernel: int
     buffers: list[Buffer]
     tasks: int
@@ -70,7 +70,7 @@ class Step(NamedTuple):
 class Plan:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.steps: list[Step] = []
+        self.launches: list[Launch] = []
         self._kernels: dict[str, int] = {}
         self._declarations: set[str] = set()
 
@@ -81,7 +81,7 @@ class Plan:
         yield builder
         kernel = self._kernels.setdefault(builder.text(), len(self._kernels))
         self._declarations |= builder.declarations
-        self.steps.append(Step(kernel, list(builder.buffers), tasks, cycles))
+        self.launches.append(Launch(kernel, list(builder.buffers), tasks, cycles))
 
     def link(
         self, inputs: Sequence[View], outputs: Sequence[View], groups: list[Group]
@@ -89,7 +89,7 @@ class Plan:
         """Returns the module's text, the constants, and how to call them."""
         uses = [
             [view.buffer for view in inputs],
-            *(step.buffers for step in self.steps),
+            *(launch.buffers for launch in self.launches),
             [view.buffer for view in outputs],
         ]
         places, arena_size = place_in_arena(
@@ -108,7 +108,7 @@ class Plan:
     def _module(self, places: dict[Buffer, int]) -> str:
         offsets: list[str] = []
         rows = []
-        for kernel, buffers, tasks, cycles in self.steps:
+        for kernel, buffers, tasks, cycles in self.launches:
             splits = int(tasks > 1 and cycles > WORTH_SPLITTING)
             rows.append(f"%Step {{ptr @k{kernel}, i64 {len(offsets)}, i64 {tasks}, i1 {splits}}}")
             offsets += [f"i64 {places[buffer]}" for buffer in buffers]

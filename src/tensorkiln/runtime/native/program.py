@@ -28,7 +28,7 @@ class _Frame:
         self.arena = arena = pages(layout.arena_size)
         self.inputs = [port.within(arena) for port in layout.inputs]
         self.outputs = [port.within(arena) for port in layout.outputs]
-        words = arena.ctypes.data, image.constants.ctypes.data, pool, 0, layout.step_count
+        words = arena.ctypes.data, image.constants.ctypes.data, pool, 0, layout.launch_count
         self.words = np.array(words, np.uint64)
         self.pointer = ctypes.c_void_p(self.words.ctypes.data)
 

@@ -56,14 +56,14 @@ REDUCTIONS = tfl.Sum, tfl.Mean, tfl.ReduceMax, tfl.ReduceMin
 POOLS = tfl.MaxPool2D, tfl.AveragePool2D
 RESIZES = tfl.ResizeBilinear, tfl.ResizeNearestNeighbor
 LAYERS = tfl.Conv2D, tfl.DepthwiseConv2D, tfl.TransposeConv, tfl.FullyConnected
-JOINS = tfl.Concatenation, tfl.Pack
+CONCATENATIONS = tfl.Concatenation, tfl.Pack
 BLOCK_MOVES = tfl.DepthToSpace, tfl.SpaceToDepth
 _MOVES = *RESHAPES, *SELECTIONS, *BLOCK_MOVES, tfl.Tile, tfl.Pad, tfl.PadV2, tfl.MirrorPad
 _NORMALIZATIONS = tfl.Softmax, tfl.LogSoftmax, tfl.L2Normalization
 
 _KEEPING_ELEMENT = *_MOVES, *POOLS, *RESIZES
-_ON_BOOLEANS = *_MOVES, *JOINS, *COMPARISONS, *LOGIC
-_ON_ALL_OPERANDS = *ELEMENTWISE, *JOINS, tfl.BatchMatMul
+_ON_BOOLEANS = *_MOVES, *CONCATENATIONS, *COMPARISONS, *LOGIC
+_ON_ALL_OPERANDS = *ELEMENTWISE, *CONCATENATIONS, tfl.BatchMatMul
 _ON_INPUT = *_KEEPING_ELEMENT, *REDUCTIONS, *LAYERS, *_NORMALIZATIONS  # The others are constants.
 
 

@@ -44,13 +44,13 @@ def _parts(z: Value) -> tuple[Expr, Expr]:
 
 
 def _stretched(x: Expr, other: Expr) -> Expr:
-    """Broadcasts `x` against `other`. `equalize_open_parts` has made dynamic dimensions equal."""
+    """Broadcasts `x` against `other`. `equalize_dynamic_parts` has matched dynamic sizes."""
     if broadcast(x.shape, other.shape) == x.shape:
         return x
     return x + b.zeros_like(other)
 
 
-def equalize_open_parts(op: tf.Complex) -> None:
+def equalize_dynamic_parts(op: tf.Complex) -> None:
     """Broadcasts both parts, as a dynamic dimension may be 1. The optimizer undoes it if not."""
     real, imaginary = Expr(op.x), Expr(op.y)
     is_real = isinstance(op.y.op, tf.ZerosLike) and op.y.op.input is op.x
@@ -64,7 +64,7 @@ def _is_zero(x: Expr) -> bool:
     return isinstance(x.value.op, tf.ZerosLike) or (constant is not None and not constant.any())
 
 
-def _joined(real: Expr, imaginary: Expr | None = None) -> Value:
+def _complex(real: Expr, imaginary: Expr | None = None) -> Value:
     return b.op(tf.Complex, real, b.zeros_like(real) if imaginary is None else imaginary).value
 
 
@@ -118,30 +118,30 @@ def split_linear(op: Linear) -> list[Value] | None:
         return [Expr(x) for x in op.build(operands, op.attributes).results]
 
     if all(_is_zero(imaginary) for _, imaginary in parts.values()):
-        return list(map(_joined, on(0)))
-    return list(map(_joined, on(0), on(1)))
+        return list(map(_complex, on(0)))
+    return list(map(_complex, on(0), on(1)))
 
 
 @rule
 def split_product(op: tf.Mul | tf.Square) -> Value:
     """(p + iq)(r + is)  ->  (pr − qs) + i(ps + qr)"""
-    return _joined(*_product(Expr.__mul__, op.inputs[0], op.inputs[-1]))
+    return _complex(*_product(Expr.__mul__, op.inputs[0], op.inputs[-1]))
 
 
 @rule
-def split_matrix_product(op: tf.MatMul | tf.BatchMatMulV2) -> Value:
+def split_matmul(op: tf.MatMul | tf.BatchMatMulV2) -> Value:
     """(P + iQ)(R + iS)  ->  (PR − QS) + i(PS + QR), after conjugating what is adjoint"""
     require(is_complex(op), "")
     adjoint = (op.adj_x, op.adj_y) if isinstance(op, tf.BatchMatMulV2) else (False, False)
     x, y = (_conjugate(z) if flag else z for z, flag in zip(op.inputs, adjoint))
-    return _joined(
+    return _complex(
         *_product(lambda p, r: Expr(op.build([p.value, r.value], op.attributes).result), x, y)
     )
 
 
 def _conjugate(z: Value) -> Value:
     real, imaginary = _parts(z)
-    return _joined(real, -imaginary)
+    return _complex(real, -imaginary)
 
 
 @rule
@@ -162,11 +162,11 @@ def split_quotient(op: tf.RealDiv) -> Value:
     """x / y  ->  x · conj(u) / (m · |u|²), where u = y / m is of order 1"""
     (p, q), (r, s) = _parts(op.x), _parts(op.y)
     if _is_zero(s):
-        return _joined(p / r, q / r)
+        return _complex(p / r, q / r)
     scale = b.maximum(abs(r), abs(s))
     r, s = r / scale, s / scale
     divisor = scale * (b.square(r) + b.square(s))
-    return _joined((p * r + q * s) / divisor, (q * r - p * s) / divisor)
+    return _complex((p * r + q * s) / divisor, (q * r - p * s) / divisor)
 
 
 @rule
@@ -174,14 +174,14 @@ def split_exponential(op: tf.Exp) -> Value:
     """exp(x + iy)  ->  exp(x) · (cos y + i sin y)"""
     x, y = _parts(op.x)
     magnitude = b.exp(x)
-    return _joined(magnitude * b.cos(y), magnitude * b.sin(y))
+    return _complex(magnitude * b.cos(y), magnitude * b.sin(y))
 
 
 @rule
 def split_logarithm(op: tf.Log) -> Value:
     """log(z)  ->  log |z| + i · angle(z)"""
     x, y = _parts(op.x)
-    return _joined(b.log(b.op(tf.ComplexAbs, op.x)), b.atan2(y, x))
+    return _complex(b.log(b.op(tf.ComplexAbs, op.x)), b.atan2(y, x))
 
 
 @rule
@@ -197,10 +197,10 @@ def split_cast(op: tf.Cast) -> Value | None:
     wanted = op.result.element
     part = F64 if wanted.is_complex and wanted.dtype.itemsize == 16 else F32
     if not _holds_complex(op.x):
-        return _joined(b.cast(op.x, part)) if wanted.is_complex else None
+        return _complex(b.cast(op.x, part)) if wanted.is_complex else None
     x, y = _parts(op.x)
     if wanted.is_complex:
-        return _joined(b.cast(x, part), b.cast(y, part))
+        return _complex(b.cast(x, part), b.cast(y, part))
     return b.cast(x, wanted).value
 
 

@@ -33,7 +33,7 @@ def decompose(module: Module) -> None:
             continue
         for op in function.walk():
             if isinstance(op, tf.Complex):
-                complex_parts.equalize_open_parts(op)
+                complex_parts.equalize_dynamic_parts(op)
         # The shapes that a ShapeN gives fold only once it is split, and composites read them.
         apply_rules(
             function, [*rules_in(complex_parts), measure_each, _expansion_with_depth_limit()]

@@ -28,7 +28,7 @@ def counter_of(loop: common.Loop, index: int) -> tuple[int, int] | None:
     return None
 
 
-def is_turn(loop: common.Loop, value: Value) -> bool:
+def is_iteration_counter(loop: common.Loop, value: Value) -> bool:
     """Returns whether `value` is the argument that counts iterations: 0, 1, 2, ..."""
     return value.op is None and source_of(value) is loop and counter_of(loop, value.index) == (0, 1)
 
@@ -40,7 +40,7 @@ def limits_of(loop: common.Loop) -> list[Value] | None:
         match tests.pop():
             case Value(tf.LogicalAnd(x, y)) if len(limits) + len(tests) < 8:
                 tests += x, y
-            case Value(tf.Less(turn, limit)) if is_turn(loop, turn) and (
+            case Value(tf.Less(counter, limit)) if is_iteration_counter(loop, counter) and (
                 limit.constant is not None or limit.block is not loop.cond.block
             ):
                 limits.append(limit)
@@ -49,7 +49,7 @@ def limits_of(loop: common.Loop) -> list[Value] | None:
     return limits
 
 
-def turns_of(loop: common.Loop) -> int | None:
+def trip_count(loop: common.Loop) -> int | None:
     """Returns the trip count, if it is static."""
     counts = [known_scalar(limit) for limit in limits_of(loop) or ()]
     fixed = [count for count in counts if count is not None]

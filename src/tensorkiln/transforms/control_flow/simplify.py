@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from tensorkiln.dialects import common, tf
 from tensorkiln.ir import Value
-from tensorkiln.transforms.control_flow.counting import counter_of, is_same_number, turns_of
+from tensorkiln.transforms.control_flow.counting import counter_of, is_same_number, trip_count
 from tensorkiln.transforms.inline import inline_region
 
 
@@ -33,7 +33,7 @@ def simplify_loop(loop: common.Loop) -> bool:
 def _never_runs(loop: common.Loop) -> bool:
     constant = loop.cond.yielded[0].constant
     is_false = constant is not None and not constant.any()
-    return (is_false or turns_of(loop) == 0) and all(op.pure for op in loop.cond.walk())
+    return (is_false or trip_count(loop) == 0) and all(op.pure for op in loop.cond.walk())
 
 
 def _capture_invariants(loop: common.Loop) -> bool:

@@ -63,12 +63,12 @@ def aligned(values: Sequence[Value]) -> list[b.Expr]:
 def broadcast_sizes(operands: Sequence[b.Expr], rank: int) -> list[b.Size]:
     """Returns the broadcast sizes of the first `rank` axes of aligned operands."""
 
-    def joined(x: b.Size, y: b.Size) -> b.Size:
+    def broadcast_size(x: b.Size, y: b.Size) -> b.Size:
         if isinstance(x, int):
             return y if x == 1 else x
-        return joined(y, x) if isinstance(y, int) else b.where(x == 1, y, x)
+        return broadcast_size(y, x) if isinstance(y, int) else b.where(x == 1, y, x)
 
-    return [reduce(joined, (x.size(axis) for x in operands)) for axis in range(rank)]
+    return [reduce(broadcast_size, (x.size(axis) for x in operands)) for axis in range(rank)]
 
 
 @rule

@@ -36,7 +36,7 @@ def _stops_at_zero(item: Any) -> bool:
 
 
 @rule
-def spell_out_subscripts(op: tf.StridedSlice) -> Value | None:
+def expand_subscripts(op: tf.StridedSlice) -> Value | None:
     """x[..., i, None]  ->  expand_dims(x[:, :, i])"""
     has_masks = op.ellipsis_mask or op.new_axis_mask
     masks_index = op.shrink_axis_mask & (op.begin_mask | op.end_mask)

@@ -7,7 +7,7 @@ from functools import reduce
 
 from tensorkiln.dialects import common, tf
 from tensorkiln.ir import Module, Op, Shape, Tensor, Value, merge_shapes
-from tensorkiln.transforms.control_flow.counting import is_turn, source_of
+from tensorkiln.transforms.control_flow.counting import is_iteration_counter, source_of
 
 
 class Family:
@@ -32,9 +32,9 @@ class Family:
     def is_ragged(self, item_shape: Shape) -> bool:
         """Returns whether its items are concatenated, and may differ in their first dimension."""
         has = {type(op) for op in self.ops}
-        is_joined = has & {tf.TensorListConcat, tf.TensorListConcatV2}
+        is_concatenated = has & {tf.TensorListConcat, tf.TensorListConcatV2}
         is_written = has & {tf.TensorListSetItem, tf.TensorListPushBack}
-        return bool(is_joined) and bool(is_written) and item_shape[:1] == (None,)
+        return bool(is_concatenated) and bool(is_written) and item_shape[:1] == (None,)
 
     def _is_only_appended_to(self) -> bool:
         """Returns whether items are only appended, so that they can be concatenated as they
@@ -57,7 +57,7 @@ def _fills_in_order(write: tf.TensorListSetItem) -> bool:
         and write.input_handle.used_once
         and loop.body.yielded[place] is write.result
         and isinstance(loop.initial[place].op, tf.TensorListReserve)
-        and is_turn(loop, write.index)
+        and is_iteration_counter(loop, write.index)
     )
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from tensorkiln.dialects import common, tf
 from tensorkiln.ir import NotKnown, Op, const
 from tensorkiln.transforms.control_flow.counting import (
+    is_iteration_counter,
     is_same_number,
-    is_turn,
     known_scalar,
     limits_of,
-    turns_of,
+    trip_count,
 )
 
 
@@ -32,10 +32,14 @@ def keep_only_last_steps(loop: common.Loop) -> None:
         if not reads or not all(map(_reads_last_row, reads)):
             continue
         size, limits = reserve.num_elements, limits_of(loop)
-        if limits and all(is_same_number(x, size) for x in limits) and is_turn(loop, write.index):
+        if (
+            limits
+            and all(is_same_number(x, size) for x in limits)
+            and is_iteration_counter(loop, write.index)
+        ):
             has_run = True  # Or there would be no last row to read.
         elif (known_scalar(size), known_scalar(write.index)) == (1, 0):
-            has_run = bool(turns_of(loop))
+            has_run = bool(trip_count(loop))
         else:
             continue
         if has_run and write.item in loop.body.yielded:

@@ -24,11 +24,13 @@ class Rows:
     starts with size 1 on those axes, and each write broadcasts it to the sizes of its item.
     """
 
-    joined_axes: ClassVar[int] = 0  # How many leading axes of an item lie along the tensor's first.
+    concatenated_axes: ClassVar[int] = (
+        0  # How many leading axes of an item lie along the tensor's first.
+    )
 
     def __init__(self, family: Family, item: Tensor) -> None:
         self._shape, self._element = item.shape or (), item.element
-        self.type = item.with_shape((None, *self._shape[self.joined_axes :]))
+        self.type = item.with_shape((None, *self._shape[self.concatenated_axes :]))
         made = [self._first_sizes(op.inputs[0]) for op in family.ops if isinstance(op, _CREATORS)]
         self._starts_narrow = any(size is None for sizes in made for size in sizes)
         self._has_one_row = all(map(_keeps_one_row, family.ops))
@@ -94,7 +96,7 @@ class Rows:
         for axis, entry in enumerate(given):
             if sizes[axis] is None and isinstance(entry, Dim):
                 sizes[axis] = b.cast(Expr(element_shape)[axis], I32)
-        return sizes[self.joined_axes :]
+        return sizes[self.concatenated_axes :]
 
     def _zeros(self, count: Size, element_shape: Value) -> Expr:
         return self._blank(
@@ -121,7 +123,7 @@ class Rows:
 class Pieces(Rows):
     """The lowering for items of different lengths: the tensor is their concatenation so far."""
 
-    joined_axes = 1
+    concatenated_axes = 1
 
     def _results(self, op: Op, first: Expr, *others: Expr) -> list[b.Operand]:
         if isinstance(op, _CREATORS):

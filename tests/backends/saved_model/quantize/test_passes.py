@@ -1,4 +1,4 @@
-"""The steps of the TF quantizer, one flag at a time."""
+"""The passes of the TF quantizer, one flag at a time."""
 
 import numpy as np
 import pytest

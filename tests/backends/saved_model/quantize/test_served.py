@@ -57,7 +57,7 @@ def convolutions(x):
 
 
 @each_op_set
-def test_convolutions_with_open_sizes(tmp_path, op_set):
+def test_convolutions_with_dynamic_sizes(tmp_path, op_set):
     samples = sample(16, 2, 7, 8, 4) + 1
     result = quantized(convolutions, [samples], [[None, None, None, 4]], op_set=op_set)
     facts, counts = result.report["quantization"], result.report["op_counts"]
@@ -84,7 +84,7 @@ def products(x, ids):
 
 
 @each_op_set
-def test_products_and_tables(tmp_path, op_set):
+def test_matmuls_and_tables(tmp_path, op_set):
     samples = [sample(24, 2, 4, 6) - 0.5, abs(sample(24, 5, dtype="int32"))]
     result = quantized(products, samples, op_set=op_set, calibration_method="min-max")
     reasons = [op["reason"] for op in result.report["quantization"]["left_in_float"]]
@@ -170,7 +170,7 @@ def test_trained_ranges_need_no_samples(tmp_path, op_set):
 
 
 @each_op_set
-def test_trained_ranges_around_a_product_that_stays_in_float(tmp_path, op_set):
+def test_trained_ranges_around_a_matmul_that_stays_in_float(tmp_path, op_set):
     def function(x):
         fake = tf.quantization.fake_quant_with_min_max_args
         scores = fake(tf.matmul(fake(x, -3, 4), fake(x, -1, 4), transpose_b=True), -30, 60)

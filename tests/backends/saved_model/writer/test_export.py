@@ -61,7 +61,7 @@ def test_loops_branches_and_lists(tmp_path):
     assert {"While", "If", "Case", "TensorListSetItem"} <= report["op_counts"].keys()
 
 
-def test_signatures_keep_names_and_open_sizes_and_share_weights(tmp_path):
+def test_signatures_keep_names_and_dynamic_sizes_and_share_weights(tmp_path):
     root = tf.Module()
     root.weights = tf.Variable(sample(4, 3000))
     source = save(

@@ -1,4 +1,4 @@
-"""Each family of ops, with fixed and with open shapes, on XLA against TensorFlow."""
+"""Each family of ops, with fixed and with dynamic shapes, on XLA against TensorFlow."""
 
 from itertools import product
 
@@ -213,7 +213,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("shapes", [None, "open"], ids=["fixed", "open"])
+@pytest.mark.parametrize("shapes", [None, "open"], ids=["static", "dynamic"])
 @pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))
 def test_ops(case, shapes):
     text = check(*case, shapes=shapes)
@@ -224,7 +224,7 @@ def test_response_normalization():
     check(lambda x: tf.nn.lrn(x, 1), IMAGE, shapes=[[None, None, None, 4]])
 
 
-def test_either_open_size_may_be_one():
+def test_either_dynamic_size_may_be_one():
     pairs = [(sample(*a), sample(*b)) for a, b in [((1, 3), (2, 1)), ((2, 3), (2, 3))]]
     check(lambda x, y: x * y + x, *pairs[0], shapes="open", also=pairs[1:])
 
@@ -234,7 +234,7 @@ def test_sizes_of_one_origin_need_no_broadcast():
     assert "broadcast" not in text
 
 
-@pytest.mark.parametrize("shapes", [None, [[None, 6], []]], ids=["fixed", "open"])
+@pytest.mark.parametrize("shapes", [None, [[None, 6], []]], ids=["static", "dynamic"])
 def test_loops_and_branches(shapes):
     def run(x, n):
         def step(i, y):
@@ -247,7 +247,7 @@ def test_loops_and_branches(shapes):
     assert "stablehlo.while" in text
 
 
-def test_scan_over_an_open_length():
+def test_scan_over_a_dynamic_length():
     def run(x):
         return tf.scan(lambda h, row: tf.tanh(h @ weights(5, 5) + row), x, tf.zeros_like(x[0]))
 
@@ -281,7 +281,7 @@ def test_a_loop_that_grows_a_value_is_refused():
     assert "changes its shape between iterations" in refusal(run, MATRIX)
 
 
-def test_an_open_size_that_an_op_needs_names_the_option():
+def test_a_dynamic_size_that_an_op_needs_names_the_option():
     message = refusal(lambda x: tf.nn.lrn(x, 1), IMAGE, shapes="open")
     assert "it needs a fixed size on axis -1" in message
     assert "--input" in message

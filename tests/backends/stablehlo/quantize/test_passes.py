@@ -1,4 +1,4 @@
-"""The steps of the StableHLO quantizer, on MLIR text."""
+"""The passes of the StableHLO quantizer, on MLIR text."""
 
 import numpy as np
 import pytest
@@ -103,7 +103,7 @@ def test_lifting(steps, name, batch):
     ],
     ids=["no bias", "another clamp", "another user", "another value's shape"],
 )
-def test_only_the_product_is_lifted(text):
+def test_only_the_matmul_is_lifted(text):
     assert callees(assert_same_values(text, LIFT)) == ["composite_dot_general_fn_1"]
 
 

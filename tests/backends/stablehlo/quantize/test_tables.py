@@ -7,7 +7,7 @@ from support.jax_programs import exported, floats, ints
 from support.xla import run_on_xla
 
 
-@pytest.mark.parametrize("shapes", [None, ["b"]], ids=["fixed", "open"])
+@pytest.mark.parametrize("shapes", [None, ["b"]], ids=["static", "dynamic"])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_one_large_row_does_not_coarsen_a_table(tmp_path, axis, shapes):
     rows = floats(100, 20) * np.float32([1, 1000, 0, *[1] * 97])[:, None]

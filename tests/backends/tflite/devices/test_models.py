@@ -140,7 +140,7 @@ def test_an_approximation_is_reported_and_used_only_where_needed(convert):
     assert "approximated" not in notes["ethos-u"]
 
 
-def test_the_turns_of_an_unrolled_loop_share_their_ranges(convert, tmp_path):
+def test_the_iterations_of_an_unrolled_loop_share_their_ranges(convert, tmp_path):
     data = convert(recurrent, (5, 1, 3), "ethos-u").to_bytes()
     assert with_vela(data).cpu_ops == 0
     (path := tmp_path / "out.tflite").write_bytes(data)

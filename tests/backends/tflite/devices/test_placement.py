@@ -76,7 +76,7 @@ def test_bad_options_are_usage_errors(tmp_path, options, message):
     assert message in error
 
 
-def test_an_open_length_is_named_before_the_ops_that_it_strands(tmp_path):
+def test_a_dynamic_length_is_named_before_the_ops_that_it_strands(tmp_path):
     (path := tmp_path / "model.mlir").write_text("""
         func.func @main(%x: tensor<?x?xf32>) -> tensor<?x?xf32> {
           %y = "tfl.tanh"(%x) : (tensor<?x?xf32>) -> tensor<?x?xf32>

@@ -20,7 +20,7 @@ TARGETS = {x.name: x for x in find_targets(["gpu", "ethos-u", "micro", "nnapi"])
 WORDS = [
     ("gpu", "4", t.Ceil, "gpu has no CEIL; use another op, or do that step outside the model"),
     ("gpu", "?x4", t.Abs,
-     "its shape [?,4] is open, and gpu needs fixed shapes; fix the shapes with --input"),
+     "its shape [?,4] is dynamic, and gpu needs fixed shapes; fix the shapes with --input"),
     ("gpu", "4", t.Softmax, "it works on a tensor of rank 1, and gpu takes at least 2; "
                             "add axes of size 1 with a reshape"),
     ("gpu", "1x3x3x2 4x1x1x2", t.Conv2D,

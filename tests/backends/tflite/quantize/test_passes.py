@@ -45,7 +45,7 @@ def test_prepare_turns_statistics_into_pairs():
     assert_same_values(DENSE, STEPS[0], atol=0.03)
 
 
-def test_the_three_steps_leave_only_integers():
+def test_the_three_passes_leave_only_integers():
     checks = """
     // CHECK: @main(%arg0: tensor<1x2x!quant.uniform<i8:f32, 3.125000e-02>>)
     // CHECK-DAG: dense<{{.}}[16, -127], [127, 0]]>

@@ -80,7 +80,7 @@ def boxes_and_scores(x):
         (lambda y: t.FullyConnected(y, w(5, 7) * np.float32([1 / 640] * 4 + [1] * 3)), ""),
     ],
 )
-def test_scores_joined_to_boxes(tail, left, method):
+def test_scores_concatenated_to_boxes(tail, left, method):
     module = model("4x8", lambda x: tail(boxes_and_scores(x)))
     samples = normal_samples(module)
     result = quantized(module, samples, method=method).module
@@ -88,7 +88,7 @@ def test_scores_joined_to_boxes(tail, left, method):
     assert decibels(module, result, samples, np.s_[..., -3:]) > 28
 
 
-def test_like_ranges_and_integer_outputs_are_joined_in_integers():
+def test_like_ranges_and_integer_outputs_are_concatenated_in_integers():
     like = model("4x8", lambda x: t.Concatenation([t.Tanh(x), x], -1))
     assert not float_ops(quantized(like, normal_samples(like)).module)
     unlike = model("4x8", boxes_and_scores)

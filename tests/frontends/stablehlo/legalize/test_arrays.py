@@ -50,7 +50,7 @@ def test_agrees_with_xla(case):
         "class token": lambda x: jnp.concatenate([jnp.tile(X[:1, :1], (x.shape[0], 1, 1)), x], 1),
     }
 )
-def test_an_open_size_stays_open(case):
+def test_a_dynamic_size_stays_dynamic(case):
     check(case, X, shapes=["b, 3, 4"], also=[[LONGER]])
 
 

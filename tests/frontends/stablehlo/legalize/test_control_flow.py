@@ -44,7 +44,7 @@ def test_cond_tests_its_predicate_directly():
     assert check(lambda p, x: lax.cond(p, jnp.sin, jnp.cos, x), np.True_, X) == ["if", "sin", "cos"]
 
 
-def test_scan_over_an_open_length_and_batch():
+def test_scan_over_a_dynamic_length_and_batch():
     def recur(steps):
         return lax.scan(cell, jnp.zeros_like(steps[0]), steps)
 

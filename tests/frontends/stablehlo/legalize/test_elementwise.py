@@ -93,7 +93,7 @@ def test_agrees_with_xla(case):
         "bias": (lambda x: x + Y[0], "add"),
     }
 )
-@pytest.mark.parametrize("shapes", [None, ["b, 4"]], ids=["fixed", "open"])
+@pytest.mark.parametrize("shapes", [None, ["b, 4"]], ids=["static", "dynamic"])
 def test_recovers_the_builtin(case, shapes):
     function, builtins = case
     assert check(function, 3 * X, shapes=shapes) == builtins.split()

@@ -65,7 +65,7 @@ def test_an_index_from_a_longer_axis_keeps_its_guard():
     assert "maximum" not in builtins
 
 
-def test_slices_of_open_shapes_are_no_gathers():
+def test_slices_of_dynamic_shapes_are_no_gathers():
     def parts(x):
         return x[..., 2:], x[:, 1:] - x[:, :-1], x[:, 0]
 
@@ -89,14 +89,14 @@ def test_a_mask_is_not_made_a_number_to_be_compared():
     check(lambda p: (p.astype("float32") >= 0, p.astype("int32") == 0), X > 0)
 
 
-def test_jax_stretches_no_open_axis():
+def test_jax_stretches_no_dynamic_axis():
     def masked(x, mask):
         return jnp.where(mask[..., None] > 0, x, 0)
 
     assert "shape" not in check(masked, X, X[..., 0], shapes=["b, 5, 4", "b, 5"])
 
 
-def test_other_exporters_may_stretch_an_open_axis():
+def test_other_exporters_may_stretch_a_dynamic_axis():
     module = parse("""
     func.func @main(%x: tensor<?xf32>, %n: tensor<1xi32>) -> tensor<?xf32> {
       %y = stablehlo.dynamic_broadcast_in_dim %x, %n, dims = [0]

@@ -79,14 +79,14 @@ def test_scatters_drop_what_is_out_of_range(case):
 @cases(
     {
         "lookup": lambda x, i: (jnp.asarray(TABLE)[i], jnp.take(TABLE, i, 0)),
-        "rows of an open axis": lambda x, i: x[i],
+        "rows of a dynamic axis": lambda x, i: x[i],
         "columns": lambda x, i: (x[:, ints(2, 0)], x[:, i[0]]),
         "a place for each row": lambda x, i: jnp.take_along_axis(x, i[:, None, None], 1),
         "writes": lambda x, i: (x.at[:, 1].set(0), x.at[i].add(x), x.at[:, ints(0, 3)].add(1)),
         "moving window": lambda x, i: lax.dynamic_slice_in_dim(x, i[0] + 2, 2, 1),
     }
 )
-def test_with_an_open_batch(case):
+def test_with_a_dynamic_batch(case):
     check(case, X, STRAY[:4], shapes=["b, 5, 3", "b"], also=[[X[:2], OTHER[1:3]]])
 
 

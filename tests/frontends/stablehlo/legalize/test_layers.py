@@ -39,7 +39,7 @@ def resize(size, method, **options):
         "nearest": (resize((12, 15, 4), "nearest"), "resize_nearest_neighbor"),
     }
 )
-@pytest.mark.parametrize("shapes", [None, ["b, 6, 5, 4"]], ids=["fixed", "open"])
+@pytest.mark.parametrize("shapes", [None, ["b, 6, 5, 4"]], ids=["static", "dynamic"])
 def test_recovers_the_builtin(case, shapes):
     function, builtins = case
     assert check(function, IMAGE, shapes=shapes) == builtins.split()
@@ -111,7 +111,7 @@ def test_agrees_with_xla(case):
         "transposed": transposed((3, 3, 4, 2), (2, 2), "SAME"),
     }
 )
-def test_open_height_and_width(case):
+def test_dynamic_height_and_width(case):
     check(case, IMAGE, shapes=["b, h, w, 4"], also=[[floats(1, 3, 8, 4)]])
 
 

@@ -68,7 +68,7 @@ def decoder(tokens):
 
 
 class Subject:
-    """A model, exported with an open batch, and XLA's answers on samples kept from calibration."""
+    """A model, exported with a dynamic batch, and XLA's answers on held-out samples."""
 
     def __init__(self, function, samples, folder):
         self.calibration, self.inputs = samples[4:], samples[:4]

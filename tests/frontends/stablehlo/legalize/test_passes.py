@@ -84,7 +84,7 @@ def test_transposes_pass_residuals_padded_pools_concatenations_and_broadcasts():
     assert [names[0], names[-1]] == ["stablehlo.transpose"] * names.count("stablehlo.transpose")
 
 
-def test_the_steps_before_lowering_leave_plain_ops():
+def test_the_passes_before_lowering_leave_plain_ops():
     def functions(x):
         return lax.optimization_barrier(lax.erf(x)), lax.erfc(x)
 

@@ -48,7 +48,7 @@ def average_inside(x, window, strides, padding):
         "cumsum from the end": (lambda x: lax.cumsum(x, 1, reverse=True), "cumsum"),
     }
 )
-@pytest.mark.parametrize("shapes", [None, ["b, 7, 6, 3"]], ids=["fixed", "open"])
+@pytest.mark.parametrize("shapes", [None, ["b, 7, 6, 3"]], ids=["static", "dynamic"])
 def test_recovers_the_builtin(case, shapes):
     function, builtins = case
     assert check(function, IMAGE, shapes=shapes) == builtins.split()
@@ -91,21 +91,21 @@ def test_agrees_with_xla(case):
     check(*case)
 
 
-def test_open_height_and_width():
+def test_dynamic_height_and_width():
     def pools(x):
         return maximum(x, (1, 2, 2, 1), (1, 2, 2, 1)), total(x, (1, 3, 3, 1), (1,) * 4, "SAME")
 
     check(pools, floats(1, 4, 6, 3), shapes=["b, 2*h, 2*w, 3"], also=[[floats(2, 8, 2, 3)]])
 
 
-def test_padding_that_depends_on_an_open_size():
+def test_padding_that_depends_on_a_dynamic_size():
     def pool(x):
         return maximum(x, (1, 3, 3, 1), (1, 2, 2, 1), "SAME")
 
     check(pool, IMAGE, shapes=["2, h, w, 3"], also=[[IMAGE[:, :4, :3]]])
 
 
-def test_cumsum_along_an_open_axis():
+def test_cumsum_along_a_dynamic_axis():
     def sums(x):
         return x.cumsum(1), lax.cumsum(x, 1, reverse=True)
 

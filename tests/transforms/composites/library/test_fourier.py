@@ -116,7 +116,7 @@ def test_the_speech_front_end(shapes):
     check(features, sample(500, 2), np.int32(16000), shapes=shapes, atol=1e-4)
 
 
-def test_an_open_size_of_either_part_may_be_one():
+def test_a_dynamic_size_of_either_part_may_be_one():
     def function(x, y):
         return [tf.math.real(tf.complex(x, y)), tf.math.imag(tf.complex(x, y))]
 

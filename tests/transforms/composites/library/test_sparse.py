@@ -9,7 +9,7 @@ LENGTHS = np.array([2, 0, 3, 0], "i4")
 
 
 @pytest.mark.parametrize("adjoint", [False, True])
-def test_sparse_product(adjoint, shapes):
+def test_sparse_matmul(adjoint, shapes):
     def product(indices, values, y):
         sparse = tf.SparseTensor(indices, values, [4, 4])
         return tf.sparse.sparse_dense_matmul(sparse, y, adjoint, adjoint)

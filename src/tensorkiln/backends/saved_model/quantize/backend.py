@@ -9,7 +9,7 @@ from tensorkiln.dialects import tf
 from tensorkiln.errors import UsageError
 from tensorkiln.ir import Module, NotKnown, Op, Value
 from tensorkiln.quantize.backend import Layer
-from tensorkiln.quantize.lifting.backend import SpotBackend
+from tensorkiln.quantize.lifting.backend import LiftingBackend
 from tensorkiln.quantize.recipe import Precision
 
 
@@ -26,12 +26,12 @@ class OpSet(StrEnum):
             raise UsageError(f"'{name}' is not an op set; use {', '.join(cls)}") from None
 
 
-class TfBackend(SpotBackend):
+class TfBackend(LiftingBackend):
     def __init__(self, module: Module, op_set: OpSet) -> None:
         super().__init__(module)
         self.op_set = op_set
 
-    def spot_layer(self, layer: Layer, contraction: Op) -> Layer | None:
+    def contraction_layer(self, layer: Layer, contraction: Op) -> Layer | None:
         try:
             layer = layer._replace(axis=output_axis(contraction))
             if isinstance(contraction, tf.Convolution):
@@ -42,7 +42,7 @@ class TfBackend(SpotBackend):
             return None
         return layer._replace(has_patches=_multiplies_rows(contraction))
 
-    def spot_veto(self, contraction: Op, precision: Precision) -> str:
+    def contraction_veto(self, contraction: Op, precision: Precision) -> str:
         return self.lack(contraction) if precision.activations else ""
 
     def row_axis(self, call: Op, gather: Op) -> int | None:
@@ -56,8 +56,8 @@ class TfBackend(SpotBackend):
 
     def lack(self, op: Op) -> str:
         """Returns why the op set cannot compute this contraction in integers, or ""."""
-        is_product = not isinstance(op, tf.Convolution | tf.GatherV2)
-        if self.op_set is not OpSet.UNIFORM_QUANTIZED or not is_product:
+        is_matmul = not isinstance(op, tf.Convolution | tf.GatherV2)
+        if self.op_set is not OpSet.UNIFORM_QUANTIZED or not is_matmul:
             return ""
         is_known = isinstance(op, tf.MatMul) or op.inputs[0].tensor.shape is not None
         is_taken = is_known and _multiplies_rows(op)

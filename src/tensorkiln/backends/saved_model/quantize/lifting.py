@@ -10,8 +10,8 @@ from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import Func
 from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
 from tensorkiln.ir import F32, Module, Op, Symbol, Value
-from tensorkiln.quantize.lifting.backend import lookup_spot, pair_result
-from tensorkiln.quantize.lifting.outline import TRAIT, Form, Spot, only_user, outline
+from tensorkiln.quantize.lifting.backend import lookup_unit, pair_result
+from tensorkiln.quantize.lifting.outline import TRAIT, Form, QuantizableUnit, only_user, outline
 from tensorkiln.quantize.recipe import PRECISIONS
 from tensorkiln.rewrite import Rule, apply_rules, fold, register_pass, rule
 from tensorkiln.transforms.legalize_tf.fake_quant import trained_grid
@@ -65,12 +65,12 @@ def prepare_lifting(module: Module) -> None:
 
 
 @register_pass("quant-lift-quantizable-spots-as-functions")
-def lift_spots(module: Module, *, target_opset: str = "TF") -> None:
+def lift_units(module: Module, *, target_opset: str = "TF") -> None:
     """Move each contraction, with its bias and activation, into a composite function.
 
     A call that the op set cannot quantize gets no `_tfl_quant_trait`.
     """
-    calls = outline(module, _spot_at, _partitioned_call)
+    calls = outline(module, _unit_at, _partitioned_call)
     backend = TfBackend(module, OpSet.named(target_opset))
     for call in calls:
         if backend.veto(call, PRECISIONS["int8"]):
@@ -82,9 +82,9 @@ def _partitioned_call(function: Func, arguments: Sequence[Value]) -> tf.Partitio
     return tf.PartitionedCall.build(arguments, named, function.type.results)
 
 
-def _spot_at(op: Op) -> Spot | None:
+def _unit_at(op: Op) -> QuantizableUnit | None:
     if isinstance(op, tf.GatherV2):
-        return lookup_spot(op)
+        return lookup_unit(op)
     kind = _KINDS.get(type(op))
     if kind is None or op.result.element is not F32 or len(op.inputs) != 2 or is_channels_first(op):
         return None
@@ -94,4 +94,4 @@ def _spot_at(op: Op) -> Spot | None:
         ops, arguments, form = [op, biased], [*arguments, biased.bias], Form(kind, has_bias=True)
     if isinstance(last := only_user(ops[-1]), tf.Relu | tf.Relu6):
         ops, form = [*ops, last], form._replace(activation=last.name.removeprefix("tf.").lower())
-    return Spot(form, ops, arguments)
+    return QuantizableUnit(form, ops, arguments)

@@ -78,8 +78,8 @@ def multiply_int8(op: tf.MatMul | tf.BatchMatMulV2 | tf.Einsum) -> Value | None:
     require(is_plain, "it takes a diagonal, or sums over one operand's own axis")
     sizes, weight_sizes = dict(zip(left, x.shape)), dict(zip(right, weights.shape))
     for label in shared:
-        is_open = sizes[label] is None and label in summed
-        require(is_open or sizes[label] == weight_sizes[label], "it broadcasts")
+        is_dynamic = sizes[label] is None and label in summed
+        require(is_dynamic or sizes[label] == weight_sizes[label], "it broadcasts")
     numbers = DotDimensions(
         lhs_batching_dimensions=tuple(map(left.index, batch)),
         rhs_batching_dimensions=tuple(map(right.index, batch)),

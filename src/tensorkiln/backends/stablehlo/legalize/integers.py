@@ -19,7 +19,7 @@ from tensorkiln.rewrite import apply_rules, register_pass, rule
 @register_pass("stablehlo-legalize-quant-to-math")
 def lower_to_integers(module: Module) -> None:
     """Replace quantized types by plain integers, and their ops by arithmetic on those."""
-    rules = [lower_quantize, lower_dequantize, lower_product, lower_alike, lower_any]
+    rules = [lower_quantize, lower_dequantize, lower_contraction, lower_alike, lower_any]
     apply_rules(module, rules, folding=False)
     for op in list(module.walk()):
         for value in (*op.results, *(x for region in op.regions for x in region.arguments)):
@@ -86,7 +86,7 @@ def lower_quantize(op: hlo.UniformQuantize) -> Value | None:
 
 
 @rule
-def lower_product(op: hlo.DotGeneral | hlo.Convolution) -> Value | None:
+def lower_contraction(op: hlo.DotGeneral | hlo.Convolution) -> Value | None:
     """Σ (x − z) · w  ->  Σ x · w − z · Σ w, in int32, with x padded by z"""
     input, weights, result = map(quantized_element, (op.lhs, op.rhs, op.result))
     if not (input and weights and result and _holds_plain_sums(input, weights, result)):

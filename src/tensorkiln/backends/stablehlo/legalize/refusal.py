@@ -19,9 +19,9 @@ _BY_VALUES = "its shape depends on values, and XLA fixes all shapes before it ru
 
 def refuse_unexportable(module: Module) -> None:
     kinds: dict[tuple[str, str], list[Op]] = defaultdict(list)
-    is_open = False
+    is_dynamic = False
     for function in functions(module):
-        is_open |= not all(x.tensor.is_static for x in function.arguments)
+        is_dynamic |= not all(x.tensor.is_static for x in function.arguments)
         for op in function.walk():
             if not (op.name.startswith(_WRITABLE) or op.is_terminator or isinstance(op, Const)):
                 kinds[op.name, _reason(op)].append(op)
@@ -32,7 +32,7 @@ def refuse_unexportable(module: Module) -> None:
             kinds[op.name, _BY_VALUES].append(op)
     if kinds:
         lines = listing(kinds, "StableHLO")
-        if is_open:
+        if is_dynamic:
             lines.append("Where a size is dynamic, fixing it may help: --input NAME:1,224,224,3.")
         lines.append("Export the model without these, or define an op as a @composite (--plugin).")
         raise ModelError("\n".join(lines))

@@ -9,11 +9,11 @@ from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.frontends.stablehlo.legalize.channels_last import has_channels_last
 from tensorkiln.ir import Op, Value
 from tensorkiln.quantize.backend import Layer
-from tensorkiln.quantize.lifting.backend import SpotBackend
+from tensorkiln.quantize.lifting.backend import LiftingBackend
 
 
-class HloBackend(SpotBackend):
-    def spot_layer(self, layer: Layer, contraction: Op) -> Layer | None:
+class HloBackend(LiftingBackend):
+    def contraction_layer(self, layer: Layer, contraction: Op) -> Layer | None:
         op = contraction
         if not isinstance(op, hlo.Convolution | hlo.DotGeneral) or not op.rhs.tensor.is_static:
             return None

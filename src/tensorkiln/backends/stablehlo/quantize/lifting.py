@@ -12,18 +12,18 @@ from tensorkiln.dialects import shape
 from tensorkiln.dialects import stablehlo as hlo
 from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
 from tensorkiln.ir import F32, Array, Module, Op, Quantized, ShapeReader, Value, unsplat
-from tensorkiln.quantize.lifting.backend import lookup_spot, real_values
-from tensorkiln.quantize.lifting.outline import BOUNDS, Form, Spot, only_user, outline
+from tensorkiln.quantize.lifting.backend import lookup_unit, real_values
+from tensorkiln.quantize.lifting.outline import BOUNDS, Form, QuantizableUnit, only_user, outline
 from tensorkiln.rewrite import apply_rules, erase_if_dead, register_pass, rule
 
 _KINDS: dict[type[Op], str] = {hlo.Convolution: "conv", hlo.DotGeneral: "dot_general"}
 
 
 @register_pass("stablehlo-lift-quantizable-spots-as-functions")
-def lift_spots(module: Module) -> None:
+def lift_units(module: Module) -> None:
     """Move each convolution, matmul or lookup, with its bias and activation, into a function."""
     apply_rules(module, [keep_trained_range], folding=False)
-    outline(module, _spot_at)
+    outline(module, _unit_at)
 
 
 @rule
@@ -35,9 +35,9 @@ def keep_trained_range(op: hlo.UniformQuantize | hlo.UniformDequantize) -> Value
     return DequantizeCast(op.x).result if isinstance(given, Quantized) and made is F32 else None
 
 
-def _spot_at(op: Op) -> Spot | None:
+def _unit_at(op: Op) -> QuantizableUnit | None:
     if isinstance(op, hlo.Gather):
-        return lookup_spot(op)
+        return lookup_unit(op)
     if type(op) not in _KINDS or op.inputs[0] is op.inputs[1]:
         return None
     if not all(x.element is F32 and x.tensor.shape for x in (*op.inputs, op.result)):
@@ -98,7 +98,7 @@ def _activation(op: Op | None, x: Value) -> str:
     return ""
 
 
-def _rebuilt(form: Form, chain: Sequence[Op], bias: Array | None) -> Spot:
+def _rebuilt(form: Form, chain: Sequence[Op], bias: Array | None) -> QuantizableUnit:
     """Rebuilds the ops in one standard form, which reads shapes only from its own values."""
     first = chain[0]
     assert first.block is not None
@@ -114,4 +114,4 @@ def _rebuilt(form: Form, chain: Sequence[Op], bias: Array | None) -> Spot:
     for op in reversed(chain):
         op.replace_with([x])
     erase_if_dead(producers)
-    return Spot(form, [op for op in ops if op.constant is None], arguments)
+    return QuantizableUnit(form, [op for op in ops if op.constant is None], arguments)

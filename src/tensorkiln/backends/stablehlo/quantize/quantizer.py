@@ -5,19 +5,19 @@ from __future__ import annotations
 from tensorkiln.backends.stablehlo.legalize.integers import lower_to_integers
 from tensorkiln.backends.stablehlo.quantize.backend import HloBackend
 from tensorkiln.backends.stablehlo.quantize.composites import call_twins
-from tensorkiln.backends.stablehlo.quantize.lifting import lift_spots
+from tensorkiln.backends.stablehlo.quantize.lifting import lift_units
 from tensorkiln.ir import Module
-from tensorkiln.quantize.lifting.quantizer import SpotQuantizer
+from tensorkiln.quantize.lifting.quantizer import LiftingQuantizer
 from tensorkiln.quantize.options import QuantizationOptions
 from tensorkiln.transforms.cleanup import eliminate_common_subexpressions
 from tensorkiln.transforms.inline import inline
 
 
-class HloQuantizer(SpotQuantizer):
+class HloQuantizer(LiftingQuantizer):
     backend: HloBackend
 
     def __init__(self, module: Module, options: QuantizationOptions) -> None:
-        lift_spots(module)
+        lift_units(module)
         super().__init__(HloBackend(module), options)
 
     def lower(self) -> None:

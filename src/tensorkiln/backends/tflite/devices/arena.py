@@ -54,23 +54,23 @@ def _scratch(op: Op, kernels: Kernels) -> list[int]:
 
 
 def _add_buffers(
-    block: Block, ops: Sequence[Op], step: int, buffers: list[_Buffer], kernels: Kernels
+    block: Block, ops: Sequence[Op], time: int, buffers: list[_Buffer], kernels: Kernels
 ) -> int:
-    """Adds the buffers of a block that starts at time `step`, and returns when it ends."""
+    """Adds the buffers of a block that starts at `time`, and returns when it ends."""
     inputs = [*block.arguments, *_captures(block.owner)]
-    born = dict.fromkeys(inputs, step)
+    born = dict.fromkeys(inputs, time)
     last, others = dict(born), list[_Buffer]()
     for op in ops:
-        first = step = step + 1
+        first = time = time + 1
         for region in op.regions:
-            step = _add_buffers(region.block, _running(region.block), step + 1, others, kernels)
+            time = _add_buffers(region.block, _running(region.block), time + 1, others, kernels)
         born |= dict.fromkeys(op.results, first)
-        last |= dict.fromkeys((*_reads(op), *op.results), step)
-        others += [_Buffer(size, first, step) for size in _scratch(op, kernels)]
+        last |= dict.fromkeys((*_reads(op), *op.results), time)
+        others += [_Buffer(size, first, time) for size in _scratch(op, kernels)]
     kept = inputs if isinstance(block.owner, tfl.While) else []
-    last |= dict.fromkeys((*block.terminator.inputs, *kept), step)
+    last |= dict.fromkeys((*block.terminator.inputs, *kept), time)
     buffers += [_Buffer(size_in_bytes(x), first, last[x]) for x, first in born.items()] + others
-    return step
+    return time
 
 
 def _planned(block: Block, ops: Sequence[Op], kernels: Kernels = Kernels.REFERENCE) -> int:

@@ -14,18 +14,18 @@ from tensorkiln.ir import Block, Op
 
 def _partitions(ops: Sequence[Op], runs: Mapping[Op, bool]) -> list[list[Op]]:
     """Returns the delegate's partitions of one block's `ops`, largest first."""
-    turns: dict[Op | None, int] = {}
+    phases: dict[Op | None, int] = {}
     partitions: dict[int, list[Op]] = defaultdict(list)
     last_effect = None
     for op in ops:
         before = [x.op for x in (*op.inputs, *op.captures())]
         if op.regions or not op.pure:  # These keep their order.
             before, last_effect = [*before, last_effect], op
-        ready = max((turns.get(each, 0) for each in before), default=0)
-        turns[op] = ready + (ready + (runs[op] != runs[ops[0]])) % 2
+        ready = max((phases.get(each, 0) for each in before), default=0)
+        phases[op] = ready + (ready + (runs[op] != runs[ops[0]])) % 2
         if runs[op]:
-            partitions[turns[op]].append(op)
-    return sorted((partitions[turn] for turn in sorted(partitions)), key=len, reverse=True)
+            partitions[phases[op]].append(op)
+    return sorted((partitions[phase] for phase in sorted(partitions)), key=len, reverse=True)
 
 
 def _by_block(runs: Mapping[Op, bool]) -> dict[Block | None, list[Op]]:

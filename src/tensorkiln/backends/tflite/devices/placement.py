@@ -47,7 +47,7 @@ def with_host(targets: Sequence[Target]) -> list[Target]:
     return [*targets, find_targets([HOST])[0]._replace(floats_as=targets[0].floats_as)]
 
 
-def fix_open_batch(module: Module, target: Target) -> list[str]:
+def fix_dynamic_batch(module: Module, target: Target) -> list[str]:
     """Set it to 1, if the target needs static shapes. Returns the inputs that changed."""
     if not target.needs_fixed_shapes:
         return []

@@ -110,7 +110,7 @@ class Target(NamedTuple):
                 break
             if limits.static and not value.tensor.is_static:
                 shape = spell_shape(value.tensor.shape)
-                cause = f"its shape {shape} is open, and {self.name} needs fixed shapes"
+                cause = f"its shape {shape} is dynamic, and {self.name} needs fixed shapes"
                 yield Refusal(cause, _FIX_SHAPES)
                 break
         weights, types = weights_of(op), limits.weight_types
@@ -125,7 +125,7 @@ class Target(NamedTuple):
             advice = "use --quantize int8"
         elif value.element is F32 or tfl.quantized_element(value):
             advice = advice or "choose another --quantize, or give the layer another in a --recipe"
-        cause = f"{says} {name}, and {self.name} takes {_spell(types)} for this op"
+        cause = f"{says} {name}, and {self.name} takes {_format(types)} for this op"
         return Refusal(cause, advice or "compute it in such a type, or outside the model")
 
     def _form_faults(self, op: Op, limits: Limits) -> Iterator[Refusal]:
@@ -149,7 +149,9 @@ class Target(NamedTuple):
             if found is None or _admits(allowed, found):
                 continue
             if isinstance(fact.says, str):
-                cause = f"{fact.says.format(_word(found))}, and {self.name} takes {_spell(allowed)}"
+                cause = (
+                    f"{fact.says.format(_word(found))}, and {self.name} takes {_format(allowed)}"
+                )
             else:
                 cause = f"{fact.says[found]}, which {self.name} does not take"
             yield Refusal(cause, limits.advice or fact.advice)
@@ -169,7 +171,7 @@ def _admits(allowed: Allowed, found: Any) -> bool:
     return found in allowed
 
 
-def _spell(allowed: Allowed) -> str:
+def _format(allowed: Allowed) -> str:
     match allowed:
         case Between(least, math.inf):
             return f"at least {least}"

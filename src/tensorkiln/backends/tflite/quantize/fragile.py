@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tensorkiln.backends.tflite.quantize.ends import End, input_end, output_end
 from tensorkiln.backends.tflite.quantize.poles import log_front_end, ops_near_poles
-from tensorkiln.backends.tflite.quantize.steps import Steps
+from tensorkiln.backends.tflite.quantize.steps import Refinements
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import F16, I16, Op, Value
 from tensorkiln.quantize.backend import Backend
@@ -28,7 +28,7 @@ class FragileOps:
     def __init__(self, backend: Backend, integer_io: IntegerIO) -> None:
         self._backend, self._integer = backend, integer_io
 
-    def ends_to_try(self, functions: list[Func], seen: Mapping[Value, Statistics]) -> Steps:
+    def ends_to_try(self, functions: list[Func], seen: Mapping[Value, Statistics]) -> Refinements:
         """Returns the ends that may gain from float, and can have it."""
 
         def is_worth_trying(end: End, is_integer: bool) -> bool:
@@ -38,13 +38,13 @@ class FragileOps:
 
         inputs = (input_end(function, self._backend) for function in functions)
         outputs = (output_end(function, self._backend) for function in functions)
-        return Steps(
+        return Refinements(
             float_inputs=any(is_worth_trying(end, self._integer.inputs) for end in inputs),
             float_outputs=any(is_worth_trying(end, self._integer.outputs) for end in outputs),
         )
 
     def find(
-        self, function: Func, steps: Steps, recipe: Recipe, ranges: Mapping[Value, Range]
+        self, function: Func, steps: Refinements, recipe: Recipe, ranges: Mapping[Value, Range]
     ) -> dict[Op, str]:
         """Returns them with the reason, in the order of the graph."""
         wide = (op for op in function.walk() if recipe(op).activations is I16)

@@ -23,17 +23,19 @@ from tensorkiln.quantize.prepare import STAYS_FLOAT
 MAX_RATIO = 16  # Past this, the narrowest part would keep under 4 of its 8 bits.
 
 
-def _mixed_joins(joins: list[Op], ranges: dict[Value, Range]) -> Iterator[tuple[Op, float]]:
+def _mixed_concatenations(
+    concats: list[Op], ranges: dict[Value, Range]
+) -> Iterator[tuple[Op, float]]:
     """Yields the concatenations of very different ranges, each with its narrowest part's width."""
-    for op in joins:
+    for op in concats:
         widths = [width for x in op.inputs if x in ranges and (width := span(ranges[x]))]
         if widths and MAX_RATIO * min(widths) < span(ranges.get(op.result, (0, 0))) < np.inf:
             yield op, min(widths)
 
 
-def amplify_narrow_parts(joins: list[Op], backend: Backend, ranges: dict[Value, Range]) -> None:
+def amplify_narrow_parts(concats: list[Op], backend: Backend, ranges: dict[Value, Range]) -> None:
     """layer(concat(a, b), W)  ->  layer(concat(a, g·b), W with b's columns over g)"""
-    for op, _ in _mixed_joins(joins, ranges):
+    for op, _ in _mixed_concatenations(concats, ranges):
         joined = op.result
         layers = [layer for user in joined.users if (layer := backend.layer(user))]
         if not isinstance(op, tfl.Concatenation) or len(layers) < len(joined.users):
@@ -75,12 +77,12 @@ def _amplified(value: Value, gain: float, ranges: dict[Value, Range]) -> Value:
 
 
 def keep_mixed_ranges_in_float(
-    joins: list[Op], backend: Backend, ranges: dict[Value, Range], integer_io: bool
+    concats: list[Op], backend: Backend, ranges: dict[Value, Range], integer_io: bool
 ) -> None:
     """Keeps them in float, unless a layer or an integer output would round the whole anyway."""
-    for join, narrowest in _mixed_joins(joins, ranges):
-        island, helps = {join: None}, False
-        stack = [join.result]
+    for concat, narrowest in _mixed_concatenations(concats, ranges):
+        island, helps = {concat: None}, False
+        stack = [concat.result]
         while stack:
             for user in stack.pop().users:
                 if isinstance(user, Return):
@@ -93,6 +95,8 @@ def keep_mixed_ranges_in_float(
                     wide = [x for x in known if span(ranges[x]) > MAX_RATIO * narrowest]
                     helps |= len(wide) < len(known) and not isinstance(user, tfl.Softmax)
                     stack += wide
-        ratio = span(ranges[join.result]) / narrowest
+        ratio = span(ranges[concat.result]) / narrowest
         for op in island if helps else ():
-            op.attributes[STAYS_FLOAT] = f"'{join.loc}' joins ranges that differ {ratio:,.0f}-fold"
+            op.attributes[STAYS_FLOAT] = (
+                f"'{concat.loc}' concatenates ranges that differ {ratio:,.0f}-fold"
+            )

@@ -21,10 +21,10 @@ from tensorkiln.quantize.prepare import computes_reals
 from tensorkiln.quantize.statistics import Statistics
 from tensorkiln.runtime.values import Arrays
 
-LEAST_STEPS = 1, 2, 4, 8  # The bars that are tried. Normal values have about 30.
+LEAST_LEVELS = 1, 2, 4, 8  # The bars that are tried. Normal values have about 30.
 
 
-def typical_steps(
+def typical_levels(
     function: Func, probe: Probe, samples: list[Arrays], seen: Mapping[Value, Statistics]
 ) -> dict[Value, float]:
     """Returns the root mean square of each activation's median row, in int8 levels."""

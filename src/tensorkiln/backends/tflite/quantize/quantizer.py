@@ -14,16 +14,16 @@ from tensorkiln.backends.tflite.quantize.backend import TflBackend
 from tensorkiln.backends.tflite.quantize.counts import multiply_adds_by_precision, weights_by_type
 from tensorkiln.backends.tflite.quantize.fragile import FragileOps
 from tensorkiln.backends.tflite.quantize.inputs import copies_of, input_range
-from tensorkiln.backends.tflite.quantize.outliers import ops_around, typical_steps
+from tensorkiln.backends.tflite.quantize.outliers import ops_around, typical_levels
 from tensorkiln.backends.tflite.quantize.poles import log_front_end
 from tensorkiln.backends.tflite.quantize.probes import Noise, NoiseMeter
 from tensorkiln.backends.tflite.quantize.ranges import avoid_traps, without_saturated
 from tensorkiln.backends.tflite.quantize.steps import (
     CLEAR_GAIN,
     RUINED,
-    Steps,
+    Refinements,
     choose_ends,
-    choose_steps,
+    choose_refinements,
 )
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, Return, distinct_signatures
@@ -62,7 +62,7 @@ HEADROOM = 2  # Of 16-bit ranges: one bit is a small price for never clipping.
 FEW_VALUES = 10_000  # Of fewer, the extremes clip more on other samples than int8 rounds off.
 SPARSE_HEADROOM = 1.5  # Of a float output that showed so few.
 
-OUTLIERS = "outliers leave its other values too few steps of int8"
+OUTLIERS = "outliers leave its other values too few int8 levels"
 MILDER = {
     "int4": ("int8", "int16x8", "dynamic", "float16"),
     "int8-per-tensor": ("int8", "int16x8", "dynamic", "float16"),
@@ -78,11 +78,11 @@ class _Calibrated(NamedTuple):
     module: Module
     seen: dict[Value, Statistics]
     clipped: dict[Value, Range]  # This and the next are filled when a step first needs them.
-    typical_steps: dict[Value, float]
+    typical_levels: dict[Value, float]
 
 
 class Quantizer(quantizer.Quantizer):
-    """`method` None is the default, which takes whichever `Steps` help.
+    """`method` None is the default, which takes whichever `Refinements` help.
 
     `vetoes` and `runs` speak for a device: the precisions that it takes, and the ops.
     """
@@ -110,13 +110,15 @@ class Quantizer(quantizer.Quantizer):
             pairs = (op for op in module.walk() if isinstance(op, tfl.Quantize))
             is_wide = any(tfl.stored(op.result) is I16 for op in pairs)
             self.trained_precision = "int16x8" if is_wide else "int8"
-        self.steps = Steps()
+        self.steps = Refinements()
         self._inputs: dict[tuple[str, str], Range] = {}
         weights.widen(self.module)
         apply_rules(self.module, [*passes.FOR_TRAINED_LAYERS, passes.drop_mild_clip], folding=False)
         _name_layers(self.module)
         self._plain = _Calibrated(self.module, {}, {}, {})
-        self._rewritten = {Steps(): self._plain}  # By the steps that rewrite the float module.
+        self._rewritten = {
+            Refinements(): self._plain
+        }  # By the steps that rewrite the float module.
 
     @property
     def layer_names(self) -> list[str]:
@@ -151,21 +153,21 @@ class Quantizer(quantizer.Quantizer):
             self.samples[key], self.sample_count = samples.kept, samples.count
             self.held_out[key] = samples.held_out
         if self.method is None:
-            self._choose_steps()
+            self._choose_refinements()
 
-    def _choose_steps(self) -> None:
+    def _choose_refinements(self) -> None:
         """Each is tried at int8 without the fit, which is slow and checks itself layer by layer."""
         meter = NoiseMeter(self.module, self.samples)
 
         @cache
-        def measure(steps: Steps) -> Noise:
+        def measure(steps: Refinements) -> Noise:
             self.steps = steps
             return meter(self.build(Recipe("int8")).module, ignore_bias=True)
 
-        def noise(steps: Steps) -> float:
+        def noise(steps: Refinements) -> float:
             return measure(steps).overall
 
-        def column_noise(steps: Steps) -> float:
+        def column_noise(steps: Refinements) -> float:
             return measure(steps).by_column
 
         functions = [signature.function for signature in distinct_signatures(self.module)]
@@ -179,13 +181,13 @@ class Quantizer(quantizer.Quantizer):
                     measure.cache_clear()
         has_own_weights = not _shares_weights(self.module)
         has_pools = any(isinstance(op, tfl.AveragePool2D) for op in self.module.walk())
-        steps = choose_steps(noise, start, has_pools, has_own_weights)
+        steps = choose_refinements(noise, start, has_pools, has_own_weights)
         if start != fragile and column_noise(steps) > RUINED:  # One fault may have hidden another.
-            other = choose_steps(noise, fragile, has_pools, has_own_weights)
+            other = choose_refinements(noise, fragile, has_pools, has_own_weights)
             steps = other if CLEAR_GAIN * column_noise(other) < column_noise(steps) else steps
         self.steps = steps._replace(fit_weights=has_own_weights)
 
-    def _rewrite(self, steps: Steps) -> _Calibrated:
+    def _rewrite(self, steps: Refinements) -> _Calibrated:
         mapping: dict[Value, Value] = {}
         module = self.module.clone(mapping)
         seen = {mapping[x]: copy(statistics) for x, statistics in self._plain.seen.items()}
@@ -208,19 +210,19 @@ class Quantizer(quantizer.Quantizer):
     def _find_outliers(self, calibrated: _Calibrated) -> None:
         for key, function, *_ in distinct_signatures(calibrated.module):
             probe = self.backend.probe(calibrated.module, key)
-            found = typical_steps(function, probe, self.samples[key], calibrated.seen)
-            calibrated.typical_steps.update(found)
+            found = typical_levels(function, probe, self.samples[key], calibrated.seen)
+            calibrated.typical_levels.update(found)
 
     @property
     def _calibrated(self) -> _Calibrated:
         steps = self.steps
-        steps = Steps(steps.float_inputs, steps.float_outputs, equalize=steps.equalize)
+        steps = Refinements(steps.float_inputs, steps.float_outputs, equalize=steps.equalize)
         if steps not in self._rewritten:
             self._rewritten[steps] = self._rewrite(steps)
         calibrated = self._rewritten[steps]
         if self.steps.clip and not calibrated.clipped:
             self._clip(calibrated)
-        if self.steps.spare_outliers and not calibrated.typical_steps:
+        if self.steps.spare_outliers and not calibrated.typical_levels:
             self._find_outliers(calibrated)
         return calibrated
 
@@ -286,7 +288,7 @@ class Quantizer(quantizer.Quantizer):
 
     def _spared(self, mapping: dict[Value, Value], recipe: Recipe) -> set[Op]:
         """The int8 ops that `spare_outliers` leaves in float, if the device has that."""
-        steps, bar = self._calibrated.typical_steps, self.steps.spare_outliers
+        steps, bar = self._calibrated.typical_levels, self.steps.spare_outliers
         coarse = (mapping[value] for value, count in steps.items() if count < bar)
         around = (op for value in coarse for op in ops_around(value, self.backend))
         narrow = (op for op in around if recipe(op).activations is I8)

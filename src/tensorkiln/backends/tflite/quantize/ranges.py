@@ -21,7 +21,7 @@ from tensorkiln.quantize.prepare import STAYS_FLOAT
 from tensorkiln.quantize.recipe import Recipe
 from tensorkiln.quantize.statistics import Statistics
 
-SOFTMAX_STEP = 1 / 256
+SOFTMAX_SCALE = 1 / 256
 EVERYTHING = -math.inf, math.inf
 
 # Outside these, an op's result moves by less than a quarter of an int8 level.
@@ -45,18 +45,18 @@ def avoid_traps(
     integer_io: bool,
 ) -> None:
     """Edits the graph and `ranges` where its structure would ruin any choice of ranges."""
-    _join_groups(function, ranges)
+    _concatenation_groups(function, ranges)
     ranges |= tame_masks(function, {value: each.range for value, each in seen.items()})
     narrow = [op for op in function.walk() if recipe(op).activations is I8]
     for op in narrow:
         if isinstance(op, tfl.Softmax) and op.result in seen and _is_too_flat(op, seen[op.result]):
-            op.attributes[STAYS_FLOAT] = "its probabilities are too small for steps of 1/256"
+            op.attributes[STAYS_FLOAT] = "its probabilities are too small for a scale of 1/256"
     joins: list[Op] = [op for op in narrow if isinstance(op, tfl.Concatenation | tfl.Pack)]
     amplify_narrow_parts(joins, backend, ranges)
     keep_mixed_ranges_in_float(joins, backend, ranges, integer_io)
 
 
-def _join_groups(function: Func, ranges: dict[Value, Range]) -> None:
+def _concatenation_groups(function: Func, ranges: dict[Value, Range]) -> None:
     groups: dict[tuple[str, int], list[Value]] = defaultdict(list)
     for op in function.walk():
         for result in op.results if RANGE_GROUP in op.attributes else ():
@@ -70,7 +70,7 @@ def _is_too_flat(op: tfl.Softmax, seen: Statistics) -> bool:
     """Returns whether a row's power, at least max² + 1/n, may be under ten times its rounding
     noise."""
     width = (op.result.tensor.shape or (None,))[-1] or 1
-    noise = min(width * SOFTMAX_STEP**2 / 12, SOFTMAX_STEP / 2)
+    noise = min(width * SOFTMAX_SCALE**2 / 12, SOFTMAX_SCALE / 2)
     return (seen.sum_of_highs / seen.count) ** 2 + 1 / width < 10 * noise
 
 

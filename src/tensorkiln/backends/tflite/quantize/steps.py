@@ -6,14 +6,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tensorkiln.backends.tflite.quantize.outliers import LEAST_STEPS
+from tensorkiln.backends.tflite.quantize.outliers import LEAST_LEVELS
 
 RUINED = 0.1  # Noise, as a share of the signal. Only past this may ops be left in float.
 CLEAR_GAIN = 2  # In noise. Ops stay in float only for a gain of this much.
 GOOD_ENOUGH = 0.002  # Noise in the outputs' columns, below which both ends stay in integers.
 
 
-class Steps(NamedTuple):
+class Refinements(NamedTuple):
     """What is done beyond rounding to the nearest over the extremes that were seen."""
 
     float_inputs: bool = False  # With the first layers' input channels standardized.
@@ -26,33 +26,37 @@ class Steps(NamedTuple):
     fit_weights: bool = False
 
 
-def choose_ends(noise: Callable[[Steps], float], fragile: Steps) -> Steps:
+def choose_ends(noise: Callable[[Refinements], float], fragile: Refinements) -> Refinements:
     """Returns the fewest float inputs and outputs, of `fragile`, that do about as well as all."""
-    if fragile == Steps() or noise(Steps()) <= GOOD_ENOUGH:
-        return Steps()
+    if fragile == Refinements() or noise(Refinements()) <= GOOD_ENOUGH:
+        return Refinements()
     enough = max(CLEAR_GAIN * noise(fragile), GOOD_ENOUGH)
-    fewer = Steps(), fragile._replace(float_inputs=False), fragile._replace(float_outputs=False)
+    fewer = (
+        Refinements(),
+        fragile._replace(float_inputs=False),
+        fragile._replace(float_outputs=False),
+    )
     return next((steps for steps in fewer if noise(steps) <= enough), fragile)
 
 
-def choose_steps(
-    noise: Callable[[Steps], float], ends: Steps, has_pools: bool, has_own_weights: bool
-) -> Steps:
+def choose_refinements(
+    noise: Callable[[Refinements], float], ends: Refinements, has_pools: bool, has_own_weights: bool
+) -> Refinements:
     """Adds the refinements that help. `noise` is asked the same again, so it should cache."""
     applies = {"pool_as_mean": has_pools, "equalize": has_own_weights, "clip": True}
 
-    def improved(steps: Steps) -> Steps:
+    def improved(steps: Refinements) -> Refinements:
         for name in filter(applies.get, applies):
             steps = min(steps, steps._replace(**{name: True}), key=noise)
         return steps
 
     chosen = improved(ends)
     if noise(chosen) > RUINED:
-        sparing = [ends._replace(spare_outliers=bar) for bar in LEAST_STEPS]
+        sparing = [ends._replace(spare_outliers=bar) for bar in LEAST_LEVELS]
         enough = max(CLEAR_GAIN * min(map(noise, sparing)), RUINED / 10)
         spared = improved(next((x for x in sparing if noise(x) <= enough), ends))
         chosen = spared if CLEAR_GAIN * noise(spared) < noise(chosen) else chosen
     if noise(chosen) > RUINED:  # Dynamic kernels round each row, and a row may hold the outliers.
-        exact = ends._replace(spare_outliers=LEAST_STEPS[-1], float_weights=True)
+        exact = ends._replace(spare_outliers=LEAST_LEVELS[-1], float_weights=True)
         chosen = exact if noise(exact) < min(RUINED, noise(chosen) / CLEAR_GAIN) else chosen
     return chosen

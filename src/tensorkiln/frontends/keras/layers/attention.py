@@ -14,7 +14,7 @@ from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.nn import MASKED_LOGIT
 from tensorkiln.frontends.keras.layer import Layer, translates
 from tensorkiln.frontends.keras.layers.activations import as_mask, softmax
-from tensorkiln.frontends.keras.layers.merging import joins_masks
+from tensorkiln.frontends.keras.layers.merging import merges_masks
 from tensorkiln.frontends.keras.layers.reshaping import repeat
 from tensorkiln.frontends.keras.serialization import as_list
 
@@ -75,7 +75,7 @@ def single_head(
     y = weights @ value
     if (shown := _along(query_mask, -1)) is not None:
         y = b.where(shown, y, 0)
-    layer.set_mask(y, query_mask if joins_masks(layer) else None)
+    layer.set_mask(y, query_mask if merges_masks(layer) else None)
     return [y, weights] if return_attention_scores else y
 
 

@@ -24,7 +24,7 @@ from tensorkiln.frontends.keras.layers.spatial import (
 from tensorkiln.frontends.keras.serialization import as_list
 from tensorkiln.ir import Array
 
-_Product = Callable[[Layer, Expr], Expr]
+_Convolution = Callable[[Layer, Expr], Expr]
 
 
 def convolve(
@@ -49,10 +49,10 @@ def convolve(
     return b.op(nn.Conv, x, kernel=kernel, pads=pads, **window(rank, strides, padding, dilations))
 
 
-def _convolves(*kinds: str, build: Any = kernel_and_bias) -> Callable[[_Product], _Product]:
+def _convolves(*kinds: str, build: Any = kernel_and_bias) -> Callable[[_Convolution], _Convolution]:
     """Registers a layer by its convolution, adding bias and (in its own layout) activation."""
 
-    def register(product: _Product) -> _Product:
+    def register(product: _Convolution) -> _Convolution:
         biased = channels_last(lambda layer, x: add_bias(layer, product(layer, layer.floats(x))))
         translates(*kinds, build=build)(lambda layer, x: activate(layer, biased(layer, x)))
         return product

@@ -37,7 +37,7 @@ def _alike(layer: Layer, inputs: Any) -> list[Expr]:
     return [layer.floats(x) if x.element.is_float else x for x in promoted(*as_list(inputs))]
 
 
-def joins_masks(layer: Layer) -> bool:
+def merges_masks(layer: Layer) -> bool:
     """Returns whether the result gets a mask, which it does not in Keras 3.0 to 3.3."""
     return not layer.keras3 or layer.since(3, 4)
 
@@ -62,7 +62,7 @@ def elementwise(layer: Layer, inputs: Any, mask: Any = None) -> Expr:
         y = layer.floats(y) / len(tensors)
     if present and not layer.keras3:
         layer.set_mask(y, reduce(operator.and_, present))
-    elif len(present) == len(masks) and joins_masks(layer):
+    elif len(present) == len(masks) and merges_masks(layer):
         layer.set_mask(y, reduce(operator.or_, present))
     return y
 
@@ -90,7 +90,7 @@ def concatenate(layer: Layer, inputs: Any, mask: Any = None) -> Expr:
     tensors, masks = _alike(layer, inputs), as_list(mask)
     axis = range(tensors[0].rank)[layer["axis"]]
     y = b.concat(tensors, axis)
-    if any(mask is not None for mask in masks) and joins_masks(layer):
+    if any(mask is not None for mask in masks) and merges_masks(layer):
         steps = [
             b.fill(x.sizes[:-1], True, BOOL) if mask is None else mask
             for x, mask in zip(tensors, masks)

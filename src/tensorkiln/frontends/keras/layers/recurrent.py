@@ -70,7 +70,7 @@ def recurrent(layer: Layer, inputs: Any, initial_state: Any = None, mask: Any = 
     if x.rank == 3:
         projected = project(cells[0], x)
     else:
-        projected = _split_steps(project(cells[0], _merge_steps(x)), x)
+        projected = _split_time(project(cells[0], _merge_time(x)), x)
     states = _first_states(layer, projected, state_widths(cells), [*map(layer.floats, given)])
     y, states = _Scan(layer, cells, projected, mask).run(states)
     for handle, state in zip(layer.state, states):
@@ -223,12 +223,12 @@ def bidirectional(layer: Layer, inputs: Any, initial_state: Any = None, mask: An
     return outputs[0] if len(outputs) == 1 else outputs
 
 
-def _merge_steps(x: Expr) -> Expr:
+def _merge_time(x: Expr) -> Expr:
     """[batch, time, ...] -> [batch · time, ...]"""
     return b.reshape(x, [-1, *x.sizes[2:]])
 
 
-def _split_steps(y: Expr, like: Expr) -> Expr:
+def _split_time(y: Expr, like: Expr) -> Expr:
     batch, length = like.sizes[:2]
     sizes = [length, *y.sizes[1:]]
     is_fixed = all(isinstance(size, int) for size in sizes)
@@ -245,14 +245,12 @@ def _build_distributed(layer: Layer) -> None:
 def time_distributed(layer: Layer, inputs: Any, mask: Any = None) -> Any:
     """Calls the inner layer with each time step of each sample as one sample."""
     x, outer_mask = flatten(inputs)[0], flatten(mask)[0]
-    merged, inner_mask = map_leaves(
-        lambda x: None if x is None else _merge_steps(x), [inputs, mask]
-    )
+    merged, inner_mask = map_leaves(lambda x: None if x is None else _merge_time(x), [inputs, mask])
 
     def restore(result: Expr) -> Expr:
-        y, own_mask, mask = _split_steps(result, x), layer.mask_of(result), outer_mask
+        y, own_mask, mask = _split_time(result, x), layer.mask_of(result), outer_mask
         if not layer.keras3 and own_mask is not None:
-            mask = _split_steps(own_mask, x)
+            mask = _split_time(own_mask, x)
         elif not layer.keras3 and mask is not None and mask.rank > 2:
             mask = b.reduce_any(mask, range(2, mask.rank))
         layer.set_mask(y, mask if _passes_masks(layer) else None)

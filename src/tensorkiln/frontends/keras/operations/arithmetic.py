@@ -131,7 +131,7 @@ def einsum(*operands: Any, subscripts: str) -> Expr:
 def _factors(*operands: Any) -> list[Expr]:
     factors = promoted(*operands)
     if factors[0].dtype.itemsize < 4 and not factors[0].element.is_float:
-        raise Declined(f"products of {factors[0].dtype} are not supported")
+        raise Declined(f"matmuls of {factors[0].dtype} are not supported")
     return factors
 
 

@@ -32,7 +32,7 @@ def graph_node(layer: Layer, inputs: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
-def _attribute(spelled: dict[str, Any]) -> Any:
+def _attribute(written: dict[str, Any]) -> Any:
     """Parses an AttrValue from JSON."""
     from google.protobuf import json_format
 
@@ -40,6 +40,6 @@ def _attribute(spelled: dict[str, Any]) -> Any:
     from tensorkiln.frontends.tensorflow.attributes import attribute_from
 
     try:
-        return attribute_from(json_format.ParseDict(spelled, parse_message("AttrValue", b"")))
+        return attribute_from(json_format.ParseDict(written, parse_message("AttrValue", b"")))
     except json_format.ParseError as error:
         raise ValueError(str(error)) from error

@@ -51,10 +51,10 @@ def _matmul(
     return _batch_matmul(x, y, transpose_a or adjoint_a, transpose_b or adjoint_b)
 
 
-def _batch_matmul(x: Expr, y: Expr, turns_x: bool, turns_y: bool) -> Expr:
+def _batch_matmul(x: Expr, y: Expr, transposes_x: bool, transposes_y: bool) -> Expr:
     if x.element.is_complex:
-        raise Declined("products of complex matrices are not supported")
-    return b.op(tf.BatchMatMulV2, x, y, adj_x=turns_x, adj_y=turns_y)
+        raise Declined("matmuls of complex matrices are not supported")
+    return b.op(tf.BatchMatMulV2, x, y, adj_x=transposes_x, adj_y=transposes_y)
 
 
 def _norm(x: Expr, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Expr:

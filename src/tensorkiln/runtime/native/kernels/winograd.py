@@ -16,7 +16,7 @@ from tensorkiln.ir import Array
 from tensorkiln.runtime.native.builder import Builder, Cursor, offset, unravel
 from tensorkiln.runtime.native.image import ALIGNMENT, aligned
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
-from tensorkiln.runtime.native.kernels.product import multiply
+from tensorkiln.runtime.native.kernels.matmul import multiply
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.targets import Target
 from tensorkiln.runtime.native.vectors import FLOAT, Index, Register

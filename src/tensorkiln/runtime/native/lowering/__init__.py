@@ -30,7 +30,7 @@ _RULES: dict[type[Op] | tuple[type[Op], ...], Callable[[Context, Any], None]] = 
     support.ELEMENTWISE: movement.elementwise,
     support.RESHAPES: movement.reshape,
     support.SELECTIONS: movement.selection,
-    support.JOINS: movement.join,
+    support.CONCATENATIONS: movement.concatenate,
     support.BLOCK_MOVES: movement.move_blocks,
     tfl.Tile: movement.tile,
     common.Resize: movement.resize,
@@ -45,12 +45,12 @@ def lower(function: Func, target: Target) -> tuple[str, Array, Layout]:
     context = Context(plan)
     positions = {op: position for position, op in enumerate(function.body.block)}
     inputs = [*map(context.input_port, function.arguments)]
-    groups = [Group([], len(plan.steps))]
+    groups = [Group([], len(plan.launches))]
     for op in positions:
         if op.is_terminator or op in context.fused or tfl.is_weight(op.results[0]):
             continue
         context.group = [op]
         next(rule for kinds, rule in _RULES.items() if isinstance(op, kinds))(context, op)
-        groups.append(Group([positions[each] for each in context.group], len(plan.steps)))
+        groups.append(Group([positions[each] for each in context.group], len(plan.launches)))
     outputs = [*map(context.output_port, function.returned)]
-    return plan.link(inputs, outputs, [*groups, Group([], len(plan.steps))])
+    return plan.link(inputs, outputs, [*groups, Group([], len(plan.launches))])

@@ -13,7 +13,7 @@ from tensorkiln.ir import Array, Op, Value
 from tensorkiln.runtime.native import support
 from tensorkiln.runtime.native.image import ALIGNMENT
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
-from tensorkiln.runtime.native.kernels.sweep import fill_margin, sweep
+from tensorkiln.runtime.native.kernels.map_reduce import fill_margin, map_reduce
 from tensorkiln.runtime.native.lowering.formulas import formula
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.vectors import Register
@@ -40,7 +40,7 @@ class Context:
         if self._dtype_of(value) == value.dtype:
             return self.allocate(value)
         port = _empty_port(value)
-        sweep(self.plan, port, Epilogue.into(self.allocate(value)))
+        map_reduce(self.plan, port, Epilogue.into(self.allocate(value)))
         return port
 
     def output_port(self, value: Value) -> View:
@@ -79,7 +79,7 @@ class Context:
 
     def copy(self, source: View, target: View | None = None) -> View:
         target = target or View.empty(source.shape, source.array.dtype, source.zero)
-        sweep(self.plan, source, Epilogue.into(target))
+        map_reduce(self.plan, source, Epilogue.into(target))
         return target
 
     def dense(self, view: View) -> View:

@@ -61,7 +61,7 @@ def formula(op: Op) -> Formula:
     if isinstance(op, tfl.Add | tfl.Sub) and (integer_sum := _integer_sum(op)):
         return integer_sum
     function = _on_reals(op)
-    return lambda *steps: encode(function(*map(decode, steps, op.inputs)), op)
+    return lambda *scaled: encode(function(*map(decode, scaled, op.inputs)), op)
 
 
 def _on_reals(op: Op) -> Formula:
@@ -108,8 +108,8 @@ def bounds(op: Op) -> tuple[int | None, int | None]:
     return int(least), int(most)
 
 
-def decode(steps: Register, value: Value) -> Register:
-    return steps.to(FLOAT) * float(scale_of(value))
+def decode(scaled: Register, value: Value) -> Register:
+    return scaled.to(FLOAT) * float(scale_of(value))
 
 
 def encode(real: Register, op: Op) -> Register:
@@ -117,7 +117,7 @@ def encode(real: Register, op: Op) -> Register:
     return settle(real * float(1 / scale_of(op.result)), op)
 
 
-def settle(steps: Register, op: Op) -> Register:
+def settle(scaled: Register, op: Op) -> Register:
     """Clamps a result in units of its scale, and rounds it if it is quantized."""
-    clamped = steps.clamp(*bounds(op))
+    clamped = scaled.clamp(*bounds(op))
     return clamped.rounded() if quantized_element(op.result) else clamped

@@ -17,7 +17,7 @@ from tensorkiln.ir import F32, Array
 from tensorkiln.runtime.native.kernels import winograd
 from tensorkiln.runtime.native.kernels.depthwise import convolve_depthwise
 from tensorkiln.runtime.native.kernels.epilogue import Stage
-from tensorkiln.runtime.native.kernels.product import multiply
+from tensorkiln.runtime.native.kernels.matmul import multiply
 from tensorkiln.runtime.native.lowering.context import Context, constant_array, window_margin
 from tensorkiln.runtime.native.lowering.formulas import scale_of, settle
 from tensorkiln.runtime.native.support import Layer
@@ -40,13 +40,13 @@ def _weights(op: Layer, channel_axis: int) -> _Weights:
     if op.input.element is F32 or element is None:
         real = np.moveaxis(real_values(op.filter, filter), channel_axis, -1)
         return _Weights(real, bias, Stage(lambda total: settle(total, op)))
-    steps = np.moveaxis(filter, channel_axis, -1) - element.zero_points.astype(np.int16)
+    scaled = np.moveaxis(filter, channel_axis, -1) - element.zero_points.astype(np.int16)
     scales = scale_of(op.input) * element.scales.astype(np.float32) / scale_of(op.result)
 
     def requantize(total: Register, scale: Register) -> Register:
         return settle(total.to(FLOAT) * scale, op)
 
-    return _Weights(steps, bias, Stage(requantize, [View.constant(scales)]))
+    return _Weights(scaled, bias, Stage(requantize, [View.constant(scales)]))
 
 
 def _multiplicand(context: Context, op: Layer, filter: Array) -> View:

@@ -9,8 +9,8 @@ import numpy as np
 from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import Op, Value
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
+from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
 from tensorkiln.runtime.native.kernels.resample import resample
-from tensorkiln.runtime.native.kernels.sweep import sweep
 from tensorkiln.runtime.native.lowering.context import Context, margin_for
 from tensorkiln.runtime.native.lowering.formulas import decode, encode, settle
 from tensorkiln.runtime.native.support import source_of
@@ -21,7 +21,7 @@ from tensorkiln.runtime.native.views import View
 def elementwise(context: Context, op: Op) -> None:
     first = op.inputs[0]
     epilogue = context.epilogue(op, context.stage(op, first))
-    sweep(context.plan, context.view(first).broadcast_to(epilogue.shape), epilogue)
+    map_reduce(context.plan, context.view(first).broadcast_to(epilogue.shape), epilogue)
 
 
 def reshape(context: Context, op: Op) -> None:
@@ -38,9 +38,9 @@ def selection(context: Context, op: Op) -> None:
         context.views[result] = View(view.buffer, array, view.zero)
 
 
-def join(context: Context, op: tfl.Concatenation | tfl.Pack) -> None:
-    def convert(value: Value, steps: Register) -> Register:
-        return encode(decode(steps, value), op)
+def concatenate(context: Context, op: tfl.Concatenation | tfl.Pack) -> None:
+    def convert(value: Value, scaled: Register) -> Register:
+        return encode(decode(scaled, value), op)
 
     whole, start = context.allocate(op.result).moveaxis(op.axis, 0), 0
     for value in op.values:
@@ -50,7 +50,7 @@ def join(context: Context, op: tfl.Concatenation | tfl.Pack) -> None:
         start += part.shape[0]
         stages = [] if value.element == op.result.element else [Stage(partial(convert, value))]
         epilogue = Epilogue.into(place.moveaxis(0, op.axis), *stages)
-        sweep(context.plan, part.moveaxis(0, op.axis), epilogue)
+        map_reduce(context.plan, part.moveaxis(0, op.axis), epilogue)
 
 
 def tile(context: Context, op: tfl.Tile) -> None:
@@ -113,5 +113,5 @@ def resize(context: Context, op: common.Resize) -> None:
         op.compute(np.arange(old, dtype=np.float32).reshape(1, -1, 1, 1), np.array([new, 1]))
         for old, new in zip(image.shape[1:3], op.size.ints)
     )
-    epilogue = context.epilogue(op, Stage(lambda steps: settle(steps, op)))
+    epilogue = context.epilogue(op, Stage(lambda scaled: settle(scaled, op)))
     resample(context.plan, image, rows.ravel(), columns.ravel(), epilogue)

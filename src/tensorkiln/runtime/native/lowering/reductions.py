@@ -10,7 +10,7 @@ from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.tfl.base import quantized_element
 from tensorkiln.runtime.native import functions
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
-from tensorkiln.runtime.native.kernels.sweep import MAX, MIN, SUM, Combiner, sweep
+from tensorkiln.runtime.native.kernels.map_reduce import MAX, MIN, SUM, Combiner, map_reduce
 from tensorkiln.runtime.native.lowering.context import Context, window_margin
 from tensorkiln.runtime.native.lowering.formulas import decode, encode, scale_of, settle
 from tensorkiln.runtime.native.vectors import FLOAT, Register
@@ -26,7 +26,7 @@ _COMBINERS: dict[type[common.Reduction], Combiner] = {
 
 def _pool(context: Context, op: tfl.Pool2D, combiner: Combiner, stage: Stage) -> None:
     windows = context.padded(context.view(op.input), window_margin(op)).windows(op.window)
-    sweep(context.plan, windows.moveaxis(-1, 3), context.epilogue(op, stage), combiner)
+    map_reduce(context.plan, windows.moveaxis(-1, 3), context.epilogue(op, stage), combiner)
 
 
 def max_pool(context: Context, op: tfl.MaxPool2D) -> None:
@@ -60,7 +60,9 @@ def reduction(context: Context, op: common.Reduction) -> None:
     terms = math.prod(sizes) if isinstance(op, tfl.Mean) else 1
     factor = float(scale_of(op.input) / (scale_of(op.result) * terms))
     epilogue = context.epilogue(op, Stage(lambda total: settle(total.to(FLOAT) * factor, op)))
-    sweep(context.plan, source.reshape(*epilogue.shape, *sizes), epilogue, _COMBINERS[type(op)])
+    map_reduce(
+        context.plan, source.reshape(*epilogue.shape, *sizes), epilogue, _COMBINERS[type(op)]
+    )
 
 
 def softmax(context: Context, op: tfl.Softmax) -> None:
@@ -69,7 +71,7 @@ def softmax(context: Context, op: tfl.Softmax) -> None:
     shift = _shift(context, logits, op.beta * float(scale_of(op.input)))
     powers = _mapped(context, logits, shift, Stage(functions.exp))
     share = Stage(lambda power, total: encode(power / total, op), [_of_rows(context, powers, SUM)])
-    sweep(context.plan, powers, context.epilogue(op, share))
+    map_reduce(context.plan, powers, context.epilogue(op, share))
 
 
 def log_softmax(context: Context, op: tfl.LogSoftmax) -> None:
@@ -79,7 +81,7 @@ def log_softmax(context: Context, op: tfl.LogSoftmax) -> None:
     totals = _of_rows(context, _mapped(context, logits, shift, Stage(functions.exp)), SUM)
     logs = _mapped(context, totals, Stage(functions.log))
     share = Stage(lambda shifted, log: encode(shifted - log, op), [logs])
-    sweep(context.plan, logits, context.epilogue(op, shift, share))
+    map_reduce(context.plan, logits, context.epilogue(op, shift, share))
 
 
 def _shift(context: Context, logits: View, beta: float) -> Stage:
@@ -96,17 +98,17 @@ def l2_normalization(context: Context, op: tfl.L2Normalization) -> None:
         return encode(decode(x, op.input) / total.apply("sqrt").max(1e-6), op)
 
     stage = Stage(normalize, [_of_rows(context, squares, SUM)])
-    sweep(context.plan, source, context.epilogue(op, stage))
+    map_reduce(context.plan, source, context.epilogue(op, stage))
 
 
 def _mapped(context: Context, source: View, *stages: Stage) -> View:
     result = View.empty(source.shape, np.float32)
-    sweep(context.plan, source, Epilogue.into(result, *stages))
+    map_reduce(context.plan, source, Epilogue.into(result, *stages))
     return result
 
 
 def _of_rows(context: Context, source: View, combiner: Combiner) -> View:
     """Reduces the last axis, and keeps it with a size of one."""
     result = View.empty(source.shape[:-1], np.float32)
-    sweep(context.plan, source, Epilogue.into(result), combiner)
+    map_reduce(context.plan, source, Epilogue.into(result), combiner)
     return result[..., None]

@@ -67,8 +67,10 @@ def _brought_inside(place: Expr, size: Expr, mode: FillMode) -> Expr:
         turned = place % (size * 2)
         place = b.where(turned < size, turned, size * 2 - 1 - turned)
     elif mode is FillMode.WRAP:
-        turns = b.op(tf.TruncateDiv, place, b.maximum(size - 1, 1))
-        place = place - size * b.where(place < 0, turns - 1, b.where(place > size - 1, turns, 0))
+        periods = b.op(tf.TruncateDiv, place, b.maximum(size - 1, 1))
+        place = place - size * b.where(
+            place < 0, periods - 1, b.where(place > size - 1, periods, 0)
+        )
     return b.clip(place, 0, size - 1)
 
 

@@ -24,10 +24,10 @@ def unroll_loops(op: tfl.While) -> list[Value]:
     inside = [inner for region in op.regions for inner in region.walk()]
     require(op.is_pure and not any(inner.regions for inner in inside), "it has effects or branches")
     name = f"{op.loc}#{list(op.block or ()).index(op)}"
-    carried, turns = op.initial, 0
+    carried, iterations = op.initial, 0
     while _copy(op.cond, carried, name)[0].item:
-        turns += 1
-        require(turns * len(inside) <= MAX_UNROLLED_OPS, "it runs too often")
+        iterations += 1
+        require(iterations * len(inside) <= MAX_UNROLLED_OPS, "it runs too often")
         carried = _copy(op.body, carried, name)
     return carried
 

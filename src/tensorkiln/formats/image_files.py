@@ -40,29 +40,29 @@ def layout_of(shape: tuple[int | None, ...]) -> Layout | None:
     return None
 
 
-def pictures_in(folder: Path) -> list[Path]:
+def images_in(folder: Path) -> list[Path]:
     """Lists the images below `folder` by name, through links, and warns of what it skips."""
-    pictures, skipped = list[Path](), list[Path]()
+    images, skipped = list[Path](), list[Path]()
     try:
         seen, pending = set[Path](), [folder]
         while pending:  # Depth first, so that images come out sorted.
             path = pending.pop()
             is_hidden = path != folder and path.name.startswith(".")
-            is_picture = path.suffix.lower() in SUFFIXES
+            is_image = path.suffix.lower() in SUFFIXES
             if path.is_dir() and not is_hidden and path.resolve() not in seen:
                 seen.add(path.resolve())  # A link may lead back up.
                 pending += sorted(path.iterdir(), reverse=True)
-            elif is_picture and path.is_file() and not is_hidden:
-                pictures.append(path)
-            elif is_picture or path.is_dir() or not is_hidden:  # .DS_Store is not worth a word.
+            elif is_image and path.is_file() and not is_hidden:
+                images.append(path)
+            elif is_image or path.is_dir() or not is_hidden:  # .DS_Store is not worth a word.
                 skipped.append(path.relative_to(folder))
     except OSError as error:
         raise DataError(f"{error.filename}: {error.strerror}") from error
     if skipped:
         names = ", ".join(map(str, skipped[:_NAMES_SHOWN]))
         names += ", ..." * (len(skipped) > _NAMES_SHOWN)
-        warn(f"{folder}: skipped {len(skipped)} as hidden, read already or no picture: {names}")
-    return pictures
+        warn(f"{folder}: skipped {len(skipped)} as hidden, read already or not an image: {names}")
+    return images
 
 
 def read_pixels(path: Path, layout: Layout, *, crops: bool) -> Array:

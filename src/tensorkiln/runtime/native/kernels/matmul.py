@@ -39,18 +39,18 @@ def multiply(
     The result is [*batch, *rows, columns]. Integers are multiplied as they are held, and `right`
     is then an array that fits the target's weights.
     """
-    _Product(plan.target, left, right, bias, epilogue, batch_rank).emit(plan)
+    _Matmul(plan.target, left, right, bias, epilogue, batch_rank).emit(plan)
 
 
 class _Tile(NamedTuple):
     batch: list[Index]
     number: Index
     panel: Index
-    turn: Index  # Among the `turns` tiles that use this panel one after another.
-    turns: int
+    use: Index  # Among the `uses` tiles that use this panel one after another.
+    uses: int
 
 
-class _Product:
+class _Matmul:
     def __init__(
         self,
         target: Target,
@@ -107,10 +107,10 @@ class _Product:
             for task in b.tasks():
                 *batch, which, own_panel = unravel(task, grid)
                 first = which * block
-                turns = b.index(tiles - first).min(block) if tiles % block else block
-                for turn in b.range(0, turns):
+                uses = b.index(tiles - first).min(block) if tiles % block else block
+                for use in b.range(0, uses):
                     for panel in b.range(0, self.panel_count) if rows_lead else [own_panel]:
-                        self._emit_tile(b, _Tile(batch, first + turn, panel, turn, block))
+                        self._emit_tile(b, _Tile(batch, first + use, panel, use, block))
 
     def _emit_tile(self, b: Builder, tile: _Tile) -> None:
         """Emits a body for each height and width that tiles have."""
@@ -122,7 +122,7 @@ class _Product:
             if tall * tallest > self.rows:  # The last tile overlaps the one before.
                 row = b.index(row).min(self.rows - height)
             rows = tile.batch, row, height
-            for result in large if tile.turns > 1 else ():
+            for result in large if tile.uses > 1 else ():
                 for cursor in result.find(b, *rows):
                     cursor.along(tile.panel * width).prefetch()
             for columns in b.cases(tile.panel, whole, self.panel_count, width, rest):
@@ -138,7 +138,7 @@ class _Product:
         lanes, to_step = self.target.lanes, self.panels.first.strides[-2]
         panel = b.at(self.panels.first, *tile.batch) + tile.panel * self.panels.stride
         unrolled = self.steps if self.steps <= SHORT_RUN else 2 if self.is_integer else 4
-        turns, rest = divmod(self.steps, unrolled)
+        iterations, rest = divmod(self.steps, unrolled)
         to_run = [math.prod(self.loops[axis + 1 :]) * self.steps for axis in range(len(self.loops))]
 
         def steps(
@@ -147,7 +147,7 @@ class _Product:
             depth = offset(run, self.loop_strides) + first * self.group
             done = offset(run, to_run) + first
             inputs, weights = [row + depth for row in rows], panel + done * to_step
-            self.panels.prefetch_next(panel, done, tile.turn, tile.turns)
+            self.panels.prefetch_next(panel, done, tile.use, tile.uses)
             for each in range(count):
                 at = [x + each * self.group for x in inputs]
                 sums = self._step(sums, at, weights + each * to_step, columns)
@@ -155,9 +155,9 @@ class _Product:
 
         def whole_run(run: list[Index], sums: list[Register]) -> list[Register]:
             sums = b.fold(
-                [turns], sums, lambda i, sums: steps(run, i[0] * unrolled, unrolled, sums)
+                [iterations], sums, lambda i, sums: steps(run, i[0] * unrolled, unrolled, sums)
             )
-            return steps(run, turns * unrolled, rest, sums) if rest else sums
+            return steps(run, iterations * unrolled, rest, sums) if rest else sums
 
         starts = range(0, columns, lanes)
         if self.bias is None:

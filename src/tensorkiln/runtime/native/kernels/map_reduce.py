@@ -25,7 +25,7 @@ MAX = Combiner(Register.max, -math.inf)
 MIN = Combiner(Register.min, math.inf)
 
 
-def sweep(plan: Plan, source: View, epilogue: Epilogue, combiner: Combiner = SUM) -> None:
+def map_reduce(plan: Plan, source: View, epilogue: Epilogue, combiner: Combiner = SUM) -> None:
     """Emits a map or reduction. `source` has the result's axes, then any reduced in floats."""
     rank = len(epilogue.shape)
     sizes = merged_axes([source, *epilogue.views], 0, rank)
