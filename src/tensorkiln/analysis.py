@@ -77,7 +77,7 @@ def type_name(element: Element) -> str:
 
 
 def running_ops(module: Module) -> list[Op]:
-    """Without those that only widen a constant, which runtimes do once."""
+    """Returns the ops that run on each call: not those that widen a constant once."""
     return [
         op
         for op in module.walk()

@@ -18,7 +18,7 @@ from tensorkiln.runtime.profile import Profile
 from tensorkiln.runtime.values import Arrays, to_stored
 from tensorkiln.verify.probes import guesses
 
-SECONDS = 1.0  # For each engine, in ROUNDS turns, so that a slow spell hits all alike.
+SECONDS = 1.0  # For each engine, in ROUNDS rounds, so that a slow period hits all alike.
 ROUNDS = 10
 PROFILED_SHARE = 0.2  # Of as many calls as were timed.
 PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
@@ -28,7 +28,7 @@ PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 def bench(
     model: Model, engines: Sequence[str], threads: int, key: str | None, **graph: Any
 ) -> Report:
-    """With no `engines`, native and litert: of those, one that cannot run it only says why."""
+    """Times `engines`; by default native and litert, of which one that cannot run says why."""
     timers: dict[str, _Timer] = {}
     problems: dict[str, ModelError] = {}
     for name in dict.fromkeys(engines or ["native"] * native.is_available() + ["litert"]):
@@ -59,7 +59,7 @@ def bench(
 
 
 class _Timer:
-    """Calls go through the public interface, checks included."""
+    """A timer of calls through the public interface, checks included."""
 
     def __init__(self, model: LoadedModel, started: float) -> None:
         self.model, self.inputs = model, _accepted_inputs(model)
@@ -86,7 +86,7 @@ class _Timer:
 
 
 def _accepted_inputs(model: LoadedModel) -> Arrays:
-    """The first seeded inputs that it runs on. Open sizes and valid indices have to be guessed."""
+    """Returns the first seeded inputs that it runs on, guessing dynamic sizes and indices."""
     source, signature, failures = model._source, model._signature, []
     for guess in guesses(source.module, signature, 0, False):
         inputs = to_stored(guess, signature.inputs)
@@ -102,7 +102,7 @@ def _accepted_inputs(model: LoadedModel) -> Arrays:
 
 
 def _profile(source: Source, threads: int, timer: _Timer) -> list[dict[str, Any]]:
-    """A row for each kernel, in order of first run. Its time is its runs × their median."""
+    """Returns a row for each kernel, in order of first run, with its runs × their median time."""
     profile = Profile()
     model = LoadedModel(source, executor_for(source, threads, profile), timer.model._signature.key)
     model(**timer.inputs)

@@ -28,7 +28,7 @@ def compare(
     inputs: InputShapes | None = None,
     output_tensors: Sequence[str] = (),
 ) -> Report:
-    """The errors of `b`, taking `a` as right: at the outputs, and at layers of the same name.
+    """Measures the errors of `b` against `a`, at the outputs and at layers of the same name.
 
     `inputs` and `output_tensors` narrow `a`. Without `data`, inputs are seeded.
     """
@@ -69,7 +69,7 @@ def compare(
 def _paired(
     ours: dict[str, Value], theirs: dict[str, Value], what: str, second: Source
 ) -> dict[str, str]:
-    """By name where the names are the same, else by position."""
+    """Pairs by name where the names are the same, else by position."""
     names = dict(zip(ours, ours if ours.keys() == theirs.keys() else theirs))
     if len(ours) != len(theirs) or not all(
         shapes_agree(ours[a].tensor.shape, theirs[b].tensor.shape) for a, b in names.items()

@@ -62,7 +62,7 @@ class Conversion:
         return buffer.getvalue()
 
     def runtime_metadata(self) -> bytes:
-        """TAC's .rtmeta file: each op's device, and its cost on every device."""
+        """Returns TAC's .rtmeta file: each op's device, and its cost on every device."""
         if self._runtime_metadata is None:
             raise UsageError("runtime metadata needs a --target")
         return self._runtime_metadata()

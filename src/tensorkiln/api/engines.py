@@ -34,7 +34,7 @@ class Engine(Protocol):
     def is_stateful(self) -> bool: ...
 
     def entry(self, key: str) -> Kernel:
-        """A signature, from arrays in order to new arrays in order. Any thread may call it."""
+        """Returns a signature as a thread-safe function from arrays to new arrays, in order."""
 
 
 def engine_for(source: Source, name: str | None, threads: int) -> Engine:
@@ -56,14 +56,14 @@ def engine_for(source: Source, name: str | None, threads: int) -> Engine:
 
 
 def _suits_litert(module: Module) -> bool:
-    """Native code is compiled anew for each shape, and an open length takes many."""
+    """Returns whether to prefer LiteRT, as for a dynamic length, each of which would compile."""
     shapes = (x.tensor.shape for each in signatures(module) for x in each.inputs.values())
     has_dynamic_length = any(shape is None or None in shape[1:] for shape in shapes)
     return has_dynamic_length or any(map(_is_better_on_litert, module.walk()))
 
 
 def _is_better_on_litert(op: Op) -> bool:
-    """It is faster at loops and fused recurrent layers, and rounds hybrid ones in its own way."""
+    """Returns whether it is a loop or recurrent layer, faster there, or a hybrid one."""
     if isinstance(op, tfl.Linear):
         return bool(tfl.quantized_element(op.filter) and not tfl.quantized_element(op.input))
     is_loop = isinstance(op, common.Loop) or op.name == "tf.While"
@@ -89,7 +89,7 @@ def executor_for(source: Source, threads: int, profile: Profile | None = None) -
 
 
 def _in_builtins(source: Module) -> Module:
-    """As far as that goes, since only builtins have kernels. Other ops run as they are."""
+    """Legalizes as far as it can, since only builtins have kernels. Other ops run as they are."""
     source = source.clone()
     if any(op.name == "tf.BatchFunction" for op in source.walk()):
         from tensorkiln.runtime.passes import batch_functions, sinking

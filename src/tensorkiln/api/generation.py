@@ -63,7 +63,7 @@ def micro_sources(
 
 
 def _fix_dynamic_dimensions(module: Module) -> None:
-    """Micro cannot resize a tensor, and reads each dynamic dimension as 1."""
+    """Sets each dynamic dimension to 1, as Micro, which cannot resize a tensor, reads it."""
     for signature in signatures(module):
         for value in signature.inputs.values():
             if value.tensor.shape:
@@ -116,7 +116,7 @@ def _self_test(path: Path, module: Module, signature: Signature, sample: Path | 
 
 
 def _expected(array: Array, value: Value, is_quantized: bool) -> Expected:
-    """Indices and flags must match exactly."""
+    """Returns an output with its tolerance. Indices and flags must match exactly."""
     element = tfl.quantized_element(value)
     if not (element or array.dtype.kind == "f"):
         return Expected(array, 0.0)

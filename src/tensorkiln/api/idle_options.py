@@ -13,7 +13,7 @@ from tensorkiln.report import Report
 def check_image_options(options: QuantizationOptions, calibration: Any) -> None:
     """Raises if they are given without images. A path that is missing gets its own error later."""
     data = calibration, options.get("eval")
-    lists = (x for x in data if isinstance(x, list | tuple))  # Of picture files, perhaps.
+    lists = (x for x in data if isinstance(x, list | tuple))  # Of image files, perhaps.
     if any(not path.is_file() for path in paths_in(*data)) or any(paths_in(*lists)):
         return
     for name in ("image_resize", "image_mean", "image_std"):

@@ -90,7 +90,7 @@ class LoadedModel(_Callable):
             super().__init__(source, signature, engine.entry(signature.key))
 
     def signature(self, key: str) -> LoadedModel:
-        """The same model, called through another signature."""
+        """Returns the same model, called through another signature."""
         return LoadedModel(self._source, self._engine, key)
 
     def batched(
@@ -101,7 +101,7 @@ class LoadedModel(_Callable):
         timeout: float = 0.001,
         max_queued: int = 1024,
     ) -> BatchedModel:
-        """This model, with the calls that threads make at about the same time run as one.
+        """Returns this model, with concurrent calls run as one batch.
 
         A call waits up to `timeout` seconds for others. A batch is padded up to an allowed size,
         by default a power of two. A call raises `queue.Full` if `max_queued` are waiting.
@@ -122,7 +122,7 @@ class LoadedModel(_Callable):
 
 
 class BatchedModel(_Callable):
-    """Called as the model is. As a context manager, it closes at the end of the block."""
+    """A model whose calls are batched. As a context manager, it closes at the end of the block."""
 
     def __init__(self, source: Source, signature: Signature, batcher: Batcher) -> None:
         super().__init__(source, signature, lambda *arrays: batcher(arrays))
@@ -148,7 +148,7 @@ def load(
     inputs: InputShapes | None = None,
     output_tensors: Sequence[str] = (),
 ) -> LoadedModel:
-    """`engine` is "native", "litert", or "reference", which is NumPy on the source as written.
+    """Loads a model on an `engine`: "native", "litert", or "reference" (NumPy, no rewrites).
 
     By default it is native, if that is installed and suits the model; else litert.
     """
@@ -163,5 +163,5 @@ def load(
 
 
 def answers_on(model: LoadedModel, data: Data) -> list[Arrays]:
-    """For `run`: a call for each sample, in turn."""
+    """Calls the model on each sample in turn, for `run`."""
     return [model(**sample) for sample in Samples(data, slots(model._signature))]

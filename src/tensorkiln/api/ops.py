@@ -29,7 +29,7 @@ def __getattr__(name: str) -> abc.Callable[..., typing.Any]:
 
 
 def _operand(given: typing.Any) -> typing.Any:
-    """NumPy makes float64 unless told otherwise, and models hold float32."""
+    """Narrows float64, which is NumPy's default, to the float32 that models hold."""
     is_double = isinstance(given, np.ndarray | np.generic) and given.dtype == np.float64
     return given.astype(np.float32) if is_double else given
 

@@ -1,4 +1,4 @@
-"""What holds for the length of one call."""
+"""Context managers that last for one call."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tensorkiln.rewrite import Rule
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Graph work makes many objects and few cycles; collecting meanwhile doubles its time."""
+    """Pauses the garbage collector, which would double the time of graph work for few cycles."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

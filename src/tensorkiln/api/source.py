@@ -25,7 +25,7 @@ InputShapes = Mapping[str, Sequence[int | None] | None]
 
 
 class Source:
-    """`file` is set for a .tflite, which LiteRT can run as it is."""
+    """An imported model. `file` is set for a .tflite, which LiteRT can run as it is."""
 
     def __init__(
         self,
@@ -68,7 +68,7 @@ class Source:
             raise
 
     def signature(self, key: str | None = None) -> Signature:
-        """By default `serving_default`, or else the first."""
+        """Returns the signature `key`; by default `serving_default`, or else the first."""
         if key is None:
             return default_signature(self.module)
         known = {signature.key: signature for signature in signatures(self.module)}
@@ -78,19 +78,19 @@ class Source:
         return known[key]
 
     def as_written(self) -> Engine:
-        """An engine that runs the model with no rewrite at all."""
+        """Returns an engine that runs the model with no rewrite at all."""
         from tensorkiln.evaluate import Evaluator
 
         return self.on_litert() if self.file else Evaluator(self.module)
 
     def reference(self, samples: Sequence[Arrays] = ()) -> Reference:
-        """Its answers on `samples`, or on seeded inputs."""
+        """Returns its answers on `samples`, or on seeded inputs."""
         from tensorkiln.verify.reference import Reference
 
         return Reference(self.module, samples, self.on_litert if self.file else None)
 
     def lowered(self) -> Module:
-        """The model in builtin ops. A .tflite is that already, and is not optimized."""
+        """Returns the model in builtin ops. A .tflite is that already, and is not optimized."""
         if self.file:
             return self.module
         module = self.module.clone()
@@ -110,7 +110,7 @@ class Source:
 
 
 def listed(items: Any) -> list[Any]:
-    """One name or path may be given bare."""
+    """Returns a list, even of one name or path that is given bare."""
     return [items] if isinstance(items, str | os.PathLike) else list(items)
 
 

@@ -1,6 +1,6 @@
 """Writes tf ops as formulas: `where(x > 0, x, alpha * expm1(x))`.
 
-Each step builds a detached op, so inserting the last one's `.value` inserts the whole formula.
+Each call builds a detached op, so inserting the last one's `.value` inserts the whole formula.
 """
 
 from __future__ import annotations
@@ -98,7 +98,7 @@ class Expr:
     __iter__ = None  # Else Python would iterate by subscripts, without end.
 
     def __getitem__(self, subscripts: Any) -> Expr:
-        """NumPy's basic indexing. Bounds may be scalar tensors."""
+        """Indexes as NumPy's basic indexing does. Bounds may be scalar tensors."""
         bounds = []
         masks = dict.fromkeys(("begin", "end", "ellipsis", "new_axis", "shrink_axis"), 0)
         for place, item in enumerate(subscripts if isinstance(subscripts, tuple) else [subscripts]):
@@ -121,7 +121,8 @@ class Expr:
 
 
 def tensor(x: Operand, element: Element | None = None) -> Expr:
-    """`x` as a tensor. A constant gets `element`; without one, Python's numbers get f32 or i32."""
+    """Makes `x` a tensor. A constant gets `element`; by default, Python's numbers get f32 or
+    i32."""
     if isinstance(x, Expr):
         return x
     if isinstance(x, Value):
@@ -141,7 +142,7 @@ def _holds_tensor(x: Any) -> bool:
 
 
 def alike(*operands: Operand) -> list[Expr]:
-    """All as tensors, the constants with the element type of the first that is not one."""
+    """Makes all tensors, giving constants the element type of the first that is not one."""
     element = next((tensor(x).element for x in operands if _holds_tensor(x)), None)
     tensors = [tensor(x, element) for x in operands]
     if element and (other := next((x for x in tensors if x.element != element), None)) is not None:
@@ -262,7 +263,7 @@ def gather(x: Expr, indices: Operand, axis: int = 0, batch_dims: int = 0) -> Exp
 
 
 def pad(x: Expr, amounts: Sequence[Sequence[Size]], value: Operand | None = None) -> Expr:
-    """`amounts[axis]` is the number of elements to add before and after."""
+    """Pads each axis by `amounts[axis]` elements, before and after."""
     if value is None:
         return op(tf.Pad, x, tensor(amounts, I32))
     return op(tf.PadV2, x, tensor(amounts, I32), tensor(value, x.element))
@@ -281,7 +282,7 @@ def arange(limit: Size) -> Expr:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    """Of sizes, with the fixed ones multiplied first."""
+    """Multiplies sizes, the static ones first."""
     total: Size = 1
     for size in sorted(sizes, key=lambda size: isinstance(size, Expr)):
         total = size if isinstance(total, int) and total == 1 else total * size

@@ -40,7 +40,7 @@ class Return(Terminator, name="func.return"): ...
 
 
 class Func(Op, name="func.func"):
-    """Its type follows its body. Only a declaration, which has no block, stores `function_type`."""
+    """A function. Its type follows its body; only a declaration stores `function_type`."""
 
     sym_name: str
     body: Region
@@ -134,7 +134,7 @@ def functions(module: Module) -> list[Func]:
 
 
 def signatures(module: Module) -> list[Signature]:
-    """The exported functions; in a module that exports none, the public ones, `main` first."""
+    """Returns the exported functions or, if there are none, the public ones, `main` first."""
     callable_ = [f for f in functions(module) if INITIALIZER_TYPE not in f.attributes]
     keyed = [(key, f) for f in callable_ for key in f.attributes.get(EXPORTED_NAMES, ())]
     if not keyed:
@@ -144,7 +144,7 @@ def signatures(module: Module) -> list[Signature]:
 
 
 def distinct_signatures(module: Module) -> list[Signature]:
-    """One signature for each function, which may be exported under several keys."""
+    """Returns one signature for each function, which may be exported under several keys."""
     first: dict[Func, Signature] = {}
     for signature in signatures(module):
         first.setdefault(signature.function, signature)
@@ -172,7 +172,7 @@ def _signature(key: str, function: Func) -> Signature:
 
 
 def _names(attributes: list[dict[str, Any]], listed: str, kind: str) -> list[str]:
-    """From index paths, else from `tf.entry_function`'s list, else numbered."""
+    """Returns names from index paths, else from `tf.entry_function`'s list, else numbers."""
     paths = ["_".join(map(str, each.get(INDEX_PATH, ()))) for each in attributes]
     for names in (paths, [name.strip() for name in listed.split(",")]):
         if all(names) and len(set(names)) == len(attributes):

@@ -103,7 +103,7 @@ class Search:
         }
 
     def _budget_against(self, rights: list[Arrays], others: list[Arrays]) -> Budget:
-        """`others` are the float model's answers on more samples, to show how its outputs vary."""
+        """Returns the budget. `others` are more float answers, which show how the outputs vary."""
         if self._evaluation.is_labelled:
             return self._evaluation.budget(rights)
 

@@ -24,7 +24,7 @@ from tensorkiln.verify.scores import Pair
 
 BySignature = Mapping[str, Sequence[Arrays]]
 
-DEFAULT_MAX_DROP = 1.0  # Of `auto`. Other modes have a limit only if one is stated.
+DEFAULT_MAX_DROP = 1.0  # Of `auto`. Other modes have a limit only if one is given.
 MEASURED_SAMPLES = 64  # For the modes that read samples only to measure their error.
 
 
@@ -37,7 +37,7 @@ class Evaluation:
 
     @cached_property
     def samples(self) -> Samples | list[Arrays] | None:
-        """They can be read again and again."""
+        """Returns the samples, in a form that can be read again and again."""
         if (data := self.options.get("eval")) is None:
             return None
         samples = Samples(data, slots(self.signature), image_options(self.options))
@@ -66,7 +66,7 @@ class Evaluation:
             check_units(kept, list(islice(self.samples, 0, None, stride)))
 
     def budget(self, rights: Sequence[Arrays]) -> MaxDrop:
-        """`rights` are the float model's answers."""
+        """Returns the accuracy budget, given the float model's answers."""
         drop = self.options.get("max_drop")
         limit = DEFAULT_MAX_DROP if drop is None else drop
         return MaxDrop(rights, limit, self._labels, self.options.get("metric"))

@@ -24,10 +24,10 @@ class Feed:
         self._images = images
         self._streams: dict[str, Iterable[Arrays]] = {}
         self.ranges: dict[str, dict[str, list[float]]] = {}  # Of each input, as far as it was read.
-        self.counts: dict[str, int | None] = {}  # Of the streams that are open, where it is known.
+        self.counts: dict[str, int | None] = {}  # Of the open streams, where it is known.
 
     def stream(self, signature: Signature) -> Iterable[Arrays]:
-        """It may be readable only once."""
+        """Returns a signature's samples, which may be readable only once."""
         key = signature.key
         if key not in self._streams:
             samples = Samples(self._data[key], slots(signature), self._images)
@@ -44,7 +44,7 @@ class Feed:
             yield sample
 
     def peek(self, signature: Signature, count: int) -> list[Arrays]:
-        """The first samples, which stay in the stream."""
+        """Returns the first samples, which stay in the stream."""
         rest = iter(self.stream(signature))
         first = [{name: x.copy() for name, x in sample.items()} for sample in islice(rest, count)]
         self._streams[signature.key] = chain(first, rest)

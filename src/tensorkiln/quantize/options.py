@@ -22,7 +22,7 @@ RESIZES = "stretch", "crop"
 
 
 class QuantizationOptions(TypedDict, total=False):
-    """None is as good as leaving one out."""
+    """The options that concern quantization. None is the same as leaving one out."""
 
     quantize: str | None
     calibration_method: str | None
@@ -43,7 +43,7 @@ class QuantizationOptions(TypedDict, total=False):
 
 
 def check_options(options: QuantizationOptions, to: str) -> None:
-    """Options that would be ignored are refused, since whoever gave them expects something."""
+    """Refuses options that would be ignored, since whoever gave them expects an effect."""
     if unknown := options.keys() - QuantizationOptions.__annotations__.keys():
         with callers_code():
             raise TypeError(f"convert() got an unexpected keyword argument '{min(unknown)}'")
@@ -78,7 +78,7 @@ def asks_for_scores(options: QuantizationOptions) -> bool:
 
 
 def io_types(options: QuantizationOptions) -> tuple[Scalar, Scalar] | None:
-    """Of inputs and of outputs, from one name or two. None if both stay float."""
+    """Returns the input and output types, from one name or two; None if both stay float."""
     names = [name.strip() for name in (options.get("io_type") or "float32").split(",")]
     if len(names) > 2 or not set(names) <= IO_TYPES.keys():
         raise UsageError(f"--io-type takes {', '.join(IO_TYPES)}; not '{options['io_type']}'")
@@ -86,7 +86,7 @@ def io_types(options: QuantizationOptions) -> tuple[Scalar, Scalar] | None:
 
 
 def has_trained_ranges(module: Module) -> bool:
-    """FakeQuant ops, by now quantize/dequantize pairs, ask for integers all by themselves."""
+    """Returns whether it has quantize/dequantize pairs, which ask for integers by themselves."""
     return any(isinstance(op, tfl.Quantize) and op.input.element is F32 for op in module.walk())
 
 

@@ -24,7 +24,7 @@ class Report(dict[str, Any]):
         self._view, self._page = view, page
 
     def to_html(self) -> str:
-        """One self-contained page. Making it runs the model layer by layer."""
+        """Returns one self-contained page. Making it runs the model layer by layer."""
         if self._page is None:
             raise UsageError("this report has no page")
         return self._page(Report(without_folders(self, paths_named(self)), self._view))

@@ -36,7 +36,7 @@ def op_counts(module: Module) -> dict[str, int]:
 
 
 def costs(module: Module) -> dict[str, Any]:
-    """Open dimensions count as 1, and a loop's body once."""
+    """Returns the costs, counting dynamic dimensions as 1 and a loop's body once."""
     layers = [
         {
             "name": op.loc,

@@ -16,7 +16,7 @@ Figures = dict[Op, dict[str, Any]]
 def graph_facts(
     module: Module, key: str, figures: Figures, placement: dict[str, Any] | None
 ) -> list[dict[str, Any]]:
-    """A row for each input and op. `reads` holds the rows that feed it."""
+    """Returns a row for each input and op. `reads` holds the rows that feed it."""
     signature = signature_of(module, key)
     block = signature.function.body.block
     placed = dict(zip(running_ops(module), placement["ops"])) if placement else {}

@@ -10,12 +10,12 @@ NAMES_SHOWN = 2
 
 
 def short_name(name: str) -> str:
-    """TFLiteConverter names a fused op by all its parts, joined with semicolons."""
+    """Returns the first of the parts, joined by semicolons, of TFLiteConverter's fused name."""
     return name.partition(";")[0]
 
 
 def some_names(names: Sequence[str]) -> str:
-    """Such as: 'a', 'b' and 7 more."""
+    """Lists the first few names, as in: 'a', 'b' and 7 more."""
     shown = ", ".join(f"'{short_name(name)}'" for name in names[:NAMES_SHOWN])
     return f"{shown} and {len(names) - NAMES_SHOWN} more" if names[NAMES_SHOWN:] else shown
 
@@ -28,7 +28,7 @@ def labelled(label: str, value: str) -> list[str]:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[str]], numbers: int) -> list[str]:
-    """After a blank line. The first `numbers` columns are set to the right."""
+    """Lays out a table after a blank line, with the first `numbers` columns right-aligned."""
     rows = [heads, *rows]
     if len(rows) == 1:
         return []

@@ -26,7 +26,7 @@ class Pass:
         self.defaults: dict[str, Any] = function.__kwdefaults__ or {}
 
     def parse_options(self, text: str) -> dict[str, Any]:
-        """From MLIR's `name=value other-name=a,b flag`. Each default gives its option's type."""
+        """Parses MLIR's `name=value other-name=a,b flag`. Each default gives its option's type."""
         options = {}
         for word in shlex.split(text):
             written, _, value = word.partition("=")
@@ -65,7 +65,7 @@ def register_pass(
 
 
 def flag_of(run: Callable[..., None]) -> str:
-    """The name of a pass, given its function or a `functools.partial` of it."""
+    """Returns the name of a pass, given its function or a `functools.partial` of it."""
     function = getattr(run, "func", run)
     flags = (flag for flag, known in PASSES.items() if known.function is function)
     return next(flags, function.__name__)

@@ -22,7 +22,7 @@ COST_THRESHOLD = 1 << 17
 
 
 def passes_to_kernels(threads: int, cost_threshold: int = COST_THRESHOLD) -> list[ModulePass]:
-    """One thread runs one sequence, which tfrt describes. Several run the streams of mlrt."""
+    """Returns the passes: to tfrt's one sequence for one thread, else to mlrt's streams."""
     shared: list[ModulePass] = [
         outline_control_flow,
         sink_invariant_ops,
@@ -55,7 +55,7 @@ def lower(module: Module, *, threads: int = 1, tfrt_cost_threshold: int = COST_T
 
 
 def _fold(module: Module) -> None:
-    """Kernels need static shapes, dense weights, and constants where the graph computes sizes."""
+    """Folds until kernels have their static shapes, dense weights and constant sizes."""
     has_regions = any(isinstance(op, common.Loop | common.Branch) for op in module.walk())
     if has_regions:
         _infer_through_regions(module)
@@ -82,7 +82,7 @@ def _densify(op: tfl.Densify) -> Value | None:
 
 
 def specialized(module: Module, name: str, shapes: Sequence[tuple[int, ...]]) -> Module:
-    """A copy, for calls of one function with these shapes.
+    """Returns a copy for calls of one function with these shapes.
 
     Other functions that write state stay in it, since they decide what is invariant.
     """
@@ -97,7 +97,7 @@ def specialized(module: Module, name: str, shapes: Sequence[tuple[int, ...]]) ->
 
 
 def without_semantics(module: Module) -> list[Op]:
-    """The ops that neither a kernel nor NumPy can run."""
+    """Returns the ops that neither a kernel nor NumPy can run."""
     ops = (op for function in tfrt.interpreted(module) for op in function.body.walk())
     return [op for op in ops if erasure.falls_back(op) and not _has_semantics(op)]
 

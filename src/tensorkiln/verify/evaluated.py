@@ -1,4 +1,4 @@
-"""Holds a module that was written and read back against its source, both on the evaluator."""
+"""Checks a module that was written and read back against its source, on the evaluator."""
 
 from __future__ import annotations
 

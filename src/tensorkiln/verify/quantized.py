@@ -1,4 +1,4 @@
-"""Holds a quantized model against the float one.
+"""Checks a quantized model against the float one.
 
 Some noise is the price of quantizing, and is only reported. A model that has lost its answers
 fails, with the cause and with a way out that has been tried.
@@ -60,12 +60,13 @@ class Evidence(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """What the user stated. `accuracy` scores the first signature's answers on its labels."""
+    """The user's limits. `accuracy` scores the first signature's answers on its labels."""
 
     min_snr: float | None = None
     max_drop: float | None = None
     accuracy: Callable[[Sequence[Pair]], dict[str, Any]] | None = None
-    has_defaults: bool = True  # Whether outputs that no stated limit covers are judged too.
+    # Whether outputs that none of the user's limits covers are judged too.
+    has_defaults: bool = True
 
 
 class Alternative(NamedTuple):
@@ -181,7 +182,7 @@ class Judge:
         layers: list[dict[str, Any]],
         alternatives: Sequence[Alternative],
     ) -> None:
-        """Doubts fail too if integer inputs or outputs cause them: float ones cost so little."""
+        """Fails on a lost output, and on a doubtful one that float inputs or outputs would mend."""
         causes = list(self._coarse_ends(model))
         way_out = "Convert it without --quantize"
         for flags, build, changes_only_io in alternatives:

@@ -23,7 +23,8 @@ from tensorkiln.verify.reference import Reference
 def measured(
     module: Module, key: str, samples: Sequence[Arrays], compared: LayerComparison | None
 ) -> Figures:
-    """Each layer's range on LiteRT, and its error: as `compared` has it, or else against NumPy."""
+    """Returns each layer's range on LiteRT, and its error: as `compared` has it, or else against
+    NumPy."""
     figures: Figures = {}
     try:
         layers = Layers(module, key)

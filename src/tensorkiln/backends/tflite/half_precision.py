@@ -65,7 +65,7 @@ def _difference(got: Array, right: Array) -> Difference:
 
 
 def _is_ruined(pairs: list[tuple[Array, Array]]) -> bool:
-    """Rounding flips near ties, so classes and indices are ruined only if most of them change."""
+    """Returns whether an output is lost. Indices are only if most change, as near ties flip."""
     if pairs[0][1].dtype.kind in "fc":
         return _decibels(pairs) < MIN_DECIBELS
     wrong = sum(x.size if x.shape != y.shape else np.count_nonzero(x != y) for x, y in pairs)

@@ -96,7 +96,7 @@ class LayerComparison:
         return [{"name": name, "op": op.name, **off.figures()} for name, op, off in self.measured()]
 
     def _gains(self, name: str, got: Array, wanted: Array) -> Array:
-        """What the quantizer multiplied each channel by, as least squares finds it so far."""
+        """Returns the least-squares estimate of what the quantizer multiplied each channel by."""
         got, wanted = (x.reshape(-1, x.shape[-1]) for x in (got, wanted))
         sums = np.stack([np.einsum("rc,rc->c", x, wanted) for x in (got, wanted)])
         sums = self._gain_sums[name] = sums + self._gain_sums.get(name, 0)

@@ -30,14 +30,14 @@ class Runner:
         return list(self.stream(samples))
 
     def stream(self, samples: Iterable[Arrays], xnnpack: bool = True) -> Iterator[Arrays]:
-        """Fused recurrent ops start each sample from their initial state."""
+        """Runs each sample, from the initial state of any fused recurrent ops."""
         engine = LiteRT(self.file, xnnpack=xnnpack, output_names=list(self._outputs))
         for sample in samples:
             yield to_real(engine(to_stored(sample, self._inputs), self.key), self._outputs)
             engine.interpreter.reset_all_variables()
 
     def seconds_per_call(self, sample: Arrays) -> float:
-        """The fastest of a few calls, on one thread."""
+        """Returns the time of the fastest of a few calls, on one thread."""
         engine = LiteRT(self.file, output_names=list(self._outputs))
         stored = to_stored(sample, self._inputs)
         engine(stored, self.key)
@@ -50,7 +50,7 @@ class Runner:
 
 
 def on_litert(module: Module, file: bytes | None = None) -> Model:
-    """Scores are XNNPACK's. LiteRT's own kernels, which it stands in for, must run it too."""
+    """Checks that LiteRT's own kernels run it too, since the scores are XNNPACK's."""
 
     def run(key: str, samples: Iterable[Arrays]) -> Iterator[Arrays]:
         return Runner(module, key, file).stream(samples)

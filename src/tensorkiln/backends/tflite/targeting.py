@@ -42,7 +42,7 @@ ACTIVATIONS = {"int8": "int8", "int4": "int8", "auto": "int8", "recipe": "int8",
 
 
 class Targeting:
-    """It fixes the source's open batch at once, so that all is verified at the same shapes."""
+    """The targets. A dynamic batch is fixed at once, so that all is verified at the same shapes."""
 
     def __init__(
         self, names: TargetNames, source: Module, quantize: str | None, fallback: bool = True
@@ -65,7 +65,7 @@ class Targeting:
 
     @property
     def assumed(self) -> list[Target]:
-        """The targets, judging float ops as they will be once quantized."""
+        """Returns the targets, judging float ops as they will be once quantized."""
         return [target._replace(floats_as=self.floats_as) for target in self.targets]
 
     def fit_to_device(self, module: Module) -> None:
@@ -107,7 +107,7 @@ class Targeting:
         }
 
     def placed(self, output: Output, file: TfliteFile) -> Output:
-        """`output`, with where its ops run."""
+        """Returns `output`, with where its ops run."""
         placed = place(output.module, self.targets)
         facts = self._facts(output.module, placed)
         self._check(facts)
@@ -118,13 +118,13 @@ class Targeting:
         )
 
     def inspected(self, module: Module, is_written: bool) -> dict[str, Any]:
-        """Of a file as it is, or else of the model as `convert` would fit it."""
+        """Returns the placement of a file as it is, or else of the model as `convert` fits it."""
         first = self.targets[0]
         forms = [form for each in first.ops.values() for form in each]
         if not is_written and not any("float32" in (form.types or ["float32"]) for form in forms):
             self.floats_as = "int8"
             self.notes.append(f"{first.name} runs no float, so this supposes --quantize int8")
-        for op in module.walk():  # A device takes a file's open batch as the 1 that it now is.
+        for op in module.walk():  # A device takes a file's dynamic batch as the 1 that it now is.
             op.refine()
         fitted = module.clone() if is_written else module
         self.fit_to_device(fitted)
@@ -160,7 +160,7 @@ class Targeting:
         }
 
     def _check(self, facts: dict[str, Any]) -> None:
-        """An op with nowhere to run is always an error; one on the CPU, unless that is allowed."""
+        """Refuses an op with nowhere to run, and one on the CPU unless that is allowed."""
         devices = [target.name for target in self.targets if target.device != HOST]
         strays = [
             op
@@ -186,7 +186,7 @@ class Targeting:
 
 
 def _dynamic_shapes(source: Module, target: Target) -> list[str]:
-    """One open length keeps most ops off a device, for what look like many reasons."""
+    """Names the dynamic inputs, each of which keeps most ops off a device."""
     inputs = {name: x.tensor for each in signatures(source) for name, x in each.inputs.items()}
     return [
         f"{target.name} needs fixed shapes, and '{name}' is {spell_shape(tensor.shape)}; "

@@ -1,4 +1,4 @@
-"""Holds a written file, run on stock LiteRT, against its source."""
+"""Checks a written file, run on stock LiteRT, against its source."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _is_quantized(module: Module) -> bool:
 
 
 def blame_kernel(call: Call, result: Module, file: TfliteFile, content: bytes) -> str:
-    """The first op whose result on LiteRT is not what its NumPy semantics give for its operands."""
+    """Names the first op whose result on LiteRT differs from its NumPy semantics."""
     signature = next(each for each in signatures(result) if each.key == call.key)
     places = file.tensor_indices()
     culprits: list[Op] = []

@@ -57,7 +57,7 @@ class Pool(Windowed):
         return edges
 
     def is_same(self, edges: Edges) -> bool:
-        """Whether a kernel's own SAME padding serves."""
+        """Returns whether a kernel's own SAME padding gives `edges`."""
         fixed = [(a, z) for a, z in edges if isinstance(a, int) and isinstance(z, int)]
         return max(self.window.dilations) == 1 and (
             self.same

@@ -109,14 +109,14 @@ def adapt_entry(module: Module) -> Module:
 
 
 def _expose_defined_calls(module: Module) -> None:
-    """A custom call whose target the user defines becomes the op of that name."""
+    """Replaces each custom call whose target the user defines by the op of that name."""
     for op in list(module.walk()):
         if isinstance(op, hlo.CustomCall) and defined_for(foreign := op.as_foreign_op()):
             op.replace_with(foreign)
 
 
 def _choose_platform(main: Func, index: int) -> None:
-    """A module for several platforms takes the number of one as its first argument."""
+    """Binds the platform index, which a module for several takes as its first argument."""
     if main.argument_attributes(0).get("jax.global_constant") == "_platform_index":
         number = hlo.Constant(np.array(index, main.arguments[0].dtype))
         main.body.block.insert([number], main.body.block.first)
@@ -125,7 +125,7 @@ def _choose_platform(main: Func, index: int) -> None:
 
 
 def _argument_path(argument: Value, module: Module) -> str:
-    """With symbolic shapes, `main` is a wrapper, and the function that it calls has the names."""
+    """Returns an argument's name, which with symbolic shapes is in the callee of `main`."""
     named = [argument]
     for call in argument.users:
         if isinstance(call, Call) and isinstance(callee := module.symbols()[call.target], Func):
@@ -135,7 +135,7 @@ def _argument_path(argument: Value, module: Module) -> str:
 
 
 def _names(paths: Sequence[str], kind: str) -> list[str]:
-    """`batch['image']` becomes batch_image. A path that starts with no name gets `kind`."""
+    """Turns `batch['image']` into batch_image. A path that starts with no name gets `kind`."""
     names = ["_".join(re.findall(r"\w+", path)) for path in paths]
     names = [f"{kind}_{name}" if name[:1].isdigit() else name for name in names]
     if all(names) and len(set(names)) == len(names):

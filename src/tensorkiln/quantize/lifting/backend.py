@@ -41,7 +41,7 @@ class IntegerCall(NamedTuple):
 
 
 class LiftingBackend(Backend):
-    """A subclass knows its dialect's contractions."""
+    """The back end for outlined layers. A subclass knows its dialect's contractions."""
 
     quantize_op, dequantize_op = QuantizeCast, DequantizeCast
 
@@ -49,19 +49,20 @@ class LiftingBackend(Backend):
         self.module, self.composites = module, composites_in(module)
 
     def contraction_layer(self, layer: Layer, contraction: Op) -> Layer | None:
-        """`layer`, with the geometry of its contraction; None if that is not known."""
+        """Returns `layer` with the geometry of its contraction, or None if that is not known."""
         raise NotImplementedError
 
     def contraction_veto(self, contraction: Op, precision: Precision) -> str:
-        """Why the runtime cannot give it this precision, or ""."""
+        """Returns why the runtime cannot give it this precision, or ""."""
         return ""
 
     def row_axis(self, call: Op, gather: Op) -> int | None:
-        """The one axis of its table that a lookup indexes, if it is so plain."""
+        """Returns the one axis of its table that a lookup indexes, if it is so plain."""
         raise NotImplementedError
 
     def times_looked_up(self, call: Op, gather: Op, factors: Value) -> Op:
-        """`call · gather(factors, its ids)`. `factors` has size 1 on all but the row axis."""
+        """Builds `call · gather(factors, its ids)`. `factors` has size 1 on all but the row
+        axis."""
         raise NotImplementedError
 
     def composite(self, op: Op) -> Composite | None:
@@ -69,7 +70,7 @@ class LiftingBackend(Backend):
 
     @property
     def callers(self) -> list[Func]:
-        """The functions that call composites."""
+        """Returns the functions that call composites."""
         others = [each for each in functions(self.module) if COMPOSITE not in each.attributes]
         return [each for each in others if any(map(self.composite, each.walk()))]
 
@@ -130,7 +131,7 @@ class LiftingBackend(Backend):
         return {call: reasons[call] for call, _ in self.calls if reasons[call]}
 
     def _free_trained_constants(self, call: Op) -> None:
-        """Those whose trained parameters no integer form takes become floats on their grid."""
+        """Turns constants whose trained parameters no integer form takes into rounded floats."""
         layer = self.layer(call)
         for place, value in enumerate(call.inputs):
             if isinstance(value.op, DequantizeCast) and (array := real_values(value)) is not None:
@@ -142,7 +143,7 @@ class LiftingBackend(Backend):
                     replace_constant(call, place, array)
 
     def _shrink(self, call: CallLike, precision: Precision) -> str:
-        """Under float activations. A table's rows stay integers until they are picked."""
+        """Quantizes only the weights. A table's rows stay integers until they are gathered."""
         if reason := self.veto(call, precision):
             return reason
         weights, layer = self.weights(call), self.layer(call)
@@ -176,7 +177,7 @@ class LiftingBackend(Backend):
         call.result.pass_through(scaled)
 
     def integer_calls(self) -> Iterator[IntegerCall]:
-        """First stores the quantized constants, and joins casts that undo each other."""
+        """Yields the calls between casts, after storing constants and folding inverse casts."""
         apply_rules(self.module, [store_constant, fold_inverse_casts], folding=False)
         for call, composite in self.calls:
             result, reals = _quantized_as(call.result), list(filter(is_real, call.inputs))
@@ -186,7 +187,7 @@ class LiftingBackend(Backend):
                 yield IntegerCall(call, composite, result, self._wants_float(call))
 
     def _wants_float(self, call: Op) -> bool:
-        """Whether the casts after it are our own, and only lead to float ops."""
+        """Returns whether the casts after it are our own, and only lead to float ops."""
         casts = call.result.users
         readers = (x for cast in casts for back in cast.result.users for x in back.result.users)
         is_ours = all(VOLATILE in cast.attributes for cast in casts)
@@ -198,13 +199,13 @@ class LiftingBackend(Backend):
 
 
 def _quantized_as(value: Value) -> Quantized | None:
-    """The parameters, if its users all quantize it and do so alike."""
+    """Returns the parameters, if its users all quantize it and do so alike."""
     elements = {user.element if isinstance(user, QuantizeCast) else None for user in value.users}
     return elements.pop() if len(elements) == 1 else None
 
 
 def stored(value: Value) -> Value:
-    """The integers that `value` is made from, if any."""
+    """Returns the integers that `value` is made from, if any."""
     return value.op.arg if isinstance(value.op, DequantizeCast) else value
 
 
@@ -224,7 +225,7 @@ def lookup_unit(gather: Op) -> QuantizableUnit | None:
 
 
 def real_values(value: Value) -> Array | None:
-    """Of a constant, seen through any casts."""
+    """Returns a constant's values, seen through any casts."""
     if isinstance(value.op, QuantizeCast | DequantizeCast):
         array = real_values(value.op.arg)
         return None if array is None else value.op.execute(None, [array])[0]

@@ -1,4 +1,4 @@
-"""Moves each spot that can be quantized into a function, whose name says what it holds."""
+"""Moves each quantizable unit into a function, whose name says what it holds."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tensorkiln.rewrite import erase_if_dead
 COMPOSITE = "tf_quant.composite_function"  # On the function.
 TRAIT, QUANTIZABLE = "_tfl_quant_trait", "fully_quantizable"  # On its call.
 
-GATHER = "gather"  # The kind of spot that is no layer. Its first operand is its table.
+GATHER = "gather"  # The kind of unit that is no layer. Its first operand is its table.
 BOUNDS: dict[str, tuple[float | None, float | None]] = {  # By activation.
     "": (None, None),
     "relu": (0, None),
@@ -37,7 +37,8 @@ class Form(NamedTuple):
 
 
 class QuantizableUnit(NamedTuple):
-    """`ops` are in order, the contraction first. Only the last has users elsewhere."""
+    """A quantizable unit: `ops` in order, the contraction first. Only the last has outside
+    users."""
 
     form: Form
     ops: Sequence[Op]
@@ -45,7 +46,7 @@ class QuantizableUnit(NamedTuple):
 
 
 class Composite(NamedTuple):
-    """An outlined spot."""
+    """An outlined unit."""
 
     function: Func
     form: Form
@@ -69,7 +70,7 @@ def composites_in(module: Module) -> dict[str, Composite]:
 
 
 def only_user(op: Op, *besides: type[Op]) -> Op | None:
-    """The op that may follow `op` in a spot: it alone reads the result, once, in the same block."""
+    """Returns the op that alone reads the result, once and in the same block, if any."""
     users = [user for user in op.result.users if not isinstance(user, besides)]
     is_alone = len(users) == 1 and op.result.users[users[0]] == 1
     return users[0] if is_alone and users[0].block is op.block else None

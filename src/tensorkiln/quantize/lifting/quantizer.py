@@ -23,7 +23,7 @@ from tensorkiln.runtime.values import Arrays
 
 
 class LiftingQuantizer(Quantizer):
-    """`backend` has the module, with its spots outlined. A subclass writes their integer forms."""
+    """`backend` has the module, with its units outlined. A subclass writes their integer forms."""
 
     modes = "int8", "weight-only", "int8-per-tensor", "float32"
     milder = dict.fromkeys(("int8", "int8-per-tensor", "float32"), ("weight-only",))
@@ -38,12 +38,12 @@ class LiftingQuantizer(Quantizer):
             self.trained_precision = "int8"
 
     def lower(self) -> None:
-        """From calls between casts to what the exporter takes."""
+        """Lowers calls between casts to what the exporter takes."""
         raise NotImplementedError
 
     @property
     def layer_names(self) -> list[str]:
-        """What a recipe may select: each spot's layer, and its function."""
+        """Returns what a recipe may select: each unit's layer, and its function."""
         return [name for call, unit in self.backend.calls for name in (call.loc, unit.name)]
 
     @property

@@ -70,7 +70,7 @@ def compute_before_broadcast(op: tfl.Unary | tfl.Cast | _Broadcasting) -> Op | N
 
 
 def _source(value: Value, user: Op) -> Value | None:
-    """A smaller value that broadcasts to `value`."""
+    """Returns a smaller value that broadcasts to `value`."""
     if not value.tensor.is_static and (filling := _filling(value, MAX_DEPTH)) is not None:
         return const(filling, value.element)
     match value.op:
@@ -84,7 +84,7 @@ def _source(value: Value, user: Op) -> Value | None:
 
 
 def _filling(value: Value, depth: int) -> Array | None:
-    """The one number that fills `value`. With a fixed shape, folding would have found it."""
+    """Returns the one number that fills a dynamic `value`, which folding cannot find."""
     if (number := scalar(value)) is not None:
         return np.asarray(number, value.dtype)
     op = value.op
@@ -108,7 +108,7 @@ def _filling(value: Value, depth: int) -> Array | None:
 
 
 def _without_repeats(value: Value, user: Op) -> Value | None:
-    """A constant, cut to size 1 where it repeats along an axis that another operand supplies."""
+    """Cuts a constant to size 1 where it repeats along an axis that another operand supplies."""
     array = value.array
     # Most constants are vectors, and are ruled out by their first two elements.
     if array.size <= 1 or (array.size == array.shape[-1] and array.flat[0] != array.flat[1]):
@@ -124,5 +124,5 @@ def _without_repeats(value: Value, user: Op) -> Value | None:
 
 
 def _repeats(rows: Array) -> bool:
-    """Most constants fail at the second row, so weights are not read to their end."""
+    """Returns whether all rows are equal, trying the second first so that weights fail early."""
     return not rows.strides[0] or bool((rows[1] == rows[0]).all() and (rows == rows[0]).all())

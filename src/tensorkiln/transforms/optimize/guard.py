@@ -1,4 +1,4 @@
-"""What holds for every rule, so that none has to check it."""
+"""Conditions on every rule, so that none has to check them."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Where(Guarded):
 
 
 def is_plain(op: Op) -> bool:
-    """Whether it reads and makes only ordinary tensors: none quantized, sparse or variable."""
+    """Returns whether all its tensors are ordinary: none quantized, sparse or variable."""
     for value in (*op.operands, *op.results):
         if value is not None and (
             not (isinstance(value.type, Tensor) and isinstance(value.type.element, Scalar))

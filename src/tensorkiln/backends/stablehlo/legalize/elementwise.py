@@ -1,4 +1,4 @@
-"""Elementwise ops, told by their function. StableHLO broadcasts nothing by itself."""
+"""Elementwise ops, identified by their function. StableHLO broadcasts nothing by itself."""
 
 from __future__ import annotations
 

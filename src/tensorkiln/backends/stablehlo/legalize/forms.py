@@ -1,4 +1,4 @@
-"""Builds an op in its static form where the sizes are fixed, and else in its dynamic one."""
+"""Builds an op in its static form where the sizes are static, and else in its dynamic one."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def channel_axis(contraction: Op) -> int:
 
 
 def transpose(x: Value, order: Sequence[int]) -> Value:
-    """Constants, quantized or not, are transposed at once."""
+    """Transposes `x`; a constant, quantized or not, at once."""
     if list(order) == sorted(order):
         return x
     match x:
@@ -75,7 +75,7 @@ def transpose(x: Value, order: Sequence[int]) -> Value:
 
 
 def _on_axes(element: Element, places: Sequence[int]) -> Element:
-    """Per-channel parameters follow their axis to its new place."""
+    """Moves the axis of per-channel parameters to its new position."""
     if not isinstance(element, Quantized) or element.axis is None:
         return element
     parameters = element.storage, element.scales, element.zero_points
@@ -113,7 +113,7 @@ def strided(x: Value, steps: Sequence[int]) -> Value:
 
 
 def pad(x: Value, edges: Edges, value: Value | None = None, gaps: Sequence[int] = ()) -> Value:
-    """`gaps` are put between elements. A negative edge crops."""
+    """Pads `x`, with `gaps` between elements. A negative edge crops."""
     value, gaps = value or constant(0, x.element), tuple(gaps) or (0,) * x.rank
     before, after = [low for low, _ in edges], [high for _, high in edges]
     low, high = fixed(before), fixed(after)
@@ -134,7 +134,7 @@ def gather(x: Value, indices: Value, numbers: GatherDimensions, sizes: Sequence[
 
 
 def clamp(x: Value, low: float | None, high: float | None) -> Value:
-    """ReLU and ReLU6 come out as JAX writes them, which is what the quantizer looks for."""
+    """Clamps `x`, writing ReLU and ReLU6 as JAX does, which the quantizer looks for."""
     if low is None:
         return x
     if high is None:

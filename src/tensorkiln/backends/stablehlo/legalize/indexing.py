@@ -61,7 +61,7 @@ def export_gather_nd(op: common.GatherNd) -> Value:
 
 
 def _scatter(kind: type[Op] | None, target: Value, positions: Value, updates: Value) -> Op:
-    """The last axis of `positions` holds places in the leading axes of `target`."""
+    """Scatters to the indices in the last axis of `positions`, in the leading axes of `target`."""
     leading, last = tuple(range(positions.dim(-1))), positions.rank - 1
     numbers = ScatterDimensions(
         update_window_dims=tuple(range(last, updates.rank)),

@@ -30,7 +30,7 @@ def lower_to_integers(module: Module) -> None:
 
 
 def _storage(element: Quantized) -> Element:
-    """Integers narrower than a byte take a whole one."""
+    """Returns the storage type, in which integers narrower than a byte take a whole one."""
     return Tensor.of(np.zeros((), element.dtype)).element
 
 
@@ -107,7 +107,7 @@ def lower_contraction(op: hlo.DotGeneral | hlo.Convolution) -> Value | None:
 
 
 def _holds_plain_sums(input: Quantized, weights: Quantized, result: Quantized) -> bool:
-    """Whether the result's integers are the sums of products, with no rescaling."""
+    """Returns whether the result's integers are the sums of products, with no rescaling."""
     if not input.is_per_tensor or result.storage is not I32 or result.zero_points.any():
         return False
     scales = input.scales * weights.scales

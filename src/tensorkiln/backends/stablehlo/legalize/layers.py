@@ -26,7 +26,7 @@ from tensorkiln.rewrite import require, rule
 
 
 def _is_bare(op: Op) -> bool:
-    """Whether its bias and activation have been taken out."""
+    """Returns whether its bias and activation have been taken out."""
     is_plain = op.attributes.get("fused_activation_function", "NONE") == "NONE"
     return is_plain and getattr(op, "bias", None) is None
 
@@ -77,7 +77,7 @@ def _fixed_padding(edges: Edges) -> Array | None:
 def _convolve(
     x: Value, kernel: Value, window: Window, edges: Edges, spacing: Sequence[int] = ()
 ) -> Op:
-    """`spacing` spreads the input's elements apart first."""
+    """Builds a convolution, whose input is first dilated by `spacing`."""
     if (padding := _fixed_padding(edges)) is None:
         gaps = [0, *(step - 1 for step in spacing), 0] if spacing else []
         x, spacing = forms.pad(x, [(0, 0), *edges, (0, 0)], gaps=gaps), ()

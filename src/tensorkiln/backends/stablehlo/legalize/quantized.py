@@ -1,4 +1,4 @@
-"""A builtin on quantized types means dequantize, compute, quantize, and is spelled out so."""
+"""A builtin on quantized types means dequantize, compute, quantize, and is expanded so."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def dequantize_interface(module: Module) -> None:
 
 
 def widen_half_weights(module: Module) -> None:
-    """A quantizer takes only float32 constants for weights."""
+    """Widens float16 weights, since a quantizer takes only float32 constants."""
     for op in module.walk():
         if isinstance(op, tfl.Dequantize) and op.input.element is F16 and tfl.is_weight(op.input):
             op.replace_with([const(op.input.array, F32)])

@@ -1,4 +1,4 @@
-"""Sizes of axes: numbers where they are fixed, else scalars computed from the inputs' shapes."""
+"""Sizes of axes: numbers where they are static, else scalars computed from the inputs' shapes."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def fixed(sizes: Sequence[Size]) -> tuple[int, ...] | None:
 
 
 def same(first: Size, second: Size) -> bool:
-    """Whether they are known to be equal."""
+    """Returns whether they are known to be equal."""
     return _identity(first) == _identity(second)
 
 

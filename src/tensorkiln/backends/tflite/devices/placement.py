@@ -80,7 +80,7 @@ def fit_to_targets(module: Module, targets: Sequence[Target]) -> None:
 
 
 def _plan(module: Module, targets: Sequence[Target], *, rewrite: bool) -> None:
-    """Leaves calls of the chosen functions, whose ops have their device in `tac.device`."""
+    """Plans the split, and leaves calls of functions whose ops have a `tac.device`."""
     for op in module.walk():
         for name in (DEVICE, INFERENCE_TYPE):
             op.attributes.pop(name, None)
@@ -94,7 +94,7 @@ def _plan(module: Module, targets: Sequence[Target], *, rewrite: bool) -> None:
 
 
 def place(module: Module, targets: Sequence[Target]) -> list[Placed]:
-    """The module is left as it is."""
+    """Returns where each op runs, without changing the module."""
     ops, all_targets = running_ops(module), with_host(targets)
     planned = _planned_devices(module, targets) if len(targets) > 1 else {}
     stranded = [_stranded(ops, target) for target in all_targets]

@@ -11,7 +11,7 @@ from tensorkiln.ir import I4, I16, Module, Op
 
 
 def weights_by_type(module: Module) -> dict[str, int]:
-    """Such as {"int8": 9000, "float16": 10}, the commonest first."""
+    """Returns counts such as {"int8": 9000, "float16": 10}, the commonest first."""
     operands = (op.operands[place] for op in module.walk() for place in weight_axes(op))
     counts: Counter[str] = Counter()
     for value in dict.fromkeys(map(tfl.before_widening, filter(None, operands))):
@@ -31,7 +31,7 @@ def multiply_adds_by_precision(module: Module) -> dict[str, int]:
 
 
 def _precision(op: Op) -> str:
-    """Weights that are dequantized before the op, as in `weight-only`, multiply in float32."""
+    """Returns what it multiplies in: float32 if weights are dequantized, as in `weight-only`."""
     x, weights = (op.input, op.filter) if isinstance(op, tfl.TransposeConv) else op.inputs[:2]
     if not tfl.quantized_element(x):
         return "dynamic" if tfl.quantized_element(weights) else "float32"

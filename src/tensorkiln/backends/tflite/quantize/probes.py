@@ -44,7 +44,7 @@ class LiteRTProbe:
 
 
 def _extremes(value: Value) -> Value:
-    """An open size past the first might be zero, and nothing has no extremes."""
+    """Reduces a large value to its extremes, unless a dynamic dimension past the first may be 0."""
     shape = value.tensor.shape or ()
     if not 2 < len(shape) <= 4 or None in shape[1:] or elements(value) < MIN_REDUCED:
         return value
@@ -75,7 +75,8 @@ class NoiseMeter:
         self._right = {key: _outputs(module, key, inputs) for key, inputs in samples.items()}
 
     def __call__(self, variant: Module, ignore_bias: bool = False) -> Noise:
-        """`ignore_bias` leaves out the error that all samples share, which a fit will remove."""
+        """Measures a variant. `ignore_bias` omits the error shared by all samples, as a fit
+        will."""
         return _total(
             _noise(got, right, ignore_bias)
             for key, inputs in self._samples.items()

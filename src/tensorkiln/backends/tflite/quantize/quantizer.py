@@ -77,7 +77,7 @@ MILDER = {
 class _Calibrated(NamedTuple):
     module: Module
     seen: dict[Value, Statistics]
-    clipped: dict[Value, Range]  # This and the next are filled when a step first needs them.
+    clipped: dict[Value, Range]  # This and the next are filled when a refinement first needs them.
     typical_levels: dict[Value, float]
 
 
@@ -118,7 +118,7 @@ class Quantizer(quantizer.Quantizer):
         self._plain = _Calibrated(self.module, {}, {}, {})
         self._rewritten = {
             Refinements(): self._plain
-        }  # By the steps that rewrite the float module.
+        }  # By the refinements that rewrite the float module.
 
     @property
     def layer_names(self) -> list[str]:
@@ -156,7 +156,7 @@ class Quantizer(quantizer.Quantizer):
             self._choose_refinements()
 
     def _choose_refinements(self) -> None:
-        """Each is tried at int8 without the fit, which is slow and checks itself layer by layer."""
+        """Tries each refinement at int8, without the fit, which is slow and checks itself."""
         meter = NoiseMeter(self.module, self.samples)
 
         @cache
@@ -287,7 +287,7 @@ class Quantizer(quantizer.Quantizer):
                     ends.balance_inputs(layer)
 
     def _spared(self, mapping: dict[Value, Value], recipe: Recipe) -> set[Op]:
-        """The int8 ops that `spare_outliers` leaves in float, if the device has that."""
+        """Returns the int8 ops that `spare_outliers` leaves in float, if the device has that."""
         steps, bar = self._calibrated.typical_levels, self.steps.spare_outliers
         coarse = (mapping[value] for value, count in steps.items() if count < bar)
         around = (op for value in coarse for op in ops_around(value, self.backend))
@@ -343,7 +343,7 @@ def _is_wide(value: Value, recipe: Recipe) -> bool:
 
 
 def _shares_weights(module: Module) -> bool:
-    """Across signatures. The file stores such weights once, but not after each has its own fit."""
+    """Returns whether signatures share weights, which a fit for each would store twice."""
     owners: dict[Hashable, Func] = {}
     for _, function, *_ in distinct_signatures(module):
         for op in function.walk():
@@ -357,7 +357,7 @@ def _shares_weights(module: Module) -> bool:
 
 
 def _name_layers(module: Module) -> None:
-    """Recipes go by name, which the ops of a stripped file lack."""
+    """Names the ops of a stripped file, since recipes go by name."""
     counts: Counter[str] = Counter()
     for op in module.walk():
         if not op.loc and op.constant is None and op.results:

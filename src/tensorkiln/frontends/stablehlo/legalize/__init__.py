@@ -1,8 +1,8 @@
-"""From StableHLO to tf ops, which `legalize_tf` and the optimizer take the rest of the way.
+"""Legalizes StableHLO to tf ops, which `legalize_tf` and the optimizer take the rest of the way.
 
-StableHLO spells a layer as many small ops. The rules here put back what needs its structure to
-be seen: broadcasts, pools, arg-max, lookups, transposed convolutions and resizes. Idioms that
-other frameworks spell out too, such as softmax and GELU, are left to the optimizer.
+StableHLO writes a layer as many small ops. The rules here put back what needs its structure to be
+seen: broadcasts, pools, arg-max, lookups, transposed convolutions and resizes. Idioms that other
+frameworks decompose too, such as softmax and GELU, are left to the optimizer.
 """
 
 from __future__ import annotations

@@ -53,7 +53,7 @@ def lower_broadcast(op: hlo.Broadcasting) -> Value:
 
 
 def _may_stretch(op: hlo.Broadcasting) -> bool:
-    """Whether it may repeat elements, and not just add axes of size 1."""
+    """Returns whether it may repeat elements, and not just add axes of size 1."""
     kept = op.known_nonexpanding_dimensions if isinstance(op, hlo.DynamicBroadcastInDim) else ()
     sources = {place: axis for axis, place in enumerate(op.broadcast_dimensions)}
     for place, size in enumerate(op.result.shape):

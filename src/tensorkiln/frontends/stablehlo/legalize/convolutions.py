@@ -46,7 +46,7 @@ def lower_convolution(op: hlo.Convolving) -> Value:
 
 
 def _transposed(x: Expr, kernel: Expr, edges: Edges, strides: Sequence[int]) -> Expr:
-    """Padding by one less than the kernel gives the whole transposed convolution; less crops it."""
+    """Builds a transposed convolution: whole for padding of kernel − 1, and cropped for less."""
     taps = kernel.value.static_shape[:-2]
     filter = b.move_axis(flipped(kernel, range(len(taps))), -1, -2)
     whole = [(x.size(axis + 1) - 1) * strides[axis] + n for axis, n in enumerate(taps)]

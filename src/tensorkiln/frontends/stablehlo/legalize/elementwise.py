@@ -54,7 +54,7 @@ _COMPARISONS = dict(
 
 
 def _divide(x: Expr, y: Expr) -> Expr:
-    """An integer over 0 has all its bits set, where the builtin would fail."""
+    """Divides as XLA does: an integer over 0 has all bits set, where the builtin would fail."""
     if not x.element.is_integer or (y.value.constant is not None and y.value.array.all()):
         return x / y
     is_zero = y == 0
@@ -66,7 +66,7 @@ def _remainder(x: Expr, y: Expr) -> Expr:
 
 
 def _round_away_from_zero(x: Expr) -> Expr:
-    """Adding the float just below ½ leaves 0.49999997 below 1, and rounds true halves up."""
+    """Rounds by adding the float just below ½, so 0.49999997 goes down and true halves up."""
     return b.sign(x) * b.floor(abs(x) + np.nextafter(np.float32(0.5), 0))
 
 
@@ -76,7 +76,7 @@ def _reinterpreted(x: Expr, prefix: str) -> Expr:
 
 
 def _shift(kind: type[Op], signedness: str | None, x: Expr, y: Expr) -> Expr:
-    """An amount outside [0, bits) shifts all the bits out."""
+    """Shifts as XLA does: an amount outside [0, bits) shifts all the bits out."""
     bits = 8 * x.dtype.itemsize
     if y.value.constant is None:
         fits = (y >= 0) & (y < bits)

@@ -1,8 +1,8 @@
-"""JAX guards each index: it wraps a negative one, and fills or clamps where one is stray.
+"""JAX guards each index: it wraps a negative one, and fills or clamps where one is out of range.
 
 An index from an arg-max, a top-k or an iota needs few of those guards, or none.
 
-    i < 0,  i ≤ n          ->  false, true, where the bounds of i tell
+    i < 0,  i ≤ n          ->  false, true, where the bounds of i decide
     all(broadcast(p))      ->  broadcast(all(p))
     true ? x : y           ->  x
 """

@@ -1,4 +1,4 @@
-"""What JAX spells in a way of its own. A rule's root is still StableHLO; its operands are tf ops.
+"""JAX's own idioms. A rule's root is still StableHLO; its operands are tf ops.
 
 max(x, −∞),  0 + 1 · i      ->  x,  i
 x · n / n                   ->  x, which leaves the average of a pool that was a sum

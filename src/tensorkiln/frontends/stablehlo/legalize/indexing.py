@@ -156,7 +156,7 @@ def _is_within(index: Expr, greatest: Size) -> Expr:
 
 
 def _scatter_rows(op: hlo.Scatter, starts: dict[int, Expr], fits: Expr) -> Expr:
-    """The axes that every window covers whole make a row; the others number the rows."""
+    """Scatters rows, made of the axes that every window covers whole and indexed by the rest."""
     x, updates, numbers = Expr(op.values[0]), Expr(op.values[2]), op.as_gather
     sizes, index_rank = op.window(updates.sizes), fits.rank
     for axis, paired in _pairing(numbers).items():

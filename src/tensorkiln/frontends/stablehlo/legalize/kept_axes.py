@@ -51,7 +51,7 @@ def compute_before_squeeze(op: hlo.Unary | hlo.Binary) -> Value | None:
 
 
 def _is_broadcast_back(x: Value, axes: Sequence[int]) -> bool:
-    """Leading axes need not be kept, since any builtin broadcasts over them."""
+    """Returns whether it is broadcast back over `axes`, other than leading ones."""
     if not axes or min(axes) <= 0:
         return False
     kept, values = hlo.others(x.rank + len(axes), axes), {x}

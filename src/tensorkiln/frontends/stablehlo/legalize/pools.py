@@ -109,7 +109,7 @@ def _counts_under_same_padding(op: hlo.ReduceWindow, axes: list[int], same: Wind
 
 
 def _filler(op: hlo.ReduceWindow) -> Value:
-    """Under a maximum, a ReLU's floor pads as well as −∞ does, and it can be quantized."""
+    """Returns the padding value. Under a maximum, a ReLU's bound serves as −∞, and quantizes."""
     source, initial = op.values[0].op, op.initial[0]
     meets_input = all(max(pair) < size for pair, size in zip(op.edges, op.window.sizes))
     if op.combiner is hlo.Maximum and meets_input and not any(op.gaps):

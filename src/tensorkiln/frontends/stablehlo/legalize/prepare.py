@@ -43,7 +43,7 @@ def lower_composites(module: Module) -> None:
 
 
 def _place_callees(module: Module) -> None:
-    """JAX gives no line of code to the ops of a nested `jit`, so they take that of a call."""
+    """Gives a call's source line to the ops of a nested `jit`, which JAX leaves without one."""
     unplaced = module.symbols()
     for call in module.walk():
         if isinstance(call, CallLike) and isinstance(call.loc, Placed) and call.target in unplaced:
@@ -95,10 +95,10 @@ def drop_annotation(op: hlo.Annotation) -> list[Value]:
 
 @rule
 def recognize_erfc(op: hlo.Select) -> Op | None:
-    """|x| < 1 ? series(x) : tail(x)  ->  erfc(x)
+    """|x| < 1 ? series(x) : tail(x) -> erfc(x)
 
-    Export expands erfc, and with it exact GELU, into some 60 ops whose constants are the
-    exporter's own choice. So they are told by what they compute.
+    Export expands erfc, and with it exact GELU, into some 60 ops whose constants are the exporter's
+    own choice. So they are recognized by what they compute.
     """
     match op.condition:
         case Value(hlo.Compare(Value(hlo.Abs(x)), _, hlo.Direction.LT)) if x.type == op.result.type:

@@ -1,4 +1,4 @@
-"""Tells what a few elementwise ops do by running them: exporters spell one thing many ways."""
+"""Recognizes a few elementwise ops by running them: exporters write one thing many ways."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MAX_OPS = 256  # Past this, it is no small formula.
 
 
 def compute(wanted: Sequence[Value], given: Mapping[Value, Array]) -> list[Array]:
-    """Leaves the rule unless elementwise ops make `wanted` from `given` and from single numbers."""
+    """Evaluates `wanted`; declines unless elementwise ops make it of `given` and scalars."""
     known, pending = dict(given), list(wanted)
     while pending:
         value = pending[-1]

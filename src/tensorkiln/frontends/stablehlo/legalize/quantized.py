@@ -1,4 +1,4 @@
-"""An op on quantized types means dequantize, compute, quantize, and is spelled out so."""
+"""An op on quantized types means dequantize, compute, quantize, and is expanded so."""
 
 from __future__ import annotations
 

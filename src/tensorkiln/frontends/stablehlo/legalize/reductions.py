@@ -1,4 +1,5 @@
-"""Reductions and sorts. A body that is more than one op is told by running it on telling values."""
+"""Reductions and sorts. A body that is more than one op is recognized by running it on probe
+values."""
 
 from __future__ import annotations
 
@@ -102,7 +103,7 @@ def recognize_arg_reduction(op: hlo.Reduce) -> list[Value] | None:
 
 
 def _counts_along(x: Value, axis: int) -> bool:
-    """Whether each element is its own index along `axis`."""
+    """Returns whether each element is its own index along `axis`."""
     if x.shape[axis] == 1:
         return bool(number(x) == 0)
     counts = compact(x).value

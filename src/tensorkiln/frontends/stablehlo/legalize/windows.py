@@ -44,7 +44,7 @@ def window_sizes(op: hlo.Gathering) -> list[Size]:
 
 
 def window_at(x: Expr, starts: Sequence[Size], sizes: Sequence[Size]) -> Expr:
-    """An axis whose start is computed but whose size is fixed is gathered. Others are sliced."""
+    """Gathers each axis with a computed start and a static size, and slices the others."""
     ranges: list[slice] = [slice(0, None, 1)] * x.rank
     moving = []
     for axis, (start, size, extent) in enumerate(zip(starts, sizes, x.sizes)):

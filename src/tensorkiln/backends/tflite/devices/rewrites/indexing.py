@@ -44,7 +44,7 @@ def ranges_of(op: tfl.Slice | tfl.StridedSlice) -> list[range]:
 
 @rule
 def drop_slice_masks(op: tfl.StridedSlice) -> Value:
-    """x[..., None, 2]  ->  reshape(x[0:a, 0:b, 2:3]), which is a plain slice if its steps are 1"""
+    """x[..., None, 2] -> reshape(x[0:a, 0:b, 2:3]), which is a plain slice if its strides are 1"""
     ranges = ranges_of(op)
     require(all(each.step > 0 for each in ranges), "it runs backward")
     return view(cut(op.input, ranges), op.result.static_shape)
@@ -97,7 +97,7 @@ def gather_by_lookup(op: tfl.Gather) -> Value:
 
 
 def _times(x: Value, axis: int, matrix: Array) -> Value:
-    """Position i along `axis` becomes Σⱼ matrix[i, j] · position j."""
+    """Mixes along `axis`, so that position i becomes Σⱼ matrix[i, j] · position j."""
     rows = transposed(view(x, [1, *around(x, axis)]), [0, 1, 3, 2])
     product = tfl.FullyConnected(rows, real(matrix), keep_num_dims=True).result
     return view(transposed(product, [0, 1, 3, 2]), with_size(x.static_shape, axis, len(matrix)))

@@ -230,7 +230,7 @@ def axis_by_axis(
 
 
 def _transpose_in_steps(op: tfl.Transpose) -> Value:
-    """Each step brings one axis to its place, past those between: four runs at most."""
+    """Transposes one axis at a time, past those between, which takes four runs at most."""
     x, perm = _runs(op)
     order = sorted(perm)
     for place, axis in enumerate(perm):

@@ -46,7 +46,7 @@ def raise_subgraphs(
 
 
 def _clusters(block: Block, kind: Callable[[Op], Hashable]) -> Iterator[list[Op]]:
-    """Reorders the block so that each is contiguous: one kind runs while any op of it is ready."""
+    """Yields clusters, reordering the block so that one kind runs while any op of it is ready."""
     *ops, terminator = block
     places = {op: place for place, op in enumerate(ops) if op.constant is None}
     followers: dict[Op, list[Op]] = defaultdict(list)
