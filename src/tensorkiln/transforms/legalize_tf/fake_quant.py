@@ -63,11 +63,11 @@ def _bounds(op: tf.FakeQuant) -> list[b.Expr]:
 def _symmetric_grid(op: tf.QuantizeAndDequantizeV2) -> Grid | None:
     axis = None if op.axis == -1 else op.axis
     if op.range_given:
-        scale = op.step(op.input_min.array, op.input_max.array)
+        scale = op.scale(op.input_min.array, op.input_max.array)
     else:
         require(op.signed_input or op.input.array.min() >= 0, "it keeps negative numbers")
         others = tuple(each for each in range(op.input.rank) if each != axis)
-        scale = op.step(op.input.array.min(others), op.input.array.max(others))
+        scale = op.scale(op.input.array.min(others), op.input.array.max(others))
     if op.num_bits > 16 or op.input.element is not F32 or not np.all(scale > 0):
         return None
     middle = 0 if op.signed_input else 2 ** (op.num_bits - 1)
