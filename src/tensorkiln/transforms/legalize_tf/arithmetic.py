@@ -9,9 +9,9 @@ import numpy as np
 
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import common, tf
+from tensorkiln.dialects.loops import while_loop
 from tensorkiln.ir import F32, I32, I64, Op, Value, unsplat
 from tensorkiln.rewrite import require, rule
-from tensorkiln.transforms.composites.loops import while_loop
 from tensorkiln.transforms.legalize_tf.kernels import BUILTINS
 
 # Each gains the 22 or so bits that a float32 quotient is right to.

@@ -9,9 +9,9 @@ import numpy as np
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr
+from tensorkiln.dialects.loops import for_loop, while_loop, with_row
 from tensorkiln.ir import F32, I32, I64
 from tensorkiln.transforms.composites.library.registry import composite
-from tensorkiln.transforms.composites.loops import for_loop, while_loop, with_row
 
 _LOG_ZERO = -1e30  # It is finite, so that differences of it are not NaN.
 

@@ -7,6 +7,7 @@ import numpy as np
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr, Size
+from tensorkiln.dialects.loops import for_loop, while_loop
 from tensorkiln.dialects.sizes import differs, larger, smaller
 from tensorkiln.transforms.composites.library.linear_algebra import (
     batch_of,
@@ -14,7 +15,6 @@ from tensorkiln.transforms.composites.library.linear_algebra import (
     on_or_below_diagonal,
 )
 from tensorkiln.transforms.composites.library.registry import composite
-from tensorkiln.transforms.composites.loops import for_loop, while_loop
 
 _FLOAT = np.finfo(np.float32)
 _MAX_SWEEPS = 40  # Convergence is quadratic, so about log₂(columns) + 3 are run.

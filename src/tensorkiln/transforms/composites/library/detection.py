@@ -7,10 +7,10 @@ import numpy as np
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr
+from tensorkiln.dialects.loops import map_loop
 from tensorkiln.dialects.sizes import differs, sizes_in, smaller
 from tensorkiln.ir import F32, I32
 from tensorkiln.transforms.composites.library.registry import composite
-from tensorkiln.transforms.composites.loops import map_loop
 
 _UNROLLED_IMAGES, _UNROLLED_CLASSES = 2, 128  # More of either, or a dynamic number, take a loop.
 

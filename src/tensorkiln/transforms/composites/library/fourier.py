@@ -13,11 +13,11 @@ import numpy as np
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr, Size
+from tensorkiln.dialects.loops import while_loop
 from tensorkiln.dialects.sizes import differs, larger, may_pad, sizes_in
 from tensorkiln.ir import C64, F32, I32, I64, Array
 from tensorkiln.rewrite import require
 from tensorkiln.transforms.composites.library.registry import composite
-from tensorkiln.transforms.composites.loops import while_loop
 
 FORWARD, INVERSE = -1, 1  # The sign of the exponent.
 _MAX_MATRIX = 64  # Longer transforms are split into factors.

@@ -7,10 +7,10 @@ import numpy as np
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr, Size
+from tensorkiln.dialects.loops import for_loop
 from tensorkiln.ir import I32, Element, Op
 from tensorkiln.rewrite import require
 from tensorkiln.transforms.composites.library.registry import composite
-from tensorkiln.transforms.composites.loops import for_loop
 
 _UNROLLED_ROWS = 64  # Larger matrices, and those of a dynamic size, take a loop.
 

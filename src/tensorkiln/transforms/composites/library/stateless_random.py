@@ -15,12 +15,12 @@ import numpy as np
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr, Size
+from tensorkiln.dialects.loops import for_loop
 from tensorkiln.dialects.sizes import sizes_in
 from tensorkiln.dialects.tf import stateless_random as spec
 from tensorkiln.ir import F32, F64, I32, I64, U32, U64, Element
 from tensorkiln.rewrite import require
 from tensorkiln.transforms.composites.library.registry import composite
-from tensorkiln.transforms.composites.loops import for_loop
 
 
 def _bitcast(x: Expr, element: Element) -> Expr:

@@ -9,11 +9,11 @@ import numpy as np
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr, Size
+from tensorkiln.dialects.loops import while_loop
 from tensorkiln.ir import F32, I32, Element
 from tensorkiln.rewrite import require
 from tensorkiln.transforms.composites.library.elementary import log1p_near_zero
 from tensorkiln.transforms.composites.library.registry import composite
-from tensorkiln.transforms.composites.loops import while_loop
 
 Combine = Callable[[Expr, Expr], Expr]
 _MAX_LINEAR_SEARCH = 64

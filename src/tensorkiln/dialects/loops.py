@@ -1,4 +1,4 @@
-"""Loops for composites, written as Python functions of tensors."""
+"""Loops written as Python functions of tensors."""
 
 from __future__ import annotations
 
