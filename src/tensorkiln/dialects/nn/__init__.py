@@ -8,3 +8,4 @@ from tensorkiln.dialects.nn.norms import *
 from tensorkiln.dialects.nn.pooling import *
 from tensorkiln.dialects.nn.quantization import *
 from tensorkiln.dialects.nn.resize import *
+from tensorkiln.dialects.nn.sampling import *
