@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tensorkiln.dialects.tfl.conventions import storage_of
-from tensorkiln.dialects.tfl.kernel import Kernel
+from tensorkiln.dialects.tfl.kernel import Kernel, TypeName, short_name
 from tensorkiln.dialects.tfl.traits import QuantTrait
 from tensorkiln.ir import I32, Array, Element, Machine, Op, Quantized, Tensor, Value
 
@@ -25,7 +25,7 @@ class Activation(StrEnum):
 
     @property
     def bounds(self) -> tuple[int | None, int | None]:
-        """Of the clamp that it is. Only recurrent kernels honour the two that are no clamp."""
+        """Returns the clamp's bounds. Only recurrent kernels honour TANH and SIGN_BIT."""
         return {"RELU": (0, None), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}.get(self, (None, None))
 
     def __call__(self, x: Array) -> Any:
@@ -42,6 +42,7 @@ class TflOp(Op):
     builtin: ClassVar[str]
     quant: ClassVar[QuantTrait | None] = None
     kernel: ClassVar[Kernel] = Kernel()
+    versions: ClassVar[dict[TypeName, int]] = {}  # The version that each element type needs.
     states: ClassVar[tuple[str, ...]] = ()  # The operands that it updates in place.
 
     def __init_subclass__(
@@ -49,34 +50,39 @@ class TflOp(Op):
     ) -> None:
         super().__init_subclass__(name)
         cls.quant = quant or cls.quant
-        if builtin is not None:
-            cls.builtin = builtin
-            BUILTINS[builtin] = cls
+        if name and builtin != "":  # The schema's name is the op's in capitals, unless it is given.
+            cls.builtin = builtin or name.removeprefix("tfl.").upper()
+            BUILTINS[cls.builtin] = cls
 
     def options(self) -> dict[str, Any]:
-        """Values by field name, among them those for the schema's table of options."""
+        """Returns values by field name, among them those for the schema's table of options."""
         return self.fields.defaults | self.attributes
 
     def features(self) -> dict[int, bool]:
-        """For each version that more than an element type calls for, whether this op needs it."""
+        """Maps each version that is not chosen by element type to whether this op needs it."""
         return {}
 
+    @classmethod
+    def version_for(cls, element: Element) -> int:
+        name: Any = short_name(element)
+        return cls.versions.get(name) or cls.versions.get(name.removeprefix("q"), 1)
+
     def version(self) -> int:
-        """The lowest that has all that this op uses."""
+        """Returns the lowest version that has all that this op uses."""
         if len(self.kernel.releases) == 1:
             return 1
-        by_type = self.kernel.version_for(self.inputs[self.kernel.operand].element)
+        by_type = self.version_for(self.inputs[self.kernel.operand].element)
         return max([by_type, *(version for version, used in self.features().items() if used)])
 
     def refusal(self) -> str | None:
-        """Why LiteRT's kernel would not run this op. It may raise NotKnown."""
+        """Returns why LiteRT's kernel would not run this op. It may raise NotKnown."""
         for name in self.kernel.int32:
             if (element := getattr(self, name).element) is not I32:
                 return f"its operand '{name}' must be i32, not {element}"
         return self.kernel.refusal(self.inputs[self.kernel.operand].tensor) if self.inputs else None
 
     def written_operands(self) -> list[Value | None]:
-        """As its kernel wants them, which for one that is left out may be as zeros."""
+        """Returns the operands as the kernel wants them: an absent one may become zeros."""
         return self.operands
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
@@ -87,7 +93,7 @@ class TflOp(Op):
 
 
 def real_values(value: Value | None, array: Any) -> Any:
-    """The numbers that `value`'s run-time array stands for."""
+    """Returns the numbers that `value`'s run-time array stands for."""
     element = quantized_element(value)
     return element.dequantize(array) if element else array
 
@@ -108,7 +114,7 @@ def is_per_channel(value: Value) -> bool:
 
 
 def stored(value: Value) -> Element:
-    """The element type, or for a quantized one that of its integers."""
+    """Returns the element type, or for a quantized one that of its integers."""
     return storage_of(value.element)
 
 

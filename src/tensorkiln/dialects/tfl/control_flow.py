@@ -12,9 +12,9 @@ class Yield(Terminator, name="tfl.yield"):
     pass
 
 
-class While(common.Loop, TflOp, name="tfl.while", builtin="WHILE"):
-    kernel = Kernel("1.15")
+class While(common.Loop, TflOp, name="tfl.while"):
+    kernel = Kernel(["1.15"])
 
 
-class If(common.If, TflOp, name="tfl.if", builtin="IF"):
-    kernel = Kernel("1.15")
+class If(common.If, TflOp, name="tfl.if"):
+    kernel = Kernel(["1.15"])

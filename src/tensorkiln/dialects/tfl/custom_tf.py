@@ -9,7 +9,7 @@ from tensorkiln.ir import Region
 QUANT_TRAIT, FULLY_QUANTIZABLE = "_tfl_quant_trait", "fully_quantizable"
 
 
-class CustomTf(Foreign, name="tfl.custom_tf"):
+class CustomTf(Foreign, name="tfl.custom_tf", builtin=""):
     """Wraps one tf op, and has its attributes. It becomes a `Custom` before it is written."""
 
     body: Region

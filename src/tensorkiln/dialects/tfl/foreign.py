@@ -14,14 +14,14 @@ class Foreign(TflOp, Stated):
     pure = False
 
 
-class Custom(Foreign, name="tfl.custom", builtin="CUSTOM"):
+class Custom(Foreign, name="tfl.custom"):
     """Runs on a kernel that the application registers."""
 
     custom_code: str
     custom_option: bytes = b""
 
 
-class OtherBuiltin(Foreign, name="tfl.builtin"):
+class OtherBuiltin(Foreign, name="tfl.builtin", builtin=""):
     """A builtin that no class declares, or one used in a way that its class does not model."""
 
     builtin_code: str

@@ -16,7 +16,7 @@ from tensorkiln.dialects.tfl.base import (
     is_per_channel,
     quantized_element,
 )
-from tensorkiln.dialects.tfl.kernel import Kernel
+from tensorkiln.dialects.tfl.kernel import NUMBERS, Kernel
 from tensorkiln.ir import (
     BOOL,
     I16,
@@ -31,22 +31,22 @@ from tensorkiln.ir import (
 )
 
 
-class Slice(Movement, common.Slice, name="tfl.slice", builtin="SLICE"):
-    kernel = Kernel("1.14 1.14:i8 1.14:string 2.4:i16 2.5 2.14:ui32 2.21:i4 2.23:f16", "* -c128")
+class Slice(Movement, common.Slice, name="tfl.slice"):
+    kernel = Kernel(["1.14", "1.14", "1.14", "2.4", "2.5", "2.14", "2.21", "2.23"], never={"c128"})
+    versions = {"i8": 2, "string": 3, "i16": 4, "ui32": 6, "i4": 7, "f16": 8}
 
     def features(self) -> dict[int, bool]:
         return {5: exceeds_rank(4, self.input)}
 
 
-class StridedSlice(
-    Movement, common.StridedSlice, name="tfl.strided_slice", builtin="STRIDED_SLICE"
-):
+class StridedSlice(Movement, common.StridedSlice, name="tfl.strided_slice"):
     offset: bool = False  # Whether `end` counts from `begin`.
     kernel = Kernel(
-        "1.6 1.14:i8 2.1:bool 2.2 2.5:string 2.6 2.14:ui32 2.14",
-        "* -c128",
-        int32="begin end strides",
+        ["1.6", "1.14", "2.1", "2.2", "2.5", "2.6", "2.14", "2.14"],
+        never={"c128"},
+        int32=["begin", "end", "strides"],
     )
+    versions = {"i8": 2, "bool": 3, "string": 5, "ui32": 7}
 
     def features(self) -> dict[int, bool]:
         return {
@@ -73,25 +73,27 @@ class Lookup(Movement):
         return super().execute(machine, operands)
 
 
-class GatherNd(Lookup, common.GatherNd, name="tfl.gather_nd", builtin="GATHER_ND"):
+class GatherNd(Lookup, common.GatherNd, name="tfl.gather_nd"):
     kernel = Kernel(
-        "1.14 2.3:string 2.5:i16 2.13 2.16:bool 2.23:f8", "f32 f16 i8 i16 i32 i64 ui8 bool string"
+        ["1.14", "2.3", "2.5", "2.13", "2.16", "2.23"], types={"f16", "bool", "string", *NUMBERS}
     )
+    versions = {"string": 2, "i16": 3, "bool": 5, "f8": 6}
 
     def features(self) -> dict[int, bool]:
         return {4: self.indices.element is I16}
 
 
-class Gather(Lookup, name="tfl.gather", builtin="GATHER"):
+class Gather(Lookup, name="tfl.gather"):
     params: Value
     indices: Value
     axis: int = 0
     batch_dims: int = 0
     symbolic = True
     kernel = Kernel(
-        "1.6 1.14:i8 1.15:bool 2.4:i16 2.5 2.13 2.15:i4 2.23:f8",
-        "f32 f16 i8 i16 i32 i64 ui8 bool string",
+        ["1.6", "1.14", "1.15", "2.4", "2.5", "2.13", "2.15", "2.23"],
+        types={"f16", "bool", "string", *NUMBERS},
     )
+    versions = {"i8": 2, "bool": 3, "i16": 4, "i4": 7, "f8": 8}
 
     def result_shape(self) -> MaybeDims:
         return common.gathered_shape(
@@ -110,14 +112,19 @@ class Gather(Lookup, name="tfl.gather", builtin="GATHER"):
         return super().refusal()
 
 
-class EmbeddingLookup(Lookup, name="tfl.embedding_lookup", builtin="EMBEDDING_LOOKUP"):
+class EmbeddingLookup(Lookup, name="tfl.embedding_lookup"):
     """Rows of `table`, by a vector of `ids`."""
 
     ids: Value
     table: Value
     kernel = Kernel(
-        "1.13 1.14 1.14 2.18:i4 2.21:i2", "* -string", operand=1, ranks=(2, None), int32="ids"
+        ["1.13", "1.14", "1.14", "2.18", "2.21"],
+        never={"string"},
+        operand=1,
+        ranks=(2, None),
+        int32=["ids"],
     )
+    versions = {"i4": 4, "i2": 5}
 
     def result_shape(self) -> MaybeDims:
         return self.ids.dims + self.table.dims[1:]
@@ -129,7 +136,7 @@ class EmbeddingLookup(Lookup, name="tfl.embedding_lookup", builtin="EMBEDDING_LO
         return common.gather(table, ids, 0, 0)
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
-        """From a quantized table to floats, only the picked rows are dequantized."""
+        """Dequantizes only the picked rows of a quantized table."""
         element = quantized_element(self.table)
         if element is None or not self.result.element.is_float:
             return super().execute(machine, operands)
@@ -149,20 +156,18 @@ class EmbeddingLookup(Lookup, name="tfl.embedding_lookup", builtin="EMBEDDING_LO
         return {4: is_per_channel(self.table)}
 
 
-class DynamicUpdateSlice(
-    Movement,
-    common.DynamicUpdateSlice,
-    name="tfl.dynamic_update_slice",
-    builtin="DYNAMIC_UPDATE_SLICE",
-):
-    kernel = Kernel("2.9 2.17 2.19:f16 2.20:i16 2.21:i4 2.22:bf16", "* -string", ranks=(0, 8))
+class DynamicUpdateSlice(Movement, common.DynamicUpdateSlice, name="tfl.dynamic_update_slice"):
+    kernel = Kernel(["2.9", "2.17", "2.19", "2.20", "2.21", "2.22"], never={"string"}, ranks=(0, 8))
+    versions = {"f16": 3, "i16": 4, "i4": 5, "bf16": 6}
 
     def features(self) -> dict[int, bool]:
         return {2: self.start.element is I64}
 
 
-class Where(TflOp, common.Where, name="tfl.where", builtin="WHERE"):
-    kernel = Kernel("1.14 2.8", "f32 i8 i32 i64 ui8 ui32 bool", ranks=(1, None))
+class Where(TflOp, common.Where, name="tfl.where"):
+    kernel = Kernel(
+        ["1.14", "2.8"], types={"f32", "i8", "i32", "i64", "ui8", "ui32", "bool"}, ranks=(1, None)
+    )
 
     def features(self) -> dict[int, bool]:
         return {2: self.condition.element is not BOOL}

@@ -1,4 +1,4 @@
-"""The layers that have weights: convolutions and dense products."""
+"""The layers that have weights: convolutions and matmuls."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tensorkiln.dialects.tfl.base import (
     quantized_element,
     stored,
 )
-from tensorkiln.dialects.tfl.kernel import Kernel
+from tensorkiln.dialects.tfl.kernel import REALS, Kernel
 from tensorkiln.dialects.tfl.storage import SparseConst
 from tensorkiln.dialects.tfl.traits import ANY_SCALE, Weighted
 from tensorkiln.ir import (
@@ -40,7 +40,7 @@ from tensorkiln.ir import (
 
 
 def states_bias_type(op: TflOp) -> bool:
-    """Whether a 16×8 kernel is told how wide to accumulate. The schema's default is float32."""
+    """Returns whether a 16×8 kernel is told its accumulator type. The default is float32."""
     return stored(op.result) is I16 and op.attributes.get("quantized_bias_type", F32) is not F32
 
 
@@ -61,15 +61,12 @@ class Linear(TflOp):
 
     @property
     def is_hybrid(self) -> bool:
-        """Whether integer weights meet a float input."""
+        """Returns whether integer weights meet a float input."""
         return self.input.element.is_float and stored(self.filter).is_integer
 
 
 class FullyConnected(
-    Linear,
-    name="tfl.fully_connected",
-    builtin="FULLY_CONNECTED",
-    quant=Weighted("filter", axis=0, bias="bias"),
+    Linear, name="tfl.fully_connected", quant=Weighted("filter", axis=0, bias="bias")
 ):
     """`input @ filter.T`, reading `input` as rows of the filter's depth."""
 
@@ -77,9 +74,12 @@ class FullyConnected(
     weights_format: str = "DEFAULT"
     asymmetric_quantize_inputs: bool = False
     kernel = Kernel(
-        "1.5 1.10 1.14 1.14:i8 2.0 2.1 2.3:i16 2.3 2.3 2.11 2.15 2.17 2.18 2.21",
-        "f32 qi8 qui8 qi16 f16?",
+        ["1.5", "1.10", "1.14", "1.14", "2.0", "2.1", "2.3"]  # noqa: RUF005
+        + ["2.3", "2.3", "2.11", "2.15", "2.17", "2.18", "2.21"],
+        types=REALS,
+        inexact={"f16"},
     )
+    versions = {"i8": 4, "i16": 7}
 
     def result_shape(self) -> MaybeDims:
         units, depth = self.filter.shape
@@ -144,12 +144,13 @@ class Convolution(Linear):
         return const(np.zeros(self.filter.dim(trait.axis)), element)
 
 
-class Conv2D(
-    Convolution, name="tfl.conv_2d", builtin="CONV_2D", quant=Weighted("filter", 0, "bias")
-):
+class Conv2D(Convolution, name="tfl.conv_2d", quant=Weighted("filter", 0, "bias")):
     """The filter is OHWI. If it is shallower than the input, the channels form groups."""
 
-    kernel = Kernel("1.5 1.14 1.14:i8 2.3:i16 2.4 2.9 2.12 2.15", "f32 qi8 qui8 qi16 f16?")
+    kernel = Kernel(
+        ["1.5", "1.14", "1.14", "2.3", "2.4", "2.9", "2.12", "2.15"], types=REALS, inexact={"f16"}
+    )
+    versions = {"i8": 3, "i16": 4}
 
     def result_shape(self) -> MaybeDims:
         return self.shape_with_channels(self.filter.shape[0])
@@ -170,15 +171,15 @@ class Conv2D(
 
 
 class DepthwiseConv2D(
-    Convolution,
-    name="tfl.depthwise_conv_2d",
-    builtin="DEPTHWISE_CONV_2D",
-    quant=Weighted("filter", 3, "bias"),
+    Convolution, name="tfl.depthwise_conv_2d", quant=Weighted("filter", 3, "bias")
 ):
     """The filter is [1, H, W, channels · multiplier]."""
 
     depth_multiplier: int = 1
-    kernel = Kernel("1.5 1.12 1.14:i8 2.2 2.3:i16 2.5 2.14", "f32 qi8 qui8 qi16 f16?")
+    kernel = Kernel(
+        ["1.5", "1.12", "1.14", "2.2", "2.3", "2.5", "2.14"], types=REALS, inexact={"f16"}
+    )
+    versions = {"i8": 3, "i16": 5}
 
     def result_shape(self) -> MaybeDims:
         return self.shape_with_channels(self.filter.shape[3])
@@ -213,10 +214,10 @@ class Volumetric(TflOp):
         return Window(self.inputs[1].static_shape[:3], strides, self.padding, dilations)
 
 
-class Conv3D(Volumetric, Linear, name="tfl.conv_3d", builtin="CONV_3D"):
+class Conv3D(Volumetric, Linear, name="tfl.conv_3d"):
     """The filter is DHWIO."""
 
-    kernel = Kernel("2.5", "f32")
+    kernel = Kernel(["2.5"], types={"f32"})
 
     def result_shape(self) -> MaybeDims:
         shape = self.input.dims
@@ -250,12 +251,10 @@ class Transposed(TflOp):
         return self.fused_activation_function(product if bias is None else product + bias)
 
 
-class Conv3DTranspose(
-    Volumetric, Transposed, name="tfl.conv_3d_transpose", builtin="CONV_3D_TRANSPOSE"
-):
+class Conv3DTranspose(Volumetric, Transposed, name="tfl.conv_3d_transpose"):
     """The filter is DHWOI, where O counts the channels of this op's result."""
 
-    kernel = Kernel("2.6", "f32", operand=2, int32="output_shape")
+    kernel = Kernel(["2.6"], types={"f32"}, operand=2, int32=["output_shape"])
 
     def result_shape(self) -> MaybeDims:
         return (*described_dims(self.output_shape)[:4], self.filter.shape[3])
@@ -264,20 +263,16 @@ class Conv3DTranspose(
         return windows.convolve_transposed(input, filter, self.window, sizes)
 
 
-class TransposeConv(
-    Transposed,
-    name="tfl.transpose_conv",
-    builtin="TRANSPOSE_CONV",
-    quant=Weighted("filter", 0, "bias"),
-):
+class TransposeConv(Transposed, name="tfl.transpose_conv", quant=Weighted("filter", 0, "bias")):
     """The filter is OHWI, where O counts the channels of this op's result."""
 
     padding: Padding = Padding.VALID
     stride_h: int = 1
     stride_w: int = 1
     kernel = Kernel(
-        "1.9 2.2:i8 2.3 2.13 2.15", "f32 qi8 qui8 qi16", operand=2, int32="output_shape"
+        ["1.9", "2.2", "2.3", "2.13", "2.15"], types=REALS, operand=2, int32=["output_shape"]
     )
+    versions = {"i8": 2}
 
     def result_shape(self) -> MaybeDims:
         return (*described_dims(self.output_shape)[:3], self.filter.shape[0])
@@ -295,13 +290,16 @@ class TransposeConv(
         }
 
 
-class BatchMatMul(
-    TflOp, common.BatchMatMul, name="tfl.batch_matmul", builtin="BATCH_MATMUL", quant=ANY_SCALE
-):
+class BatchMatMul(TflOp, common.BatchMatMul, name="tfl.batch_matmul", quant=ANY_SCALE):
     asymmetric_quantize_inputs: bool = False
     kernel = Kernel(
-        "2.3 2.3:i8 2.4:i16 2.5", "f32 qi8 qi16 i8? i16? f16?", ranks=(2, 5), delegated_rank=6
+        ["2.3", "2.3", "2.4", "2.5"],
+        types={"f32", "qi8", "qi16"},
+        inexact={"i8", "i16", "f16"},
+        ranks=(2, 5),
+        delegated_rank=6,
     )
+    versions = {"i8": 2, "i16": 3}
 
     def features(self) -> dict[int, bool]:
         return {

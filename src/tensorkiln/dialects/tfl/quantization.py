@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorkiln.dialects.common.functions import fake_quantize
 from tensorkiln.dialects.tfl.base import TflOp, is_per_channel, stored
-from tensorkiln.dialects.tfl.kernel import Kernel
+from tensorkiln.dialects.tfl.kernel import REALS, SMALL_INTS, Kernel
 from tensorkiln.ir import F32, I16, Array, Const, Element, Quantized, Tensor, Value
 
 
@@ -27,14 +27,17 @@ class QConst(Const, name="tfl.pseudo_qconst"):
         return Tensor(self.value.shape, self.qtype.element)
 
 
-class Quantize(TflOp, name="tfl.quantize", builtin="QUANTIZE"):
+class Quantize(TflOp, name="tfl.quantize"):
     """From float, or from other parameters."""
 
     input: Value
     qtype: Tensor
     kernel = Kernel(
-        "1.14 1.15:i16 2.7 2.21:i4 2.21:ui4 2.21", "f32 f16 qi8 qui8 qi16 i8? i16? i32? ui8?"
+        ["1.14", "1.15", "2.7", "2.21", "2.21", "2.21"],
+        types={"f16", *REALS},
+        inexact={"i32", *SMALL_INTS},
     )
+    versions = {"i16": 2, "i4": 4, "ui4": 5}
 
     @classmethod
     def to(cls, input: Value, element: Quantized) -> Quantize:
@@ -47,20 +50,22 @@ class Quantize(TflOp, name="tfl.quantize", builtin="QUANTIZE"):
         return input
 
     def version(self) -> int:
-        by_result = self.kernel.version_for(self.result.element)
-        by_input = 1 if stored(self.input) is I16 else self.kernel.version_for(self.input.element)
+        by_result = self.version_for(self.result.element)
+        by_input = 1 if stored(self.input) is I16 else self.version_for(self.input.element)
         return max(by_result, by_input, 3 if is_per_channel(self.result) else 1)
 
 
-class Dequantize(TflOp, name="tfl.dequantize", builtin="DEQUANTIZE"):
+class Dequantize(TflOp, name="tfl.dequantize"):
     """Also widens float16."""
 
     input: Value
     foldable = False  # Folding would undo the saving.
     kernel = Kernel(
-        "1.13.1 1.14:i8 1.15:i16,f16 2.2 2.7 2.18:i4 2.21:i2 2.22:ui4 2.23:f8",
-        "f16 qi8 qui8 qi16 i8? i16? ui8?",
+        ["1.13.1", "1.14", "1.15", "2.2", "2.7", "2.18", "2.21", "2.22", "2.23"],
+        types={"f16", "qi8", "qui8", "qi16"},
+        inexact=SMALL_INTS,
     )
+    versions = {"i8": 2, "i16": 3, "f16": 3, "i4": 6, "i2": 7, "ui4": 8, "f8": 9}
 
     def result_element(self) -> Element:
         return F32
@@ -72,7 +77,7 @@ class Dequantize(TflOp, name="tfl.dequantize", builtin="DEQUANTIZE"):
         return {5: is_per_channel(self.input)}
 
 
-class FakeQuant(TflOp, name="tfl.fake_quant", builtin="FAKE_QUANT"):
+class FakeQuant(TflOp, name="tfl.fake_quant"):
     """Rounds floats to a grid over [min, max], shifted so that it holds zero."""
 
     input: Value
@@ -80,7 +85,7 @@ class FakeQuant(TflOp, name="tfl.fake_quant", builtin="FAKE_QUANT"):
     max: float
     num_bits: int = 8
     narrow_range: bool = False
-    kernel = Kernel("1.5 1.10", "f32")
+    kernel = Kernel(["1.5", "1.10"], types={"f32"})
 
     def features(self) -> dict[int, bool]:
         return {2: self.narrow_range}
@@ -90,12 +95,12 @@ class FakeQuant(TflOp, name="tfl.fake_quant", builtin="FAKE_QUANT"):
 
 
 def before_widening(value: Value) -> Value:
-    """What the file holds of a value that is dequantized as the model runs."""
+    """Returns what the file holds of a value that is dequantized as the model runs."""
     while isinstance(value.op, Dequantize):
         value = value.op.input
     return value
 
 
 def is_weight(value: Value) -> bool:
-    """A constant, perhaps stored compressed."""
+    """Returns a constant's value, which may be stored compressed."""
     return before_widening(value).constant is not None

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkiln.dialects.common.functions import sigmoid
 from tensorkiln.dialects.tfl.base import Activation, TflOp, as_held, real_values, stored
-from tensorkiln.dialects.tfl.kernel import Kernel
+from tensorkiln.dialects.tfl.kernel import REALS, Kernel
 from tensorkiln.dialects.tfl.storage import STATE_NAMES
 from tensorkiln.ir import I8, Array, Machine, Shape, Value
 
@@ -17,7 +17,7 @@ Arrays = dict[str, Any]  # Real values by operand name; None for one that is lef
 
 
 class Recurrent(TflOp):
-    """Integer kernels round within each step, which these semantics do not."""
+    """Integer kernels round within each time step, which these semantics do not."""
 
     input: Value
     pure = False
@@ -28,7 +28,7 @@ class Recurrent(TflOp):
         return self.input.element.is_float and any(stored(x) is I8 for x in self.inputs)
 
     def step(self, x: Array, arrays: Arrays) -> Any:
-        """The output for one time step. It replaces the states in `arrays`."""
+        """Returns the output for one time step. It replaces the states in `arrays`."""
         raise NotImplementedError
 
     def run(self, arrays: Arrays) -> Any:
@@ -124,23 +124,19 @@ def _clipped(x: Array, limit: float) -> Any:
     return np.clip(x, -limit, limit) if limit > 0 else x
 
 
-class LSTM(LongShortTermMemory, name="tfl.lstm", builtin="LSTM"):
-    """One step."""
+class LSTM(LongShortTermMemory, name="tfl.lstm"):
+    """Runs one time step."""
 
-    kernel = Kernel("1.7 1.10 1.14 2.3", "f32 qi8 qui8 qi16")
+    kernel = Kernel(["1.7", "1.10", "1.14", "2.3"], types=REALS)
 
     def features(self) -> dict[int, bool]:
         return {3: self.is_hybrid, 4: self.is_hybrid and self.asymmetric_quantize_inputs}
 
 
-class UnidirectionalSequenceLSTM(
-    LongShortTermMemory,
-    name="tfl.unidirectional_sequence_lstm",
-    builtin="UNIDIRECTIONAL_SEQUENCE_LSTM",
-):
+class UnidirectionalSequenceLSTM(LongShortTermMemory, name="tfl.unidirectional_sequence_lstm"):
     time_major: bool = False
     diagonal_recurrent_tensors: bool = False
-    kernel = Kernel("1.13.1 1.14 2.5 2.12", "f32 qi8 qi16")
+    kernel = Kernel(["1.13.1", "1.14", "2.5", "2.12"], types={"f32", "qi8", "qi16"})
 
     def features(self) -> dict[int, bool]:
         asymmetric = self.is_hybrid and self.asymmetric_quantize_inputs
@@ -170,20 +166,18 @@ class SimpleRecurrence(Recurrent):
         return {2: self.is_hybrid, 3: self.is_hybrid and self.asymmetric_quantize_inputs}
 
 
-class RNN(SimpleRecurrence, name="tfl.rnn", builtin="RNN"):
-    """One step."""
+class RNN(SimpleRecurrence, name="tfl.rnn"):
+    """Runs one time step."""
 
-    kernel = Kernel("1.5 1.14 2.3", "f32")
+    kernel = Kernel(["1.5", "1.14", "2.3"], types={"f32"})
 
 
-class UnidirectionalSequenceRNN(
-    SimpleRecurrence, name="tfl.unidirectional_sequence_rnn", builtin="UNIDIRECTIONAL_SEQUENCE_RNN"
-):
+class UnidirectionalSequenceRNN(SimpleRecurrence, name="tfl.unidirectional_sequence_rnn"):
     time_major: bool = False
-    kernel = Kernel("1.14 1.14 2.3", "f32")
+    kernel = Kernel(["1.14", "1.14", "2.3"], types={"f32"})
 
 
-class SVDF(Recurrent, name="tfl.svdf", builtin="SVDF"):
+class SVDF(Recurrent, name="tfl.svdf"):
     """Each filter weighs its latest responses to the input; `rank` filters sum to one unit."""
 
     feature_weights: Value
@@ -194,7 +188,8 @@ class SVDF(Recurrent, name="tfl.svdf", builtin="SVDF"):
     fused_activation_function: Activation = Activation.NONE
     asymmetric_quantize_inputs: bool = False
     states = ("state",)
-    kernel = Kernel("1.5 1.14 2.2:i8 2.3", "f32 qi8")
+    kernel = Kernel(["1.5", "1.14", "2.2", "2.3"], types={"f32", "qi8"})
+    versions = {"i8": 3}
 
     def result_shape(self) -> Shape:
         return self.input.shape[0], self.feature_weights.dim(0) // self.rank

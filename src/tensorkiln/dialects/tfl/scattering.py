@@ -8,19 +8,23 @@ import numpy as np
 
 from tensorkiln.dialects import common
 from tensorkiln.dialects.tfl.base import TflOp, exceeds_rank
-from tensorkiln.dialects.tfl.kernel import Kernel
+from tensorkiln.dialects.tfl.kernel import NUMBERS, Kernel
 from tensorkiln.dialects.tfl.traits import SAME_SCALE
 from tensorkiln.ir import Array, Shape, Value
 
 
-class ScatterNd(TflOp, common.ScatterNd, name="tfl.scatter_nd", builtin="SCATTER_ND"):
-    kernel = Kernel("2.1", "f32 i8 i32 i64 ui8 bool", operand=1, int32="indices shape")
+class ScatterNd(TflOp, common.ScatterNd, name="tfl.scatter_nd"):
+    kernel = Kernel(
+        ["2.1"],
+        types={"f32", "i8", "i32", "i64", "ui8", "bool"},
+        operand=1,
+        int32=["indices", "shape"],
+    )
 
 
-class SparseToDense(
-    TflOp, common.SparseToDense, name="tfl.sparse_to_dense", builtin="SPARSE_TO_DENSE"
-):
-    kernel = Kernel("1.9 1.14:i64 1.15:i8,ui8", "f32 i8 i32 i64 ui8", operand=2)
+class SparseToDense(TflOp, common.SparseToDense, name="tfl.sparse_to_dense"):
+    kernel = Kernel(["1.9", "1.14", "1.15"], types={"f32", "i8", "i32", "i64", "ui8"}, operand=2)
+    versions = {"i64": 2, "i8": 3, "ui8": 3}
 
     def refusal(self) -> str | None:
         if exceeds_rank(4, self.result):
@@ -28,8 +32,8 @@ class SparseToDense(
         return super().refusal()
 
 
-class SegmentSum(TflOp, common.SegmentSum, name="tfl.segment_sum", builtin="SEGMENT_SUM"):
-    kernel = Kernel("2.2", "f32 i32", int32="segment_ids")
+class SegmentSum(TflOp, common.SegmentSum, name="tfl.segment_sum"):
+    kernel = Kernel(["2.2"], types={"f32", "i32"}, int32=["segment_ids"])
 
     def refusal(self) -> str | None:
         ids = self.segment_ids.constant
@@ -39,58 +43,41 @@ class SegmentSum(TflOp, common.SegmentSum, name="tfl.segment_sum", builtin="SEGM
 
 
 class UnsortedSegment(TflOp, common.UnsortedSegment):
-    pass
+    kernel = Kernel(["2.10"], types={"f32", "i32"}, int32=["segment_ids", "num_segments"])
 
 
-class UnsortedSegmentSum(
-    UnsortedSegment, name="tfl.unsorted_segment_sum", builtin="UNSORTED_SEGMENT_SUM"
-):
+class UnsortedSegmentSum(UnsortedSegment, name="tfl.unsorted_segment_sum"):
     function = np.add
-    kernel = Kernel("2.10", "f32 i32", int32="segment_ids num_segments")
 
 
-class UnsortedSegmentProd(
-    UnsortedSegment, name="tfl.unsorted_segment_prod", builtin="UNSORTED_SEGMENT_PROD"
-):
+class UnsortedSegmentProd(UnsortedSegment, name="tfl.unsorted_segment_prod"):
     function = np.multiply
-    kernel = Kernel("2.10", "f32 i32", int32="segment_ids num_segments")
 
 
-class UnsortedSegmentMax(
-    UnsortedSegment, name="tfl.unsorted_segment_max", builtin="UNSORTED_SEGMENT_MAX"
-):
+class UnsortedSegmentMax(UnsortedSegment, name="tfl.unsorted_segment_max"):
     function = np.maximum
-    kernel = Kernel("2.10", "f32 i32", int32="segment_ids num_segments")
 
 
-class UnsortedSegmentMin(
-    UnsortedSegment, name="tfl.unsorted_segment_min", builtin="UNSORTED_SEGMENT_MIN"
-):
+class UnsortedSegmentMin(UnsortedSegment, name="tfl.unsorted_segment_min"):
     function = np.minimum
-    kernel = Kernel("2.11", "f32 i32", int32="segment_ids num_segments")
+    kernel = Kernel(["2.11"], types={"f32", "i32"}, int32=["segment_ids", "num_segments"])
 
 
-class MatrixDiag(TflOp, common.MatrixDiag, name="tfl.matrix_diag", builtin="MATRIX_DIAG"):
-    kernel = Kernel("1.14", "f32 i8 i16 i32 i64 ui8 ui32")
+class MatrixDiag(TflOp, common.MatrixDiag, name="tfl.matrix_diag"):
+    kernel = Kernel(["1.14"], types={"ui32", *NUMBERS})
 
 
-class MatrixSetDiag(
-    TflOp,
-    common.MatrixSetDiag,
-    name="tfl.matrix_set_diag",
-    builtin="MATRIX_SET_DIAG",
-    quant=SAME_SCALE,
-):
-    kernel = Kernel("1.14", "f32 i8 i16 i32 i64 ui8 ui32")
+class MatrixSetDiag(TflOp, common.MatrixSetDiag, name="tfl.matrix_set_diag", quant=SAME_SCALE):
+    kernel = Kernel(["1.14"], types={"ui32", *NUMBERS})
 
 
-class Dilate(TflOp, name="tfl.dilate", builtin="DILATE", quant=SAME_SCALE):
+class Dilate(TflOp, name="tfl.dilate", quant=SAME_SCALE):
     """Spreads the elements `dilations` apart, with `padding_value` between them."""
 
     input: Value
     dilations: Value
     padding_value: Value
-    kernel = Kernel("2.15", "* -string", ranks=(1, None), int32="dilations")
+    kernel = Kernel(["2.15"], never={"string"}, ranks=(1, None), int32=["dilations"])
 
     def result_shape(self) -> Shape:
         if self.dilations.constant is None:
@@ -100,9 +87,11 @@ class Dilate(TflOp, name="tfl.dilate", builtin="DILATE", quant=SAME_SCALE):
     def compute(self, input: Array, dilations: Array, value: Array) -> Any:
         shape: Any = _dilated(input.shape, dilations.tolist())
         result = np.full(shape, value.reshape(()))
-        result[tuple(slice(None, None, step) for step in dilations)] = input
+        result[tuple(slice(None, None, stride) for stride in dilations)] = input
         return result
 
 
-def _dilated(shape: Shape, steps: Any) -> Shape:
-    return tuple(size and (size - 1) * step + 1 for size, step in zip(shape, steps, strict=True))
+def _dilated(shape: Shape, strides: Any) -> Shape:
+    return tuple(
+        size and (size - 1) * stride + 1 for size, stride in zip(shape, strides, strict=True)
+    )

@@ -8,34 +8,30 @@ import numpy as np
 
 from tensorkiln.dialects import common
 from tensorkiln.dialects.tfl.base import TflOp
-from tensorkiln.dialects.tfl.kernel import Kernel
+from tensorkiln.dialects.tfl.kernel import NUMBERS, Kernel
 from tensorkiln.dialects.tfl.traits import SAME_SCALE
 from tensorkiln.ir import F32, I32, Array, Element, Tensor, Value
 
 
-class ReverseSequence(
-    TflOp, common.ReverseSequence, name="tfl.reverse_sequence", builtin="REVERSE_SEQUENCE"
-):
-    kernel = Kernel("1.14", "f32 i16 i32 i64 ui8")
+class ReverseSequence(TflOp, common.ReverseSequence, name="tfl.reverse_sequence"):
+    kernel = Kernel(["1.14"], types={"f32", "i16", "i32", "i64", "ui8"})
 
 
-class Unique(TflOp, common.Unique, name="tfl.unique", builtin="UNIQUE", quant=SAME_SCALE):
+class Unique(TflOp, common.Unique, name="tfl.unique", quant=SAME_SCALE):
     idx_out_type: Element = I32
-    kernel = Kernel("1.14", "f32 i8 i16 i32 i64 ui8", ranks=(1, 1))
+    kernel = Kernel(["1.14"], types=NUMBERS, ranks=(1, 1))
 
     @property
     def index_element(self) -> Element:
         return self.idx_out_type
 
 
-class Bucketize(TflOp, common.Bucketize, name="tfl.bucketize", builtin="BUCKETIZE"):
-    kernel = Kernel("2.8", "f32 f64 i32 i64")
+class Bucketize(TflOp, common.Bucketize, name="tfl.bucketize"):
+    kernel = Kernel(["2.8"], types={"f32", "f64", "i32", "i64"})
 
 
-class BroadcastArgs(
-    TflOp, common.BroadcastArgs, name="tfl.broadcast_args", builtin="BROADCAST_ARGS"
-):
-    kernel = Kernel("2.6", "i32 i64")
+class BroadcastArgs(TflOp, common.BroadcastArgs, name="tfl.broadcast_args"):
+    kernel = Kernel(["2.6"], types={"i32", "i64"})
 
 
 class NonMaxSuppression(TflOp):
@@ -49,6 +45,7 @@ class NonMaxSuppression(TflOp):
     max_output_size: Value
     iou_threshold: Value
     score_threshold: Value
+    kernel = Kernel(["2.1"], types={"f32"}, int32=["max_output_size"])
 
     def infer(self) -> list[Tensor]:
         limit = self.max_output_size
@@ -60,22 +57,15 @@ class NonMaxSuppression(TflOp):
         return [*(np.pad(each, (0, limit - len(each))) for each in found), len(found[0])]
 
 
-class NonMaxSuppressionV4(
-    NonMaxSuppression, name="tfl.non_max_suppression_v4", builtin="NON_MAX_SUPPRESSION_V4"
-):
-    kernel = Kernel("2.1", "f32", int32="max_output_size")
-
+class NonMaxSuppressionV4(NonMaxSuppression, name="tfl.non_max_suppression_v4"):
     def compute(self, *operands: Any, **_: Any) -> Any:
         return self.select(*operands)[::2]
 
 
-class NonMaxSuppressionV5(
-    NonMaxSuppression, name="tfl.non_max_suppression_v5", builtin="NON_MAX_SUPPRESSION_V5"
-):
+class NonMaxSuppressionV5(NonMaxSuppression, name="tfl.non_max_suppression_v5"):
     """Also gives the scores, which overlaps lower if `soft_nms_sigma` is positive."""
 
     soft_nms_sigma: Value
-    kernel = Kernel("2.1", "f32", int32="max_output_size")
 
     def infer(self) -> list[Tensor]:
         indices, count = super().infer()

@@ -11,10 +11,10 @@ from tensorkiln.dialects.tfl.kernel import Kernel
 from tensorkiln.ir import I64, RESOURCE, Element, Machine, Symbol, Tensor, Type
 
 
-class VarHandle(TflOp, name="tfl.var_handle", builtin="VAR_HANDLE"):
+class VarHandle(TflOp, name="tfl.var_handle"):
     container: str = ""
     shared_name: str = ""
-    kernel = Kernel("2.6")
+    kernel = Kernel(["2.6"])
 
     def infer(self) -> Type:
         return self.result.type if self.results else Tensor((), RESOURCE)
@@ -23,26 +23,24 @@ class VarHandle(TflOp, name="tfl.var_handle", builtin="VAR_HANDLE"):
         return [f"{self.container}/{self.shared_name}"]
 
 
-class ReadVariable(common.ReadVariable, TflOp, name="tfl.read_variable", builtin="READ_VARIABLE"):
+class ReadVariable(common.ReadVariable, TflOp, name="tfl.read_variable"):
     """The kernel copies as many bytes as the result's stated shape has."""
 
-    kernel = Kernel("2.6")
+    kernel = Kernel(["2.6"])
 
     def infer(self) -> Type:
         return self.result.type
 
 
-class AssignVariable(
-    common.AssignVariable, TflOp, name="tfl.assign_variable", builtin="ASSIGN_VARIABLE"
-):
-    kernel = Kernel("2.6")
+class AssignVariable(common.AssignVariable, TflOp, name="tfl.assign_variable"):
+    kernel = Kernel(["2.6"])
 
 
-class CallOnce(TflOp, name="tfl.call_once", builtin="CALL_ONCE"):
+class CallOnce(TflOp, name="tfl.call_once"):
     """Runs a function, unless some CallOnce of the model has already run it."""
 
     session_init_function: Symbol
-    kernel = Kernel("2.5")
+    kernel = Kernel(["2.5"])
     pure = False
 
     def infer(self) -> Sequence[Type]:
@@ -56,13 +54,13 @@ class CallOnce(TflOp, name="tfl.call_once", builtin="CALL_ONCE"):
         return []
 
 
-class Hashtable(TflOp, name="tfl.hashtable", builtin="HASHTABLE"):
+class Hashtable(TflOp, name="tfl.hashtable"):
     """From strings to int64, or the reverse. Variables take their ids from the same numbers."""
 
     table_id: int
     key_dtype: Element
     value_dtype: Element
-    kernel = Kernel("2.5")
+    kernel = Kernel(["2.5"])
 
     def infer(self) -> Type:
         return self.result.type if self.results else Tensor([1], RESOURCE)
@@ -71,18 +69,16 @@ class Hashtable(TflOp, name="tfl.hashtable", builtin="HASHTABLE"):
         return [f"table {self.table_id}"]
 
 
-class HashtableImport(
-    common.TableImport, TflOp, name="tfl.hashtable_import", builtin="HASHTABLE_IMPORT"
-):
-    kernel = Kernel("2.5")
+class HashtableImport(common.TableImport, TflOp, name="tfl.hashtable_import"):
+    kernel = Kernel(["2.5"])
 
 
-class HashtableFind(common.TableFind, TflOp, name="tfl.hashtable_find", builtin="HASHTABLE_FIND"):
-    kernel = Kernel("2.5")
+class HashtableFind(common.TableFind, TflOp, name="tfl.hashtable_find"):
+    kernel = Kernel(["2.5"])
 
 
-class HashtableSize(common.TableSize, TflOp, name="tfl.hashtable_size", builtin="HASHTABLE_SIZE"):
-    kernel = Kernel("2.5")
+class HashtableSize(common.TableSize, TflOp, name="tfl.hashtable_size"):
+    kernel = Kernel(["2.5"])
 
     def infer(self) -> Type:
         return self.result.type if self.results else Tensor([1], I64)

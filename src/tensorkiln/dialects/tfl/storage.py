@@ -83,9 +83,9 @@ class SparseConst(Stored, name="tfl.pseudo_sparse_const"):
         return dense
 
 
-class Densify(TflOp, name="tfl.densify", builtin="DENSIFY"):
+class Densify(TflOp, name="tfl.densify"):
     input: Value
-    kernel = Kernel("2.2")
+    kernel = Kernel(["2.2"])
     foldable = False
 
     def compute(self, input: Array) -> Any:

@@ -87,7 +87,7 @@ def _function(graph: Subgraph, number: int, outputs: Sequence[int]) -> Func:
 
 
 def _exported(program: Program, number: int, key: str, signature: Record) -> Func:
-    """In the subgraph's order, by the signature's names. Without one, by the tensors' names."""
+    """Returns the signature's names, or else the tensors', in the subgraph's order."""
     graph = Subgraph(program, number)
     inputs = _named(graph, graph.record["inputs"], signature.get("inputs", ()), "input")
     outputs = _named(graph, graph.record["outputs"], signature.get("outputs", ()), "output")

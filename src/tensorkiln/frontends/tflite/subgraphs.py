@@ -233,7 +233,7 @@ class Subgraph:
         return op
 
     def _settle(self, op: Op) -> bool:
-        """Whether the op is well formed. As in LiteRT, inferred shapes overrule stated ones."""
+        """Returns whether the op is valid. As in LiteRT, inferred shapes overrule stated ones."""
         inferred, tensors = _inferred_types(op), self.tensors
         is_dynamic = not all(x.tensor.is_static for x in op.inputs)
         if inferred and is_dynamic and tensors.has_dynamic_input and not tensors.states_examples:
@@ -248,7 +248,7 @@ class Subgraph:
 
 
 def _states_an_example(op: Op) -> bool:
-    """Whether a size that the file fixes for a result really follows a dynamic dimension."""
+    """Returns whether a size that the file fixes for a result follows a dynamic dimension."""
     if op.regions:
         return False
     if isinstance(op, tfl.Reshape) and op.shape.constant is None:

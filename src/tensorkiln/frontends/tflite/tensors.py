@@ -78,7 +78,7 @@ class Tensors:
         self._inputs = set(subgraph["inputs"])
         # Before `has_rank`, an empty shape meant a scalar or a shape that was not worked out.
         self._states_ranks = any(record["has_rank"] for record in self._records)
-        # Some tools keep open dimensions only at the ends, and the sizes between are examples.
+        # Some tools keep dynamic dimensions only at the ends, and the sizes between are examples.
         ends = {*self._inputs, *subgraph["outputs"]}
         opened = {n for n, x in enumerate(self._records) if -1 in (x["shape_signature"] or ())}
         self.has_dynamic_input = bool(opened & self._inputs)
@@ -105,7 +105,7 @@ class Tensors:
         return self._types[index]
 
     def details(self, index: int) -> dict[str, Any]:
-        """What the exporter needs, besides the type, to write the tensor as it was."""
+        """Returns what the exporter needs, besides the type, to write the tensor as it was."""
         record, type = self[index], self.type(index)
         details: dict[str, Any] = {}
         if record["is_variable"]:
@@ -120,7 +120,7 @@ class Tensors:
         return details
 
     def source(self, index: int) -> Op:
-        """The op that stands for a tensor that is read without having been computed."""
+        """Returns the op that stands for a tensor that is read without having been computed."""
         record, type = self[index], self.type(index)
         data, element = self._data(record), type.element
         if record["is_variable"]:
@@ -214,7 +214,7 @@ class Tensors:
 
 
 def _sparsity(table: Record) -> Record:
-    """Without the unions' tags, which the index arrays' types imply."""
+    """Drops the unions' tags, which the index arrays' types imply."""
     levels = [
         {key: x[1]["values"] if isinstance(x, tuple) else x for key, x in present(level).items()}
         for level in table["dim_metadata"]

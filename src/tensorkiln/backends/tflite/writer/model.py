@@ -37,7 +37,7 @@ class TfliteFile:
         self.notes = notes  # What the source had that no longer holds, and was left out.
 
     def tensor_indices(self) -> dict[Value, tuple[int, int]]:
-        """The subgraph and index of each value's tensor; for a shared constant, of its first."""
+        """Returns each value's subgraph and tensor index; a shared constant's first."""
         return {
             value: (graph.number, index)
             for graph in reversed(self._subgraphs)
@@ -46,7 +46,7 @@ class TfliteFile:
         }
 
     def op_indices(self) -> dict[Op, tuple[int, int]]:
-        """The subgraph and index of each op's operator."""
+        """Returns the subgraph and index of each op's operator."""
         graphs = self._subgraphs
         return {op: (graph.number, n) for graph in graphs for op, n in graph.op_indices.items()}
 

@@ -77,7 +77,7 @@ class OperatorCodes:
 
 
 def options_fields(op: tfl.TflOp, given: dict[str, Any], subgraph: Callable[[str], Any]) -> Record:
-    """The operator's union of options, from the values in `given` that its table has fields for."""
+    """Returns the operator's options: the values in `given` that its table has fields for."""
     name = op.options_type if isinstance(op, tfl.OtherBuiltin) else schema.options_of(op.builtin)
     if name is None or not (fields := schema.member(name).fields):
         return {}

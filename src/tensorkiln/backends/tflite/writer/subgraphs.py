@@ -42,7 +42,7 @@ class Program:
         return self._by_name[function.sym_name]
 
     def refer_to(self, name: str) -> Subgraph:
-        """The subgraph of a function. It is filled by `finish`, so callees do not recurse."""
+        """Returns a function's subgraph. `finish` fills it, so callees do not recurse."""
         if name not in self._by_name:
             if name not in self._functions:
                 raise ModelError(f"the module has no function '{name}'")
@@ -187,7 +187,7 @@ class Subgraph:
         return self.tensors.add(value.type, name, {"is_variable": True})
 
     def _outline(self, op: tfl.TflOp, inputs: list[int], outputs: list[int]) -> dict[str, Subgraph]:
-        """The regions' subgraphs, by option. What they capture joins `inputs` and `outputs`."""
+        """Returns the regions' subgraphs by option, adding captures to `inputs` and `outputs`."""
         used = op.captures()
         captures = [
             x for x in used if not (x.op and x.op.pure and _is_data(x.op)) and x.type != NONE

@@ -133,7 +133,7 @@ class Tensors:
 
 
 def _shaped(type: Tensor) -> Record:
-    """An open dimension starts as 1."""
+    """Returns the fields for a type. A dynamic dimension starts as 1."""
     shape = [1 if size is None else size for size in type.shape or ()]
     if shape and max(shape) > MAX_DIMENSION:
         raise ValueError(f"a dimension of {type} does not fit 32 bits")
