@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ Shape = tuple[int | None, ...]  # None is a dynamic dimension.
 Dims = tuple[int | Dim, ...]  # The same, with a symbol for each dynamic dimension.
 MaybeDim = int | Dim | None  # What shape inference knows of one axis.
 MaybeDims = tuple[MaybeDim, ...]
+
+CHUNK = 1 << 18  # Elements of a large array that are worked on at once.
+HASHED_SCALES = 64
 
 
 class Type:
@@ -120,6 +124,7 @@ class Quantized(Element):
 
     Per tensor, `scales` and `zero_points` have shape (); per channel, one entry for each index
     along `axis`; blockwise, the tensor's shape with the last dimension divided by `block_size`.
+    Blockwise scales keep the type and memory that they come in. The others are few, and float64.
     """
 
     __slots__ = ("axis", "block_size", "expressed", "limits", "scales", "storage", "zero_points")
@@ -136,8 +141,11 @@ class Quantized(Element):
         expressed: Scalar = F32,
     ) -> None:
         self.storage, self.expressed = storage, expressed
-        self.scales: Array = np.asarray(scales, np.float64)
-        self.zero_points: Array = np.zeros(self.scales.shape, np.int64) + zero_points
+        self.scales: Array = np.asarray(scales, None if block_size else np.float64)
+        if self.scales.ndim and not np.any(zero_points):  # Symmetric: one zero stands for all.
+            self.zero_points: Array = np.broadcast_to(np.int64(0), self.scales.shape)
+        else:
+            self.zero_points = np.zeros(self.scales.shape, np.int64) + zero_points
         self.axis, self.block_size = axis, block_size
         self.limits = limits or storage.limits
 
@@ -149,16 +157,41 @@ class Quantized(Element):
     def is_per_tensor(self) -> bool:
         return self.scales.ndim == 0
 
+    def rows(self, index: Any) -> Quantized:
+        """Returns the type of `tensor[index]`, for an index into the first axis."""
+        if not (self.block_size or (self.axis == 0 and self.scales.size > 1)):
+            return self
+        part = copy.copy(self)
+        part.scales, part.zero_points = self.scales[index], self.zero_points[index]
+        return part
+
     def quantize(self, real: Array) -> Array:
-        """Halves round away from zero, as in LiteRT's reference kernels."""
-        steps = real / self._spread(self.scales, real.ndim)
-        stored = np.trunc(steps + np.copysign(0.5, steps))
+        """Returns the nearest integers. Halves round away from zero, as in LiteRT's kernels."""
+        if real.size > CHUNK:
+            return self._by_chunks(Quantized._quantize, real, self.dtype)
+        return self._quantize(real)
+
+    def dequantize(self, stored: Array) -> Array:
+        if stored.size > CHUNK:
+            return self._by_chunks(Quantized._dequantize, stored, F32.dtype)
+        return self._dequantize(stored)
+
+    def _by_chunks(self, convert: Callable[..., Array], array: Array, dtype: Any) -> Array:
+        result = np.empty(array.shape, dtype)
+        for chunk in [...] if self.block_size and array.ndim == 1 else row_chunks(array.shape):
+            result[chunk] = convert(self.rows(chunk), array[chunk])
+        return result
+
+    def _quantize(self, real: Array) -> Array:
+        scaled = real / self._spread(np.asarray(self.scales, np.float64), real.ndim)
+        stored = np.trunc(scaled + np.copysign(0.5, scaled))
         stored = np.clip(stored + self._spread(self.zero_points, real.ndim), *self.limits)
         return np.asarray(stored).astype(self.dtype)
 
-    def dequantize(self, stored: Array) -> Array:
-        steps = stored - self._spread(self.zero_points, stored.ndim)
-        return np.asarray(steps * self._spread(self.scales, stored.ndim), np.float32)
+    def _dequantize(self, stored: Array) -> Array:
+        centered = stored - self._spread(self.zero_points, stored.ndim)
+        scales = self._spread(np.asarray(self.scales, np.float64), stored.ndim)
+        return np.asarray(centered * scales, np.float32)
 
     def _spread(self, parameters: Array, rank: int) -> Array:
         if self.block_size:
@@ -168,8 +201,23 @@ class Quantized(Element):
         return parameters.reshape([-1 if axis == self.axis else 1 for axis in range(rank)])
 
     def _key(self) -> Hashable:
-        parameters = self.scales.tobytes(), self.zero_points.tobytes()
-        return self.storage, self.expressed, self.limits, self.axis, self.block_size, parameters
+        """Returns the layout with a sample of the scales. `__eq__` compares the rest."""
+        sample = self.scales.flat[:: self.scales.size // HASHED_SCALES + 1]
+        layout = self.limits, self.axis, self.block_size, self.scales.shape
+        return self.storage, self.expressed, layout, sample.astype(np.float64).tobytes()
+
+    def __eq__(self, other: object) -> bool:
+        if self is other or not isinstance(other, Quantized) or self._key() != other._key():
+            return self is other
+        if self.is_per_tensor:
+            return bool(self.zero_points == other.zero_points)
+        return all(
+            np.array_equal(self.scales[chunk], other.scales[chunk], equal_nan=True)
+            and np.array_equal(self.zero_points[chunk], other.zero_points[chunk])
+            for chunk in row_chunks(self.scales.shape)
+        )
+
+    __hash__ = Type.__hash__
 
     def __str__(self) -> str:
         head = self.storage.name.replace("ui", "u")
@@ -183,6 +231,12 @@ class Quantized(Element):
             head += f":{self.axis}"
         parameters = _spell_parameters(self.scales.tolist(), self.zero_points.tolist())
         return f"!quant.uniform<{head}, {parameters}>"
+
+
+def row_chunks(shape: tuple[int, ...]) -> list[Any]:
+    """Returns indices that cut an array into chunks of rows. Eight rows always pack into bytes."""
+    rows = 8 * max(CHUNK // (8 * math.prod(shape[1:]) or 1), 1)
+    return [slice(start, start + rows) for start in range(0, shape[0], rows)] if shape else [...]
 
 
 def _spell_parameters(scales: Any, zero_points: Any) -> str:

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.ir import I8, I16, I32, I64, U8, Array, Quantized, Scalar
+from tensorkiln.ir.weights import weight_format
 
 Range = tuple[float, float]
 
 NARROWEST = 1e-6  # Ranges are widened to this, so that no scale is zero.
-BIAS_STEPS = {I8: 2.0**30, I16: 2.0**40}  # By activation type; the rest is room for the products.
+BIAS_LIMITS = {I8: 2.0**30, I16: 2.0**40}  # By activation type; the rest is room for the products.
 LEAST_MULTIPLIER = 2.0**-30  # Of input scale · weight scale / result scale, which kernels apply.
 
 
 def span(bounds: Range) -> float:
-    """The width of a range once it includes zero."""
+    """Returns the width of a range once it includes zero."""
     return max(bounds[1], 0) - min(bounds[0], 0)
 
 
@@ -39,20 +40,15 @@ def activation_type(bounds: Range, storage: Scalar = I8, *, symmetric: bool = Fa
     return Quantized(storage, as_stored(scale), least + int(0.5 - low / scale))
 
 
-def weight_limits(storage: Scalar) -> tuple[int, int]:
-    """8-bit kernels add two products in 16 bits, which −128 · −128 twice would overflow."""
-    return (-127, 127) if storage is I8 else storage.limits
-
-
 def weight_type(
     weights: Array, storage: Scalar, axis: int | None, least_scales: Any = 0.0
 ) -> Quantized:
-    """Symmetric, and just wide enough for each channel along `axis`, or for the whole tensor."""
+    """Returns the symmetric type that just covers each channel along `axis`, or the tensor."""
     others = tuple(other for other in range(weights.ndim) if other != axis)
-    limits = weight_limits(storage)
-    scales = covering_scales(weights, limits, others)
+    format = weight_format(storage)
+    scales = covering_scales(weights, format.limits, others)
     scales = np.maximum(scales, np.max(least_scales) if axis is None else least_scales)
-    return Quantized(storage, as_stored(scales), axis=axis, limits=limits)
+    return format.element(scales, axis)
 
 
 def covering_scales(weights: Array, limits: tuple[int, int], axes: int | tuple[int, ...]) -> Array:
@@ -62,10 +58,10 @@ def covering_scales(weights: Array, limits: tuple[int, int], axes: int | tuple[i
 
 
 def least_weight_scales(bias: Array | None, input: Quantized, result: Quantized) -> Any:
-    """The floor at which a near-zero channel's bias and multiplier still fit their integers."""
+    """Returns the floor at which a near-zero channel's bias and multiplier fit their integers."""
     floor = LEAST_MULTIPLIER * result.scales
     if bias is not None:
-        floor = np.maximum(floor, np.abs(bias) / BIAS_STEPS[input.storage])
+        floor = np.maximum(floor, np.abs(bias) / BIAS_LIMITS[input.storage])
     return floor / input.scales
 
 
@@ -77,7 +73,7 @@ def bias_type(input: Quantized, weight: Quantized) -> Quantized:
 
 
 def with_storage(element: Quantized, storage: Scalar) -> Quantized:
-    """The same range in other integers. Between int8 and uint8 nothing is lost."""
+    """Returns the same range in other integers. Between int8 and uint8 nothing is lost."""
     if element.storage is storage:
         return element
     if {element.storage, storage} != {I8, U8}:
@@ -98,8 +94,8 @@ def round_trip(real: Array, element: Quantized) -> Array:
     if not element.is_per_tensor or element.storage.bits > 16:
         return element.dequantize(element.quantize(real))
     scale, zero_point = float(element.scales), int(element.zero_points)
-    steps = np.asarray(real * np.float32(1 / scale))
-    np.rint(steps, out=steps)
-    np.clip(steps, element.limits[0] - zero_point, element.limits[1] - zero_point, out=steps)
-    steps *= np.float32(scale)
-    return steps
+    scaled = np.asarray(real * np.float32(1 / scale))
+    np.rint(scaled, out=scaled)
+    np.clip(scaled, element.limits[0] - zero_point, element.limits[1] - zero_point, out=scaled)
+    scaled *= np.float32(scale)
+    return scaled

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorkiln.errors import DataError, UsageError
-from tensorkiln.ir import F16, I4, I8, I16, Op, Scalar
+from tensorkiln.ir import I8, I16, Op, Scalar
+from tensorkiln.ir.weights import WEIGHT_FORMATS, WeightFormat
 
 VERSION = 1
 
@@ -19,27 +19,41 @@ class Precision(NamedTuple):
     """How a layer stores its weights and its activations. None is float32."""
 
     name: str
-    weights: Scalar | None = None
+    format: WeightFormat | None = None
     activations: Scalar | None = None
     per_channel: bool = True
     fallback: str = "float32"  # For an op that has no kernel for this one.
 
+    @property
+    def weights(self) -> Scalar | None:
+        return self.format.storage if self.format else None
 
+    @property
+    def block_size(self) -> int | None:
+        return self.format.block_size if self.format else None
+
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether the kernel itself quantizes its float input, to meet integer weights."""
+        return self.name.startswith("dynamic") or bool(self.block_size)
+
+
+_INT8 = WEIGHT_FORMATS["int8"]
 PRECISIONS = {
     precision.name: precision
     for precision in (
         Precision("float32"),
-        Precision("float16", F16),
-        Precision("dynamic", I8, fallback="dynamic-per-tensor"),
-        Precision("dynamic-per-tensor", I8, per_channel=False, fallback="weight-only"),
-        Precision("weight-only", I8, fallback="weight-only-per-tensor"),
-        Precision("weight-only-per-tensor", I8, per_channel=False),
-        Precision("weight-only-int4", I4, fallback="weight-only"),
-        Precision("int16x8", I8, I16, fallback="int16x8-per-tensor"),
-        Precision("int16x8-per-tensor", I8, I16, per_channel=False),
-        Precision("int8", I8, I8, fallback="int8-per-tensor"),
-        Precision("int8-per-tensor", I8, I8, per_channel=False),
-        Precision("int4", I4, I8, fallback="int8"),
+        Precision("float16", WEIGHT_FORMATS["float16"]),
+        Precision("dynamic", _INT8, fallback="dynamic-per-tensor"),
+        Precision("dynamic-per-tensor", _INT8, per_channel=False, fallback="weight-only"),
+        Precision("weight-only", _INT8, fallback="weight-only-per-tensor"),
+        Precision("weight-only-per-tensor", _INT8, per_channel=False),
+        Precision("weight-only-int4", WEIGHT_FORMATS["int4-block32"], fallback="weight-only"),
+        Precision("int16x8", _INT8, I16, fallback="int16x8-per-tensor"),
+        Precision("int16x8-per-tensor", _INT8, I16, per_channel=False),
+        Precision("int8", _INT8, I8, fallback="int8-per-tensor"),
+        Precision("int8-per-tensor", _INT8, I8, per_channel=False),
+        Precision("int4", WEIGHT_FORMATS["int4"], I8, fallback="int8"),
     )
 }
 FLOAT32 = PRECISIONS["float32"]
@@ -49,7 +63,7 @@ Veto = Callable[[Op, Precision], str]
 
 
 def fallbacks(precision: Precision) -> Iterator[Precision]:
-    """`precision`, then those that stand in for it, short of float32."""
+    """Yields `precision`, then those that stand in for it, short of float32."""
     while precision is not FLOAT32:
         yield precision
         precision = PRECISIONS[precision.fallback]
@@ -97,7 +111,7 @@ class Recipe:
     def chosen(
         cls, path: str | os.PathLike[str], mode: str | None, names: Collection[str]
     ) -> Recipe:
-        """By `--recipe`, beside `--quantize mode`, for a model with layers of these names."""
+        """Reads `--recipe`, given beside `--quantize mode`, for layers of these names."""
         recipe = cls.read(path, mode)
         recipe.check_against(names)
         if mode not in (None, recipe.default):
@@ -105,17 +119,15 @@ class Recipe:
         return recipe
 
     def to_toml(self) -> str:
-        lines = [f"version = {VERSION}", f'default = "{self.default}"', "", "[layers]"]
-        for key, name in self.layers.items():
-            quoted = json.dumps(key, ensure_ascii=False).replace("\x7f", "\\u007f")
-            lines.append(f'{quoted} = "{name}"')
-        return "\n".join(lines) + "\n"
+        import tomli_w
+
+        return tomli_w.dumps({"version": VERSION, "default": self.default, "layers": self.layers})
 
     def __call__(self, op: Op) -> Precision:
         return self.of(op.loc)
 
     def of(self, *names: str) -> Precision:
-        """Of the layer that goes by these names."""
+        """Returns the precision of the layer that goes by these names."""
         keys = [key for key in self._patterns for name in names if fnmatchcase(name, key)]
         keys += [name for name in names if name in self.layers]
         return PRECISIONS[

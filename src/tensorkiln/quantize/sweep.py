@@ -15,13 +15,13 @@ from threadpoolctl import threadpool_limits
 from tensorkiln.dialects.func import Signature
 from tensorkiln.evaluate import schedule
 from tensorkiln.ir import MALFORMED, Array, Op, Quantized, Region, Scalar, Value, const
+from tensorkiln.ir.weights import weight_format
 from tensorkiln.quantize.backend import Backend, Layer, replace_operand
 from tensorkiln.quantize.parameters import (
     bias_type,
     least_weight_scales,
     range_of,
     round_trip,
-    weight_limits,
 )
 from tensorkiln.quantize.prepare import VOLATILE
 from tensorkiln.quantize.rounding import Fit, Grid, fit_weights
@@ -88,7 +88,7 @@ def fit_alone(
     runs = _runs(signature, backend, samples, noisy=False)
     layers = [x for x in _layers(signature, backend) if x.operand(x.weight).constant is not None]
     for layer in progress("ranking", len(layers), _sweep(signature, layers, runs), "layers"):
-        if fit := _fit(layer, runs, runs, Grid(weight_limits(storage))):
+        if fit := _fit(layer, runs, runs, Grid(weight_format(storage).limits)):
             yield layer, _fitted_operands(layer, fit, runs[0])
 
 

@@ -18,20 +18,14 @@ VIEWS = {
 
 
 @pytest.mark.parametrize("block_bytes", [999, 1 << 23])
-@pytest.mark.parametrize("bits", [2, 4, 8])
 @pytest.mark.parametrize("view", VIEWS)
-def test_any_view_is_written_row_major_and_read_back(view, bits, block_bytes, monkeypatch):
+def test_any_view_is_written_row_major_and_read_back(view, block_bytes, monkeypatch):
     monkeypatch.setattr(buffers, "BLOCK_BYTES", block_bytes)
     array = VIEWS[view]
-    blob = ArrayBlob(array, bits)
+    blob = ArrayBlob(array)
     data = np.frombuffer(b"".join(blob.blocks()), np.uint8)
     assert len(data) == blob.size
-    np.testing.assert_array_equal(decode(data, array.size, array.dtype, bits), array.ravel())
-
-
-def test_narrow_integers_fill_a_byte_from_its_lowest_bits():
-    assert b"".join(ArrayBlob(np.array([1, -2, 7], np.int8), 4).blocks()) == b"\xe1\x07"
-    assert b"".join(ArrayBlob(np.array([1, -2, 0, -1], np.int8), 2).blocks()) == b"\xc9"
+    np.testing.assert_array_equal(decode(data, array.size, array.dtype), array.ravel())
 
 
 def test_a_transposed_matrix_is_never_copied_whole(monkeypatch):
@@ -52,7 +46,6 @@ def test_equal_buffers_are_shared_whatever_their_layout():
     arrays = WEIGHTS, changed, np.asfortranarray(WEIGHTS), changed.copy().ravel(), WEIGHTS[:]
     pool = BufferPool()
     assert [pool.add(ArrayBlob(array)) for array in arrays] == [1, 2, 1, 2, 1]
-    assert pool.add(ArrayBlob(WEIGHTS, 4)) == 3
 
 
 def test_large_buffers_that_differ_in_their_samples_are_not_read(monkeypatch):

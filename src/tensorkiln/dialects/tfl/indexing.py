@@ -26,7 +26,6 @@ from tensorkiln.ir import (
     Element,
     Machine,
     MaybeDims,
-    Quantized,
     Value,
 )
 
@@ -142,15 +141,7 @@ class EmbeddingLookup(Lookup, name="tfl.embedding_lookup"):
             return super().execute(machine, operands)
         ids, table = operands
         rows = self.compute(ids, table)
-        if element.block_size or (element.axis == 0 and is_per_channel(self.table)):
-            element = Quantized(
-                element.storage,
-                element.scales[ids],
-                element.zero_points[ids],
-                axis=element.axis,
-                block_size=element.block_size,
-            )
-        return [as_held(self.result, element.dequantize(rows))]
+        return [as_held(self.result, element.rows(ids).dequantize(rows))]
 
     def features(self) -> dict[int, bool]:
         return {4: is_per_channel(self.table)}

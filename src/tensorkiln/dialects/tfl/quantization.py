@@ -15,13 +15,17 @@ class PseudoConst(Const, name="tfl.pseudo_const"):
 
 
 class QConst(Const, name="tfl.pseudo_qconst"):
-    """`value` holds the stored integers."""
+    """`value` holds the stored integers. Blockwise ones under 8 bits may be a `PackedArray`."""
 
     qtype: Tensor
 
     @classmethod
     def of(cls, stored: Array, element: Quantized) -> QConst:
         return cls(stored, Tensor(stored.shape, element))
+
+    @property
+    def constant(self) -> Array | None:
+        return self.attributes.get("value")
 
     def infer(self) -> Tensor:
         return Tensor(self.value.shape, self.qtype.element)
@@ -102,5 +106,5 @@ def before_widening(value: Value) -> Value:
 
 
 def is_weight(value: Value) -> bool:
-    """Returns a constant's value, which may be stored compressed."""
+    """Returns whether `value` is a constant, which may be stored compressed."""
     return before_widening(value).constant is not None

@@ -1,4 +1,4 @@
-"""The bytes of constants: packing, streaming in bounded blocks, and finding equal ones."""
+"""The bytes of constants: streaming them in bounded blocks, and finding equal ones."""
 
 from __future__ import annotations
 
@@ -28,18 +28,16 @@ class BytesBlob:
 
 
 class ArrayBlob:
-    """An array's elements in row-major order. Narrow integers are packed, lowest bits first."""
+    """An array's elements in row-major order."""
 
-    __slots__ = ("array", "bits", "size")
+    __slots__ = ("array", "size")
 
-    def __init__(self, array: Array, bits: int | None = None) -> None:
+    def __init__(self, array: Array) -> None:
         self.array = encode_strings(array) if array.dtype == object else array
-        self.bits = bits if bits in (2, 4) else 8 * self.array.itemsize
-        self.size = -(-self.array.size * self.bits // 8)
+        self.size = self.array.nbytes
 
     def blocks(self) -> Iterator[memoryview]:
-        blocks = (block.reshape(-1).view(np.uint8) for block in _row_major(self.array))
-        return (block.data for block in (_packed(blocks, self.bits) if self.bits < 8 else blocks))
+        return (block.reshape(-1).view(np.uint8).data for block in _row_major(self.array))
 
 
 def _row_major(array: Array) -> Iterator[Array]:
@@ -63,25 +61,6 @@ def _contiguous(block: Array) -> Array:
     return copy
 
 
-def _packed(blocks: Iterator[Array], bits: int) -> Iterator[Array]:
-    per_byte = 8 // bits
-
-    def pack(values: Array) -> Array:
-        packed = np.zeros(-(-len(values) // per_byte), np.uint8)
-        for place in range(per_byte):
-            part = values[place::per_byte]
-            packed[: len(part)] |= (part & (2**bits - 1)) << (place * bits)
-        return packed
-
-    left = np.zeros(0, np.uint8)
-    for block in blocks:
-        values = np.concatenate([left, block])
-        whole = len(values) - len(values) % per_byte
-        yield pack(values[:whole])
-        left = values[whole:]
-    yield pack(left)
-
-
 def encode_strings(strings: Array) -> Array:
     """A count, the offset of each string and of their end, then the strings."""
     items = strings.ravel().tolist()
@@ -90,26 +69,19 @@ def encode_strings(strings: Array) -> Array:
     return np.frombuffer(header + b"".join(items), np.uint8)
 
 
-def decode(data: Array, count: int, dtype: np.dtype[Any], bits: int | None) -> Array:
-    """The elements in a buffer: a view of it, except for strings and narrow integers."""
+def decode(data: Array, count: int, dtype: np.dtype[Any]) -> Array:
+    """Returns the elements in a buffer: a view of it, except for strings."""
     if dtype.kind == "O":
         return _decode_strings(data, count)
-    bits = bits if bits in (2, 4) else 8 * dtype.itemsize
-    size = -(-count * bits // 8)
-    if len(data) < size:
+    if len(data) < (size := count * dtype.itemsize):
         raise Malformed(f"its shape needs {size:,} bytes, but its buffer has {len(data):,}")
-    if bits >= 8:
-        return data[:size].view(dtype)
-    # Shifting to the top and back extends the sign.
-    raised = data[:size, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
-    values: Array = raised.view(dtype) >> (8 - bits)
-    return values.reshape(-1)[:count]
+    return data[:size].view(dtype)
 
 
 def _decode_strings(data: Array, count: int) -> Array:
     if count == 0:
         return np.empty(0, object)
-    stated, *offsets = decode(data, count + 2, np.dtype("<i4"), None).tolist()
+    stated, *offsets = decode(data, count + 2, np.dtype("<i4")).tolist()
     if stated != count or offsets != sorted(offsets) or offsets[0] < 0 or offsets[-1] > len(data):
         raise Malformed("its strings do not fit its shape or its buffer")
     return np.array([data[start:stop].tobytes() for start, stop in pairwise(offsets)], object)
@@ -129,8 +101,8 @@ class BufferPool:
     def add(self, blob: ArrayBlob) -> int:
         array = blob.array
         if blob.size <= SMALL_BYTES:
-            return self.add_bytes(array.tobytes() if blob.bits >= 8 else b"".join(blob.blocks()))
-        memory = blob.bits, array.shape, array.strides, array.ctypes.data
+            return self.add_bytes(array.tobytes())
+        memory = array.itemsize, array.shape, array.strides, array.ctypes.data
         if memory in self._numbers:
             return self._numbers[memory]
         sample = blob.size, array.flat[:: array.size // SAMPLES + 1].tobytes()

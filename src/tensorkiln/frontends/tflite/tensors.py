@@ -13,7 +13,6 @@ from tensorkiln.dialects.tfl.conventions import ELEMENTS, Encoded, stored_bits
 from tensorkiln.formats.flatbuffer import Malformed, Record
 from tensorkiln.formats.tflite import buffers, schema
 from tensorkiln.ir import (
-    F16,
     MALFORMED,
     Array,
     Element,
@@ -24,6 +23,7 @@ from tensorkiln.ir import (
     Shape,
     Tensor,
 )
+from tensorkiln.ir.weights import PackedArray, weight_format
 
 MAX_READINGS = 4  # Of a packed buffer, each as another type or size.
 _NO_BYTES = np.zeros(0, np.uint8)
@@ -48,7 +48,7 @@ def present(record: Record) -> Record:
 
 
 class Buffers:
-    """Strings and narrow integers must be unpacked. That is done once, and within bounds."""
+    """Unpacks strings and narrow integers once each, and within bounds."""
 
     def __init__(self, records: Sequence[Record]) -> None:
         self._records = records
@@ -64,11 +64,18 @@ class Buffers:
         key = number, element, math.prod(shape)
         if key not in self._arrays:
             data = self.data(number)
-            self._arrays[key] = buffers.decode(data, key[2], element.dtype, element.bits)
+            if element.is_integer and element.bits < 8:
+                self._arrays[key] = np.asarray(self.packed(number, element, key[2:]))
+            else:
+                self._arrays[key] = buffers.decode(data, key[2], element.dtype)
             self._allowance -= len(data) * (element.bits < 8)
             if self._allowance < 0:
                 raise Malformed("its buffer is read in too many different ways")
         return self._arrays[key].reshape(shape)
+
+    def packed(self, number: int, element: Scalar, shape: tuple[int, ...]) -> Any:
+        size = -(-math.prod(shape) * element.bits // 8)
+        return PackedArray(buffers.decode(self.data(number), size, _NO_BYTES.dtype), shape, element)
 
 
 class Tensors:
@@ -138,19 +145,21 @@ class Tensors:
             return tfl.SparseConst.build((), fields, [type])
         if not len(data) and 0 not in (record["shape"] or ()):
             return tfl.Scratch.build((), {}, [type])
-        array = self._array(index, record["shape"] or ())
+        is_blockwise = isinstance(element, Quantized) and bool(element.block_size)
+        array = self._array(index, record["shape"] or (), keep_packed=is_blockwise)
         type = type.with_shape(array.shape)
         if isinstance(element, Quantized):
             return tfl.QConst.build((), {"value": array, "qtype": type}, [type])
         return tfl.PseudoConst.build((), {"value": array}, [type])
 
-    def _array(self, index: int, shape: tuple[int, ...]) -> Array:
+    def _array(self, index: int, shape: tuple[int, ...], keep_packed: bool = False) -> Array:
         record = self[index]
         element = element_coded(record["type"])
         try:
             if not isinstance(element, Scalar) or min(shape, default=0) < 0:
                 raise Malformed("it cannot be a constant")
-            return self._buffers.array(record["buffer"], element, shape)
+            read = self._buffers.packed if keep_packed and element.bits < 8 else self._buffers.array
+            return read(record["buffer"], element, shape)
         except ValueError as error:
             raise Malformed(f"tensor '{self.name(index) or index}': {error}") from error
 
@@ -204,8 +213,9 @@ class Tensors:
                 "block_size": int(block),
                 **others,
             }, (int(rows), int(depth)) if (
-                type.element is F16
+                storage.is_integer
                 and block > 0
+                and type.element is weight_format(storage, block).scale_type
                 and (depth % block, scales.size * block) == (0, rows * depth)
                 and not (others or table["quantized_dimension"])
             ):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorkiln.backends.tflite.quantize.weights import BLOCK_SIZE, WeightStore, weight_axes
+from tensorkiln.backends.tflite.quantize.weights import WeightStore, weight_axes
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl.kernel import parse_release
 from tensorkiln.dialects.tfl.releases import need_of
@@ -59,7 +59,7 @@ def _with_stored_weights(op: tfl.TflOp, precision: Precision) -> list[tfl.TflOp]
     if isinstance(op, tfl.Convolution):
         op = op.build(op.written_operands(), op.attributes, [op.result.type])
     operands, attributes = list(op.operands), dict(op.attributes)
-    is_hybrid = precision.name.startswith("dynamic") or precision.weights is I4
+    is_hybrid = precision.is_hybrid or precision.weights is I4
     is_lookup = isinstance(op, tfl.Gather | tfl.EmbeddingLookup) and precision.weights is I8
     widening: list[tfl.TflOp] = []
     for place, axis in WeightStore().places(op, precision).items():
@@ -75,16 +75,10 @@ def _with_stored_weights(op: tfl.TflOp, precision: Precision) -> list[tfl.TflOp]
 
 
 def _stored(weights: Value, precision: Precision, axis: int | None) -> Value:
-    storage = precision.weights
-    assert storage is not None
-    element: Scalar | Quantized
-    if storage is F16:
-        element = storage
-    elif storage is I4 and precision.activations is None:
-        scales = np.broadcast_to(1.0, (weights.dim(0), weights.dim(1) // BLOCK_SIZE))
-        element = Quantized(storage, scales, block_size=BLOCK_SIZE)
-    elif precision.per_channel and axis is not None:
-        element = Quantized(storage, np.ones(weights.dim(axis)), axis=axis)
-    else:
-        element = Quantized(storage, 1.0)
-    return Value(weights.tensor.with_element(element))
+    format, axis = precision.format, axis if precision.per_channel else None
+    assert format is not None
+    shape: tuple[int, ...] = () if axis is None else (weights.dim(axis),)
+    if format.block_size:
+        shape = weights.dim(0), weights.dim(1) // format.block_size
+    element = format.element(np.broadcast_to(format.scale_type.dtype.type(1), shape), axis)
+    return Value(weights.tensor.with_element(F16 if format.storage is F16 else element))

@@ -13,7 +13,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import F16, F32, I4, I8, Array, Module, Op, Quantized, Value, const, unsplat
+from tensorkiln.ir import F16, F32, I8, Array, Module, Op, Quantized, Value, const, unsplat
+from tensorkiln.ir.weights import PackedArray, WeightFormat
 from tensorkiln.quantize.calibration import is_real
 from tensorkiln.quantize.parameters import covering_scales, weight_type
 from tensorkiln.quantize.recipe import Precision, Recipe
@@ -28,16 +29,14 @@ HALF_RANGE = 2.0**-14, 65504.0  # Of float16's normal numbers.
 MAX_BIAS_RATIO = 64  # To the largest weight, for a small bias to be halved with its filter.
 NARROW_ROW, WIDE_ROW = 32, 128  # A scale for each row adds 12% and 3% to such tables.
 MIN_ROW_GAIN = 4  # In noise: what those scales must gain for a table between the two.
-BLOCK_SIZE = 32
-BLOCK_CLIPS = 1.0, 0.92, 0.84, 0.76
-CHUNK = 1 << 20  # Elements of a large matrix that are worked on at once.
+BLOCK_CLIPS = 1.0, 0.92, 0.84, 0.76  # The scales to try, as shares of the one that covers a block.
 
 _HYBRID = tfl.FullyConnected, tfl.Convolution, tfl.BatchMatMul, tfl.EmbeddingLookup
 _HYBRID_RECURRENT = tfl.LongShortTermMemory, tfl.SimpleRecurrence
 
 
 def weight_axes(op: Op) -> dict[int, int | None]:
-    """The places of the operands that are weights, each with the axis of its output channels."""
+    """Maps the index of each operand that is a weight to the axis of its output channels."""
     places: dict[int, int | None] = {}
     match op:
         case tfl.TflOp(quant=tfl.Weighted() as trait):
@@ -80,11 +79,11 @@ def _is_finite(value: Value | None) -> bool:
 
 
 def veto(op: Op, precision: Precision) -> str:
-    if precision.weights is I4:
+    if block_size := precision.block_size:
         is_matrix = isinstance(op, tfl.FullyConnected) and _float_weights(op)
-        if not (is_matrix and op.inputs[1].dim(-1) % BLOCK_SIZE == 0):
-            return f"blocks need a matrix whose depth is a multiple of {BLOCK_SIZE}"
-    elif precision.name.startswith("dynamic"):
+        if not (is_matrix and op.inputs[1].dim(-1) % block_size == 0):
+            return f"blocks need a matrix whose depth is a multiple of {block_size}"
+    elif precision.is_hybrid:
         is_grouped = isinstance(op, tfl.Conv2D) and op.input.tensor.shape is not None
         is_grouped = is_grouped and op.inputs[0].shape[-1] != op.inputs[1].shape[-1]
         if is_grouped or not isinstance(op, _HYBRID + _HYBRID_RECURRENT):
@@ -107,16 +106,15 @@ class WeightStore:
             op.set_operands(op.written_operands())  # Zeros, which must be float16 too.
             places = self.places(op, precision)
         old, operands = op.inputs, list(op.operands)
-        is_hybrid = precision.name in ("dynamic", "dynamic-per-tensor", "weight-only-int4")
         is_lookup = isinstance(op, tfl.Gather | tfl.EmbeddingLookup) and precision.weights is I8
         if is_lookup and isinstance(op, tfl.Gather):
             op.replace_with(self._gather_stored(op))
         else:
             for place, axis in places.items():
-                widened = not (is_hybrid or is_lookup)
+                widened = not (precision.is_hybrid or is_lookup)
                 operands[place] = self._stored(op, place, precision, axis, widened)
             op.set_operands(operands)
-            if is_hybrid and "asymmetric_quantize_inputs" in op.fields.attributes:
+            if precision.is_hybrid and "asymmetric_quantize_inputs" in op.fields.attributes:
                 op.attributes["asymmetric_quantize_inputs"] = True
         erase_if_dead(x.op for x in old if x.op)
 
@@ -140,7 +138,7 @@ class WeightStore:
         return tfl.Mul(picked.result, op.replace(params=const(scales, F32)).result)
 
     def places(self, op: Op, precision: Precision) -> dict[int, int | None]:
-        """Of the weights that are worth shrinking, each with the axis of its channels."""
+        """Returns the indices of the weights worth shrinking, each with the axis of its channels."""
         sizes = {place: x.array.size for place, x in enumerate(op.operands) if x and _is_finite(x)}
         if precision.weights is F16:
             states = [op.fields.operands.index(name) for name in getattr(op, "states", ())]
@@ -161,24 +159,18 @@ class WeightStore:
         value = op.operands[place]
         assert value is not None
         axis = axis if precision.per_channel else None
-        key = value, precision.weights, axis, widened, op.block
+        key = value, precision.format, axis, widened, op.block
         if key not in self._made:
-            if precision.weights is F16:
-                stored = const(value.array, F16)
-            else:
-                is_blockwise = precision.weights is I4
-                element = (
-                    _block_type(value.array) if is_blockwise else weight_type(value.array, I8, axis)
-                )
-                stored = tfl.QConst.of(element.quantize(value.array), element).result
+            assert precision.format is not None
+            stored = stored_as(value.array, precision.format, axis)
             stored.name = value.name
             self._made[key] = tfl.Dequantize(stored).result if widened else stored
         return self._made[key]
 
 
 def _wants_row_scales(by_row: Quantized, width: int) -> bool:
-    """They cost a wide table little. If a dense layer is tied to it, the two then have the same
-    integers, which the file holds once."""
+    """Returns whether a scale for each row pays. Those cost a wide table little, and a dense layer
+    that is tied to it then has the same integers, which the file holds once."""
     noises = np.square(by_row.scales)
     is_uneven = bool(noises.max() > MIN_ROW_GAIN * noises.mean())
     return width >= (NARROW_ROW if is_uneven else WIDE_ROW)
@@ -192,33 +184,46 @@ def _fits_half(op: Op, place: int) -> bool:
 
 
 def _has_modest_bias(op: tfl.Convolution) -> bool:
-    """Whether its bias would lose little more in float16 than its filter does."""
+    """Returns whether its bias would lose little more in float16 than its filter does."""
     if op.bias is None or not _is_finite(op.bias):
         return False
     reach = MAX_BIAS_RATIO * np.abs(unsplat(op.filter.array)).max()
     return bool(np.abs(op.bias.array).max() <= min(reach, HALF_RANGE[1]))
 
 
-def _block_type(matrix: Array) -> Quantized:
-    """For each block, the scale among a few that errs least."""
-    blocks = matrix.reshape(-1, BLOCK_SIZE)
-    step = CHUNK // BLOCK_SIZE
-    scales = [_block_scales(blocks[start : start + step]) for start in range(0, len(blocks), step)]
-    return Quantized(I4, np.concatenate(scales).reshape(len(matrix), -1), block_size=BLOCK_SIZE)
+def stored_as(weights: Array, format: WeightFormat, axis: int | None) -> Value:
+    """Returns a constant that holds `weights` in `format`. Blocks are made by chunks of rows."""
+    if format.storage.is_float:
+        return const(weights, format.storage)
+    if not format.block_size:
+        element = weight_type(weights, format.storage, axis)
+        return tfl.QConst.of(element.quantize(weights), element).result
+    scales = np.empty(
+        (len(weights), weights.shape[1] // format.block_size), format.scale_type.dtype
+    )
+
+    def quantize(rows: slice) -> Array:
+        chunk = np.ascontiguousarray(weights[rows])
+        scales[rows].flat = _block_scales(chunk.reshape(-1, format.block_size), format.limits)
+        return format.element(scales[rows]).quantize(chunk)
+
+    stored = PackedArray.of(weights.shape, format.storage, quantize)
+    return tfl.QConst.of(stored, format.element(scales)).result
 
 
-def _block_scales(blocks: Array) -> Array:
-    trials = np.outer(BLOCK_CLIPS, covering_scales(blocks, I4.limits, 1)).astype(np.float32)
+def _block_scales(blocks: Array, limits: tuple[int, int]) -> Array:
+    """Returns, for each block, the scale among a few that errs least."""
+    trials = np.outer(BLOCK_CLIPS, covering_scales(blocks, limits, 1)).astype(np.float32)
     # Files hold them as float16 and XNNPACK as bfloat16, so they must be exact in both.
     trials = ((trials.view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
     trials = trials.clip(2.0**-24, 2.0**15).astype(np.float16).astype(np.float32)[..., None]
-    errors = np.square(np.rint(blocks / trials).clip(*I4.limits) * trials - blocks).sum(-1)
+    errors = np.square(np.rint(blocks / trials).clip(*limits) * trials - blocks).sum(-1)
     best: Array = trials[errors.argmin(0), np.arange(len(blocks)), 0]
     return best
 
 
 def widen(module: Module) -> None:
-    """The reverse: float32 weights again, from a file that was shrunk before."""
+    """Restores float32 weights in a file that was shrunk before."""
     has_pairs = any(map(starts_pair, module.walk()))
     for op in module.walk():
         if has_pairs and isinstance(op, tfl.Dequantize) and trained_grid(op.result):

@@ -9,12 +9,13 @@ import numpy as np
 
 from tensorkiln import ir
 from tensorkiln.dialects import tfl
-from tensorkiln.dialects.tfl.conventions import ELEMENTS, Encoded, storage_of, stored_bits
+from tensorkiln.dialects.tfl.conventions import ELEMENTS, Encoded, storage_of
 from tensorkiln.errors import ModelError
 from tensorkiln.formats.flatbuffer import Record
 from tensorkiln.formats.tflite import schema
 from tensorkiln.formats.tflite.buffers import ArrayBlob, BufferPool
-from tensorkiln.ir import Array, Element, Handle, Quantized, Tensor, Type, Value
+from tensorkiln.ir import Array, Element, Handle, Quantized, Scalar, Tensor, Type, Value
+from tensorkiln.ir.weights import PackedArray, weight_format
 
 MAX_DIMENSION = 2**31 - 1
 _TYPE_NAMES = {element: name for name, element in ELEMENTS.items()}
@@ -58,8 +59,7 @@ class Tensors:
             raise ModelError(f"the tensor '{name}' cannot be written: {error}") from None
         if array is not None:
             assert isinstance(type, Tensor)
-            stored = np.asarray(array, type.element.dtype)
-            record["buffer"] = self._buffers.add(ArrayBlob(stored, stored_bits(type.element)))
+            record["buffer"] = self._buffers.add(ArrayBlob(_as_written(array, type.element)))
         self.records.append(record)
         self._wanted_names.append(name)
         return len(self.records) - 1
@@ -123,13 +123,24 @@ class Tensors:
         def parameter(key: str, array: Array) -> int:
             return self.add(Tensor.of(array), f"{name}/{key}", {}, array)
 
-        zeros = element.zero_points.astype(np.int32)
+        scale_type = weight_format(element.storage, element.block_size).scale_type
+        zeros = element.zero_points
         blockwise = {
-            "scales": parameter("scales", element.scales.astype(np.float16)),  # As kernels read.
-            "zero_points": parameter("zero_points", zeros) if zeros.any() else -1,
+            "scales": parameter("scales", np.asarray(element.scales, scale_type.dtype)),
+            "zero_points": parameter("zero_points", zeros.astype(np.int32)) if zeros.any() else -1,
             "block_size": element.block_size,
         }
         return {"details": ("BlockwiseQuantization", blockwise)}
+
+
+def _as_written(array: Array, element: Element) -> Array:
+    """Returns the array in the type that the file holds, or its packed bytes."""
+    stored: Any = array
+    if not isinstance(stored, PackedArray):
+        storage, stored = storage_of(element), np.asarray(array, element.dtype)
+        if isinstance(storage, Scalar) and storage.is_integer and storage.bits < 8:
+            stored = PackedArray.of(array.shape, storage, stored.__getitem__)
+    return stored.packed if isinstance(stored, PackedArray) else np.asarray(stored)
 
 
 def _shaped(type: Tensor) -> Record:
