@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from tensorkiln.ir.block import Block, Region
 from tensorkiln.ir.op import Machine, Op
 from tensorkiln.ir.types import STRING, Array, Element, Tensor, Type, element_of
 from tensorkiln.ir.value import Value
+from tensorkiln.ir.weights import PackedArray
 
+_ARRAYS: Any = np.ndarray, PackedArray
 MAX_CLAIMED = 1 << 28  # Elements that are made on a file's word alone, with no data behind them.
 
 
@@ -41,7 +43,8 @@ class Module(Op, name="builtin.module"):
     def arrays(self) -> Iterator[tuple[Op, Array]]:
         """Each constant and each variable's first value, with the op that holds it."""
         for op in self.walk():
-            yield from ((op, x) for x in op.attributes.values() if isinstance(x, np.ndarray))
+            held: Iterable[Any] = op.attributes.values()
+            yield from ((op, x) for x in held if isinstance(x, _ARRAYS))
 
 
 class Const(Op, name="arith.constant"):

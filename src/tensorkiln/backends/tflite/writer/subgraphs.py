@@ -14,7 +14,7 @@ from tensorkiln.errors import ModelError
 from tensorkiln.formats.flatbuffer import Record
 from tensorkiln.formats.tflite import schema
 from tensorkiln.formats.tflite.buffers import BufferPool
-from tensorkiln.ir import I32, MALFORMED, NONE, Handle, Module, Op, Region, Value, const
+from tensorkiln.ir import I32, MALFORMED, NONE, Handle, Module, Op, Region, Value, blame, const
 
 ABSENT = -1  # The index of an optional operand that is left out.
 _DEBUG = "debug_metadata_index"
@@ -143,8 +143,10 @@ class Subgraph:
         self.op_indices[op] = len(self.operators)
         try:
             self.operators.append(self._operator(op))
-        except MALFORMED as error:
+        except (ValueError, OverflowError) as error:
             raise op.error(f"it cannot be written: {error}") from error
+        except (*MALFORMED, AttributeError) as error:
+            raise blame(op, error, "the writer") from error
         return op
 
     def _operator(self, op: tfl.TflOp) -> Record:
