@@ -50,7 +50,8 @@ class Module(Op, name="builtin.module"):
 class Const(Op, name="arith.constant"):
     """Every dialect's constant derives from this, so `Const(array)` matches them all.
 
-    The array is never written to. It may be a view of a mapped file, or a splat with stride 0.
+    The array is never written to. It may be a view of a mapped file, a splat with stride 0, or
+    a `PackedArray`.
     """
 
     value: Array
@@ -72,7 +73,7 @@ class Const(Op, name="arith.constant"):
     @property
     def constant(self) -> Array | None:
         value = self.attributes.get("value")
-        return value if isinstance(value, np.ndarray) else None
+        return value if isinstance(value, _ARRAYS) else None
 
 
 def const(value: Any, element: Element | None = None) -> Value:

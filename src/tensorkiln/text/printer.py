@@ -134,6 +134,8 @@ def _parts(op: Op, absent: Value | None) -> Parts:
         for name, value in op.attributes.items()
         if value is not None
     }
+    if op.constant is not None:
+        attributes["value"] = np.asarray(op.constant)  # Unpacks a PackedArray.
     operands = filter(None, (x or absent for x in op.operands))
     parts = Parts(op.name, operands, attributes, (x.type for x in op.results), op.regions)
     if translate := SYNTAX.to_text.find(op.name):

@@ -15,17 +15,13 @@ class PseudoConst(Const, name="tfl.pseudo_const"):
 
 
 class QConst(Const, name="tfl.pseudo_qconst"):
-    """`value` holds the stored integers. Blockwise ones under 8 bits may be a `PackedArray`."""
+    """`value` holds the stored integers."""
 
     qtype: Tensor
 
     @classmethod
     def of(cls, stored: Array, element: Quantized) -> QConst:
         return cls(stored, Tensor(stored.shape, element))
-
-    @property
-    def constant(self) -> Array | None:
-        return self.attributes.get("value")
 
     def infer(self) -> Tensor:
         return Tensor(self.value.shape, self.qtype.element)

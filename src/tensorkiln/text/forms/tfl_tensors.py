@@ -18,7 +18,6 @@ from tensorkiln.ir import (
     element_of,
     unsplat,
 )
-from tensorkiln.ir.weights import PackedArray
 from tensorkiln.text.attribute_parser import AttributeParser, StatedArray
 from tensorkiln.text.numbers import reinterpreted, spell_numbers
 from tensorkiln.text.spelling import spell_array
@@ -66,9 +65,9 @@ def _stored_to_text(parts: Parts) -> None:
     if isinstance(sparsity := parts.attributes.get("s_param"), dict):
         parts.set(s_param=_spell_sparsity(sparsity))
     for name in parts.attributes.keys() & _ARRAYS:
-        if storage and isinstance(array := parts.attributes[name], np.ndarray | PackedArray):
+        if storage and isinstance(array := parts.attributes[name], np.ndarray):
             signed = _signed(storage)
-            spelled = spell_array(reinterpreted(np.asarray(array), signed), signed)
+            spelled = spell_array(reinterpreted(array, signed), signed)
             parts.attributes[name] = OpaqueAttribute(spelled)
 
 

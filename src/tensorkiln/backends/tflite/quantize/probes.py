@@ -18,6 +18,7 @@ from tensorkiln.runtime.values import Arrays
 
 MIN_REDUCED = 1 << 14
 HOPELESS = 16  # A logit this far below the greatest has a probability of 1e-7.
+SUMMED_OUTPUTS = 16  # Past this many, noise is averaged, or sheer numbers would look like ruin.
 FLOAT_NOISE = 1e-13  # A column whose variance is under this share of its power is constant.
 
 
@@ -56,7 +57,7 @@ def _extremes(value: Value) -> Value:
 
 
 class Noise(NamedTuple):
-    """Noise as a share of the signal, summed over the outputs."""
+    """Noise as a share of the signal, totalled over the outputs."""
 
     overall: float
     by_column: float  # The root mean square of the columns' own shares, so small ones count too.
@@ -95,7 +96,10 @@ class _Output(NamedTuple):
 
 
 def _total(noises: Iterable[Noise]) -> Noise:
-    return Noise(*map(sum, zip(Noise(0, 0), *noises)))
+    """Returns the sum, scaled to SUMMED_OUTPUTS outputs at most, but no less than the worst."""
+    listed = list(noises)
+    share = SUMMED_OUTPUTS / max(len(listed), SUMMED_OUTPUTS)
+    return Noise(*(max(share * sum(each), *each) for each in zip(Noise(0, 0), *listed)))
 
 
 @np.errstate(all="ignore")
@@ -108,6 +112,9 @@ def _noise(got: _Output, right: _Output, ignore_bias: bool) -> Noise:
     bias = np.mean(errors, 0) if ignore_bias and is_even else 0
     widths = {x.shape[-1] if x.ndim else 1 for x in rights}
     width = 1 if right.chooser or len(widths) != 1 else widths.pop() or 1
+
+    if is_even and errors[0].size < MIN_REDUCED:  # Small samples are summed in one go.
+        errors, rights = [np.stack(errors)], [np.stack(rights)]
 
     def column_sums(arrays: Iterable[Array]) -> Array:
         parts = (np.nansum(np.reshape(x, (-1, width)), 0, np.float64) for x in arrays)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -135,12 +135,12 @@ class Tensors:
 
 def _as_written(array: Array, element: Element) -> Array:
     """Returns the array in the type that the file holds, or its packed bytes."""
-    stored: Any = array
-    if not isinstance(stored, PackedArray):
-        storage, stored = storage_of(element), np.asarray(array, element.dtype)
-        if isinstance(storage, Scalar) and storage.is_integer and storage.bits < 8:
-            stored = PackedArray.of(array.shape, storage, stored.__getitem__)
-    return stored.packed if isinstance(stored, PackedArray) else np.asarray(stored)
+    storage = storage_of(element)
+    if not (isinstance(storage, Scalar) and storage.is_integer and storage.bits < 8):
+        return np.asarray(array, element.dtype)
+    if not (isinstance(array, PackedArray) and array.storage is storage):
+        array = PackedArray.of(array.shape, storage, np.asarray(array, element.dtype).__getitem__)
+    return cast(PackedArray, array).packed
 
 
 def _shaped(type: Tensor) -> Record:
