@@ -75,6 +75,12 @@ class PackedArray(np.lib.mixins.NDArrayOperatorsMixin):
             values[:, place] = (self.packed << shift).view(self.dtype) >> (8 - bits)
         return np.asarray(values.ravel()[: self.size].reshape(self.shape), dtype)
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(x, PackedArray) for x in options.get("out", ())):
+            return NotImplemented  # Constants are read-only.
+        unpacked = (np.asarray(x) if isinstance(x, PackedArray) else x for x in inputs)
+        return getattr(ufunc, method)(*unpacked, **options)
+
     def __getitem__(self, index: Any) -> Any:
         is_aligned = self.ndim == 2 and self.size and self.shape[1] * self.storage.bits % 8 == 0
         if not (is_aligned and isinstance(index, slice | int)):

@@ -138,7 +138,7 @@ class WeightStore:
         return tfl.Mul(picked.result, op.replace(params=const(scales, F32)).result)
 
     def places(self, op: Op, precision: Precision) -> dict[int, int | None]:
-        """Returns the indices of the weights worth shrinking, each with the axis of its channels."""
+        """Maps the index of each weight worth shrinking to the axis of its channels."""
         sizes = {place: x.array.size for place, x in enumerate(op.operands) if x and _is_finite(x)}
         if precision.weights is F16:
             states = [op.fields.operands.index(name) for name in getattr(op, "states", ())]
@@ -195,16 +195,14 @@ def stored_as(weights: Array, format: WeightFormat, axis: int | None) -> Value:
     """Returns a constant that holds `weights` in `format`. Blocks are made by chunks of rows."""
     if format.storage.is_float:
         return const(weights, format.storage)
-    if not format.block_size:
+    if not (block_size := format.block_size):
         element = weight_type(weights, format.storage, axis)
         return tfl.QConst.of(element.quantize(weights), element).result
-    scales = np.empty(
-        (len(weights), weights.shape[1] // format.block_size), format.scale_type.dtype
-    )
+    scales = np.empty((len(weights), weights.shape[1] // block_size), format.scale_type.dtype)
 
     def quantize(rows: slice) -> Array:
         chunk = np.ascontiguousarray(weights[rows])
-        scales[rows].flat = _block_scales(chunk.reshape(-1, format.block_size), format.limits)
+        scales[rows].flat[:] = _block_scales(chunk.reshape(-1, block_size), format.limits)
         return format.element(scales[rows]).quantize(chunk)
 
     stored = PackedArray.of(weights.shape, format.storage, quantize)
