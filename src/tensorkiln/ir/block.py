@@ -19,13 +19,14 @@ MAX_NESTING = 64  # Of regions and calls. Code may recurse over nesting, never o
 class Block:
     """A doubly linked list, so that inserting and erasing take constant time."""
 
-    __slots__ = ("arguments", "first", "last", "region")
+    __slots__ = ("_ops", "arguments", "first", "last", "region")
 
     def __init__(self, argument_types: Iterable[Type] = ()) -> None:
         self.arguments: list[Value] = []
         self.first: Op | None = None
         self.last: Op | None = None
         self.region: Region | None = None
+        self._ops: list[Op] | None = None  # In order, until the next edit.
         for type in argument_types:
             self.add_argument(type)
 
@@ -56,11 +57,12 @@ class Block:
         return (op for op in self._snapshot() if op.block is self)
 
     def _snapshot(self) -> list[Op]:
-        ops, op = [], self.first
-        while op is not None:
-            ops.append(op)
-            op = op.next
-        return ops
+        if self._ops is None:
+            self._ops, op = [], self.first
+            while op is not None:
+                self._ops.append(op)
+                op = op.next
+        return self._ops
 
     def append(self, op: SomeOp) -> SomeOp:
         self.insert([op], before=None)
@@ -91,7 +93,7 @@ class Block:
 
     def _link(self, op: Op, before: Op | None) -> None:
         after = self.last if before is None else before.previous
-        op.block, op.previous, op.next = self, after, before
+        op.block, op.previous, op.next, self._ops = self, after, before, None
         if after is None:
             self.first = op
         else:
@@ -113,7 +115,7 @@ class Block:
         else:
             op.next.previous = op.previous
         op.count_uses(-1)
-        op.block = op.previous = op.next = None
+        op.block = op.previous = op.next = self._ops = None
 
 
 class Region:

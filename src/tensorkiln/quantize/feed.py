@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from tensorkiln.dialects.func import Signature, signatures
+from tensorkiln.errors import callers_code
 from tensorkiln.formats.samples import Data, Images, Samples
 from tensorkiln.ir import Module
 from tensorkiln.runtime.values import Arrays, slots
@@ -18,7 +19,8 @@ class Feed:
     def __init__(self, data: Data, module: Module, images: Images | None = None) -> None:
         keys = {signature.key for signature in signatures(module)}
         if isinstance(data, Iterator) and len(keys) > 1:
-            data = list(data)
+            with callers_code():
+                data = list(data)
         is_keyed = isinstance(data, Mapping) and set(data) == keys
         self._data: Any = data if is_keyed else dict.fromkeys(keys, data)
         self._images = images

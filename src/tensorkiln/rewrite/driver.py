@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -78,7 +78,9 @@ def erase_if_dead(ops: Iterable[Op]) -> list[Value]:
 class _Driver:
     def __init__(self, rules: list[Rule], folding: bool) -> None:
         self.folding = folding
-        self.rules_for = cache(lambda kind: [x for x in rules if issubclass(kind, x.root)])
+        self.rules_for: Callable[[type[Op]], list[Rule]] = cache(
+            lambda kind: [x for x in rules if issubclass(kind, x.root)]
+        )
         self.trial = _trial.get()
         self.rewrites = self.max_rewrites = 0
         self.queue: deque[Op] = deque()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -14,21 +13,23 @@ from tensorkiln.rewrite import erase_if_dead, register_pass
 @register_pass("cse")
 def eliminate_common_subexpressions(module: Op) -> None:
     """Merge pure ops that compute the same value, and remove those that nothing uses."""
-    _merge_equal_ops(module.regions[0], ChainMap())
+    _merge_equal_ops(module.regions[0], {})
     eliminate_dead_code(module)
 
 
-def _merge_equal_ops(region: Region, outer: ChainMap[Hashable, Op]) -> None:
+def _merge_equal_ops(region: Region, known: dict[Hashable, Op]) -> None:
     for block in region.blocks:
-        known = outer.new_child()
+        outer = len(known)
         for op in block:
             for inner in op.regions:
-                _merge_equal_ops(inner, ChainMap() if op.is_isolated else known)
+                _merge_equal_ops(inner, {} if op.is_isolated else known)
             if op.pure and op.results and not op.regions:
                 attributes = attribute_key(op.fields.defaults | op.attributes)
-                key = op.name, tuple(op.operands), attributes, tuple(x.type for x in op.results)
+                key = op.name, tuple(op.operands), attributes, *[x.type for x in op.results]
                 if (first := known.setdefault(key, op)) is not op:
                     op.replace_with(first.results)
+        while len(known) > outer:  # The block's ops go out of scope.
+            known.popitem()
 
 
 @register_pass("dce")

@@ -304,6 +304,9 @@ class Layer:
             raise LayerError(f"{self}: {reason}. {EXPORT_INSTEAD}") from reason
         except (ModelError, *MALFORMED, AttributeError, MemoryError) as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
+            if isinstance(error, TypeError | LookupError | AttributeError):
+                # A configuration has no schema to verify it by, so only Keras can tell.
+                cause = f"{cause}. If Keras loads it, this is a bug in tensorkiln: please report it"
             raise LayerError(f"{self} is damaged or does not fit its input: {cause}") from error
 
     def __repr__(self) -> str:

@@ -7,8 +7,7 @@ from typing import Any
 
 from tensorkiln.dialects import tf, tfl
 from tensorkiln.ir import BF16, Const, Declined, NotKnown, Op, Value
-from tensorkiln.rewrite import require, rule
-from tensorkiln.rewrite.rules import rule_for
+from tensorkiln.rewrite import require, rule, rule_for
 from tensorkiln.transforms.legalize_tf.elements import require_element
 from tensorkiln.transforms.legalize_tf.kernels import BUILTINS, data_element
 from tensorkiln.transforms.legalize_tf.ranks import exceeds_rank

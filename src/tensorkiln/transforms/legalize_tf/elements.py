@@ -29,8 +29,7 @@ from tensorkiln.ir import (
     Value,
     const,
 )
-from tensorkiln.rewrite import rule
-from tensorkiln.rewrite.rules import rule_for
+from tensorkiln.rewrite import rule, rule_for
 from tensorkiln.transforms.legalize_tf.kernels import (
     BUILTINS,
     data_element,
