@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tensorkiln.backends.tflite.quantize.ends import End, input_end, output_end
 from tensorkiln.backends.tflite.quantize.poles import log_front_end, ops_near_poles
-from tensorkiln.backends.tflite.quantize.steps import Refinements
+from tensorkiln.backends.tflite.quantize.refinements import Refinements
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import F16, I16, Op, Value
 from tensorkiln.quantize.backend import Backend
@@ -44,14 +44,18 @@ class FragileOps:
         )
 
     def find(
-        self, function: Func, steps: Refinements, recipe: Recipe, ranges: Mapping[Value, Range]
+        self,
+        function: Func,
+        refinements: Refinements,
+        recipe: Recipe,
+        ranges: Mapping[Value, Range],
     ) -> dict[Op, str]:
         """Returns them with the reason, in the order of the graph."""
         wide = (op for op in function.walk() if recipe(op).activations is I16)
         found = dict.fromkeys(filter(self._runs_in_float, ops_near_poles(wide, ranges)), NEAR_POLE)
-        if steps.float_outputs:
+        if refinements.float_outputs:
             found |= dict.fromkeys(output_end(function, self._backend).ops, AT_OUTPUT)
-        if steps.float_inputs:
+        if refinements.float_inputs:
             found |= dict.fromkeys(input_end(function, self._backend).ops, AT_INPUT)
         for op in log_front_end(function):
             if not self._integer.inputs or self._runs_in_float(op):

@@ -37,12 +37,12 @@ def typical_levels(
                 sizes[place].append(float(np.sqrt(np.median(powers[powers != 0]))))
 
     probe.run(samples, watch)
-    steps = {}
+    levels = {}
     for place, value in enumerate(activations(function)):
         if place in sizes and value in seen and np.isfinite(seen[value].range).all():
-            step = activation_type(without_saturated(value, seen[value].range)).scales
-            steps[value] = float(np.median(sizes[place]) / step)
-    return steps
+            scale = activation_type(without_saturated(value, seen[value].range)).scales
+            levels[value] = float(np.median(sizes[place]) / scale)
+    return levels
 
 
 def ops_around(value: Value, backend: Backend) -> list[Op]:

@@ -18,7 +18,7 @@ from tensorkiln.backends.tflite.quantize.outliers import ops_around, typical_lev
 from tensorkiln.backends.tflite.quantize.poles import log_front_end
 from tensorkiln.backends.tflite.quantize.probes import Noise, NoiseMeter
 from tensorkiln.backends.tflite.quantize.ranges import avoid_traps, without_saturated
-from tensorkiln.backends.tflite.quantize.steps import (
+from tensorkiln.backends.tflite.quantize.refinements import (
     CLEAR_GAIN,
     RUINED,
     Refinements,
@@ -110,7 +110,7 @@ class Quantizer(quantizer.Quantizer):
             pairs = (op for op in module.walk() if isinstance(op, tfl.Quantize))
             is_wide = any(tfl.stored(op.result) is I16 for op in pairs)
             self.trained_precision = "int16x8" if is_wide else "int8"
-        self.steps = Refinements()
+        self.chosen = Refinements()
         self._inputs: dict[tuple[str, str], Range] = {}
         weights.widen(self.module)
         apply_rules(self.module, [*passes.FOR_TRAINED_LAYERS, passes.drop_mild_clip], folding=False)
@@ -126,7 +126,7 @@ class Quantizer(quantizer.Quantizer):
 
     @property
     def refinements(self) -> list[str]:
-        return [name for name, taken in self.steps._asdict().items() if taken]
+        return [name for name, taken in self.chosen._asdict().items() if taken]
 
     def recipe_for(self, mode: str) -> Recipe:
         return weights.weight_only_recipe(self.module) if mode == "weight-only" else Recipe(mode)
@@ -160,15 +160,15 @@ class Quantizer(quantizer.Quantizer):
         meter = NoiseMeter(self.module, self.samples)
 
         @cache
-        def measure(steps: Refinements) -> Noise:
-            self.steps = steps
+        def measure(refinements: Refinements) -> Noise:
+            self.chosen = refinements
             return meter(self.build(Recipe("int8")).module, ignore_bias=True)
 
-        def noise(steps: Refinements) -> float:
-            return measure(steps).overall
+        def noise(refinements: Refinements) -> float:
+            return measure(refinements).overall
 
-        def column_noise(steps: Refinements) -> float:
-            return measure(steps).by_column
+        def column_noise(refinements: Refinements) -> float:
+            return measure(refinements).by_column
 
         functions = [signature.function for signature in distinct_signatures(self.module)]
         fragile = self._fragile.ends_to_try(functions, self._plain.seen)
@@ -181,23 +181,29 @@ class Quantizer(quantizer.Quantizer):
                     measure.cache_clear()
         has_own_weights = not _shares_weights(self.module)
         has_pools = any(isinstance(op, tfl.AveragePool2D) for op in self.module.walk())
-        steps = choose_refinements(noise, start, has_pools, has_own_weights)
-        if start != fragile and column_noise(steps) > RUINED:  # One fault may have hidden another.
+        refinements = choose_refinements(noise, start, has_pools, has_own_weights)
+        if (
+            start != fragile and column_noise(refinements) > RUINED
+        ):  # One fault may have hidden another.
             other = choose_refinements(noise, fragile, has_pools, has_own_weights)
-            steps = other if CLEAR_GAIN * column_noise(other) < column_noise(steps) else steps
-        self.steps = steps._replace(fit_weights=has_own_weights)
+            refinements = (
+                other
+                if CLEAR_GAIN * column_noise(other) < column_noise(refinements)
+                else refinements
+            )
+        self.chosen = refinements._replace(fit_weights=has_own_weights)
 
-    def _rewrite(self, steps: Refinements) -> _Calibrated:
+    def _rewrite(self, refinements: Refinements) -> _Calibrated:
         mapping: dict[Value, Value] = {}
         module = self.module.clone(mapping)
         seen = {mapping[x]: copy(statistics) for x, statistics in self._plain.seen.items()}
         for _, function, *_ in distinct_signatures(module):
-            if steps.float_inputs:
+            if refinements.float_inputs:
                 ends.standardize_inputs(ends.input_end(function, self.backend), seen)
-            if steps.float_outputs:
+            if refinements.float_outputs:
                 end = ends.output_end(function, self.backend)
                 ends.standardize_outputs(end, self.backend, seen)
-            if steps.equalize:
+            if refinements.equalize:
                 equalize(function, self.backend, seen)
         return _Calibrated(module, seen, {}, {})
 
@@ -215,14 +221,16 @@ class Quantizer(quantizer.Quantizer):
 
     @property
     def _calibrated(self) -> _Calibrated:
-        steps = self.steps
-        steps = Refinements(steps.float_inputs, steps.float_outputs, equalize=steps.equalize)
-        if steps not in self._rewritten:
-            self._rewritten[steps] = self._rewrite(steps)
-        calibrated = self._rewritten[steps]
-        if self.steps.clip and not calibrated.clipped:
+        refinements = self.chosen
+        refinements = Refinements(
+            refinements.float_inputs, refinements.float_outputs, equalize=refinements.equalize
+        )
+        if refinements not in self._rewritten:
+            self._rewritten[refinements] = self._rewrite(refinements)
+        calibrated = self._rewritten[refinements]
+        if self.chosen.clip and not calibrated.clipped:
             self._clip(calibrated)
-        if self.steps.spare_outliers and not calibrated.typical_levels:
+        if self.chosen.spare_outliers and not calibrated.typical_levels:
             self._find_outliers(calibrated)
         return calibrated
 
@@ -250,11 +258,11 @@ class Quantizer(quantizer.Quantizer):
         ranges = {mapping[x]: seen.range for x, seen in self._calibrated.seen.items()}
         fragile: dict[Op, str] = {}
         for signature in distinct_signatures(module):
-            fragile |= self._fragile.find(signature.function, self.steps, recipe, ranges)
+            fragile |= self._fragile.find(signature.function, self.chosen, recipe, ranges)
         spared = self._spared(mapping, recipe)
 
         def precision(op: Op) -> Precision:
-            if op in fragile or (op in spared and self.steps.float_weights):
+            if op in fragile or (op in spared and self.chosen.float_weights):
                 return FLOAT32
             return PRECISIONS["dynamic"] if op in spared else recipe(op)
 
@@ -288,8 +296,8 @@ class Quantizer(quantizer.Quantizer):
 
     def _spared(self, mapping: dict[Value, Value], recipe: Recipe) -> set[Op]:
         """Returns the int8 ops that `spare_outliers` leaves in float, if the device has that."""
-        steps, bar = self._calibrated.typical_levels, self.steps.spare_outliers
-        coarse = (mapping[value] for value, count in steps.items() if count < bar)
+        levels, bar = self._calibrated.typical_levels, self.chosen.spare_outliers
+        coarse = (mapping[value] for value, count in levels.items() if count < bar)
         around = (op for value in coarse for op in ops_around(value, self.backend))
         narrow = (op for op in around if recipe(op).activations is I8)
         return {op for op in narrow if not self.backend.veto(op, FLOAT32)}
@@ -309,11 +317,11 @@ class Quantizer(quantizer.Quantizer):
                 signature.function, self.backend, recipe, ranges, cloned, integer_io.outputs
             )
         annotate(ranges)
-        if self.steps.pool_as_mean:
+        if self.chosen.pool_as_mean:
             apply_rules(module, [self._pool_by_mean], folding=False)
         for signature in distinct_signatures(module):
             insert_casts(signature.function, self.backend, recipe, integer_io)
-            if self.steps.fit_weights:
+            if self.chosen.fit_weights:
                 fit_layers(signature, self.backend, self.samples[signature.key])
 
     def _range(self, value: Value, recipe: Recipe) -> Range:
@@ -325,7 +333,7 @@ class Quantizer(quantizer.Quantizer):
             return HEADROOM * seen.range[0], HEADROOM * seen.range[1]
         if self._is_sparse_output(value, seen):
             return SPARSE_HEADROOM * seen.range[0], SPARSE_HEADROOM * seen.range[1]
-        clips = self.steps.clip and not value.name.endswith(ends.STANDARDIZED)
+        clips = self.chosen.clip and not value.name.endswith(ends.STANDARDIZED)
         bounds = calibrated.clipped.get(value, seen.range) if clips else seen.range
         return without_saturated(value, bounds)
 

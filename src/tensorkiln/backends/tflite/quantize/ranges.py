@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
-from tensorkiln.backends.tflite.quantize.joins import (
+from tensorkiln.backends.tflite.quantize.concatenations import (
     amplify_narrow_parts,
     keep_mixed_ranges_in_float,
 )
@@ -51,9 +51,9 @@ def avoid_traps(
     for op in narrow:
         if isinstance(op, tfl.Softmax) and op.result in seen and _is_too_flat(op, seen[op.result]):
             op.attributes[STAYS_FLOAT] = "its probabilities are too small for a scale of 1/256"
-    joins: list[Op] = [op for op in narrow if isinstance(op, tfl.Concatenation | tfl.Pack)]
-    amplify_narrow_parts(joins, backend, ranges)
-    keep_mixed_ranges_in_float(joins, backend, ranges, integer_io)
+    concats: list[Op] = [op for op in narrow if isinstance(op, tfl.Concatenation | tfl.Pack)]
+    amplify_narrow_parts(concats, backend, ranges)
+    keep_mixed_ranges_in_float(concats, backend, ranges, integer_io)
 
 
 def _concatenation_groups(function: Func, ranges: dict[Value, Range]) -> None:

@@ -36,7 +36,7 @@ def choose_ends(noise: Callable[[Refinements], float], fragile: Refinements) -> 
         fragile._replace(float_inputs=False),
         fragile._replace(float_outputs=False),
     )
-    return next((steps for steps in fewer if noise(steps) <= enough), fragile)
+    return next((refinements for refinements in fewer if noise(refinements) <= enough), fragile)
 
 
 def choose_refinements(
@@ -45,10 +45,10 @@ def choose_refinements(
     """Adds the refinements that help. `noise` is asked the same again, so it should cache."""
     applies = {"pool_as_mean": has_pools, "equalize": has_own_weights, "clip": True}
 
-    def improved(steps: Refinements) -> Refinements:
+    def improved(refinements: Refinements) -> Refinements:
         for name in filter(applies.get, applies):
-            steps = min(steps, steps._replace(**{name: True}), key=noise)
-        return steps
+            refinements = min(refinements, refinements._replace(**{name: True}), key=noise)
+        return refinements
 
     chosen = improved(ends)
     if noise(chosen) > RUINED:
