@@ -44,7 +44,7 @@ class Evaluator:
         return any(value is not self._initial_state.get(key) for key, value in self.state.items())
 
     def __call__(self, inputs: Mapping[str, Array], key: str | None = None) -> dict[str, Array]:
-        """Run a signature, by default the first. A bound argument gets its global's name."""
+        """Runs a signature, by default the first. A bound argument gets its global's name."""
         signature = self.signatures[key or next(iter(self.signatures))]
         function = signature.function
         fed = {argument: inputs[name] for name, argument in signature.inputs.items()}

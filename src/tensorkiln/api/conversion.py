@@ -86,7 +86,7 @@ def convert(
     allow_custom_ops: bool = False,
     **quantizing: Unpack[QuantizationOptions],
 ) -> Conversion:
-    """Convert a model file or folder, or a live Keras model or tf.function.
+    """Converts a model file or folder, or a live Keras model or tf.function.
 
     The options are those of `tensorkiln convert`; docs/python.md describes them.
     """

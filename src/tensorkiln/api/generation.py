@@ -38,7 +38,7 @@ FLOAT_TOLERANCE, QUANTIZED_TOLERANCE, ROUNDING_STEPS = 1e-3, 0.05, 2
 def micro_sources(
     path: Path, name: str | None, sample: Path | None = None
 ) -> tuple[dict[str, str], list[str]]:
-    """Return the files by name, and warnings. The array holds the model as it is."""
+    """Returns the files by name, and warnings. The array holds the model as it is."""
     source = Source(path)
     if source.file is None:
         raise ModelError(f"{path}: this is a {source.kind} model, not a .tflite; {WAY_OUT}")
@@ -81,7 +81,7 @@ def _entry_signature(module: Module) -> Signature:
 
 
 def _check_ops(ops: list[tfl.TflOp]) -> list[str]:
-    """Refuse a builtin that Micro lacks, and return warnings for forms that it may not run."""
+    """Refuses a builtin that Micro lacks, and returns warnings for forms it may not run."""
     (micro,) = find_targets(["micro"])
     builtins = [op for op in ops if not isinstance(op, tfl.Custom)]
     if missing := sorted({*map(code_of, builtins)} - micro.ops.keys()):
@@ -91,7 +91,7 @@ def _check_ops(ops: list[tfl.TflOp]) -> list[str]:
 
 
 def _self_test(path: Path, module: Module, signature: Signature, sample: Path | None) -> SelfTest:
-    """Run a sample on LiteRT. A model with resource variables runs twice, to test them."""
+    """Runs a sample on LiteRT. A model with resource variables runs twice, to test them."""
     ops = list(module.walk())
     if custom := sorted({op.custom_code for op in ops if isinstance(op, tfl.Custom)}):
         raise ModelError(f"LiteRT cannot compute the expected outputs of {', '.join(custom)}")

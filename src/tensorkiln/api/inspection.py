@@ -23,7 +23,7 @@ def inspect(
     output_tensors: Sequence[str] = (),
     target: TargetNames | None = None,
 ) -> Report:
-    """Describe a .tflite as it is, and any other model as it would convert.
+    """Describes a .tflite as it is, and any other model as it would convert.
 
     A model that does not convert is described in its own ops, with the reason under "problem".
     """

@@ -108,7 +108,7 @@ class Backend:
 
     @property
     def exports_float(self) -> bool:
-        """Whether the legalized module can be exported as it is, and verified as a file."""
+        """Returns whether the legalized module can be exported as it is, and verified as a file."""
         return not self.is_quantizing
 
     def export(self, module: Module) -> Output:

@@ -51,5 +51,5 @@ def number(value: float) -> str:
 
 
 def template(name: str) -> str:
-    """Return the text of a `.in` file of this package."""
+    """Returns the text of a `.in` file of this package."""
     return Path(__file__).with_name(name).read_text("utf-8")

@@ -33,7 +33,7 @@ def generate_model(
     arena_bytes: int,
     variables: int,
 ) -> dict[str, str]:
-    """Return the header and the source, by file name. `ops` are builtin or custom codes."""
+    """Returns the header and the source, by file name. `ops` are builtin or custom codes."""
     tensors = [
         line
         for side, values in (("Input", signature.inputs), ("Output", signature.outputs))
@@ -73,7 +73,7 @@ def generate_model(
 
 
 def c_type(value: Value) -> str | None:
-    """Return the C++ type of a tensor's stored elements, if it has one."""
+    """Returns the C++ type of a tensor's stored elements, if it has one."""
     dtype = value.dtype
     return f"{dtype.name}_t" if dtype.kind in "iu" else C_TYPES.get(dtype.name)
 

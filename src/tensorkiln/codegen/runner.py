@@ -37,7 +37,7 @@ class SelfTest(NamedTuple):
 def generate_runner(
     scope: str, signature: Signature, least_arena: int, test: SelfTest | None
 ) -> dict[str, str]:
-    """Return the header and the source, by file name. They build on `generate_model`'s."""
+    """Returns the header and the source, by file name. They build on `generate_model`'s."""
     accessors = [*_accessors("Input", signature.inputs), *_accessors("Output", signature.outputs)]
     header = _filled(
         "runner.h.in",

@@ -87,7 +87,7 @@ class Func(Op, name="func.func"):
         self.arg_attrs = self.arg_attrs[:index] + self.arg_attrs[index + 1 :]
 
     def export(self, key: str, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        """Make this a signature. Arguments after `inputs` are bound to globals, and stay so."""
+        """Makes this a signature. Arguments after `inputs` are bound to globals, and stay so."""
         self.attributes.pop("sym_visibility", None)
         self.attributes[EXPORTED_NAMES] = (key,)
         bound = self.arg_attrs[len(inputs) :]

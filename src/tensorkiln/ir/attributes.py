@@ -25,7 +25,7 @@ class Symbol(str):
 
 
 class OpaqueAttribute(str):
-    """An attribute that we do not model, kept as it was spelled."""
+    """An attribute that we do not model, kept as it was written."""
 
     __slots__ = ()
 
@@ -46,7 +46,7 @@ class Placed(str):
 
 
 class TypedInt(int):
-    """An integer of a stated type: `1 : i32`."""
+    """An integer of an explicit type: `1 : i32`."""
 
     type: Type
 
@@ -58,7 +58,7 @@ class TypedInt(int):
 
 
 class TypedFloat(float):
-    """A float of a stated type: `1.0 : f64`."""
+    """A float of an explicit type: `1.0 : f64`."""
 
     type: Type
 
@@ -97,7 +97,7 @@ class ShapeAttribute:
 
 
 def attribute_key(value: Any) -> Hashable:
-    """Equal only for attributes that are interchangeable. It never reads a large array."""
+    """Returns a key, equal only for interchangeable attributes, that reads no large array."""
     match value:
         case np.ndarray() if value.size > COMPARED_BY_CONTENT:
             return value.dtype, value.shape, value.strides, value.ctypes.data

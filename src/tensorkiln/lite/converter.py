@@ -1,4 +1,4 @@
-"""`TFLiteConverter`."""
+"""The stand-in for `tf.lite.TFLiteConverter`."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ class TFLiteConverter(Settings):
     def from_concrete_functions(
         cls, funcs: Sequence[Any], trackable_obj: Any = None
     ) -> TFLiteConverter:
-        """Several functions become signatures under their own names."""
+        """Takes functions, of which several become signatures under their own names."""
         if not funcs:
             raise UsageError("from_concrete_functions needs at least one function")
         return cls(lambda: sources.concrete_functions(funcs, trackable_obj))
@@ -96,7 +96,7 @@ class TFLiteConverter(Settings):
     def experimental_from_jax(
         cls, serving_funcs: Sequence[Any], inputs: Sequence[Sequence[tuple[str, Any]]]
     ) -> TFLiteConverter:
-        """`inputs` holds, for the one function, a name and an example of each argument."""
+        """Takes one function, with a name and an example of each argument in `inputs`."""
         if not len(serving_funcs) == len(inputs) == 1:
             raise UsageError("experimental_from_jax takes one function, and one list of its inputs")
         return cls(lambda: sources.jax_function(serving_funcs[0], inputs[0]))
@@ -149,7 +149,8 @@ class TFLiteConverter(Settings):
             inputs[name].pass_through(rounding)
 
     def _calibration(self, source: Source) -> Any:
-        """Samples are lists or dicts of tensors, or pairs of a signature's key and a dict."""
+        """Returns the samples: lists or dicts of tensors, or pairs of a signature's key and a
+        dict."""
         dataset = getattr(self.representative_dataset, "input_gen", self.representative_dataset)
         if dataset is None:
             return None

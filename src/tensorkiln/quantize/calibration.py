@@ -185,7 +185,7 @@ def data_warnings(samples: Mapping[str, Sequence[Arrays]]) -> list[str]:
 
 
 def annotate(ranges: Mapping[Value, Range]) -> None:
-    """Route each value through a `quantfork.stats`, unless its range is not finite."""
+    """Routes each value through a `quantfork.stats`, unless its range is not finite."""
     for value, (low, high) in ranges.items():
         if value.block is not None and math.isfinite(high - low):
             stats = Stats.of(value, low, high)

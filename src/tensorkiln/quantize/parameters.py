@@ -1,4 +1,4 @@
-"""From ranges to scales and zero points: `real = (stored − zero_point) · scale`."""
+"""Scales and zero points for ranges: `real = (stored − zero_point) · scale`."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def range_of(element: Quantized) -> Range:
 
 
 def activation_type(bounds: Range, storage: Scalar = I8, *, symmetric: bool = False) -> Quantized:
-    """Zero is exact, so that padding adds no error. 16-bit kernels take no zero point."""
+    """Returns a type in which zero, as in padding, is exact. int16 takes no zero point."""
     least, greatest = storage.limits
     low, high = min(bounds[0], 0.0), max(bounds[1], 0.0)
     if symmetric or storage is I16:
@@ -58,7 +58,7 @@ def covering_scales(weights: Array, limits: tuple[int, int], axes: int | tuple[i
 
 
 def least_weight_scales(bias: Array | None, input: Quantized, result: Quantized) -> Any:
-    """Returns the floor at which a near-zero channel's bias and multiplier fit their integers."""
+    """Returns the scale at which a near-zero channel's bias and multiplier fit their integers."""
     floor = LEAST_MULTIPLIER * result.scales
     if bias is not None:
         floor = np.maximum(floor, np.abs(bias) / BIAS_LIMITS[input.storage])
@@ -66,7 +66,7 @@ def least_weight_scales(bias: Array | None, input: Quantized, result: Quantized)
 
 
 def bias_type(input: Quantized, weight: Quantized) -> Quantized:
-    """A bias is added to the sum of products, so it has their scale."""
+    """Returns the accumulator's type, at the scale of input times weight."""
     storage = I64 if input.storage is I16 else I32
     axis = None if weight.is_per_tensor else 0
     return Quantized(storage, as_stored(input.scales * weight.scales), axis=axis)
@@ -85,12 +85,12 @@ def with_storage(element: Quantized, storage: Scalar) -> Quantized:
 
 
 def as_stored(scales: Any) -> Array:
-    """Files hold scales as float32, so weights are rounded against just those."""
+    """Rounds scales to float32, as files hold them, so that weights are rounded against those."""
     return np.asarray(scales, np.float32)
 
 
 def round_trip(real: Array, element: Quantized) -> Array:
-    """`dequantize(quantize(real))`. Activations go in float32 and in place, for speed."""
+    """Returns `dequantize(quantize(real))`; for activations in float32 and in place, for speed."""
     if not element.is_per_tensor or element.storage.bits > 16:
         return element.dequantize(element.quantize(real))
     scale, zero_point = float(element.scales), int(element.zero_points)

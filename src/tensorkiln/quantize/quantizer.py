@@ -34,12 +34,12 @@ class Quantizer:
 
     @property
     def layer_names(self) -> list[str]:
-        """The names that a recipe may select."""
+        """Returns the names that a recipe may select."""
         raise NotImplementedError
 
     @property
     def refinements(self) -> list[str]:
-        """The names of what calibration chose to do beyond rounding, such as "clip"."""
+        """Returns the names of what calibration chose to do beyond rounding, such as "clip"."""
         raise NotImplementedError
 
     def recipe_for(self, mode: str) -> Recipe:

@@ -34,7 +34,7 @@ class Precision(NamedTuple):
 
     @property
     def is_hybrid(self) -> bool:
-        """Whether the kernel itself quantizes its float input, to meet integer weights."""
+        """Returns whether the kernel itself quantizes its float input, to meet integer weights."""
         return self.name.startswith("dynamic") or bool(self.block_size)
 
 
@@ -85,7 +85,7 @@ class Recipe:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str], default: str | None = None) -> Recipe:
-        """`default` serves where the file states none."""
+        """Reads a recipe, with `default` if the file gives none."""
         import tomllib
 
         try:
@@ -139,7 +139,7 @@ class Recipe:
         return [PRECISIONS[name] for name in dict.fromkeys([self.default, *self.layers.values()])]
 
     def check_against(self, names: Collection[str]) -> None:
-        """A pattern that matches nothing is a slip that would otherwise pass unseen."""
+        """Refuses a pattern that matches nothing, a slip that would otherwise pass unseen."""
         from difflib import get_close_matches
 
         for key in self.layers:

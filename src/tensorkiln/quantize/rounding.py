@@ -56,7 +56,7 @@ class _Rows(NamedTuple):
 def fit_weights(
     weights: Array, patches: Array, targets: Array, held_out: int, grid: Grid, has_bias: bool
 ) -> Fit:
-    """`targets` is [groups, rows, outputs], without the bias. The last `held_out` rows judge."""
+    """Fits to `targets`, [groups, rows, outputs] without bias, and judges on `held_out` rows."""
     lack = targets - patches @ weights.mT
     rows = _Rows(patches[:, :-held_out], lack[:, :-held_out])
     judges = _Rows(patches[:, -held_out:], lack[:, -held_out:])
@@ -103,7 +103,7 @@ def _nearest(weights: Array, grid: Grid) -> Fit:
 
 
 def _compensating(weights: Array, gram: Array, grid: Grid) -> Fit:
-    """Least `(w − q)·gram·(w − q)` for each row, over a few scales that are all tried at once."""
+    """Minimizes `(w − q)·gram·(w − q)` for each row, trying a few scales at once."""
     groups, outputs, depth = weights.shape
     order = np.argsort(np.diagonal(gram, axis1=1, axis2=2), stable=True)  # The weightiest go first.
     each = np.arange(groups)[:, None, None]
@@ -125,7 +125,7 @@ def _compensating(weights: Array, gram: Array, grid: Grid) -> Fit:
 
 
 def _ratios(work: int, grid: Grid) -> Array:
-    """Of the scale that just covers a row. With few steps, clipping the largest weights pays."""
+    """Returns ratios to the scale that just covers a row. With few bits, clipping pays."""
     count = min(SCALE_SEARCH_WORK // work, 32)
     if grid.limits[1] < 16:
         return np.linspace(1.05, 0.35, max(count, 6))
@@ -133,8 +133,8 @@ def _ratios(work: int, grid: Grid) -> Array:
 
 
 def _round_columns(columns: Array, factor: Array, limits: tuple[int, int]) -> Array:
-    """With `gram = factor·factorᵀ`, the error is a sum of squares, of which the j-th depends only
-    on columns from j on. So from the last column back, each is rounded to make its own least."""
+    """Rounds from the last column back, each to minimize its own term: with `gram = factor·factorᵀ`
+    the error is a sum of squares, of which the j-th depends only on columns from j on."""
     feedback = np.ascontiguousarray((factor / np.diagonal(factor, axis1=1, axis2=2)[:, None]).mT)
     stored, errors = np.empty_like(columns), np.zeros_like(columns)
     for stop in range(columns.shape[1], 0, -BLOCK):

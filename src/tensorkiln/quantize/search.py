@@ -78,7 +78,7 @@ def smallest_within(
     int8 = measure(recipes[-1])
 
     def passes(recipe: Recipe) -> bool:
-        """Where even int8 lacks the margin, the samples can only show a recipe its equal: no
+        """Returns whether it has the margin or, where even int8 lacks that, is int8's equal: no
         worse, and not by the chance of many errors that cancel."""
         if has_margin(recipe) or has_margin(recipes[-1]):
             return has_margin(recipe)

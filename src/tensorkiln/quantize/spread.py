@@ -115,7 +115,7 @@ def executor_for(
 
 @contextmanager
 def cluster(address: str) -> Iterator[Executor]:
-    """The Dask cluster whose scheduler is at `address`. Its workers need tensorkiln installed."""
+    """Connects to the Dask scheduler at `address`. Its workers need tensorkiln installed."""
     try:
         from distributed import Client
     except ImportError:

@@ -73,7 +73,7 @@ class _Run:
 
 
 def fit_layers(signature: Signature, backend: Backend, samples: Sequence[Arrays]) -> None:
-    """Layers inside loops, and those after an op that cannot be evaluated, are left as they are."""
+    """Fits each layer, except inside loops and after an op that cannot be evaluated."""
     exact, noisy = (_runs(signature, backend, samples, kind) for kind in (False, True))
     layers = [layer for layer in _layers(signature, backend) if _is_free(layer, backend)]
     ready = _sweep(signature, layers, [*exact, *noisy])
@@ -84,7 +84,7 @@ def fit_layers(signature: Signature, backend: Backend, samples: Sequence[Arrays]
 def fit_alone(
     signature: Signature, backend: Backend, samples: Sequence[Arrays], storage: Scalar
 ) -> Iterator[tuple[Layer, dict[int, Array]]]:
-    """In a float graph: each layer, with its operands as they would be if it alone were rounded."""
+    """Yields each float layer, with its operands as they would be if it alone were rounded."""
     runs = _runs(signature, backend, samples, noisy=False)
     layers = [x for x in _layers(signature, backend) if x.operand(x.weight).constant is not None]
     for layer in progress("ranking", len(layers), _sweep(signature, layers, runs), "layers"):
@@ -108,9 +108,9 @@ def _runs(
 
 
 def _sweep(signature: Signature, layers: list[Layer], runs: list[_Run]) -> Iterator[Layer]:
-    """Stops before each of `layers`, when all runs have its operands."""
+    """Advances the runs, and yields each of `layers` when all runs have its operands."""
     waiting = {layer.op: layer for layer in layers if runs}
-    # The products are many and small: BLAS's threads would mostly wait for each other, and could
+    # The matmuls are many and small: BLAS's threads would mostly wait for each other, and could
     # make the file depend on the number of cores.
     with threadpool_limits(1, "blas"):
         for op, last_used in schedule(signature.function.body.block):
@@ -134,7 +134,7 @@ def _step_all(runs: list[_Run], op: Op, last_used: list[Value]) -> bool:
 
 
 def _is_free(layer: Layer, backend: Backend) -> bool:
-    """Not if its weights were trained for their scales, or are shared and so stored once."""
+    """Returns whether its weights may be refitted: not if trained for their scales, or shared."""
     weights = layer.operand(layer.weight)
     if not (isinstance(weights.op, backend.dequantize_op) and weights.used_once):
         return False
@@ -199,7 +199,7 @@ def _fit_in_place(layer: Layer, backend: Backend, exact: list[_Run], noisy: list
 
 
 def _source(cast: Value) -> Value:
-    """What a quantize or dequantize reads."""
+    """Returns what a quantize or dequantize reads."""
     assert cast.op is not None
     return cast.op.inputs[0]
 

@@ -71,7 +71,7 @@ def spell(value: Any) -> str:
             return "#tf_type.shape<*>"
         case ShapeAttribute(shape=tuple(shape)):
             return f"#tf_type.shape<{'x'.join('?' if n is None else str(n) for n in shape)}>"
-    return str(value)  # Types and structured attributes spell themselves.
+    return str(value)  # Types and structured attributes format themselves.
 
 
 def _spell_item(value: Any) -> str:
@@ -92,7 +92,7 @@ def spell_array(array: Array, element: Scalar) -> str:
 
 
 def stored_type(type: Type) -> Type:
-    """The type of the array that a constant of `type` holds."""
+    """Returns the type of the array that a constant of `type` holds."""
     if isinstance(type, Tensor) and isinstance(type.element, Quantized):
         return type.with_element(type.element.storage)
     return type
@@ -107,7 +107,7 @@ def spell_dictionary(attributes: dict[str, Any]) -> str:
 
 
 def optional_dictionary(attributes: dict[str, Any], keyword: str = "") -> str:
-    """With a space before it, or nothing at all."""
+    """Formats the attributes with a leading space, or as "" if there are none."""
     return f"{keyword and ' '}{keyword} {spell_dictionary(attributes)}" if attributes else ""
 
 

@@ -38,7 +38,7 @@ def _expand_calls(callers: list[Func], bodies: dict[str, Region]) -> None:
 
 
 def inline_region(region: Region, arguments: Sequence[Value], in_place_of: Op) -> list[Op]:
-    """Replace an op by a copy of `region`, whose yields become its results. Returns the copies."""
+    """Replaces an op by a copy of `region`, whose yields are its results. Returns the copies."""
     copies, yielded = copy_region(region, arguments, in_place_of)
     in_place_of.replace_with(yielded)
     return copies
@@ -47,7 +47,7 @@ def inline_region(region: Region, arguments: Sequence[Value], in_place_of: Op) -
 def copy_region(
     region: Region, arguments: Sequence[Value], site: Op
 ) -> tuple[list[Op], list[Value]]:
-    """Put a copy of `region` before `site`. Returns the copied ops, and what they yield."""
+    """Puts a copy of `region` before `site`. Returns the copied ops, and what they yield."""
     if (len(arguments), len(site.results)) != (len(region.arguments), len(region.yielded)):
         raise site.error("its operands and results do not match those of its body")
     assert site.block is not None

@@ -112,7 +112,7 @@ def _bindings(module: Module, kind: type[Declared]) -> dict[Declared, list[Value
 
 
 def _define(argument: Value, value: Value) -> None:
-    """Compute `value` at the start of the argument's function, to use in its place."""
+    """Computes `value` at the start of the argument's function, to use in its place."""
     assert argument.block is not None and value.op is not None
     argument.block.insert([value.op], argument.block.first)
     argument.replace_uses(value)

@@ -18,7 +18,7 @@ _EXPORTER = "No pass changes the answers; the cause is in how the result is writ
 def verify_evaluated(
     reference: Reference, passes: Sequence[ModulePass], read: Callable[[], Module]
 ) -> Verdict:
-    """`passes` turned the reference's source into what was written, and `read` gives that."""
+    """Verifies what `read` gives, which `passes` made of the reference's source."""
     if not reference.calls:
         return Verdict(unchecked=tuple(reference.unchecked))
     try:

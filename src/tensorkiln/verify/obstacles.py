@@ -13,7 +13,7 @@ MAX_RANK = 32  # Of what NumPy broadcasts.
 
 
 def obstacle_to_running(source: Module) -> str:
-    """A shape costs a file nothing. A tensor may be as large as a weight that it does hold."""
+    """Returns why it is too large to run, or "". A tensor may be as large as a stored weight."""
     types = [x.type for each in signatures(source) for x in each.inputs.values()]
     types += (type for op in source.walk() for type in _result_types(op))
     shapes = {type.shape or () for type in types if isinstance(type, Tensor)}
@@ -26,7 +26,7 @@ def obstacle_to_running(source: Module) -> str:
 
 
 def _result_types(op: Op) -> list[Type]:
-    """As stated, or where that gives no size at all, as the operands imply."""
+    """Returns the declared types, or the inferred ones where those give no size at all."""
     stated = [result.type for result in op.results]
     if any(isinstance(x, Tensor) and x.shape != () and not any(x.shape or ()) for x in stated):
         with suppress(ModelError, Declined):

@@ -27,7 +27,7 @@ def verify_tflite(
     file: TfliteFile,
     content: bytes,
 ) -> Verdict:
-    """`passes` turned the reference's source into `result`, whose file holds `content`."""
+    """Verifies `content`, the file of `result`, which `passes` made of the reference."""
     try:
         engine = LiteRT(content)
         answers = reference.replay(engine, {each.key: each for each in signatures(result)})

@@ -25,7 +25,7 @@ def stacked_taps(x: Array, window: Window, padding_value: Any) -> Any:
 
 
 class MaxPoolWithArgmax(windows.Pool, name="tf.MaxPoolWithArgmax"):
-    """Also gives where each maximum lies in the flattened image, or batch of images."""
+    """A max pool that also gives each maximum's index in the flattened image, or batch."""
 
     Targmax: Element = I64
     include_batch_in_index: bool = False

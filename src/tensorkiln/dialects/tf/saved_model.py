@@ -63,7 +63,7 @@ class SessionInitializer(Declaration, name="tf_saved_model.session_initializer")
 
 
 def add_initializer(module: Module, function: Func) -> None:
-    """Have `function` run when the model is loaded. The module has no other such function."""
+    """Makes `function` run when the model is loaded. The module has no other such function."""
     function.attributes[EXPORTED_NAMES] = (function.sym_name,)
     function.attributes[INITIALIZER_TYPE] = "init_op"
     module.body.block.insert([function, SessionInitializer((Symbol(function.sym_name),))], None)

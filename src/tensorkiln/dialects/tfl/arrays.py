@@ -22,7 +22,7 @@ class Reshape(Movement, common.Reshape, name="tfl.reshape"):
     kernel = Kernel(["1.5"], int32=["shape"])
 
     def options(self) -> dict[str, Any]:
-        """Old files state the shape twice. The operand is the one that rewrites keep right."""
+        """Takes `new_shape`, which old files repeat, from the operand, which rewrites maintain."""
         stated = "new_shape" in self.attributes and self.shape.constant is not None
         return {"new_shape": self.shape.ints} if stated else {}
 

@@ -99,7 +99,7 @@ def real_values(value: Value | None, array: Any) -> Any:
 
 
 def as_held(value: Value, numbers: Any) -> Array:
-    """`numbers` as `value` holds them at run time."""
+    """Returns `numbers` as `value` holds them at run time."""
     element = quantized_element(value)
     return element.quantize(np.asarray(numbers)) if element else np.asarray(numbers, value.dtype)
 

@@ -78,5 +78,5 @@ def stored_bits(element: Element) -> int | None:
 
 
 def as_bytes(attribute: bytes | str) -> bytes:
-    """Bytes that are valid UTF-8 come back from MLIR text as a string."""
+    """Returns bytes, which come back from MLIR text as a string if they are valid UTF-8."""
     return attribute if isinstance(attribute, bytes) else attribute.encode(errors="surrogateescape")

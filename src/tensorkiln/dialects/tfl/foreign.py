@@ -1,4 +1,4 @@
-"""Ops whose meaning we do not know. They keep their stated types, and may have effects."""
+"""Ops whose meaning we do not know. They keep their declared types, and may have effects."""
 
 from __future__ import annotations
 

@@ -60,7 +60,7 @@ class L2Pool2D(Pool2D, name="tfl.l2_pool_2d"):
 
 
 class Softmax(TflOp, name="tfl.softmax", quant=FixedScale(1 / 256, -128)):
-    """Of `beta · input`, along the last axis."""
+    """The softmax of `beta · input`, along the last axis."""
 
     input: Value
     beta: float = 1.0

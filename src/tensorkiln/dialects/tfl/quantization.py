@@ -28,7 +28,7 @@ class QConst(Const, name="tfl.pseudo_qconst"):
 
 
 class Quantize(TflOp, name="tfl.quantize"):
-    """From float, or from other parameters."""
+    """Quantizes floats, or requantizes from other parameters."""
 
     input: Value
     qtype: Tensor
@@ -56,7 +56,7 @@ class Quantize(TflOp, name="tfl.quantize"):
 
 
 class Dequantize(TflOp, name="tfl.dequantize"):
-    """Also widens float16."""
+    """Dequantizes integers, or widens float16."""
 
     input: Value
     foldable = False  # Folding would undo the saving.

@@ -54,7 +54,7 @@ class Recurrent(TflOp):
         return self.attributes.get(STATE_NAMES) or [*map(self._state_key, self.states)]
 
     def _state_key(self, name: str) -> Any:
-        """Ops may share a variable, but a constant is only each one's initial value."""
+        """Returns a state's key: ops share a variable, but a constant only initializes each."""
         value = getattr(self, name)
         return value if value.constant is None else (self, name)
 

@@ -24,7 +24,7 @@ class VarHandle(TflOp, name="tfl.var_handle"):
 
 
 class ReadVariable(common.ReadVariable, TflOp, name="tfl.read_variable"):
-    """The kernel copies as many bytes as the result's stated shape has."""
+    """The kernel copies as many bytes as the result's declared shape has."""
 
     kernel = Kernel(["2.6"])
 
@@ -55,7 +55,7 @@ class CallOnce(TflOp, name="tfl.call_once"):
 
 
 class Hashtable(TflOp, name="tfl.hashtable"):
-    """From strings to int64, or the reverse. Variables take their ids from the same numbers."""
+    """A table from strings to int64, or back. Variables take their ids from the same numbers."""
 
     table_id: int
     key_dtype: Element

@@ -62,7 +62,7 @@ def _contiguous(block: Array) -> Array:
 
 
 def encode_strings(strings: Array) -> Array:
-    """A count, the offset of each string and of their end, then the strings."""
+    """Encodes a count, the offset of each string and of their end, then the strings."""
     items = strings.ravel().tolist()
     offsets = np.cumsum([4 * (len(items) + 2), *map(len, items)])
     header = np.array([len(items), *offsets], "<i4").tobytes()

@@ -87,7 +87,7 @@ class Topology:
         return [first], named
 
     def _renumber(self, *, keras3: bool) -> None:
-        """Count each layer's calls from 0. Keras may count a nested model's from 1."""
+        """Counts each layer's calls from 0. Keras may count a nested model's from 1."""
         inner = [x for node in self.nodes for x in _references(node)]
         outer = flatten(self.outputs)
         if keras3:

@@ -83,7 +83,7 @@ def read_bytecode(bytecode: bytes, origin: str) -> Module:
 
 
 def adapt_entry(module: Module) -> Module:
-    """Give `main` a signature of plain tensors, named as the exported function names them."""
+    """Gives `main` a signature of plain tensors, named as the exported function names them."""
     main = module.symbols().get("main")
     if not isinstance(main, Func) or not main.body.blocks:
         return module
@@ -144,7 +144,7 @@ def _names(paths: Sequence[str], kind: str) -> list[str]:
 
 
 def expand_embedded(module: Module, sites: Sequence[Op]) -> None:
-    """Turn each `tf.XlaCallModule`, which jax2tf writes, into a call of the module's own code."""
+    """Turns each `tf.XlaCallModule`, which jax2tf writes, into a call of the module's own code."""
     taken = set(module.symbols())
     for site in sites:
         bytecode = site.attributes["module"]

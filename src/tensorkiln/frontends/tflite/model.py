@@ -21,7 +21,7 @@ COMPRESSION = "COMPRESSION_METADATA"
 
 
 def import_tflite(path: Path) -> Module:
-    """Weights are views of the mapped file."""
+    """Imports a file, whose weights stay views of its mapping."""
     try:
         data = map_file(path).data
     except OSError as error:
@@ -46,7 +46,7 @@ def import_tflite_bytes(data: bytes | memoryview, name: str = "the model") -> Mo
 
 
 def _functions(program: Program) -> list[Func]:
-    """Signatures first, then what they refer to, then the subgraphs that nothing runs."""
+    """Returns the signatures, then what they refer to, then the subgraphs that nothing runs."""
     functions: list[Func] = []
     by_number: dict[int, Func] = {}
     interfaces: dict[Any, Func] = {}
@@ -105,7 +105,7 @@ def _exported(program: Program, number: int, key: str, signature: Record) -> Fun
 def _named(
     graph: Subgraph, indices: Sequence[int], maps: Sequence[Record], kind: str
 ) -> dict[str, int]:
-    """Each of `indices` under a name of its own, then any other tensor that `maps` names."""
+    """Gives each of `indices` a unique name, then adds any other tensor that `maps` names."""
     names: dict[int, list[str]] = {}
     for each in reversed(maps):
         names.setdefault(each["tensor_index"], []).append(each["name"] or "")

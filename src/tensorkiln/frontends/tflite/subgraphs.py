@@ -72,7 +72,7 @@ def _weight(subgraph: Record) -> int:
 
 
 class Subgraph:
-    """Reads one into `block`. `given` are the values of its inputs, if they are no arguments."""
+    """Reads a subgraph into `block`. `given` are its inputs, if they are no arguments."""
 
     def __init__(
         self, program: Program, number: int, given: Sequence[Value] | None = None, depth: int = 0
@@ -150,7 +150,7 @@ class Subgraph:
             )
 
     def _decoded(self, table: str, options: Record) -> dict[str, Any]:
-        """Enums by name, element types as such, and subgraphs as symbols."""
+        """Decodes options: enums by name, element types as such, and subgraphs as symbols."""
         decoded = {}
         for key, field in schema.member(table).fields.items():
             if (value := options.get(key, field.default)) is None:
@@ -176,7 +176,7 @@ class Subgraph:
         table: str | None,
         options: Record,
     ) -> Op | None:
-        """The op as its class declares it, or None if the class does not cover this use."""
+        """Returns the op as its class declares it, or None if the class does not cover this use."""
         cls = tfl.BUILTINS.get(builtin)
         if cls is None or any(map(_is_encoded, [*types, *(x.tensor for x in operands if x)])):
             return None
@@ -212,7 +212,8 @@ class Subgraph:
         types: list[Tensor],
         options: Record,
     ) -> Op:
-        """A loop's regions take its operands as arguments; a branch's capture them."""
+        """Builds a loop, whose regions take its operands, or a branch, whose regions capture
+        them."""
         values, numbers = [x for x in operands if x], list(options.values())
         is_loop = cls is tfl.While
         takes = len(operands) - (not is_loop)
@@ -279,12 +280,12 @@ def _is_shape_vector(rest: list[Value | None]) -> bool:
 
 
 def _shape_option(new_shape: tuple[int, ...]) -> Value:
-    """Old files give RESHAPE its shape as an option, where [0] means a scalar."""
+    """Returns an old RESHAPE's shape option as a constant. There, [0] means a scalar."""
     return const(np.array(() if new_shape == (0,) else new_shape, np.int32))
 
 
 def _inferred_types(op: Op) -> list[Type] | None:
-    """None if the op's operands, options and results do not suit its class."""
+    """Infers the types; None if the operands, options and results do not suit the op's class."""
     fields = op.fields
     if fields.variadic is not None:
         complete = None not in op.operands

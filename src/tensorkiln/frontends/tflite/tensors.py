@@ -56,7 +56,7 @@ class Buffers:
         self._allowance = MAX_READINGS * sum(len(self.data(n)) for n in range(len(records)))
 
     def data(self, number: int) -> Array:
-        """Buffer 0 stands for none."""
+        """Returns a buffer's bytes. Buffer 0 stands for none."""
         data: Array | None = pick(self._records, number, "buffer")["data"] if number else None
         return _NO_BYTES if data is None else data
 

@@ -210,7 +210,7 @@ def stored(value: Value) -> Value:
 
 
 def pair_result(op: Op, element: Quantized) -> Op:
-    """Have its users read it through a quantize and a dequantize. Returns the quantize."""
+    """Makes its users read it through a quantize and a dequantize. Returns the quantize."""
     integers = QuantizeCast.to(op.result, element)
     restored = DequantizeCast(integers)
     restored.loc = op.loc

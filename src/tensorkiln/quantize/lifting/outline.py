@@ -81,9 +81,9 @@ def outline(
     unit_at: Callable[[Op], QuantizableUnit | None],
     call: Callable[[Func, Sequence[Value]], CallLike] = Call.to,
 ) -> list[CallLike]:
-    """`unit_at` gives the longest spot that starts at an op. Returns the new calls.
+    """Outlines the longest unit that starts at each op, and returns the new calls.
 
-    Each call has its contraction's location. As in TensorFlow, names count from the last spot.
+    Each call has its contraction's location. As in TensorFlow, names count from the last unit.
     """
     callers = [function for function in functions(module) if COMPOSITE not in function.attributes]
     taken, counts, calls = set(module.symbols()), Counter[Form](), []

@@ -77,7 +77,7 @@ class LiftingQuantizer(Quantizer):
         aggregators_to_stats(self.module)
 
     def build(self, recipe: Recipe) -> Quantization:
-        """Quantizes the module in place, and counts its spots before they are inlined."""
+        """Quantizes the module in place, and counts its units before they are inlined."""
 
         def wanted(op: Op) -> Precision:
             unit = self.backend.composite(op)

@@ -45,7 +45,7 @@ def _power_of_two(n: Register) -> Register:
 
 
 def log(x: Register) -> Register:
-    """n ln 2 + 2 artanh((m − 1) / (m + 1)), where x = 2ⁿ · m and √½ ≤ m < √2."""
+    """Computes n ln 2 + 2 artanh((m − 1) / (m + 1)), where x = 2ⁿ · m and √½ ≤ m < √2."""
     is_subnormal = x < 2**-126
     bits = is_subnormal.select(x * 2**24, x).bits_as(INT)
     n = bits - _BITS_OF_ROOT_HALF >> 23

@@ -107,7 +107,7 @@ def _read_shape_of(parser: Parser, parts: Parts) -> None:
 
 @SYNTAX.readers.add("stablehlo.*", "mhlo.*", "chlo.*")
 def _read_plain(parser: Parser, parts: Parts) -> None:
-    """`%a, %b, keyword = value {attributes} : types`."""
+    """Reads `%a, %b, keyword = value {attributes} : types`."""
     enclosed = parser.accept("(")
     parts.operands = parser.operands()
     keywords = _KEYWORDS.get(_short_name(parts), {"k": "k"})
@@ -291,7 +291,7 @@ def _read_convolution(parser: Parser, parts: Parts) -> None:
 
 @SYNTAX.readers.add("sdy.mesh")
 def _read_mesh(parser: Parser, parts: Parts) -> None:
-    """`@name = <axes> {attributes}`."""
+    """Reads `@name = <axes> {attributes}`."""
     parts.set(sym_name=str(parser.symbol()))
     parser.expect("=")
     parts.set(mesh=OpaqueAttribute("#sdy.mesh" + parser.opaque_body()))

@@ -9,7 +9,7 @@ from tensorkiln.text.syntax import SYNTAX, Parts
 
 @SYNTAX.readers.add("stablehlo.reduce", "mhlo.reduce")
 def _read_reduce(parser: Parser, parts: Parts) -> None:
-    """`(%x init: %zero) applies op across dimensions = [0] : types`, or with a `reducer` after."""
+    """Reads `(%x init: %zero) applies op across dimensions = [0] : types`, or a `reducer`."""
 
     def read_pair() -> tuple[Value, Value]:
         parser.expect("(")
@@ -50,7 +50,7 @@ def _read_reducer(parser: Parser, count: int) -> Region:
 
 @SYNTAX.readers.add("stablehlo.while", "mhlo.while")
 def _read_while(parser: Parser, parts: Parts) -> None:
-    """`(%i = %first, ...) : types cond { ... } do { ... }`."""
+    """Reads `(%i = %first, ...) : types cond { ... } do { ... }`."""
 
     def read_carried() -> str:
         name = parser.value_name()

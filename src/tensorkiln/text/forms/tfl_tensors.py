@@ -1,4 +1,4 @@
-"""Quantized, variable, sparse and intermediate tensors, as upstream's tfl dialect spells them."""
+"""Quantized, variable, sparse and intermediate tensors, as upstream's tfl dialect writes them."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _stored_from_text(parts: Parts) -> None:
 
 @SYNTAX.to_text.add("tfl.pseudo_qconst", _VARIABLE, _SPARSE)
 def _stored_to_text(parts: Parts) -> None:
-    """Upstream has one op for float constants and one for quantized, and each has a `value`."""
+    """Converts to upstream's op for float or for quantized constants, each with a `value`."""
     storage = _storage(parts)
     if parts.name != "tfl.pseudo_qconst" and (zeros := _zeros(parts)) is not None:
         parts.set(value=zeros, **({"qtype": parts.types[0]} if storage else {}))
@@ -88,13 +88,13 @@ def _zeros(parts: Parts) -> OpaqueAttribute | None:
 
 
 def _signed(storage: Scalar) -> Scalar:
-    """Upstream spells stored integers without a sign: 255 as -1."""
+    """Returns the signed type in which upstream writes stored integers: 255 as -1."""
     return SCALARS[storage.name.removeprefix("u")]
 
 
 @SYNTAX.attribute_readers.add("#tfl.sparsity_parameter")
 def _read_sparsity(parser: AttributeParser, _: str) -> dict[str, Any]:
-    """As the schema's SparsityParameters."""
+    """Reads the schema's SparsityParameters."""
 
     def read_list(name: str) -> tuple[int, ...]:
         parser.expect(name, "=")
@@ -144,14 +144,14 @@ def _spell_sparsity(sparsity: dict[str, Any]) -> OpaqueAttribute:
 
 
 def gather_intermediates(parts: Parts) -> None:
-    """Upstream gives each of an LSTM's five intermediate tensors an attribute. We keep one list."""
+    """Gathers upstream's five attributes for an LSTM's intermediate tensors into one list."""
     if all(name in parts.attributes for name in _LSTM_INTERMEDIATES):
         listed = _listed([parts.attributes.pop(name) for name in _LSTM_INTERMEDIATES])
         parts.attributes.setdefault(_INTERMEDIATES, listed)
 
 
 def spread_intermediates(parts: Parts) -> None:
-    """The list stays too if it says more than the types."""
+    """Undoes `gather_intermediates`, keeping the list too if it has more than the types."""
     match parts.attributes.get(_INTERMEDIATES):
         case [{"type": a}, {"type": b}, {"type": c}, {"type": d}, {"type": e}] as listed:
             parts.set(**dict(zip(_LSTM_INTERMEDIATES, (a, b, c, d, e))))

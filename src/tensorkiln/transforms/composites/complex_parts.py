@@ -69,7 +69,7 @@ def _complex(real: Expr, imaginary: Expr | None = None) -> Value:
 
 
 def _product(multiply: Callable[[Expr, Expr], Expr], x: Value, y: Value) -> tuple[Expr, Expr]:
-    """(p + iq)(r + is) = (pr − qs) + i(ps + qr), less the terms that are zero."""
+    """Computes (p + iq)(r + is) = (pr − qs) + i(ps + qr), less the terms that are zero."""
     (p, q), (r, s) = _parts(x), _parts(y)
     if _is_zero(q):
         return multiply(p, r), multiply(p, s)

@@ -69,7 +69,7 @@ def _expand_templates(module: Module) -> None:
 
 
 def resolve_user_ops(module: Module) -> None:
-    """Give the ops that only the user defines their types and meaning, so they can be verified."""
+    """Gives ops that only the user defines their types and meaning, so they can be verified."""
     if any(isinstance(op, tfr.Func) for op in module.body.block):
         _expand_templates(module)
         raise_to_tf(module)

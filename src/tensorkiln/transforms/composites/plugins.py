@@ -23,7 +23,7 @@ class _UserRule(Rule):
 
 
 def composite(name: str) -> Callable[[Function], Function]:
-    """Define the TensorFlow op, custom Keras layer or Lambda of this name in terms of other ops.
+    """Defines the TensorFlow op, custom Keras layer or Lambda of this name in terms of other ops.
 
     The function's positional parameters are tensors, and its keyword-only ones attributes.
     """

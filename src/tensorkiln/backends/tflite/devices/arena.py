@@ -26,12 +26,12 @@ class _Buffer(NamedTuple):
 
 
 def arena_bytes(module: Module) -> int:
-    """Return the most that any function's tensors and scratch buffers need on reference kernels."""
+    """Returns the most that any function's tensors and scratch need on reference kernels."""
     return max((planned_bytes(function) for function in functions(module)), default=0)
 
 
 def planned_bytes(function: Func, kernels: Kernels = Kernels.REFERENCE) -> int:
-    """Return the bytes that the planner needs for `function`'s tensors and scratch buffers."""
+    """Returns the bytes that the planner needs for `function`'s tensors and scratch buffers."""
     return _planned(function.body.block, _running(function.body.block), kernels)
 
 
@@ -93,7 +93,7 @@ def _planned(block: Block, ops: Sequence[Op], kernels: Kernels = Kernels.REFEREN
 
 
 def order_for_memory(module: Module) -> None:
-    """Reorder each function's ops, where another order needs a smaller arena."""
+    """Reorders each function's ops, where another order needs a smaller arena."""
     for function in functions(module):
         block = function.body.block
         ops = _running(block)

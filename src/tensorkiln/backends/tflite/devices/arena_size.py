@@ -34,7 +34,7 @@ TEMPORARY_TENSOR_BYTES, ZERO_POINT_BYTES = 128, 4
 
 
 def arena_size(module: Module, content: bytes) -> int:
-    """Return a size that suffices for the file `content`, from which `module` was imported."""
+    """Returns a size that suffices for the file `content`, from which `module` was imported."""
     model, _ = container.read_model(memoryview(content))
     buffers = Buffers(model["buffers"])
     tensors = [tensor for subgraph in model["subgraphs"] for tensor in subgraph["tensors"]]
@@ -71,13 +71,13 @@ def arena_size(module: Module, content: bytes) -> int:
 
 
 def entry_function(module: Module) -> Func:
-    """Return the function of an imported file's first subgraph, the only one that Micro invokes."""
+    """Returns the function of a file's first subgraph, the only one that Micro invokes."""
     facts = ((each, each.attributes.get(conventions.SUBGRAPH, {})) for each in functions(module))
     return next(function for function, subgraph in facts if subgraph.get("index") == 0)
 
 
 def resource_variables(module: Module) -> dict[tuple[str, str], int]:
-    """Return the bytes of each resource variable, by its container and name."""
+    """Returns the bytes of each resource variable, by its container and name."""
     sizes: dict[tuple[str, str], int] = {}
     for op in module.walk():
         if isinstance(op, tfl.VarHandle):
@@ -119,7 +119,7 @@ def _temporaries(op: Op) -> int:
 
 
 def _offline_offsets(model: Record, buffers: Buffers) -> list[int]:
-    """Return each tensor's offset, where a compiler such as Vela has planned the arena."""
+    """Returns each tensor's offset, where a compiler such as Vela has planned the arena."""
     plans = [buffers.data(x["buffer"]) for x in model["metadata"] if x["name"] == MEMORY_PLAN]
     return np.frombuffer(plans[-1], "<i4")[3:].tolist() if plans else []
 

@@ -197,7 +197,7 @@ def _limits(table: _Table, shared: Limits, op: type[tfl.TflOp] | None) -> Limits
 
 
 def _allowed(table: _Table, name: str) -> Allowed:
-    """A value, a list of values, or `{ min = 1, max = 3 }`."""
+    """Reads a value, a list of values, or `{ min = 1, max = 3 }`."""
     value = table.content[name]
     if not isinstance(value, dict):
         return tuple(value) if isinstance(value, list) else (value,)

@@ -38,12 +38,12 @@ class Kernels(Enum):
 
 
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:
-    """Round `size` up to a multiple of `alignment`."""
+    """Rounds `size` up to a multiple of `alignment`."""
     return -(-size // alignment) * alignment
 
 
 def scratch_buffers(op: Op, kernels: Kernels) -> list[int]:
-    """Return the size of each scratch buffer that `op` requests."""
+    """Returns the size of each scratch buffer that `op` requests."""
     is_quantized = any(map(tfl.quantized_element, op.results))
     if kernels is not Kernels.REFERENCE and is_quantized:
         buffers = _cmsis_scratch(op, kernels is Kernels.HELIUM)
@@ -90,7 +90,7 @@ def _detection_scratch(op: tfl.Custom) -> list[int]:
 
 
 def _cmsis_scratch(op: Op, helium: bool) -> list[int] | None:
-    """Return None for an op that runs on its reference kernel."""
+    """Returns CMSIS-NN's scratch sizes, or None for an op that runs on its reference kernel."""
     result = op.results[0]
     channels, storage = _size(result, -1), tfl.stored(result)
     match op:
@@ -130,7 +130,7 @@ def _im2col(patch: int, helium: bool) -> int:
 
 
 def persistent_bytes(op: Op, kernels: Kernels) -> int:
-    """Return an upper bound on what `op` keeps for as long as the interpreter lives."""
+    """Returns an upper bound on what `op` keeps for as long as the interpreter lives."""
     buffers = [LARGE_OP_BYTES.get(type(op), OP_BYTES), 8 * len(scratch_buffers(op, kernels))]
     is_quantized = any(map(tfl.quantized_element, op.results))
     weights = weights_of(op)

@@ -49,7 +49,7 @@ def stranded_ops(runs: Mapping[Op, bool], limit: int) -> set[Op]:
 
 
 def order_for_partitions(runs: Mapping[Op, bool], limit: int) -> None:
-    """Start each block on the other side, where that strands fewer ops."""
+    """Starts each block on the other side, where that strands fewer ops."""
     for block, ops in _by_block(runs).items():
         starters = (op for op in ops if all(x.op not in runs for x in op.inputs))
         movable = (op for op in starters if op.pure and not op.regions)

@@ -48,7 +48,7 @@ def with_host(targets: Sequence[Target]) -> list[Target]:
 
 
 def fix_dynamic_batch(module: Module, target: Target) -> list[str]:
-    """Set it to 1, if the target needs static shapes. Returns the inputs that changed."""
+    """Sets a dynamic batch to 1 if the target needs that, and returns the inputs that changed."""
     if not target.needs_fixed_shapes:
         return []
     fixed = []
@@ -128,7 +128,7 @@ def _stranded(ops: Sequence[Op], target: Target) -> dict[Op, Refusal]:
 
 
 def order_for_delegate(module: Module, target: Target) -> None:
-    """Reorder the ops, where the target's delegate then takes more of them."""
+    """Reorders the ops, where the target's delegate then takes more of them."""
     if target.max_partitions is not None:
         runs = {op: target.supports(op) for op in running_ops(module)}
         order_for_partitions(runs, target.max_partitions)

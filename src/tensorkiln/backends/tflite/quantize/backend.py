@@ -24,7 +24,7 @@ _SCALE_FREE = {tfl.Activation.NONE, tfl.Activation.RELU, tfl.Activation.RELU6}
 
 
 class TflBackend(Backend):
-    """`vetoes` come from device targets, and narrow what LiteRT itself would run."""
+    """The back end for builtins. `vetoes` come from targets, and narrow what LiteRT would run."""
 
     quantize_op, dequantize_op = tfl.Quantize, tfl.Dequantize
 

@@ -61,8 +61,8 @@ def _strengths(layers: list[Layer], widths: list[int]) -> Array:
 
 
 def _gains(spans: Array, strengths: Array) -> Array:
-    """A gain costs nothing until the part's weights are no larger than the widest part's. Past
-    that, it trades their resolution for the activations', so it goes half way."""
+    """Returns each part's gain. It is free until the part's weights are no larger than the widest
+    part's. Past that, it costs them resolution, so it goes half way."""
     room = spans.max() / np.where(spans > 0, spans, np.inf)
     free = np.maximum(strengths / strengths[spans.argmax()], 1)
     return np.where(room > MAX_RATIO, np.minimum(room / 2, np.sqrt(room * free)), 1).astype("f4")

@@ -92,7 +92,7 @@ class _Masks:
         return None
 
     def limit(self, user: Op, place: int, drop: float, margin: float) -> None:
-        """Make the operand's masked entries lie `drop` from the others, instead of hugely far."""
+        """Makes the operand's masked entries lie `drop` from the others, instead of hugely far."""
         value = user.inputs[place]
         if value.constant is not None:
             self.drops[user, place] = max(drop, self.drops.get((user, place), 0))

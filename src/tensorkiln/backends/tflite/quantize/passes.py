@@ -210,7 +210,7 @@ def _drop_adaptors(function: Func) -> None:
 
 
 def convert_io(module: Module, inputs: Scalar, outputs: Scalar) -> None:
-    """After `post_quantize`: make the quantized inputs hold one type, and the outputs another."""
+    """Makes the quantized inputs one type and the outputs another, after `post_quantize`."""
     for signature in signatures(module):
         sides = (signature.inputs, inputs), (signature.outputs, outputs)
         integers = (each for side, storage in sides if storage is not F32 for each in side.items())

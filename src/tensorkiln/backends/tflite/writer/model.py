@@ -63,7 +63,7 @@ class TfliteFile:
 def export_tflite(
     module: Module, *, strip: bool = False, runtime_version: str | None = None
 ) -> TfliteFile:
-    """Lay out `module`, which is left as it is. Its first signature becomes subgraph 0."""
+    """Lays out `module`, which is left as it is. Its first signature becomes subgraph 0."""
     program = Program(module, strip)
     exported = signatures(module)
     if not exported:
@@ -134,7 +134,7 @@ def _stated_release(metadata: dict[str, bytes]) -> Release | None:
 
 
 def _renumber(metadata: dict[str, bytes], module: Module, model: Record) -> list[str]:
-    """Metadata that numbers tensors or ops is kept if the graph is the same, else dropped."""
+    """Keeps metadata that numbers tensors or ops if the graph is the same, and else drops it."""
     numbered = [name for name in (MEMORY_PLAN, CONTROL_DEPENDENCIES) if name in metadata]
     if not numbered:
         return []

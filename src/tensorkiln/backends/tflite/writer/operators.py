@@ -60,7 +60,8 @@ class OperatorCodes:
         return max((need.release for need in self._uses), default=OLDEST_RELEASE)
 
     def check(self, runtime: str, stated: Release | None) -> None:
-        """`stated` is what the source file needed, which bounds the ops that we cannot date."""
+        """Refuses ops too new for `runtime`. `stated`, the source file's need, bounds undated
+        ops."""
         limit, lines = parse_release(runtime), []
         for need, ops in sorted(self._uses.items()):
             if not need.is_met_by(limit):

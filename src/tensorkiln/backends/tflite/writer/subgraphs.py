@@ -51,7 +51,7 @@ class Program:
         return self._by_name[name]
 
     def finish(self) -> None:
-        """Number the subgraphs. Custom ops may know one by number, so imported ones keep theirs."""
+        """Numbers the subgraphs. Imported ones keep theirs, since custom ops may refer to them."""
         for graph, function in self._pending:
             graph.fill(function.body, function.arguments)
             graph.outputs = [*map(graph.index, function.returned)]
@@ -71,7 +71,7 @@ class Program:
 
 
 class Subgraph:
-    """It stands for its own number in options, before that number is known."""
+    """A subgraph, which stands for its own number in options until that number is known."""
 
     def __init__(self, program: Program, facts: dict[str, Any]) -> None:
         self.program, self.facts, self.number = program, facts, 0
@@ -98,7 +98,7 @@ class Subgraph:
         }
 
     def index(self, value: Value | None, name: str = "constant") -> int:
-        """A constant gets its tensor when it is first used, in each subgraph that uses it."""
+        """Returns a value's tensor. A constant gets one at its first use in each subgraph."""
         if value is None:
             return ABSENT
         if (index := self.indices.get(value)) is None:
@@ -116,7 +116,8 @@ class Subgraph:
                 self.program.unwritable.append(op)
 
     def fill_signature(self, signature: Signature) -> None:
-        """Each name needs a tensor of its own, so an output that has one already is copied."""
+        """Fills a signature's subgraph, copying any output whose tensor already has another
+        name."""
         function = signature.function
         self.fill(function.body, function.arguments)
         for place, name in enumerate(signature.inputs):
@@ -181,7 +182,8 @@ class Subgraph:
         return record
 
     def _state(self, value: Value | None, name: str) -> int:
-        """MLIR text gives a recurrent op's state as a constant; each use becomes a variable."""
+        """Returns a state's tensor. MLIR text gives it as a constant; each use becomes a
+        variable."""
         if value is None or value.constant is None:
             return self.index(value, name)
         if value.array.any():
@@ -210,7 +212,7 @@ class Subgraph:
         return graphs
 
     def _yield(self, values: Sequence[Value], is_body: bool) -> None:
-        """LiteRT moves a loop's outputs onto its inputs one by one, which would spoil a swap."""
+        """Sets the outputs, with copies where LiteRT's moves onto a loop's inputs spoil a swap."""
         for place, value in enumerate(values):
             index = self.index(value)
             moves = is_body and index in self.inputs and index != self.inputs[place]

@@ -30,7 +30,7 @@ def type_code(element: Element) -> int:
 
 
 class Tensors:
-    """Each method appends one and returns its index."""
+    """A subgraph's tensors. Each method appends one and returns its index."""
 
     def __init__(self, buffers: BufferPool, strip: bool) -> None:
         self.records: list[Record] = []
@@ -65,7 +65,7 @@ class Tensors:
         return len(self.records) - 1
 
     def fix_name(self, index: int, name: str) -> bool:
-        """Name an input or output. Returns False if it has another such name."""
+        """Names an input or output. Returns False if it has another such name."""
         return self._fixed_names.setdefault(index, name) == name
 
     def finish(self) -> list[Record]:

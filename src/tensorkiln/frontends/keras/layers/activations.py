@@ -124,7 +124,7 @@ _OF_KERAS_2 = """elu exponential gelu hard_sigmoid leaky_relu linear log_sigmoid
 
 
 def activate(layer: Layer, x: Expr, option: str = "activation") -> Expr:
-    """Apply the function, or the inner layer, that `option` names."""
+    """Applies the function, or the inner layer, that `option` names."""
     if option in layer.parts:
         return b.tensor(layer.parts[option](x))
     name, module = layer.get(option, "linear"), "keras" if layer.keras3 else "tf_keras"

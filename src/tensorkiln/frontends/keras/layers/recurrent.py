@@ -175,7 +175,7 @@ class _Scan:
         return [output, *(b.where(kept, new, old) for new, old in zip(updated, states))]
 
     def _loop(self, initial: list[Expr], advance: Callable[..., list[Expr]]) -> list[Expr]:
-        """`for time in range(length): carried = advance(time, *carried)`"""
+        """Builds `for time in range(length): carried = advance(time, *carried)`."""
         layer, initial = self.layer, [b.tensor(0), *initial]
         # What the regions capture must be in place first, or it would be pulled inside them.
         layer.emit([initial, self.projected, self.mask, self.length])

@@ -1,4 +1,4 @@
-"""StableHLO's integers divide toward zero, so JAX spells `//` and `%` with some ten ops each.
+"""StableHLO's integers divide toward zero, so JAX writes `//` and `%` with some ten ops each.
 
 Every size that follows from a dynamic one by a stride is computed so.
 """

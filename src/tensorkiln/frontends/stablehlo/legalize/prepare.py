@@ -26,7 +26,7 @@ def drop_shape_assertions(module: Module) -> None:
 
 
 def _note_unstretched_axes(function: Func) -> None:
-    """JAX stretches only an axis that it knows to be 1, so never a dynamic one."""
+    """Marks dynamic axes as not expanding, since JAX stretches only one that it knows to be 1."""
     for op in function.walk():
         if isinstance(op, hlo.DynamicBroadcastInDim) and None in (
             shape := op.input.tensor.shape or ()

@@ -114,7 +114,7 @@ def _xor(x: Expr, y: Expr | int) -> Expr:
 
 
 def _and(x: Expr, y: Expr) -> Expr:
-    """x + y = (x ^ y) + 2 · (x & y), taken without the lowest bits so that nothing overflows."""
+    """Computes x & y from x + y = (x ^ y) + 2 · (x & y), less the lowest bits against overflow."""
     x_high, y_high = b.op(tf.RightShift, x, 1), b.op(tf.RightShift, y, 1)
     return x_high + y_high - _xor(x_high, y_high) + (x % 2) * (y % 2)
 

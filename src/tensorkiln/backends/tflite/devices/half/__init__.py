@@ -15,7 +15,7 @@ from tensorkiln.transforms.optimize.guard import Guarded
 
 
 def make_safe_in_half(module: Module) -> None:
-    """Rewrite the formulas whose intermediate values leave float16's range."""
+    """Rewrites the formulas whose intermediate values leave float16's range."""
     # Masks and norms go first: they remove constants that the last rules would only patch.
     stages = [
         [*rules_in(masks), norms.expand_l2_normalization, norms.center_variance],

@@ -44,7 +44,7 @@ _TIDYING = [
 
 
 def fit(root: Op, target: Target) -> None:
-    """Apply the target's rewrites to all that `root`, a module or a function, holds."""
+    """Applies the target's rewrites to all that `root`, a module or a function, holds."""
     needed = [REWRITES[name] for name in target.rewrites]
     preferred = [REWRITES[name] for name in target.preferred_rewrites]
     changed = bool(preferred) and apply_rules(root, preferred)
@@ -70,7 +70,7 @@ class _Search(Rule):
         return None if self.runs(op) else self._rewritten(op, frozenset())
 
     def _rewritten(self, op: Op, tried: frozenset[object]) -> Sequence[Value] | None:
-        """No rule sees the ops that it made, of the same class again, so the search ends."""
+        """Tries each rule, but none on its own new ops of the same class, so the search ends."""
         for rule in self.rules:
             attempt = rule, type(op)
             if isinstance(op, rule.root) and attempt not in tried and (new := _values(rule(op))):

@@ -200,7 +200,7 @@ def divide_by_rsqrt(op: tfl.Div) -> Op:
 
 
 def _is_never_negative(x: Value, depth: int) -> bool:
-    """Whether the last `depth` ops show that x ≥ 0."""
+    """Returns whether the last `depth` ops show that x ≥ 0."""
     op = x.op
     if x.constant is not None:
         return bool((x.array >= 0).all())

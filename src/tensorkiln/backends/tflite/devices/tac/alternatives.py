@@ -77,7 +77,7 @@ def add_alternatives(
 
 
 def _prepare(function: Func, target: Target, type: str, rewrite: bool) -> list[Op]:
-    """Rewrite and label it for `target`. Returns its ops."""
+    """Rewrites and labels it for `target`, and returns its ops."""
     if rewrite:
         fit(function, target)
     ops = [op for op in function.walk() if is_work(op)]
