@@ -1,0 +1,70 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorkiln.dialects import builder as b
+from tensorkiln.dialects import nn, tf
+from tensorkiln.dialects.builder import Expr, Size
+from tensorkiln.dialects.nn import indexing
+from tensorkiln.dialects.nn.indexing import along, positions
+from tensorkiln.dialects.sizes import differs, larger, smaller
+from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
+from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
+from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value, unsplat
+
+from tensorkiln.dialects.nn.attention import MASKED_LOGIT
+
+
+@aten("scaled_dot_product_attention")
+def attention(query: Expr, key: Expr, value: Expr, attn_mask: Expr | None = None, dropout_p: float = 0.0, is_causal: bool = False, scale: float | None = None, enable_gqa: bool = False) -> Expr:
+    """PyTorch gives zeros for a query that may look nowhere.
+
+    Every op on the mask alone is the same in all layers, so they come to share one. The factor
+    that zeroes such rows folds away where the mask is constant and has none.
+    """
+    if dropout_p:
+        raise Training("drops attention weights at random")
+    bias, seen = attn_mask, None
+    if attn_mask is not None and attn_mask.element is BOOL:
+        seen = b.cast(attn_mask, query.element)
+        bias = (1 - seen) * MASKED_LOGIT
+    elif attn_mask is not None and _may_be_infinite(attn_mask.value):
+        seen = b.cast(attn_mask > -math.inf, query.element)
+        bias = b.where(attn_mask > -math.inf, b.maximum(attn_mask, MASKED_LOGIT), 2 * MASKED_LOGIT)
+    require(seen is None or not is_causal, "with both a mask and is_causal")
+    if isinstance(scale, Expr):
+        query, scale = query * scale, 1.0
+    factor = query.value.dim(-1) ** -0.5 if scale is None else scale
+    y = b.op(nn.Attention, query, key, value, bias, scale=float(factor), causal=is_causal)
+    return y if seen is None else y * b.reduce_max(seen, -1, keep_dims=True)
+
+
+def _may_be_infinite(mask: Value) -> bool:
+    """Whether a float input, an infinite constant, a logarithm or a quotient goes into `mask`.
+
+    The search ends at matmuls and layers, whose results are finite in any working model.
+    """
+    pending, visited = [mask], {mask}
+    while pending:
+        value = pending.pop()
+        source = value.op
+        if value.constant is not None:
+            if np.isinf(unsplat(value.constant)).any():
+                return True
+        elif source is None or source.regions or not source.pure or isinstance(source, tf.Log | tf.Log1p):
+            return True
+        elif isinstance(source, tf.RealDiv | tf.Reciprocal) and source.inputs[-1].constant is None:
+            return True
+        elif not isinstance(source, nn.NnOp | tf.MatMul | tf.BatchMatMulV2):
+            new = [x for x in source.inputs if x.element.is_float and x not in visited]
+            visited.update(new)
+            pending += new
+    return False

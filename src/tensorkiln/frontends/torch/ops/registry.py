@@ -1,0 +1,84 @@
+"""The table of translations.
+
+A translation is a function whose parameters and defaults are those of the op's schema. The first
+argument goes by position and the others by name, so one that the function lacks is refused. The
+caller casts each result to the type that PyTorch recorded, and checks its shape. A result that is
+seldom used may be a lambda, which is then called only if it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, NamedTuple, TypeVar
+
+from tensorkiln.dialects.builder import Expr
+from tensorkiln.ir import Declined
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Training(Exception):
+    """The op does what it does only in training mode. The message is a predicate."""
+
+
+class Aliasing(Enum):
+    """When the result shares memory with the first argument."""
+
+    ALWAYS = auto()
+    IF_STRIDES_ALLOW = auto()  # As `reshape`.
+    IF_UNCHANGED = auto()  # As `contiguous` and `to`.
+
+
+class Translation(NamedTuple):
+    function: Callable[..., Any]
+    aliasing: Aliasing | None = None
+    # For a view: `put_back(x, view, **arguments)` is `x` after a write. The default scatters.
+    put_back: Callable[..., Expr] | None = None
+    takes_graphs: bool = False  # It gets the translator, and then all arguments by position.
+    takes_strides: bool = False  # It gets the first argument's `Meta` before that argument.
+
+    @property
+    def parameters(self) -> set[str]:
+        code = getattr(self.function, "__wrapped__", self.function).__code__
+        return set(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
+
+
+TRANSLATIONS: dict[str, Translation] = {}
+
+
+def op(*names: str, **traits: Any) -> Callable[[Function], Function]:
+    """Registers a translation for ops such as `aten.add`, or overloads such as `aten.max.dim`.
+
+    It also serves the in-place form `add_` and, for a view, the form `view_copy`.
+    """
+
+    def register(function: Function) -> Function:
+        TRANSLATIONS.update(dict.fromkeys(names, Translation(function, **traits)))
+        return function
+
+    return register
+
+
+def aten(names: str, **traits: Any) -> Callable[[Function], Function]:
+    """`op`, for the names of ATen ops with spaces between them."""
+    return op(*(f"aten.{name}" for name in names.split()), **traits)
+
+
+def find(name: str, overload: str) -> tuple[Translation | None, bool]:
+    """Returns the translation, and whether the op writes its result to its first argument."""
+    if name.endswith("__"):
+        functional = name.replace(".__i", ".__")
+    else:
+        functional = name.removesuffix("_")
+    for each in (functional, functional.removesuffix("_copy")):
+        found = TRANSLATIONS.get(f"{each}.{overload}") or TRANSLATIONS.get(each)
+        if found and (each == functional or found.aliasing):
+            return found, functional != name
+    return None, functional != name
+
+
+def require(condition: object, unsupported: str) -> None:
+    """Refuses the node, with a phrase that says which form of the op is not supported."""
+    if not condition:
+        raise Declined(unsupported)
