@@ -91,7 +91,9 @@ class Archive:
             return np.zeros(shape, np.float32 if meta.element is BF16 else dtype)
         strides = [stride * dtype.itemsize for stride in meta.strides]
         try:  # NumPy checks that the view lies within the data.
-            array: Array = np.ndarray(shape, dtype, data.data, meta.offset * dtype.itemsize, strides)
+            array: Array = np.ndarray(
+                shape, dtype, data.data, meta.offset * dtype.itemsize, strides
+            )
         except (TypeError, ValueError):
             raise ModelError(f"the file lacks the data of '{name}'") from None
         if array.size > max(data.size, MAX_CLAIMED):

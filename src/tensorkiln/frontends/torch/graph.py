@@ -107,7 +107,11 @@ class Graph:
             raise ModelError(f"its subgraphs nest over {MAX_NESTING} deep")
         if len(entry["nodes"]) > MAX_NODES:
             raise ModelError(f"it has over {MAX_NODES:,} nodes")
-        self._depth, self._tensors, self._sizes = depth, entry["tensor_values"], entry["sym_int_values"]
+        self._depth, self._tensors, self._sizes = (
+            depth,
+            entry["tensor_values"],
+            entry["sym_int_values"],
+        )
         self.inputs = list(map(self.argument, entry["inputs"]))
         self.outputs = list(map(self.argument, entry["outputs"]))
         self.nodes = list(map(self._node, entry["nodes"]))

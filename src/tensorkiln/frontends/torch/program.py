@@ -34,7 +34,11 @@ def import_program(archive: Archive, shapes: Mapping[str, Shape | None]) -> Modu
 
 class _Program:
     def __init__(
-        self, archive: Archive, graph: Graph, shapes: Mapping[str, Shape | None], state: Collection[str]
+        self,
+        archive: Archive,
+        graph: Graph,
+        shapes: Mapping[str, Shape | None],
+        state: Collection[str],
     ) -> None:
         self.archive, self.graph, self.module = archive, graph, archive.program["graph_module"]
         self.main = Func.empty("main", ())
@@ -52,10 +56,14 @@ class _Program:
         values = self._add_inputs({name: x for name, x in named if isinstance(x, Name)}, shapes)
         for (kind, spec), x in pairs:
             if kind in _STORED:
-                values[x] = self._add_stored(spec[f"{kind}_name"], state) if x in graph.used else None
+                values[x] = (
+                    self._add_stored(spec[f"{kind}_name"], state) if x in graph.used else None
+                )
             elif kind not in ("user_input", "constant_input"):
                 raise ModelError(f"it takes a {kind.replace('_', ' ')}, which has no equal here")
-        results = self.translator.run([values[x] if isinstance(x, Name) else x for x in graph.inputs])
+        results = self.translator.run(
+            [values[x] if isinstance(x, Name) else x for x in graph.inputs]
+        )
         self.translator.refusals.check()
 
         self.returned: list[tuple[Any, Any]] = []  # Each as the graph spells it, and its value.
@@ -71,11 +79,15 @@ class _Program:
                 name = spec[kind.replace("mutation", "name")]
                 changes.append((self._add_stored(name, state), value))
             else:
-                raise ModelError(f"it is a training graph, which returns a {kind.replace('_', ' ')}")
+                raise ModelError(
+                    f"it is a training graph, which returns a {kind.replace('_', ' ')}"
+                )
         for variable, value in changes:
             before = variable.read()
             value = b.cast(value, before.element)
-            variable.write(value if value.shape == before.shape else b.broadcast_to(value, before.sizes))
+            variable.write(
+                value if value.shape == before.shape else b.broadcast_to(value, before.sizes)
+            )
 
     def _add_inputs(
         self, inputs: dict[str, Name], shapes: Mapping[str, Shape | None]
@@ -124,7 +136,9 @@ class _Program:
         for name, variable in self.stored.items():
             owner = owners.get(self.archive.storage_of(name), name)
             if self.stored[owner] is not variable and variable.value.value.tensor.size:
-                raise ModelError(f"it changes '{owner}', which overlaps '{name}'; clone one of them")
+                raise ModelError(
+                    f"it changes '{owner}', which overlaps '{name}'; clone one of them"
+                )
         return written
 
     def finish(self) -> Module:
@@ -161,7 +175,9 @@ def _fixed_sizes(
     for name, meta in metas.items():
         if meta and (shape := shapes.get(name)) and len(shape) == len(meta.sizes):
             pairs = zip(meta.sizes, shape)
-            given += [(name, text, n) for text, n in pairs if isinstance(text, str) and n is not None]
+            given += [
+                (name, text, n) for text, n in pairs if isinstance(text, str) and n is not None
+            ]
     symbols = {symbol: n for _, text, n in given if (symbol := symbol_in(text))}
     fixed: dict[int | str, int] = {text: n for _, text, n in given}
     for text in (x for meta in metas.values() if meta for x in meta.sizes if isinstance(x, str)):
@@ -171,7 +187,9 @@ def _fixed_sizes(
             continue
     for name, text, n in given:
         if fixed[text] != n:
-            raise ModelError(f"'{name}' cannot have the size {n}: the other sizes make it {fixed[text]}")
+            raise ModelError(
+                f"'{name}' cannot have the size {n}: the other sizes make it {fixed[text]}"
+            )
         limits = ranges.get(symbol_in(text) or "", {})
         low, high = limits.get("min_val") or 0, limits.get("max_val")
         # PyTorch records a least size of 2 for a dimension that may well be 0 or 1.

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any
 
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn, tf
-from tensorkiln.dialects.builder import Expr, Size
-from tensorkiln.dialects.nn import indexing
-from tensorkiln.dialects.nn.indexing import along, positions
-from tensorkiln.dialects.sizes import differs, larger, smaller
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value
-
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.frontends.torch.ops.elementwise import clamp
+from tensorkiln.frontends.torch.ops.promotion import (
+    DType,
+    as_dtype,
+    axes_of,
+    converted,
+)
+from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten
+from tensorkiln.ir import Op
 
 
 def _activation(name: str, x: Expr, **attributes: Any) -> Expr:
@@ -149,7 +146,11 @@ def safe_softmax(x: Expr, dim: int, dtype: DType = None) -> Expr:
     return b.where(is_masked, 0, softmax(x, dim, dtype))
 
 
-@aten("dropout feature_dropout alpha_dropout feature_alpha_dropout", aliasing=Aliasing.ALWAYS, put_back=lambda _, view, **__: view)
+@aten(
+    "dropout feature_dropout alpha_dropout feature_alpha_dropout",
+    aliasing=Aliasing.ALWAYS,
+    put_back=lambda _, view, **__: view,
+)
 def dropout(x: Expr, p: float, train: bool | None) -> Expr:
     if p and train is not False:
         raise Training("drops values at random")

@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from functools import reduce
 
 from tensorkiln.dialects import builder as b
-from tensorkiln.dialects import nn, tf
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr, Size
-from tensorkiln.dialects.nn import indexing
-from tensorkiln.dialects.nn.indexing import along, positions
+from tensorkiln.dialects.nn.indexing import along
 from tensorkiln.dialects.sizes import differs, larger, smaller
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value
-
 from tensorkiln.frontends.torch.ops import views
+from tensorkiln.frontends.torch.ops.promotion import (
+    Ints,
+    Operand,
+    Sizes,
+    axes_of,
+    converted,
+    promoted,
+    result_type,
+)
+from tensorkiln.frontends.torch.ops.registry import aten, require
 from tensorkiln.frontends.torch.ops.views import expand, flatten, movedim
+from tensorkiln.ir import I32
 
 
 @aten("cat concat concatenate")
@@ -69,10 +71,14 @@ def tile(x: Expr, dims: Sizes) -> Expr:
 
 
 @aten("repeat_interleave.self_int repeat_interleave.self_Tensor")
-def repeat_interleave(x: Expr, repeats: Size, dim: int | None = None, output_size: Size | None = None) -> Expr:
+def repeat_interleave(
+    x: Expr, repeats: Size, dim: int | None = None, output_size: Size | None = None
+) -> Expr:
     x, axis = (flatten(x), 0) if dim is None else (x, dim % x.rank)
     if isinstance(repeats, Expr) and repeats.rank:
-        return b.gather(x, repeated_indices(b.broadcast_to(repeats, [x.size(axis)]), output_size), axis)
+        return b.gather(
+            x, repeated_indices(b.broadcast_to(repeats, [x.size(axis)]), output_size), axis
+        )
     count = b.cast(repeats, I32) if isinstance(repeats, Expr) else repeats
     return b.gather(x, b.arange(x.size(axis) * count) // count, axis)
 
@@ -226,7 +232,9 @@ def pixel_shuffle(x: Expr, upscale_factor: int) -> Expr:
 @aten("pixel_unshuffle")
 def pixel_unshuffle(x: Expr, downscale_factor: int) -> Expr:
     def unshuffle(y: Expr) -> Expr:
-        return _regrouped(b.op(tf.SpaceToDepth, y, block_size=downscale_factor), downscale_factor**2)
+        return _regrouped(
+            b.op(tf.SpaceToDepth, y, block_size=downscale_factor), downscale_factor**2
+        )
 
     return x if downscale_factor == 1 else _in_batch(x, unshuffle)
 

@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn, tf
-from tensorkiln.dialects.builder import Expr, Size
-from tensorkiln.dialects.nn import indexing
-from tensorkiln.dialects.nn.indexing import along, positions
-from tensorkiln.dialects.sizes import differs, larger, smaller
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value, unsplat
-
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.nn.attention import MASKED_LOGIT
+from tensorkiln.frontends.torch.ops.registry import Training, aten, require
+from tensorkiln.ir import (
+    BOOL,
+    Value,
+    unsplat,
+)
 
 
 @aten("scaled_dot_product_attention")
-def attention(query: Expr, key: Expr, value: Expr, attn_mask: Expr | None = None, dropout_p: float = 0.0, is_causal: bool = False, scale: float | None = None, enable_gqa: bool = False) -> Expr:
+def attention(
+    query: Expr,
+    key: Expr,
+    value: Expr,
+    attn_mask: Expr | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Expr:
     """PyTorch gives zeros for a query that may look nowhere.
 
     Every op on the mask alone is the same in all layers, so they come to share one. The factor
@@ -59,7 +63,12 @@ def _may_be_infinite(mask: Value) -> bool:
         if value.constant is not None:
             if np.isinf(unsplat(value.constant)).any():
                 return True
-        elif source is None or source.regions or not source.pure or isinstance(source, tf.Log | tf.Log1p):
+        elif (
+            source is None
+            or source.regions
+            or not source.pure
+            or isinstance(source, tf.Log | tf.Log1p)
+        ):
             return True
         elif isinstance(source, tf.RealDiv | tf.Reciprocal) and source.inputs[-1].constant is None:
             return True

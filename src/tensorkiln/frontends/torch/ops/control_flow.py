@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn, tf
-from tensorkiln.dialects.builder import Expr, Size
-from tensorkiln.dialects.nn import indexing
-from tensorkiln.dialects.nn.indexing import along, positions
-from tensorkiln.dialects.sizes import differs, larger, smaller
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value
-
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.frontends.torch.graph import Graph, computed_as
+from tensorkiln.frontends.torch.ops.promotion import (
+    Number,
+    converted,
+)
+from tensorkiln.frontends.torch.ops.registry import op, require
+from tensorkiln.ir import BOOL, Block, Region
 
 if TYPE_CHECKING:
     from tensorkiln.frontends.torch.translate import Translator
@@ -51,15 +46,24 @@ def _condition(x: Expr) -> Expr:
 
 
 @op("higher_order.cond", takes_graphs=True)
-def cond(outer: Translator, pred: Any, true_graph: Graph, false_graph: Graph, operands: list[Any]) -> list[Expr]:
+def cond(
+    outer: Translator, pred: Any, true_graph: Graph, false_graph: Graph, operands: list[Any]
+) -> list[Expr]:
     pred, operands = outer.read([pred, operands])
     if not isinstance(pred, Expr):
         return _call(outer, true_graph if pred else false_graph, outer.block, operands)
-    branches = [_region(block, _call(outer, graph, block, operands)) for graph, block in ((true_graph, Block()), (false_graph, Block()))]
+    branches = [
+        _region(block, _call(outer, graph, block, operands))
+        for graph, block in ((true_graph, Block()), (false_graph, Block()))
+    ]
     return list(map(Expr, tf.IfRegion(_condition(pred).value, *branches).results))
 
 
-def _loop(test: Callable[[Block, list[Expr]], Expr], step: Callable[[Block, list[Expr]], list[Expr]], initial: Sequence[Expr]) -> list[Expr]:
+def _loop(
+    test: Callable[[Block, list[Expr]], Expr],
+    step: Callable[[Block, list[Expr]], list[Expr]],
+    initial: Sequence[Expr],
+) -> list[Expr]:
     head, body = (Block(x.value.type for x in initial) for _ in range(2))
     condition = _region(head, [_condition(test(head, list(map(Expr, head.arguments))))])
     update = _region(body, step(body, list(map(Expr, body.arguments))))
@@ -67,18 +71,30 @@ def _loop(test: Callable[[Block, list[Expr]], Expr], step: Callable[[Block, list
 
 
 @op("higher_order.while_loop", takes_graphs=True)
-def while_loop(outer: Translator, cond_graph: Graph, body_graph: Graph, carried: list[Any], additional: list[Any]) -> list[Expr]:
+def while_loop(
+    outer: Translator,
+    cond_graph: Graph,
+    body_graph: Graph,
+    carried: list[Any],
+    additional: list[Any],
+) -> list[Expr]:
     carried, additional = outer.read([carried, additional])
 
     def run(graph: Graph, block: Block, state: list[Expr]) -> list[Expr]:
         state = [x if type(first) is Expr else Number(x.value) for x, first in zip(state, carried)]
         return _call(outer, graph, block, [*state, *additional])
 
-    return _loop(lambda *place: run(cond_graph, *place)[0], partial(run, body_graph), [b.tensor(x) for x in carried])
+    return _loop(
+        lambda *place: run(cond_graph, *place)[0],
+        partial(run, body_graph),
+        [b.tensor(x) for x in carried],
+    )
 
 
 @op("higher_order.scan", takes_graphs=True)
-def scan(outer: Translator, graph: Graph, init: list[Any], xs: list[Any], additional: list[Any]) -> list[Expr]:
+def scan(
+    outer: Translator, graph: Graph, init: list[Any], xs: list[Any], additional: list[Any]
+) -> list[Expr]:
     """Loops over the first axis of `xs`, and writes each step's outputs into rows of zeros."""
     init, xs, additional = outer.read([init, xs, additional])
     count, carries = xs[0].size(0), len(init)
@@ -91,8 +107,13 @@ def scan(outer: Translator, graph: Graph, init: list[Any], xs: list[Any], additi
 
     def step(block: Block, state: list[Expr]) -> list[Expr]:
         index, *state = state
-        results = _call(outer, graph, block, [*state[:carries], *(b.gather(x, index) for x in xs), *additional])
-        written = [b.op(nn.CacheUpdate, y, b.expand_dims(row, 0), index, axis=0) for y, row in zip(state[carries:], results[carries:])]
+        results = _call(
+            outer, graph, block, [*state[:carries], *(b.gather(x, index) for x in xs), *additional]
+        )
+        written = [
+            b.op(nn.CacheUpdate, y, b.expand_dims(row, 0), index, axis=0)
+            for y, row in zip(state[carries:], results[carries:])
+        ]
         return [index + 1, *results[:carries], *written]
 
     count = outer.inserted(b.tensor(count))

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Callable
 
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn, tf
-from tensorkiln.dialects.builder import Expr, Size
-from tensorkiln.dialects.nn import indexing
-from tensorkiln.dialects.nn.indexing import along, positions
-from tensorkiln.dialects.sizes import differs, larger, smaller
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value
-
+from tensorkiln.dialects.builder import Expr
+from tensorkiln.frontends.torch.ops.promotion import (
+    Ints,
+    Sizes,
+    per_axis,
+)
+from tensorkiln.frontends.torch.ops.registry import aten
+from tensorkiln.ir import Declined
 
 
 def batched(x: Expr, spatial: int, apply: Callable[[Expr], Expr]) -> Expr:
@@ -36,7 +30,15 @@ def _kernel(weight: Expr) -> Expr:
 
 
 @aten("conv1d conv2d conv3d")
-def conv(x: Expr, weight: Expr, bias: Expr | None = None, stride: Ints = (1,), padding: Ints | str = (0,), dilation: Ints = (1,), groups: int = 1) -> Expr:
+def conv(
+    x: Expr,
+    weight: Expr,
+    bias: Expr | None = None,
+    stride: Ints = (1,),
+    padding: Ints | str = (0,),
+    dilation: Ints = (1,),
+    groups: int = 1,
+) -> Expr:
     count = weight.rank - 2
     if isinstance(groups, Expr) or weight.value.dim(1) * groups != x.value.dim(-count - 1):
         raise Declined("with groups that do not divide its channels")
@@ -46,24 +48,55 @@ def conv(x: Expr, weight: Expr, bias: Expr | None = None, stride: Ints = (1,), p
         "pads": () if isinstance(padding, str) else both_ends(per_axis(padding, count)),
         "same": padding == "same",
     }
-    return batched(x, count, lambda x: b.op(nn.Conv, x, _kernel(weight), bias, channels_first=True, **geometry))
+    return batched(
+        x, count, lambda x: b.op(nn.Conv, x, _kernel(weight), bias, channels_first=True, **geometry)
+    )
 
 
 @aten("conv_transpose1d conv_transpose2d conv_transpose3d")
-def conv_transpose(x: Expr, weight: Expr, bias: Expr | None = None, stride: Ints = (1,), padding: Ints = (0,), output_padding: Ints = (0,), groups: int = 1, dilation: Ints = (1,)) -> Expr:
+def conv_transpose(
+    x: Expr,
+    weight: Expr,
+    bias: Expr | None = None,
+    stride: Ints = (1,),
+    padding: Ints = (0,),
+    output_padding: Ints = (0,),
+    groups: int = 1,
+    dilation: Ints = (1,),
+) -> Expr:
     count = weight.rank - 2
-    strides, pads, extras, dilations = (per_axis(n, count) for n in (stride, padding, output_padding, dilation))
+    strides, pads, extras, dilations = (
+        per_axis(n, count) for n in (stride, padding, output_padding, dilation)
+    )
     sizes = [
-        x.size(n - count) * strides[n] + (dilations[n] * (weight.value.dim(n + 2) - 1) + 1 + extras[n] - 2 * pads[n] - strides[n])
+        x.size(n - count) * strides[n]
+        + (dilations[n] * (weight.value.dim(n + 2) - 1) + 1 + extras[n] - 2 * pads[n] - strides[n])
         for n in range(count)
     ]
-    geometry = {"strides": strides, "dilations": dilations, "pads": both_ends(pads), "groups": groups}
+    geometry = {
+        "strides": strides,
+        "dilations": dilations,
+        "pads": both_ends(pads),
+        "groups": groups,
+    }
     operands = _kernel(weight), bias, b.vector(sizes)
-    return batched(x, count, lambda x: b.op(nn.ConvTranspose, x, *operands, channels_first=True, **geometry))
+    return batched(
+        x, count, lambda x: b.op(nn.ConvTranspose, x, *operands, channels_first=True, **geometry)
+    )
 
 
 @aten("convolution")
-def convolution(x: Expr, weight: Expr, bias: Expr | None, stride: Ints, padding: Ints, dilation: Ints, transposed: bool, output_padding: Ints, groups: int) -> Expr:
+def convolution(
+    x: Expr,
+    weight: Expr,
+    bias: Expr | None,
+    stride: Ints,
+    padding: Ints,
+    dilation: Ints,
+    transposed: bool,
+    output_padding: Ints,
+    groups: int,
+) -> Expr:
     if transposed:
         return conv_transpose(x, weight, bias, stride, padding, output_padding, groups, dilation)
     return conv(x, weight, bias, stride, padding, dilation, groups)
@@ -73,7 +106,9 @@ def _patch_places(space: Sizes, kernel_size: Ints, dilation: Ints, stride: Ints)
     """Returns where each [tap, window] lies in the flattened image, whose padded size is `space`."""
     rows, columns = (
         b.arange(taps)[:, None] * gap + b.arange((size - gap * (taps - 1) - 1) // step + 1) * step
-        for size, taps, gap, step in zip(space, *(per_axis(n, 2) for n in (kernel_size, dilation, stride)))
+        for size, taps, gap, step in zip(
+            space, *(per_axis(n, 2) for n in (kernel_size, dilation, stride))
+        )
     )
     places = rows[:, None, :, None] * space[1] + columns[None, :, None, :]
     return b.reshape(places, [rows.size(0) * columns.size(0), rows.size(1) * columns.size(1)])
@@ -89,12 +124,19 @@ def im2col(x: Expr, kernel_size: Ints, dilation: Ints, padding: Ints, stride: In
 
 
 @aten("col2im")
-def col2im(x: Expr, output_size: Sizes, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Expr:
+def col2im(
+    x: Expr, output_size: Sizes, kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints
+) -> Expr:
     pads = per_axis(padding, 2)
     space = [size + 2 * n for size, n in zip(output_size, pads)]
     places = _patch_places(space, kernel_size, dilation, stride)
     planes = [*x.sizes[:-2], x.size(-2) // places.size(0)]
     columns = b.transpose(b.reshape(x, [b.product(planes), -1]), [1, 0])
-    sums = b.op(tf.ScatterNd, b.reshape(places, [-1, 1]), columns, b.vector([b.product(space), b.product(planes)]))
+    sums = b.op(
+        tf.ScatterNd,
+        b.reshape(places, [-1, 1]),
+        columns,
+        b.vector([b.product(space), b.product(planes)]),
+    )
     images = b.reshape(b.transpose(sums, [1, 0]), [*planes, *space])
     return images[..., *(slice(n, size + n) for size, n in zip(output_size, pads))]

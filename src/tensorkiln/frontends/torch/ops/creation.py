@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tensorkiln.dialects import builder as b
-from tensorkiln.dialects import nn, tf
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr, Size
-from tensorkiln.dialects.nn import indexing
-from tensorkiln.dialects.nn.indexing import along, positions
-from tensorkiln.dialects.sizes import differs, larger, smaller
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value
-
-
+from tensorkiln.dialects.sizes import differs, larger
+from tensorkiln.frontends.torch.ops.promotion import (
+    DType,
+    Operand,
+    Placement,
+    Sizes,
+    converted,
+    result_type,
+)
+from tensorkiln.frontends.torch.ops.registry import aten, require
+from tensorkiln.ir import F32, I32, Element
 
 MAX_COUNT = 1 << 24  # Of a range that is written out.
 
@@ -30,31 +30,75 @@ def _filled(sizes: Sizes, value: Operand, element: Element) -> Expr:
 
 
 @aten("full")
-def full(size: Sizes, fill_value: Operand, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None) -> Expr:
+def full(
+    size: Sizes,
+    fill_value: Operand,
+    dtype: DType = None,
+    layout: Placement = None,
+    device: Placement = None,
+    pin_memory: Placement = None,
+) -> Expr:
     return _filled(size, fill_value, dtype or result_type(fill_value))
 
 
 @aten("full_like")
-def full_like(x: Expr, fill_value: Operand, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None, memory_format: Placement = None) -> Expr:
+def full_like(
+    x: Expr,
+    fill_value: Operand,
+    dtype: DType = None,
+    layout: Placement = None,
+    device: Placement = None,
+    pin_memory: Placement = None,
+    memory_format: Placement = None,
+) -> Expr:
     return _filled(x.sizes, fill_value, dtype or x.element)
 
 
 @aten("new_full")
-def new_full(x: Expr, size: Sizes, fill_value: Operand, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None) -> Expr:
+def new_full(
+    x: Expr,
+    size: Sizes,
+    fill_value: Operand,
+    dtype: DType = None,
+    layout: Placement = None,
+    device: Placement = None,
+    pin_memory: Placement = None,
+) -> Expr:
     return _filled(size, fill_value, dtype or x.element)
 
 
 def _define_filled(name: str, value: int) -> None:
     @aten(name)
-    def sized(size: Sizes, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None, memory_format: Placement = None) -> Expr:
+    def sized(
+        size: Sizes,
+        dtype: DType = None,
+        layout: Placement = None,
+        device: Placement = None,
+        pin_memory: Placement = None,
+        memory_format: Placement = None,
+    ) -> Expr:
         return _filled(size, value, dtype or F32)
 
     @aten(f"{name}_like")
-    def like(x: Expr, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None, memory_format: Placement = None) -> Expr:
+    def like(
+        x: Expr,
+        dtype: DType = None,
+        layout: Placement = None,
+        device: Placement = None,
+        pin_memory: Placement = None,
+        memory_format: Placement = None,
+    ) -> Expr:
         return _filled(x.sizes, value, dtype or x.element)
 
     @aten(f"new_{name}")
-    def new(x: Expr, size: Sizes, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None) -> Expr:
+    def new(
+        x: Expr,
+        size: Sizes,
+        dtype: DType = None,
+        layout: Placement = None,
+        device: Placement = None,
+        pin_memory: Placement = None,
+    ) -> Expr:
         return _filled(size, value, dtype or x.element)
 
 
@@ -64,7 +108,15 @@ _define_filled("empty", 0)
 
 
 @aten("empty_strided empty_permuted")
-def empty_strided(size: Sizes, stride: Placement = None, physical_layout: Placement = None, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None) -> Expr:
+def empty_strided(
+    size: Sizes,
+    stride: Placement = None,
+    physical_layout: Placement = None,
+    dtype: DType = None,
+    layout: Placement = None,
+    device: Placement = None,
+    pin_memory: Placement = None,
+) -> Expr:
     return _filled(size, 0, dtype or F32)
 
 
@@ -79,17 +131,37 @@ def zero(x: Expr) -> Expr:
 
 
 @aten("scalar_tensor")
-def scalar_tensor(s: Operand, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None) -> Expr:
+def scalar_tensor(
+    s: Operand,
+    dtype: DType = None,
+    layout: Placement = None,
+    device: Placement = None,
+    pin_memory: Placement = None,
+) -> Expr:
     return converted(s, dtype or F32)
 
 
 @aten("arange.default")
-def arange_to(end: Any, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None) -> Expr:
+def arange_to(
+    end: Any,
+    dtype: DType = None,
+    layout: Placement = None,
+    device: Placement = None,
+    pin_memory: Placement = None,
+) -> Expr:
     return arange(0, end, 1, dtype)
 
 
 @aten("arange.start arange.start_step")
-def arange(start: Any, end: Any, step: Any = 1, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None) -> Expr:
+def arange(
+    start: Any,
+    end: Any,
+    step: Any = 1,
+    dtype: DType = None,
+    layout: Placement = None,
+    device: Placement = None,
+    pin_memory: Placement = None,
+) -> Expr:
     element = result_type(start, end, step)
     if any(isinstance(x, Expr) for x in (start, end, step)):
         bounds = (converted(x, F32 if element.is_float else I32) for x in (start, end, step))
@@ -104,15 +176,32 @@ def _checked_count(count: int) -> int:
 
 
 @aten("linspace")
-def linspace(start: Any, end: Any, steps: Size, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None) -> Expr:
+def linspace(
+    start: Any,
+    end: Any,
+    steps: Size,
+    dtype: DType = None,
+    layout: Placement = None,
+    device: Placement = None,
+    pin_memory: Placement = None,
+) -> Expr:
     if isinstance(steps, Expr) or isinstance(start, Expr) or isinstance(end, Expr):
         start, end = converted(start, F32), converted(end, F32)
-        return start + b.cast(b.arange(steps), F32) * ((end - start) / b.cast(larger(steps - 1, 1), F32))
+        return start + b.cast(b.arange(steps), F32) * (
+            (end - start) / b.cast(larger(steps - 1, 1), F32)
+        )
     return b.tensor(np.linspace(start, end, _checked_count(steps)).astype((dtype or F32).dtype))
 
 
 @aten("eye")
-def eye(n: Size, m: Size | None = None, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None) -> Expr:
+def eye(
+    n: Size,
+    m: Size | None = None,
+    dtype: DType = None,
+    layout: Placement = None,
+    device: Placement = None,
+    pin_memory: Placement = None,
+) -> Expr:
     return b.arange(n)[:, None] == b.arange(n if m is None else m)
 
 

@@ -4,31 +4,52 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
 
 import numpy as np
 
 from tensorkiln.dialects import builder as b
-from tensorkiln.dialects import nn, tf
-from tensorkiln.dialects.builder import Expr, Size
-from tensorkiln.dialects.nn import indexing
-from tensorkiln.dialects.nn.indexing import along, positions
-from tensorkiln.dialects.sizes import differs, larger, smaller
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value
-
+from tensorkiln.dialects import tf
+from tensorkiln.dialects.builder import Expr
+from tensorkiln.frontends.torch.ops.promotion import (
+    Operand,
+    converted,
+    floating,
+    promoted,
+)
+from tensorkiln.frontends.torch.ops.registry import aten
+from tensorkiln.ir import BOOL, I32, Op
 
 _OF_FLOATS: dict[str, type[Op]] = {
-    "acos arccos": tf.Acos, "acosh arccosh": tf.Acosh, "asin arcsin": tf.Asin, "asinh arcsinh": tf.Asinh,
-    "atan arctan": tf.Atan, "atanh arctanh": tf.Atanh, "cos": tf.Cos, "cosh": tf.Cosh,
-    "digamma special_digamma": tf.Digamma, "erf special_erf": tf.Erf, "erfc special_erfc": tf.Erfc,
-    "erfinv special_erfinv": tf.Erfinv, "exp": tf.Exp, "expm1 special_expm1": tf.Expm1, "i0": tf.BesselI0,
-    "lgamma special_gammaln": tf.Lgamma, "log": tf.Log, "log1p special_log1p": tf.Log1p, "reciprocal": tf.Reciprocal,
-    "rsqrt": tf.Rsqrt, "sigmoid special_expit": tf.Sigmoid, "sin": tf.Sin, "sinh": tf.Sinh, "sqrt": tf.Sqrt,
-    "tan": tf.Tan, "tanh": tf.Tanh, "isnan": tf.IsNan, "isinf": tf.IsInf, "isfinite": tf.IsFinite,
+    "acos arccos": tf.Acos,
+    "acosh arccosh": tf.Acosh,
+    "asin arcsin": tf.Asin,
+    "asinh arcsinh": tf.Asinh,
+    "atan arctan": tf.Atan,
+    "atanh arctanh": tf.Atanh,
+    "cos": tf.Cos,
+    "cosh": tf.Cosh,
+    "digamma special_digamma": tf.Digamma,
+    "erf special_erf": tf.Erf,
+    "erfc special_erfc": tf.Erfc,
+    "erfinv special_erfinv": tf.Erfinv,
+    "exp": tf.Exp,
+    "expm1 special_expm1": tf.Expm1,
+    "i0": tf.BesselI0,
+    "lgamma special_gammaln": tf.Lgamma,
+    "log": tf.Log,
+    "log1p special_log1p": tf.Log1p,
+    "reciprocal": tf.Reciprocal,
+    "rsqrt": tf.Rsqrt,
+    "sigmoid special_expit": tf.Sigmoid,
+    "sin": tf.Sin,
+    "sinh": tf.Sinh,
+    "sqrt": tf.Sqrt,
+    "tan": tf.Tan,
+    "tanh": tf.Tanh,
+    "isnan": tf.IsNan,
+    "isinf": tf.IsInf,
+    "isfinite": tf.IsFinite,
 }
 _UNARY: dict[str, Callable[[Expr], Expr]] = {
     "neg negative": lambda x: -x,
@@ -49,10 +70,18 @@ _UNARY: dict[str, Callable[[Expr], Expr]] = {
     "bitwise_not": lambda x: ~x if x.element is BOOL else b.op(tf.Invert, x),
 }
 _COMPARISONS = {
-    "eq": operator.eq, "ne not_equal": operator.ne, "lt less": operator.lt, "le less_equal": operator.le,
-    "gt greater": operator.gt, "ge greater_equal": operator.ge,
+    "eq": operator.eq,
+    "ne not_equal": operator.ne,
+    "lt less": operator.lt,
+    "le less_equal": operator.le,
+    "gt greater": operator.gt,
+    "ge greater_equal": operator.ge,
 }
-_LOGIC = {"and": (operator.and_, tf.BitwiseAnd), "or": (operator.or_, tf.BitwiseOr), "xor": (operator.ne, tf.BitwiseXor)}
+_LOGIC = {
+    "and": (operator.and_, tf.BitwiseAnd),
+    "or": (operator.or_, tf.BitwiseOr),
+    "xor": (operator.ne, tf.BitwiseXor),
+}
 
 
 def _of_floats(kind: type[Op]) -> Callable[[Expr], Expr]:
@@ -208,7 +237,9 @@ def masked_fill(x: Expr, mask: Expr, value: Operand) -> Expr:
 
 
 @aten("nan_to_num")
-def nan_to_num(x: Expr, nan: float | None = None, posinf: float | None = None, neginf: float | None = None) -> Expr:
+def nan_to_num(
+    x: Expr, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+) -> Expr:
     if not x.element.is_float:
         return x
     greatest = float(np.finfo(np.float32).max)
@@ -218,7 +249,9 @@ def nan_to_num(x: Expr, nan: float | None = None, posinf: float | None = None, n
 
 
 @aten("isclose")
-def isclose(x: Expr, other: Expr, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Expr:
+def isclose(
+    x: Expr, other: Expr, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> Expr:
     x, other = floating(x, other)
     is_near = (abs(x - other) <= atol + rtol * abs(other)) & b.op(tf.IsFinite, other)
     close = (x == other) | is_near

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from tensorkiln.dialects import builder as b
-from tensorkiln.dialects import nn, tf
-from tensorkiln.dialects.builder import Expr, Size
-from tensorkiln.dialects.nn import indexing
-from tensorkiln.dialects.nn.indexing import along, positions
-from tensorkiln.dialects.sizes import differs, larger, smaller
+from tensorkiln.dialects import tf
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.common.neutral import finite_bounds_of
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value
-
+from tensorkiln.dialects.nn import indexing
+from tensorkiln.frontends.torch.ops.promotion import (
+    Operand,
+    converted,
+    promoted,
+)
+from tensorkiln.frontends.torch.ops.registry import aten
 from tensorkiln.frontends.torch.ops.views import expand, flatten
+from tensorkiln.ir import BOOL, I32, U8
 
 _REDUCTIONS: dict[str | None, indexing.Reduction] = {
-    None: "none", "add": "add", "sum": "add", "mean": "add", "multiply": "mul", "prod": "mul", "amax": "max", "amin": "min",
+    None: "none",
+    "add": "add",
+    "sum": "add",
+    "mean": "add",
+    "multiply": "mul",
+    "prod": "mul",
+    "amax": "max",
+    "amin": "min",
 }
 
 
@@ -41,7 +43,13 @@ def _subscripts(indices: indexing.Subscripts) -> indexing.Subscripts:
 
 
 @aten("embedding")
-def embedding(weight: Expr, indices: Expr, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False) -> Expr:
+def embedding(
+    weight: Expr,
+    indices: Expr,
+    padding_idx: int = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Expr:
     """The last three arguments change only gradients."""
     return b.gather(weight, indices)
 
@@ -61,7 +69,9 @@ def take_along_dim(x: Expr, indices: Expr, dim: int | None = None) -> Expr:
     if dim is None:
         return take(x, flatten(indices))
     sizes = [m if n == 1 else k for n, k, m in zip(x.shape, x.sizes, indices.sizes)]
-    x, indices = (expand(y, [*sizes[: dim % x.rank], -1, *sizes[dim % x.rank + 1 :]]) for y in (x, indices))
+    x, indices = (
+        expand(y, [*sizes[: dim % x.rank], -1, *sizes[dim % x.rank + 1 :]]) for y in (x, indices)
+    )
     return gather(x, dim, indexing.wrapped(indices, x.size(dim)))
 
 
@@ -76,9 +86,13 @@ def index_(x: Expr, indices: indexing.Subscripts) -> Expr:
 
 
 @aten("index_put _unsafe_index_put")
-def index_put(x: Expr, indices: indexing.Subscripts, values: Expr, accumulate: bool = False) -> Expr:
+def index_put(
+    x: Expr, indices: indexing.Subscripts, values: Expr, accumulate: bool = False
+) -> Expr:
     values, reduction = converted(values, x.element), _REDUCTIONS["add" if accumulate else None]
-    return _shaped_like(indexing.index_put(_with_axis(x), _subscripts(indices), values, reduction), x)
+    return _shaped_like(
+        indexing.index_put(_with_axis(x), _subscripts(indices), values, reduction), x
+    )
 
 
 def _on_axis(x: Expr, dim: int, index: Expr) -> indexing.Subscripts:
@@ -105,11 +119,15 @@ def index_fill(x: Expr, dim: int, index: Expr, value: Operand) -> Expr:
 def scatter(x: Expr, dim: int, index: Expr, src: Expr, reduce: str | None = None) -> Expr:
     if 0 in index.shape:
         return x
-    return _shaped_like(indexing.scatter_along(_with_axis(x), _with_axis(index), src, dim, _REDUCTIONS[reduce]), x)
+    return _shaped_like(
+        indexing.scatter_along(_with_axis(x), _with_axis(index), src, dim, _REDUCTIONS[reduce]), x
+    )
 
 
 @aten("scatter.value scatter.value_reduce")
-def scatter_value(x: Expr, dim: int, index: Expr, value: Operand, reduce: str | None = None) -> Expr:
+def scatter_value(
+    x: Expr, dim: int, index: Expr, value: Operand, reduce: str | None = None
+) -> Expr:
     return scatter(x, dim, index, converted(value, x.element), reduce)
 
 
@@ -119,7 +137,9 @@ def scatter_add(x: Expr, dim: int, index: Expr, src: Expr) -> Expr:
 
 
 @aten("scatter_reduce")
-def scatter_reduce(x: Expr, dim: int, index: Expr, src: Expr, reduce: str, include_self: bool = True) -> Expr:
+def scatter_reduce(
+    x: Expr, dim: int, index: Expr, src: Expr, reduce: str, include_self: bool = True
+) -> Expr:
     counts = scatter_value(b.fill(x.sizes, 0), dim, index, 1, "add")
     if not include_self:
         low, high = finite_bounds_of(x.dtype)
@@ -158,7 +178,13 @@ def masked_scatter(x: Expr, mask: Expr, source: Expr) -> Expr:
 
 
 @aten("searchsorted")
-def searchsorted(sorted_sequence: Expr, self: Operand, out_int32: bool = False, right: bool = False, side: str | None = None) -> Expr:
+def searchsorted(
+    sorted_sequence: Expr,
+    self: Operand,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+) -> Expr:
     bounds, x = promoted(sorted_sequence, self)
     bounds, x = b.expand_dims(bounds, -2) if bounds.rank > 1 else bounds, b.expand_dims(x, -1)
     return b.reduce_sum(b.cast(bounds <= x if right or side == "right" else bounds < x, I32), -1)
@@ -170,7 +196,13 @@ def bucketize(x: Operand, boundaries: Expr, out_int32: bool = False, right: bool
 
 
 @aten("isin.Tensor_Tensor isin.Tensor_Scalar")
-def isin(elements: Expr, test_elements: Any = None, test_element: Any = None, assume_unique: bool = False, invert: bool = False) -> Expr:
+def isin(
+    elements: Expr,
+    test_elements: Any = None,
+    test_element: Any = None,
+    assume_unique: bool = False,
+    invert: bool = False,
+) -> Expr:
     x, tests = promoted(elements, test_element if test_elements is None else test_elements)
     found = b.reduce_any(b.expand_dims(x, -1) == flatten(tests), -1)
     return ~found if invert else found

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import math
-import operator
+from collections.abc import Sequence
 from string import ascii_lowercase, ascii_uppercase
-from tensorkiln.frontends.torch.ops.arrays import broadcast_tensors
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorkiln.dialects import builder as b
-from tensorkiln.dialects import nn, tf
-from tensorkiln.dialects.builder import Expr, Size
-from tensorkiln.dialects.nn import indexing
-from tensorkiln.dialects.nn.indexing import along, positions
-from tensorkiln.dialects.sizes import differs, larger, smaller
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value
-
+from tensorkiln.dialects import tf
+from tensorkiln.dialects.builder import Expr
+from tensorkiln.frontends.torch.ops.arrays import broadcast_tensors
 from tensorkiln.frontends.torch.ops.elementwise import add, mul, scaled
+from tensorkiln.frontends.torch.ops.promotion import (
+    Ints,
+    axes_of,
+    promoted,
+)
 from tensorkiln.frontends.torch.ops.reductions import vector_norm
+from tensorkiln.frontends.torch.ops.registry import aten, require
 
 
 def _product(x: Expr, y: Expr, transposed: bool = False) -> Expr:
@@ -98,7 +93,9 @@ def einsum(equation: str, tensors: Sequence[Expr], path: Ints | None = None) -> 
     """Contracts from left to right. `path` suggests another order, which gives the same result."""
     left, arrow, result = equation.replace(" ", "").replace("...", ".").partition("->")
     if not arrow:
-        result = "." * ("." in left) + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
+        result = "." * ("." in left) + "".join(
+            sorted(c for c in left if c.isalpha() and left.count(c) == 1)
+        )
     terms, operands = left.split(","), promoted(*tensors)
     while True:
         needed = result + "".join(terms[2:])
@@ -132,7 +129,9 @@ def pdist(x: Expr, p: float = 2) -> Expr:
 
 
 @aten("pairwise_distance")
-def pairwise_distance(x: Expr, x2: Expr, p: float = 2, eps: float = 1e-6, keepdim: bool = False) -> Expr:
+def pairwise_distance(
+    x: Expr, x2: Expr, p: float = 2, eps: float = 1e-6, keepdim: bool = False
+) -> Expr:
     return vector_norm(x - x2 + eps, p, -1, keepdim)
 
 

@@ -5,21 +5,18 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tensorkiln.dialects import builder as b
-from tensorkiln.dialects import nn, tf
 from tensorkiln.dialects.builder import Expr, Size
-from tensorkiln.dialects.nn import indexing
-from tensorkiln.dialects.nn.indexing import along, positions
-from tensorkiln.dialects.sizes import differs, larger, smaller
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value
-
+from tensorkiln.frontends.torch.ops.promotion import (
+    converted,
+    result_type,
+)
+from tensorkiln.frontends.torch.ops.registry import aten, op
+from tensorkiln.ir import BOOL, F32, I32, I64
 
 _OPERATORS = "add sub mul floordiv mod pow neg eq ne lt le gt ge and_ or_"
 
@@ -85,6 +82,9 @@ def is_nonzero(x: Expr) -> Expr:
     return converted(item(x), BOOL)
 
 
-@aten("_assert_async _assert_scalar _assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size", takes_graphs=True)
+@aten(
+    "_assert_async _assert_scalar _assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size",
+    takes_graphs=True,
+)
 def assertion(*_: Any) -> None:
     """A `.tflite` has no way to raise an error."""

@@ -3,27 +3,33 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn, tf
-from tensorkiln.dialects.builder import Expr, Size
+from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.nn import indexing
-from tensorkiln.dialects.nn.indexing import along, positions
-from tensorkiln.dialects.sizes import differs, larger, smaller
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value
-
+from tensorkiln.dialects.sizes import larger
 from tensorkiln.frontends.torch.ops.convolution import batched, both_ends
+from tensorkiln.frontends.torch.ops.promotion import (
+    Ints,
+    Sizes,
+    per_axis,
+)
+from tensorkiln.frontends.torch.ops.registry import aten
+from tensorkiln.ir import I32, Op
 
 
-def _pooled(kind: type[Op], x: Expr, count: int, kernel_size: Ints, stride: Ints, padding: Ints, **attributes: Any) -> Expr:
+def _pooled(
+    kind: type[Op],
+    x: Expr,
+    count: int,
+    kernel_size: Ints,
+    stride: Ints,
+    padding: Ints,
+    **attributes: Any,
+) -> Expr:
     attributes |= {
         "sizes": per_axis(kernel_size, count),
         "strides": per_axis(stride or kernel_size, count),
@@ -57,13 +63,38 @@ def _places_of_maxima(x: Expr, windows: Sequence[Expr]) -> Expr:
 
 def _define_pools(count: int) -> None:
     @aten(f"max_pool{count}d")
-    def max_pool(x: Expr, kernel_size: Ints, stride: Ints = (), padding: Ints = (0,), dilation: Ints = (1,), ceil_mode: bool = False) -> Expr:
-        return _pooled(nn.MaxPool, x, count, kernel_size, stride, padding, dilations=per_axis(dilation, count), ceil_mode=ceil_mode)
+    def max_pool(
+        x: Expr,
+        kernel_size: Ints,
+        stride: Ints = (),
+        padding: Ints = (0,),
+        dilation: Ints = (1,),
+        ceil_mode: bool = False,
+    ) -> Expr:
+        return _pooled(
+            nn.MaxPool,
+            x,
+            count,
+            kernel_size,
+            stride,
+            padding,
+            dilations=per_axis(dilation, count),
+            ceil_mode=ceil_mode,
+        )
 
     @aten(f"max_pool{count}d_with_indices")
-    def max_pool_with_indices(x: Expr, kernel_size: Ints, stride: Ints = (), padding: Ints = (0,), dilation: Ints = (1,), ceil_mode: bool = False) -> tuple[Expr, Callable[[], Expr]]:
+    def max_pool_with_indices(
+        x: Expr,
+        kernel_size: Ints,
+        stride: Ints = (),
+        padding: Ints = (0,),
+        dilation: Ints = (1,),
+        ceil_mode: bool = False,
+    ) -> tuple[Expr, Callable[[], Expr]]:
         y = max_pool(x, kernel_size, stride, padding, dilation, ceil_mode)
-        geometry = (per_axis(n, count) for n in (kernel_size, stride or kernel_size, padding, dilation))
+        geometry = (
+            per_axis(n, count) for n in (kernel_size, stride or kernel_size, padding, dilation)
+        )
         windows = (
             b.arange(size)[:, None] * step - pad + b.arange(taps) * gap
             for size, taps, step, pad, gap in zip(y.sizes[-count:], *geometry)
@@ -71,22 +102,49 @@ def _define_pools(count: int) -> None:
         return y, lambda: _places_of_maxima(x, list(windows))
 
     @aten(f"avg_pool{count}d")
-    def avg_pool(x: Expr, kernel_size: Ints, stride: Ints = (), padding: Ints = (0,), ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None) -> Expr:
+    def avg_pool(
+        x: Expr,
+        kernel_size: Ints,
+        stride: Ints = (),
+        padding: Ints = (0,),
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> Expr:
         def average(x: Expr) -> Expr:
-            return _pooled(nn.AveragePool, x, count, kernel_size, stride, padding, ceil_mode=ceil_mode, counts_padding=count_include_pad)
+            return _pooled(
+                nn.AveragePool,
+                x,
+                count,
+                kernel_size,
+                stride,
+                padding,
+                ceil_mode=ceil_mode,
+                counts_padding=count_include_pad,
+            )
 
         if divisor_override is None:
             return average(x)
         # Padded with zeros until every window is whole, an average is a fixed share of the sum.
-        sizes, strides, pads = (per_axis(n, count) for n in (kernel_size, stride or kernel_size, padding))
+        sizes, strides, pads = (
+            per_axis(n, count) for n in (kernel_size, stride or kernel_size, padding)
+        )
         axes = zip(average(x).sizes[-count:], x.sizes[-count:], sizes, strides, pads)
-        edges = [(pad, larger((m - 1) * step + size - pad - n, 0)) for m, n, size, step, pad in axes]
+        edges = [
+            (pad, larger((m - 1) * step + size - pad - n, 0)) for m, n, size, step, pad in axes
+        ]
         padded = b.pad(x, [*[(0, 0)] * (x.rank - count), *edges])
-        return _pooled(nn.AveragePool, padded, count, sizes, strides, [0]) * (math.prod(sizes) / divisor_override)
+        return _pooled(nn.AveragePool, padded, count, sizes, strides, [0]) * (
+            math.prod(sizes) / divisor_override
+        )
 
     def adaptive(x: Expr, output_size: Ints, is_max: bool) -> Expr:
         counts = per_axis(output_size, count)
-        return batched(x, count, lambda x: b.op(nn.AdaptivePool, x, channels_first=True, counts=counts, is_max=is_max))
+        return batched(
+            x,
+            count,
+            lambda x: b.op(nn.AdaptivePool, x, channels_first=True, counts=counts, is_max=is_max),
+        )
 
     @aten(f"adaptive_avg_pool{count}d" + f" _adaptive_avg_pool{count}d" * (count > 1))
     def adaptive_avg_pool(x: Expr, output_size: Ints) -> Expr:
@@ -99,7 +157,9 @@ def _define_pools(count: int) -> None:
             return b.minimum(starts[:, None] + b.arange(m // n + 2), ends[:, None] - 1)
 
         sizes = map(x.value.dim, range(-count, 0))
-        return adaptive(x, output_size, True), lambda: _places_of_maxima(x, list(map(windows, sizes, per_axis(output_size, count))))
+        return adaptive(x, output_size, True), lambda: _places_of_maxima(
+            x, list(map(windows, sizes, per_axis(output_size, count)))
+        )
 
 
 for _count in (1, 2, 3):
@@ -107,7 +167,9 @@ for _count in (1, 2, 3):
 
 
 @aten("max_unpool2d max_unpool3d")
-def max_unpool(x: Expr, indices: Expr, output_size: Sizes, stride: Ints = (), padding: Ints = ()) -> Expr:
+def max_unpool(
+    x: Expr, indices: Expr, output_size: Sizes, stride: Ints = (), padding: Ints = ()
+) -> Expr:
     """The indices alone say where each value goes."""
     planes = x.sizes[: -len(output_size)]
     places, values = (b.reshape(y, [b.product(planes), -1]) for y in (indices, x))

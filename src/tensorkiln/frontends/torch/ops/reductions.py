@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Sequence
-from functools import partial, reduce
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any
 
 from tensorkiln.dialects import builder as b
-from tensorkiln.dialects import nn, tf
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr, Size
 from tensorkiln.dialects.nn import indexing
-from tensorkiln.dialects.nn.indexing import along, positions
-from tensorkiln.dialects.sizes import differs, larger, smaller
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value
-
+from tensorkiln.dialects.nn.indexing import along
 from tensorkiln.frontends.torch.ops.arrays import cat
+from tensorkiln.frontends.torch.ops.promotion import (
+    DType,
+    Ints,
+    as_dtype,
+    axes_of,
+    converted,
+    floating,
+)
+from tensorkiln.frontends.torch.ops.registry import aten, require
 from tensorkiln.frontends.torch.ops.views import flatten
+from tensorkiln.ir import BOOL, I32, I64, Op
 
 Dim = int | Ints | None
 
@@ -110,7 +111,13 @@ def min_(x: Expr, dim: int, keepdim: bool = False) -> tuple[Expr, Expr]:
 
 
 @aten("var")
-def var(x: Expr, dim: Dim = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = None) -> Expr:
+def var(
+    x: Expr,
+    dim: Dim = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: float | None = None,
+) -> Expr:
     squares = b.op(tf.SquaredDifference, x, mean(x, dim, keepdim=True))
     lost = int(unbiased) if correction is None else correction
     if not lost:
@@ -120,22 +127,42 @@ def var(x: Expr, dim: Dim = None, unbiased: bool = True, keepdim: bool = False, 
 
 
 @aten("std")
-def std(x: Expr, dim: Dim = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = None) -> Expr:
+def std(
+    x: Expr,
+    dim: Dim = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: float | None = None,
+) -> Expr:
     return b.sqrt(var(x, dim, unbiased, keepdim, correction))
 
 
 @aten("var_mean")
-def var_mean(x: Expr, dim: Dim = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = None) -> tuple[Expr, Expr]:
+def var_mean(
+    x: Expr,
+    dim: Dim = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: float | None = None,
+) -> tuple[Expr, Expr]:
     return var(x, dim, unbiased, keepdim, correction), mean(x, dim, keepdim)
 
 
 @aten("std_mean")
-def std_mean(x: Expr, dim: Dim = None, unbiased: bool = True, keepdim: bool = False, correction: float | None = None) -> tuple[Expr, Expr]:
+def std_mean(
+    x: Expr,
+    dim: Dim = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    correction: float | None = None,
+) -> tuple[Expr, Expr]:
     return std(x, dim, unbiased, keepdim, correction), mean(x, dim, keepdim)
 
 
 @aten("linalg_vector_norm")
-def vector_norm(x: Expr, ord: float = 2, dim: Dim = None, keepdim: bool = False, dtype: DType = None) -> Expr:
+def vector_norm(
+    x: Expr, ord: float = 2, dim: Dim = None, keepdim: bool = False, dtype: DType = None
+) -> Expr:
     x = as_dtype(x, dtype)
     x = b.op(tf.ComplexAbs, x) if x.element.is_complex else x
     if ord == 2:
@@ -148,12 +175,16 @@ def vector_norm(x: Expr, ord: float = 2, dim: Dim = None, keepdim: bool = False,
 
 
 @aten("norm")
-def norm(x: Expr, p: float | None = 2, dim: Dim = None, keepdim: bool = False, dtype: DType = None) -> Expr:
+def norm(
+    x: Expr, p: float | None = 2, dim: Dim = None, keepdim: bool = False, dtype: DType = None
+) -> Expr:
     return vector_norm(x, 2 if p is None else p, dim, keepdim, dtype)
 
 
 @aten("linalg_norm")
-def linalg_norm(x: Expr, ord: Any = None, dim: Dim = None, keepdim: bool = False, dtype: DType = None) -> Expr:
+def linalg_norm(
+    x: Expr, ord: Any = None, dim: Dim = None, keepdim: bool = False, dtype: DType = None
+) -> Expr:
     is_frobenius = ord in (None, "fro")
     require(is_frobenius or len(axes_of(x, dim)) == 1, f"of a matrix, with ord={ord}")
     return vector_norm(x, 2 if is_frobenius else ord, dim, keepdim, dtype)
@@ -187,7 +218,9 @@ def logcumsumexp(x: Expr, dim: int) -> Expr:
 
 
 @aten("diff")
-def diff(x: Expr, n: int = 1, dim: int = -1, prepend: Expr | None = None, append: Expr | None = None) -> Expr:
+def diff(
+    x: Expr, n: int = 1, dim: int = -1, prepend: Expr | None = None, append: Expr | None = None
+) -> Expr:
     require(n <= 64, "with n over 64")
     x = cat([part for part in (prepend, x, append) if part is not None], dim) if n else x
     for _ in range(n):
@@ -197,14 +230,18 @@ def diff(x: Expr, n: int = 1, dim: int = -1, prepend: Expr | None = None, append
 
 
 @aten("topk")
-def topk(x: Expr, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Expr, Expr]:
+def topk(
+    x: Expr, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Expr, Expr]:
     if not x.rank:
         return x, b.tensor(0)
     return indexing.top_k(b.cast(x, I32) if x.element is BOOL else x, k, dim, largest)
 
 
 @aten("sort")
-def sort(x: Expr, dim: int = -1, descending: bool = False, stable: bool | None = None) -> tuple[Expr, Expr]:
+def sort(
+    x: Expr, dim: int = -1, descending: bool = False, stable: bool | None = None
+) -> tuple[Expr, Expr]:
     return topk(x, x.size(dim) if x.rank else 1, dim, descending)
 
 

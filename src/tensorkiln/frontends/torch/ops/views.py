@@ -6,23 +6,29 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial, reduce, wraps
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tensorkiln.dialects import builder as b
-from tensorkiln.dialects import nn, tf
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr, Size
 from tensorkiln.dialects.nn import indexing
 from tensorkiln.dialects.nn.indexing import along, positions
 from tensorkiln.dialects.sizes import differs, larger, smaller
-from tensorkiln.frontends.torch.ops.promotion import DType, Ints, Number, Operand, Placement, Sizes, as_dtype, axes_of, converted, floating, per_axis, promoted, result_type
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten, op, require
-from tensorkiln.ir import BOOL, F32, F64, I32, I64, U8, Block, Declined, Element, Op, Region, Value
-
-from tensorkiln.frontends.torch.graph import MAX_NODES, Meta
 from tensorkiln.frontends.torch.aliases import scattered
-from tensorkiln.frontends.torch.ops.registry import Function
+from tensorkiln.frontends.torch.graph import MAX_NODES, Meta
+from tensorkiln.frontends.torch.ops.promotion import (
+    DType,
+    Ints,
+    Placement,
+    Sizes,
+    as_dtype,
+    axes_of,
+    converted,
+    per_axis,
+)
+from tensorkiln.frontends.torch.ops.registry import Aliasing, Function, aten, require
 
 _LAST = (1 << 31) - 1  # PyTorch spells "to the end" as the greatest int64.
 
@@ -35,7 +41,9 @@ def _reshaping(names: str, aliasing: Aliasing = Aliasing.ALWAYS) -> Callable[[Fu
     return aten(names, aliasing=aliasing, put_back=_reshaped_back)
 
 
-def _viewing(names: str, put_back: Callable[..., Expr] | None = None) -> Callable[[Function], Function]:
+def _viewing(
+    names: str, put_back: Callable[..., Expr] | None = None
+) -> Callable[[Function], Function]:
     return aten(names, aliasing=Aliasing.ALWAYS, put_back=put_back)
 
 
@@ -52,12 +60,27 @@ def clone(x: Expr, memory_format: Placement = None) -> Expr:
 
 @_reshaping("to", Aliasing.IF_UNCHANGED)
 @aten("_to_copy")
-def to(x: Expr, dtype: DType = None, layout: Placement = None, device: Placement = None, pin_memory: Placement = None, non_blocking: bool = False, copy: bool = False, memory_format: Placement = None) -> Expr:
+def to(
+    x: Expr,
+    dtype: DType = None,
+    layout: Placement = None,
+    device: Placement = None,
+    pin_memory: Placement = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: Placement = None,
+) -> Expr:
     return as_dtype(x, dtype)
 
 
 @_reshaping("type_as to.other", Aliasing.IF_UNCHANGED)
-def type_as(x: Expr, other: Expr, non_blocking: bool = False, copy: bool = False, memory_format: Placement = None) -> Expr:
+def type_as(
+    x: Expr,
+    other: Expr,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: Placement = None,
+) -> Expr:
     return converted(x, other.element)
 
 
@@ -164,7 +187,9 @@ def matrix_transpose(x: Expr) -> Ints:
 
 @_permuting("movedim moveaxis")
 def movedim(x: Expr, source: int | Ints, destination: int | Ints) -> Ints:
-    sources, places = (np.atleast_1d(axes).astype(int) % max(x.rank, 1) for axes in (source, destination))
+    sources, places = (
+        np.atleast_1d(axes).astype(int) % max(x.rank, 1) for axes in (source, destination)
+    )
     order = [axis for axis in range(x.rank) if axis not in sources]
     for place, axis in sorted(zip(places.tolist(), sources.tolist()))[: x.rank]:
         order.insert(place, axis)
@@ -173,11 +198,22 @@ def movedim(x: Expr, source: int | Ints, destination: int | Ints) -> Ints:
 
 def _bounds(start: Size | None, end: Size | None, step: Size) -> slice:
     start, end = (max(-_LAST, min(n, _LAST)) if isinstance(n, int) else n for n in (start, end))
-    return slice(start if start is not None and differs(start, 0) else None, end if end is not None and differs(end, _LAST) else None, step)
+    return slice(
+        start if start is not None and differs(start, 0) else None,
+        end if end is not None and differs(end, _LAST) else None,
+        step,
+    )
 
 
 @aten("slice_scatter")
-def slice_scatter(x: Expr, src: Expr, dim: int = 0, start: Size | None = None, end: Size | None = None, step: Size = 1) -> Expr:
+def slice_scatter(
+    x: Expr,
+    src: Expr,
+    dim: int = 0,
+    start: Size | None = None,
+    end: Size | None = None,
+    step: Size = 1,
+) -> Expr:
     src, bounds = converted(src, x.element), _bounds(start, end, step)
     if differs(step, 1):
         return indexing.index_put(x, [*[None] * (dim % x.rank), b.arange(x.size(dim))[bounds]], src)
@@ -188,7 +224,9 @@ def slice_scatter(x: Expr, src: Expr, dim: int = 0, start: Size | None = None, e
 
 
 @_viewing("slice", slice_scatter)
-def slice_(x: Expr, dim: int = 0, start: Size | None = None, end: Size | None = None, step: Size = 1) -> Expr:
+def slice_(
+    x: Expr, dim: int = 0, start: Size | None = None, end: Size | None = None, step: Size = 1
+) -> Expr:
     bounds = _bounds(start, end, step)
     is_whole = bounds.start is None and bounds.stop is None and not differs(step, 1)
     return x if is_whole else along(x, dim, bounds)
@@ -200,7 +238,9 @@ def _from_start(x: Expr, dim: int, index: Size) -> Size:
     return index + x.size(dim) if index < 0 else index
 
 
-@_viewing("narrow", lambda x, view, dim, start, length: slice_scatter(x, view, dim, start, _LAST - 1))
+@_viewing(
+    "narrow", lambda x, view, dim, start, length: slice_scatter(x, view, dim, start, _LAST - 1)
+)
 def narrow(x: Expr, dim: int, start: Size, length: Size) -> Expr:
     start = _from_start(x, dim, start)
     return along(x, dim, slice(start, start + length))
@@ -291,11 +331,17 @@ def unfold(x: Expr, dimension: int, size: int, step: int) -> Expr:
 
 
 @aten("as_strided", aliasing=Aliasing.ALWAYS, takes_strides=True)
-def as_strided(meta: Meta, x: Expr, size: Sizes, stride: Sizes, storage_offset: Size | None = None) -> Expr:
+def as_strided(
+    meta: Meta, x: Expr, size: Sizes, stride: Sizes, storage_offset: Size | None = None
+) -> Expr:
     """The strides count in memory, so `x` is first put in the order that it has there."""
     order = sorted(range(x.rank), key=lambda axis: -meta.strides[axis])
-    dense = [math.prod(meta.example_shape[n] for n in order[place + 1 :]) for place in range(x.rank)]
-    is_dense = all(meta.example_shape[n] == 1 or meta.strides[n] == step for n, step in zip(order, dense))
+    dense = [
+        math.prod(meta.example_shape[n] for n in order[place + 1 :]) for place in range(x.rank)
+    ]
+    is_dense = all(
+        meta.example_shape[n] == 1 or meta.strides[n] == step for n, step in zip(order, dense)
+    )
     require(is_dense and (storage_offset is None or not meta.offset), "of a part of a tensor")
     places = b.tensor(0 if storage_offset is None else storage_offset)
     for axis, (count, step) in enumerate(zip(size, stride, strict=True)):
