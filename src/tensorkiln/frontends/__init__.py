@@ -15,7 +15,12 @@ from typing import NamedTuple
 
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.frontends.claims import check_splats
-from tensorkiln.frontends.lookalikes import what_else, what_folder_holds, what_zip_holds
+from tensorkiln.frontends.lookalikes import (
+    holds_exported_program,
+    what_else,
+    what_folder_holds,
+    what_zip_holds,
+)
 from tensorkiln.frontends.selection import Selection, fix_input_shapes, select_signatures
 from tensorkiln.ir import Module, Op
 
@@ -41,6 +46,12 @@ class Frontend(NamedTuple):
 def _is_saved_model(path: Path, head: bytes) -> bool:
     starts = b"\x08\x01\x12", b"saved_model_schema_version"
     return any(path.glob("saved_model.pb*")) or head.removeprefix(BOM_UTF8).startswith(starts)
+
+
+def _is_exported_program(path: Path, head: bytes) -> object:
+    """Tells by the first member's name, which a truncated file still has."""
+    first = rb"[^/]+/(data/(weights|constants|sample_inputs)/|models/\w+\.json|archive_format)"
+    return head.startswith(ZIP) and (re.match(first, head[30:]) or holds_exported_program(path))
 
 
 def _is_keras(path: Path, head: bytes) -> bool:
@@ -69,6 +80,7 @@ FRONTENDS = (
         "stablehlo.reader:read_bytecode_file",
         lambda _, head: head.startswith(MLIR_BYTECODE),
     ),
+    Frontend("PyTorch", "torch:read", _is_exported_program),
     Frontend("SavedModel", "tensorflow:read_saved_model", _is_saved_model),
     Frontend("Keras", "keras:read", _is_keras),
     Frontend("GraphDef", "tensorflow:read_graph_def", _is_graph_def, cuts=True),

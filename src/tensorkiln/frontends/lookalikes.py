@@ -6,9 +6,17 @@ import re
 from pathlib import Path, PurePosixPath
 
 _ARCHIVE = "this is an archive; unpack it, and name the model inside"
+_EXPORT = (
+    "    program = torch.export.export(model.eval(), (example_input,))\n"
+    '    torch.export.save(program, "model.pt2")'
+)
 _PYTORCH = (
     "this is a PyTorch file from torch.save or TorchScript. It is a pickle, which can run code, so "
-    "it is never loaded. Load it in PyTorch yourself, and export it in a format that convert reads"
+    f"it is never loaded. Build the model in PyTorch, load its weights, and export it:\n{_EXPORT}"
+)
+_OLD_PT2 = (
+    "this .pt2 is from an old PyTorch, which pickled the weights, so it is never loaded. Export it "
+    f"with PyTorch 2.9 or later:\n{_EXPORT}"
 )
 _TORCH_SAVE_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # Before PyTorch 1.6.
 
@@ -19,14 +27,24 @@ def what_folder_holds(path: Path) -> str:
     return f"the folder holds no saved_model.pb{hint}"
 
 
-def what_zip_holds(path: Path) -> str:
-    """Describes a zip file. Returns "" for a .keras file, or what may be a damaged one."""
+def _members(path: Path) -> list[PurePosixPath] | None:
+    """Lists a zip file, or returns None if it is damaged."""
     import zipfile
 
     try:
         with zipfile.ZipFile(path) as archive:
-            members = [PurePosixPath(name) for name in archive.namelist()]
+            return [PurePosixPath(name) for name in archive.namelist()]
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
+        return None
+
+
+def holds_exported_program(path: Path) -> bool:
+    return any(x.parts[1:] == ("archive_format",) for x in _members(path) or ())
+
+
+def what_zip_holds(path: Path) -> str:
+    """Describes a zip file. Returns "" for a .keras file, or what may be a damaged one."""
+    if (members := _members(path)) is None:
         return ""
     if {"config.json", "metadata.json"} & set(map(str, members)):
         return ""
@@ -35,6 +53,8 @@ def what_zip_holds(path: Path) -> str:
         return f"this is a zipped SavedModel; unzip it, and name {folder} that holds {graph.name}"
     if any(x.name == "data.pkl" for x in members):
         return _PYTORCH
+    if any(x.name == "serialized_exported_program.json" for x in members):
+        return _OLD_PT2
     if members and all(x.suffix == ".npy" for x in members):
         return "this is an .npz file of arrays; give it as data, and name the model here"
     return _ARCHIVE

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from tensorkiln.dialects import builder as b
+from tensorkiln.dialects import composites
 from tensorkiln.dialects.builder import Expr
-from tensorkiln.dialects.tf import composites
 from tensorkiln.errors import ModelError
 from tensorkiln.frontends.torch.aliases import Variable, View
 from tensorkiln.frontends.torch.graph import Graph, Meta, Name, Node, computed_as, leaves

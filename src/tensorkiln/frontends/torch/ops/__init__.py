@@ -13,7 +13,10 @@ from tensorkiln.frontends.torch.ops import (  # noqa: F401
     norms,
     numbers,
     pooling,
+    quantized,
+    recurrent,
     reductions,
     resizing,
+    sampling,
     views,
 )

@@ -31,24 +31,23 @@ def attention(
 ) -> Expr:
     """PyTorch gives zeros for a query that may look nowhere.
 
-    Every op on the mask alone is the same in all layers, so they come to share one. The factor
-    that zeroes such rows folds away where the mask is constant and has none.
+    The factor that does so depends on the mask alone. So all layers come to share it, and it folds
+    away where the mask is constant and has no such row.
     """
     if dropout_p:
         raise Training("drops attention weights at random")
     bias, seen = attn_mask, None
     if attn_mask is not None and attn_mask.element is BOOL:
-        seen = b.cast(attn_mask, query.element)
-        bias = (1 - seen) * MASKED_LOGIT
+        seen = attn_mask
     elif attn_mask is not None and _may_be_infinite(attn_mask.value):
-        seen = b.cast(attn_mask > -math.inf, query.element)
-        bias = b.where(attn_mask > -math.inf, b.maximum(attn_mask, MASKED_LOGIT), 2 * MASKED_LOGIT)
+        seen = attn_mask > -math.inf
+        bias = b.where(seen, b.maximum(attn_mask, MASKED_LOGIT), 2 * MASKED_LOGIT)
     require(seen is None or not is_causal, "with both a mask and is_causal")
     if isinstance(scale, Expr):
         query, scale = query * scale, 1.0
     factor = query.value.dim(-1) ** -0.5 if scale is None else scale
     y = b.op(nn.Attention, query, key, value, bias, scale=float(factor), causal=is_causal)
-    return y if seen is None else y * b.reduce_max(seen, -1, keep_dims=True)
+    return y if seen is None else y * b.cast(b.reduce_any(seen, -1, keep_dims=True), y.element)
 
 
 def _may_be_infinite(mask: Value) -> bool:
