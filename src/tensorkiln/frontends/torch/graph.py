@@ -14,10 +14,10 @@ from tensorkiln.ir import MAX_NESTING, Scalar, Shape
 MAX_NODES = 200_000
 MAX_RANK = 32
 ELEMENTS = {
-    **{1: ir.U8, 2: ir.I8, 3: ir.I16, 4: ir.I32, 5: ir.I64, 6: ir.F16, 7: ir.F32, 8: ir.F64},
-    **{10: ir.C64, 11: ir.C128, 12: ir.BOOL, 13: ir.BF16, 28: ir.U16, 34: ir.U32, 35: ir.U64},
-    **{29: ir.F8E4M3FN, 30: ir.F8E5M2},
-}
+    1: ir.U8, 2: ir.I8, 3: ir.I16, 4: ir.I32, 5: ir.I64, 6: ir.F16, 7: ir.F32, 8: ir.F64,
+    10: ir.C64, 11: ir.C128, 12: ir.BOOL, 13: ir.BF16, 28: ir.U16, 29: ir.F8E4M3FN, 30: ir.F8E5M2,
+    34: ir.U32, 35: ir.U64,
+}  # fmt: skip
 _STRIDED = 7  # The layout of a dense tensor.
 
 

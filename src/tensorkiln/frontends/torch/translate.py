@@ -108,13 +108,16 @@ class Translator:
         translation, in_place = find(node.op, node.overload)
         for name in (f"{node.op}.{node.overload}", node.op):
             if composite := composites.USERS.get(name):
-                return self._bind(node, self._expand(composite, node, given), None)
+                self._bind(node, self._expand(composite, node, given), None)
+                return
         if translation is None:
             raise Declined
         if translation.takes_graphs:
-            return self._bind(node, translation.function(self, *given), None)
+            self._bind(node, translation.function(self, *given), None)
+            return
         if node.results and (known := self._known_size(node.results[0])) is not None:
-            return self._bind(node, known, None)
+            self._bind(node, known, None)
+            return
         named = {name: self.read(x) for (name, _), x in zip(node.arguments[1:], given[1:])}
         if unknown := named.keys() - translation.parameters:
             raise Declined(f"with the argument {', '.join(sorted(unknown))}")

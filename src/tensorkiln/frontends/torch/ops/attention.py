@@ -67,9 +67,9 @@ def _may_be_infinite(mask: Value) -> bool:
             or source.regions
             or not source.pure
             or isinstance(source, tf.Log | tf.Log1p)
+        ) or (
+            isinstance(source, tf.RealDiv | tf.Reciprocal) and source.inputs[-1].constant is None
         ):
-            return True
-        elif isinstance(source, tf.RealDiv | tf.Reciprocal) and source.inputs[-1].constant is None:
             return True
         elif not isinstance(source, nn.NnOp | tf.MatMul | tf.BatchMatMulV2):
             new = [x for x in source.inputs if x.element.is_float and x not in visited]

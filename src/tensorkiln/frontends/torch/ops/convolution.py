@@ -103,7 +103,7 @@ def convolution(
 
 
 def _patch_places(space: Sizes, kernel_size: Ints, dilation: Ints, stride: Ints) -> Expr:
-    """Returns where each [tap, window] lies in the flattened image, whose padded size is `space`."""
+    """Returns where each [tap, window] lies in the flattened image, which has its padding."""
     rows, columns = (
         b.arange(taps)[:, None] * gap + b.arange((size - gap * (taps - 1) - 1) // step + 1) * step
         for size, taps, gap, step in zip(

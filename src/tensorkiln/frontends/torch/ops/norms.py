@@ -114,7 +114,8 @@ def batch_norm(
 
 
 @aten(
-    "native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training _native_batch_norm_legit_functional"
+    "native_batch_norm _native_batch_norm_legit "
+    "_native_batch_norm_legit_no_training _native_batch_norm_legit_functional"
 )
 def native_batch_norm(
     x: Expr,

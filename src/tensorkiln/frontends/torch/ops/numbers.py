@@ -83,7 +83,8 @@ def is_nonzero(x: Expr) -> Expr:
 
 
 @aten(
-    "_assert_async _assert_scalar _assert_tensor_metadata sym_constrain_range sym_constrain_range_for_size",
+    "_assert_async _assert_scalar _assert_tensor_metadata "
+    "sym_constrain_range sym_constrain_range_for_size",
     takes_graphs=True,
 )
 def assertion(*_: Any) -> None:

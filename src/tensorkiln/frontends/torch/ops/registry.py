@@ -67,10 +67,7 @@ def aten(names: str, **traits: Any) -> Callable[[Function], Function]:
 
 def find(name: str, overload: str) -> tuple[Translation | None, bool]:
     """Returns the translation, and whether the op writes its result to its first argument."""
-    if name.endswith("__"):
-        functional = name.replace(".__i", ".__")
-    else:
-        functional = name.removesuffix("_")
+    functional = name.replace(".__i", ".__") if name.endswith("__") else name.removesuffix("_")
     for each in (functional, functional.removesuffix("_copy")):
         found = TRANSLATIONS.get(f"{each}.{overload}") or TRANSLATIONS.get(each)
         if found and (each == functional or found.aliasing):
