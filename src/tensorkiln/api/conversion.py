@@ -29,8 +29,6 @@ from tensorkiln.report import Report, conversion_report
 
 
 class Conversion:
-    """A converted model, and the `report` on it."""
-
     def __init__(self, output: Output, report: Report, files: ConversionFiles) -> None:
         self._content, self._runtime_metadata = output.content, output.runtime_metadata
         self.report, self._files = report, files

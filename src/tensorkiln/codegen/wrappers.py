@@ -121,7 +121,6 @@ def _is_list(argument: Message) -> bool:
 
 
 def _wrapper(op: Message, function: str) -> tuple[str, str]:
-    """Returns its declaration and its definition."""
     taken = set(OWN_NAMES)
     parameters = [_Parameter("TFE_Context* ctx")]
     for argument in op.input_arg:

@@ -121,8 +121,7 @@ class Expr:
 
 
 def tensor(x: Operand, element: Element | None = None) -> Expr:
-    """Makes `x` a tensor. A constant gets `element`; by default, Python's numbers get f32 or
-    i32."""
+    """Makes `x` a tensor. A constant gets `element`, or for Python's numbers f32 or i32."""
     if isinstance(x, Expr):
         return x
     if isinstance(x, Value):

@@ -138,8 +138,7 @@ class Library(dict[str, Composite]):
         self.kind = kind
 
     def define(self, *names: str) -> Callable[[Function], Function]:
-        """Returns a decorator that leaves the function as it is, so definitions can call each
-        other."""
+        """Returns a decorator that keeps the function, so definitions can call each other."""
 
         def register(function: Function) -> Function:
             self.update(dict.fromkeys(names, self.kind(function)))

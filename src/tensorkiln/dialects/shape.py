@@ -1,5 +1,4 @@
-"""The one op of MLIR's shape dialect that TensorFlow leaves in StableHLO with dynamic
-dimensions."""
+"""The one op of MLIR's shape dialect that TensorFlow leaves in dynamic StableHLO."""
 
 from __future__ import annotations
 

@@ -92,14 +92,10 @@ class Constant(Stated, name="tfr.constant"):
 
 
 class ConstantTensor(Stated, name="tfr.constant_tensor"):
-    """A tensor that holds an attribute's numbers."""
-
     attribute: Value
 
 
 class BuildList(Stated, name="tfr.build_list"):
-    """A list of tensors, or of attributes."""
-
     items: list[Value]
 
 
@@ -117,8 +113,6 @@ class GetElementType(Stated, name="tfr.get_element_type"):
 
 
 class Equal(Stated, name="tfr.equal"):
-    """Compares two attributes."""
-
     x: Value
     y: Value
 

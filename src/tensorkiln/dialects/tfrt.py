@@ -125,8 +125,6 @@ class Batched(RuntimeOp):
 
 
 class Store(RuntimeOp):
-    """Keeps a hoisted value."""
-
     index: int
 
 

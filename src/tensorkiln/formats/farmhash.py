@@ -12,7 +12,6 @@ _K0, _K1, _K2 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F
 
 
 def fingerprint64(data: bytes) -> int:
-    """Returns the hash as an unsigned integer."""
     by_length = _short if len(data) <= 16 else _medium if len(data) <= 64 else _long
     return by_length(data) % _WORD
 

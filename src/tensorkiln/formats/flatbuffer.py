@@ -183,7 +183,6 @@ class Writer:
         return self.size
 
     def finish(self, record: Record, table: Table, identifier: bytes) -> list[bytes | Blob]:
-        """Returns the whole buffer, in order."""
         root = self._table(record, table)
         self.add_bytes(identifier, ALIGNMENT, -4)
         self.add_bytes(_U32.pack(self.size + 4 - root))

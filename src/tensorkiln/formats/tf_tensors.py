@@ -100,8 +100,7 @@ def array_of(tensor: Any) -> Array:
 
 
 def repeats_in(tensor: Any) -> int:
-    """Returns the elements that `array_of` has to allocate beyond those that a TensorProto
-    lists."""
+    """Returns how many elements `array_of` allocates beyond those that a TensorProto lists."""
     known = DATA_TYPES.get(tensor.dtype)
     listed = len(getattr(tensor, known.field)) if known else 0
     listed //= 2 if known and "complex" in known.dtype else 1

@@ -149,8 +149,7 @@ class TFLiteConverter(Settings):
             inputs[name].pass_through(rounding)
 
     def _calibration(self, source: Source) -> Any:
-        """Returns the samples: lists or dicts of tensors, or pairs of a signature's key and a
-        dict."""
+        """Returns samples: lists or dicts of tensors, or pairs of a signature key and a dict."""
         dataset = getattr(self.representative_dataset, "input_gen", self.representative_dataset)
         if dataset is None:
             return None

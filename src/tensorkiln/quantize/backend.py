@@ -130,8 +130,7 @@ class Backend:
         return 0.0
 
     def keeps_channels(self, op: Op) -> bool:
-        """Returns whether scaling a channel of all its real operands scales just that one of its
-        result."""
+        """Returns whether scaling a channel of all real operands scales only that of its result."""
         return False
 
     def body_of(self, function: str) -> Region:
@@ -139,6 +138,5 @@ class Backend:
         raise NotImplementedError
 
     def probe(self, module: Module, key: str, extremes_only: bool = False) -> Probe:
-        """Returns a probe. With `extremes_only`, it may show any array of the same channel
-        ranges."""
+        """Returns a probe. With `extremes_only`, only its arrays' channel ranges are right."""
         return EvaluatorProbe(module, key)

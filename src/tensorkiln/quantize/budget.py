@@ -100,8 +100,7 @@ class MaxDrop(Budget):
             )
 
     def aim(self, outcome: Outcome) -> float:
-        """Returns the loss to keep to. A gain over the float model is luck, and offsets no
-        margin."""
+        """Returns the loss to keep to. A gain over float is luck, and offsets no margin."""
         margin = max(min(outcome.margin, self.limit / 2), outcome.margin - WAIVED * self.limit)
         return self.limit - margin if margin <= self.limit else -math.inf
 

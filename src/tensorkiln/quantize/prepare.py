@@ -49,8 +49,7 @@ def computes_reals(op: Op, backend: Backend) -> bool:
 
 
 def resolve(op: Op, wanted: Precision, backend: Backend) -> tuple[Precision, str]:
-    """Returns the first of `wanted` and its fallbacks that `op` can have, or float32 and the
-    reason."""
+    """Returns the first of `wanted` and its fallbacks that `op` can have, or float32 and why."""
     reason = "the recipe says so"
     for precision in fallbacks(wanted):
         if not (reason := backend.veto(op, precision)):

@@ -46,8 +46,7 @@ class _Group:
 
 
 class Scales:
-    """The activations' scales. `storages` has the type of each op that is to compute in
-    integers."""
+    """The activations' scales. `storages` has the type of each op that computes in integers."""
 
     def __init__(
         self,
@@ -162,8 +161,7 @@ class Scales:
             self._groups |= dict.fromkeys(small.members, large)
 
     def _widen_result(self, op: Op) -> None:
-        """Widens a result that is all but zero, which would need a multiplier that no kernel
-        has."""
+        """Widens a result that is all but zero, whose multiplier no kernel could have."""
         if len(op.results) != 1 or (result := self.of(op.result)) is None:
             return
         places = self._backend.real_operands(op)

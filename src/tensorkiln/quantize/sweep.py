@@ -199,7 +199,6 @@ def _fit_in_place(layer: Layer, backend: Backend, exact: list[_Run], noisy: list
 
 
 def _source(cast: Value) -> Value:
-    """Returns what a quantize or dequantize reads."""
     assert cast.op is not None
     return cast.op.inputs[0]
 

@@ -20,8 +20,6 @@ _STDERR_LOCK = threading.RLock()  # Else one thread could restore what another h
 
 
 class LiteRTRefusal(ModelError):
-    """LiteRT could not load or run the file."""
-
     @property
     def lacks_custom_op(self) -> bool:
         return "unresolved custom op" in str(self) or "Flex" in str(self)

@@ -37,8 +37,6 @@ Argument = tuple[str, Value]  # A block's argument, read before its block.
 
 
 class _Scope:
-    """The names of one region."""
-
     def __init__(self) -> None:
         self.hidden: dict[str, list[Value] | None] = {}  # What each name meant outside.
         self.awaited: dict[str, list[tuple[int, Value, int]]] = {}  # Index, stand-in, position.

@@ -80,8 +80,7 @@ class _Table:
 
 
 def _positions(x: Expr, keys: Array) -> Expr:
-    """Returns where each integer is among the sorted `keys`, or `len(keys)` if it is not one of
-    them."""
+    """Returns each integer's index among the sorted `keys`, or `len(keys)` if it is absent."""
     count = len(keys)
     if count == 0:
         return b.zeros_like(x)

@@ -12,8 +12,7 @@ from tensorkiln.rewrite import apply_rules, register_pass, rule, rules_in
 
 @register_pass("tf-device-decompose-resource-ops")
 def decompose_resource_ops(module: Module) -> None:
-    """Express gathers, scatters and updates of variables with ReadVariableOp and
-    AssignVariableOp."""
+    """Express gathers, scatters and updates of variables as plain reads and assignments."""
     rules = rules_in(sys.modules[__name__])
     roots = tuple(each.root for each in rules)
     if any(isinstance(op, roots) for op in module.walk()):

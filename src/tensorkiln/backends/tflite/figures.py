@@ -23,8 +23,7 @@ from tensorkiln.verify.reference import Reference
 def measured(
     module: Module, key: str, samples: Sequence[Arrays], compared: LayerComparison | None
 ) -> Figures:
-    """Returns each layer's range on LiteRT, and its error: as `compared` has it, or else against
-    NumPy."""
+    """Returns each layer's range on LiteRT, and its error from `compared` or against NumPy."""
     figures: Figures = {}
     try:
         layers = Layers(module, key)

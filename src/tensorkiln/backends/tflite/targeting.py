@@ -107,7 +107,6 @@ class Targeting:
         }
 
     def placed(self, output: Output, file: TfliteFile) -> Output:
-        """Returns `output`, with where its ops run."""
         placed = place(output.module, self.targets)
         facts = self._facts(output.module, placed)
         self._check(facts)

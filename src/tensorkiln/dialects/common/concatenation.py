@@ -45,8 +45,6 @@ def concatenated_shape(values: Sequence[Value], axis: int) -> MaybeDims | None:
 
 
 class Pack(Op):
-    """Stacks along a new axis."""
-
     values: list[Value]
     axis: int = 0
     symbolic = True
@@ -88,8 +86,6 @@ class Splitting(Op):
 
 
 class Split(Splitting):
-    """Splits into equal parts."""
-
     axis: Value
     input: Value
     symbolic = True

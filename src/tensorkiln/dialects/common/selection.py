@@ -62,8 +62,6 @@ class Bucketize(Op):
 
 
 class BroadcastArgs(Op):
-    """The shape to which two shapes broadcast."""
-
     s0: Value
     s1: Value
 

@@ -174,8 +174,6 @@ class RoundNearestEven(Unary, name="stablehlo.round_nearest_even", function=np.r
 
 
 class RoundNearestAfz(Unary, name="stablehlo.round_nearest_afz"):
-    """Halves round away from zero."""
-
     def compute(self, x: Array) -> Any:
         whole = np.trunc(x)
         return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)

@@ -32,7 +32,6 @@ class UniformOp(Op):
         return (stored - zero_points.astype(np.float64)) * scales
 
     def stored(self, role: str, reals: Array, scales: Array, zero_points: Array) -> Any:
-        """Quantizes reals, rounding halves up."""
         scales, zero_points = self.spread(role, reals.ndim, scales, zero_points)
         limits = (getattr(self, f"{role}quantization_{end}_val") for end in ("min", "max"))
         return np.clip(np.floor(reals / scales.astype(np.float64) + 0.5) + zero_points, *limits)

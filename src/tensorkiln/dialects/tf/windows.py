@@ -175,8 +175,6 @@ class Conv3DBackpropInputV2(TransposedConvolution, name="tf.Conv3DBackpropInputV
 
 
 class Pool(Windowed):
-    """A pool over any number of spatial axes."""
-
     input: Value
     ksize: tuple[int, ...]
     strides: tuple[int, ...]

@@ -32,8 +32,7 @@ class XlaDynamicUpdateSlice(common.DynamicUpdateSlice, name="tf.XlaDynamicUpdate
 
 
 def serialized(numbers: DimensionNumbers, message: str) -> bytes:
-    """Returns attributes hold dimension numbers as a protobuf message, whose fields have their
-    names."""
+    """Serializes dimension numbers as the protobuf message that attributes hold them in."""
     from tensorkiln.formats.tf_protos import message_class
 
     fields = {name: getattr(numbers, name) for name in numbers.__annotations__}

@@ -125,8 +125,6 @@ def _clipped(x: Array, limit: float) -> Any:
 
 
 class LSTM(LongShortTermMemory, name="tfl.lstm"):
-    """Runs one time step."""
-
     kernel = Kernel(["1.7", "1.10", "1.14", "2.3"], types=REALS)
 
     def features(self) -> dict[int, bool]:
@@ -167,8 +165,6 @@ class SimpleRecurrence(Recurrent):
 
 
 class RNN(SimpleRecurrence, name="tfl.rnn"):
-    """Runs one time step."""
-
     kernel = Kernel(["1.5", "1.14", "2.3"], types={"f32"})
 
 

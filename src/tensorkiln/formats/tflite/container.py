@@ -16,8 +16,7 @@ SPARE = bytes(16)  # XNNPACK reads up to this far past the last weight.
 
 
 def read_model(data: memoryview) -> tuple[Record, dict[str, bytes]]:
-    """Returns the model, with each buffer's bytes as its `data`, and the files zipped to its
-    end."""
+    """Returns the model, with each buffer's bytes as its `data`, and the files zipped onto it."""
     if data[4:8] != schema.IDENTIFIER:
         raise Malformed(f"it lacks the identifier {schema.IDENTIFIER.decode()}")
     reader = Reader(data, schema.member)

@@ -33,7 +33,6 @@ class Node:
         return self, index
 
     def get(self, name: str, default: Any = None) -> Any:
-        """Returns an attribute's value."""
         try:
             return attribute_from(self.attr[name]) if name in self.attr else default
         except ValueError as error:

@@ -35,8 +35,7 @@ def is_reference(source: Node, value: Value) -> bool:
 
 
 def references_taken(node: Node) -> int:
-    """Returns how many of the node's first inputs are variables themselves, and not their
-    values."""
+    """Returns how many of the node's first inputs are variables, and not their values."""
     return len(node.inputs) if node.op == "RefIdentity" else node.op in _WRITES
 
 

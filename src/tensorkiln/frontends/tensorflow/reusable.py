@@ -141,8 +141,7 @@ def _add_captured(meta_graph: Message, number: int) -> str:
 
 
 def _decoded(value: Message) -> Any:
-    """Returns a StructuredValue as Python's values. A dict is sorted by key, as tf.nest flattens
-    it."""
+    """Decodes a StructuredValue. A dict is sorted by key, as tf.nest flattens it."""
     match kind := value.WhichOneof("kind"):
         case None:
             raise ValueError("its function takes or gives something other than dense tensors")

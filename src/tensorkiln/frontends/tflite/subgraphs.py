@@ -212,8 +212,7 @@ class Subgraph:
         types: list[Tensor],
         options: Record,
     ) -> Op:
-        """Builds a loop, whose regions take its operands, or a branch, whose regions capture
-        them."""
+        """Builds a loop, whose regions take its operands, or a branch, which captures them."""
         values, numbers = [x for x in operands if x], list(options.values())
         is_loop = cls is tfl.While
         takes = len(operands) - (not is_loop)

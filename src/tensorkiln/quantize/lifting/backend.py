@@ -61,8 +61,7 @@ class LiftingBackend(Backend):
         raise NotImplementedError
 
     def times_looked_up(self, call: Op, gather: Op, factors: Value) -> Op:
-        """Builds `call · gather(factors, its ids)`. `factors` has size 1 on all but the row
-        axis."""
+        """Builds `call · gather(factors, its ids)`. `factors` varies only along the row axis."""
         raise NotImplementedError
 
     def composite(self, op: Op) -> Composite | None:

@@ -37,8 +37,7 @@ class Form(NamedTuple):
 
 
 class QuantizableUnit(NamedTuple):
-    """A quantizable unit: `ops` in order, the contraction first. Only the last has outside
-    users."""
+    """`ops` in order, the contraction first. Only the last has users elsewhere."""
 
     form: Form
     ops: Sequence[Op]

@@ -141,7 +141,6 @@ def _check_constant(value: Value) -> None:
 
 
 def _check_tensor(value: Value) -> None:
-    """Checks a value that kernels read or write."""
     _check_value(value)
     element = value.element
     if isinstance(element, Quantized):

@@ -39,8 +39,7 @@ def _read_reduce(parser: Parser, parts: Parts) -> None:
 
 
 def _read_reducer(parser: Parser, count: int) -> Region:
-    """Reads a reducer. Its arguments come in pairs; the block takes all first ones, then the
-    rest."""
+    """Reads a reducer's paired arguments; its block takes all first ones, then the rest."""
     parser.expect("reducer")
     arguments: list[Argument] = []
     for _ in range(count):

@@ -50,7 +50,6 @@ def limits_of(loop: common.Loop) -> list[Value] | None:
 
 
 def trip_count(loop: common.Loop) -> int | None:
-    """Returns the trip count, if it is static."""
     counts = [known_scalar(limit) for limit in limits_of(loop) or ()]
     fixed = [count for count in counts if count is not None]
     return max(0, min(fixed)) if fixed and fixed == counts else None

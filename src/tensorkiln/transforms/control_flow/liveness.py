@@ -70,8 +70,7 @@ class _Liveness:
                 stack += self._op_needs(item) if isinstance(item, Op) else _value_needs(item)
 
     def _state_of(self, handle: Value) -> str:
-        """Returns the name of the variable or table, or "" if it is unknown or is seen from
-        outside."""
+        """Returns the variable's or table's name, or "" if it is unknown or seen from outside."""
         if isinstance(handle.op, tf.VarHandleOp | tf.HashTableV2):
             return handle.op.shared_name
         function = source_of(handle)

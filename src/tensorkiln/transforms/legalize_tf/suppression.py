@@ -51,8 +51,7 @@ def _set_apart(boxes: b.Expr, can_overlap: b.Operand) -> b.Expr:
 
 
 def _softly(op: tf.NonMaxSuppressionV5, limit: b.Expr) -> list[b.Expr]:
-    """Runs soft NMS with a threshold of 1, which drops only the picked box, unless it has a
-    twin."""
+    """Runs soft NMS at a threshold of 1, which drops only the picked box, unless it has a twin."""
     order, boxes = _without_twins(b.Expr(op.boxes))
     boxes, scores = _set_apart(boxes, 1), b.gather(b.Expr(op.scores), order)
     scalars = limit.value, const(1.0), op.score_threshold, op.soft_nms_sigma

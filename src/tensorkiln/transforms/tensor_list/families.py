@@ -37,8 +37,7 @@ class Family:
         return bool(is_concatenated) and bool(is_written) and item_shape[:1] == (None,)
 
     def _is_only_appended_to(self) -> bool:
-        """Returns whether items are only appended, so that they can be concatenated as they
-        come."""
+        """Returns whether items are only appended, and so can be concatenated as they come."""
         sets = [op for op in self.ops if isinstance(op, tf.TensorListSetItem)]
         makers = (tf.TensorListReserve,) if sets else (tf.EmptyTensorList, tf.TensorListPushBack)
         return len(sets) <= 1 and all(

@@ -113,7 +113,6 @@ class Library:
 
 
 def applied(op: Op, operands: Sequence[b.Expr]) -> b.Expr:
-    """Returns an op like `op`, on other operands."""
     return b.Expr(type(op).build([x.value for x in operands], op.attributes, loc=op.loc).result)
 
 

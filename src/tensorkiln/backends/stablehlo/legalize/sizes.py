@@ -80,7 +80,6 @@ def fixed(sizes: Sequence[Size]) -> tuple[int, ...] | None:
 
 
 def same(first: Size, second: Size) -> bool:
-    """Returns whether they are known to be equal."""
     return _identity(first) == _identity(second)
 
 

@@ -59,8 +59,7 @@ class _Twins:
     def call(
         self, composite: Composite, operands: Sequence[Value], result: Quantized | None, old: Op
     ) -> Call:
-        """Inserts a twin's call before the `old` one. Without `result`, only weights are
-        integers."""
+        """Inserts a twin's call before `old`. Without `result`, only weights are integers."""
         name, number = f"quantized_{composite.form}_fn", 0
         while name in self.taken:
             name, number = f"quantized_{composite.form}_fn_{number}", number + 1

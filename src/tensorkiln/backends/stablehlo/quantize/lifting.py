@@ -56,8 +56,7 @@ def _unit_at(op: Op) -> QuantizableUnit | None:
 
 
 def _filling(value: Value, combined: Value) -> Array | None:
-    """Returns the least array that broadcasts to `value`, if that is a constant beside
-    `combined`."""
+    """Returns the least array that broadcasts to `value`, if constant beside `combined`."""
     match value.op:
         case hlo.DynamicBroadcastInDim(output_dimensions=Value(shape.ShapeOf(measured))) if (
             measured is not combined

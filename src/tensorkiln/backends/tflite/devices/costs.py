@@ -11,7 +11,6 @@ from tensorkiln.ir import Op, Tensor, Value
 
 
 def counts(op: Op) -> Rates:
-    """Returns how often each rate is paid."""
     outputs = sum(map(elements, op.results))
     biases = outputs if getattr(op, "bias", None) is not None else 0
     return Rates(1, 2 * multiply_adds(op) + biases, sum(map(elements, op.inputs)), outputs)

@@ -38,7 +38,6 @@ class Kernels(Enum):
 
 
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:
-    """Rounds `size` up to a multiple of `alignment`."""
     return -(-size // alignment) * alignment
 
 

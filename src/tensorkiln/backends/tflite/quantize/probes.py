@@ -76,8 +76,7 @@ class NoiseMeter:
         self._right = {key: _outputs(module, key, inputs) for key, inputs in samples.items()}
 
     def __call__(self, variant: Module, ignore_bias: bool = False) -> Noise:
-        """Measures a variant. `ignore_bias` omits the error shared by all samples, as a fit
-        will."""
+        """Measures a variant. `ignore_bias` omits the samples' common error, as a fit will."""
         return _total(
             _noise(got, right, ignore_bias)
             for key, inputs in self._samples.items()

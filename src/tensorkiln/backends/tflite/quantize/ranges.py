@@ -67,8 +67,7 @@ def _concatenation_groups(function: Func, ranges: dict[Value, Range]) -> None:
 
 
 def _is_too_flat(op: tfl.Softmax, seen: Statistics) -> bool:
-    """Returns whether a row's power, at least max² + 1/n, may be under ten times its rounding
-    noise."""
+    """Returns whether a row's power, at least max² + 1/n, may be under 10× its rounding noise."""
     width = (op.result.tensor.shape or (None,))[-1] or 1
     noise = min(width * SOFTMAX_SCALE**2 / 12, SOFTMAX_SCALE / 2)
     return (seen.sum_of_highs / seen.count) ** 2 + 1 / width < 10 * noise

@@ -1,5 +1,4 @@
-"""Which of the default method's refinements a model gains from, judged by the noise at its
-outputs."""
+"""Chooses the default method's refinements by the noise at a model's outputs."""
 
 from __future__ import annotations
 

@@ -60,8 +60,7 @@ class OperatorCodes:
         return max((need.release for need in self._uses), default=OLDEST_RELEASE)
 
     def check(self, runtime: str, stated: Release | None) -> None:
-        """Refuses ops too new for `runtime`. `stated`, the source file's need, bounds undated
-        ops."""
+        """Refuses ops too new for `runtime`. The source file's `stated` need bounds the rest."""
         limit, lines = parse_release(runtime), []
         for need, ops in sorted(self._uses.items()):
             if not need.is_met_by(limit):

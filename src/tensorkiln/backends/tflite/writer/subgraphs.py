@@ -116,8 +116,7 @@ class Subgraph:
                 self.program.unwritable.append(op)
 
     def fill_signature(self, signature: Signature) -> None:
-        """Fills a signature's subgraph, copying any output whose tensor already has another
-        name."""
+        """Fills a signature's subgraph, copying any output that already has another name."""
         function = signature.function
         self.fill(function.body, function.arguments)
         for place, name in enumerate(signature.inputs):
@@ -182,8 +181,7 @@ class Subgraph:
         return record
 
     def _state(self, value: Value | None, name: str) -> int:
-        """Returns a state's tensor. MLIR text gives it as a constant; each use becomes a
-        variable."""
+        """Returns a state's tensor. In MLIR text it is a constant; each use gets a variable."""
         if value is None or value.constant is None:
             return self.index(value, name)
         if value.array.any():

@@ -34,8 +34,7 @@ def _all_of(*masks: Expr | None) -> Expr | None:
 
 
 def _weights(scores: Expr, axes: Any, allowed: Expr | None, *, adds: bool, zeroes: bool) -> Expr:
-    """Computes the masked softmax. By version, a fully masked query gets uniform or zero
-    weights."""
+    """Computes a masked softmax. By version, a fully masked query gets uniform or zero weights."""
     if allowed is None:
         return softmax(scores, axes)
     scores = b.where(allowed, scores, scores + MASKED_LOGIT if adds else MASKED_LOGIT)

@@ -33,7 +33,6 @@ def graph_node(layer: Layer, inputs: Any) -> Any:
 
 
 def _attribute(written: dict[str, Any]) -> Any:
-    """Parses an AttrValue from JSON."""
     from google.protobuf import json_format
 
     from tensorkiln.formats.tf_protos import parse_message

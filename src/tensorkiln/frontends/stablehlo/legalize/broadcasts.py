@@ -33,13 +33,11 @@ def compact_of_full_rank(x: Value) -> Expr:
 
 
 def number(x: Value) -> Any:
-    """Returns the one value that fills `x`, or None."""
     least = compact(x).value.constant
     return least.item() if least is not None and least.size == 1 else None
 
 
 def broadcast(x: Expr, shape: Expr) -> Expr:
-    """Broadcasts `x` to `shape`, a vector of sizes."""
     wanted = described_shape(shape.value)
     if None not in x.shape and (1,) * (len(wanted) - x.rank) + x.shape == wanted:
         return x if x.rank == len(wanted) else b.reshape(x, shape)

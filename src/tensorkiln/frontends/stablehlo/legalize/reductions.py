@@ -1,5 +1,4 @@
-"""Reductions and sorts. A body that is more than one op is recognized by running it on probe
-values."""
+"""Reductions and sorts. A body of several ops is recognized by running it on probe values."""
 
 from __future__ import annotations
 
@@ -47,7 +46,6 @@ def starts_at_identity(op: hlo.Reducing) -> bool:
 
 
 def combined(op: hlo.Combining, *arguments: Expr) -> Expr:
-    """Applies a copy of the body to whole tensors."""
     known = {old: new.value for old, new in zip(op.body.arguments, arguments, strict=True)}
     for step in list(op.body.block)[:-1]:
         require(isinstance(step, common.Elementwise | Const), "its body is not elementwise")

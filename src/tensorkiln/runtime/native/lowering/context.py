@@ -57,8 +57,7 @@ class Context:
         return view
 
     def _dtype_of(self, value: Value) -> np.dtype[Any]:
-        """Returns float32, or for a quantized value what the dot product or depthwise layer
-        takes."""
+        """Returns float32, or the type in which a dot product or depthwise layer takes it."""
         is_small = math.prod(value.static_shape) <= SMALL_TENSOR
         as_floats = is_small and all(isinstance(op, tfl.DepthwiseConv2D) for op in value.users)
         if as_floats or not quantized_element(value):
