@@ -76,7 +76,7 @@ def fit_layers(signature: Signature, backend: Backend, samples: Sequence[Arrays]
     """Fits each layer, except inside loops and after an op that cannot be evaluated."""
     exact, noisy = (_runs(signature, backend, samples, kind) for kind in (False, True))
     layers = [layer for layer in _layers(signature, backend) if _is_free(layer, backend)]
-    ready = _sweep(signature, layers, [*exact, *noisy])
+    ready = _advance(signature, layers, [*exact, *noisy])
     for layer in progress("fitting", len(layers), ready, "layers"):
         _fit_in_place(layer, backend, exact, noisy)
 
@@ -87,7 +87,7 @@ def fit_alone(
     """Yields each float layer, with its operands as they would be if it alone were rounded."""
     runs = _runs(signature, backend, samples, noisy=False)
     layers = [x for x in _layers(signature, backend) if x.operand(x.weight).constant is not None]
-    for layer in progress("ranking", len(layers), _sweep(signature, layers, runs), "layers"):
+    for layer in progress("ranking", len(layers), _advance(signature, layers, runs), "layers"):
         if fit := _fit(layer, runs, runs, Grid(weight_format(storage).limits)):
             yield layer, _fitted_operands(layer, fit, runs[0])
 
@@ -107,7 +107,7 @@ def _runs(
     return runs if len(runs) >= MIN_SAMPLES else []
 
 
-def _sweep(signature: Signature, layers: list[Layer], runs: list[_Run]) -> Iterator[Layer]:
+def _advance(signature: Signature, layers: list[Layer], runs: list[_Run]) -> Iterator[Layer]:
     """Advances the runs, and yields each of `layers` when all runs have its operands."""
     waiting = {layer.op: layer for layer in layers if runs}
     # The matmuls are many and small: BLAS's threads would mostly wait for each other, and could

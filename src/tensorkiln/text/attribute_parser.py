@@ -25,7 +25,7 @@ from tensorkiln.ir import (
 )
 from tensorkiln.text.numbers import read_bytes, read_dense, read_numbers
 from tensorkiln.text.scanner import STRING, WORD, to_integer
-from tensorkiln.text.spelling import spell_location, spell_symbol
+from tensorkiln.text.spelling import format_location, format_symbol
 from tensorkiln.text.syntax import SYNTAX
 from tensorkiln.text.type_parser import SIGIL_NAME, Alias, TypeParser
 
@@ -137,7 +137,7 @@ class AttributeParser(TypeParser):
             path = [self.symbol()]
             while self.accept("::"):
                 path.append(self.symbol())
-            return OpaqueAttribute("::".join(map(spell_symbol, path))) if path[1:] else path[0]
+            return OpaqueAttribute("::".join(map(format_symbol, path))) if path[1:] else path[0]
         if word == "array":
             return self._array()
         if word == "loc":
@@ -228,7 +228,7 @@ class AttributeParser(TypeParser):
         self.expect("loc", "(")
         flattened = self.location()
         self.expect(")")
-        location = Location(spell_location(flattened))
+        location = Location(format_location(flattened))
         location.flattened = flattened
         return location
 

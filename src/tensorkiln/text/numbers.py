@@ -100,16 +100,16 @@ def _filled(flat: Array, shape: tuple[int, ...]) -> Array:
     return np.broadcast_to(flat.reshape(()), shape)
 
 
-def spell_dense(array: Array, element: Scalar) -> str:
+def format_dense(array: Array, element: Scalar) -> str:
     if array.size == 0:
         return ""
     distinct = unsplat(array)
     if distinct.size == 1 or _is_uniform(distinct):
-        return spell_numbers(distinct.flat[:1], element)[0]
+        return format_numbers(distinct.flat[:1], element)[0]
     if array.size > LONGEST_LIST and element is not BOOL and array.dtype != object:
         stored = array & (2**element.bits - 1) if element.bits < 8 else array
         return f'"0x{stored.tobytes().hex().upper()}"'
-    return _nest(spell_numbers(array.ravel(), element), array.shape, ", ")
+    return _nest(format_numbers(array.ravel(), element), array.shape, ", ")
 
 
 def _is_uniform(array: Array) -> bool:
@@ -125,7 +125,7 @@ def _nest(words: list[str], shape: tuple[int, ...], comma: str) -> str:
     return words[0]
 
 
-def spell_numbers(flat: Array, element: Scalar) -> list[str]:
+def format_numbers(flat: Array, element: Scalar) -> list[str]:
     if flat.dtype == object:
         return [quote(item) for item in flat]
     if element.is_complex:

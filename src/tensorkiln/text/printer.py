@@ -22,10 +22,10 @@ from tensorkiln.ir import (
 )
 from tensorkiln.text.numbers import quote
 from tensorkiln.text.spelling import (
+    format_array,
+    format_dictionary,
+    format_location,
     optional_dictionary,
-    spell_array,
-    spell_dictionary,
-    spell_location,
     stored_type,
 )
 from tensorkiln.text.syntax import NO_VALUE, SUCCESSORS, SYNTAX, Parts, Property, Successors
@@ -57,11 +57,11 @@ class Printer:
     def attributes(self, parts: Parts, regions: str = "") -> str:
         """Returns ` <{properties}> (regions) {attributes}`, without the empty parts."""
         properties = {str(k): v for k, v in parts.attributes.items() if isinstance(k, Property)}
-        head = f" <{spell_dictionary(properties)}>" if properties else ""
+        head = f" <{format_dictionary(properties)}>" if properties else ""
         return head + regions + optional_dictionary(parts.others(*properties))
 
     def argument(self, value: Value, attributes: str = "") -> str:
-        location = f" {spell_location(value.name)}" if self.locations else ""
+        location = f" {format_location(value.name)}" if self.locations else ""
         return f"{self.value(value)}: {value.type}{attributes}{location}"
 
     def region(self, region: Region, *, labelled: bool = True) -> str:
@@ -116,7 +116,7 @@ class Printer:
             text = f"{self.value(op.result)} = {text}"
         elif op.results:
             text = f"{self.value(op.results[0]).removesuffix('#0')}:{len(op.results)} = {text}"
-        return f"{text} {spell_location(op.loc)}" if self.locations else text
+        return f"{text} {format_location(op.loc)}" if self.locations else text
 
     def _generic(self, parts: Parts) -> str:
         head = f"{quote(parts.name)}({self.values(parts.operands)})"
@@ -144,5 +144,5 @@ def _parts(op: Op, absent: Value | None) -> Parts:
         case np.ndarray() as array, [Tensor(_, Scalar() as element)] if (
             element.dtype == array.dtype
         ):
-            parts.attributes["value"] = OpaqueAttribute(spell_array(array, element))
+            parts.attributes["value"] = OpaqueAttribute(format_array(array, element))
     return parts

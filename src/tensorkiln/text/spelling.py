@@ -27,7 +27,7 @@ from tensorkiln.ir import (
     TypedTuple,
     element_of,
 )
-from tensorkiln.text.numbers import quote, spell_dense, spell_numbers
+from tensorkiln.text.numbers import format_dense, format_numbers, quote
 from tensorkiln.text.scanner import WORD
 
 FILE_PLACE = re.compile(r"(.*):([0-9]{1,9}):([0-9]{1,9})", re.DOTALL)
@@ -42,9 +42,9 @@ class FunctionReference(Symbol):
 def spell(value: Any) -> str:
     match value:
         case FunctionReference():
-            return f"#tf_type.func<{spell_symbol(value)}, {spell_dictionary(value.attributes)}>"
+            return f"#tf_type.func<{format_symbol(value)}, {format_dictionary(value.attributes)}>"
         case Symbol():
-            return spell_symbol(value)
+            return format_symbol(value)
         case OpaqueAttribute():
             return str(value)
         case Enum():
@@ -54,19 +54,19 @@ def spell(value: Any) -> str:
         case bool() | np.bool_():
             return str(value).lower()
         case TypedInt() | TypedFloat():
-            return f"{_spell_all([value], value.type)} : {value.type}"
+            return f"{_format_all([value], value.type)} : {value.type}"
         case int() | np.integer():
             return f"{value} : {I64}"
         case float() | np.floating():
-            return f"{_spell_all([value], F32)} : {F32}"
+            return f"{_format_all([value], F32)} : {F32}"
         case np.ndarray():
-            return spell_array(value, element_of(value.dtype))
+            return format_array(value, element_of(value.dtype))
         case TypedTuple():
-            return f"array<{value.type}{': ' if value else ''}{_spell_all(value, value.type)}>"
+            return f"array<{value.type}{': ' if value else ''}{_format_all(value, value.type)}>"
         case tuple() | list():
-            return f"[{', '.join(map(_spell_item, value))}]"
+            return f"[{', '.join(map(_format_item, value))}]"
         case dict():
-            return spell_dictionary(value)
+            return format_dictionary(value)
         case ShapeAttribute(shape=None):
             return "#tf_type.shape<*>"
         case ShapeAttribute(shape=tuple(shape)):
@@ -74,21 +74,21 @@ def spell(value: Any) -> str:
     return str(value)  # Types and structured attributes format themselves.
 
 
-def _spell_item(value: Any) -> str:
-    spelled = spell(value)
-    return spelled.removesuffix(" : i64") if isinstance(value, int | np.integer) else spelled
+def _format_item(value: Any) -> str:
+    written = spell(value)
+    return written.removesuffix(" : i64") if isinstance(value, int | np.integer) else written
 
 
-def _spell_all(numbers: Iterable[Any], type: Type) -> str:
+def _format_all(numbers: Iterable[Any], type: Type) -> str:
     assert isinstance(type, Scalar)
     if not type.is_float and type is not BOOL:
         return ", ".join(str(int(number)) for number in numbers)
     with np.errstate(over="ignore"):
-        return ", ".join(spell_numbers(np.array(list(numbers), type.dtype), type))
+        return ", ".join(format_numbers(np.array(list(numbers), type.dtype), type))
 
 
-def spell_array(array: Array, element: Scalar) -> str:
-    return f"dense<{spell_dense(array, element)}> : {Tensor(array.shape, element)}"
+def format_array(array: Array, element: Scalar) -> str:
+    return f"dense<{format_dense(array, element)}> : {Tensor(array.shape, element)}"
 
 
 def stored_type(type: Type) -> Type:
@@ -98,9 +98,9 @@ def stored_type(type: Type) -> Type:
     return type
 
 
-def spell_dictionary(attributes: dict[str, Any]) -> str:
+def format_dictionary(attributes: dict[str, Any]) -> str:
     entries = (
-        _spell_name(name) if value is UNIT else f"{_spell_name(name)} = {spell(value)}"
+        _format_name(name) if value is UNIT else f"{_format_name(name)} = {spell(value)}"
         for name, value in sorted(attributes.items())
     )
     return f"{{{', '.join(entries)}}}"
@@ -108,22 +108,22 @@ def spell_dictionary(attributes: dict[str, Any]) -> str:
 
 def optional_dictionary(attributes: dict[str, Any], keyword: str = "") -> str:
     """Formats the attributes with a leading space, or as "" if there are none."""
-    return f"{keyword and ' '}{keyword} {spell_dictionary(attributes)}" if attributes else ""
+    return f"{keyword and ' '}{keyword} {format_dictionary(attributes)}" if attributes else ""
 
 
-def spell_types(types: Iterable[Type]) -> str:
+def format_types(types: Iterable[Type]) -> str:
     return ", ".join(map(str, types))
 
 
-def spell_symbol(name: str) -> str:
-    return "@" + _spell_name(name)
+def format_symbol(name: str) -> str:
+    return "@" + _format_name(name)
 
 
-def _spell_name(name: str) -> str:
+def _format_name(name: str) -> str:
     return name if WORD.fullmatch(name) else quote(name)
 
 
-def spell_location(location: str) -> str:
+def format_location(location: str) -> str:
     if place := FILE_PLACE.fullmatch(location):
         return f"loc({quote(place[1])}:{place[2]}:{place[3]})"
     return f"loc({quote(location) if location else 'unknown'})"

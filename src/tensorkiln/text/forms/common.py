@@ -7,7 +7,7 @@ import re
 from tensorkiln.ir import Block, Op, Region, Type, create_op
 from tensorkiln.text.parser import Parser
 from tensorkiln.text.printer import Printer
-from tensorkiln.text.spelling import optional_dictionary, spell, spell_types
+from tensorkiln.text.spelling import format_types, optional_dictionary, spell
 from tensorkiln.text.syntax import Parts
 
 _ONE_GENERIC_OP = re.compile(r'\{\n *(?:%\S+ = )?(".*)\n.*\n *\}')  # And then the terminator.
@@ -27,7 +27,7 @@ def write_terminator(printer: Printer, parts: Parts) -> str | None:
         return None
     if not parts.operands:
         return parts.name
-    types = spell_types(x.type for x in parts.operands)
+    types = format_types(x.type for x in parts.operands)
     return f"{parts.name} {printer.values(parts.operands)} : {types}"
 
 

@@ -8,7 +8,7 @@ from tensorkiln.ir import FunctionType, Region, Symbol, Type
 from tensorkiln.text.forms import common
 from tensorkiln.text.parser import Argument, Parser
 from tensorkiln.text.printer import Printer
-from tensorkiln.text.spelling import optional_dictionary, spell_symbol
+from tensorkiln.text.spelling import format_symbol, optional_dictionary
 from tensorkiln.text.syntax import SYNTAX, Parts
 
 _VISIBILITIES = ("public", "private", "nested")
@@ -55,7 +55,7 @@ def _check_definition(parts: Parts) -> None:
 @SYNTAX.writers.add("builtin.module")
 def _write_module(printer: Printer, parts: Parts) -> str:
     symbol = parts.attributes.get("sym_name")
-    name = "" if symbol is None else f" {spell_symbol(symbol)}"
+    name = "" if symbol is None else f" {format_symbol(symbol)}"
     attributes = optional_dictionary(parts.others("sym_name"), "attributes")
     return f"module{name}{attributes} {printer.region(parts.regions[0], labelled=False)}"
 
@@ -143,7 +143,7 @@ def write_function(printer: Printer, parts: Parts) -> str:
         results = f"({results})"
     visibility = attributes.get("sym_visibility", "")
     return (
-        f"{parts.name} {visibility}{visibility and ' '}{spell_symbol(attributes['sym_name'])}"
+        f"{parts.name} {visibility}{visibility and ' '}{format_symbol(attributes['sym_name'])}"
         f"({', '.join(inputs)}){results and ' -> '}{results}"
         f"{optional_dictionary(parts.others(*_IN_SIGNATURE), 'attributes')}{text}"
     )
@@ -161,7 +161,7 @@ def read_call(parser: Parser, parts: Parts) -> None:
 def write_call(printer: Printer, parts: Parts) -> str | None:
     if type(callee := parts.attributes.get("callee")) is not Symbol or parts.regions:
         return None
-    call = f"{parts.name} {spell_symbol(callee)}({printer.values(parts.operands)})"
+    call = f"{parts.name} {format_symbol(callee)}({printer.values(parts.operands)})"
     attributes = optional_dictionary(parts.others("callee"))
     return _in_function(printer, call) + attributes + printer.signature(parts)
 

@@ -19,8 +19,8 @@ from tensorkiln.ir import (
     unsplat,
 )
 from tensorkiln.text.attribute_parser import AttributeParser, StatedArray
-from tensorkiln.text.numbers import reinterpreted, spell_numbers
-from tensorkiln.text.spelling import spell_array
+from tensorkiln.text.numbers import format_numbers, reinterpreted
+from tensorkiln.text.spelling import format_array
 from tensorkiln.text.syntax import SYNTAX, Parts
 
 _VARIABLE, _IS_VARIABLE = "tfl.pseudo_variable", "tfl.is_variable"
@@ -63,12 +63,12 @@ def _stored_to_text(parts: Parts) -> None:
         elif storage:
             parts.name = _SPARSE_QUANTIZED
     if isinstance(sparsity := parts.attributes.get("s_param"), dict):
-        parts.set(s_param=_spell_sparsity(sparsity))
+        parts.set(s_param=_format_sparsity(sparsity))
     for name in parts.attributes.keys() & _ARRAYS:
         if storage and isinstance(array := parts.attributes[name], np.ndarray):
             signed = _signed(storage)
-            spelled = spell_array(reinterpreted(array, signed), signed)
-            parts.attributes[name] = OpaqueAttribute(spelled)
+            written = format_array(reinterpreted(array, signed), signed)
+            parts.attributes[name] = OpaqueAttribute(written)
 
 
 def _storage(parts: Parts) -> Scalar | None:
@@ -82,7 +82,7 @@ def _zeros(parts: Parts) -> OpaqueAttribute | None:
     match parts.types:
         case [Tensor(_, element) as type] if type.is_static and element.dtype != object:
             stored = _signed(element.storage) if isinstance(element, Quantized) else element
-            zero = spell_numbers(np.zeros(1, stored.dtype), element_of(stored.dtype))[0]
+            zero = format_numbers(np.zeros(1, stored.dtype), element_of(stored.dtype))[0]
             return OpaqueAttribute(f"dense<{zero}> : {type.with_element(stored)}")
     return None
 
@@ -128,7 +128,7 @@ def _narrowest(indices: tuple[int, ...]) -> Array:
     return np.array(indices, np.min_scalar_type(largest) if largest < 2**16 else np.int32)
 
 
-def _spell_sparsity(sparsity: dict[str, Any]) -> OpaqueAttribute:
+def _format_sparsity(sparsity: dict[str, Any]) -> OpaqueAttribute:
     def listed(table: dict[str, Any], *names: str) -> str:
         lists = ((name.removeprefix("array_"), np.asarray(table.get(name, ()))) for name in names)
         return ", ".join(f"{name} = {array.tolist()}" for name, array in lists)

@@ -7,7 +7,7 @@ from tensorkiln.text.forms import common
 from tensorkiln.text.numbers import quote
 from tensorkiln.text.parser import Parser
 from tensorkiln.text.printer import Printer
-from tensorkiln.text.spelling import spell_dictionary
+from tensorkiln.text.spelling import format_dictionary
 from tensorkiln.text.syntax import SYNTAX, Parts
 
 _EXECUTE, _IN_ORDER = "tfrt_fallback_async.executeop", "tfrt_fallback_async.executeop.seq"
@@ -48,6 +48,6 @@ def _write_execute(printer: Printer, parts: Parts) -> str | None:
     chain = f"({printer.values(parts.operands[:1])})" * chained
     head = f"key({given['op_key']}) cost({given['cost']}) device({quote(given['device'])})"
     call = f"{quote(node['op'])}({printer.values(parts.operands[chained:])})"
-    rest = spell_dictionary({name: node[name] for name in ("name", "inputs", "outputs")})
+    rest = format_dictionary({name: node[name] for name in ("name", "inputs", "outputs")})
     count = len(parts.types) - chained
-    return f"{parts.name}{chain} {head} {call} {spell_dictionary(node['attr'])} {rest} : {count}"
+    return f"{parts.name}{chain} {head} {call} {format_dictionary(node['attr'])} {rest} : {count}"

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 from typing import IO
 
-from tensorkiln.backends.tflite.writer.operators import spell_release
+from tensorkiln.backends.tflite.writer.operators import format_release
 from tensorkiln.backends.tflite.writer.subgraphs import Program, Subgraph
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Signature, functions, signatures
@@ -32,7 +32,7 @@ class TfliteFile:
         self._parts, self._subgraphs = parts, program.subgraphs
         self.subgraph_count = len(program.subgraphs)
         self.size = container.size_of(parts)
-        self.min_runtime_version = spell_release(release)
+        self.min_runtime_version = format_release(release)
         self.op_counts = dict(program.codes.counts.most_common())  # By builtin or custom code.
         self.notes = notes  # What the source had that no longer holds, and was left out.
 
@@ -93,7 +93,7 @@ def export_tflite(
         program.codes.check(runtime_version, stated)
     if stated and not program.codes.all_dated:
         release = max(release, stated)
-    metadata[MIN_RUNTIME_VERSION] = spell_release(release).encode().ljust(16, b"\0")
+    metadata[MIN_RUNTIME_VERSION] = format_release(release).encode().ljust(16, b"\0")
     model |= _metadata_fields(metadata, module, program)
     files = _bytes_by_name(module, conventions.ASSOCIATED_FILES)
     try:

@@ -20,7 +20,7 @@ OLDEST_RELEASE = (1, 5, 0)
 _SECOND_UNION = frozenset(schema.OPTIONS_2.values())
 
 
-def spell_release(release: Release) -> str:
+def format_release(release: Release) -> str:
     return ".".join(map(str, release))
 
 
@@ -65,10 +65,10 @@ class OperatorCodes:
         for need, ops in sorted(self._uses.items()):
             if not need.is_met_by(limit):
                 more = f" and {len(ops) - 1} more" if len(ops) > 1 else ""
-                release = spell_release(need.release[:2])
+                release = format_release(need.release[:2])
                 lines.append(f"{need.feature} needs {release}: {ops[0]}{more}")
         if not self.all_dated and stated and stated[:2] > limit[:2]:
-            lines.append(f"ops carried over from the source may need {spell_release(stated)}")
+            lines.append(f"ops carried over from the source may need {format_release(stated)}")
         if lines:
             raise ModelError(
                 "\n  ".join([f"runtime {runtime} is too old for this model:", *lines])
