@@ -134,7 +134,7 @@ def test_signatures_share_their_weights_and_each_has_its_data(tmp_path):
 def test_the_same_bytes_from_any_data_and_any_executor(source, monkeypatch):
     from distributed import LocalCluster
 
-    monkeypatch.setattr("tensorkiln.quantize.spread.BATCH_SAMPLES", 5)
+    monkeypatch.setattr("tensorkiln.quantize.parallel.BATCH_SAMPLES", 5)
     alone = int8(source).to_bytes()
     assert int8(source, calibration=(np.float64(x[0]) for x in CALIBRATION)).to_bytes() == alone
     with ThreadPoolExecutor(3) as threads:
@@ -146,7 +146,7 @@ def test_the_same_bytes_from_any_data_and_any_executor(source, monkeypatch):
 
 
 def test_a_scheduler_that_does_not_answer(source, monkeypatch):
-    monkeypatch.setattr("tensorkiln.quantize.spread.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("tensorkiln.quantize.parallel.CONNECT_SECONDS", 0.2)
     with socket.socket() as silent:  # Bound, so that nothing else can be listening there.
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(DataError, match="no Dask scheduler answers"):

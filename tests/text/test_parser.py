@@ -8,7 +8,7 @@ from tensorkiln.dialects import tf, tfl
 from tensorkiln.errors import ModelError
 from tensorkiln.ir.dimension_numbers import ConvDimensions
 from tensorkiln.text import parse, print_module
-from tensorkiln.text.spelling import spell
+from tensorkiln.text.formatting import format_attribute
 
 
 def find(sample, name):
@@ -114,7 +114,7 @@ def test_dense_literals(text, expected):
     ],
 )
 def test_floats_print_as_in_mlir(text):
-    assert spell(attribute(text)) == text
+    assert format_attribute(attribute(text)) == text
 
 
 def test_a_blockwise_type_keeps_its_blocks():

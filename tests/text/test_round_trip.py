@@ -11,7 +11,7 @@ from tensorkiln import ir
 from tensorkiln.dialects.func import Func, Return
 from tensorkiln.errors import TensorkilnError
 from tensorkiln.text import parse, print_module
-from tensorkiln.text.spelling import spell
+from tensorkiln.text.formatting import format_attribute
 
 NUMERIC = [x for x in ir.SCALARS.values() if x is not ir.STRING]
 ATTRIBUTE = re.compile(r'(?<=\w = )(?:\d+(?: : i\d+)?|"\w*"|!\w+|dense<.*?> : [^ >]+>)')
@@ -133,7 +133,7 @@ def test_a_random_module_comes_back_the_same(seed):
 def mutated(rng, text):
     if rng.random() < 0.3:  # Still well formed, but an attribute has the wrong kind.
         value = rng.choice([*ATTRIBUTE.finditer(text)])
-        return text[: value.start()] + spell(random_attribute(rng)) + text[value.end() :]
+        return text[: value.start()] + format_attribute(random_attribute(rng)) + text[value.end() :]
     tokens = re.findall(r"\w+|\s+|.", text)
     strays = [*'"\\%^#!@<>(){}[]:,=-?*x\0é²', "0x", "1e999", "9" * 30, "-1", "0", "1.5", '"a"']
     for _ in range(rng.choice([1, 1, 2, 4])):

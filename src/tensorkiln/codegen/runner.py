@@ -110,8 +110,8 @@ def _self_test(test: SelfTest) -> str:
 
 
 def _array(tensor: str, name: str, array: Array) -> str:
-    spell = cpp.number if array.dtype.kind == "f" else lambda item: str(int(item))
-    items = list(map(spell, array.ravel().tolist()))
+    literal = cpp.number if array.dtype.kind == "f" else lambda item: str(int(item))
+    items = list(map(literal, array.ravel().tolist()))
     rows = textwrap.wrap(", ".join(items), 98, break_on_hyphens=False)
     body = "".join(f"  {row}\n" for row in rows)
     return f"const {tensor}Type {name}[k{tensor}Size] = {{\n{body}}};\n"

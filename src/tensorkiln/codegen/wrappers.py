@@ -34,7 +34,7 @@ def _data_type(number: int) -> str:
 class _Kind(NamedTuple):
     type: str
     field: str  # Of AttrValue.
-    spell: Callable[[Any], str]
+    literal: Callable[[Any], str]
 
 
 KINDS = {
@@ -157,9 +157,9 @@ def _attribute(attribute: Message, taken: set[str]) -> _Parameter:
     value = attribute.default_value
     if attribute.type in KINDS:
         type = f"const {kind.type}&" if "::" in kind.type else kind.type
-        default = kind.spell(getattr(value, kind.field))
+        default = kind.literal(getattr(value, kind.field))
     else:
         type = f"::tensorkiln::Span<{kind.type}>"
-        default = "{" + ", ".join(map(kind.spell, getattr(value.list, kind.field))) + "}"
+        default = "{" + ", ".join(map(kind.literal, getattr(value.list, kind.field))) + "}"
     statement = f"call.Attr({cpp.string(attribute.name)}, {name});"
     return _Parameter(f"{type} {name}", statement, default * attribute.HasField("default_value"))

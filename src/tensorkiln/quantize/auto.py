@@ -13,10 +13,10 @@ from tensorkiln.ir import Array, Module
 from tensorkiln.quantize.budget import Budget, MinAgreement, MinDecibels, Outcome
 from tensorkiln.quantize.evaluation import Evaluation
 from tensorkiln.quantize.options import io_types
+from tensorkiln.quantize.parallel import map_batches
 from tensorkiln.quantize.quantizer import Quantization, Quantizer
 from tensorkiln.quantize.recipe import Recipe
 from tensorkiln.quantize.search import ladder, smallest_within
-from tensorkiln.quantize.spread import map_batches
 from tensorkiln.runtime.values import Arrays
 from tensorkiln.verify.quantized import Model, Runner
 from tensorkiln.verify.scores import score_outputs

@@ -15,8 +15,8 @@ from tensorkiln.dialects.func import Func, signature_of
 from tensorkiln.dialects.quant import Stats
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.ir import F32, Array, Const, Module, Op, Tensor, Value
+from tensorkiln.quantize.parallel import map_batches
 from tensorkiln.quantize.parameters import Range
-from tensorkiln.quantize.spread import map_batches
 from tensorkiln.quantize.statistics import Detail, Statistics
 from tensorkiln.runtime.values import Arrays
 

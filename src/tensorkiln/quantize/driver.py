@@ -15,10 +15,10 @@ from tensorkiln.quantize.evaluation import Evaluation
 from tensorkiln.quantize.feed import Feed
 from tensorkiln.quantize.methods import FITTED
 from tensorkiln.quantize.options import QuantizationOptions, io_types
+from tensorkiln.quantize.parallel import executor_for
 from tensorkiln.quantize.quantizer import Quantizer
 from tensorkiln.quantize.recipe import PRECISIONS, Recipe
 from tensorkiln.quantize.search import mostly_int4
-from tensorkiln.quantize.spread import executor_for
 from tensorkiln.runtime.values import Arrays
 from tensorkiln.verify.quantized import Alternative, Model
 from tensorkiln.verify.reference import Reference

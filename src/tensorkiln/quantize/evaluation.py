@@ -15,7 +15,7 @@ from tensorkiln.ir import Array, Module
 from tensorkiln.quantize.budget import MaxDrop, read_labels
 from tensorkiln.quantize.feed import Feed
 from tensorkiln.quantize.options import QuantizationOptions, image_options
-from tensorkiln.quantize.spread import progress
+from tensorkiln.quantize.parallel import progress
 from tensorkiln.quantize.units import check_units
 from tensorkiln.runtime.values import Arrays, Engine, run_real, slots
 from tensorkiln.verify.quantized import Evidence, Judge, Limits, Model

@@ -196,8 +196,8 @@ class Batcher:
         rows = sum(request.rows for request in requests)
         size = next(size for size in self._limits.sizes if size >= rows)
         columns = zip(*(request.arrays for request in requests))
-        joined = [np.concatenate([*parts, *[parts[0][:1]] * (size - rows)]) for parts in columns]
-        outputs = self._function(*joined, *shared)
+        batch = [np.concatenate([*parts, *[parts[0][:1]] * (size - rows)]) for parts in columns]
+        outputs = self._function(*batch, *shared)
         for output in outputs:
             if output.shape[:1] != (size,):
                 raise ModelError(

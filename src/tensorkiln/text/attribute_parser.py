@@ -23,9 +23,9 @@ from tensorkiln.ir import (
     TypedTuple,
     element_of,
 )
+from tensorkiln.text.formatting import format_location, format_symbol
 from tensorkiln.text.numbers import read_bytes, read_dense, read_numbers
 from tensorkiln.text.scanner import STRING, WORD, to_integer
-from tensorkiln.text.spelling import format_location, format_symbol
 from tensorkiln.text.syntax import SYNTAX
 from tensorkiln.text.type_parser import SIGIL_NAME, Alias, TypeParser
 

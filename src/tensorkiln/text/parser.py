@@ -18,8 +18,8 @@ from tensorkiln.ir import (
     create_op,
 )
 from tensorkiln.text.attribute_parser import AttributeParser, StatedArray
+from tensorkiln.text.formatting import FILE_PLACE, stored_type
 from tensorkiln.text.scanner import WORD
-from tensorkiln.text.spelling import FILE_PLACE, stored_type
 from tensorkiln.text.syntax import NO_VALUE, SUCCESSORS, SYNTAX, Parts, Property, Successors
 from tensorkiln.text.type_parser import SIGIL_NAME
 

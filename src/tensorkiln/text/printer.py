@@ -20,14 +20,14 @@ from tensorkiln.ir import (
     Value,
     create_op,
 )
-from tensorkiln.text.numbers import quote
-from tensorkiln.text.spelling import (
+from tensorkiln.text.formatting import (
     format_array,
     format_dictionary,
     format_location,
     optional_dictionary,
     stored_type,
 )
+from tensorkiln.text.numbers import quote
 from tensorkiln.text.syntax import NO_VALUE, SUCCESSORS, SYNTAX, Parts, Property, Successors
 
 _WITH_NO_VALUE = "tfl.", "nn."  # Dialects in which an operand before the last may be absent.

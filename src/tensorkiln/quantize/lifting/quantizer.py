@@ -12,13 +12,13 @@ from tensorkiln.dialects.func import distinct_signatures
 from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
 from tensorkiln.ir import Module, Op
 from tensorkiln.quantize.calibration import calibrate, spread_of
+from tensorkiln.quantize.fitting import fit_layers
 from tensorkiln.quantize.lifting.aggregators import aggregators_to_stats, insert_aggregators
 from tensorkiln.quantize.lifting.backend import LiftingBackend, real_values
 from tensorkiln.quantize.methods import FITTED, Method, least_noise, method_named
 from tensorkiln.quantize.options import QuantizationOptions
 from tensorkiln.quantize.quantizer import Quantization, Quantizer
 from tensorkiln.quantize.recipe import Precision, Recipe
-from tensorkiln.quantize.sweep import fit_layers
 from tensorkiln.runtime.values import Arrays
 
 

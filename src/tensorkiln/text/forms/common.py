@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 
 from tensorkiln.ir import Block, Op, Region, Type, create_op
+from tensorkiln.text.formatting import format_attribute, format_types, optional_dictionary
 from tensorkiln.text.parser import Parser
 from tensorkiln.text.printer import Printer
-from tensorkiln.text.spelling import format_types, optional_dictionary, spell
 from tensorkiln.text.syntax import Parts
 
 _ONE_GENERIC_OP = re.compile(r'\{\n *(?:%\S+ = )?(".*)\n.*\n *\}')  # And then the terminator.
@@ -72,7 +72,7 @@ def read_constant(parser: Parser, parts: Parts) -> None:
 def write_constant(_: Printer, parts: Parts) -> str | None:
     if "value" not in parts.attributes or len(parts.types) != 1 or parts.operands or parts.regions:
         return None
-    value = spell(parts.attributes["value"])
+    value = format_attribute(parts.attributes["value"])
     if not value.endswith(f" : {parts.types[0]}"):
         return None
     return f"{parts.name}{optional_dictionary(parts.others('value'))} {value}"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tensorkiln.ir import FunctionType, Region, Symbol, Type
+from tensorkiln.text.formatting import format_symbol, optional_dictionary
 from tensorkiln.text.forms import common
 from tensorkiln.text.parser import Argument, Parser
 from tensorkiln.text.printer import Printer
-from tensorkiln.text.spelling import format_symbol, optional_dictionary
 from tensorkiln.text.syntax import SYNTAX, Parts
 
 _VISIBILITIES = ("public", "private", "nested")

@@ -25,12 +25,12 @@ from tensorkiln.ir import (
     Value,
 )
 from tensorkiln.ir.dimension_numbers import DotDimensions
+from tensorkiln.text.formatting import optional_dictionary
 from tensorkiln.text.forms import common
 from tensorkiln.text.forms.stablehlo_attributes import read_layouts
 from tensorkiln.text.parser import Parser
 from tensorkiln.text.printer import Printer
 from tensorkiln.text.scanner import WORD
-from tensorkiln.text.spelling import optional_dictionary
 from tensorkiln.text.syntax import SYNTAX, Parts, Reader
 
 _FLOAT_FORMAT = re.compile(r"e([0-9]{1,4})m([0-9]{1,4})")

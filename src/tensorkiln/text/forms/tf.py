@@ -6,10 +6,10 @@ import re
 
 from tensorkiln.ir import BOOL, I32, OpaqueType, Region, ShapeAttribute, Tensor, Type
 from tensorkiln.text.attribute_parser import AttributeParser
+from tensorkiln.text.formatting import FunctionReference, optional_dictionary
 from tensorkiln.text.forms import common, conventions
 from tensorkiln.text.parser import Parser
 from tensorkiln.text.printer import Printer
-from tensorkiln.text.spelling import FunctionReference, optional_dictionary
 from tensorkiln.text.syntax import SYNTAX, Parts
 
 CONTROL = OpaqueType("!tf_executor.control")

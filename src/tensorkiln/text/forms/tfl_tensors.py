@@ -19,8 +19,8 @@ from tensorkiln.ir import (
     unsplat,
 )
 from tensorkiln.text.attribute_parser import AttributeParser, StatedArray
+from tensorkiln.text.formatting import format_array
 from tensorkiln.text.numbers import format_numbers, reinterpreted
-from tensorkiln.text.spelling import format_array
 from tensorkiln.text.syntax import SYNTAX, Parts
 
 _VARIABLE, _IS_VARIABLE = "tfl.pseudo_variable", "tfl.is_variable"

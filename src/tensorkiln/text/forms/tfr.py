@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from tensorkiln.ir import INDEX, Region, Value, create_op
+from tensorkiln.text.formatting import format_attribute
 from tensorkiln.text.forms import common, func
 from tensorkiln.text.parser import Parser
 from tensorkiln.text.printer import Printer
-from tensorkiln.text.spelling import spell
 from tensorkiln.text.syntax import SYNTAX, Parts
 
 SYNTAX.readers.add("tfr.func")(func.read_function)
@@ -36,7 +36,7 @@ def _read_constant(parser: Parser, parts: Parts) -> None:
 def _write_constant(_: Printer, parts: Parts) -> str | None:
     if parts.attributes.keys() != {"value"} or len(parts.types) != 1:
         return None
-    return f"tfr.constant {spell(parts.attributes['value'])} -> {parts.types[0]}"
+    return f"tfr.constant {format_attribute(parts.attributes['value'])} -> {parts.types[0]}"
 
 
 @SYNTAX.readers.add("tfr.equal", "tfr.get_length", "tfr.get_element_type", "tfr.get_shape")

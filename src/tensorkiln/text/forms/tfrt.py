@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tensorkiln.ir import OpaqueType
+from tensorkiln.text.formatting import format_dictionary
 from tensorkiln.text.forms import common
 from tensorkiln.text.numbers import quote
 from tensorkiln.text.parser import Parser
 from tensorkiln.text.printer import Printer
-from tensorkiln.text.spelling import format_dictionary
 from tensorkiln.text.syntax import SYNTAX, Parts
 
 _EXECUTE, _IN_ORDER = "tfrt_fallback_async.executeop", "tfrt_fallback_async.executeop.seq"

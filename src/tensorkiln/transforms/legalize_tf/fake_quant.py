@@ -83,13 +83,13 @@ def quantize_and_dequantize_to_arithmetic(op: tf.QuantizeAndDequantizeV2) -> Val
     if not op.range_given:
         low, high = b.reduce_min(x, others), b.reduce_max(x, others)
     least, greatest = map(float, op.limits)
-    step = b.maximum(low / least if least else 0.0, high / greatest)
-    step = b.reshape(step, [1 if axis in others else -1 for axis in range(x.rank)])
-    steps = x * (1.0 / b.where(step > 0, step, 1.0))
+    scale = b.maximum(low / least if least else 0.0, high / greatest)
+    scale = b.reshape(scale, [1 if axis in others else -1 for axis in range(x.rank)])
+    steps = x * (1.0 / b.where(scale > 0, scale, 1.0))
     if op.range_given:
         steps = b.clip(steps, least, greatest)
     is_even = op.round_mode == "HALF_TO_EVEN"
-    return ((b.op(tf.Round, steps) if is_even else b.op(tf.Floor, steps + 0.5)) * step).value
+    return ((b.op(tf.Round, steps) if is_even else b.op(tf.Floor, steps + 0.5)) * scale).value
 
 
 def _grid(

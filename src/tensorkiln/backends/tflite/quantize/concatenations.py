@@ -36,19 +36,19 @@ def _mixed_concatenations(
 def amplify_narrow_parts(concats: list[Op], backend: Backend, ranges: dict[Value, Range]) -> None:
     """layer(concat(a, b), W)  ->  layer(concat(a, g·b), W with b's columns over g)"""
     for op, _ in _mixed_concatenations(concats, ranges):
-        joined = op.result
-        layers = [layer for user in joined.users if (layer := backend.layer(user))]
-        if not isinstance(op, tfl.Concatenation) or len(layers) < len(joined.users):
+        whole = op.result
+        layers = [layer for user in whole.users if (layer := backend.layer(user))]
+        if not isinstance(op, tfl.Concatenation) or len(layers) < len(whole.users):
             continue
         widths = [(x.tensor.shape or (None,))[-1] or 0 for x in op.values]
-        if not all(widths) or op.axis not in (-1, joined.rank - 1):
+        if not all(widths) or op.axis not in (-1, whole.rank - 1):
             continue
-        if all(reads_channels(layer, joined) for layer in layers):
+        if all(reads_channels(layer, whole) for layer in layers):
             spans = [span(ranges.get(x, (0, 0))) for x in op.values]
             gains = _gains(np.array(spans), _strengths(layers, widths))
             op.set_operands([_amplified(*part, ranges) for part in zip(op.values, gains.tolist())])
-            ranges[joined] = union(ranges[joined], *(ranges[x] for x in op.values if x in ranges))
-            joined.name = (joined.name or op.loc) + RESCALED
+            ranges[whole] = union(ranges[whole], *(ranges[x] for x in op.values if x in ranges))
+            whole.name = (whole.name or op.loc) + RESCALED
             for layer in layers:
                 scale_inputs(layer, 1 / np.repeat(gains, widths))
 

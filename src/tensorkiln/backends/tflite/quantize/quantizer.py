@@ -33,6 +33,7 @@ from tensorkiln.quantize import quantizer
 from tensorkiln.quantize.backend import replace_constant
 from tensorkiln.quantize.calibration import annotate, calibrate, spread_of
 from tensorkiln.quantize.equalize import equalize
+from tensorkiln.quantize.fitting import fit_alone, fit_layers
 from tensorkiln.quantize.methods import Method, least_noise
 from tensorkiln.quantize.options import has_trained_ranges
 from tensorkiln.quantize.parameters import Range
@@ -47,7 +48,6 @@ from tensorkiln.quantize.quantizer import Quantization
 from tensorkiln.quantize.recipe import FLOAT32, PRECISIONS, Precision, Recipe, Veto
 from tensorkiln.quantize.search import Sensitivity
 from tensorkiln.quantize.statistics import Detail, Statistics
-from tensorkiln.quantize.sweep import fit_alone, fit_layers
 from tensorkiln.rewrite import apply_rules
 from tensorkiln.runtime.values import Arrays
 from tensorkiln.transforms import equivalents

@@ -95,8 +95,8 @@ def concatenate(layer: Layer, inputs: Any, mask: Any = None) -> Expr:
             b.fill(x.sizes[:-1], True, BOOL) if mask is None else mask
             for x, mask in zip(tensors, masks)
         ]
-        join = operator.or_ if layer.keras3 else operator.and_
-        layer.set_mask(y, reduce(join, steps) if axis == y.rank - 1 else b.concat(steps, axis))
+        combine = operator.or_ if layer.keras3 else operator.and_
+        layer.set_mask(y, reduce(combine, steps) if axis == y.rank - 1 else b.concat(steps, axis))
     return y
 
 

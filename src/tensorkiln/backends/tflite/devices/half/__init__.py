@@ -1,7 +1,7 @@
 """Forms that survive float16, in which GPUs compute a float32 model by default.
 
 Each rule leaves the float32 result as it was, so one file is right on the CPU and on the GPU.
-verify/half_precision.py catches what no rule helps.
+backends/tflite/half_precision.py catches what no rule helps.
 """
 
 from __future__ import annotations

@@ -17,6 +17,7 @@ from tensorkiln.evaluate import schedule
 from tensorkiln.ir import MALFORMED, Array, Op, Quantized, Region, Scalar, Value, const
 from tensorkiln.ir.weights import weight_format
 from tensorkiln.quantize.backend import Backend, Layer, replace_operand
+from tensorkiln.quantize.parallel import progress
 from tensorkiln.quantize.parameters import (
     bias_type,
     least_weight_scales,
@@ -25,7 +26,6 @@ from tensorkiln.quantize.parameters import (
 )
 from tensorkiln.quantize.prepare import VOLATILE
 from tensorkiln.quantize.rounding import Fit, Grid, fit_weights
-from tensorkiln.quantize.spread import progress
 from tensorkiln.runtime.values import Arrays
 
 MIN_SAMPLES = 4

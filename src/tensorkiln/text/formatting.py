@@ -39,7 +39,7 @@ class FunctionReference(Symbol):
     attributes: dict[str, Any]
 
 
-def spell(value: Any) -> str:
+def format_attribute(value: Any) -> str:
     match value:
         case FunctionReference():
             return f"#tf_type.func<{format_symbol(value)}, {format_dictionary(value.attributes)}>"
@@ -48,7 +48,7 @@ def spell(value: Any) -> str:
         case OpaqueAttribute():
             return str(value)
         case Enum():
-            return spell(value.value)
+            return format_attribute(value.value)
         case str() | bytes():
             return quote(value)
         case bool() | np.bool_():
@@ -75,7 +75,7 @@ def spell(value: Any) -> str:
 
 
 def _format_item(value: Any) -> str:
-    written = spell(value)
+    written = format_attribute(value)
     return written.removesuffix(" : i64") if isinstance(value, int | np.integer) else written
 
 
@@ -100,7 +100,7 @@ def stored_type(type: Type) -> Type:
 
 def format_dictionary(attributes: dict[str, Any]) -> str:
     entries = (
-        _format_name(name) if value is UNIT else f"{_format_name(name)} = {spell(value)}"
+        _format_name(name) if value is UNIT else f"{_format_name(name)} = {format_attribute(value)}"
         for name, value in sorted(attributes.items())
     )
     return f"{{{', '.join(entries)}}}"
