@@ -38,7 +38,7 @@ class Module(Op, name="builtin.module"):
         return {op.attributes["sym_name"]: op for op in named}
 
     def dialects(self) -> set[str]:
-        return {op.name.partition(".")[0] for op in self.walk()}
+        return {name.partition(".")[0] for name in {op.name for op in self.walk()}}
 
     def arrays(self) -> Iterator[tuple[Op, Array]]:
         """Each constant and each variable's first value, with the op that holds it."""

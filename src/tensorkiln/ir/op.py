@@ -216,7 +216,7 @@ class Op:
 
     def refine(self) -> bool:
         """Add what inference knows to the results' types. Returns whether any changed."""
-        if self._refined_at is not None and self._refined_at == self._types():
+        if self._refined_at and self._refined_at == self._types():
             return False
         if all(map(_is_settled, self.results)):
             return False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence, Set
+from functools import cache
 from typing import Literal, NamedTuple, get_args
 
 from tensorkiln import ir
@@ -24,6 +25,7 @@ _SHORT_NAMES |= {ir.F8E4M3FN: "f8", ir.F8E5M2: "f8"}
 Release = tuple[int, ...]
 
 
+@cache
 def parse_release(text: str) -> Release:
     if not re.fullmatch(r"\d{1,4}\.\d{1,4}(\.\d{1,4})?", text):
         raise UsageError(f"'{text}' is not a runtime version; write one such as 2.14")
@@ -32,9 +34,11 @@ def parse_release(text: str) -> Release:
 
 def short_name(element: Element) -> str:
     """Returns the name that kernels use: `f32`, `ui8`, `bool`, or `qi8` for quantized `i8`."""
+    if isinstance(element, ir.Scalar):
+        return _SHORT_NAMES.get(element, element.name)
     if isinstance(element, Quantized):
         return f"q{element.storage}"
-    return element.kind if isinstance(element, Handle) else _SHORT_NAMES.get(element, str(element))
+    return element.kind if isinstance(element, Handle) else str(element)
 
 
 class Kernel(NamedTuple):
@@ -56,8 +60,9 @@ class Kernel(NamedTuple):
 
     def refuses(self, element: Element) -> bool:
         """Returns whether it is known not to run. Rare types, such as i4, are not judged."""
-        name = short_name(element)
-        return name in JUDGED and not (self.accepts(element) or name in self.inexact)
+        if self.accepts(element):
+            return False
+        return (name := short_name(element)) in JUDGED and name not in self.inexact
 
     def refusal(self, type: Tensor) -> str | None:
         """Returns why the main operand cannot have this type."""

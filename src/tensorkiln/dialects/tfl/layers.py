@@ -86,7 +86,10 @@ class FullyConnected(
         if self.keep_num_dims:
             check_equal(self.input.shape[-1], depth, "the depths of input and filter")
             return (*self.input.dims[:-1], units)
-        return divided(product(self.input.dims_or_unknown(1)), depth) if depth else None, units
+        dims = self.input.dims_or_unknown(1)
+        if depth and dims[-1:] == (depth,):
+            return product(dims[:-1]), units
+        return divided(product(dims), depth) if depth else None, units
 
     def product(self, input: Array, filter: Array) -> Any:
         if self.weights_format != "DEFAULT":

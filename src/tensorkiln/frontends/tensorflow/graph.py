@@ -111,6 +111,10 @@ def schedule(roots: Iterable[Node], known: Collection[Node] = ()) -> list[Node]:
     order: list[Node] = []
     finished = dict.fromkeys(known, True)
     for root in reachable(roots, known):
+        if root not in finished and all(map(finished.get, root.sources())):
+            finished[root] = True  # As for every node of a file that is sorted already.
+            order.append(root)
+            continue
         stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter([root]))]
         while stack:
             node, sources = stack[-1]

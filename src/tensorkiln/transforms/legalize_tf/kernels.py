@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 
 from tensorkiln.dialects import tf, tfl
@@ -133,12 +134,16 @@ _INDEX_OPERANDS = {
 }
 
 
-@cache
+# `cache`, typed so that mypy takes a class for a key.
+_per_class: Callable[[Callable[[type[Op]], list[str]]], Callable[[type[Op]], list[str]]] = cache
+
+
+@_per_class
 def index_fields(kind: type[Op]) -> list[str]:
     return [x for x in kind.fields.operands if x in _INDEX_OPERANDS and kind is not tf.Range]
 
 
-@cache
+@_per_class
 def _data_fields(kind: type[Op]) -> list[str]:
     others = ["condition"] if issubclass(kind, tf.Select | tf.SelectV2) else index_fields(kind)
     return [name for name in kind.fields.operands if name not in others]

@@ -41,8 +41,8 @@ def _has(x: Value, elements: Retyping) -> bool:
 
 def computes_on(op: Op, elements: Retyping) -> bool:
     """Returns whether it is a tf or nn op on plain tensors of `elements`, valid at any width."""
-    values = (*op.inputs, *op.results)
-    if not any(_has(x, elements) for x in values):
+    values = op.inputs + op.results
+    if elements.keys().isdisjoint([x.type.element for x in values if isinstance(x.type, Tensor)]):
         return False
     if not op.name.startswith(("tf.", "nn.")) or op.regions or op.is_terminator:
         return False

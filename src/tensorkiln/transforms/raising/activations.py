@@ -40,6 +40,9 @@ def raise_activation(op: common.Elementwise) -> nn.Activation | None:
     """x · (1 + erf(x/√2)) / 2 -> gelu(x), however it is written, and so for the others"""
     if op.result.element is not F32:
         return None
+    *others, last = [x for x in op.inputs if x.constant is None] or op.inputs
+    if others and all(x.used_once for x in _bottlenecks(last, MAX_DEPTH, {})):
+        return None  # No other operand can be a function of the same value.
     for x in _bottlenecks(op.result, MAX_DEPTH, {})[1:]:
         # An activation that is more than a chain reads its input twice.
         if x.used_once or x.type != op.result.type or _is_alone(op, x):
