@@ -39,7 +39,11 @@ def test_it_shows_what_fell_back(tmp_path):
 
 
 def test_an_engine_that_cannot_run_it_says_why(tmp_path):
-    (tmp_path / "wide.mlir").write_text(MIXED.replace("f32", "f64").replace("tfl.sin", "tf.Tanh"))
+    (tmp_path / "wide.mlir").write_text(
+        MIXED.replace("f32", "complex<f64>")
+        .replace("tfl.sin", "tf.Tanh")
+        .replace("tfl.abs", "tf.Neg")
+    )
     report = json.loads(succeed("bench", tmp_path / "wide.mlir", "--json"))
     assert list(report["engines"]) == ["native"] and "tf.Tanh" in report["problems"]["litert"]
     assert tensorkiln("bench", tmp_path / "wide.mlir", "--engine", "litert").status == 1

@@ -83,11 +83,11 @@ def test_signatures_share_variables_and_tables(tmp_path):
 
 
 def test_ops_that_do_not_convert_still_run(tmp_path):
-    doubles = tf.TensorSpec([3], tf.float64, name="x")
+    doubles = tf.TensorSpec([3], tf.complex128, name="x")
     save(tmp_path, f=(lambda x: tf.math.cumsum(tf.tanh(x)), doubles))
     with pytest.raises(tensorkiln.ModelError):
         tensorkiln.convert(tmp_path)
-    assert_runs(tmp_path, ("f", {"x": sample(3, dtype="float64")}), converts=False)
+    assert_runs(tmp_path, ("f", {"x": sample(3, dtype="complex128")}), converts=False)
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ from tensorflow.python.eager import context, execute
 
 from support.oracle import sample
 from tensorkiln.dialects import builder as b
+from tensorkiln.dialects import tf as ours
 from tensorkiln.ir import QINT8, QINT32
 
 
@@ -25,7 +26,7 @@ def test_aggregator(bins):
     attributes = {"id": "a", "calibration_method": method, "num_bins": bins}
     flat = tuple(item for pair in attributes.items() for item in pair)
     right = execute.execute(b"CustomAggregator", 4, [tf.constant(x)], flat, context.context())
-    for got, each in zip(computed(b.results(tf.CustomAggregator, x, **attributes)), right):
+    for got, each in zip(computed(b.results(ours.CustomAggregator, x, **attributes)), right):
         np.testing.assert_array_equal(got, each)
 
 
@@ -34,7 +35,7 @@ def test_quantize_along_an_inner_axis():
     attributes = {"quantization_axis": 1, **limits("", tf.int8)}
     named = dict(zip(("input", "scales", "zero_points"), operands))
     right = tf.raw_ops.UniformQuantize(**named, Tout=tf.qint8, **attributes)
-    (got,) = computed(b.results(tf.UniformQuantize, *operands, Tout=QINT8, **attributes))
+    (got,) = computed(b.results(ours.UniformQuantize, *operands, Tout=QINT8, **attributes))
     np.testing.assert_array_equal(got, right.numpy().view("i1"))
 
 
@@ -54,6 +55,6 @@ def test_convolution_with_channels_first_and_a_spread_input():
     )
     operands = b.tensor(x, QINT8), b.tensor(kernel, QINT8), *numbers
     (got,) = computed(
-        b.results(tf.UniformQuantizedConvolution, *operands, Tout=QINT32, **attributes)
+        b.results(ours.UniformQuantizedConvolution, *operands, Tout=QINT32, **attributes)
     )
     np.testing.assert_array_equal(got, right.numpy().view("i4"))

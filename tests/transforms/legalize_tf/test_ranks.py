@@ -80,7 +80,6 @@ def test_other_movement(shapes):
     [
         lambda x: [tf.reduce_sum(x, [1, 4]), tf.reduce_max(x, -1, True), tf.reduce_prod(x, 0)],
         lambda x: [tf.argmax(x, 2), tf.cumsum(x, 5)],
-        lambda x: [tf.nn.softmax(x), tf.nn.log_softmax(x)],
         lambda x: tf.concat([x, tf.exp(x)], -3),
         lambda x: tf.split(x, 3, 2),
         lambda x: x @ sample(3, 2) + sample(2),
@@ -88,3 +87,12 @@ def test_other_movement(shapes):
 )
 def test_more_axes_than_xnnpack_takes(function, shapes):
     check(function, sample(2, 2, 3, 1, 2, 2, 3), shapes=shapes)
+
+
+@OPEN
+@pytest.mark.parametrize("function", [tf.nn.softmax, tf.nn.log_softmax])
+def test_softmax_of_more_axes_than_xnnpack_takes(function, shapes):
+    def by_rows(x):  # With oneDNN, which some CPUs turn on, TensorFlow stops at rank 5.
+        return tf.reshape(function(tf.reshape(x, [-1, 3])), x.shape)
+
+    check(function, sample(2, 2, 3, 1, 2, 2, 3), shapes=shapes, like=by_rows)

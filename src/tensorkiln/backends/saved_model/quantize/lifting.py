@@ -9,7 +9,7 @@ from tensorkiln.backends.saved_model.quantize.backend import OpSet, TfBackend
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.func import Func
 from tensorkiln.dialects.quant import DequantizeCast, QuantizeCast
-from tensorkiln.ir import F32, Module, Op, Symbol, Value
+from tensorkiln.ir import F32, I8, Module, Op, Symbol, Value
 from tensorkiln.quantize.lifting.backend import lookup_unit, pair_result
 from tensorkiln.quantize.lifting.outline import TRAIT, Form, QuantizableUnit, only_user, outline
 from tensorkiln.quantize.recipe import PRECISIONS
@@ -49,7 +49,9 @@ def fake_quant_to_casts(module: Module) -> None:
 def fake_quant_to_pair(op: tf.FakeQuant | tf.QuantizeAndDequantizeV2) -> Op | None:
     """fake_quant(x, min, max)  ->  dcast(qcast(x))"""
     grid = trained_grid(op)
-    return grid and DequantizeCast(QuantizeCast.to(*grid))
+    if grid is None or grid[1].storage is not I8:  # TensorFlow's integer kernels take no other.
+        return None
+    return DequantizeCast(QuantizeCast.to(*grid))
 
 
 @register_pass("quant-prepare-lifting")
