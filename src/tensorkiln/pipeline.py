@@ -15,13 +15,14 @@ from tensorkiln import dialects
 from tensorkiln.backends import backend_for
 from tensorkiln.backends.backend import Backend, Options, Output
 from tensorkiln.dialects.func import default_signature
-from tensorkiln.errors import VerificationError, reports_bugs
+from tensorkiln.errors import ModelError, VerificationError, reports_bugs
 from tensorkiln.formats.samples import Data
 from tensorkiln.ir import Module
 from tensorkiln.quantize.feed import Feed
 from tensorkiln.quantize.options import asks_for_scores, image_options
 from tensorkiln.rewrite import ModulePass, Rule, apply_rules, flag_of
 from tensorkiln.runtime.values import Arrays, Engine
+from tensorkiln.transforms.lowering import lower
 
 if TYPE_CHECKING:
     from tensorkiln.verify.quantized import Model
@@ -96,17 +97,21 @@ def convert(
 def passes(source: Module, backend: Backend) -> list[ModulePass]:
     """Returns the passes that take any source to the back end's own ops, in float."""
     dialect, present = backend.dialect(source), source.dialects()
+    lower_nn = partial(lower, supports=backend.supports)
     users = user_passes(backend.options.user_rules)
     if dialect == "stablehlo":
         shared = [*simplify_stablehlo(), *users]
     elif dialect == "tf":
-        shared = [lower(backend), *simplify(keep_lists=True), *users, *expand_composites(source)]
+        shared = [lower_nn, *simplify(keep_lists=True), *users, *expand_composites(source)]
     else:
         shared = []
         if present & {"stablehlo", "chlo", "nn", "tf", "tf_saved_model"}:
+            from tensorkiln.transforms.raising import raise_to_nn
+
             shared += stablehlo_to_tf() if present & {"stablehlo", "chlo"} else simplify()
             shared += [*users, *normalize(backend.keeps_float64)]
-            shared += [raise_(backend), lower(backend), *legalize_to_tfl()]
+            shared += [partial(raise_to_nn, supports=backend.supports), lower_nn]
+            shared += legalize_to_tfl()
         shared += backend.custom_ops(source)
         shared += [*optimize_tfl(backend.options.runtime_version or ""), *users]
     return [*backend.prepare(source), *shared, *backend.legalize(source)]
@@ -133,13 +138,14 @@ def simplify(*, keep_lists: bool = False) -> list[ModulePass]:
 
 
 def simplify_stablehlo() -> list[ModulePass]:
+    """Returns the passes that leave plain StableHLO, without assertions or composites."""
     from tensorkiln.frontends.stablehlo.legalize import prepare
 
     return [prepare.drop_shape_assertions, prepare.lower_composites, prepare.prepare_hlo]
 
 
 def stablehlo_to_tf() -> list[ModulePass]:
-    """Simplifies both dialects first, since a graph from jax2tf holds both."""
+    """Returns the passes to tf ops. A graph from jax2tf holds both dialects, so both simplify."""
     from tensorkiln.frontends.stablehlo.legalize import legalize_stablehlo
 
     return [*simplify_stablehlo(), *simplify(), legalize_stablehlo]
@@ -154,18 +160,6 @@ def normalize(keep_float64: bool) -> list[ModulePass]:
 
     narrowing: list[ModulePass] = [] if keep_float64 else [narrow_double]
     return [legalize_hash_tables, expand_truncating_casts, widen_half, *narrowing]
-
-
-def raise_(backend: Backend) -> ModulePass:
-    from tensorkiln.transforms.raising import raise_to_nn
-
-    return partial(raise_to_nn, supports=backend.supports)
-
-
-def lower(backend: Backend) -> ModulePass:
-    from tensorkiln.transforms import lowering
-
-    return partial(lowering.lower, supports=backend.supports)
 
 
 def expand_composites(source: Module | None = None) -> list[ModulePass]:
@@ -222,6 +216,22 @@ def compile_for(module: Module, to: str = "tflite", **options: Any) -> None:
     run(module, passes(module, backend_for(Options(to, **options))))
 
 
+def compile_for_runtime(source: Module) -> Module:
+    """Returns a copy in builtins as far as that goes, since only they have native kernels."""
+    source = source.clone()
+    if any(op.name == "tf.BatchFunction" for op in source.walk()):
+        from tensorkiln.runtime.passes import batch_functions, sinking
+
+        batch_functions.deduplicate_batch_functions(source)
+        sinking.sink_invariant_ops(source)
+        batch_functions.expose_batch_functions(source)
+    try:
+        run(module := source.clone(), passes(module, Backend(Options())))
+    except ModelError:
+        return source
+    return module
+
+
 def load_all_passes() -> None:
     """Imports every module that registers a pass, for `opt`."""
     import pkgutil
@@ -232,7 +242,3 @@ def load_all_passes() -> None:
         for found in pkgutil.walk_packages(root.__path__, f"{root.__name__}."):
             importlib.import_module(found.name)
     importlib.import_module("tensorkiln.runtime.lowering")
-
-
-def steps_to_tfl(module: Module) -> list[ModulePass]:
-    return passes(module, backend_for(Options()))

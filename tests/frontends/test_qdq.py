@@ -58,7 +58,7 @@ def network(x, storage):
 def test_a_qdq_graph_becomes_an_integer_file_with_its_ranges(storage):
     module = module_of(lambda x: network(x, storage), Tensor((1, 3, 6, 6), F32))
     expected = run(module, sample := w(1, 3, 6, 6) * 3)
-    pipeline.run(module, pipeline.steps_to_tfl(module))
+    pipeline.compile_for(module)
     built = Quantizer(module).build(Recipe("int8"))
     assert not built.left_in_float
     ops = [op for op in built.module.walk() if isinstance(op, tfl.TflOp)]

@@ -11,7 +11,6 @@ import numpy as np
 
 from tensorkiln import pipeline
 from tensorkiln.api.source import Source
-from tensorkiln.backends.backend import Backend, Options
 from tensorkiln.dialects import common, tfl, tfrt
 from tensorkiln.dialects.func import Signature, signatures
 from tensorkiln.errors import ModelError, UsageError
@@ -81,28 +80,11 @@ def executor_for(source: Source, threads: int, profile: Profile | None = None) -
     native.require()
     module = source.module
     if not (source.file or tfrt.is_lowered(module)):
-        module = _in_builtins(module)
+        module = pipeline.compile_for_runtime(module)
     if unknown := {op.name: op for op in reversed(without_semantics(module))}:
         lines = "".join(f"\n  {op}" for op in reversed(unknown.values()))
         raise _NotExecutable(f"the native engine does not know what these ops compute:{lines}")
     return Executor(module, threads, profile)
-
-
-def _in_builtins(source: Module) -> Module:
-    """Legalizes as far as it can, since only builtins have kernels. Other ops run as they are."""
-    source = source.clone()
-    if any(op.name == "tf.BatchFunction" for op in source.walk()):
-        from tensorkiln.runtime.passes import batch_functions, sinking
-
-        batch_functions.deduplicate_batch_functions(source)
-        sinking.sink_invariant_ops(source)
-        batch_functions.expose_batch_functions(source)
-    module = source.clone()
-    try:
-        pipeline.run(module, pipeline.passes(module, Backend(Options())))
-    except ModelError:
-        return source
-    return module
 
 
 class _OneAtATime:

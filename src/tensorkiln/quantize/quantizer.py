@@ -13,6 +13,9 @@ from tensorkiln.runtime.values import Arrays
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+Streams = Mapping[str, Iterable[Arrays]]  # The samples of each signature.
+Counts = Mapping[str, int | None]  # How many there are, where that is known.
+
 
 class Quantization(NamedTuple):
     module: Module
@@ -45,12 +48,7 @@ class Quantizer:
     def recipe_for(self, mode: str) -> Recipe:
         return Recipe(mode)
 
-    def calibrate(
-        self,
-        data: Mapping[str, Iterable[Arrays]],
-        counts: Mapping[str, int | None] | None = None,
-        effort: int = 1,
-    ) -> None:
+    def calibrate(self, data: Streams, counts: Counts | None = None, effort: int = 1) -> None:
         """Reads each signature's samples once. More `effort` keeps more of them to fit on."""
         raise NotImplementedError
 

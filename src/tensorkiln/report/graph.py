@@ -8,7 +8,6 @@ from tensorkiln.analysis import live_bytes, multiply_adds, running_ops, size_in_
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signature_of
 from tensorkiln.ir import Block, Module, Op, Tensor, Value, spell_shape
-from tensorkiln.report.layout import short_name
 
 Figures = dict[Op, dict[str, Any]]
 
@@ -31,7 +30,7 @@ def graph_facts(
         row_of.update(dict.fromkeys(made, len(rows)))
         rows.append(
             {
-                "name": short_name(op.loc),
+                "name": op.loc.partition(";")[0],
                 "op": op.name,
                 "depth": depth,
                 **(_tensor(op.results[0]) if op.results else {}),

@@ -7,11 +7,17 @@ from collections.abc import Iterable, Sequence
 
 WIDTH = 100
 NAMES_SHOWN = 2
+NAME_WIDTH = 48
 
 
 def short_name(name: str) -> str:
-    """Returns the first of the parts, joined by semicolons, of TFLiteConverter's fused name."""
-    return name.partition(";")[0]
+    """Returns the end of a layer's name, in whole scopes where they fit: the start says least."""
+    name = name.partition(";")[0]  # TFLiteConverter names a fused op by all its parts.
+    if len(name) <= NAME_WIDTH:
+        return name
+    end = name[len("...") - NAME_WIDTH :]
+    cut = end.find("/", 0, NAME_WIDTH // 2)
+    return "..." + end[max(cut, 0) :]
 
 
 def some_names(names: Sequence[str]) -> str:

@@ -29,7 +29,7 @@ def blame_passes(reference: Reference, passes: Sequence[ModulePass]) -> str:
     return ""
 
 
-def _blame_rule(reference: Reference, before: Module, each: ModulePass, rewrites: int) -> str:
+def _blame_rule(reference: Reference, before: Module, culprit: ModulePass, rewrites: int) -> str:
     """Bisects on how many of the pass's rewrites are let through."""
     culprits = {}
 
@@ -37,7 +37,7 @@ def _blame_rule(reference: Reference, before: Module, each: ModulePass, rewrites
         module = before.clone()
         # A pass may refuse what it was stopped from finishing.
         with limit_rewrites(count) as trial, suppress(ModelError):
-            each(module)
+            culprit(module)
         culprits[count] = f", where the rule {trial.last_rule} rewrote {trial.last_op}"
         return _is_wrong(reference, module)
 

@@ -22,7 +22,7 @@ from tensorkiln.backends.tflite.devices.placement import (
     with_host,
 )
 from tensorkiln.backends.tflite.devices.rewrites.formulas import APPROXIMATES
-from tensorkiln.backends.tflite.devices.tac.costing import UNSUPPORTED
+from tensorkiln.backends.tflite.devices.tac.annotation import UNSUPPORTED
 from tensorkiln.backends.tflite.devices.target import HOST, Target
 from tensorkiln.backends.tflite.devices.vetoes import Storage, may_introduce, precision_veto
 from tensorkiln.backends.tflite.writer import TfliteFile

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tensorkiln.analysis import elements
@@ -17,9 +16,8 @@ from tensorkiln.quantize.lifting.aggregators import aggregators_to_stats, insert
 from tensorkiln.quantize.lifting.backend import LiftingBackend, real_values
 from tensorkiln.quantize.methods import FITTED, Method, least_noise, method_named
 from tensorkiln.quantize.options import QuantizationOptions
-from tensorkiln.quantize.quantizer import Quantization, Quantizer
+from tensorkiln.quantize.quantizer import Counts, Quantization, Quantizer, Streams
 from tensorkiln.quantize.recipe import Precision, Recipe
-from tensorkiln.runtime.values import Arrays
 
 
 class LiftingQuantizer(Quantizer):
@@ -50,12 +48,7 @@ class LiftingQuantizer(Quantizer):
     def refinements(self) -> list[str]:
         return ["clip", "fit_weights"] if self.fits_weights else []
 
-    def calibrate(
-        self,
-        data: Mapping[str, Iterable[Arrays]],
-        counts: Mapping[str, int | None] | None = None,
-        effort: int = 1,
-    ) -> None:
+    def calibrate(self, data: Streams, counts: Counts | None = None, effort: int = 1) -> None:
         method, signatures = method_named(self.method_name), distinct_signatures(self.module)
         # Each signature would fit, and so store, its own copy of the weights that they share.
         self.fits_weights = method is None and len(signatures) == 1

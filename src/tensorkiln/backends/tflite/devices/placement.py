@@ -18,7 +18,6 @@ from tensorkiln.backends.tflite.devices.rewrites import fit
 from tensorkiln.backends.tflite.devices.tac import (
     alternatives,
     annotation,
-    costing,
     outlining,
     picking,
 )
@@ -89,7 +88,7 @@ def _plan(module: Module, targets: Sequence[Target], *, rewrite: bool) -> None:
     outlining.raise_subgraphs(module)
     alternatives.fold_constants(module, fold_all_constants=True)
     alternatives.add_alternatives(module, device_specs=specs, float_versions=False, rewrite=rewrite)
-    costing.compute_costs(module, device_specs=specs)
+    annotation.compute_costs(module, device_specs=specs)
     picking.pick_subgraphs(module, device_specs=specs, host_io=True)
 
 

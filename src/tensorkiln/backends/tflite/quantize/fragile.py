@@ -44,18 +44,14 @@ class FragileOps:
         )
 
     def find(
-        self,
-        function: Func,
-        refinements: Refinements,
-        recipe: Recipe,
-        ranges: Mapping[Value, Range],
+        self, function: Func, chosen: Refinements, recipe: Recipe, ranges: Mapping[Value, Range]
     ) -> dict[Op, str]:
         """Returns them with the reason, in the order of the graph."""
         wide = (op for op in function.walk() if recipe(op).activations is I16)
         found = dict.fromkeys(filter(self._runs_in_float, ops_near_poles(wide, ranges)), NEAR_POLE)
-        if refinements.float_outputs:
+        if chosen.float_outputs:
             found |= dict.fromkeys(output_end(function, self._backend).ops, AT_OUTPUT)
-        if refinements.float_inputs:
+        if chosen.float_inputs:
             found |= dict.fromkeys(input_end(function, self._backend).ops, AT_INPUT)
         for op in log_front_end(function):
             if not self._integer.inputs or self._runs_in_float(op):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from copy import copy
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -44,12 +44,11 @@ from tensorkiln.quantize.prepare import (
     insert_casts,
     resolve,
 )
-from tensorkiln.quantize.quantizer import Quantization
+from tensorkiln.quantize.quantizer import Counts, Quantization, Streams
 from tensorkiln.quantize.recipe import FLOAT32, PRECISIONS, Precision, Recipe, Veto
 from tensorkiln.quantize.search import Sensitivity
 from tensorkiln.quantize.statistics import Detail, Statistics
 from tensorkiln.rewrite import apply_rules
-from tensorkiln.runtime.values import Arrays
 from tensorkiln.transforms import equivalents
 from tensorkiln.transforms.aliasing import separate_aliases
 from tensorkiln.transforms.cleanup import eliminate_common_subexpressions
@@ -135,12 +134,7 @@ class Quantizer(quantizer.Quantizer):
         counts = multiply_adds_by_precision(module)
         return {"weights": weights_by_type(module), "multiply_adds": counts}
 
-    def calibrate(
-        self,
-        data: Mapping[str, Iterable[Arrays]],
-        counts: Mapping[str, int | None] | None = None,
-        effort: int = 1,
-    ) -> None:
+    def calibrate(self, data: Streams, counts: Counts | None = None, effort: int = 1) -> None:
         detail = Detail.CHANNELS if self.method is None else self.method.detail
         apply_rules(self.module, self._for_kernels, folding=False)
         for key, function, *_ in distinct_signatures(self.module):
@@ -160,15 +154,15 @@ class Quantizer(quantizer.Quantizer):
         meter = NoiseMeter(self.module, self.samples)
 
         @cache
-        def measure(refinements: Refinements) -> Noise:
-            self.chosen = refinements
+        def measure(chosen: Refinements) -> Noise:
+            self.chosen = chosen
             return meter(self.build(Recipe("int8")).module, ignore_bias=True)
 
-        def noise(refinements: Refinements) -> float:
-            return measure(refinements).overall
+        def noise(chosen: Refinements) -> float:
+            return measure(chosen).overall
 
-        def column_noise(refinements: Refinements) -> float:
-            return measure(refinements).by_column
+        def column_noise(chosen: Refinements) -> float:
+            return measure(chosen).by_column
 
         functions = [signature.function for signature in distinct_signatures(self.module)]
         fragile = self._fragile.ends_to_try(functions, self._plain.seen)
@@ -181,29 +175,23 @@ class Quantizer(quantizer.Quantizer):
                     measure.cache_clear()
         has_own_weights = not _shares_weights(self.module)
         has_pools = any(isinstance(op, tfl.AveragePool2D) for op in self.module.walk())
-        refinements = choose_refinements(noise, start, has_pools, has_own_weights)
-        if (
-            start != fragile and column_noise(refinements) > RUINED
-        ):  # One fault may have hidden another.
+        chosen = choose_refinements(noise, start, has_pools, has_own_weights)
+        if start != fragile and column_noise(chosen) > RUINED:  # One fault may have hidden another.
             other = choose_refinements(noise, fragile, has_pools, has_own_weights)
-            refinements = (
-                other
-                if CLEAR_GAIN * column_noise(other) < column_noise(refinements)
-                else refinements
-            )
-        self.chosen = refinements._replace(fit_weights=has_own_weights)
+            chosen = other if CLEAR_GAIN * column_noise(other) < column_noise(chosen) else chosen
+        self.chosen = chosen._replace(fit_weights=has_own_weights)
 
-    def _rewrite(self, refinements: Refinements) -> _Calibrated:
+    def _rewrite(self, chosen: Refinements) -> _Calibrated:
         mapping: dict[Value, Value] = {}
         module = self.module.clone(mapping)
         seen = {mapping[x]: copy(statistics) for x, statistics in self._plain.seen.items()}
         for _, function, *_ in distinct_signatures(module):
-            if refinements.float_inputs:
+            if chosen.float_inputs:
                 ends.standardize_inputs(ends.input_end(function, self.backend), seen)
-            if refinements.float_outputs:
+            if chosen.float_outputs:
                 end = ends.output_end(function, self.backend)
                 ends.standardize_outputs(end, self.backend, seen)
-            if refinements.equalize:
+            if chosen.equalize:
                 equalize(function, self.backend, seen)
         return _Calibrated(module, seen, {}, {})
 
@@ -221,13 +209,11 @@ class Quantizer(quantizer.Quantizer):
 
     @property
     def _calibrated(self) -> _Calibrated:
-        refinements = self.chosen
-        refinements = Refinements(
-            refinements.float_inputs, refinements.float_outputs, equalize=refinements.equalize
-        )
-        if refinements not in self._rewritten:
-            self._rewritten[refinements] = self._rewrite(refinements)
-        calibrated = self._rewritten[refinements]
+        chosen = self.chosen
+        chosen = Refinements(chosen.float_inputs, chosen.float_outputs, equalize=chosen.equalize)
+        if chosen not in self._rewritten:
+            self._rewritten[chosen] = self._rewrite(chosen)
+        calibrated = self._rewritten[chosen]
         if self.chosen.clip and not calibrated.clipped:
             self._clip(calibrated)
         if self.chosen.spare_outliers and not calibrated.typical_levels:

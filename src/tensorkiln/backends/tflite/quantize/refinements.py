@@ -1,4 +1,4 @@
-"""Chooses the default method's refinements by the noise at a model's outputs."""
+"""Chooses the refinements that a model gains from, by the noise at its outputs."""
 
 from __future__ import annotations
 
@@ -27,15 +27,12 @@ class Refinements(NamedTuple):
 
 def choose_ends(noise: Callable[[Refinements], float], fragile: Refinements) -> Refinements:
     """Returns the fewest float inputs and outputs, of `fragile`, that do about as well as all."""
-    if fragile == Refinements() or noise(Refinements()) <= GOOD_ENOUGH:
-        return Refinements()
+    none = Refinements()
+    if fragile == none or noise(none) <= GOOD_ENOUGH:
+        return none
     enough = max(CLEAR_GAIN * noise(fragile), GOOD_ENOUGH)
-    fewer = (
-        Refinements(),
-        fragile._replace(float_inputs=False),
-        fragile._replace(float_outputs=False),
-    )
-    return next((refinements for refinements in fewer if noise(refinements) <= enough), fragile)
+    fewer = none, fragile._replace(float_inputs=False), fragile._replace(float_outputs=False)
+    return next((each for each in fewer if noise(each) <= enough), fragile)
 
 
 def choose_refinements(
@@ -44,10 +41,10 @@ def choose_refinements(
     """Adds the refinements that help. `noise` is asked the same again, so it should cache."""
     applies = {"pool_as_mean": has_pools, "equalize": has_own_weights, "clip": True}
 
-    def improved(refinements: Refinements) -> Refinements:
+    def improved(each: Refinements) -> Refinements:
         for name in filter(applies.get, applies):
-            refinements = min(refinements, refinements._replace(**{name: True}), key=noise)
-        return refinements
+            each = min(each, each._replace(**{name: True}), key=noise)
+        return each
 
     chosen = improved(ends)
     if noise(chosen) > RUINED:

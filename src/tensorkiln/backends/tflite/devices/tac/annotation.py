@@ -1,15 +1,19 @@
-"""Marks each op with the first listed device that runs it."""
+"""Marks each op with the first listed device that runs it, and each function with its cost."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from tensorkiln.backends.tflite.devices.costs import op_cost
 from tensorkiln.backends.tflite.devices.facts import inference_type
 from tensorkiln.backends.tflite.devices.files import UPSTREAM, Spec, find_targets
 from tensorkiln.backends.tflite.devices.target import HOST, Target
 from tensorkiln.dialects import tfl
+from tensorkiln.dialects.func import functions
 from tensorkiln.ir import Module, Op
 from tensorkiln.rewrite import register_pass
+
+UNSUPPORTED = -1.0
 
 DEVICE, INFERENCE_TYPE, INTERFACE = "tac.device", "tac.inference_type", "tac.interface_name"
 COST, SKIP = "tac.cost", "tac.skip_target_annotation"
@@ -46,3 +50,14 @@ def annotate(module: Module, *, device_specs: Sequence[Spec] = ()) -> None:
             able = (device for device, target in devices.items() if target.supports(op))
             op.attributes.setdefault(DEVICE, next(able, HOST))
             op.attributes[INFERENCE_TYPE] = inference_type(op)
+
+
+@register_pass("tfl-compute-cost")
+def compute_costs(module: Module, *, device_specs: Sequence[Spec] = ()) -> None:
+    """Set tac.cost on each function that has a device: its ops' sum, less (de)quantizing."""
+    devices = Devices(device_specs)
+    for function in functions(module):
+        if DEVICE in function.attributes:
+            ops = (op for op in function.walk() if is_work(op) and not is_conversion(op))
+            target = devices.of(function)
+            function.attributes[COST] = sum((op_cost(op, target) for op in ops), 0.0)

@@ -7,8 +7,8 @@ from functools import partial
 from tensorkiln.backends.stablehlo.quantize.backend import HloBackend
 from tensorkiln.backends.stablehlo.quantize.composites import (
     call_twins,
+    merge_each,
 )
-from tensorkiln.backends.stablehlo.quantize.merging import merge_each
 from tensorkiln.dialects.func import Call
 from tensorkiln.ir import Module, Op, Symbol
 from tensorkiln.quantize.lifting.outline import TRAIT
