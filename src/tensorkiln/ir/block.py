@@ -69,7 +69,7 @@ class Block:
         return op
 
     def insert(self, ops: Iterable[Op], before: Op | None, loc: str = "") -> list[Op]:
-        """Link `ops`, each after those of its producers that are in no block yet.
+        """Links `ops`, each after those of its producers that are in no block yet.
 
         So a whole new expression goes in with one call. Ops without a location take their
         user's, or `loc`. Returns all that was linked, in order.
@@ -105,7 +105,7 @@ class Block:
         op.count_uses(+1)
 
     def unlink(self, op: Op) -> None:
-        """Take `op` out, whole, so that it can be inserted elsewhere."""
+        """Detaches `op` and its regions, so that it can be inserted elsewhere."""
         if op.previous is None:
             self.first = op.next
         else:
@@ -156,13 +156,13 @@ class Region:
                             yield from region.walk()
 
     def captures(self) -> list[Value]:
-        """The values from outside that its ops use, in order of first use."""
+        """Returns the outer values that its ops use, in order of first use."""
         ops = list(self.walk())
         inside = {*self.blocks, *(b for op in ops for r in op.regions for b in r.blocks)}
         return list(dict.fromkeys(x for op in ops for x in op.inputs if x.block not in inside))
 
     def clone(self, mapping: dict[Value, Value] | None = None) -> Region:
-        """`mapping` substitutes values from outside, and gains every value that is copied."""
+        """Returns a copy. `mapping` substitutes outer values, and gains every copied value."""
         mapping = {} if mapping is None else mapping
         copies = [Block(argument.type for argument in block.arguments) for block in self.blocks]
         for block, copy in zip(self.blocks, copies):

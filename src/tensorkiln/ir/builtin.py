@@ -1,4 +1,4 @@
-"""The two ops that every floor needs: the module and the constant."""
+"""The two ops that every layer needs: the module and the constant."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Module(Op, name="builtin.module"):
         return {name.partition(".")[0] for name in {op.name for op in self.walk()}}
 
     def arrays(self) -> Iterator[tuple[Op, Array]]:
-        """Each constant and each variable's first value, with the op that holds it."""
+        """Yields each constant and each variable's initial value, with the op that holds it."""
         for op in self.walk():
             held: Iterable[Any] = op.attributes.values()
             yield from ((op, x) for x in held if isinstance(x, _ARRAYS))
@@ -77,7 +77,7 @@ class Const(Op, name="arith.constant"):
 
 
 def const(value: Any, element: Element | None = None) -> Value:
-    """A new constant. Python's floats become f32 and its ints i32, unless `element` is given."""
+    """Returns a constant. Without `element`, Python's floats become f32 and its ints i32."""
     array = np.asarray(value, element and element.dtype)
     if array.dtype.kind == "S":
         array, element = array.astype(object), STRING
@@ -89,5 +89,5 @@ def const(value: Any, element: Element | None = None) -> Value:
 
 
 def unsplat(array: Array) -> Array:
-    """The smallest view that broadcasts back to `array`: axes of stride 0 shrink to size 1."""
-    return array[(*(slice(None) if step else slice(1) for step in array.strides), ...)]
+    """Returns the smallest view that broadcasts to `array`: axes of stride 0 get size 1."""
+    return array[(*(slice(None) if stride else slice(1) for stride in array.strides), ...)]

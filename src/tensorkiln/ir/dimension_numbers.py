@@ -89,7 +89,7 @@ class ConvDimensions(DimensionNumbers, mnemonic="conv"):
 
     @classmethod
     def channels_last(cls, spatial_rank: int) -> ConvDimensions:
-        """TensorFlow's layouts: `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`."""
+        """Returns TensorFlow's layouts: `[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]`."""
         spatial = [str(axis) for axis in range(spatial_rank)]
         return cls.of_layouts(["b", *spatial, "f"], [*spatial, "i", "o"], ["b", *spatial, "f"])
 

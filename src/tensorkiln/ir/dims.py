@@ -57,7 +57,7 @@ class Dim:
 
     @property
     def atom(self) -> Hashable:
-        """The symbol or call that it consists of, if it is no more than that."""
+        """Returns the one symbol or call that it consists of, or None."""
         match list(self.terms.items()):
             case [(monomial, 1)] if len(monomial) == 1:
                 ((atom, power),) = monomial
@@ -66,7 +66,7 @@ class Dim:
 
     @property
     def is_nonnegative(self) -> bool:
-        """Whether it is, whatever the sizes."""
+        """Returns whether it is at least 0 for all sizes."""
         calls = [x for monomial in self.terms for x, _ in monomial if isinstance(x, Call)]
         arguments = (x for call in calls for x in call.arguments)
         return (

@@ -32,7 +32,7 @@ class ShapeReader(Op):
 
 
 def entries(value: Value) -> list[int | Dim]:
-    """The elements of a small integer tensor, flat."""
+    """Returns the elements of a small integer tensor, flattened."""
     return list(_entries(value, MAX_DEPTH, {}).ravel().tolist())
 
 
@@ -55,7 +55,7 @@ def has_entries(value: Value) -> bool:
 
 
 def _entries(value: Value, depth: int, seen: dict[Value, Array]) -> Array:
-    """An integer array if every entry is known, else an array of objects."""
+    """Returns an integer array if every entry is known, else an array of objects."""
     if (constant := value.constant) is not None:
         return constant
     if not has_entries(value):

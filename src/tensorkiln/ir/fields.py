@@ -63,7 +63,7 @@ class Fields:
 
     @staticmethod
     def of(op: type[Op]) -> Fields:
-        """Most ops add no field to their base's, and sharing those saves start-up time."""
+        """Returns the fields of `op`. Most ops share their base's, which saves start-up time."""
         inherited = [base.fields for base in op.__bases__ if hasattr(base, "fields")]
         declaring = [fields for fields in inherited if fields.kinds]
         return declaring[0] if len(declaring) == 1 and not op.__annotations__ else Fields(op)
@@ -112,7 +112,7 @@ class Fields:
         return property(read, write)
 
     def split(self, given: dict[str, Any]) -> tuple[list[Any], dict[str, Any], list[Region]]:
-        """Operands, attributes and regions, from a value for each field. None is no attribute."""
+        """Sorts fields into operands, attributes and regions. An attribute of None is left out."""
         operands = [given[name] for name in self.operands]
         if self.variadic is not None:
             operands[self.variadic : self.variadic + 1] = operands[self.variadic]
@@ -123,7 +123,7 @@ class Fields:
         return operands, attributes, regions
 
     def group(self, operands: list[Any]) -> list[Any]:
-        """One item for each declared operand, from a flat list."""
+        """Groups a flat list into one item for each declared operand."""
         if self.variadic is None:
             return operands
         end = len(operands) - (len(self.operands) - self.variadic - 1)

@@ -99,7 +99,7 @@ class Op:
         regions: Iterable[Region] = (),
         loc: str = "",
     ) -> Self:
-        """An op from its generic parts, as files give them. Without `types`, they are inferred."""
+        """Builds an op from generic parts, as files give them. Absent `types` are inferred."""
         op, fields, operands = cls.__new__(cls), cls.fields, list(operands)
         for place in fields.optional:
             if place <= len(operands):
@@ -158,7 +158,7 @@ class Op:
         return op
 
     def clone(self, mapping: dict[Value, Value] | None = None) -> Self:
-        """A copy in no block. `mapping` substitutes operands, and gains the results."""
+        """Returns a detached copy. `mapping` substitutes operands, and gains the results."""
         mapping = {} if mapping is None else mapping
         copy = type(self).__new__(type(self))
         copy.__dict__.update(self.__dict__)
@@ -174,11 +174,11 @@ class Op:
     # override `infer`. All three raise ValueError for operands that do not fit together.
 
     def result_shape(self) -> Iterable[MaybeDim] | None:
-        """Where it reads `dims` and not `shape`, the result keeps its operands' symbols."""
+        """Infers the shape. If it reads `dims`, not `shape`, the operands' symbols carry over."""
         return self.inputs[0].dims
 
     def result_dims(self, index: int) -> Iterable[MaybeDim] | None:
-        """The same for one result of several. An op that overrides `infer` may override this."""
+        """Infers the symbolic shape of one result, for an op that overrides `infer`."""
         return self.result_shape() if type(self).infer is Op.infer else None
 
     def result_element(self) -> Element:
@@ -215,7 +215,7 @@ class Op:
         return self.inferred_types(), None
 
     def refine(self) -> bool:
-        """Add what inference knows to the results' types. Returns whether any changed."""
+        """Adds what inference knows to the results' types. Returns whether any changed."""
         if self._refined_at and self._refined_at == self._types():
             return False
         if all(map(_is_settled, self.results)):
@@ -237,7 +237,7 @@ class Op:
         return changed
 
     def _mark_refined(self) -> None:
-        """Types alone decide, unless a region or computed integers (a shape, say) have a part."""
+        """Records the types that inference saw, unless regions or computed integers count too."""
         is_final = not (self.regions or any(map(_is_computed_integer, self.operands)))
         self._refined_at = self._types() if is_final else None
 
@@ -250,14 +250,14 @@ class Op:
     # Meaning. Most ops override `compute`; those that need a `Machine` override `execute`.
 
     def compute(self, *operands: Any, **_: Any) -> Any:
-        """The result (a sequence, if there are several), from an array for each operand field.
+        """Returns the result (a sequence, if several), given an array for each operand field.
 
         It never writes to an operand, and may return a view. The caller casts to the result type.
         """
         raise NotImplementedError
 
     def execute(self, machine: Machine | None, operands: list[Any]) -> list[Any]:
-        """One run-time value for each result. Half precision is computed in float32."""
+        """Returns a run-time value for each result. Half precision is computed in float32."""
         widened = [
             array.astype(np.float32) if x is not None and _element(x) in (F16, BF16) else array
             for x, array in zip(self.operands, operands)
@@ -270,7 +270,7 @@ class Op:
         ]
 
     def compute_all(self, operands: list[Any]) -> list[Any]:
-        """`compute`, from a flat list of operands to a list of results."""
+        """Calls `compute` on a flat list of operands, and returns a list of results."""
         computed = self.compute(*self.fields.group(operands))
         if isinstance(computed, list | tuple):
             return list(computed)
@@ -289,12 +289,12 @@ class Op:
 
     @property
     def inputs(self) -> list[Value]:
-        """The operands that are present."""
+        """Lists the operands that are present."""
         operands: list[Any] = self.operands
         return operands.copy() if all(operands) else [x for x in operands if x]
 
     def captures(self) -> list[Value]:
-        """The values from outside that its regions use, in order of first use."""
+        """Returns the outer values that its regions use, in order of first use."""
         if not self.regions:
             return []
         return list(dict.fromkeys(x for region in self.regions for x in region.captures()))
@@ -318,16 +318,16 @@ class Op:
         """Yields this op, then all that it holds, in order."""
         return chain((self,), *map(Region.walk, self.regions))
 
-    def count_uses(self, step: int) -> None:
+    def count_uses(self, change: int) -> None:
         for operand in self.operands:
             if operand is not None:
-                if count := operand.users.get(self, 0) + step:
+                if count := operand.users.get(self, 0) + change:
                     operand.users[self] = count
                 else:
                     del operand.users[self]
 
     def set_operands(self, operands: Iterable[Value | None]) -> None:
-        """New expressions among `operands` are inserted before this op."""
+        """Replaces the operands. Detached expressions among them are inserted before this op."""
         operands, self._refined_at = list(operands), None
         if self.block is None:
             self.operands = operands
@@ -338,8 +338,7 @@ class Op:
         self.count_uses(+1)
 
     def replace_operand(self, old: Value, new: Value) -> None:
-        """Makes this user of `old` read `new`. It does not visit its other operands, which for a
-        terminator may be thousands."""
+        """Makes this op read `new` for `old`, without relinking its other operands."""
         assert self.block is not None
         if new.op is not None and new.op.block is None:
             self.block.insert([new.op], self, self.loc)
@@ -359,7 +358,7 @@ class Op:
                 op.block.unlink(op)
 
     def replace_with(self, replacement: Op | Sequence[Value]) -> list[Op]:
-        """Put `replacement` in this op's place. Returns the ops that were inserted."""
+        """Puts `replacement` in this op's place. Returns the ops that were inserted."""
         assert self.block is not None
         values = replacement.results if isinstance(replacement, Op) else replacement
         roots = [replacement] if isinstance(replacement, Op) else [x.op for x in values if x.op]
@@ -396,7 +395,7 @@ def create_op(
     regions: Iterable[Region] = (),
     loc: str = "",
 ) -> Op:
-    """`Op.build` for the op of this name, declared or not."""
+    """Calls `Op.build` for the op of this name, declared or not."""
     op = OPS.get(name, UnknownOp).build(operands, attributes, types, regions, loc)
     if isinstance(op, UnknownOp):
         op.name = name
@@ -404,7 +403,7 @@ def create_op(
 
 
 def refined_type(stated: Type, inferred: Type) -> Type:
-    """`stated`, with the sizes (and a handle's contents) that only `inferred` knows."""
+    """Returns `stated`, with the sizes (and a handle's contents) that only `inferred` knows."""
     if not isinstance(stated, Tensor) or not isinstance(inferred, Tensor):
         return stated
     element = stated.element

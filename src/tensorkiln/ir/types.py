@@ -23,7 +23,7 @@ HASHED_SCALES = 64
 
 
 class Type:
-    """Immutable, and equal by content. `str` gives MLIR's spelling."""
+    """A type is immutable, and equal by content. `str` gives MLIR's spelling."""
 
     __slots__ = ()
 
@@ -48,7 +48,7 @@ class Element(Type):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """How NumPy holds one element."""
+        """Returns the dtype in which NumPy holds one element."""
         return np.dtype(object)
 
 
@@ -77,7 +77,7 @@ class Scalar(Element):
 
     @property
     def limits(self) -> tuple[int, int]:
-        """The least and greatest value of an integer type."""
+        """Returns the least and greatest value of an integer type."""
         if self._dtype.startswith("u"):
             return 0, 2**self.bits - 1
         return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1
@@ -278,7 +278,7 @@ NONE = OpaqueType("none")
 
 
 class Tensor(Type):
-    """`shape` is None when even the rank is unknown."""
+    """A tensor type. `shape` is None when even the rank is unknown."""
 
     __slots__ = ("element", "shape")
     __match_args__ = ("shape", "element")
@@ -297,7 +297,7 @@ class Tensor(Type):
 
     @property
     def size(self) -> int | None:
-        """The number of elements, if the shape is static."""
+        """Returns the number of elements, if the shape is static."""
         return None if self.shape is None else shape_size(self.shape)
 
     def with_shape(self, shape: Iterable[MaybeDim] | None) -> Tensor:
@@ -307,7 +307,7 @@ class Tensor(Type):
         return Tensor(self.shape, element)
 
     def __eq__(self, other: object) -> bool:
-        """Spelled out, since no comparison is made more often."""
+        """Compares fields directly, since no comparison is made more often."""
         if not isinstance(other, Tensor) or self.shape != other.shape:
             return False
         return self.element is other.element or self.element == other.element
@@ -349,14 +349,14 @@ def shape_size(shape: Iterable[int | None]) -> int | None:
 
 
 def shapes_agree(a: Shape | None, b: Shape | None) -> bool:
-    """Whether one array could have both shapes."""
+    """Returns whether one array could have both shapes."""
     if a is None or b is None or a == b:
         return True
     return len(a) == len(b) and all(x is None or y is None or x == y for x, y in zip(a, b))
 
 
 def merge_shapes(a: Shape | None, b: Shape | None) -> Shape | None:
-    """All that is known of an array that has both shapes."""
+    """Returns all that is known of an array that has both shapes."""
     if a is None or b is None:
         return b if a is None else a
     if not shapes_agree(a, b):
@@ -365,14 +365,14 @@ def merge_shapes(a: Shape | None, b: Shape | None) -> Shape | None:
 
 
 def join_shapes(a: Shape | None, b: Shape | None) -> Shape | None:
-    """What is known of an array that has either shape."""
+    """Returns what is known of an array that has either shape."""
     if a is None or b is None or len(a) != len(b):
         return None
     return tuple(x if x == y else None for x, y in zip(a, b))
 
 
 def spell_shape(shape: MaybeDims | None) -> str:
-    """As users type it after `--input`, in brackets: [?,49,10]."""
+    """Formats a shape as users type it after `--input`, in brackets: [?,49,10]."""
     if shape is None:
         return "[*]"
     return "[" + ",".join("?" if size is None else str(size) for size in shape) + "]"

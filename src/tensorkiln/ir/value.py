@@ -63,7 +63,7 @@ class Value:
             user.replace_operand(self, replacement)
 
     def pass_through(self, op: Op) -> None:
-        """Insert `op`, which reads this value, right after it. Its users read `op` instead."""
+        """Inserts `op`, which reads this value, right after it. Its users read `op` instead."""
         block, users = self.block, list(self.users)
         assert block is not None
         block.insert([op], block.first if self.op is None else self.op.next)
@@ -93,7 +93,7 @@ class Value:
 
     @property
     def dims(self) -> Dims:
-        """The shape, with a symbolic dimension for each dynamic one."""
+        """Returns the shape, with a symbolic dimension for each dynamic one."""
         if self.derived is not None and self.derived[0] is self.type and self.derived[1]:
             return self.derived[1]
         if None not in (shape := self.shape):
@@ -104,7 +104,7 @@ class Value:
 
     @property
     def is_origin(self) -> bool:
-        """Whether one of its symbolic dimensions first appears here."""
+        """Returns whether one of its symbolic dimensions first appears here."""
         for size in self.derived[1] if self.derived else ():
             if isinstance(size, Dim) and size.origin and size.origin.value is self:
                 return True
@@ -200,7 +200,7 @@ class Value:
 
 
 def _may_have_symbols(value: Value) -> bool:
-    """Whether its shape is dynamic, or its elements may be sizes."""
+    """Returns whether its shape is dynamic, or its elements may be sizes."""
     type = value.type
     if not isinstance(type, Tensor) or value.constant is not None:
         return False

@@ -32,8 +32,7 @@ def verify(root: Op, *, shapes: bool = True) -> None:
 
 
 def blame(op: Op, cause: Exception, where: str) -> TensorkilnError:
-    """Returns the error for code that crashed on `op`. The model is at fault only if `op`, or an op
-    that it reads, fails verification."""
+    """Returns the error for a crash on `op`: ours, unless it or a producer fails verification."""
     try:
         for suspect in (op, *(x.op for x in op.inputs if x.op)):
             if not isinstance(suspect, UnknownOp):
@@ -92,7 +91,7 @@ def _verify_block(
 
 
 def verify_fields(op: Op, symbols: Container[str] = ()) -> None:
-    """That an op has the operands and the attributes which its class declares."""
+    """Checks that an op has the operands and the attributes which its class declares."""
     fields = op.fields
     declared, given = len(fields.operands), len(op.operands)
     if given != declared if fields.variadic is None else given < declared - 1:
@@ -111,7 +110,7 @@ def verify_fields(op: Op, symbols: Container[str] = ()) -> None:
 
 
 def verify_types(op: Op) -> None:
-    """That its results' shapes are those that its operands imply."""
+    """Checks that the results' shapes are those that its operands imply."""
     try:
         inferred = op.inferred_types()
     except Declined as reason:

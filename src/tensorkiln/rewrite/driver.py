@@ -54,7 +54,7 @@ def limit_rewrites(limit: float) -> Iterator[Trial]:
 
 
 def apply_rules(root: Op, rules: Iterable[Rule] = (), *, folding: bool = True) -> bool:
-    """Rewrite all that `root` holds. Returns whether anything was rewritten."""
+    """Rewrites all that `root` holds. Returns whether anything was rewritten."""
     driver = _Driver(list(rules), folding)
     # A rule sees several ops deep, but an edit wakes only its neighbours; so iterate to a fixpoint.
     while driver.iterate(root):
@@ -63,7 +63,7 @@ def apply_rules(root: Op, rules: Iterable[Rule] = (), *, folding: bool = True) -
 
 
 def erase_if_dead(ops: Iterable[Op]) -> list[Value]:
-    """Erase those that are dead, and what dies with them. Returns the values that lost a use."""
+    """Erases the dead ones, and what dies with them. Returns the values that lost a use."""
     stack, released = list(ops), []
     while stack:
         op = stack.pop()
@@ -150,14 +150,14 @@ class _Driver:
         self.wake_last_users(used + erase_if_dead([value.op for value in used if value.op]))
 
     def wake_last_users(self, released: list[Value]) -> None:
-        """Most fusions wait for a value to have a single user."""
+        """Queues the sole remaining user of each value, which is what most fusions wait for."""
         for value in released:
             if len(value.users) == 1:
                 self.wake(value.users)
 
 
 def _carry_type(old: Value, new: Value, rule_name: str) -> None:
-    """Check that `new` can stand for `old`, and give a new op what was known of `old`."""
+    """Checks that `new` can stand for `old`, and gives a new op what was known of `old`."""
     if old.type == new.type or not (isinstance(old.type, Tensor) and isinstance(new.type, Tensor)):
         return
     before, after = old.element, new.element

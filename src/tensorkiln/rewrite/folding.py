@@ -25,7 +25,7 @@ MAX_GROWTH = 1 << 18
 
 
 def fold(op: Op) -> list[Value] | None:
-    """Constants for all of `op`'s results, or None."""
+    """Returns constants for all of `op`'s results, or None."""
     if not (op.foldable and op.pure and op.results) or op.regions:
         return None
     for operand in op.operands:

@@ -55,7 +55,7 @@ def _parse_like(default: object, text: str) -> object:
 def register_pass(
     flag: str,
 ) -> Callable[[PassFunction[Root, Options]], PassFunction[Root, Options]]:
-    """Register under upstream's flag name. The docstring's first line is its summary."""
+    """Registers a pass under upstream's flag. Its docstring's first line is its summary."""
 
     def register(function: PassFunction[Root, Options]) -> PassFunction[Root, Options]:
         PASSES[flag] = Pass(flag, function)

@@ -22,7 +22,7 @@ class Rule:
 
     @cached_property
     def root(self) -> Any:
-        """An op class, perhaps abstract, or a union of them."""
+        """Returns the op class that it matches, perhaps abstract, or a union of them."""
         return next(iter(get_annotations(self.function, eval_str=True).values()))
 
     def __call__(self, op: Op) -> Replacement:
@@ -41,12 +41,12 @@ class Rule:
 
 
 def rule(function: Callable[[Any], Replacement]) -> Rule:
-    """Declare a rewrite. It builds new ops freely: the driver inserts those that it returns."""
+    """Declares a rewrite. It builds new ops freely: the driver inserts those that it returns."""
     return Rule(function)
 
 
 def rule_for(kinds: Iterable[type[Op]]) -> Callable[[Callable[[Any], Replacement]], Rule]:
-    """Declare a rewrite of the op classes in a table, which no annotation can list."""
+    """Declares a rewrite of the op classes in a table, which no annotation can list."""
 
     def declare(function: Callable[[Any], Replacement]) -> Rule:
         declared = Rule(function)
@@ -57,13 +57,13 @@ def rule_for(kinds: Iterable[type[Op]]) -> Callable[[Callable[[Any], Replacement
 
 
 def require(condition: object, otherwise: str) -> None:
-    """Leave a rule unless `condition` holds, with a reason that users may be shown."""
+    """Declines the current rule unless `condition` holds, with a reason that users may be shown."""
     if not condition:
         raise Declined(otherwise)
 
 
 def rules_in(*modules: ModuleType) -> list[Rule]:
-    """The rules that these files define, in order. Where two apply, the first wins."""
+    """Returns the rules that these files define, in order. Where two apply, the first wins."""
     return [
         item
         for module in modules
@@ -73,7 +73,7 @@ def rules_in(*modules: ModuleType) -> list[Rule]:
 
 
 def why_unmatched(op: Op, rules: Iterable[Rule]) -> str:
-    """The reason that the last rule for `op` to give one gave, or ""."""
+    """Returns the last reason for which a rule declined `op`, or an empty string."""
     reason = ""
     for candidate in rules:
         if isinstance(op, candidate.root):
