@@ -83,7 +83,8 @@ class UserComposite(Composite):
             raise self._error(op, "must return a tensor or a list of tensors")
         if not op.name.startswith(f"{LAYER_DIALECT}."):  # A layer's result types are a guess.
             self._check_attributes(op)
-            self._check_types(op, [x.value.tensor for x in results])
+            if op.results:  # Else the source states no types.
+                self._check_types(op, [x.value.tensor for x in results])
         return results
 
     def _check_attributes(self, op: Op) -> None:

@@ -14,13 +14,12 @@ from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_fa
 from google.protobuf.message import DecodeError
 
 from tensorkiln.errors import ModelError
+from tensorkiln.formats.descriptors import Message as Message
+from tensorkiln.formats.descriptors import declare
 from tensorkiln.formats.tf_tensors import DATA_TYPES, REFERENCE
-
-Message = Any
 
 INIT_SIGNATURE = "__saved_model_init_op"  # Its output names the node that a loader runs.
 
-# A field is `name=number:type`. `[T]` is repeated, `{K:V}` a map, and `T|group` one of a oneof.
 _MESSAGES = {
     # Tensors.
     "TensorShapeProto": "dim=2:[Dim] unknown_rank=3:bool",
@@ -114,7 +113,6 @@ _MESSAGES = {
     "Extent": "start=1:int64 length=2:int64|has_length",
 }
 
-_Field = descriptor_pb2.FieldDescriptorProto
 _TEXT = re.compile(rb"(\xef\xbb\xbf)?\s*(#|[a-z_]+\s*[:{<])")
 
 
@@ -171,29 +169,8 @@ def _pool() -> Any:
         values.add(name=f"DT_{data_type.name}", number=number)
         values.add(name=f"DT_{data_type.name}_REF", number=number + REFERENCE)
     for name, fields in _MESSAGES.items():
-        _declare(file.message_type.add(name=name), fields)
+        declare(file.message_type.add(name=name), fields)
     pool = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(any_pb2.DESCRIPTOR.serialized_pb)
     pool.AddSerializedFile(file.SerializeToString())
     return pool
-
-
-def _declare(message: Message, fields: str) -> None:
-    for name, number, spelled, group in re.findall(r"(\w+)=(\d+):([^\s|]+)\|?(\w*)", fields):
-        label = _Field.LABEL_REPEATED if spelled[0] in "[{" else _Field.LABEL_OPTIONAL
-        field = message.field.add(name=name, number=int(number), label=label)
-        kind = spelled.strip("[]{}")
-        if spelled[0] == "{":
-            key, value = kind.split(":")
-            kind = name.title().replace("_", "") + "Entry"
-            entry = message.nested_type.add(name=kind, options={"map_entry": True})
-            _declare(entry, f"key=1:{key} value=2:{value}")
-        if kind.islower():
-            field.type = getattr(_Field, f"TYPE_{kind.upper()}")
-        else:
-            field.type_name = kind
-            field.type = _Field.TYPE_ENUM if kind == "DataType" else _Field.TYPE_MESSAGE
-        if group:
-            field.oneof_index = 0
-            if not message.oneof_decl:
-                message.oneof_decl.add(name=group)

@@ -9,6 +9,7 @@ import os
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
@@ -54,6 +55,11 @@ def _is_exported_program(path: Path, head: bytes) -> object:
     return head.startswith(ZIP) and (re.match(first, head[30:]) or holds_exported_program(path))
 
 
+def _is_onnx(path: Path, head: bytes) -> object:
+    """Tells by `ir_version` and the next tag. A SavedModel has the number 1 in that place."""
+    return re.match(rb"\x08[\x02-\x3f][\x12\x1a\x22\x28\x32\x3a\x42]", head)
+
+
 def _is_keras(path: Path, head: bytes) -> bool:
     if path.is_dir():
         return (path / "config.json").is_file() and any(path.glob("*.weights.*"))
@@ -82,6 +88,7 @@ FRONTENDS = (
     ),
     Frontend("PyTorch", "torch:read", _is_exported_program),
     Frontend("SavedModel", "tensorflow:read_saved_model", _is_saved_model),
+    Frontend("ONNX", "onnx:read", _is_onnx),
     Frontend("Keras", "keras:read", _is_keras),
     Frontend("GraphDef", "tensorflow:read_graph_def", _is_graph_def, cuts=True),
     Frontend(
@@ -120,10 +127,19 @@ def files_of(model: str | os.PathLike[str]) -> list[Path]:
     """Lists the path itself, and the files in or beside it that are read with it."""
     path = Path(model)
     if not (path.is_dir() or path.match("saved_model.pb*")):
-        return [path]
+        return [path, *_external_data(path)]
     folder = path if path.is_dir() else path.parent
     patterns = "saved_model.pb*", "variables/**/*", "assets/**/*", "*.weights.*"
     return [path, *(file for pattern in patterns for file in folder.glob(pattern))]
+
+
+def _external_data(path: Path) -> list[Path]:
+    with suppress(ModelError):
+        if path.is_file() and frontend_for(path).name == "ONNX":
+            from tensorkiln.frontends.onnx import external_files
+
+            return external_files(path)
+    return []
 
 
 def narrowed(module: Module, selection: Selection) -> Module:

@@ -79,4 +79,4 @@ def what_else(head: bytes) -> str:
             "this is a Keras model's architecture as JSON, which holds no weights. In Keras, call "
             "model_from_json and load_weights, then save the model as a .keras file"
         )
-    return "not a SavedModel, GraphDef, Keras, .tflite, StableHLO or MLIR file"
+    return "not a SavedModel, GraphDef, Keras, PyTorch, ONNX, .tflite, StableHLO or MLIR file"

@@ -1,0 +1,109 @@
+"""What a translation sees of its node, and the table of translations.
+
+A translation's positional parameters are the node's inputs, and its keyword-only ones the
+attributes. An attribute that later opsets made an input arrives as a constant tensor, in that
+input's place. The keyword `node` asks for the `Node`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from tensorkiln.dialects import builder as b
+from tensorkiln.dialects.builder import Expr, Size
+from tensorkiln.dialects.common.shapes import positive_axis
+from tensorkiln.dialects.sizes import sizes_in
+from tensorkiln.ir import Block, Declined
+from tensorkiln.rewrite.folding import fold
+
+Translation = TypeVar("Translation", bound=Callable[..., Any])
+Choice = TypeVar("Choice")
+Ints = tuple[int, ...]
+Maybe = Expr | None  # An optional input.
+Item = Any  # A tensor, a sequence as a list of tensors, or None for an empty optional.
+
+MICROSOFT = "com.microsoft."
+TRANSLATIONS: dict[str, Callable[..., Any]] = {}  # By domain and type. ONNX's own have no domain.
+
+
+def translates(*names: str) -> Callable[[Translation], Translation]:
+    def register(function: Translation) -> Translation:
+        TRANSLATIONS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+class Node(NamedTuple):
+    opset: int
+    used: tuple[bool, ...]  # For each output, whether anything reads it.
+    block: Block
+
+    def uses(self, *outputs: int) -> bool:
+        return any(self.used[index] for index in outputs if index < len(self.used))
+
+
+class Subgraph(Protocol):
+    def __call__(self, block: Block, arguments: Sequence[Item]) -> list[Item]:
+        """Appends the graph's ops to `block`, and returns its outputs."""
+
+
+def emit(block: Block, items: Sequence[Item], loc: str = "") -> list[Item]:
+    """Appends the ops that compute `items`, and folds them, so that later nodes see constants."""
+    tensors = [x for item in items for x in (item if isinstance(item, list) else [item])]
+    folded = {}
+    for op in block.insert(
+        [x.value.op for x in tensors if x is not None and x.value.op], None, loc
+    ):
+        if folded:
+            op.refine()
+        if op.operands and (constants := fold(op)):
+            folded.update(zip(op.results, constants))
+            op.replace_with(constants)
+
+    def current(item: Item) -> Item:
+        if isinstance(item, list):
+            return list(map(current, item))
+        return item if item is None else Expr(folded.get(item.value, item.value))
+
+    return list(map(current, items))
+
+
+def choose(attribute: str, value: Any, choices: Mapping[Any, Choice]) -> Choice:
+    if value not in choices:
+        raise Declined(f"{attribute}={value!r} is not supported")
+    return choices[value]
+
+
+def only(attribute: str, value: Any, *supported: Any) -> None:
+    choose(attribute, value, dict.fromkeys(supported))
+
+
+def refuse_inputs(**inputs: Maybe) -> None:
+    if given := [name for name, x in inputs.items() if x is not None]:
+        raise Declined(f"its input {given[0]} is not supported")
+
+
+def present(x: Maybe) -> Maybe:
+    """Returns None for an empty tensor, which exporters write for an absent input."""
+    return None if x is None or x.value.tensor.size == 0 else x
+
+
+def sizes_of(x: Expr) -> list[Size]:
+    return sizes_in(x.value)
+
+
+def axes_of(axes: Expr | Sequence[int], rank: int) -> list[int]:
+    return [positive_axis(n, rank) for n in (axes.value.ints if isinstance(axes, Expr) else axes)]
+
+
+def scalar(x: Expr) -> Expr:
+    """Returns a tensor of one element with rank 0."""
+    if (array := x.value.constant) is not None:
+        return b.tensor(array.reshape(()), x.element)
+    return x if x.value.tensor.shape == () else b.reshape(x, [])
+
+
+def plus(x: Expr, bias: Maybe) -> Expr:
+    return x if bias is None else x + bias
