@@ -158,3 +158,17 @@ def test_other_formats_are_judged_alike(to):
     facts = int8(classes, **scored, calibration=CALIBRATION * UNITS, max_drop=100).report
     assert facts["evaluation"]["score"] < 60
     assert facts["quantization"]["multiply_adds"] == {"int8": 32}
+
+
+@pytest.mark.parametrize("to", ["stablehlo", "saved-model"])
+def test_other_formats_advise_weight_only_where_it_quantizes_something(to, tmp_path):
+    weights = np.random.default_rng(0).normal(size=(256, 8)) / UNITS
+    x, kernel, y = "tensor<1x8xf32>", "tensor<8x256xf32>", "tensor<1x256xf32>"
+    (path := tmp_path / "model.mlir").write_text(f"""func.func @main(%x: {x}) -> {y} {{
+      %w = "tf.Const"() {{value = dense<{weights.T.round(9).tolist()}> : {kernel}}} : () -> {kernel}
+      %y = "tf.MatMul"(%x, %w) : ({x}, {kernel}) -> {y}
+      return %y : {y}
+    }}""")
+    options = {"calibration": CALIBRATION * UNITS, "min_snr": 6}
+    with pytest.raises(VerificationError, match="With --quantize weight-only"):
+        kiln.convert(path, to=to, quantize="int8", **options)
