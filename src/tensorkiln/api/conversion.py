@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from tensorkiln import pipeline
 from tensorkiln.api.files import ConversionFiles
@@ -74,6 +74,7 @@ def convert(
     signatures: Sequence[str] = (),
     inputs: InputShapes | None = None,
     output_tensors: Sequence[str] = (),
+    example_inputs: Any = None,
     calibration: Data | None = None,
     target: TargetNames | None = None,
     fallback: bool = True,
@@ -84,7 +85,7 @@ def convert(
     allow_custom_ops: bool = False,
     **quantizing: Unpack[QuantizationOptions],
 ) -> Conversion:
-    """Converts a model file or folder, or a live Keras model or tf.function.
+    """Converts a model file or folder, or a live model of Keras, TensorFlow, PyTorch or ONNX.
 
     The options are those of `tensorkiln convert`; docs/python.md describes them.
     """
@@ -109,7 +110,9 @@ def convert(
             verify=verify,
         )
         backend = backend_for(options)
-        source = Source(model, signatures, inputs, output_tensors)
+        source = Source(model, signatures, inputs, output_tensors, example_inputs)
+        if verify:
+            source.check_against_framework()
         engine = source.on_litert if source.file else None
         with source.named_in_errors():
             result = pipeline.convert(source.module, backend, calibration, engine)

@@ -17,10 +17,11 @@ from tensorkiln.ir import Module, Shape, UnknownOp
 from tensorkiln.runtime.values import Arrays, Engine
 
 if TYPE_CHECKING:
+    from tensorkiln.frontends.torch.live import LiveModel
     from tensorkiln.runtime.litert import LiteRT
     from tensorkiln.verify.reference import Reference
 
-Model = str | os.PathLike[str] | Any  # A path, or a live Keras model, tf.function or tf.Module.
+Model = str | os.PathLike[str] | Any  # A path, or a model that is alive in Python.
 InputShapes = Mapping[str, Sequence[int | None] | None]
 
 
@@ -33,11 +34,22 @@ class Source:
         signatures: str | Sequence[str] = (),
         inputs: InputShapes | None = None,
         output_tensors: str | Sequence[str] = (),
+        example_inputs: Any = None,
     ) -> None:
         shapes = {name: _shape(name, sizes) for name, sizes in (inputs or {}).items()}
         selection = Selection(listed(signatures), shapes, listed(output_tensors))
         self.file: Path | None = None
-        if isinstance(model, str | os.PathLike):
+        self._live: LiveModel | None = None
+        if _is_pytorch(model):
+            from tensorkiln.frontends.torch import live
+
+            self.name, self.kind = f"the {type(model).__name__}", "PyTorch"
+            self._live = live.LiveModel(model, example_inputs)
+            with self.named_in_errors():
+                self.module = narrowed(self._live.imported(selection), selection)
+        elif example_inputs is not None:
+            raise UsageError("example_inputs is for a torch.nn.Module or an ExportedProgram")
+        elif isinstance(model, str | os.PathLike):
             path = Path(model)
             frontend = frontend_for(path)
             self.name, self.kind = str(path), frontend.name
@@ -89,6 +101,14 @@ class Source:
 
         return Reference(self.module, samples, self.on_litert if self.file else None)
 
+    def check_against_framework(self) -> None:
+        """Holds the imported graph to PyTorch's own answer, where the model is a live one."""
+        if self._live is not None:
+            from tensorkiln.verify.framework import check_answer
+
+            with self.named_in_errors():
+                check_answer(self.module, self._live.answer(), self._live.rounds_coarsely)
+
     def lowered(self) -> Module:
         """Returns the model in builtin ops. A .tflite is that already, and is not optimized."""
         if self.file:
@@ -107,6 +127,13 @@ class Source:
 
             file = export_tflite(self.lowered()).to_bytes()
         return LiteRT(file, threads=threads, output_names=list(self.signature().outputs))
+
+
+def _is_pytorch(model: Model) -> bool:
+    names = {f"{kind.__module__}.{kind.__name__}" for kind in type(model).__mro__}
+    return bool(
+        names & {"torch.nn.modules.module.Module", "torch.export.exported_program.ExportedProgram"}
+    ) and not any(x.startswith("keras.") for x in names)
 
 
 def listed(items: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkiln.dialects.func import DEFAULT_SIGNATURE
-from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.errors import ModelError, UsageError, callers_code
 from tensorkiln.frontends.keras import import_keras
 from tensorkiln.frontends.keras.live_checks import check_activations
 from tensorkiln.frontends.keras.signature import leaf_names, unique_names
@@ -30,6 +30,10 @@ class WithSignatures(NamedTuple):
 
 def import_live(model: Any) -> Module:
     """A Keras 3 or tf-keras model, a tf.function, a concrete function or a tf.Module."""
+    if type(model).__name__ == "ModelProto":
+        from tensorkiln.frontends.onnx import import_proto
+
+        return import_proto(model)
     tf = sys.modules.get("tensorflow")
     # Mapped weights outlive their file, except on Windows, where the file then stays.
     with tempfile.TemporaryDirectory(prefix="tensorkiln-", ignore_cleanup_errors=True) as folder:
@@ -42,8 +46,8 @@ def import_live(model: Any) -> Module:
         if tf and (isinstance(model, tf.Module) or hasattr(model, "signatures")):
             return _import_saved(model, _signatures(model), Path(folder))
     raise UsageError(
-        f"cannot convert a {type(model).__name__}; give a path, a Keras model, a tf.function "
-        "or a tf.Module"
+        f"cannot convert a {type(model).__name__}; give a path, a Keras model, a tf.function, "
+        "a tf.Module, a torch.nn.Module, an ExportedProgram or an ONNX ModelProto"
     )
 
 
@@ -65,9 +69,9 @@ def _import_keras_model(model: Any, folder: Path) -> Module:
     if getattr(model, "inputs", None):
         return _import_graph_model(model, folder)
     try:
-        model.export(
-            str(folder / "exported"), **({"verbose": False} if _is_keras(model, "keras") else {})
-        )
+        quiet = {"verbose": False} if _is_keras(model, "keras") else {}
+        with callers_code():
+            model.export(str(folder / "exported"), **quiet)
     except ValueError as error:
         raise ModelError(f"Keras cannot export it; call it on an input first. {error}") from error
     return import_saved_model(folder / "exported", [DEFAULT_SIGNATURE])
@@ -84,7 +88,8 @@ def _import_graph_model(model: Any, folder: Path) -> Module:
     def call(*tensors: Any) -> Any:
         return model(tf.nest.pack_sequence_as(structure, tensors), training=False)
 
-    function = call.get_concrete_function()
+    with callers_code():
+        function = call.get_concrete_function()
     if _captures_tables(function):
         return _import_saved(model, function, folder)
     layers = getattr(model, "output_names", None) or [model.layers[-1].name] * len(model.outputs)
@@ -95,7 +100,8 @@ def _concrete(function: Any) -> Any:
     if not hasattr(function, "get_concrete_function"):
         return function
     try:
-        return function.get_concrete_function()
+        with callers_code():
+            return function.get_concrete_function()
     except TypeError as error:
         if function.input_signature is not None:
             raise
@@ -150,5 +156,6 @@ def _signatures(module: Any) -> dict[str, Any]:
 
 
 def _import_saved(owner: Any, signatures: Any, folder: Path) -> Module:
-    sys.modules["tensorflow"].saved_model.save(owner, str(folder / "saved"), signatures)
+    with callers_code():
+        sys.modules["tensorflow"].saved_model.save(owner, str(folder / "saved"), signatures)
     return import_saved_model(folder / "saved")

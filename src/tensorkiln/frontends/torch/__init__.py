@@ -19,13 +19,18 @@ _DAMAGED = (zipfile.BadZipFile, struct.error, zlib.error, EOFError, OSError, Run
 
 def read(path: Path, selection: Selection) -> Module:
     try:
-        return import_program(Archive(path), selection.inputs)
+        return import_file(path, selection)
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from error
+
+
+def import_file(path: Path, selection: Selection) -> Module:
+    try:
+        return import_program(Archive(path), selection.inputs)
     except RecursionError:
-        raise ModelError(f"{path}: its graph nests too deeply") from None
+        raise ModelError("its graph nests too deeply") from None
     except _DAMAGED as error:
-        raise ModelError(f"{path}: the archive is truncated or damaged ({error})") from error
+        raise ModelError(f"the archive is truncated or damaged ({error})") from error
     except (*MALFORMED, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ModelError(f"{path}: its program is malformed: {cause}") from error
+        raise ModelError(f"its program is malformed: {cause}") from error

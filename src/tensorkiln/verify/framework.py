@@ -1,0 +1,32 @@
+"""Holds an imported graph to its framework's own answer, which shows a frontend's misreading."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorkiln.dialects.func import default_signature
+from tensorkiln.errors import VerificationError, warn
+from tensorkiln.ir import Array, Module, shapes_agree
+from tensorkiln.verify.reference import Reference
+
+
+def check_answer(
+    module: Module, answer: tuple[Sequence[Array], Sequence[Array]] | None, rounds_coarsely: bool
+) -> None:
+    """`answer` has the inputs and outputs of a first call, in the signature's order."""
+    signature = default_signature(module)
+    pairs = list(zip(signature.inputs.items(), answer[0], strict=True)) if answer else []
+    if answer is None or not all(shapes_agree(x.shape, given.shape) for (_, x), given in pairs):
+        warn("unverified against PyTorch: give example_inputs that have the inputs' shapes")
+        return
+    reference = Reference(module, [{name: given.astype(x.dtype) for (name, x), given in pairs}])
+    if not reference.calls:
+        warn(f"unverified against PyTorch: {reference.unchecked[0]}")
+        return
+    ours = reference.calls[0]
+    reference.calls[0] = ours._replace(outputs=dict(zip(signature.outputs, answer[1], strict=True)))
+    reference.is_quantized = rounds_coarsely
+    if mismatch := reference.mismatch([ours.outputs]):
+        raise VerificationError(
+            f"the imported graph does not give PyTorch's answer: {mismatch.description}"
+        )
