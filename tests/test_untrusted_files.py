@@ -119,6 +119,14 @@ REFUSED = {
         ),
         "lacks the attribute 'element_dtype'",
     ),
+    "a constant of no value": (
+        graph(node("a", "Const", dtype="type: DT_FLOAT"), node("y", "Add", "x", "a")),
+        "it has no value",
+    ),
+    "a number for a name": (
+        unary("tensor<f32>").replace("{", "attributes {tf_saved_model.exported_names = [1]} {"),
+        "is not a string",
+    ),
     "nesting": ("module {" * 20000, "nests deeper"),
 }
 

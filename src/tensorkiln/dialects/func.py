@@ -137,6 +137,9 @@ def signatures(module: Module) -> list[Signature]:
     """Returns the exported functions or, if there are none, the public ones, `main` first."""
     callable_ = [f for f in functions(module) if INITIALIZER_TYPE not in f.attributes]
     keyed = [(key, f) for f in callable_ for key in f.attributes.get(EXPORTED_NAMES, ())]
+    for key, function in keyed:
+        if not isinstance(key, str):
+            raise function.error(f"its exported name {key} is not a string")
     if not keyed:
         public = sorted((f for f in callable_ if f.is_public), key=lambda f: f.sym_name != "main")
         keyed = [(f.sym_name if place else DEFAULT_SIGNATURE, f) for place, f in enumerate(public)]

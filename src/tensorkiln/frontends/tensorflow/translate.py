@@ -158,6 +158,8 @@ class Translator:
         attributes = {name: node.typed(name, kinds[name]) for name in kinds if name in node.attr}
         stated = None
         if kind == "Const":
+            if "value" not in attributes:
+                raise ValueError("it has no value")
             stated = [Tensor(attributes["value"].shape, node.typed("dtype", Element))]
             if stated[0].element.dtype != attributes["value"].dtype:
                 raise ValueError("its value is not of its data type")

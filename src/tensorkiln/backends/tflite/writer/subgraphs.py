@@ -110,7 +110,7 @@ class Subgraph:
     def fill(self, region: Region, inputs: Sequence[Value]) -> None:
         self.inputs = [self.index(x, f"argument_{place}") for place, x in enumerate(inputs)]
         for op in region.block:
-            if isinstance(op, tfl.TflOp):
+            if isinstance(op, tfl.TflOp) and not isinstance(op, tfl.CustomTf):
                 self._add(op)
             elif not (op.is_terminator or _is_data(op) or _is_absence(op)):
                 self.program.unwritable.append(op)
