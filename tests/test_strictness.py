@@ -20,7 +20,7 @@ def test_npu():
 def test_one_rule():
     op = tf.Tanh(const(1.0))
     fired = next(rule for rule in RULES if isinstance(op, rule.root) and rule(op))
-    open("fired", "w").write(fired.function.__code__.co_qualname)
+    open("fired", "w").write(fired.function.__code__.co_name)
 """
 
 

@@ -144,8 +144,7 @@ def model_of(cases, version):
             continue
         line = case.__code__.co_firstlineno
         outputs |= {f"line_{line}_{len(outputs) + n}": y for n, y in enumerate(results)}
-    if not outputs:
-        pytest.skip("this version of Keras has none of these")
+    assert outputs, "this version of Keras has none of these"
     model = randomize(toolkit.keras.Model(toolkit.inputs, outputs))
     inputs = {name: sample_for(name) for name in toolkit.inputs}
     answers = model({name: tf.constant(x) for name, x in inputs.items()}, training=False)

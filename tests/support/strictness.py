@@ -1,7 +1,7 @@
 """Two checks on the suite itself: CI skips nothing, and every rewrite rule fires in some test."""
 
-import importlib
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -57,7 +57,7 @@ def pytest_testnodedown(node):
 
 
 def pytest_sessionfinish(session):
-    config, fired = session.config, set(map(_name, FIRED))
+    config, fired = session.config, {_name(x.co_filename, x.co_name) for x in FIRED}
     if hasattr(config, "workeroutput"):
         config.workeroutput["fired"] = sorted(fired)
     elif config.getoption("check_rules") and (idle := _rules() - fired - FIRED_IN_WORKERS):
@@ -65,18 +65,17 @@ def pytest_sessionfinish(session):
         session.exitstatus = session.exitstatus or pytest.ExitCode.TESTS_FAILED
 
 
-def _name(code):
-    return f"{os.path.relpath(code.co_filename, tensorkiln.__path__[0])}::{code.co_qualname}"
+def _name(file, function):
+    return f"{os.path.relpath(file, tensorkiln.__path__[0])}::{function}"
 
 
 def _rules():
-    """Returns the names of the rules that the package's modules hold, alone or in a list."""
-    root, names = Path(tensorkiln.__path__[0]), set()
-    for path in root.rglob("*.py"):
-        if "tensorkiln.rewrite" in path.read_text(encoding="utf-8"):
-            parts = path.relative_to(root.parent).with_suffix("").parts
-            module = importlib.import_module(".".join(parts).removesuffix(".__init__"))
-            for item in vars(module).values():
-                held = item if isinstance(item, list | tuple) else [item]
-                names |= {_name(x.function.__code__) for x in held if isinstance(x, Rule)}
+    """Returns the names of the functions that the source declares as rules, at any depth."""
+    names = set()
+    for path in Path(tensorkiln.__path__[0]).rglob("*.py"):
+        text = path.read_text(encoding="utf-8")
+        declared = re.findall(r"@rule(?:_for\(.*\))?\n\s*def (\w+)", text)
+        wrapped = re.findall(r"\brule\((?:\w+\.)?(\w+)\)", text)
+        declared += [function for function in wrapped if f"def {function}(" in text]
+        names |= {_name(path, function) for function in declared}
     return names

@@ -239,7 +239,6 @@ FAMILIES = {
     "normalizations": NORMALIZATIONS,
     "images": IMAGES,
     "categories": CATEGORIES,
-    "audio": AUDIO,
 }
 
 
@@ -249,6 +248,10 @@ def test_layers_agree_with_keras(family, version, tmp_path):
     # Keras cannot save some of these layers as .h5.
     suffixes = ["keras"] if family in ("images", "categories") else ["keras", "h5"]
     check_cases(FAMILIES[family], version, tmp_path, suffixes)
+
+
+def test_the_audio_layers_of_keras_3_agree_with_it(tmp_path):
+    check_cases(AUDIO, 3, tmp_path)
 
 
 def test_an_activation_means_what_it_does_in_its_own_module(tmp_path):

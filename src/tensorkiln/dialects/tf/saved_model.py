@@ -30,6 +30,11 @@ class GlobalTensor(Declaration, name="tf_saved_model.global_tensor"):
     type: Tensor
     is_mutable: OpaqueAttribute | None = None
 
+    def infer(self) -> Sequence[Type]:
+        if type(self.attributes.get("value")) is OpaqueAttribute:
+            raise ValueError("its value is not an array of a known type")
+        return ()
+
     @property
     def handle_type(self) -> Tensor:
         return resource_type(self.type)
