@@ -29,7 +29,7 @@ class WithSignatures(NamedTuple):
 
 
 def import_live(model: Any) -> Module:
-    """A Keras 3 or tf-keras model, a tf.function, a concrete function or a tf.Module."""
+    """Imports a Keras 3 or tf-keras model, a tf.function, a concrete function or a tf.Module."""
     if type(model).__name__ == "ModelProto":
         from tensorkiln.frontends.onnx import import_proto
 
@@ -56,7 +56,7 @@ def _is_keras(model: Any, package: str) -> bool:
 
 
 def _import_keras_model(model: Any, folder: Path) -> Module:
-    """Built-in layers convert leanest from a .keras file. TensorFlow traces any others."""
+    """Imports by a .keras file, which converts leanest, or else by TensorFlow's tracing."""
     path = folder / "model.keras"
     try:
         check_activations(model)
@@ -78,7 +78,7 @@ def _import_keras_model(model: Any, folder: Path) -> Module:
 
 
 def _import_graph_model(model: Any, folder: Path) -> Module:
-    """A Functional or Sequential model, with the names and order that its file would give."""
+    """Imports a Functional or Sequential model, with the names and order of its file."""
     tf = sys.modules["tensorflow"]
     structure = getattr(model, "input", model.inputs[0])
     names = leaf_names(structure) if isinstance(structure, dict) else [x.name for x in model.inputs]
@@ -143,7 +143,7 @@ def _import_function(function: Any, output_names: Sequence[str] = ()) -> Module:
 
 
 def _signatures(module: Any) -> dict[str, Any]:
-    """Those that it was loaded with, or else its tf.functions that have an input signature."""
+    """Returns those it was loaded with, or else its tf.functions that have an input signature."""
     if loaded := getattr(module, "signatures", None):
         return dict(loaded)
     names = [name for name in dir(module) if name == "__call__" or not name.startswith("_")]

@@ -40,7 +40,7 @@ from tensorkiln.ir import (
 
 
 def states_bias_type(op: TflOp) -> bool:
-    """Returns whether a 16×8 kernel is told its accumulator type. The default is float32."""
+    """Returns whether a 16×8 kernel is given its accumulator type. The default is float32."""
     return stored(op.result) is I16 and op.attributes.get("quantized_bias_type", F32) is not F32
 
 
@@ -114,7 +114,7 @@ class FullyConnected(
 
 
 class Convolution(Linear):
-    """Over height and width, which are axes 1 and 2 of input and filter alike."""
+    """A convolution over height and width, which are axes 1 and 2 of input and filter alike."""
 
     padding: Padding = Padding.VALID
     stride_h: int = 1
@@ -200,7 +200,7 @@ class DepthwiseConv2D(
 
 
 class Volumetric(TflOp):
-    """Over depth, height and width, which are the filter's first three axes."""
+    """A convolution over depth, height and width, which are the filter's first three axes."""
 
     padding: Padding = Padding.VALID
     stride_d: int = 1
@@ -243,7 +243,7 @@ class Transposed(TflOp):
         return self.input.element
 
     def written_operands(self) -> list[Value | None]:
-        """Kernels from before the bias take exactly three."""
+        """Leaves out a missing bias: kernels from before the bias take exactly three operands."""
         return self.operands if self.bias else self.operands[:3]
 
     def product(self, input: Array, filter: Array, sizes: list[int]) -> Any:

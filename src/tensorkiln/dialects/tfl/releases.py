@@ -114,7 +114,7 @@ def _late_ranks(op: tfl.TflOp) -> Iterator[tuple[str, str]]:
 
 
 def _release_of_broadcast(op: tfl.TflOp) -> str:
-    """XNNPACK took float arithmetic up to rank 6 long before the kernels did."""
+    """Returns the release for its ranks. XNNPACK took floats of rank 6 before the kernels."""
     is_rank_5, element = not exceeds_rank(5, *op.inputs), op.result.element
     match op:
         case tfl.Maximum() | tfl.Minimum() | tfl.Div() if is_rank_5:

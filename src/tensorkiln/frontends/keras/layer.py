@@ -69,7 +69,7 @@ def translates(
     keeps_mask: bool = False,
     preprocesses: bool = False,
 ) -> Callable[[_Function], _Function]:
-    """Register a translator. If it has a parameter named `mask`, it gets its input's."""
+    """Registers a translator. One with a `mask` parameter is passed its input's mask."""
 
     def register(call: _Function) -> _Function:
         LAYERS.update(dict.fromkeys(kinds, Translator(call, build, keeps_mask, preprocesses)))
@@ -79,11 +79,11 @@ def translates(
 
 
 class LayerError(ModelError):
-    """It already names the layer at fault, so the layers around that one pass it on."""
+    """An error that already names the layer at fault, so enclosing layers pass it on."""
 
 
 class Layer:
-    """`layer["units"]` reads an option. An option that no translator reads is an error."""
+    """A Keras layer. `layer["units"]` reads an option; one that is never read is an error."""
 
     def __init__(self, entry: Mapping[str, Any], program: Program, depth: int = 0) -> None:
         if depth > MAX_NESTING:
@@ -122,7 +122,7 @@ class Layer:
             self.add_part("activation", self["activation"])
 
     def _translator(self) -> Translator | None:
-        """None for a user's class, even if it is named like one of Keras's."""
+        """Returns its translator: None for a user's class, even one named like Keras's."""
         package = (self.entry.get("module", "keras") or "").partition(".")[0]
         if package not in ("keras", "tf_keras", "tensorflow_model_optimization"):
             return None
@@ -133,17 +133,17 @@ class Layer:
         return self.program.version[0] == 3
 
     def since(self, major: int, minor: int) -> bool:
-        """Whether this version of Keras, or a later one, saved it."""
+        """Returns whether this version of Keras, or a later one, saved it."""
         return self.program.version >= (major, minor)
 
     @property
     def is_operation(self) -> bool:
-        """Some of keras.ops, such as Add, share a layer's name. Only layers can be trainable."""
+        """Returns whether it is of keras.ops, where Add shares a layer's name but cannot train."""
         return self.keras3 and self.kind in OPERATIONS and "trainable" not in self.options
 
     @property
     def rank(self) -> int:
-        """The number of spatial axes: 2 for Conv2DTranspose."""
+        """Returns the number of spatial axes: 2 for Conv2DTranspose."""
         return int(next(filter(str.isdigit, self.kind)))
 
     @property
@@ -151,7 +151,7 @@ class Layer:
         return [*self.parts.values(), *self.layers]
 
     def walk(self, *, used_only: bool = False) -> Iterator[Layer]:
-        """Itself and all inside it. A model may hold layers that only its losses use."""
+        """Yields itself and all inner layers, of which some may be used only by losses."""
         yield self
         for layer in self.graph.used_layers if used_only and self.graph else self.inner:
             yield from layer.walk(used_only=used_only)
@@ -162,7 +162,7 @@ class Layer:
         return self.get(option, _REQUIRED)
 
     def get(self, option: str, default: Any = None) -> Any:
-        """`default` stands for an option that is null, or that older versions do not write."""
+        """Returns an option, or `default` if it is null or an older version did not write it."""
         self.unread.discard(option)
         value = self.options.get(option)
         if value is None and default is _REQUIRED:
@@ -170,19 +170,19 @@ class Layer:
         return default if value is None else value
 
     def choice(self, option: str, *allowed: Any) -> Any:
-        """The option, which must be one of `allowed`. The first is its default."""
+        """Returns the option, which must be one of `allowed`. The first is its default."""
         value = self.get(option, allowed[0])
         if value not in allowed:
             raise Declined(f"{option}={value!r} is not supported")
         return value
 
     def disregard(self, *options: str) -> None:
-        """These change how it is trained or computed, not what it computes."""
+        """Marks options as read that affect how it is trained or computed, not its result."""
         self.unread.difference_update(options)
 
     @property
     def element(self) -> Scalar:
-        """The type that it computes in."""
+        """Returns the type that it computes in."""
         policy = self.options.get("dtype") or "float32"
         if isinstance(policy, dict):
             if "name" not in policy["config"]:
@@ -200,7 +200,7 @@ class Layer:
         return self.parts[attribute]
 
     def add_own_part(self, attribute: str, kind: str, **options: Any) -> Layer:
-        """An inner layer that Keras makes, and so does not write in the configuration."""
+        """Adds an inner layer that Keras creates itself and leaves out of the configuration."""
         shared = {key: self.options[key] for key in ("trainable", "dtype") if key in self.options}
         entry = {"class_name": kind, "name": self.name, "config": shared | options}
         return self.add_part(attribute, entry)
@@ -209,7 +209,7 @@ class Layer:
         self.layers = [Layer(entry, self.program, self.depth + 1) for entry in self[option]]
 
     def weight(self, name: str, shape: Shape | None = None) -> Array:
-        """As the layer's floats. It must have `shape`, whose open sizes match any."""
+        """Returns a weight in the layer's float type, checked against `shape` (None: any size)."""
         array = self.weights[name]
         if not shapes_agree(array.shape, shape):
             found, wanted = spell_shape(array.shape), spell_shape(shape)
@@ -224,7 +224,7 @@ class Layer:
     # Translation.
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        """Append this layer's ops to the program."""
+        """Appends this layer's ops to the program."""
         assert self.translator is not None
         with self.blamed():
             self.program.count_step()
@@ -245,7 +245,7 @@ class Layer:
         return map_leaves(self.unmasked, outputs)
 
     def unmasked(self, x: Any) -> Any:
-        """Where we pass a tensor through, Keras makes a new one, which has no mask."""
+        """Returns `x` without its mask: Keras makes a new tensor where we pass one through."""
         return x if self.mask_of(x) is None else b.op(tf.Identity, x)
 
     def _call_with_mask(
@@ -276,7 +276,7 @@ class Layer:
             raise Declined(f"{listed} is not supported")
 
     def emit(self, tensors: Any) -> None:
-        """Insert the ops behind a nest of tensors, located at this layer."""
+        """Inserts the ops behind a nest of tensors, located at this layer."""
         ops = [x.value.op for x in flatten(tensors) if isinstance(x, Expr) and x.value.op]
         self.program.block.insert(ops, None, self.name)
 
@@ -295,7 +295,7 @@ class Layer:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Whatever goes wrong inside is reported as this layer's fault."""
+        """Reports any error raised inside as this layer's fault."""
         try:
             yield
         except LayerError:
@@ -314,7 +314,7 @@ class Layer:
 
 
 def _operation(layer: Layer, *arguments: Any, **named: Any) -> Any:
-    """The options of one of keras.ops are its function's remaining arguments."""
+    """Calls one of keras.ops, with the layer's options as its remaining arguments."""
     options = {key: value for key, value in layer.options.items() if key != "name"}
     if isinstance(options.get("dtype"), dict):  # Some versions write every operation's policy.
         del options["dtype"]
@@ -330,7 +330,7 @@ def earlier_operation(layer: Layer, kind: str) -> Callable[..., Any] | None:
 
 
 def call_function(function: Callable[..., Any], arguments: Any, named: dict[str, Any]) -> Any:
-    """An argument that `function` does not take must be null."""
+    """Calls `function`. Any argument that it does not take must be null."""
     parameters = inspect.signature(function).parameters
     given = {key: x for key, x in named.items() if key in parameters or x is not None}
     if unknown := sorted(given.keys() - parameters.keys()):

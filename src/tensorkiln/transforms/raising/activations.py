@@ -73,8 +73,7 @@ def _bottlenecks(value: Value, depth: int, seen: dict[Value, list[Value]]) -> li
 
 
 def _is_tame(op: Op) -> bool:
-    """Returns whether it is elementwise, has only small constants, and is continuous except at
-    0."""
+    """Returns whether it is elementwise, has small constants, and is continuous except at 0."""
     if not isinstance(op, common.Elementwise | common.Select) or function_of(op) in _JUMPING:
         return False
     if isinstance(op, common.Cast) or op.result.element not in (F32, BOOL):

@@ -119,7 +119,6 @@ def _jacobi(a: Expr) -> tuple[Expr, Expr]:
 
 
 def _orientation(vectors: Expr) -> Expr:
-    """Computes `tf.orientation`."""
     weights = b.rsqrt(b.cast(b.arange(vectors.size(1)) + 2, vectors.element))
     return _sign(_dot(vectors, weights[:, None], 1))
 
@@ -175,7 +174,7 @@ def _refined(a: Expr, v: Expr, least_gap: Expr) -> Expr:
 
 @composite("SelfAdjointEigV2")
 def symmetric_eigen(matrices: Expr, *, compute_v: bool) -> list[Expr]:
-    """A + |A|·I has no negative eigenvalue, so its singular vectors are A's eigenvectors."""
+    """Takes the singular vectors of A + |A|·I, which has no negative eigenvalue."""
     a = batch_of(matrices)
     n = a.size(2)
     a, scale = _normalized(b.where(on_or_below_diagonal(n, n), a, _transposed(a)))
@@ -190,7 +189,7 @@ def symmetric_eigen(matrices: Expr, *, compute_v: bool) -> list[Expr]:
 
 @composite("MatrixSolveLs")
 def least_squares(matrix: Expr, rhs: Expr, l2_regularizer: Expr, *, fast: bool) -> Expr:
-    """x = V · diag(1 / (s + λ / s)) · Uᵀ · rhs. Unless `fast`, λ is 0 and a tiny s is dropped."""
+    """Solves x = V · diag(1 / (s + λ / s)) · Uᵀ · rhs. Unless `fast`, λ is 0 and a tiny s drops."""
     a = batch_of(matrix)
     s, u, v = _thin_svd(a)
     ridge = b.op(tf.DivNoNan, b.cast(l2_regularizer, s.element), s) if fast else 0

@@ -46,7 +46,7 @@ def _cooley_tukey(z: Expr, p: int, q: int, sign: int) -> Expr:
 
 
 def _bluestein(z: Expr, n: int, sign: int) -> Expr:
-    """jk = (j² + k² − (k − j)²) / 2 makes it a convolution, which a longer transform does."""
+    """Transforms by a longer convolution, since jk = (j² + k² − (k − j)²) / 2."""
     length = 1 << (2 * n - 1).bit_length()
     chirp = _roots(np.arange(n) ** 2, 2 * n, sign)
     kernel = np.concatenate([chirp, np.zeros(length - 2 * n + 1), chirp[:0:-1]]).conj()
