@@ -88,7 +88,7 @@ class Layer:
     def __init__(self, entry: Mapping[str, Any], program: Program, depth: int = 0) -> None:
         if depth > MAX_NESTING:
             raise ModelError(f"layers nest deeper than {MAX_NESTING}")
-        program.count_step()
+        program.count_call()
         self.entry, self.program, self.depth = entry, program, depth
         self.kind = str(_ALIASES.get(entry["class_name"], entry["class_name"]))
         options = entry["config"]
@@ -227,7 +227,7 @@ class Layer:
         """Appends this layer's ops to the program."""
         assert self.translator is not None
         with self.blamed():
-            self.program.count_step()
+            self.program.count_call()
             if named.pop("training", None) and not (self.keras3 and self.translator.preprocesses):
                 raise Declined("it is called with training=True, but only inference is converted")
             if self.is_operation or self.kind.endswith("OpLambda"):

@@ -30,7 +30,7 @@ class Program:
         self._variables: list[tf.GlobalTensor] = []
         self._table_imports: list[Op] = []
 
-    def count_step(self) -> None:
+    def count_call(self) -> None:
         """Counts a call against the limit: nested wrappers and models can double the work."""
         self._calls += 1
         if self._calls > MAX_CALLS:

@@ -118,7 +118,7 @@ class _FrozenGraph:
         # A loop has an Exit for each of its variables, used or not.
         ends = [name for name in ends if self._node_defs[name].op != "Exit"] or ends
         if not ends:
-            raise ModelError("its outputs cannot be told. Name them with --output-tensor.")
+            raise ModelError("its outputs cannot be inferred. Name them with --output-tensor.")
         return ends
 
     def _is_result(self, name: str) -> bool:

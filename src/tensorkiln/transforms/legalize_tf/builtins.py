@@ -12,7 +12,7 @@ from tensorkiln.transforms.legalize_tf.elements import require_element
 from tensorkiln.transforms.legalize_tf.kernels import BUILTINS, data_element
 from tensorkiln.transforms.legalize_tf.ranks import exceeds_rank
 
-_TF_SPELLING = {"num_splits": "num_split", "radius": "depth_radius", "idx_out_type": "out_idx"}
+_TF_NAMES = {"num_splits": "num_split", "radius": "depth_radius", "idx_out_type": "out_idx"}
 
 
 @rule
@@ -57,7 +57,7 @@ def legalize_one_to_one(op: Op) -> Op | None:
 def _fields_for(builtin: type[Op], op: Op) -> dict[str, Any]:
     fields = {}
     for name in builtin.fields.kinds:
-        if (source := _TF_SPELLING.get(name, name)) in op.fields.kinds:
+        if (source := _TF_NAMES.get(name, name)) in op.fields.kinds:
             field = getattr(op, source)
             becomes_attribute = isinstance(field, Value) and name in builtin.fields.attributes
             fields[name] = field.item if becomes_attribute else field
