@@ -113,7 +113,7 @@ def _compensating(weights: Array, gram: Array, grid: Grid) -> Fit:
     scales = _scales(weights, grid, _ratios(weights.size * depth, grid)[:, None, None])
     steps = np.take_along_axis(weights, order[:, None], -1) / scales[..., None]
     columns = np.ascontiguousarray(steps.transpose(1, 3, 0, 2)).reshape(groups, depth, -1)
-    stored = _round_columns(columns, factor, grid.limits)
+    stored = round_columns(columns, factor, grid.limits)
     errors = np.square(factor.mT @ (columns - stored)).sum(1).reshape(groups, -1, outputs)
     errors = errors.swapaxes(0, 1) * np.square(scales, dtype=np.float64)
     if not grid.per_channel:
@@ -132,9 +132,14 @@ def _ratios(work: int, grid: Grid) -> Array:
     return np.linspace(1.0, 0.75, max(count, 1))
 
 
-def _round_columns(columns: Array, factor: Array, limits: tuple[int, int]) -> Array:
+def round_columns(
+    columns: Array, factor: Array, limits: tuple[int, int], steps: Array | None = None
+) -> Array:
     """Rounds from the last column back, each to minimize its own term: with `gram = factor·factorᵀ`
-    the error is a sum of squares, of which the j-th depends only on columns from j on."""
+    the error is a sum of squares, of which the j-th depends only on columns from j on.
+
+    `steps`, [depth, outputs], is the scale of each weight where `columns` is not divided by it.
+    """
     feedback = np.ascontiguousarray((factor / np.diagonal(factor, axis1=1, axis2=2)[:, None]).mT)
     stored, errors = np.empty_like(columns), np.zeros_like(columns)
     for stop in range(columns.shape[1], 0, -BLOCK):
@@ -142,6 +147,7 @@ def _round_columns(columns: Array, factor: Array, limits: tuple[int, int]) -> Ar
         aims = columns[:, start:stop] + feedback[:, start:stop, stop:] @ errors[:, stop:]
         for j in reversed(range(start, stop)):
             carried = feedback[:, j, None, j + 1 : stop] @ errors[:, j + 1 : stop]
-            stored[:, j] = np.rint(aims[:, j - start] + carried[:, 0]).clip(*limits)
-            errors[:, j] = columns[:, j] - stored[:, j]
+            step = 1.0 if steps is None else steps[j]
+            stored[:, j] = np.rint((aims[:, j - start] + carried[:, 0]) / step).clip(*limits)
+            errors[:, j] = columns[:, j] - stored[:, j] * step
     return stored
