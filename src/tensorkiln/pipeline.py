@@ -188,6 +188,7 @@ def optimize_tfl(runtime_version: str = "") -> list[ModulePass]:
     return [
         optimize.optimize_broadcasts,
         optimize.canonicalize,
+        partial(optimize.simplify_indexing, runtime_version=runtime_version),
         optimize.optimize_batch_matmuls,
         optimize.push_transposes,
         partial(optimize.optimize, runtime_version=runtime_version),

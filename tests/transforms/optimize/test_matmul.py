@@ -27,8 +27,28 @@ def flattened(perm):
     return lambda x: t.FullyConnected(t.Reshape(t.Transpose(x, perm), [-1, 24]), w(5, 24))
 
 
+def regrouped(y, shape):
+    return t.Reshape(t.Transpose(t.Reshape(y, [6, 6, 5]), [0, 2, 1]), shape)
+
+
 test_rules = family_test(
     matmul,
+    fires(
+        "transpose_whole_batch",
+        "2x3x4x5 2x3x6x5",
+        lambda x, y: t.BatchMatMul(x, regrouped(y, [2, 3, 5, 6])),
+        "batch_matmul",
+    ),
+    stays("transpose_whole_batch", "2x3x6x5", lambda y: regrouped(y, [2, 3, 6, 5])),
+    fires(
+        "scale_one_operand",
+        "2x3 3x4",
+        lambda x, y: t.BatchMatMul(t.Mul(x, 0.5), t.Mul(y, 3.0)),
+        "mul batch_matmul",
+    ),
+    stays(
+        "scale_one_operand", "2x3 3x4", lambda x, y: t.BatchMatMul(t.Mul(x, 0.5), t.Mul(y, w(4)))
+    ),
     fires("multiply_by_weights", "?x3x4", lambda x: t.BatchMatMul(x, w(1, 4, 2)), FC),
     fires("multiply_by_weights", "3x4", lambda x: t.BatchMatMul(x, w(2, 4), adj_y=True), FC),
     stays("multiply_by_weights", "3x4", lambda x: t.BatchMatMul(x, w(1, 4, 2))),

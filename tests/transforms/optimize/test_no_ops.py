@@ -5,6 +5,20 @@ SLICE = "reshape_whole_strided_slice"
 
 test_rules = family_test(
     no_ops,
+    fires(
+        "take_parts_back",
+        "2x3 2x3",
+        lambda x, y: t.Add(*t.Unpack(t.Pack([x, y], 2), num=2, axis=-1)),
+        "add",
+    ),
+    fires(
+        "take_parts_back",
+        "2x3 2x3",
+        lambda x, y: t.Sub(*t.Split(1, t.Concatenation([x, y], 1), 2)),
+        "sub",
+    ),
+    stays("take_parts_back", "2x1 2x3", lambda x, y: t.Split(1, t.Concatenation([x, y], 1), 2)),
+    stays("take_parts_back", "2x2 2x2", lambda x, y: t.Unpack(t.Pack([x, y], 2), num=2, axis=0)),
     fires("drop_empty_padding", "?", lambda x: t.Abs(t.Pad(x, [[0, 0]])), "abs"),
     stays("drop_empty_padding", "3", lambda x: t.Pad(x, [[0, 1]])),
     fires("drop_single_copy", "?x2", lambda x: t.Softmax(t.Tile(x, [1, 1])), "softmax"),

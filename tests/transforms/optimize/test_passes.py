@@ -52,6 +52,15 @@ func.func @main(%x: tensor<2x3xf32>, %y: tensor<3xf32>) -> tensor<2x3xf32> {
 // CHECK: %0 = "tfl.minimum"(%arg0, %arg1)
 // CHECK-NEXT: return %0
 """,
+    "tfl-simplify-indexing": """
+func.func @main(%x: tensor<2x3xf32>, %table: tensor<3xf32>) -> tensor<2xf32> {
+  %axis = arith.constant dense<1> : tensor<i32>
+  %0 = "tfl.arg_max"(%x, %axis) : (tensor<2x3xf32>, tensor<i32>) -> tensor<2xi64>
+  %1 = "tfl.gather"(%table, %0) : (tensor<3xf32>, tensor<2xi64>) -> tensor<2xf32>
+  return %1 : tensor<2xf32>
+}
+// CHECK: "tfl.gather"{{.*}}(tensor<3xf32>, tensor<2xi32>)
+""",
     "tfl-optimize-batch-matmul": """
 func.func @main(%x: tensor<4x3x2xf32>) -> tensor<4x3x1xf32> {
   %w = arith.constant dense<[[1.0], [2.0]]> : tensor<2x1xf32>

@@ -12,6 +12,17 @@ def across(first, shape, second):
 test_rules = family_test(
     transposes,
     fires(
+        "merge_transposes_by_factoring",
+        "1x4x4x3",
+        lambda x: t.Transpose(t.Reshape(t.Transpose(x, [0, 3, 1, 2]), [6, 2, 2, 2]), [0, 2, 1, 3]),
+        "reshape transpose reshape",
+    ),
+    stays(
+        "merge_transposes_by_factoring",
+        "2x3",
+        lambda x: t.Transpose(t.Reshape(t.Transpose(x, [1, 0]), [2, 3]), [1, 0]),
+    ),
+    fires(
         "merge_transposes",
         "2x3x4",
         lambda x: t.Transpose(t.Transpose(x, [1, 2, 0]), [0, 2, 1]),

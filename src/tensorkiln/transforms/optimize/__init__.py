@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl.kernel import parse_release
-from tensorkiln.ir import Module, Op
+from tensorkiln.ir import BOOL, I32, I64, Module, Op, Tensor
 from tensorkiln.rewrite import Rule, apply_rules, register_pass, rules_in
 from tensorkiln.transforms.cleanup import eliminate_common_subexpressions
 from tensorkiln.transforms.optimize import (
@@ -18,8 +18,10 @@ from tensorkiln.transforms.optimize import (
     broadcasts,
     clamps,
     dynamic_shapes,
+    integers,
     layout,
     lookups,
+    masks,
     matmul,
     moments,
     no_ops,
@@ -27,6 +29,7 @@ from tensorkiln.transforms.optimize import (
     padding,
     pairs,
     reshapes,
+    shuffles,
     trained,
     transposes,
     weights,
@@ -47,6 +50,16 @@ def canonicalize(module: Module) -> None:
 def optimize_broadcasts(module: Module) -> None:
     """Remove broadcasts, tiles and fills that an elementwise op makes needless."""
     _apply(module, rules_in(broadcasts))
+
+
+@register_pass("tfl-simplify-indexing")
+def simplify_indexing(module: Module, *, runtime_version: str = "") -> None:
+    """Simplify shape arithmetic, indices and masks, and narrow them to int32."""
+    if any(op.constant is None and _makes_integers(op) for op in module.walk()):
+        eliminate_common_subexpressions(module)  # Layers are then seen to share their mask.
+        rules = rules_in(broadcasts, no_ops, algebra, integers, masks)
+        _apply(module, [reshapes.merge_reshapes, *rules], runtime_version)
+        eliminate_common_subexpressions(module)
 
 
 @register_pass("tfl-optimize-batch-matmul")
@@ -74,12 +87,15 @@ def push_transposes(module: Module) -> None:
         layout.sink_transposes,
     ]
     with pairs.pairs_as_ops(module):
+        _apply(module, [*rules_in(pairs), shuffles.shuffle_by_gathering])
         for _ in range(MAX_LAYOUT_ROUNDS):
             _apply(module, local)
             eliminate_common_subexpressions(module)
             if (change_layout := layout.plan_layouts(module)) is None:
-                return
+                break
             _apply(module, [change_layout, transposes.merge_transposes])
+        if _holds(module, tfl.Gather):
+            _apply(module, [shuffles.shuffle_by_transposing])
 
 
 @register_pass("tfl-optimize")
@@ -105,3 +121,8 @@ def _apply(module: Module, rules: Iterable[Rule], runtime_version: str = "") -> 
 
 def _holds(module: Module, kind: type[Op]) -> bool:
     return any(isinstance(op, kind) for op in module.walk())
+
+
+def _makes_integers(op: Op) -> bool:
+    types = (x.type for x in op.results)
+    return any(isinstance(x, Tensor) and x.element in (BOOL, I32, I64) for x in types)

@@ -17,7 +17,7 @@ import numpy as np
 
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.common.shapes import broadcast
-from tensorkiln.ir import Array, Op, Value, const
+from tensorkiln.ir import I64, Array, Op, Value, const
 from tensorkiln.rewrite import rule
 from tensorkiln.transforms.matching import (
     MAX_RANK,
@@ -58,6 +58,8 @@ def select_with_broadcasting(op: tfl.Select) -> Op | None:
 @rule
 def compute_before_broadcast(op: tfl.Unary | tfl.Cast | _Broadcasting) -> Op | None:
     """f(broadcast_to(x), y)  ->  broadcast_to(f(x, y)), and so for a fill"""
+    if isinstance(op, tfl.Cast) and op.result.element is I64:
+        return None  # Such casts move toward the outputs.
     for operand in op.inputs:
         match private(operand):
             case tfl.BroadcastTo(x, shape) | tfl.Fill(shape, x):
@@ -99,11 +101,11 @@ def _filling(value: Value, depth: int) -> Array | None:
             return np.asarray(filling * math.prod(map(x.dim, op.reduced_axes)))
         case common.Elementwise():
             fillings = []
-            for x in op.inputs:
+            for x in reversed(op.inputs):  # In a residual x + f(x), f soon reaches a layer.
                 if (filling := _filling(x, depth - 1)) is None:
                     return None
                 fillings.append(filling)
-            return np.asarray(op.execute(None, fillings)[0])
+            return np.asarray(op.execute(None, fillings[::-1])[0])
     return None
 
 

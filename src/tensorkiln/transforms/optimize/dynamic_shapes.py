@@ -11,10 +11,16 @@ These change no element, so they also apply to quantized tensors.
 from __future__ import annotations
 
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import Dim, Op, const, entries
-from tensorkiln.ir.dims import Axis
+from tensorkiln.dialects.common.shapes import broadcast
+from tensorkiln.ir import I32, Dim, Op, Value, const, entries
 from tensorkiln.rewrite import rule
-from tensorkiln.transforms.matching import ints, shape_constant
+from tensorkiln.transforms.matching import ints, scalar, shape_constant
+from tensorkiln.transforms.optimize.sizes import (
+    earliest_of_shape,
+    origin_of,
+    shape_vector,
+    size_scalar,
+)
 
 
 @rule
@@ -43,26 +49,62 @@ def name_the_unit_axes(op: tfl.Reshape) -> Op | None:
 
 
 @rule
-def read_earliest_shape(op: tfl.ShapeOf) -> Op | None:
-    """shape(f(x))  ->  shape(x), where they are equal"""
-    wanted = op.input.dims
-    for origin, _ in filter(None, map(_origin, wanted)):
-        if origin is not op.input and origin.dims == wanted:
-            return op.replace(input=origin)
+def rebuild_shape(op: tfl.Reshape | tfl.BroadcastTo | tfl.Fill) -> Op | None:
+    """reshape(x, any arithmetic on shapes)  ->  reshape(x, [b, t, 64]), from the earliest sizes"""
+    name = "dims" if isinstance(op, tfl.Fill) else "shape"
+    shape, dims = getattr(op, name), op.result.dims
+    if shape.constant is not None or isinstance(shape.op, tfl.ShapeOf):
+        return None
+    is_packed = isinstance(shape.op, tfl.Pack) or len(dims) == 1
+    if is_packed and shape.element is I32 and not earliest_of_shape(dims, op):
+        return None
+    return op.replace(**{name: shape_vector(dims, op)})
+
+
+@rule
+def read_size_before_transpose(op: tfl.StridedSlice) -> Op | None:
+    """shape(transpose(x, p))[i]  ->  shape(x)[p[i]], so that no size keeps a transpose alive"""
+    match op.input.op:
+        case tfl.ShapeOf(Value(tfl.Transpose(x, perm))) as shape if op.result.shape == ():
+            axis = op.compute(*(each.array for each in (perm, *op.inputs[1:]))).item() % x.rank
+            bounds = (ints([n]) for n in (axis, axis + 1, 1))
+            return tfl.StridedSlice(shape.replace(input=x).result, *bounds, shrink_axis_mask=1)
     return None
 
 
 @rule
-def read_earliest_size(op: tfl.StridedSlice) -> Op | None:
-    """shape(f(x))[i]  ->  shape(x)[j], where they are equal"""
-    if not isinstance(shape := op.input.op, tfl.ShapeOf) or op.result.shape != ():
+def read_earliest_shape(op: tfl.ShapeOf) -> Op | None:
+    """shape(f(x))  ->  shape(x), where they are equal"""
+    earliest = earliest_of_shape(op.input.dims, op)
+    if earliest is None or earliest is op.input or _awaits_fusion(earliest):
+        return None
+    return op.replace(input=earliest)
+
+
+@rule
+def read_earliest_size(
+    op: tfl.StridedSlice | tfl.Cast | tfl.Gather | tfl.Squeeze | tfl.Reshape | tfl.Arithmetic,
+) -> Value | None:
+    """Any scalar that equals shape(x)[i]  ->  shape(x)[i], for the earliest such x"""
+    if op.result.element is not I32 or op.result.shape != ():
         return None
     (size,) = entries(op.result)
-    if (origin := _origin(size)) is None or origin.value is shape.input:
+    if (origin := origin_of(size, op)) is None or _awaits_fusion(origin.value):
         return None
-    begin, end, stride = (ints([n]) for n in (origin.axis, origin.axis + 1, 1))
-    earlier = shape.replace(input=origin.value).result
-    return tfl.StridedSlice(earlier, begin, end, stride, shrink_axis_mask=1)
+    match op.inputs[0]:
+        case Value(tfl.ShapeOf(x)) if x is origin.value and not isinstance(op, tfl.Gather):
+            return None
+    return size_scalar(size, op)
+
+
+@rule
+def pick_broadcast_size(op: tfl.SelectV2) -> Value | None:
+    """n = 1 ? m : n  ->  n, for sizes of which m is 1 wherever n is"""
+    match op.condition.op:
+        case tfl.Equal(n, one) if n is op.y and op.result.shape == () and scalar(one) == 1:
+            (given,), (wanted,) = entries(op.x), entries(n)
+            return n if broadcast((given,), (wanted,)) == (wanted,) else None
+    return None
 
 
 @rule
@@ -79,7 +121,12 @@ def slice_to_the_end(op: tfl.StridedSlice) -> Op | None:
     return op.replace(end=ints(0 if isinstance(end, Dim) else end for end in ends), end_mask=mask)
 
 
-def _origin(size: int | Dim) -> Axis | None:
-    """Returns the axis where this size first appears, if its value is still in the graph."""
-    origin = size.origin if isinstance(size, Dim) else None
-    return origin if origin and origin.value.block is not None else None
+def _awaits_fusion(value: Value) -> bool:
+    """Returns whether a layer may yet absorb its only user, which a second user would prevent."""
+    if not isinstance(value.op, tfl.Linear | tfl.Transposed) or len(value.users) != 1:
+        return False
+    (user,) = value.users
+    has_constant = isinstance(user, tfl.Arithmetic) and any(
+        x.constant is not None for x in user.inputs
+    )
+    return has_constant or isinstance(user, tfl.Relu | tfl.Relu6)

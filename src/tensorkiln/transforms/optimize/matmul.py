@@ -15,11 +15,13 @@ import math
 import numpy as np
 
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import F32, Op, Value
+from tensorkiln.ir import F32, Op, Value, const
 from tensorkiln.rewrite import require, rule
-from tensorkiln.transforms.matching import Reshaping, private, require_float, reshaped
+from tensorkiln.transforms.matching import Reshaping, private, require_float
+from tensorkiln.transforms.optimize.arithmetic import affine, within_range
+from tensorkiln.transforms.optimize.sizes import reshaped_to
 from tensorkiln.transforms.optimize.trained import is_constant, rearranged
-from tensorkiln.transforms.optimize.transposes import inverse, permutation
+from tensorkiln.transforms.optimize.transposes import inverse, permutation, transposed
 from tensorkiln.transforms.optimize.weights import require_own_weights
 
 MAX_MATMUL_RANK = 5  # Of the operands of LiteRT's batch_matmul.
@@ -36,6 +38,29 @@ def multiply_by_weights(op: tfl.BatchMatMul) -> Op | None:
     filter = rearranged(op.y, lambda y: y.reshape(rows, columns)) if batch else op.y
     filter = filter if op.adj_y else rearranged(filter, np.transpose)
     return tfl.FullyConnected(op.x, filter, keep_num_dims=op.x.rank > 2)
+
+
+@rule
+def transpose_whole_batch(op: tfl.Reshape) -> Value | None:
+    """reshape(reshape(x)ᵀ)  ->  reshape(x)ᵀ, where the outer one only regroups batch axes"""
+    inner = _untransposed(op.input) if op.input.used_once else None
+    if inner is None or not isinstance(inner.op, Reshaping) or op.result.rank <= inner.rank:
+        return None
+    *batch, rows, columns = op.result.dims
+    require(op.input.dims[-2:] == (rows, columns), "it cuts the matrices")
+    require(op.result.rank <= MAX_MATMUL_RANK, "it has too many axes")
+    x = reshaped_to(inner.op.input, (*batch, columns, rows), op)
+    return transposed(x, (*range(len(batch)), x.rank - 1, x.rank - 2))
+
+
+@rule
+def scale_one_operand(op: tfl.BatchMatMul) -> Op | None:
+    """(x · a) @ (y · b)  ->  (x · ab) @ y"""
+    x, y = affine(private(op.x)), affine(private(op.y))
+    if x is None or y is None or x.shifts or y.shifts or x.scale.size * y.scale.size != 1:
+        return None
+    with within_range():
+        return op.replace(x=tfl.Mul(x.x, const((x.scale * y.scale).reshape(()))).result, y=y.x)
 
 
 @rule
@@ -110,8 +135,11 @@ def keep_leading_axes(op: Reshaping) -> Op | None:
         return layer.replace(keep_num_dims=False)
     input, wanted = layer.input, (*op.result.dims[:-1], depth)
     if input.dims != wanted:
-        require(isinstance(private(input), Reshaping), "it would only move the reshape")
-        input = reshaped(input, wanted)
+        reshape = input.op
+        require(isinstance(reshape, Reshaping), "it would only move the reshape")
+        assert reshape is not None
+        require(private(input) or reshape.inputs[0].dims == wanted, "the reshape would be copied")
+        input = reshaped_to(reshape.inputs[0], wanted, op)
     return layer.replace(input=input, keep_num_dims=True)
 
 

@@ -105,6 +105,20 @@ def rejoin_parts(op: tfl.Concatenation | tfl.Pack) -> Value | None:
     return _as_result(x, op) if axis % x.rank == op.axis % op.result.rank else None
 
 
+@rule
+def take_parts_back(op: tfl.Split | tfl.SplitV | tfl.Unpack) -> list[Value] | None:
+    """split(concat(xs)),  unpack(pack(xs))  ->  xs, on one axis and at the same places"""
+    whole = bare(op.input)
+    if not isinstance(whole, tfl.Pack if isinstance(op, tfl.Unpack) else tfl.Concatenation):
+        return None
+    axis = op.axis if isinstance(op, tfl.Unpack) else op.axis.item
+    if (axis - whole.axis) % op.input.rank or len(whole.values) != len(op.results):
+        return None
+    pairs = zip(whole.values, op.results)
+    is_same = isinstance(op, tfl.Unpack) or all(x.dim(axis) == y.dim(axis) for x, y in pairs)
+    return whole.values if is_same else None
+
+
 def _as_result(x: Value, op: Op) -> Value:
     """For an `op` that keeps the order of the axes, so that equal ranks mean equal shapes."""
     is_same = x.shape == op.result.shape and not isinstance(op, tfl.Gather | tfl.StridedSlice)

@@ -20,10 +20,9 @@ _MASKS = ("begin_mask", "end_mask", "shrink_axis_mask")
 _WithAxis = tfl.Split | tfl.SplitV | tfl.Cumsum | common.ArgReduction
 _WithVectors = common.Padded | tfl.Slice | tfl.StridedSlice | tfl.Tile
 _WithAxes = common.Reduction | tfl.ReverseV2
+_WithAxisAttribute = tfl.Concatenation | tfl.Gather | ChannelPair
 
-Movable = (
-    common.Elementwise | tfl.Concatenation | ChannelPair | _WithAxis | _WithVectors | _WithAxes
-)
+Movable = common.Elementwise | _WithAxis | _WithAxisAttribute | _WithVectors | _WithAxes
 
 
 def laid_out_operands(op: Op) -> list[Value]:
@@ -36,6 +35,8 @@ def laid_out_operands(op: Op) -> list[Value]:
             operands = [x for x in op.inputs if x.rank == rank or x.tensor.size != 1]
             can_grow = all(x.rank == rank or x.shape.count(None) <= 1 for x in operands)
             return operands if can_grow and all(0 not in x.shape for x in operands) else []
+        if isinstance(op, tfl.Gather):
+            return [op.params] if op.indices.array.ndim == 1 and not op.batch_dims else []
         if isinstance(op, tfl.StridedSlice) and (
             op.ellipsis_mask or op.new_axis_mask or op.begin.shape != (op.input.rank,)
         ):
@@ -79,6 +80,8 @@ def in_layout(op: Op, perm: Permutation) -> list[Value]:
     operands = {x: moved(x) for x in laid_out}
     if isinstance(op, tfl.Concatenation):
         new: Op = op.replace(values=[operands[x] for x in op.values], axis=perm[op.axis])
+    elif isinstance(op, tfl.Gather):
+        new = op.replace(params=operands[op.params], axis=perm[op.axis])
     elif isinstance(op, ChannelPair):
         assert op.grid.axis is not None
         grid = regridded(op.grid, op.grid.scales, op.grid.zero_points, perm[op.grid.axis])

@@ -9,15 +9,21 @@ transpose(x) of size-1 axes       ->  reshape(x)
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common.shapes import product
 from tensorkiln.ir import Shape, Value
 from tensorkiln.rewrite import require, rule
 from tensorkiln.transforms.matching import Reshaping, ints, private, reshaped
+from tensorkiln.transforms.optimize.sizes import reshaped_to
 
 Permutation = tuple[int, ...]
+
+MAX_FACTORED_RANK = 5  # Of the transposes that older runtimes take.
 
 
 def permutation(op: tfl.Transpose) -> Permutation:
@@ -72,8 +78,35 @@ def merge_transposes_across_reshape(op: tfl.Transpose) -> Value | None:
             require(left, "it mixes axes that were apart")
             part.append(left.pop(0))
     order = [*(axis for start in sorted(parts) for axis in parts[start]), *left]
-    x = reshaped(inner.input, [after[axis] for axis in order])
+    x = reshaped_to(inner.input, tuple(after[axis] for axis in order), op)
     return transposed(x, compose(inverse(order), permutation(op)))
+
+
+@rule
+def merge_transposes_by_factoring(op: tfl.Transpose) -> Value | None:
+    """transpose(reshape(transpose(x)))  ->  reshape(transpose(reshape(x))), on finer axes"""
+    reshape = private(op.input)
+    if not isinstance(reshape, tfl.Reshape):
+        return None
+    if not isinstance(inner := private(reshape.input), tfl.Transpose):
+        return None
+    # An axis spans a range of strides. Both shapes are cut wherever either has a boundary.
+    before, after = (
+        [1, *accumulate(x.static_shape, operator.mul)] for x in (inner.result, op.input)
+    )
+    cuts = sorted({*before, *after})
+    require(cuts[0] and not any(b % a for a, b in pairwise(cuts)), "the shapes share no factors")
+
+    def factors(ends: list[int], axes: Permutation) -> list[int]:
+        return [i for a in axes for i in range(cuts.index(ends[a]), cuts.index(ends[a + 1]))]
+
+    source, target = factors(before, inverse(permutation(inner))), factors(after, permutation(op))
+    runs = _runs(tuple(map(source.index, target)))
+    require(len(runs) <= MAX_FACTORED_RANK, "it would take too many axes")
+    sizes = [cuts[i + 1] // cuts[i] for i in source]
+    shape = [math.prod(sizes[axis] for axis in run) for run in sorted(runs)]
+    perm = tuple(map(sorted(runs).index, runs))
+    return reshaped(transposed(reshaped(inner.input, shape), perm), op.result.shape)
 
 
 def _runs(perm: Permutation) -> list[list[int]]:
@@ -91,9 +124,9 @@ def transpose_after_squeeze(op: Reshaping) -> Value | None:
     """squeeze(transpose(x))  ->  transpose(squeeze(x))"""
     if not isinstance(transpose := private(op.input), tfl.Transpose):
         return None
-    perm, shape = permutation(transpose), transpose.input.shape
+    perm, shape = permutation(transpose), transpose.input.dims
     kept = [perm[axis] for axis in kept_axes(op.input, op.result)]
-    squeezed = reshaped(transpose.input, [shape[axis] for axis in sorted(kept)])
+    squeezed = reshaped_to(transpose.input, tuple(shape[axis] for axis in sorted(kept)), op)
     return transposed(squeezed, inverse(inverse(kept)))
 
 
@@ -104,7 +137,7 @@ def transpose_before_expand_dims(op: tfl.Transpose) -> Value | None:
         return None
     kept = kept_axes(op.input, reshape.input)
     perm = tuple(kept.index(axis) for axis in permutation(op) if axis in kept)
-    return reshaped(transposed(reshape.input, perm), op.result.shape)
+    return reshaped_to(transposed(reshape.input, perm), op.result.dims, op)
 
 
 @rule
