@@ -30,14 +30,18 @@ Bounds = tuple[int, int]
 
 
 def guesses(module: Module, signature: Signature, call: int, positive: bool) -> Iterator[Arrays]:
-    """Yields inputs for the first (0) or second (1) call. `positive` keeps floats in (0, 1)."""
+    """Yields inputs for the first (0) or second (1) call. `positive` keeps floats in (0, 1).
+
+    It also tries 0 and 1 first for integers that index nothing, which may be a mask.
+    """
     # Normal inputs saturate many classifiers, whose softmax then hides small faults.
     signs = [True] if positive or call == 1 else [False, True]
     values = signature.inputs
     if not any(value.element.is_float for value in values.values()):
         signs = signs[:1]
-    ranges = _integer_ranges(module, list(values.values()))
-    sizes = _shapes(module, [value.tensor.shape for value in values.values()], call)
+    ranges = _integer_ranges(module, list(values.values()), positive)
+    guessed = _shapes(module, [value.tensor.shape for value in values.values()], call)
+    sizes = (_tied(list(values.values()), shapes) for shapes in guessed)
     for is_positive, shapes, bounds in itertools.product(signs, sizes, ranges):
         random = np.random.default_rng(call)
         yield {
@@ -46,7 +50,9 @@ def guesses(module: Module, signature: Signature, call: int, positive: bool) -> 
         }
 
 
-def _integer_ranges(module: Module, inputs: Sequence[Value]) -> list[tuple[Bounds | None, ...]]:
+def _integer_ranges(
+    module: Module, inputs: Sequence[Value], as_masks: bool
+) -> list[tuple[Bounds | None, ...]]:
     """Returns guesses of a range for each input, or None for one that holds no integers.
 
     Indices come from the whole of the largest axis that they index, then of the smaller ones.
@@ -64,6 +70,7 @@ def _integer_ranges(module: Module, inputs: Sequence[Value]) -> list[tuple[Bound
 
     choices = range(max(map(len, sizes), default=0))
     trials = [
+        *itertools.product([(0, 2)] * as_masks, choices or [None]),
         *itertools.product(SMALL_INTEGERS[:2], choices),
         *itertools.product(SMALL_INTEGERS, [None]),
     ]
@@ -89,6 +96,26 @@ def _shapes(
         if small and shapes not in seen:
             seen.append(shapes)
             yield shapes
+
+
+def _tied(inputs: Sequence[Value], shapes: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """Gives dimensions of one name one size: a fixed one, or that in the input of highest rank."""
+    named = [
+        (value.shape[axis] is not None, len(shape), name, shape[axis])
+        for value, shape in zip(inputs, shapes)
+        for axis, name in enumerate(value.dim_names)
+        if name
+    ]
+    sizes: dict[str | None, int] = {name: size for *_, name, size in sorted(named)}
+    return [
+        tuple(
+            size if fixed is not None else sizes.get(name, size)
+            for size, fixed, name in zip(shape, value.shape, value.dim_names)
+        )
+        if value.dim_names
+        else shape
+        for value, shape in zip(inputs, shapes)
+    ]
 
 
 def _filled(shape: Shape, batch: int, length: int, depth: int | None) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from tensorkiln.dialects import common
 from tensorkiln.dialects.func import Signature, distinct_signatures, signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator, NoSemantics
-from tensorkiln.ir import Array, Module, Op, spell_shape
+from tensorkiln.ir import Array, Dim, MaybeDim, Module, Op, Shape, shapes_agree, spell_shape
 from tensorkiln.runtime.litert import LiteRTRefusal
 from tensorkiln.runtime.values import Arrays, Engine, run_real
 from tensorkiln.verify.difference import Difference
@@ -184,7 +184,8 @@ class Reference:
         for number, (call, answer) in enumerate(zip(self.calls, answers)):
             for name, right in call.outputs.items():
                 got = answer[name]
-                if got.shape != right.shape:
+                known = self._undrawn_shape(call, name) if shapes_only else right.shape
+                if not shapes_agree(got.shape, known):
                     fault = f"has shape {spell_shape(got.shape)}, not {spell_shape(right.shape)}"
                 elif shapes_only or self._is_near(got, right, number, name):
                     continue
@@ -193,6 +194,12 @@ class Reference:
                     fault = f"is off by {off.worst:.3g} on values up to {off.peak:.3g}"
                 return Mismatch(number, f"the output '{name}' of '{call.key}' {fault}")
         return None
+
+    def _undrawn_shape(self, call: Call, name: str) -> Shape:
+        """Returns an output's shape, without the sizes that random numbers may decide."""
+        shape, output = call.outputs[name].shape, self.signatures[call.key].outputs[name]
+        dims = output.dims_or_unknown(len(shape))
+        return tuple(size if _is_given(dim) else None for size, dim in zip(shape, dims))
 
     def _is_near(self, got: Array, right: Array, call: int, name: str) -> bool:
         off = Difference.between(got, right)
@@ -217,6 +224,13 @@ class Reference:
                 for key, inputs, _ in self.calls[len(answers) : call + 1]:
                     answers.append(run_real(engine, self.signatures[key], inputs))
                 yield answers[call]
+
+
+def _is_given(dim: MaybeDim) -> bool:
+    """Returns whether a size is fixed, or is an input's."""
+    if isinstance(dim, Dim):
+        return dim.origin is not None and dim.origin.value.op is None
+    return dim is not None
 
 
 def _shapes(arrays: Arrays) -> list[tuple[int, ...]]:

@@ -29,6 +29,8 @@ def judge(
     """Judges the `answers` of `result`. `blame` gives the cause of a wrong one."""
     unchecked = list(reference.unchecked)
     random_op = next((op for op in result.walk() if op.is_random), None)
+    if random_op is not None and _all_agree(reference, answers):
+        random_op = None  # These inputs scale its noise to nothing.
     if mismatch := reference.mismatch(answers, shapes_only=random_op is not None):
         call = reference.calls[mismatch.call]
         shapes = ", ".join(f"{name} {spell_shape(x.shape)}" for name, x in call.inputs.items())
@@ -40,6 +42,13 @@ def judge(
         unchecked.append(f"the outputs' values, since {random_op} is random; their shapes agree")
         return Verdict(len(answers), None, tuple(unchecked))
     return _measured(reference, answers, unchecked)
+
+
+def _all_agree(reference: Reference, answers: list[Arrays]) -> bool:
+    pairs = zip(reference.calls, answers)
+    if any(got[name].shape != y.shape for call, got in pairs for name, y in call.outputs.items()):
+        return False
+    return all(each.relative <= TOLERANCE for each in reference.differences(answers).values())
 
 
 def _measured(reference: Reference, answers: list[Arrays], unchecked: list[str]) -> Verdict:

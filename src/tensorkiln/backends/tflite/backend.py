@@ -7,6 +7,7 @@ from functools import partial
 from typing import IO, TYPE_CHECKING
 
 from tensorkiln.backends.backend import Backend, Output
+from tensorkiln.backends.tflite.empty_outputs import copy_empty_outputs
 from tensorkiln.backends.tflite.runtime_verify import verify_runtime_support
 from tensorkiln.backends.tflite.writer import TfliteFile, export_tflite
 from tensorkiln.errors import UsageError
@@ -76,7 +77,8 @@ class Tflite(Backend):
 
     def legalize(self, source: Module) -> list[ModulePass]:
         # A module that came as builtins passes through, whatever runtime it was made for.
-        return [refuse_leftovers] if source.dialects() - {"builtin", "func", "arith", "tfl"} else []
+        is_converted = source.dialects() - {"builtin", "func", "arith", "tfl"}
+        return [refuse_leftovers, copy_empty_outputs] if is_converted else []
 
     def fit_to_device(self) -> list[ModulePass]:
         passes: list[ModulePass] = []

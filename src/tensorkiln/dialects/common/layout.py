@@ -92,6 +92,7 @@ class Transpose(Op):
 
     input: Value
     perm: Value
+    symbolic = True
 
     def result_shape(self) -> MaybeDims:
         if self.perm.constant is None or self.input.tensor.shape is None:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn
 from tensorkiln.dialects.builder import Expr, Size
+from tensorkiln.dialects.nn.indexing import positions
 from tensorkiln.frontends.onnx.node import (
     Ints,
     Maybe,
@@ -113,3 +116,34 @@ def causal_conv(
         whole = b.pad(x, [(0, 0), (0, 0), (history, 0)]) if past is None else b.concat([past, x], 2)
     y = conv(whole, kernel, bias, group=kernel.value.dim(0), dilations=(dilation,))
     return b.op(nn.Silu, y) if is_gated else y, whole[:, :, x.size(2) :]
+
+
+@translates("DeformConv")
+@windowed
+def deform_conv(
+    x: Expr,
+    kernel: Expr,
+    offsets: Expr,
+    bias: Maybe = None,
+    mask: Maybe = None,
+    *,
+    group: int = 1,
+    offset_group: int = 1,
+    **geometry: Any,
+) -> Expr:
+    """Samples each tap at its shifted place, and mixes the samples by a 1×1 convolution."""
+    window, (batch, channels, *space) = Geometry(**geometry).of_kernel(kernel).window, x.sizes
+    counts, taps, images = offsets.sizes[2:], math.prod(window.sizes), batch * offset_group
+    shifts, coordinates = b.reshape(offsets, [images, taps, len(space), *counts]), list[Expr]()
+    for axis, along in enumerate(np.indices(window.sizes).reshape(len(space), taps)):
+        starts = positions(counts[axis], axis, len(space)) * window.strides[axis]
+        reach = along * window.dilations[axis] - window.explicit[axis][0]
+        places = shifts[:, :, axis] + b.cast(starts + reach[:, *[None] * len(space)], x.element)
+        coordinates.insert(0, (places * 2 + 1) / b.cast(space[axis], x.element) - 1)
+    rows = [taps * counts[0], *counts[1:]]
+    grid = b.stack([b.reshape(each, [images, *rows]) for each in coordinates], -1)
+    samples = b.op(nn.GridSample, b.reshape(x, [images, channels // offset_group, *space]), grid)
+    if mask is not None:
+        samples *= b.reshape(mask, [images, 1, *rows])
+    mixer = b.reshape(kernel, [kernel.size(0), -1, *[1] * len(space)])
+    return conv(b.reshape(samples, [batch, channels * taps, *counts]), mixer, bias, group=group)

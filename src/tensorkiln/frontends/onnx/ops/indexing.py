@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tensorkiln.frontends.onnx.node import (
     Maybe,
     axes_of,
     choose,
+    only,
     scalar,
     sizes_of,
     translates,
@@ -31,7 +32,14 @@ from tensorkiln.ir import (
 
 FAR = 2**31 - 1  # Exporters write the largest integer for "to the end".
 
-_REDUCTIONS: dict[str, Any] = {x: x for x in ("none", "add", "mul", "max", "min")}
+
+def _scattered(scatter: Callable[..., Expr], x: Expr, updates: Expr, reduction: str) -> Expr:
+    only("reduction", reduction, "none", "add", "mul", "max", "min", "mean")
+    if reduction != "mean":
+        return scatter(x, updates, reduction)
+    counts = scatter(*(b.fill(z.sizes, 1, x.element) for z in (x, updates)), "add")
+    total = scatter(x, updates, "add")
+    return total // counts if x.element.is_integer else total / counts
 
 
 def _bounds(x: Expr) -> list[Size]:
@@ -96,14 +104,16 @@ def gather_nd(x: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
 def scatter_elements(
     x: Expr, indices: Expr, updates: Expr, *, axis: int = 0, reduction: str = "none"
 ) -> Expr:
-    axis, combine = positive_axis(axis, x.rank), choose("reduction", reduction, _REDUCTIONS)
-    return indexing.scatter_along(x, wrapped(indices, x.size(axis)), updates, axis, combine)
+    places = wrapped(indices, x.size(positive_axis(axis, x.rank)))
+    return _scattered(
+        lambda x, new, how: indexing.scatter_along(x, places, new, axis, how), x, updates, reduction
+    )
 
 
 @translates("ScatterND")
 def scatter_nd(x: Expr, indices: Expr, updates: Expr, *, reduction: str = "none") -> Expr:
-    combine = choose("reduction", reduction, _REDUCTIONS)
-    return indexing.index_put(x, _coordinates(indices), updates, combine)
+    places = _coordinates(indices)
+    return _scattered(lambda x, *rest: indexing.index_put(x, places, *rest), x, updates, reduction)
 
 
 @translates("TensorScatter")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorkiln.dialects import builder as b
-from tensorkiln.dialects import nn
+from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.nn.indexing import gather_along
 from tensorkiln.frontends.onnx.node import (
@@ -49,7 +49,12 @@ def softmax_cross_entropy(
     ignore_index: int | None = None,
     reduction: str = "mean",
 ) -> tuple[Expr, Expr]:
-    logs = b.op(nn.LogSoftmax, scores, axes=(1,))
+    """The largest score's 1 stays out of the sum, so that a small loss keeps its digits."""
+    shifted = scores - b.reduce_max(scores, 1, True)
+    is_peak = shifted == 0
+    ties = b.reduce_sum(b.cast(is_peak, scores.element), 1, True) - 1
+    others = b.reduce_sum(b.where(is_peak, 0, b.exp(shifted)), 1, True)
+    logs = shifted - b.op(tf.Log1p, others + ties)
     loss = negative_log_likelihood(
         logs, labels, weights, ignore_index=ignore_index, reduction=reduction
     )

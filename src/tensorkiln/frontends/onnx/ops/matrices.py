@@ -42,7 +42,10 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Expr:
-    product = b.op(tf.MatMul, x, y, transpose_a=bool(transA), transpose_b=bool(transB))
+    if len(x.value.dims_or_unknown(2)) == 2:
+        product = b.op(tf.MatMul, x, y, transpose_a=bool(transA), transpose_b=bool(transB))
+    else:
+        product = fused_matmul(x, y, transA=transA, transB=transB)
     return plus(_scaled(product, alpha), None if bias is None or not beta else _scaled(bias, beta))
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tensorkiln.dialects import builder as b
-from tensorkiln.dialects import nn
+from tensorkiln.dialects import nn, tf
 from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.common.shapes import positive_axis
 from tensorkiln.dialects.nn.norms import moments
@@ -50,6 +52,16 @@ def batch_norm(
 
 @translates("InstanceNormalization")
 def instance_norm(x: Expr, gain: Expr, bias: Expr, *, epsilon: float = 1e-5) -> Expr:
+    """Exporters write a group norm as this, on an image reshaped to [batch, groups, rest]."""
+    if isinstance(x.value.op, tf.Reshape) and x.rank == 3 and (groups := x.shape[1]):
+        image = Expr(x.value.op.input)
+        batch, channels, *_ = (*image.value.dims_or_unknown(2), None, None)
+        if batch == x.value.dims[0] and isinstance(channels, int) and channels % groups == 0:
+            y = b.reshape(
+                b.op(nn.GroupNorm, image, epsilon=epsilon, axis=1, groups=groups), x.sizes
+            )
+            is_plain = np.all(gain.value.constant == 1) and np.all(bias.value.constant == 0)
+            return y if is_plain else y * gain[:, None] + bias[:, None]
     return b.op(nn.InstanceNorm, x, gain, bias, epsilon=epsilon, axis=1)
 
 

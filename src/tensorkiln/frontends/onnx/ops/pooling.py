@@ -41,6 +41,10 @@ def average_pool(
     x: Expr, *, ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any
 ) -> Expr:
     counts = bool(count_include_pad)
+    if counts and ceil_mode and max(geometry.get("dilations") or [1]) > 1:
+        raise Declined(
+            "ONNX and ONNX Runtime disagree on count_include_pad with ceil_mode and dilations"
+        )
     return _pool(nn.AveragePool, x, Geometry(**geometry), ceil_mode, counts_padding=counts)
 
 

@@ -98,7 +98,7 @@ def dynamic_quantize(x: Expr) -> tuple[Expr, Expr, Expr]:
     """Spreads uint8 over the tensor's own range, which is widened to hold 0."""
     low = b.minimum(b.reduce_min(x, range(x.rank)), 0)
     span = b.maximum(b.reduce_max(x, range(x.rank)), 0) - low
-    scale = b.where(span > 0, span, 1) / 255
+    scale = b.where(span > 0, span / 255, 1)
     zero_point = b.cast(b.rint(b.clip(-low / scale, 0, 255)), U8)
     return qdq.quantize(x, scale, zero_point), scale, zero_point
 

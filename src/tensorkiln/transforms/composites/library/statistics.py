@@ -59,7 +59,8 @@ def _scan(combine: Combine, identity: float) -> Callable[..., Expr]:
 
 def _log_add_exp(x: Expr, y: Expr) -> Expr:
     gap = b.where(x == y, 0, -abs(x - y))  # Both may be infinite.
-    return b.maximum(x, y) + log1p_near_zero(b.exp(gap))
+    total = b.maximum(x, y) + log1p_near_zero(b.exp(gap))
+    return b.where(b.op(tf.IsNan, gap), gap, total)  # XNNPACK's maximum and exp drop NaN.
 
 
 composite("Cumprod")(_scan(Expr.__mul__, 1))
