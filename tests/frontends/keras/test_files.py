@@ -216,7 +216,7 @@ def test_nesting_may_not_double_the_work_without_end(folder, monkeypatch):
             options = options["layer"]["config"]
         options |= {"go_backwards": False, "return_sequences": False}
 
-    monkeypatch.setattr("tensorkiln.frontends.keras.program.MAX_STEPS", 1000)
+    monkeypatch.setattr("tensorkiln.frontends.keras.program.MAX_CALLS", 1000)
     assert "over 1000 layers" in refusal(edited(folder / "m.h5", nest))
 
 
