@@ -1,5 +1,6 @@
 """Runs the guides as a reader would, and follows every link between the pages."""
 
+import itertools
 import re
 import shlex
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.commands import ROOT, succeed
+from support.mlir import optimized
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -36,3 +38,19 @@ def test_links_lead_somewhere(page):
         if anchor:
             heads = re.findall(r"^#+ (.*)", path.read_text(), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in heads]
+
+
+def test_the_architecture_shows_what_the_passes_print():
+    page = (ROOT / "docs/architecture.md").read_text()
+    blocks = re.findall(r"```mlir\n(.*?)```", page, re.S)
+    assert len(blocks) > 1
+    for before, after in itertools.pairwise(blocks):
+        command, _, shown = after.partition("\n")
+        assert optimized(before, *command.split()[2:]).strip() == shown.strip()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_source_paths_exist(page):
+    folders = "|".join(x.name for x in (ROOT / "src/tensorkiln").iterdir() if x.is_dir())
+    for path in re.findall(rf"`((?:{folders})/[\w/]*(?:\.py|/))`", page.read_text()):
+        assert list((ROOT / "src/tensorkiln").glob(f"**/{path.rstrip('/')}")), path
