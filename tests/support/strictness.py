@@ -70,11 +70,11 @@ def _name(file, function):
 
 
 def _rules():
-    """Returns the names of the functions that the source declares as rules, at any depth."""
+    """Returns the rules that the source declares, but for those that only explain a refusal."""
     names = set()
     for path in Path(tensorkiln.__path__[0]).rglob("*.py"):
         text = path.read_text(encoding="utf-8")
-        declared = re.findall(r"@rule(?:_for\(.*\))?\n\s*def (\w+)", text)
+        declared = re.findall(r"@rule(?:_for\(.*\))?\n\s*def (\w+)\((?!.*-> None:)", text)
         wrapped = re.findall(r"\brule\((?:\w+\.)?(\w+)\)", text)
         declared += [function for function in wrapped if f"def {function}(" in text]
         names |= {_name(path, function) for function in declared}

@@ -21,7 +21,7 @@ def _expand(op: Op) -> list[Value] | None:
     return composite.expand(op) if composite and not op.regions else None
 
 
-RULES = [*rules_in(complex_parts), rule(_expand)]  # For asking why an op was left.
+RULES = [*rules_in(complex_parts), Rule(_expand)]  # For asking why an op was left.
 
 
 @register_pass("tfr-decompose")
