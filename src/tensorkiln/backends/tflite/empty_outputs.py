@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import distinct_signatures
-from tensorkiln.ir import C128, STRING, U64, Module, Scalar, Value
+from tensorkiln.ir import C128, STRING, U64, Dim, Module, Scalar, Value, entries, has_entries
 
 _SizedByValues = tfl.Fill | tfl.Range | tfl.SplitV | tfl.Where
 
@@ -24,6 +24,9 @@ def copy_empty_outputs(module: Module) -> None:
 def _is_at_risk(output: Value) -> bool:
     if not isinstance(output.element, Scalar) or output.element in (U64, C128, STRING):
         return False
-    if output.constant is not None:
-        return not output.constant.size
-    return isinstance(output.op, _SizedByValues) and not output.tensor.is_static
+    if (size := output.tensor.size) is not None:
+        return size == 0
+    if isinstance(output.op, tfl.Slice | tfl.StridedSlice):
+        bounds = (n for x in output.op.inputs[1:] if has_entries(x) for n in entries(x))
+        return any(isinstance(n, Dim) and not n.is_size for n in bounds)
+    return isinstance(output.op, _SizedByValues)

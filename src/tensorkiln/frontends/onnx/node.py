@@ -14,7 +14,7 @@ from tensorkiln.dialects import builder as b
 from tensorkiln.dialects.builder import Expr, Size
 from tensorkiln.dialects.common.shapes import positive_axis
 from tensorkiln.dialects.sizes import sizes_in
-from tensorkiln.ir import Block, Declined
+from tensorkiln.ir import Block, Declined, entries
 from tensorkiln.rewrite.folding import fold
 
 Translation = TypeVar("Translation", bound=Callable[..., Any])
@@ -91,7 +91,17 @@ def present(x: Maybe) -> Maybe:
 
 
 def sizes_of(x: Expr) -> list[Size]:
-    return sizes_in(x.value)
+    """Returns the entries as int32. A tensor's size is read from that tensor, not through `x`."""
+    sizes, packed = list[Size](), list[Size]()
+    for place, entry in enumerate(entries(x.value)):
+        if isinstance(entry, int):
+            sizes.append(entry)
+        elif entry.origin:
+            sizes.append(Expr(entry.origin.value).size(entry.origin.axis))
+        else:
+            packed = packed or sizes_in(x.value)
+            sizes.append(packed[place])
+    return sizes
 
 
 def axes_of(axes: Expr | Sequence[int], rank: int) -> list[int]:
