@@ -76,6 +76,5 @@ def map_loop(
 
 
 def with_row(rows: Expr, index: Expr, row: Expr) -> Expr:
-    """Returns `rows` with `rows[index]` replaced."""
     start = index * b.tensor([1] + [0] * row.rank, I32)
     return b.op(tf.XlaDynamicUpdateSlice, rows, b.expand_dims(row, 0), start)

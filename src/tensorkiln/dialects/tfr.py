@@ -141,8 +141,6 @@ class QuantRescale(Stated, name="tfr.quant_rescale"):
 
 
 class QuantRawData(Stated, name="tfr.quant_raw_data"):
-    """The integers that a quantized tensor stores."""
-
     input: Value
 
 

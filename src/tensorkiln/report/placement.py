@@ -26,7 +26,6 @@ def cost(facts: dict[str, Any]) -> str:
 
 
 def off_device_lines(ops: Iterable[dict[str, Any]]) -> list[str]:
-    """Returns a line for each kind of op and cause."""
     kinds: dict[tuple[str, str, str], list[str]] = {}
     for op in ops:
         if op["cause"]:

@@ -74,7 +74,6 @@ class Need(NamedTuple):
 
 
 def need_of(op: tfl.TflOp) -> Need:
-    """Returns the newest of all that `op` needs."""
     version = max(op.version(), op.attributes.get(VERSION, 1))
     needs = [
         (op.kernel.releases[:version][-1], f"version {version}"),

@@ -42,7 +42,6 @@ def scatter_on_one_axis(op: tf.SparseToDense) -> Value | None:
 
 
 def _rows(data: Value, leading: int) -> b.Expr:
-    """Merges the `leading` axes into one."""
     sizes = b.Expr(data).sizes
     return b.reshape(b.Expr(data), [b.product(sizes[:leading]), *sizes[leading:]])
 

@@ -161,7 +161,6 @@ def _size(count: Expr) -> Size:
 
 
 def _grown(rows: Expr, count: Expr) -> Expr:
-    """Pads `rows` to at least `count` rows."""
     missing = _size(b.maximum(count - rows.size(0), 0))
     return b.pad(rows, [[0, missing], *[[0, 0]] * (rows.rank - 1)])
 

@@ -53,7 +53,6 @@ def _parameter(x: Value, element: Quantized, values: Array) -> Value:
 
 
 def _centered(x: Value, element: Quantized, wide: Element) -> Value:
-    """Returns `x − zero_point`, from stored integers."""
     x = forms.convert(x, wide)
     if not element.zero_points.any():
         return x

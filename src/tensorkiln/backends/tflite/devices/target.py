@@ -183,5 +183,4 @@ def _format(allowed: Allowed) -> str:
 
 
 def _word(value: object) -> str:
-    """Formats a value as a target file writes it."""
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -45,7 +45,6 @@ def padding_named(name: str) -> tf.Padding:
 
 
 def window(rank: int, strides: Any, padding: str, dilations: Any = 1) -> dict[str, Any]:
-    """Returns the attributes of an nn op's window."""
     is_same = padding_named(padding) is tf.Padding.SAME
     return {
         "strides": per_axis(strides, rank),

@@ -134,7 +134,6 @@ class _Matmul:
     def _accumulate(
         self, b: Builder, tile: _Tile, rows: list[Cursor], columns: int
     ) -> list[list[Register]]:
-        """Returns the vectors of sums for each row."""
         lanes, to_step = self.target.lanes, self.panels.first.strides[-2]
         panel = b.at(self.panels.first, *tile.batch) + tile.panel * self.panels.stride
         unrolled = self.steps if self.steps <= SHORT_RUN else 2 if self.is_integer else 4

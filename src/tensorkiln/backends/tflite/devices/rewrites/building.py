@@ -49,7 +49,6 @@ def around(x: Value, axis: int) -> tuple[int, int, int]:
 
 
 def cut(x: Value, ranges: Sequence[range]) -> Value:
-    """Returns x[ranges], which run forward."""
     if list(ranges) == list(map(range, x.static_shape)):
         return x
     if _is_foldable(x):
