@@ -30,6 +30,8 @@ TABLE = np.arange(64, dtype=np.float32)
 # fmt: off
 test = family_test(
     integers,
+    fires("count_in_float", "2x4xi32", lambda x: cast(t.Sum(cast(x, I64), [1]), F32), "cast sum"),
+    stays("count_in_float", "2x4", lambda x: cast(t.Sum(cast(x, I64), [1]), F32)),
     fires("gather_one_row", "?x2",
           lambda x: t.Mul(x, t.Gather(TABLE.reshape(32, 2), t.Fill(t.Pack([size(x, 0)]), 3))),
           "mul"),

@@ -52,9 +52,17 @@ def picked_flat(mask, stride):
     return t.Gather(t.Reshape(mask, [-1]), places)
 
 
+def causally_guarded(x, delay):
+    places = t.Range(0, size(x, 0), 1)
+    mask = t.LessEqual(places, t.Sub(t.Reshape(places, [-1, 1]), delay))
+    return t.SelectV2(t.ReduceAny(mask, [1], keep_dims=True), x, 0.0)
+
+
 # fmt: off
 test = family_test(
     masks,
+    fires("see_first_key", "?x4", lambda x: causally_guarded(x, 0), ""),
+    stays("see_first_key", "?x4", lambda x: causally_guarded(x, 1)),
     fires("drop_gather_of_all", "?x?xi1", lambda x: picked_flat(x, size(x, 1)), ""),
     stays("drop_gather_of_all", "?x?xi1", lambda x: picked_flat(x, 1)),
     fires("drop_gather_of_all", "?x?xi1", picked, "expand_dims"),

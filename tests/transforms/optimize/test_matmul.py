@@ -31,8 +31,23 @@ def regrouped(y, shape):
     return t.Reshape(t.Transpose(t.Reshape(y, [6, 6, 5]), [0, 2, 1]), shape)
 
 
+def repeated(y, single, several):
+    return t.Reshape(t.BroadcastTo(t.Reshape(y, single), several), [1, 6, 7, 5])
+
+
 test_rules = family_test(
     matmul,
+    fires(
+        "share_repeated_heads",
+        "1x6x4x5 1x2x7x5",
+        lambda x, y: t.BatchMatMul(x, repeated(y, [1, 2, 1, 7, 5], [1, 2, 3, 7, 5]), adj_y=True),
+        "reshape batch_matmul reshape",
+    ),
+    stays(
+        "share_repeated_heads",
+        "1x6x4x5 1x2x7x5",
+        lambda x, y: t.BatchMatMul(x, repeated(y, [1, 1, 2, 7, 5], [1, 3, 2, 7, 5]), adj_y=True),
+    ),
     fires(
         "transpose_whole_batch",
         "2x3x4x5 2x3x6x5",

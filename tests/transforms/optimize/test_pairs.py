@@ -19,6 +19,10 @@ def pair(x, scale=0.05, axis=None):
 # fmt: off
 test = family_test(
     pairs,
+    fires("range_before_factor", "4",
+          lambda x: pair(t.Mul(t.Relu6(t.Add(pair(x), 3.0)), 0.125), 0.004),
+          f"{PAIR} add {PAIR} mul {PAIR}"),
+    stays("range_before_factor", "4", lambda x: pair(t.Mul(t.Add(x, t.Abs(x)), -0.5))),
     fires("drop_repeated_pair", "2x3", lambda x: pair(t.Transpose(pair(x), [1, 0])),
           f"{PAIR} transpose"),
     stays("drop_repeated_pair", "2x3", lambda x: pair(t.Transpose(pair(x), [1, 0]), 0.13)),
@@ -27,6 +31,8 @@ test = family_test(
     fires("round_once_around_relu", "4 4", lambda x, y: pair(t.Relu(pair(t.Add(x, y)))),
           f"add {PAIR}"),
     stays("round_once_around_relu", "4", lambda x: pair(t.Relu(pair(x, 0.13)))),
+    fires("decide_comparison", "4", lambda x: t.SelectV2(t.LessEqual(y := pair(x), np.inf), y, 0.0),
+          PAIR),
     stays("fuse_activation", "4 4", lambda x, y: t.Relu(pair(t.Add(x, y)))),
     stays("merge_constant_arithmetic", "4", lambda x: t.Mul(pair(t.Mul(x, 3.0)), 2.0)),
 )

@@ -75,6 +75,7 @@ def push_transposes(module: Module) -> None:
     """Move transposes through the ops that work in any layout, until they cancel."""
     if not _holds(module, tfl.Transpose):
         return
+    moving_pairs = [pairs.drop_repeated_pair, pairs.round_before_padding]
     # A transpose that moves no data is not yet made a reshape: it still shows the way.
     local = [
         transposes.merge_transposes,
@@ -83,11 +84,11 @@ def push_transposes(module: Module) -> None:
         transposes.transpose_before_expand_dims,
         reshapes.merge_reshapes,
         reshapes.keep_reduced_axes,
-        *rules_in(pairs),
+        *moving_pairs,
         layout.sink_transposes,
     ]
     with pairs.pairs_as_ops(module):
-        _apply(module, [*rules_in(pairs), shuffles.shuffle_by_gathering])
+        _apply(module, [*moving_pairs, shuffles.shuffle_by_gathering])
         for _ in range(MAX_LAYOUT_ROUNDS):
             _apply(module, local)
             eliminate_common_subexpressions(module)
@@ -106,10 +107,13 @@ def optimize(module: Module, *, runtime_version: str = "") -> None:
     # Fusion comes second, because it would take idioms apart. By then each chain of constant
     # arithmetic has one factor left, so weights are scaled once.
     fusing = [clamps.fuse_activation, reshapes.compute_before_reshape]
-    simplifying = [each for each in simplifying if each not in fusing]
-    with pairs.pairs_as_ops(module):
+    last = [pairs.range_before_factor]  # A further pair would stand in the way of the others.
+    simplifying = [each for each in simplifying if each not in (*fusing, *last)]
+    with pairs.pairs_as_ops(module) as has_pairs:
         _apply(module, [*rules_in(activations), *simplifying], runtime_version)
         _apply(module, [*rules_in(weights, padding), *simplifying, *fusing], runtime_version)
+        if has_pairs:
+            _apply(module, last, runtime_version)
 
 
 def _apply(module: Module, rules: Iterable[Rule], runtime_version: str = "") -> None:

@@ -2,6 +2,7 @@
 
     reshape(x, [shape(x)[0], 490])       ->  reshape(x, [-1, 490])
     reshape(x, [b, t, 1]) of x: [b, t]   ->  expand_dims(x, 2)
+    reshape(x, concat(shape(y)[:2], …))  ->  reshape(x, [b, t, …]), from the earliest sizes
     shape(conv(x))[0]                    ->  shape(x)[0], which `cse` then shares
     x[0 : shape(x)[0]]                   ->  x[0:]
 
@@ -12,13 +13,14 @@ from __future__ import annotations
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common.shapes import broadcast
-from tensorkiln.ir import I32, Dim, Op, Value, const, entries
+from tensorkiln.ir import I32, Dim, Op, Tensor, Value, const, entries
 from tensorkiln.rewrite import rule
 from tensorkiln.transforms.matching import ints, scalar, shape_constant
 from tensorkiln.transforms.optimize.sizes import (
     earliest_of_shape,
     origin_of,
     shape_vector,
+    size_along,
     size_scalar,
 )
 
@@ -62,13 +64,12 @@ def rebuild_shape(op: tfl.Reshape | tfl.BroadcastTo | tfl.Fill) -> Op | None:
 
 
 @rule
-def read_size_before_transpose(op: tfl.StridedSlice) -> Op | None:
+def read_size_before_transpose(op: tfl.StridedSlice) -> Value | None:
     """shape(transpose(x, p))[i]  ->  shape(x)[p[i]], so that no size keeps a transpose alive"""
     match op.input.op:
-        case tfl.ShapeOf(Value(tfl.Transpose(x, perm))) as shape if op.result.shape == ():
+        case tfl.ShapeOf(Value(tfl.Transpose(x, perm))) if op.result.type == Tensor((), I32):
             axis = op.compute(*(each.array for each in (perm, *op.inputs[1:]))).item() % x.rank
-            bounds = (ints([n]) for n in (axis, axis + 1, 1))
-            return tfl.StridedSlice(shape.replace(input=x).result, *bounds, shrink_axis_mask=1)
+            return size_along(x, axis)
     return None
 
 

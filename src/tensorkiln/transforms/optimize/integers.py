@@ -12,9 +12,9 @@ from __future__ import annotations
 from typing import Any
 
 from tensorkiln.dialects import common, tfl
-from tensorkiln.ir import BOOL, I32, I64, Op, Value, const
+from tensorkiln.ir import BOOL, F32, I32, I64, Op, Value, const
 from tensorkiln.rewrite import require, rule
-from tensorkiln.transforms.matching import function_of, with_operands
+from tensorkiln.transforms.matching import function_of, private, with_operands
 from tensorkiln.transforms.optimize.intervals import interval
 from tensorkiln.transforms.optimize.sizes import broadcast_like
 
@@ -81,6 +81,16 @@ def narrow_to_int32(op: _Narrowable) -> list[Value] | Op | None:
     new = with_operands(op, [narrow.get(x) or x for x in op.inputs])
     pairs = zip(op.results, new.results)
     return [x if x.element is old.element else tfl.Cast.to(x, I64).result for old, x in pairs]
+
+
+@rule
+def count_in_float(op: tfl.Cast) -> Op | None:
+    """float(sum(int64(x)))  ->  sum(float(x)), as in a mean over a mask. It is exact up to 2²⁴."""
+    match private(op.x):
+        case tfl.Sum(Value(tfl.Cast(x))) as total if op.result.element is F32:
+            if op.x.element is I64 and x.element in (BOOL, I32):
+                return total.replace(input=tfl.Cast.to(x, F32).result)
+    return None
 
 
 def _narrowed(x: Value) -> Value | None:

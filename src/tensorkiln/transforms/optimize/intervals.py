@@ -84,6 +84,10 @@ def _computed(x: Value, of: Callable[[Value], Interval]) -> Interval | None:
             return 0, MAX_SIZE
         case tfl.Split() | tfl.SplitV() | tfl.Unpack():
             return of(op.input)
+        case tfl.Dequantize(stored) if (
+            grid := tfl.quantized_element(stored)
+        ) and grid.is_per_tensor:
+            return _hull(*grid.dequantize(np.array(grid.storage.limits)).tolist())
         case tfl.Fill(_, filling):
             return of(filling)
         case tfl.Pack(parts) | tfl.Concatenation(parts):

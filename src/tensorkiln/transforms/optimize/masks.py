@@ -133,6 +133,22 @@ def reduce_before_broadcast(op: tfl.ReduceAny | tfl.ReduceAll | tfl.ReduceMax) -
     return broadcast_like(op.replace(input=p).result, op)
 
 
+@rule
+def see_first_key(op: tfl.ReduceAny) -> Value | None:
+    """any(arange(t) ≤ i)  ->  true, where i ≥ 0: a causal mask leaves no row empty"""
+    test = op.input.op
+    if not isinstance(test, tfl.LessEqual | tfl.GreaterEqual) or len(op.reduced_axes) != 1:
+        return None
+    keys, queries = test.inputs if isinstance(test, tfl.LessEqual) else test.inputs[::-1]
+    _strides(keys, MAX_DISTANCE)  # Any sum of aranges starts at 0, but only along the row.
+    axis = op.reduced_axes[0] - op.input.rank
+    is_row = all(size == 1 for at, size in enumerate(keys.dims, -keys.rank) if at != axis)
+    length, bounds = op.input.dims[axis], interval(queries)
+    has_keys = length != 0 if isinstance(length, int) else length in op.result.dims
+    require(is_row and has_keys and bounds and bounds[0] >= 0, "a row may be empty")
+    return broadcast_like(const(True, BOOL), op)
+
+
 def _unbroadcast(x: Value) -> Value:
     match x.op:
         case tfl.BroadcastTo(source) | tfl.Fill(_, source):

@@ -4,6 +4,7 @@ x @ constant                      ->  fully_connected(x, constantᵀ)
 xᵀ @ y                            ->  x @ y with an adjoint flag
 (x @ y)ᵀ                          ->  yᵀ @ xᵀ, by the flags
 reshape(reshape(x) @ reshape(y))  ->  x @ y       where they only merge batch axes
+x @ repeat(y) along heads         ->  x @ y       with a group's heads as rows
 reshape(fc(reshape(x)))           ->  fc(x)       with `keep_num_dims`
 fc(flatten(transpose(x)), w)      ->  fc(flatten(x), w with its columns reordered)
 """
@@ -94,6 +95,24 @@ def absorb_transposed_filter(op: tfl.FullyConnected) -> Op | None:
     is_matrices = op.input.rank == op.result.rank and op.input.dim(-1) == y.dim(0)
     if is_matrices and 2 <= op.input.rank <= MAX_MATMUL_RANK:
         return tfl.BatchMatMul(op.input, y)
+    return None
+
+
+@rule
+def share_repeated_heads(op: tfl.BatchMatMul) -> Value | None:
+    """x @ repeat(y) along heads  ->  reshape((the heads of a group as rows) @ y)"""
+    match private(op.y):
+        case tfl.Reshape(Value(tfl.BroadcastTo(y) | tfl.Tile(y)) as copies) if not op.adj_x:
+            require(y.rank == copies.rank == op.x.rank + 1 > 3, "it has no axis of copies")
+            *batch, heads, group, rows, columns = copies.dims
+            require(y.dims == (*batch, heads, 1, rows, columns), "it repeats other axes")
+            merged = (*batch, heads * group)
+            require(
+                op.y.dims == (*merged, rows, columns) and op.x.dims[:-2] == merged, "they differ"
+            )
+            stacked = reshaped_to(op.x, (*batch, heads, group * op.x.dims[-2], op.x.dims[-1]), op)
+            product = op.replace(x=stacked, y=reshaped_to(y, (*batch, heads, rows, columns), op))
+            return reshaped_to(product.result, op.result.dims, op)
     return None
 
 

@@ -3,6 +3,7 @@
 x[:],  pad(x, 0),  tile(x, 1),  concat([x])     ->  x
 sum(x) over axes of size 1,  x[None],  pack([x])  ->  reshape(x)
 concat(split(x)),  pack(unpack(x))              ->  x
+split(concat(xs)),  unpack(pack(xs))            ->  xs
 """
 
 from __future__ import annotations

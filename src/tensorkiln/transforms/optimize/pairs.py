@@ -13,14 +13,17 @@ An op that only moves elements needs no pair of its own: the quantizer gives it 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import F32, Array, Op, Quantized, Value
-from tensorkiln.rewrite import erase_if_dead, rule
-from tensorkiln.transforms.matching import Reshaping, private
+from tensorkiln.rewrite import erase_if_dead, require, rule
+from tensorkiln.transforms.matching import Reshaping, private, scalar
 
 MAX_DISTANCE = 8  # In ops, between two pairs on one grid.
 
@@ -48,8 +51,11 @@ class ChannelPair(Pair):
 
 
 @contextmanager
-def pairs_as_ops(root: Op) -> Iterator[None]:
-    """Merges each pair on an activation into one op, and splits it again afterwards."""
+def pairs_as_ops(root: Op) -> Iterator[bool]:
+    """Merges each pair on an activation into one op, and splits it again afterwards.
+
+    Yields whether there are any.
+    """
     quantizers = list(filter(starts_pair, root.walk()))
     for quantize in quantizers:
         grid = quantize.result.element
@@ -59,7 +65,7 @@ def pairs_as_ops(root: Op) -> Iterator[None]:
             user.replace_with(pair)
         erase_if_dead([quantize])
     try:
-        yield
+        yield bool(quantizers)
     finally:
         for op in list(root.walk()) if quantizers else ():
             if isinstance(op, Pair):
@@ -109,3 +115,21 @@ def round_once_around_relu(op: TensorPair) -> Op | None:
     if isinstance(inner := private(relu.x), TensorPair) and inner.grid == op.grid:
         return op.replace(input=relu.replace(x=inner.input).result)
     return None
+
+
+@rule
+def range_before_factor(op: TensorPair) -> Op | None:
+    """pair(f(x) · c)  ->  pair(pair′(f(x)) · c), on the grid divided by c, which rounds alike
+
+    The f of a hard sigmoid then has a range, and can compute in integers.
+    """
+    product = private(op.input)
+    if not isinstance(product, tfl.Mul) or not 0 < (factor := scalar(product.y) or 0) < math.inf:
+        return None
+    made = product.x.op
+    if not isinstance(made, tfl.Arithmetic | tfl.Relu6 | tfl.Pool2D) or not product.x.used_once:
+        return None
+    scale = np.float32(op.grid.scales / factor)
+    require(np.finfo(np.float32).tiny < scale < np.inf, "no file holds that scale")
+    grid = Quantized(op.grid.storage, scale, op.grid.zero_points, limits=op.grid.limits)
+    return op.replace(input=product.replace(x=TensorPair(product.x, grid).result).result)

@@ -68,12 +68,16 @@ def size_scalar(size: int | Dim, user: Op) -> Value:
     return reduce(lambda x, y: tfl.Add(x, y).result, terms)
 
 
+def size_along(x: Value, axis: int) -> Value:
+    """Returns `shape(x)[axis]`."""
+    begin, end, stride = (ints([n]) for n in (axis, axis + 1, 1))
+    return tfl.StridedSlice(tfl.ShapeOf(x).result, begin, end, stride, shrink_axis_mask=1).result
+
+
 def _atom(atom: Hashable, user: Op) -> Value:
     match atom:
         case Axis(value, axis) if _precedes(value, user):
-            begin, end, stride = (ints([n]) for n in (axis, axis + 1, 1))
-            shape = tfl.ShapeOf(value).result
-            return tfl.StridedSlice(shape, begin, end, stride, shrink_axis_mask=1).result
+            return size_along(value, axis)
         case Call(function, arguments) if function in _FUNCTIONS:
             operands = [size_scalar(argument, user) for argument in arguments]
             if isinstance(arguments, frozenset):
