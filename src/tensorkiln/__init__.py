@@ -18,10 +18,12 @@ from tensorkiln.errors import (
 if TYPE_CHECKING:
     from tensorkiln import lite
     from tensorkiln.api import ops
+    from tensorkiln.api.chatting import chat
     from tensorkiln.api.comparison import compare
     from tensorkiln.api.conversion import convert
     from tensorkiln.api.inspection import inspect
     from tensorkiln.api.loading import load
+    from tensorkiln.frontends.huggingface.families import family
     from tensorkiln.transforms.composites.plugins import composite
 
 __version__ = "0.1.0"
@@ -33,9 +35,11 @@ __all__ = [
     "TensorkilnWarning",
     "UsageError",
     "VerificationError",
+    "chat",
     "compare",
     "composite",
     "convert",
+    "family",
     "inspect",
     "lite",
     "load",
@@ -45,9 +49,11 @@ __all__ = [
 # Each is imported on first use, so that `import tensorkiln` costs nothing.
 _MODULES = {"lite": "lite", "ops": "api.ops"}
 _HOMES = {
+    "chat": "api.chatting",
     "compare": "api.comparison",
     "composite": "transforms.composites.plugins",
     "convert": "api.conversion",
+    "family": "frontends.huggingface.families",
     "inspect": "api.inspection",
     "load": "api.loading",
 }

@@ -18,14 +18,12 @@ from tensorkiln.dialects.func import default_signature
 from tensorkiln.errors import ModelError, VerificationError, reports_bugs
 from tensorkiln.formats.samples import Data
 from tensorkiln.ir import Module
-from tensorkiln.quantize.feed import Feed
-from tensorkiln.quantize.options import asks_for_scores, image_options
+from tensorkiln.quantize.options import asks_for_scores
 from tensorkiln.rewrite import ModulePass, Rule, apply_rules, flag_of
 from tensorkiln.runtime.values import Arrays, Engine
 from tensorkiln.transforms.lowering import lower
 
 if TYPE_CHECKING:
-    from tensorkiln.verify.quantized import Model
     from tensorkiln.verify.reference import Reference
     from tensorkiln.verify.verdict import Verdict
 
@@ -53,7 +51,7 @@ def convert(
 
     # Interface. The source itself is changed, so that it takes the same samples as the result.
     backend.adapt_interface(source)
-    feed = None if calibration is None else Feed(calibration, source, image_options(asked))
+    feed = backend.feed(source, calibration)
     samples = feed.peek(default_signature(source), SAMPLES_KEPT) if feed else []
 
     # Simplify, raise, lower, legalize, optimize, and fit to a device.
@@ -64,9 +62,7 @@ def convert(
 
     # Verify: all rewrites so far must have kept the source's answers.
     def answers() -> Reference:
-        from tensorkiln.verify.reference import Reference
-
-        return Reference(source, samples[:SAMPLES_VERIFIED], engine)
+        return backend.reference(source, samples[:SAMPLES_VERIFIED], engine)
 
     reference = answers() if options.verify else None
     verdict = backend.verify(reference, rewrites, module, output) if reference else None
@@ -74,12 +70,7 @@ def convert(
     # Quantize, and judge what that lost against the float module.
     quantization = evaluation = None
     if backend.is_quantizing or (engine is None and backend.has_trained_ranges(module)):
-        from tensorkiln.quantize.driver import Driver
-
-        def load(each: Module) -> Model:
-            return backend.load(each, backend.export(each))
-
-        driver = Driver(module, asked, feed, backend.quantizer, load)
+        driver = backend.driver(module, feed)
         output = backend.export(driver.quantize())
         driver.judge(backend.load(module), backend.load(output.module, output), reference)
         quantization, evaluation = driver.facts, driver.facts.pop("evaluation", None)

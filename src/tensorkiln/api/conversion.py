@@ -83,6 +83,7 @@ def convert(
     verify: bool = True,
     plugins: Sequence[str | os.PathLike[str]] = (),
     allow_custom_ops: bool = False,
+    context: int | None = None,
     **quantizing: Unpack[QuantizationOptions],
 ) -> Conversion:
     """Converts a model file or folder, or a live model of Keras, TensorFlow, PyTorch or ONNX.
@@ -108,9 +109,14 @@ def convert(
             allow_custom_ops=allow_custom_ops,
             strip=strip,
             verify=verify,
+            context=context,
         )
         backend = backend_for(options)
         source = Source(model, signatures, inputs, output_tensors, example_inputs)
+        if source.is_decoder:
+            backend = backend_for(options, is_decoder=True)
+        elif context is not None or quantizing.get("max_size") is not None:
+            raise UsageError("--context and --max-size are for language models")
         if verify:
             source.check_against_framework()
         engine = source.on_litert if source.file else None
@@ -118,6 +124,8 @@ def convert(
             result = pipeline.convert(source.module, backend, calibration, engine)
     output, plain = result.output, result.float_module if result.quantization else None
     page = Page("convert", output.module, source.signature().key, result.samples, plain)
+    if source.is_decoder:
+        page = Page("convert", output.module, "decode", measures=False)
     facts = {
         "source": source.name,
         "source_format": source.kind,

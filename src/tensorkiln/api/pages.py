@@ -27,6 +27,7 @@ class Page(NamedTuple):
     samples: Sequence[Arrays] = ()
     plain: Module | None = None
     compared: LayerComparison | None = None
+    measures: bool = True  # Keeping every layer's values is beyond a language model.
 
     def html(self, report: Report) -> str:
         from tensorkiln.report import graph, page
@@ -37,7 +38,7 @@ class Page(NamedTuple):
         reference = "the first model" if compared else "the ops' NumPy semantics"
         if self.plain is not None:
             reference = "the float model"
-        if "tfl" in module.dialects():  # Only builtins run layer by layer.
+        if self.measures and "tfl" in module.dialects():  # Only builtins run layer by layer.
             from tensorkiln.backends.tflite.figures import measured, seeded_inputs
             from tensorkiln.backends.tflite.layers import LayerComparison
 

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorkiln import pipeline
+from tensorkiln.dialects.decoder import decoder_facts
 from tensorkiln.dialects.func import Signature, default_signature, signatures
 from tensorkiln.errors import ModelError, UsageError, VerificationError
-from tensorkiln.frontends import TFLITE, frontend_for, narrowed
+from tensorkiln.frontends import LITERTLM, TFLITE, frontend_for, narrowed
+from tensorkiln.frontends.huggingface import hub
 from tensorkiln.frontends.selection import Selection
 from tensorkiln.ir import Module, Shape, UnknownOp
 from tensorkiln.runtime.values import Arrays, Engine
@@ -50,9 +52,10 @@ class Source:
         elif example_inputs is not None:
             raise UsageError("example_inputs is for a torch.nn.Module or an ExportedProgram")
         elif isinstance(model, str | os.PathLike):
-            path = Path(model)
+            is_remote = hub.is_hub_name(model)
+            path = hub.download(str(model)) if is_remote else Path(model)
             frontend = frontend_for(path)
-            self.name, self.kind = str(path), frontend.name
+            self.name, self.kind = str(model if is_remote else path), frontend.name
             self.file = path if frontend is TFLITE else None
             with self.named_in_errors():
                 self.module = frontend.read(path, selection)
@@ -69,6 +72,10 @@ class Source:
 
             with self.named_in_errors():
                 resolve_user_ops(self.module)
+
+    @property
+    def is_decoder(self) -> bool:
+        return decoder_facts(self.module) is not None
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
@@ -111,7 +118,7 @@ class Source:
 
     def lowered(self) -> Module:
         """Returns the model in builtin ops. A .tflite is that already, and is not optimized."""
-        if self.file:
+        if self.file or self.kind == LITERTLM.name:
             return self.module
         module = self.module.clone()
         with self.named_in_errors():

@@ -22,6 +22,7 @@ FORMATS = {
     "stablehlo": Format("stablehlo", (".stablehlo", ".stablehlo.mlir")),
     "stablehlo-bytecode": Format("stablehlo", (".mlirbc",)),
     "saved-model": Format("saved_model"),
+    "litertlm": Format("litertlm", (".litertlm",)),
 }
 
 
@@ -31,11 +32,14 @@ def format_of(file_name: str) -> str:
     return known.get(max(filter(file_name.lower().endswith, known), key=len, default=""), "tflite")
 
 
-def backend_for(options: Options) -> Backend:
+def backend_for(options: Options, is_decoder: bool = False) -> Backend:
     """Returns the back end of `options.to`, which refuses the options that are not for it."""
     if options.to not in FORMATS:
         known = ", ".join(FORMATS)
         raise UsageError(f"'{options.to}' is not an output format; choose from: {known}")
-    module = importlib.import_module(f"{__name__}.{FORMATS[options.to].folder}.backend")
+    if is_decoder and options.to not in ("litertlm", "tflite"):
+        raise UsageError(f"a language model converts to litertlm or tflite, not to {options.to}")
+    folder = FORMATS["litertlm" if is_decoder else options.to].folder
+    module = importlib.import_module(f"{__name__}.{folder}.backend")
     backend: Backend = module.BACKEND(options)
     return backend

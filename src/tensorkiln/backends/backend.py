@@ -7,12 +7,21 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tensorkiln.errors import UsageError
+from tensorkiln.formats.samples import Data
 from tensorkiln.ir import Module
-from tensorkiln.quantize.options import QuantizationOptions, asks_for_quantization, io_types
+from tensorkiln.quantize.feed import Feed
+from tensorkiln.quantize.options import (
+    QuantizationOptions,
+    asks_for_quantization,
+    image_options,
+    io_types,
+)
 from tensorkiln.rewrite import ModulePass, Rule
+from tensorkiln.runtime.values import Arrays, Engine
 
 if TYPE_CHECKING:
     from tensorkiln.dialects.nn import NnOp
+    from tensorkiln.quantize.driver import Driver
     from tensorkiln.quantize.quantizer import Quantizer
     from tensorkiln.verify.quantized import Model
     from tensorkiln.verify.reference import Reference
@@ -33,6 +42,7 @@ class Options(NamedTuple):
     allow_custom_ops: bool = False
     strip: bool = False
     verify: bool = True
+    context: int | None = None
 
 
 class Folder(NamedTuple):
@@ -80,6 +90,11 @@ class Backend:
     def adapt_interface(self, source: Module) -> None:
         """Changes the source's inputs and outputs to those that the file must have."""
 
+    def feed(self, source: Module, calibration: Data | None) -> Feed | None:
+        """Returns the user's samples, as the source's inputs."""
+        images = image_options(self.options.quantizing)
+        return None if calibration is None else Feed(calibration, source, images)
+
     def dialect(self, source: Module) -> Literal["tf", "stablehlo", "tfl"]:
         """Returns the dialect in which `legalize` takes the module from the shared stages."""
         return "tfl"
@@ -117,6 +132,14 @@ class Backend:
     def read_back(self, output: Output) -> Module:
         raise NotImplementedError
 
+    def reference(
+        self, source: Module, samples: Sequence[Arrays], engine: Callable[[], Engine] | None
+    ) -> Reference:
+        """Returns the source's own answers, on `samples` or on inputs that it makes up."""
+        from tensorkiln.verify.reference import Reference
+
+        return Reference(source, samples, engine)
+
     def verify(
         self,
         reference: Reference,
@@ -138,6 +161,15 @@ class Backend:
     def quantizer(self, module: Module, options: QuantizationOptions) -> Quantizer:
         """Returns the format's quantized forms, for a copy of `module`."""
         raise NotImplementedError
+
+    def driver(self, module: Module, feed: Feed | None) -> Driver:
+        """Returns what quantizes `module` with those forms, and judges the result."""
+        from tensorkiln.quantize.driver import Driver
+
+        def load(each: Module) -> Model:
+            return self.load(each, self.export(each))
+
+        return Driver(module, self.options.quantizing, feed, self.quantizer, load)
 
     def load(self, module: Module, output: Output | None = None) -> Model:
         """Returns `module`, or the `output` exported from it, ready to run on samples."""

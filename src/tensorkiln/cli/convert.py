@@ -32,6 +32,7 @@ def run(argv: list[str]) -> None:
     add("--no-fallback", action="store_true", help="fail if any op stays off the target")
     add("--runtime-metadata", metavar="FILE", type=Path, help="write each op's device and costs")
     add("--runtime-version", metavar="X.Y", help="write no op version that this runtime lacks")
+    add("--context", metavar="TOKENS", type=int, help="a language model's cache length")
     add("--strip", action="store_true", help="drop inner names and optional metadata")
     add("--plugin", metavar="FILE.py", action="append", default=[], help="your own composites")
     add("--allow-custom-ops", action="store_true", help="keep unsupported ops as custom ops")
@@ -63,6 +64,7 @@ def run(argv: list[str]) -> None:
         verify=not given.no_verify,
         plugins=given.plugin,
         allow_custom_ops=given.allow_custom_ops,
+        context=given.context,
     )
     readers = not given.no_verify, given.report, given.eval
     if given.calibration and not any(readers) and not has_calibrated(result.report):

@@ -23,6 +23,7 @@ def add_quantization_options(parser: argparse.ArgumentParser) -> None:
     add("--labels", metavar="FILE", help="their classes: an .npy, or a number on each line")
     add("--max-drop", metavar="POINTS", type=float, help="the top-1 accuracy it may lose (auto: 1)")
     add("--min-snr", metavar="DB", type=float, help="the least signal to noise (auto: 20)")
+    add("--max-size", metavar="BYTES", help="the most that the file may take: 250k, 108M, 2G")
     add("--scheduler", metavar="ADDRESS", help="calibrate and evaluate on this Dask cluster")
 
 

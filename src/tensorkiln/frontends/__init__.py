@@ -66,6 +66,12 @@ def _is_keras(path: Path, head: bytes) -> bool:
     return head.startswith(b"\x89HDF\r\n") or (head.startswith(ZIP) and not what_zip_holds(path))
 
 
+def _is_hugging_face(path: Path, head: bytes) -> bool:
+    if not path.is_dir() or (path / "metadata.json").is_file():  # Keras writes that one.
+        return False
+    return (path / "config.json").is_file() or any(path.glob("*.safetensors"))
+
+
 def _is_graph_def(path: Path, head: bytes) -> bool:
     from tensorkiln.frontends.tensorflow import is_graph_def
 
@@ -77,10 +83,12 @@ def _is_mlir(path: Path, head: bytes) -> object:
 
 
 TFLITE = Frontend("TFLite", "tflite:read", lambda _, head: head[4:8] == b"TFL3")
+LITERTLM = Frontend("LiteRT-LM", "litertlm:read", lambda _, head: head.startswith(b"LITERTLM"))
 
 # The first that matches wins, so formats with a magic number come before those without.
 FRONTENDS = (
     TFLITE,
+    LITERTLM,
     Frontend(
         "StableHLO bytecode",
         "stablehlo.reader:read_bytecode_file",
@@ -90,6 +98,7 @@ FRONTENDS = (
     Frontend("SavedModel", "tensorflow:read_saved_model", _is_saved_model),
     Frontend("ONNX", "onnx:read", _is_onnx),
     Frontend("Keras", "keras:read", _is_keras),
+    Frontend("Hugging Face", "huggingface.reader:read", _is_hugging_face),
     Frontend("GraphDef", "tensorflow:read_graph_def", _is_graph_def, cuts=True),
     Frontend(
         "jax.export",
@@ -129,7 +138,16 @@ def files_of(model: str | os.PathLike[str]) -> list[Path]:
     if not (path.is_dir() or path.match("saved_model.pb*")):
         return [path, *_external_data(path)]
     folder = path if path.is_dir() else path.parent
-    patterns = "saved_model.pb*", "variables/**/*", "assets/**/*", "*.weights.*"
+    patterns: tuple[str, ...] = "saved_model.pb*", "variables/**/*", "assets/**/*", "*.weights.*"
+    if _is_hugging_face(path, b""):
+        patterns += (
+            "*.safetensors",
+            "*config.json",
+            "*.index.json",
+            "tokenizer.*",
+            "*_map.json",
+            "chat_template.*",
+        )
     return [path, *(file for pattern in patterns for file in folder.glob(pattern))]
 
 

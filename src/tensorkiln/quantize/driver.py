@@ -16,7 +16,7 @@ from tensorkiln.quantize.feed import Feed
 from tensorkiln.quantize.methods import FITTED
 from tensorkiln.quantize.options import QuantizationOptions, io_types
 from tensorkiln.quantize.parallel import executor_for
-from tensorkiln.quantize.quantizer import Quantizer
+from tensorkiln.quantize.quantizer import Quantization, Quantizer
 from tensorkiln.quantize.recipe import PRECISIONS, Recipe
 from tensorkiln.quantize.search import mostly_int4
 from tensorkiln.runtime.values import Arrays
@@ -55,15 +55,7 @@ class Driver:
         with executor_for(self.options.get("scheduler"), self.options.get("executor")) as executor:
             quantizer.executor = executor
             self._calibrate()
-            if self.mode == "auto":
-                search = Search(self.plain, quantizer, self.evaluation, self.load)
-                self.recipe, result = search.run()
-                self.facts["search"] = search.facts()
-                self.facts["warnings"] += search.warnings
-            else:
-                if self.mode == "int4" and self.method == FITTED:
-                    self.recipe = mostly_int4(quantizer.sensitivities())
-                result = quantizer.build(self.recipe)
+            result = self._choose()
         self.facts["recipe"] = self.recipe.to_toml()
         self.facts["left_in_float"] = [
             {"name": op.loc, "op": op.name, "reason": reason} for op, reason in result.left_in_float
@@ -85,6 +77,18 @@ class Driver:
         if judge := self.evaluation.judge(plain, self.feed, *kept, seeded, reference is not None):
             found = judge(quantized, list(self._alternatives()))
             self.facts |= found | {"warnings": self.facts["warnings"] + found["warnings"]}
+
+    def _choose(self) -> Quantization:
+        """Settles each layer's precision, where the mode leaves that open, and builds the model."""
+        if self.mode == "auto":
+            search = Search(self.plain, self.quantizer, self.evaluation, self.load)
+            self.recipe, result = search.run()
+            self.facts["search"] = search.facts()
+            self.facts["warnings"] += search.warnings
+            return result
+        if self.mode == "int4" and self.method == FITTED:
+            self.recipe = mostly_int4(self.quantizer.sensitivities())
+        return self.quantizer.build(self.recipe)
 
     def _plan(self) -> tuple[str, Recipe]:
         quantizer, path = self.quantizer, self.options.get("recipe")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -37,6 +38,7 @@ class QuantizationOptions(TypedDict, total=False):
     metric: Callable[[Any, Any], float] | None
     max_drop: float | None
     min_snr: float | None
+    max_size: int | str | None
     executor: Executor | None
     scheduler: str | None
     _vetoes: Sequence[Callable[[Any, Any], str]] | None  # Private: how `lite` narrows precisions.
@@ -53,6 +55,7 @@ def check_options(options: QuantizationOptions, to: str) -> None:
         if given.get(name, choices[0]) not in choices:
             raise UsageError(f"{_flag(name)} takes {', '.join(choices)}; not '{given[name]}'")
     io_types(options)
+    max_size(options)
     if "labels" in given or "metric" in given:
         if "eval" not in given:
             raise UsageError("--labels needs the samples that they belong to, as --eval")
@@ -83,6 +86,21 @@ def io_types(options: QuantizationOptions) -> tuple[Scalar, Scalar] | None:
     if len(names) > 2 or not set(names) <= IO_TYPES.keys():
         raise UsageError(f"--io-type takes {', '.join(IO_TYPES)}; not '{options['io_type']}'")
     return None if set(names) == {"float32"} else (IO_TYPES[names[0]], IO_TYPES[names[-1]])
+
+
+def max_size(options: QuantizationOptions) -> int | None:
+    """Returns the most bytes that the file may take."""
+    given = options.get("max_size")
+    return None if given is None else parse_bytes(given, "--max-size")
+
+
+def parse_bytes(given: int | str, flag: str) -> int:
+    """Returns a count of bytes, in which 250k is 250,000, and M and G are alike."""
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([kmg]?)b?", str(given).lower())
+    count = round(float(found[1]) * 1000 ** " kmg".index(found[2] or " ")) if found else 0
+    if not count:
+        raise UsageError(f"{flag} takes bytes, such as 250000, 250k or 1.5M; not '{given}'")
+    return count
 
 
 def has_trained_ranges(module: Module) -> bool:

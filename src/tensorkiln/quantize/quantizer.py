@@ -56,6 +56,10 @@ class Quantizer:
         """Returns the noise that int4 weights would add, for each layer that can have them."""
         return {}
 
+    def recipe_within(self, limit: int) -> Recipe:
+        """Returns the least noisy recipe whose file takes at most `limit` bytes."""
+        raise NotImplementedError
+
     def build(self, recipe: Recipe) -> Quantization:
         raise NotImplementedError
 

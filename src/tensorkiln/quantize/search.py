@@ -35,7 +35,12 @@ def _mixed(layers: Mapping[str, Sensitivity], wide: Iterable[str]) -> Recipe:
 
 
 def _most_sensitive(layers: Mapping[str, Sensitivity]) -> list[str]:
-    room, wide = INT8_SHARE * sum(layer.weights for layer in layers.values()), []
+    return widened_within(layers, INT8_SHARE * sum(layer.weights for layer in layers.values()))
+
+
+def widened_within(layers: Mapping[str, Sensitivity], room: float) -> list[str]:
+    """Returns the layers that gain most from int8, among those whose `weights` fit in `room`."""
+    wide = []
     for name in _ranked(layers):
         if layers[name].weights <= room:
             room -= layers[name].weights

@@ -10,7 +10,7 @@ from tensorkiln.report import placement
 from tensorkiln.report.layout import labelled, short_name, some_names, table
 
 Facts = dict[str, Any]
-LAYERS_SHOWN = 10
+LAYERS_SHOWN = TENSORS_SHOWN = 10
 
 
 def conversion(report: Facts) -> list[str]:
@@ -59,9 +59,17 @@ def _quantization(facts: Facts, evaluation: list[str]) -> list[str]:
         (_figures(x)[-1], f"{short_name(x['name'])} ({x['op']})")
         for x in facts.get("worst_layers", ())
     ]
-    lines += _measured(facts) + evaluation
+    lines += _measured(facts) + _divergence(facts.get("divergence")) + evaluation
     lines += table(("dB", "layers that add the most noise"), rows, numbers=1)
-    return lines + (_search(facts) if "search" in facts else [])
+    lines += _search(facts) if "search" in facts else []
+    return lines + labelled("recipe", facts.get("recipe_file", ""))
+
+
+def _divergence(facts: Facts | None) -> list[str]:
+    if facts is None:
+        return []
+    figures = f"KL divergence {facts['kl']:.3g}, top-1 agreement {facts['agreement']:.1%}"
+    return labelled("measured", f"{figures}, on {facts['tokens']} tokens of {facts['origin']} text")
 
 
 def _precisions(facts: Facts) -> str:
@@ -110,8 +118,7 @@ def _search(facts: Facts) -> list[str]:
         for x in search["candidates"]
     ]
     lines = [*table(("bytes", search["metric"], "margin", "ms", "precisions"), rows, numbers=4), ""]
-    lines += labelled("budget", f"{search['budget']}, on {search['samples']} samples")
-    return lines + labelled("recipe", facts.get("recipe_file", ""))
+    return lines + labelled("budget", f"{search['budget']}, on {search['samples']} samples")
 
 
 def _shares(counts: dict[str, int]) -> str:
@@ -132,13 +139,14 @@ def _verification(verdict: Facts | None, is_quantized: bool) -> list[str]:
 
 
 def inspection(report: Facts) -> list[str]:
-    is_file = report["source_format"] == "TFLite" or "problem" in report
+    is_file = report["source_format"] in ("TFLite", "LiteRT-LM") or "problem" in report
     lines = [f"{report['source']}: {report['source_format']}{'' if is_file else ', as converted'}"]
     lines += _interface(report["signatures"])
     lines += _ops(report)
     if "problem" in report:
         return [*lines, "", *report["problem"].splitlines()]
     lines += labelled("size", _file(report))
+    lines += _container(report["container"]) if "container" in report else []
     lines += labelled("weights", f"{report['weight_bytes']:,} bytes")
     lines += labelled("arithmetic", f"{report['macs']:,} MACs")
     lines += labelled(
@@ -165,6 +173,15 @@ def inspection(report: Facts) -> list[str]:
         if x["macs"]
     ]
     return lines + table(("MACs", "weights", "op", "result", "costliest layers"), rows, numbers=2)
+
+
+def _container(facts: Facts) -> list[str]:
+    sections = "; ".join(f"{x['name']}, {x['bytes']:,} bytes" for x in facts["sections"])
+    lines = labelled("sections", sections)
+    lines += labelled("context", f"{facts['context']:,} tokens" if facts["context"] else "")
+    lines += labelled("stops at", ", ".join(map(str, facts["stop_tokens"])))
+    template = f"{len(facts['template']):,} characters, which --json shows"
+    return lines + labelled("template", template if facts["template"] else "none")
 
 
 def comparison(report: Facts) -> list[str]:
@@ -194,9 +211,22 @@ def _interface(signatures: Facts) -> list[str]:
         if len(signatures) > 1:
             lines += labelled("signature", ", ".join(alike))
         for side in ("inputs", "outputs"):
-            for place, (name, tensor) in enumerate(signature[side].items()):
-                lines += labelled("" if place else side, f"{name}: {_tensor(tensor)}")
+            for place, (name, tensor) in enumerate(_abridged(signature[side])):
+                lines += labelled("" if place else side, f"{name}: {tensor}")
     return lines
+
+
+def _abridged(tensors: Facts) -> list[tuple[str, str]]:
+    """Returns names and types, with one entry for many that differ only in a final number."""
+    spelled = {name: _tensor(tensor) for name, tensor in tensors.items()}
+    kin: dict[tuple[str, str], list[str]] = {}
+    for name, type in spelled.items():
+        kin.setdefault((name.rstrip("0123456789"), type), []).append(name)
+    for (_, type), (first, *rest) in kin.items():
+        if len(rest) >= TENSORS_SHOWN:
+            spelled[first] = f"{type}, and {len(rest)} alike up to {rest[-1]}"
+            spelled |= dict.fromkeys(rest, "")
+    return [(name, type) for name, type in spelled.items() if type]
 
 
 def _tensor(tensor: Facts) -> str:

@@ -47,7 +47,7 @@ class LiteRT:
         resolver = (
             "BUILTIN" if xnnpack and not keep_tensors else "BUILTIN_WITHOUT_DEFAULT_DELEGATES"
         )
-        with _refusals(), _quiet():
+        with refusals(), quiet():
             self.interpreter = Interpreter(
                 **source,
                 num_threads=threads,
@@ -63,11 +63,11 @@ class LiteRT:
     def __call__(self, inputs: Mapping[str, Array], key: str | None = None) -> dict[str, Array]:
         key = self._default and (key or self._default)
         arrays = {name: np.asarray(array, order="C") for name, array in inputs.items()}
-        with _refusals():
+        with refusals():
             if key in self._runners:
                 outputs = self._run(self._runners[key], arrays)
             else:
-                with _quiet():  # The first call applies the delegate, which announces itself.
+                with quiet():  # The first call applies the delegate, which announces itself.
                     runner = self.interpreter.get_signature_runner(key) if key else self._in_order
                     outputs = self._run(runner, arrays)
                 self._runners[key] = runner
@@ -75,7 +75,7 @@ class LiteRT:
 
     def tensor(self, subgraph: int, index: int) -> Array:
         """Returns an intermediate tensor after a call, given `keep_tensors`."""
-        with _refusals():
+        with refusals():
             return _from_litert(self.interpreter.get_tensor(index, subgraph))
 
     def _run(self, runner: Any, inputs: dict[str, Array]) -> dict[str, Array]:
@@ -115,7 +115,7 @@ def _from_litert(array: Any) -> Array:
 
 
 @contextmanager
-def _refusals() -> Iterator[None]:
+def refusals() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, ValueError) as error:
@@ -123,7 +123,7 @@ def _refusals() -> Iterator[None]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Silences stderr, where LiteRT logs without a switch. Its errors are also raised."""
     with _STDERR_LOCK, Path(os.devnull).open("wb") as nowhere:
         saved = os.dup(2)

@@ -16,7 +16,8 @@ class Attention(NnOp, name="nn.attention"):
     """`softmax(scale · query @ keyᵀ + mask) @ value`, on [..., heads, length, depth].
 
     `mask` broadcasts against the scores. A boolean one is true where a query may look, and a query
-    that may look nowhere sees all values evenly. With `causal`, query i sees keys 0 to i.
+    that may look nowhere sees all values evenly. With `causal`, query i sees keys 0 to i,
+    or the last `window` of those.
     With fewer key heads than query heads, each serves a group of adjacent query heads.
     """
 
@@ -26,6 +27,7 @@ class Attention(NnOp, name="nn.attention"):
     mask: Value | None = None
     scale: float = 1.0
     causal: bool = False
+    window: int | None = None
 
     @property
     def group_size(self) -> int:
@@ -53,8 +55,11 @@ class Attention(NnOp, name="nn.attention"):
         if mask is not None:
             scores = b.where(mask, scores, MASKED_LOGIT) if mask.element is BOOL else scores + mask
         if self.causal:
-            is_later = b.arange(query.size(-2))[:, None] < b.arange(key.size(-2))
-            scores = scores + b.cast(is_later, scores.element) * MASKED_LOGIT
+            rows, columns = b.arange(query.size(-2))[:, None], b.arange(key.size(-2))
+            is_hidden = rows < columns
+            if self.window:
+                is_hidden |= rows - self.window >= columns
+            scores = scores + b.cast(is_hidden, scores.element) * MASKED_LOGIT
         return self._per_group(b.op(tf.Softmax, scores), value, adj_y=False)
 
     def _per_group(self, x: Expr, shared: Expr, adj_y: bool) -> Expr:

@@ -1,0 +1,89 @@
+"""Tokenizers and chat templates. Both come with a model, and neither is trusted."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NoReturn
+
+from tensorkiln.errors import ModelError
+
+MAX_STEPS = 1_000_000  # Lines of compiled template that one prompt may run.
+MAX_LENGTH = 1 << 24  # Of anything that a template's arithmetic makes.
+
+
+def _library(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise ModelError(f"language models need {name}: pip install 'tensorkiln[llm]'") from None
+
+
+def load_tokenizer(text: bytes) -> Any:
+    """Returns the `tokenizers.Tokenizer` of a tokenizer.json."""
+    library = _library("tokenizers")
+    try:
+        return library.Tokenizer.from_str(text.decode())
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # A panic in its Rust code is no Exception.
+        raise ModelError(f"tokenizer.json is damaged: {error}") from None
+
+
+def render_prompt(template: str, messages: Sequence[Mapping[str, Any]]) -> str:
+    """Returns the prompt for the next reply, as transformers renders it, in Jinja's sandbox."""
+    environment = _environment()
+    try:
+        compiled = environment.from_string(template)
+        with _steps_limited():
+            return str(compiled.render(messages=messages, add_generation_prompt=True))
+    except Exception as error:  # A template can provoke any of Python's errors.
+        raise ModelError(f"the chat template fails: {str(error) or type(error).__name__}") from None
+
+
+@cache
+def _environment() -> Any:
+    environment = _library("jinja2.sandbox").ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.intercepted_binops = frozenset(["+", "*", "**"])
+    environment.binop_table |= {"+": _add, "*": _multiply, "**": lambda x, y: float(x) ** y}
+    environment.globals |= {"raise_exception": _raise, "strftime_now": time.strftime}
+    environment.filters["tojson"] = lambda x, **given: json.dumps(x, **{"ensure_ascii": False} | given)
+    return environment
+
+
+def _raise(message: str) -> NoReturn:
+    raise ValueError(message)
+
+
+def _length(x: Any) -> int:
+    return abs(x) if isinstance(x, int) else len(x) if hasattr(x, "__len__") else 1
+
+
+def _add(x: Any, y: Any) -> Any:
+    return x + y if _length(x) + _length(y) <= MAX_LENGTH else _raise("a sum is too large")
+
+
+def _multiply(x: Any, y: Any) -> Any:
+    return x * y if _length(x) * _length(y) <= MAX_LENGTH else _raise("a product is too large")
+
+
+@contextmanager
+def _steps_limited() -> Iterator[None]:
+    """Ends loops that run too long, which the sandbox itself allows."""
+    steps, outer = iter(range(MAX_STEPS)), sys.gettrace()
+
+    def count(*_: Any) -> Any:
+        return _raise(f"it takes over {MAX_STEPS:,} steps") if next(steps, None) is None else count
+
+    sys.settrace(lambda frame, *_: count if frame.f_code.co_filename == "<template>" else None)
+    try:
+        yield
+    finally:
+        sys.settrace(outer)
