@@ -8,7 +8,7 @@ import tokenizers
 from safetensors.numpy import save_file
 
 from tensorkiln.formats.litertlm import Container
-from tensorkiln.runtime.chat.engines import LiteRTEngine
+from tensorkiln.runtime.chat.litert import LiteRTEngine
 
 SPECIAL = ["<pad>", "<s>", "</s>", "<turn>"]
 VOCABULARY = len(SPECIAL) + 256

@@ -9,7 +9,7 @@ from tensorkiln.api.loading import MAX_THREADS
 from tensorkiln.errors import ModelError, UsageError, reports_bugs
 from tensorkiln.formats.litertlm import Container
 from tensorkiln.runtime.chat.conversation import Conversation, Sampler
-from tensorkiln.runtime.chat.engines import LiteRTEngine
+from tensorkiln.runtime.chat.litert import LiteRTEngine
 
 
 @reports_bugs
@@ -22,7 +22,7 @@ def chat(
     seed: int | None = None,
     threads: int = 1,
 ) -> Conversation:
-    """Starts a conversation. Its `stream(prompt)` yields a reply, and `reply(prompt)` returns it."""
+    """Starts a conversation, whose `stream(prompt)` yields a reply and `reply` returns it."""
     if not isinstance(threads, int) or not 1 <= threads <= MAX_THREADS:
         raise UsageError(f"threads must be at least 1 and at most {MAX_THREADS}, not {threads}")
     sampler, file = Sampler(temperature, top_p, seed), Container(Path(model))

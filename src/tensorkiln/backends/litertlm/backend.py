@@ -28,7 +28,7 @@ from tensorkiln.quantize.decoder.passages import HELD_OUT, Passages
 from tensorkiln.quantize.feed import Feed
 from tensorkiln.quantize.options import QuantizationOptions, max_size
 from tensorkiln.rewrite import ModulePass
-from tensorkiln.runtime.chat.engines import LOGITS, TOKENS, EvaluatedEngine, LiteRTEngine
+from tensorkiln.runtime.chat.engines import LOGITS, TOKENS, EvaluatedEngine
 from tensorkiln.runtime.values import Arrays, Engine
 from tensorkiln.transforms.notes import add_note, notes_of
 from tensorkiln.verify import decoder
@@ -39,6 +39,7 @@ from tensorkiln.verify.verdict import Verdict
 if TYPE_CHECKING:
     from tensorkiln.quantize.driver import Driver
     from tensorkiln.quantize.quantizer import Quantizer
+    from tensorkiln.runtime.chat.litert import LiteRTEngine
 
 DEFAULT_CONTEXT, MIN_CONTEXT = 2048, 16
 OTHER_MODELS_OPTIONS = "calibration_method", "labels", "metric", "min_snr", "executor", "scheduler"
@@ -190,6 +191,8 @@ class LiteRtLm(Backend):
 
 
 def _on_litert(output: Output) -> LiteRTEngine:
+    from tensorkiln.runtime.chat.litert import LiteRTEngine
+
     assert callable(output.content)
     return LiteRTEngine(output.content)
 

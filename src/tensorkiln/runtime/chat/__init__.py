@@ -1,1 +1,1 @@
-"""Runs text decoders. `conversation` knows text and no engine; `engines` know only tokens."""
+"""Runs text decoders. `conversation` knows text and no engine; an engine knows only tokens."""
