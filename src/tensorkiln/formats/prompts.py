@@ -54,7 +54,9 @@ def _environment() -> Any:
     environment.intercepted_binops = frozenset(["+", "*", "**"])
     environment.binop_table |= {"+": _add, "*": _multiply, "**": lambda x, y: float(x) ** y}
     environment.globals |= {"raise_exception": _raise, "strftime_now": time.strftime}
-    environment.filters["tojson"] = lambda x, **given: json.dumps(x, **{"ensure_ascii": False} | given)
+    environment.filters["tojson"] = lambda x, **given: json.dumps(
+        x, **{"ensure_ascii": False} | given
+    )
     return environment
 
 

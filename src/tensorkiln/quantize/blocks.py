@@ -1,4 +1,4 @@
-"""Rounds weights to a blockwise format: a search for each block's scale, and GPTQ's compensation."""
+"""Rounds weights to a blockwise format, with searched scales and error compensation (GPTQ)."""
 
 from __future__ import annotations
 
@@ -40,7 +40,9 @@ class BlockRounding:
         assert size
         blocks, costs = weights.reshape(len(weights), -1, size), self._costs.reshape(-1, size)
         chunks = (blocks[rows] for rows in row_chunks(blocks.shape))
-        scales = np.concatenate([block_scales(x, format.limits, FITTED_CLIPS, costs) for x in chunks])
+        scales = np.concatenate(
+            [block_scales(x, format.limits, FITTED_CLIPS, costs) for x in chunks]
+        )
         steps = np.ascontiguousarray(scales.T)[order // size]
         stored = round_columns(weights.T[order][None], self._factor[None], format.limits, steps)
         integers = stored[0].astype(format.storage.dtype)[np.argsort(order)].T
@@ -48,7 +50,10 @@ class BlockRounding:
 
 
 def block_scales(
-    blocks: Array, limits: tuple[int, int], clips: Sequence[float] = CLIPS, costs: Array | None = None
+    blocks: Array,
+    limits: tuple[int, int],
+    clips: Sequence[float] = CLIPS,
+    costs: Array | None = None,
 ) -> Array:
     """Returns, for each block on the last axis, the scale among `clips` that errs least."""
     covering = covering_scales(blocks, limits, -1).astype(np.float32)

@@ -57,7 +57,9 @@ class _Step:
             else:
                 mapped.update(zip(op.results, copy.results))
         # Only what the outputs need is inserted, so prefill ends at its last layer's cache.
-        outputs = self._caches | ({LOGITS: mapped[forward.returned[0]]} if self._key == DECODE else {})
+        outputs = self._caches | (
+            {LOGITS: mapped[forward.returned[0]]} if self._key == DECODE else {}
+        )
         self._function.body.block.append(Return(list(outputs.values())))
         self._function.export(self._key, list(self._inputs), list(outputs))
         return self._function

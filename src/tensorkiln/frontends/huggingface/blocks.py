@@ -132,7 +132,9 @@ class Layer:
         stacked = self.model.checkpoint.tensor(f"{self.prefix}.{block}.{fused}.weight", shape)
         parts = np.split(stacked, np.cumsum([*widths.values()])[:-1])
         names = [f"{self.prefix}.{block}.{name}.weight" for name in widths]
-        return [_named(b.op(nn.Linear, x, _parameter(*pair)), pair[0]) for pair in zip(names, parts)]
+        return [
+            _named(b.op(nn.Linear, x, _parameter(*pair)), pair[0]) for pair in zip(names, parts)
+        ]
 
     def attention(
         self,
@@ -151,7 +153,9 @@ class Layer:
         widths = {name: count * size for name, count in heads.items()}
         query, key, value = (
             b.transpose(b.reshape(flat, [-1, model.length, count, size]), HEADS_FIRST)
-            for flat, count in zip(self.projections("self_attn", x, widths, bias, fused), heads.values())
+            for flat, count in zip(
+                self.projections("self_attn", x, widths, bias, fused), heads.values()
+            )
         )
         if head_norms:
             query, key = self.norm("self_attn.q_norm", query), self.norm("self_attn.k_norm", key)
@@ -163,12 +167,19 @@ class Layer:
         return self.linear("self_attn.o_proj", flat, model.width, output_bias)
 
     def mlp(
-        self, x: Expr, *, bias: bool = False, activation: str = "hidden_act", fused: str | None = None
+        self,
+        x: Expr,
+        *,
+        bias: bool = False,
+        activation: str = "hidden_act",
+        fused: str | None = None,
     ) -> Expr:
         """Returns down(f(gate(x)) · up(x)), where the setting `activation` names f."""
         config = self.model.config
         if (name := config.get(activation, str, "silu")) not in ACTIVATIONS:
-            raise config.error(activation, f"'{name}' is unknown; there are {', '.join(ACTIVATIONS)}")
+            raise config.error(
+                activation, f"'{name}' is unknown; there are {', '.join(ACTIVATIONS)}"
+            )
         widths = dict.fromkeys(("gate_proj", "up_proj"), config.get("intermediate_size", int))
         gate, up = self.projections("mlp", x, widths, bias, fused)
         return self.linear("mlp.down_proj", ACTIVATIONS[name](gate) * up, self.model.width, bias)

@@ -27,7 +27,10 @@ def family(model_type: str, **defaults: Any) -> Callable[[Description], Descript
 
 
 def pre_norm(
-    model: Decoder, layers: list[Layer], attention: Mapping[str, Any] = {}, mlp: Mapping[str, Any] = {}
+    model: Decoder,
+    layers: list[Layer],
+    attention: Mapping[str, Any] = {},
+    mlp: Mapping[str, Any] = {},
 ) -> Expr:
     """Returns the logits of Llama's stack, whose two blocks take these options."""
     x = model.embed()
@@ -49,7 +52,11 @@ def mistral(model: Decoder) -> Expr:
     return pre_norm(model, model.layers(model.config.optional("sliding_window", int)))
 
 
-_QWEN: dict[str, Any] = {"max_position_embeddings": 32768, "num_key_value_heads": 32, "sliding_window": 4096}
+_QWEN: dict[str, Any] = {
+    "max_position_embeddings": 32768,
+    "num_key_value_heads": 32,
+    "sliding_window": 4096,
+}
 
 
 def _qwen_layers(model: Decoder) -> list[Layer]:
@@ -71,7 +78,9 @@ def qwen3(model: Decoder) -> Expr:
     return pre_norm(model, _qwen_layers(model), {"bias": bias, "head_norms": True})
 
 
-@family("phi3", rms_norm_eps=1e-5, max_position_embeddings=4096, original_max_position_embeddings=4096)
+@family(
+    "phi3", rms_norm_eps=1e-5, max_position_embeddings=4096, original_max_position_embeddings=4096
+)
 def phi3(model: Decoder) -> Expr:
     rope = model.rope_settings()
     if rope.get("rope_type", rope.get("type")) in ("su", "yarn"):  # Its first names for longrope.

@@ -1,4 +1,4 @@
-"""Rotary embedding: the angle by which each pair of features turns from one position to the next."""
+"""Rotary embedding: the angle by which each pair of features turns for each position."""
 
 from __future__ import annotations
 

@@ -33,7 +33,9 @@ class Folder:
         self._settings = self._optional("tokenizer_config.json")
         named = self._optional("special_tokens_map.json") | self._settings
         tokens = {name: named.get(name) for name in SPECIAL_TOKENS}
-        tokens = {name: x.get("content") if isinstance(x, dict) else x for name, x in tokens.items()}
+        tokens = {
+            name: x.get("content") if isinstance(x, dict) else x for name, x in tokens.items()
+        }
         self._special = {name: x for name, x in tokens.items() if isinstance(x, str)}
 
     def tokenizer(self) -> bytes:
@@ -61,7 +63,9 @@ class Folder:
         stated = self._optional("generation_config.json").get("eos_token_id")
         stated = config.get("eos_token_id") if stated is None else stated
         own = self._tokenizer.token_to_id(self._special.get("eos_token", ""))
-        ids = [x for x in (*(stated if isinstance(stated, list) else [stated]), own) if x is not None]
+        ids = [
+            x for x in (*(stated if isinstance(stated, list) else [stated]), own) if x is not None
+        ]
         if not ids or not all(type(x) is int and 0 <= x < self._vocabulary for x in ids):
             raise ModelError(
                 f"generation_config.json: eos_token_id must name tokens below {self._vocabulary}"

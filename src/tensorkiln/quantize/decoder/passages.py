@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,7 @@ class Passages:
         bounds = [0, *np.maximum(ends, 0).tolist(), len(text)]
         if len(set(bounds)) <= count:  # The text has few spaces, or none.
             bounds = [n * len(text) // count for n in range(count + 1)]
-        spans = (text[a : min(z, a + MAX_TOKEN_CHARACTERS * room)] for a, z in zip(bounds, bounds[1:]))
+        spans = (text[a : min(z, a + MAX_TOKEN_CHARACTERS * room)] for a, z in pairwise(bounds))
         tokens = [token for span in spans for token in self._encode(span)[:room]]
         if len(tokens) < least * room:
             raise DataError(
@@ -76,7 +77,7 @@ class Passages:
     def _checked(self, tokens: Array) -> Array:
         if tokens.max() >= self._vocabulary:
             raise ModelError(
-                f"tokenizer.json gives the token {tokens.max()}, but vocab_size is {self._vocabulary}"
+                f"tokenizer.json gives token {tokens.max()}, but vocab_size is {self._vocabulary}"
             )
         return tokens.astype(np.int32)
 
@@ -89,7 +90,9 @@ def _read(data: Any) -> tuple[str, str]:
         except OSError as error:
             raise DataError(f"{data}: {error.strerror}") from None
         except ValueError:
-            raise DataError(f"{data}: a language model's samples are a file of UTF-8 text") from None
+            raise DataError(
+                f"{data}: a language model's samples are a file of UTF-8 text"
+            ) from None
     if isinstance(data, list | tuple) and all(isinstance(each, str) for each in data):
         return "\n\n".join(data), "the text"
     raise DataError("a language model's samples are a text file, or a list of strings")

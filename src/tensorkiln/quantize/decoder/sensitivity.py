@@ -27,7 +27,9 @@ def measure_sensitivities(
         weights = parameter(head.weight).compute()
         right = apply(head, plain, weights)
         for layer, x in zip(varied, others, strict=True):
-            found[parameter(layer.weight).key] = float(divergences(right, apply(head, x, weights)).mean())
+            found[parameter(layer.weight).key] = float(
+                divergences(right, apply(head, x, weights)).mean()
+            )
     return found
 
 

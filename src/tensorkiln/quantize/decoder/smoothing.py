@@ -69,7 +69,9 @@ def _absorbers(x: Value) -> tuple[list[nn.Parameter], Array] | None:
             attention = mixed.op
             split = isinstance(attention, nn.Attention) and _before_swap(attention.value)
             match attention, split:
-                case nn.Attention(), Value(tf.Reshape(Value(nn.Linear() as layer, used_once=True)), used_once=True):
+                case nn.Attention(), Value(
+                    tf.Reshape(Value(nn.Linear() as layer, used_once=True)), used_once=True
+                ):
                     # Query heads that share a value head must share its factors too.
                     heads = np.arange(layer.result.dim(-1)).reshape(-1, mixed.dim(-1))
                     return _rows_of(layer, heads.repeat(mixed.dim(1) // len(heads), 0).ravel())
@@ -89,7 +91,7 @@ def _is_own_weight(op: nn.Linear) -> bool:
 
 
 def _before_swap(x: Value) -> Value | None:
-    """Returns what `x` is made of by exchanging the axes of heads and tokens, if it is used once."""
+    """Returns `x` before its axes of heads and tokens were exchanged, if it is used once."""
     match x:
         case Value(tf.Transpose(before, order), used_once=True) if order.ints == HEADS_FIRST:
             return before

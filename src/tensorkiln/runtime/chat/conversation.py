@@ -20,7 +20,9 @@ INCOMPLETE = "\ufffd"  # What a tokenizer makes of the first bytes of a characte
 class Sampler:
     """Picks the likeliest token at temperature 0, and else draws from the top of the softmax."""
 
-    def __init__(self, temperature: float = 0.0, top_p: float = 1.0, seed: int | None = None) -> None:
+    def __init__(
+        self, temperature: float = 0.0, top_p: float = 1.0, seed: int | None = None
+    ) -> None:
         if not (0 <= temperature < math.inf and 0 < top_p <= 1 and (seed or 0) >= 0):
             raise UsageError("--temperature and --seed are 0 or more, and --top-p is in (0, 1]")
         self._temperature, self._top_p = temperature, top_p
@@ -69,7 +71,9 @@ class Conversation:
     def reply(self, prompt: str, max_tokens: int | None = None) -> str:
         return "".join(self.stream(prompt, max_tokens))
 
-    def _reply(self, messages: list[dict[str, str]], prompt: list[int], limit: int) -> Iterator[str]:
+    def _reply(
+        self, messages: list[dict[str, str]], prompt: list[int], limit: int
+    ) -> Iterator[str]:
         reply = {"role": "assistant", "content": ""}
         self.messages[:] = [*messages, reply]
         for text in self._texts(prompt, limit):
