@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tensorkiln.dialects.func import default_signature
 from tensorkiln.errors import VerificationError, warn
 from tensorkiln.ir import Array, Module, shapes_agree
@@ -23,10 +25,15 @@ def check_answer(
     if not reference.calls:
         warn(f"unverified against PyTorch: {reference.unchecked[0]}")
         return
-    ours = reference.calls[0]
-    reference.calls[0] = ours._replace(outputs=dict(zip(signature.outputs, answer[1], strict=True)))
+    ours, theirs = reference.calls[0].outputs, dict(zip(signature.outputs, answer[1], strict=True))
     reference.is_quantized = rounds_coarsely
-    if mismatch := reference.mismatch([ours.outputs]):
-        raise VerificationError(
-            f"the imported graph does not give PyTorch's answer: {mismatch.description}"
-        )
+    # A comparison skips the NaNs of the reference, which here is what is on trial.
+    faults = [
+        f"the output '{name}' is NaN"
+        for name, y in theirs.items()
+        if y.shape == ours[name].shape and (np.isnan(ours[name]) & ~np.isnan(y)).any()
+    ]
+    if mismatch := reference.mismatch([theirs]):
+        faults.append(mismatch.description)
+    if faults:
+        raise VerificationError(f"the imported graph does not give PyTorch's answer: {faults[0]}")

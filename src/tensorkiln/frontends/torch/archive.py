@@ -33,6 +33,8 @@ class Archive:
             raise ModelError(f"its members claim over {MAX_INFLATION} times the size of the file")
         self._members = {member.filename.partition("/")[2]: member for member in members}
         self._contents: dict[str, Array] = {}
+        if "archive_format" not in self._members:  # zipfile has found the end of an inner zip.
+            raise zipfile.BadZipFile("its directory is missing")
         if "byteorder" in self._members and self._bytes("byteorder").tobytes() != b"little":
             raise ModelError("its weights are big-endian; export it on a little-endian machine")
         name = self._model_name()

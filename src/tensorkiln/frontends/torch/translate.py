@@ -13,7 +13,7 @@ from tensorkiln.errors import ModelError
 from tensorkiln.frontends.torch.aliases import Variable, View
 from tensorkiln.frontends.torch.graph import Graph, Meta, Name, Node, computed_as, leaves
 from tensorkiln.frontends.torch.ops.promotion import Number
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, Translation, find
+from tensorkiln.frontends.torch.ops.registry import Aliasing, Record, Training, Translation, find
 from tensorkiln.ir import (
     I32,
     MALFORMED,
@@ -122,8 +122,8 @@ class Translator:
         if unknown := named.keys() - translation.parameters:
             raise Declined(f"with the argument {', '.join(sorted(unknown))}")
         call = partial(translation.function, **named)
-        if translation.takes_strides:
-            call = partial(call, self.graph.meta(node.arguments[0][1]))
+        if translation.takes_record and (meta := self.graph.meta(node.arguments[0][1])):
+            call = partial(call, Record(meta, len(node.results)))
         results = call(*self.read(given[:1]))
         if translation.aliasing and self._is_view(node, translation.aliasing, named):
             self._bind(node, results, partial(_view, given[0], translation, call, named))

@@ -121,9 +121,10 @@ def test_bitwise(dtype):
     check(function, x[:, None], x, shifts)
 
 
-def test_bitwise_refuses_64_bits():
-    x = sample(3, dtype="int64")
-    assert "at most 32 bits" in refusal(tf.bitwise.bitwise_and, x, x)
+def test_bitwise_on_64_bits():
+    x = np.random.default_rng(0).integers(-(2**63), 2**63, 5)
+    check(lambda x, y: (x & y, x | y), x[:, None], x)
+    assert "at most 32 bits" in refusal(lambda x: tf.raw_ops.PopulationCount(x=x), x)
 
 
 def test_clip_and_approximate_equal():

@@ -18,5 +18,6 @@ from tensorkiln.frontends.torch.ops import (  # noqa: F401
     reductions,
     resizing,
     sampling,
+    spectral,
     views,
 )

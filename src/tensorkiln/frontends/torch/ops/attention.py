@@ -13,6 +13,7 @@ from tensorkiln.dialects.nn.attention import MASKED_LOGIT
 from tensorkiln.frontends.torch.ops.registry import Training, aten, require
 from tensorkiln.ir import (
     BOOL,
+    F32,
     Value,
     unsplat,
 )
@@ -43,9 +44,10 @@ def attention(
         seen = attn_mask > -math.inf
         bias = b.where(seen, b.maximum(attn_mask, MASKED_LOGIT), 2 * MASKED_LOGIT)
     require(seen is None or not is_causal, "with both a mask and is_causal")
-    if isinstance(scale, Expr):
-        query, scale = query * scale, 1.0
-    factor = query.value.dim(-1) ** -0.5 if scale is None else scale
+    factor = query.size(-1) ** -0.5 if query.shape[-1] else b.rsqrt(b.cast(query.size(-1), F32))
+    factor = factor if scale is None else scale
+    if isinstance(factor, Expr):
+        query, factor = query * b.cast(factor, query.element), 1.0
     y = b.op(nn.Attention, query, key, value, bias, scale=float(factor), causal=is_causal)
     return y if seen is None else y * b.cast(b.reduce_any(seen, -1, keep_dims=True), y.element)
 

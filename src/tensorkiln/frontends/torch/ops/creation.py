@@ -10,6 +10,7 @@ import numpy as np
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr, Size
+from tensorkiln.dialects.nn import indexing
 from tensorkiln.dialects.sizes import differs, larger
 from tensorkiln.frontends.torch.ops.promotion import (
     DType,
@@ -19,8 +20,8 @@ from tensorkiln.frontends.torch.ops.promotion import (
     converted,
     result_type,
 )
-from tensorkiln.frontends.torch.ops.registry import aten, require
-from tensorkiln.ir import F32, I32, Element
+from tensorkiln.frontends.torch.ops.registry import Training, aten, require
+from tensorkiln.ir import F32, I32, Element, Op
 
 MAX_COUNT = 1 << 24  # Of a range that is written out.
 
@@ -210,3 +211,46 @@ def one_hot(x: Expr, num_classes: Size = -1) -> Expr:
     x = b.cast(x, I32)
     count = num_classes if differs(num_classes, -1) else b.reduce_max(x, range(x.rank)) + 1
     return b.expand_dims(x, -1) == b.arange(count)
+
+
+def _define_random(name: str, kind: type[Op]) -> None:
+    @aten(name)
+    def sized(
+        size: Sizes,
+        dtype: DType = None,
+        layout: Placement = None,
+        device: Placement = None,
+        pin_memory: Placement = None,
+    ) -> Expr:
+        return b.op(kind, b.vector(size), dtype=F32)
+
+    @aten(f"{name}_like")
+    def like(
+        x: Expr,
+        dtype: DType = None,
+        layout: Placement = None,
+        device: Placement = None,
+        pin_memory: Placement = None,
+        memory_format: Placement = None,
+    ) -> Expr:
+        return sized(x.sizes)
+
+
+_define_random("rand", tf.RandomUniform)
+_define_random("randn", tf.RandomStandardNormal)
+
+
+@aten("randperm")
+def randperm(
+    n: Size,
+    dtype: DType = None,
+    layout: Placement = None,
+    device: Placement = None,
+    pin_memory: Placement = None,
+) -> Expr:
+    return indexing.sort(b.op(tf.RandomUniform, b.vector([n]), dtype=F32), 0)[1]
+
+
+@aten("bernoulli")
+def bernoulli(x: Expr, p: Operand = 0.5) -> Expr:
+    raise Training("draws a random mask, as stochastic depth does")

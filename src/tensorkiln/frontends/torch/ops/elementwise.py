@@ -18,7 +18,7 @@ from tensorkiln.frontends.torch.ops.promotion import (
     promoted,
 )
 from tensorkiln.frontends.torch.ops.registry import aten
-from tensorkiln.ir import BOOL, I32, Op
+from tensorkiln.ir import BOOL, I32, I64, Op
 
 _OF_FLOATS: dict[str, type[Op]] = {
     "acos arccos": tf.Acos,
@@ -105,6 +105,8 @@ def _logical(combine: Callable[[Expr, Expr], Expr]) -> Callable[..., Expr]:
 def _bitwise(combine: Callable[[Expr, Expr], Expr], kind: type[Op]) -> Callable[..., Expr]:
     def translate(x: Operand, other: Operand) -> Expr:
         x, other = promoted(x, other)
+        if kind is tf.BitwiseXor and x.element is I64:  # LiteRT's kernel takes 32 bits.
+            return b.op(tf.BitwiseOr, x, other) - b.op(tf.BitwiseAnd, x, other)
         return combine(x, other) if x.element is BOOL else b.op(kind, x, other)
 
     return translate
@@ -208,6 +210,22 @@ def maximum(x: Operand, other: Operand) -> Expr:
 def minimum(x: Operand, other: Operand) -> Expr:
     x, other = promoted(x, other)
     return x & other if x.element is BOOL else b.minimum(x, other)
+
+
+@aten("fmax")
+def fmax(x: Expr, other: Expr) -> Expr:
+    return where(b.op(tf.IsNan, *floating(other)), x, where(x != x, other, maximum(x, other)))
+
+
+@aten("fmin")
+def fmin(x: Expr, other: Expr) -> Expr:
+    return where(b.op(tf.IsNan, *floating(other)), x, where(x != x, other, minimum(x, other)))
+
+
+@aten("copysign")
+def copysign(x: Expr, other: Operand) -> Expr:
+    x, other = floating(x, other)
+    return b.where((other < 0) | (1 / other < 0), -abs(x), abs(x))  # The second tells -0.
 
 
 @aten("clamp clip")
@@ -316,4 +334,8 @@ def left_shift(x: Operand, other: Operand) -> Expr:
 
 @aten("bitwise_right_shift __rshift__")
 def right_shift(x: Operand, other: Operand) -> Expr:
-    return b.op(tf.RightShift, *promoted(x, other))
+    x, other = promoted(x, other)
+    if x.element is not I64:
+        return b.op(tf.RightShift, x, other)
+    half = other // 2  # In two steps, since 2⁶³ is no int64.
+    return x // left_shift(1, half) // left_shift(1, other - half)

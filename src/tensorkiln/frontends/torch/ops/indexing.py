@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from tensorkiln.dialects import builder as b
@@ -14,7 +15,7 @@ from tensorkiln.frontends.torch.ops.promotion import (
     converted,
     promoted,
 )
-from tensorkiln.frontends.torch.ops.registry import aten
+from tensorkiln.frontends.torch.ops.registry import aten, require
 from tensorkiln.frontends.torch.ops.views import expand, flatten
 from tensorkiln.ir import BOOL, I32, U8
 
@@ -52,6 +53,30 @@ def embedding(
 ) -> Expr:
     """The last three arguments change only gradients."""
     return b.gather(weight, indices)
+
+
+@aten("embedding_bag _embedding_bag _embedding_bag_forward_only")
+def embedding_bag(
+    weight: Expr,
+    indices: Expr,
+    offsets: Expr,
+    scale_grad_by_freq: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    per_sample_weights: Expr | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = -1,
+) -> list[Any]:
+    """The modes are sum, mean and max. The other three results serve only gradients."""
+    rows, count = b.gather(weight, indices), offsets.size(0) - int(include_last_offset)
+    rows = rows if per_sample_weights is None else rows * per_sample_weights[:, None]
+    bags = searchsorted(offsets, b.cast(b.arange(indices.size(0)), offsets.element), right=True) - 1
+    if padding_idx is not None and padding_idx >= 0:
+        bags = b.where(indices == padding_idx, count, bags)  # A spare bag takes what is left out.
+    empty = b.fill([count + 1, weight.size(1)], 0, weight.element)
+    places = expand(bags[:, None], rows.sizes)
+    y = scatter_reduce(empty, 0, places, rows, ("sum", "mean", "amax")[mode], include_self=False)
+    return [y[:-1], *[partial(require, False, "whose offsets or sizes are used")] * 3]
 
 
 @aten("index_select")

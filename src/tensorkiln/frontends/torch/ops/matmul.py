@@ -111,6 +111,8 @@ def einsum(equation: str, tensors: Sequence[Expr], path: Ints | None = None) -> 
 def tensordot(x: Expr, other: Expr, dims_self: Ints, dims_other: Ints) -> Expr:
     left, right = list(ascii_lowercase[: x.rank]), list(ascii_uppercase[: other.rank])
     for ours, theirs in zip(dims_self, dims_other, strict=True):
+        if x.shape[ours] == 1 or other.shape[theirs] == 1:  # It broadcasts.
+            x, other = b.reduce_sum(x, ours, True), b.reduce_sum(other, theirs, True)
         right[theirs] = left[ours]
     free = [c for c in left + right if (c in left) != (c in right)]
     return einsum(f"{''.join(left)},{''.join(right)}->{''.join(free)}", [x, other])

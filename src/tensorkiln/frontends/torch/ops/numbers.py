@@ -16,7 +16,7 @@ from tensorkiln.frontends.torch.ops.promotion import (
     result_type,
 )
 from tensorkiln.frontends.torch.ops.registry import aten, op
-from tensorkiln.ir import BOOL, F32, I32, I64
+from tensorkiln.ir import BOOL, F32, F64, I32, I64
 
 _OPERATORS = "add sub mul floordiv mod pow neg eq ne lt le gt ge and_ or_"
 
@@ -29,10 +29,12 @@ def _applied(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _alike(*numbers: Any) -> Sequence[Any]:
-    """Integers stay int32, which is what sizes are."""
+    """Integers stay int32, as sizes are. Floats are float64, unless a tensor gave a float32."""
     if not any(isinstance(x, Expr) for x in numbers):
         return numbers
     element = result_type(*numbers)
+    if element is F32 and not any(isinstance(x, Expr) and x.element is F32 for x in numbers):
+        element = F64
     limit = np.iinfo(np.int32).max
     clipped = (max(-limit, min(x, limit)) if type(x) is int else x for x in numbers)
     return [converted(x, I32 if element is I64 else element) for x in clipped]
@@ -50,16 +52,16 @@ for _name in _OPERATORS.split():
     op(f"_operator.{_name}")(_applied(getattr(operator, _name)))
 op("_operator.pow")(_either(lambda x, y: type(x + y)(math.pow(x, y)), operator.pow))
 op("_operator.pos")(_applied(lambda x: x))
-op("_operator.truediv")(_either(operator.truediv, lambda x, y: b.cast(x, F32) / b.cast(y, F32)))
+op("_operator.truediv")(_either(operator.truediv, lambda x, y: b.cast(x, F64) / b.cast(y, F64)))
 op("torch.sym_max")(_either(max, b.maximum))
 op("torch.sym_min")(_either(min, b.minimum))
 op("torch.sym_not")(_either(operator.not_, operator.invert))
-op("torch.sym_float")(_either(float, lambda x: b.cast(x, F32)))
+op("torch.sym_float")(_either(float, lambda x: b.cast(x, F64)))
 op("torch.sym_int", "math.trunc")(_either(int, _rounded(lambda x: x)))
 op("math.floor")(_either(math.floor, _rounded(b.floor)))
 op("math.ceil")(_either(math.ceil, _rounded(b.ceil)))
 op("builtins.round")(_either(round, _rounded(b.rint)))
-op("torch._sym_sqrt", "torch.sym_sqrt")(_either(math.sqrt, lambda x: b.sqrt(b.cast(x, F32))))
+op("torch._sym_sqrt", "torch.sym_sqrt")(_either(math.sqrt, lambda x: b.sqrt(b.cast(x, F64))))
 
 
 @aten("sym_size.int")

@@ -13,6 +13,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
 from tensorkiln.dialects.builder import Expr
+from tensorkiln.frontends.torch.graph import Meta
 from tensorkiln.ir import Declined
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -30,13 +31,20 @@ class Aliasing(Enum):
     IF_UNCHANGED = auto()  # As `contiguous` and `to`.
 
 
+class Record(NamedTuple):
+    """What PyTorch recorded of a node, for ops that the values of their arguments do not settle."""
+
+    meta: Meta  # Of the first argument.
+    result_count: int
+
+
 class Translation(NamedTuple):
     function: Callable[..., Any]
     aliasing: Aliasing | None = None
     # For a view: `put_back(x, view, **arguments)` is `x` after a write. The default scatters.
     put_back: Callable[..., Expr] | None = None
     takes_graphs: bool = False  # It gets the translator, and then all arguments by position.
-    takes_strides: bool = False  # It gets the first argument's `Meta` before that argument.
+    takes_record: bool = False  # It gets a `Record` before its first argument.
 
     @property
     def parameters(self) -> set[str]:

@@ -13,7 +13,7 @@ from tensorkiln.frontends.torch.ops.promotion import (
     Sizes,
 )
 from tensorkiln.frontends.torch.ops.registry import aten, require
-from tensorkiln.ir import F32, I32
+from tensorkiln.ir import F32, F64, I32
 
 
 def _resized(
@@ -27,6 +27,10 @@ def _resized(
         ]
     if len(given) != len(axes) or attributes["grid"] is nn.Grid.ALIGN_CORNERS:
         given = ()
+    if attributes["method"] is nn.Interpolation.LINEAR and "antialias" not in attributes:
+        # An axis that keeps its size is copied, whatever its scale.
+        kept = [isinstance(n, int) and n == old for n, old in zip(output_size, x.shape[2:])]
+        given = tuple(1.0 if is_kept else scale for is_kept, scale in zip(kept, given))
     y = b.op(
         nn.Resize,
         x if x.element.is_float else b.cast(x, F32),
@@ -41,7 +45,7 @@ def _resized(
 def _scaled(size: Size, scale: float) -> Size:
     if isinstance(size, int):
         return math.floor(size * scale)
-    return size * int(scale) if scale.is_integer() else b.cast(b.cast(size, F32) * scale, I32)
+    return size * int(scale) if scale.is_integer() else b.cast(b.cast(size, F64) * scale, I32)
 
 
 def _define_nearest(names: str, grid: nn.Grid, rounding: nn.Rounding) -> None:

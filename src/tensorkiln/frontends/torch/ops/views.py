@@ -17,7 +17,6 @@ from tensorkiln.dialects.nn import indexing
 from tensorkiln.dialects.nn.indexing import along, positions
 from tensorkiln.dialects.sizes import differs, larger, smaller
 from tensorkiln.frontends.torch.aliases import scattered
-from tensorkiln.frontends.torch.graph import MAX_NODES, Meta
 from tensorkiln.frontends.torch.ops.promotion import (
     DType,
     Ints,
@@ -26,9 +25,8 @@ from tensorkiln.frontends.torch.ops.promotion import (
     as_dtype,
     axes_of,
     converted,
-    per_axis,
 )
-from tensorkiln.frontends.torch.ops.registry import Aliasing, Function, aten, require
+from tensorkiln.frontends.torch.ops.registry import Aliasing, Function, Record, aten, require
 
 _LAST = (1 << 31) - 1  # PyTorch spells "to the end" as the greatest int64.
 
@@ -113,9 +111,10 @@ def unflatten(x: Expr, dim: int, sizes: Sizes) -> Expr:
     return b.reshape(x, [*x.sizes[: dim % x.rank], *parts, *x.sizes[dim % x.rank + 1 :]])
 
 
-@_reshaping("squeeze")
-def squeeze(x: Expr, dim: int | Ints | None = None) -> Expr:
-    axes = [axis for axis in axes_of(x, dim) if x.shape[axis] == 1 and dim != []]
+@aten("squeeze", aliasing=Aliasing.ALWAYS, put_back=_reshaped_back, takes_record=True)
+def squeeze(record: Record, x: Expr, dim: int | Ints | None = None) -> Expr:
+    """A dynamic axis stays, even where the user has fixed it at 1."""
+    axes = [axis for axis in axes_of(x, dim) if record.meta.shape[axis] == 1 and dim != []]
     return b.squeeze(x, *axes) if axes else x
 
 
@@ -266,33 +265,23 @@ def split_with_sizes(x: Expr, split_sizes: Sizes, dim: int = 0) -> list[Expr]:
     return b.results(tf.SplitV, x, b.vector(split_sizes), dim % x.rank, num_split=len(split_sizes))
 
 
-def _check_count(count: int) -> int:
-    require(count <= MAX_NODES, f"with over {MAX_NODES:,} results")
-    return count
+@aten("split unsafe_split", aliasing=Aliasing.ALWAYS, takes_record=True)
+def split(record: Record, x: Expr, split_size: Size | Sizes, dim: int = 0) -> list[Expr]:
+    if not isinstance(split_size, Sequence):
+        whole = record.result_count - 1
+        split_size = [*[split_size] * whole, x.size(dim) - split_size * whole]
+    return split_with_sizes(x, split_size, dim)
 
 
-@_viewing("split unsafe_split")
-def split(x: Expr, split_size: int | Sizes, dim: int = 0) -> list[Expr]:
-    if isinstance(split_size, Sequence):
-        return split_with_sizes(x, split_size, dim)
-    (split_size,), total = per_axis([split_size], 1), x.value.dim(dim)
-    whole, rest = divmod(total, max(split_size, 1))
-    sizes = [split_size] * _check_count(whole) + [rest] * (rest > 0 or not whole)
+@aten("chunk unsafe_chunk", aliasing=Aliasing.ALWAYS, takes_record=True)
+def chunk(record: Record, x: Expr, chunks: int, dim: int = 0) -> list[Expr]:
+    return split(record, x, (x.size(dim) + (chunks - 1)) // chunks, dim)
+
+
+@aten("tensor_split.sections", aliasing=Aliasing.ALWAYS, takes_record=True)
+def tensor_split(record: Record, x: Expr, sections: int, dim: int = 0) -> list[Expr]:
+    sizes = [(x.size(dim) + (sections - 1 - n)) // sections for n in range(record.result_count)]
     return split_with_sizes(x, sizes, dim)
-
-
-@_viewing("chunk unsafe_chunk")
-def chunk(x: Expr, chunks: int, dim: int = 0) -> list[Expr]:
-    size = (x.size(dim) + (_check_count(chunks) - 1)) // chunks
-    if isinstance(size, int):
-        return split(x, size, dim)
-    return [along(x, dim, slice(size * n, size * (n + 1))) for n in range(chunks)]
-
-
-@_viewing("tensor_split.sections")
-def tensor_split(x: Expr, sections: int, dim: int = 0) -> list[Expr]:
-    size, longer = divmod(x.value.dim(dim), _check_count(sections))
-    return split_with_sizes(x, [size + (n < longer) for n in range(sections)], dim)
 
 
 @_viewing("tensor_split.indices")
@@ -300,10 +289,9 @@ def split_at(x: Expr, indices: Sizes, dim: int = 0) -> list[Expr]:
     return [slice_(x, dim, *ends) for ends in zip([None, *indices], [*indices, None])]
 
 
-@_viewing("unbind")
-def unbind(x: Expr, dim: int = 0) -> list[Expr]:
-    _check_count(x.value.dim(dim))
-    return b.unstack(x, dim % x.rank)
+@aten("unbind", aliasing=Aliasing.ALWAYS, takes_record=True)
+def unbind(record: Record, x: Expr, dim: int = 0) -> list[Expr]:
+    return b.results(tf.Unpack, x, num=record.result_count, axis=dim % x.rank)
 
 
 @_viewing("diagonal")
@@ -330,11 +318,12 @@ def unfold(x: Expr, dimension: int, size: int, step: int) -> Expr:
     return b.move_axis(b.gather(x, starts[:, None] + b.arange(size), axis), axis + 1, -1)
 
 
-@aten("as_strided", aliasing=Aliasing.ALWAYS, takes_strides=True)
+@aten("as_strided", aliasing=Aliasing.ALWAYS, takes_record=True)
 def as_strided(
-    meta: Meta, x: Expr, size: Sizes, stride: Sizes, storage_offset: Size | None = None
+    record: Record, x: Expr, size: Sizes, stride: Sizes, storage_offset: Size | None = None
 ) -> Expr:
     """The strides count in memory, so `x` is first put in the order that it has there."""
+    meta = record.meta
     order = sorted(range(x.rank), key=lambda axis: -meta.strides[axis])
     dense = [
         math.prod(meta.example_shape[n] for n in order[place + 1 :]) for place in range(x.rank)

@@ -119,14 +119,22 @@ def _and(x: Expr, y: Expr) -> Expr:
     return x_high + y_high - _xor(x_high, y_high) + (x % 2) * (y % 2)
 
 
+def _bit_by_bit(function: Callable[[Expr, Expr], Expr], x: Expr, y: Expr) -> Expr:
+    """An int64 is taken as its two halves, along a new last axis."""
+    if x.dtype != np.int64:
+        return _in_int32(function, x, y)
+    halves = function(b.op(tf.Bitcast, x, type=I32), b.op(tf.Bitcast, y, type=I32))
+    return b.op(tf.Bitcast, halves, type=x.element)
+
+
 @composite("BitwiseAnd")
 def bitwise_and(x: Expr, y: Expr) -> Expr:
-    return _in_int32(_and, x, y)
+    return _bit_by_bit(_and, x, y)
 
 
 @composite("BitwiseOr")
 def bitwise_or(x: Expr, y: Expr) -> Expr:
-    return _in_int32(lambda x, y: _xor(_xor(x, y), _and(x, y)), x, y)
+    return _bit_by_bit(lambda x, y: _xor(_xor(x, y), _and(x, y)), x, y)
 
 
 @composite("Invert")
