@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+from tensorkiln.dialects.nn import ACTIVATIONS
 from tensorkiln.frontends.torch.ops.registry import TRANSLATIONS
 
 PAGE = Path(__file__).parents[1] / "docs/pytorch.md"
@@ -14,6 +15,8 @@ def page() -> str:
     for name, translation in TRANSLATIONS.items():
         family = translation.function.__module__.rpartition(".")[2].replace("_", " ")
         families[family].add(".".join(name.split(".")[:2]).removeprefix("aten."))
+    listed = {name.replace("_", "") for name in families["activations"]}
+    families["activations"] |= ACTIVATIONS.keys() - listed
     rows = (
         f"| {family.capitalize()} | {', '.join(f'`{name}`' for name in sorted(names))} |\n"
         for family, names in sorted(families.items())

@@ -75,6 +75,7 @@ ACTIVATIONS = [
     lambda x: (F.silu(x), F.mish(x), F.hardswish(x * 3), F.hardsigmoid(x * 3), F.logsigmoid(x)),
     lambda x: (F.elu(x, 0.7), F.selu(x), F.celu(x, 2), F.leaky_relu(x, 0.2), aten.elu(x, 1, 2, 3)),
     lambda x: (F.softplus(x), F.softplus(x, 2, 1), F.hardshrink(x), F.softshrink(x), F.glu(x)),
+    lambda x: (F.celu(x), F.hardshrink(x, 1), F.softshrink(x, 0.2), F.silu(x + 1, inplace=True)),
     lambda x, image, g: (F.threshold(x, 0.1, 3), F.prelu(image, g), F.prelu(x, g[:1])),
     lambda x, s: (x.softmax(1), x.log_softmax(-1), s.softmax(0), F.dropout(x, training=False)),
 ]

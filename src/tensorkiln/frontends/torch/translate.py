@@ -119,7 +119,7 @@ class Translator:
             self._bind(node, known, None)
             return
         named = {name: self.read(x) for (name, _), x in zip(node.arguments[1:], given[1:])}
-        if unknown := named.keys() - translation.parameters:
+        if unknown := translation.unknown_among(named):
             raise Declined(f"with the argument {', '.join(sorted(unknown))}")
         call = partial(translation.function, **named)
         if translation.takes_record and (meta := self.graph.meta(node.arguments[0][1])):

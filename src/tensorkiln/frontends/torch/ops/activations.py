@@ -1,10 +1,8 @@
-"""Activations, softmax and dropout."""
+"""Softmax, dropout, and the activations that `registry.find` cannot take from nn as they are."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn, tf
@@ -18,20 +16,6 @@ from tensorkiln.frontends.torch.ops.promotion import (
 )
 from tensorkiln.frontends.torch.ops.registry import Aliasing, Training, aten
 from tensorkiln.ir import Op
-
-
-def _activation(name: str, x: Expr, **attributes: Any) -> Expr:
-    kind = nn.activation_named(name)
-    assert kind is not None
-    return b.op(kind, x, **attributes)
-
-
-def _plain(name: str) -> Callable[[Expr], Expr]:
-    return lambda x: _activation(name, x)
-
-
-for _name in ("silu", "mish", "hardswish", "hardsigmoid", "log_sigmoid"):
-    aten(_name)(_plain(_name))
 
 
 @aten("relu")
@@ -53,13 +37,13 @@ def hardtanh(x: Expr, min_val: float = -1, max_val: float = 1) -> Expr:
 
 @aten("gelu")
 def gelu(x: Expr, approximate: str = "none") -> Expr:
-    return _activation("gelu", x, approximate={"none": False, "tanh": True}[approximate])
+    return b.op(nn.Gelu, x, approximate={"none": False, "tanh": True}[approximate])
 
 
 @aten("elu")
 def elu(x: Expr, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Expr:
     if input_scale == 1:
-        y = _activation("elu", x, alpha=float(alpha))
+        y = b.op(nn.Elu, x, alpha=float(alpha))
     else:
         y = b.where(x > 0, x, b.op(tf.Expm1, x * input_scale) * alpha)
     return y if scale == 1 else y * scale
@@ -70,14 +54,9 @@ def selu(x: Expr) -> Expr:
     return b.op(tf.Selu, x)
 
 
-@aten("celu")
-def celu(x: Expr, alpha: float = 1.0) -> Expr:
-    return _activation("celu", x, alpha=float(alpha))
-
-
 @aten("leaky_relu")
 def leaky_relu(x: Expr, negative_slope: float = 0.01) -> Expr:
-    return _activation("leaky_relu", x, alpha=float(negative_slope))
+    return b.op(nn.LeakyRelu, x, alpha=float(negative_slope))
 
 
 @aten("rrelu")
@@ -92,16 +71,6 @@ def prelu(x: Expr, weight: Expr) -> Expr:
     if x.rank < 2:
         return b.op(nn.PRelu, x, b.reshape(weight, []))
     return b.move_axis(b.op(nn.PRelu, b.move_axis(x, 1, -1), weight), -1, 1)
-
-
-@aten("hardshrink")
-def hardshrink(x: Expr, lambd: float = 0.5) -> Expr:
-    return _activation("hardshrink", x, threshold=float(lambd))
-
-
-@aten("softshrink")
-def softshrink(x: Expr, lambd: float = 0.5) -> Expr:
-    return _activation("softshrink", x, threshold=float(lambd))
 
 
 @aten("softplus")

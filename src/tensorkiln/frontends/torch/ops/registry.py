@@ -8,10 +8,13 @@ seldom used may be a lambda, which is then called only if it is.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
+from tensorkiln.dialects import builder as b
+from tensorkiln.dialects import nn
 from tensorkiln.dialects.builder import Expr
 from tensorkiln.frontends.torch.graph import Meta
 from tensorkiln.ir import Declined
@@ -46,10 +49,12 @@ class Translation(NamedTuple):
     takes_graphs: bool = False  # It gets the translator, and then all arguments by position.
     takes_record: bool = False  # It gets a `Record` before its first argument.
 
-    @property
-    def parameters(self) -> set[str]:
+    def unknown_among(self, names: Iterable[str]) -> set[str]:
+        """Returns the arguments that the function has no parameter for."""
         code = getattr(self.function, "__wrapped__", self.function).__code__
-        return set(code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
+        if code.co_flags & inspect.CO_VARKEYWORDS:
+            return set()
+        return set(names).difference(code.co_varnames[1 : code.co_argcount])
 
 
 TRANSLATIONS: dict[str, Translation] = {}
@@ -80,7 +85,19 @@ def find(name: str, overload: str) -> tuple[Translation | None, bool]:
         found = TRANSLATIONS.get(f"{each}.{overload}") or TRANSLATIONS.get(each)
         if found and (each == functional or found.aliasing):
             return found, functional != name
-    return None, functional != name
+    kind = nn.activation_named(functional.removeprefix("aten."))
+    return kind and _activation(kind), functional != name
+
+
+def _activation(kind: type[nn.Activation]) -> Translation:
+    """Serves nn's activation of the same name, whose attributes are the other arguments."""
+    names = [name for name in kind.fields.kinds if name not in kind.fields.operands]
+
+    def translate(x: Expr, **arguments: float) -> Expr:
+        require(len(arguments) <= len(names), f"with the arguments {', '.join(arguments)}")
+        return b.op(kind, x, **dict(zip(names, map(float, arguments.values()))))
+
+    return Translation(translate)
 
 
 def require(condition: object, unsupported: str) -> None:
