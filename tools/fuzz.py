@@ -132,6 +132,27 @@ def keras(given, folder):
     return read, seeds, mutate
 
 
+def onnx(given, folder):
+    """ONNX's node tests are the seeds, with each input after the first as a constant."""
+    import numpy as np
+    from onnx.backend.test.loader import load_model_tests
+    from onnx.numpy_helper import from_array
+
+    from tensorkiln import ir
+    from tensorkiln.frontends.onnx import import_proto, model  # noqa: F401
+
+    def read(data):
+        ir.verify(import_proto(mock.Mock(SerializeToString=lambda: data)))
+
+    seeds = [path.read_bytes() for path in given]
+    for case in load_model_tests(kind="node"):
+        graph, arrays = case.model.graph, case.data_sets[0][0]
+        if all(isinstance(x, np.ndarray) for x in arrays) and "_expanded" not in case.name:
+            graph.initializer.extend(map(from_array, arrays[1:], [x.name for x in graph.input[1:]]))
+            seeds.append(case.model.SerializeToString())
+    return read, [seed for seed in seeds if len(seed) < 4096], None
+
+
 def recipe(given, folder):
     from tensorkiln.quantize.recipe import Recipe
 
@@ -150,7 +171,7 @@ def recipe(given, folder):
     return read, [seed.to_toml().encode(), *(path.read_bytes() for path in given)], None
 
 
-READERS = {reader.__name__: reader for reader in (mlir, bundle, tflite, keras, recipe)}
+READERS = {reader.__name__: reader for reader in (mlir, bundle, tflite, keras, onnx, recipe)}
 
 
 def guarded(read, folder):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from tensorkiln.dialects.composites import USERS, Composite
 from tensorkiln.errors import ModelError
 from tensorkiln.formats.descriptors import Message
 from tensorkiln.frontends.onnx import ops as ops  # It fills TRANSLATIONS.
-from tensorkiln.frontends.onnx.node import TRANSLATIONS, Item, Node, emit
+from tensorkiln.frontends.onnx.node import TRANSLATIONS, Item, Node, emit, translation_of
 from tensorkiln.frontends.onnx.ordering import GRAPH, schedule, subgraphs
 from tensorkiln.frontends.onnx.tensors import Weights
 from tensorkiln.ir import F32, I64, MALFORMED, Block, Declined, create_op
@@ -125,8 +126,6 @@ class Importer:
         try:
             translate = self._translator(name, node, scope, wanted, block)
             if any(x is _LOST for x in inputs):
-                for graph in subgraphs(node):  # They may hold more ops to list.
-                    self._subgraph(graph, scope, Block(), [_LOST] * len(graph.input))
                 raise Refused
             returned = translate(inputs, self._attributes(node, scope))
             results = returned if isinstance(returned, tuple) else (returned,)
@@ -143,6 +142,9 @@ class Importer:
             if scope.depth:
                 raise
             raise ModelError(f"{name} at '{loc}': {error}") from error
+        for graph in subgraphs(node):  # They may hold more ops to list.
+            with suppress(Refused):
+                self._subgraph(graph, scope, Block(), [_LOST] * len(graph.input))
         return [_LOST] * len(wanted)
 
     def _translator(
@@ -155,11 +157,10 @@ class Importer:
             return partial(_through_composite, composite, node)
         if function is not None:
             return partial(self._call, function, scope, block)
-        if not is_known:
-            raise Declined("it is not supported")
+        translation = translation_of(name)
         if not (prefix := _prefix(node.domain)) and prefix not in scope.opsets:
             raise ModelError("the model states no opset; the file may be truncated")
-        return partial(_apply, TRANSLATIONS[name], Node(scope.opsets.get(prefix, 1), wanted, block))
+        return partial(_apply, translation, Node(scope.opsets.get(prefix, 1), wanted, block))
 
     def _call(
         self,

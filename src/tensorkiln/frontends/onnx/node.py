@@ -7,10 +7,11 @@ input's place. The keyword `node` asks for the `Node`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tensorkiln.dialects import builder as b
+from tensorkiln.dialects import nn
 from tensorkiln.dialects.builder import Expr, Size
 from tensorkiln.dialects.common.shapes import positive_axis
 from tensorkiln.dialects.sizes import sizes_in
@@ -33,6 +34,25 @@ def translates(*names: str) -> Callable[[Translation], Translation]:
         return function
 
     return register
+
+
+def also_takes(attributes: Collection[str]) -> Callable[[Translation], Translation]:
+    """Lets a translation take attributes that several ops share, as `**keywords`."""
+
+    def mark(function: Translation) -> Translation:
+        function.__dict__["shared_attributes"] = attributes
+        return function
+
+    return mark
+
+
+def translation_of(name: str) -> Callable[..., Any]:
+    """An op without a translation of its own may be the nn dialect's activation of that name."""
+    if name in TRANSLATIONS:
+        return TRANSLATIONS[name]
+    if (kind := nn.activation_named(name)) is None:
+        raise Declined("it is not supported")
+    return also_takes(kind.fields.kinds)(lambda x, **attributes: b.op(kind, x, **attributes))
 
 
 class Node(NamedTuple):
@@ -59,6 +79,7 @@ def emit(block: Block, items: Sequence[Item], loc: str = "") -> list[Item]:
         if folded:
             op.refine()
         if op.operands and (constants := fold(op)):
+            constants = [b.tensor(x.array, x.element).value for x in constants]  # As tf.Const.
             folded.update(zip(op.results, constants))
             op.replace_with(constants)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn, tf
@@ -27,17 +26,7 @@ from tensorkiln.ir import (
 TRAINING = "the model was exported in training mode; call model.eval() and export it again"
 
 
-def activation(name: str, x: Expr, **attributes: Any) -> Expr:
-    kind = nn.activation_named(name)
-    assert kind is not None
-    return b.op(kind, x, **attributes)
-
-
-translates("HardSwish")(lambda x: activation("HardSwish", x))
-translates("Mish")(lambda x: activation("Mish", x))
-translates("Elu")(lambda x, *, alpha=1.0: activation("Elu", x, alpha=alpha))
-translates("Celu")(lambda x, *, alpha=1.0: activation("Celu", x, alpha=alpha))
-translates("LeakyRelu")(lambda x, *, alpha=0.01: activation("LeakyRelu", x, alpha=alpha))
+translates("LeakyRelu")(lambda x, *, alpha=0.01: b.op(nn.LeakyRelu, x, alpha=alpha))
 translates("ThresholdedRelu")(lambda x, *, alpha=1.0: b.where(x > alpha, x, 0))
 translates("PRelu")(lambda x, slope: b.op(nn.PRelu, x, slope))
 
@@ -45,7 +34,7 @@ translates("PRelu")(lambda x, slope: b.op(nn.PRelu, x, slope))
 @translates("Gelu", MICROSOFT + "Gelu")
 def gelu(x: Expr, *, approximate: str = "none") -> Expr:
     is_approximate = choose("approximate", approximate, {"none": False, "tanh": True})
-    return activation("Gelu", x, approximate=is_approximate)
+    return b.op(nn.Gelu, x, approximate=is_approximate)
 
 
 translates(MICROSOFT + "BiasGelu")(lambda x, bias: gelu(x + bias))
@@ -55,7 +44,7 @@ translates("GeGLU")(lambda x, y, *, approximate="none": gelu(x, approximate=appr
 
 @translates("Swish")
 def swish(x: Expr, *, alpha: float = 1.0) -> Expr:
-    return activation("Silu", x) if alpha == 1 else x * b.sigmoid(x * alpha)
+    return b.op(nn.Silu, x) if alpha == 1 else x * b.sigmoid(x * alpha)
 
 
 translates(MICROSOFT + "QuickGelu")(lambda x, *, alpha=1.702: swish(x, alpha=alpha))
@@ -65,13 +54,13 @@ translates("SwiGLU")(lambda x, y, *, alpha=1.0: swish(x, alpha=alpha) * y)
 @translates("HardSigmoid")
 def hard_sigmoid(x: Expr, *, alpha: float = 0.2, beta: float = 0.5) -> Expr:
     if math.isclose(alpha, 1 / 6, rel_tol=1e-6) and beta == 0.5:
-        return activation("HardSigmoid", x)
+        return b.op(nn.HardSigmoid, x)
     return b.clip(x * alpha + beta, 0, 1)
 
 
 @translates("Selu")
 def selu(x: Expr, *, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Expr:
-    return activation("Elu", x, alpha=alpha) * gamma
+    return b.op(nn.Elu, x, alpha=alpha) * gamma
 
 
 @translates("Shrink")

@@ -12,7 +12,6 @@ from tensorkiln.dialects.nn.attention import MASKED_LOGIT
 from tensorkiln.dialects.sizes import larger
 from tensorkiln.frontends.onnx.node import (
     MICROSOFT,
-    TRANSLATIONS,
     Ints,
     Maybe,
     choose,
@@ -21,6 +20,7 @@ from tensorkiln.frontends.onnx.node import (
     scalar,
     sizes_of,
     translates,
+    translation_of,
 )
 from tensorkiln.frontends.onnx.ops.attention import (
     after,
@@ -51,7 +51,7 @@ def _activated(x: Expr, name: str, parameters: Sequence[float]) -> Expr:
     if not name:
         return x
     named = dict(zip(choose("activation", name, _PARAMETERS), parameters))
-    result: Expr = TRANSLATIONS[name](x, **named)
+    result: Expr = translation_of(name)(x, **named)
     return result
 
 

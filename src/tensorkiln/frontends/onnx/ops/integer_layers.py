@@ -17,7 +17,7 @@ from tensorkiln.frontends.onnx.node import (
     scalar,
     translates,
 )
-from tensorkiln.frontends.onnx.ops.activations import activation, softmax_axes
+from tensorkiln.frontends.onnx.ops.activations import softmax_axes
 from tensorkiln.frontends.onnx.ops.convolution import conv
 from tensorkiln.frontends.onnx.ops.fused import packed_attention
 from tensorkiln.frontends.onnx.ops.matrices import gemm, matmul
@@ -177,7 +177,7 @@ def linear_sigmoid(*inputs: Expr) -> Expr:
 
 @translates(MICROSOFT + "QLinearLeakyRelu")
 def linear_leaky_relu(*inputs: Expr, alpha: float = 0.01) -> Expr:
-    return _unary(partial(activation, "LeakyRelu", alpha=alpha), *inputs)
+    return _unary(partial(b.op, nn.LeakyRelu, alpha=alpha), *inputs)
 
 
 @translates(MICROSOFT + "QLinearSoftmax")

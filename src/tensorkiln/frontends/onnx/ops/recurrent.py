@@ -14,11 +14,11 @@ from tensorkiln.dialects.nn import recurrent
 from tensorkiln.dialects.nn.indexing import along
 from tensorkiln.dialects.nn.recurrent import Direction, Function
 from tensorkiln.frontends.onnx.node import (
-    TRANSLATIONS,
     Maybe,
-    Translation,
+    also_takes,
     choose,
     translates,
+    translation_of,
 )
 
 # For each activation that a layer may name, the attributes that it takes from the lists.
@@ -49,7 +49,7 @@ class Layer(NamedTuple):
             taken = {
                 key: rest.pop(0) for key, rest in [*lists.items()][: _ACTIVATIONS[name]] if rest
             }
-            found.append(partial(TRANSLATIONS[name], **taken))
+            found.append(partial(translation_of(name), **taken))
         return [[*found[n * len(defaults) :][: len(defaults)]] for n in range(count)]
 
     def clipped(self, function: Function) -> Function:
@@ -96,10 +96,7 @@ class Layer(NamedTuple):
         )
 
 
-def layered(function: Translation) -> Translation:
-    """Lets a translation take the attributes of `Layer` as `**shared`."""
-    function.__dict__["shared_attributes"] = Layer._fields
-    return function
+layered = also_takes(Layer._fields)
 
 
 @translates("RNN")

@@ -9,7 +9,7 @@ from tensorkiln.dialects.common.windows import Padding, Window
 from tensorkiln.dialects.sizes import window_edges
 from tensorkiln.frontends.onnx.node import (
     Ints,
-    Translation,
+    also_takes,
     only,
 )
 from tensorkiln.ir import (
@@ -60,7 +60,4 @@ class Geometry(NamedTuple):
         return {"channels_first": True, "pads": pads, "same": same, **steps}
 
 
-def windowed(function: Translation) -> Translation:
-    """Lets a translation take the attributes of `Geometry` as `**geometry`."""
-    function.__dict__["shared_attributes"] = Geometry._fields
-    return function
+windowed = also_takes(Geometry._fields)
