@@ -66,7 +66,7 @@ class Source:
 
             self.name, self.kind = f"the {type(model).__name__}", "live model"
             with self.named_in_errors():
-                self.module = narrowed(import_live(model), selection)
+                self.module = narrowed(import_live(model, selection.inputs), selection)
         if any(isinstance(op, UnknownOp) for op in self.module.walk()):
             from tensorkiln.transforms.composites.decompose import resolve_user_ops
 

@@ -6,7 +6,7 @@ import inspect
 import sys
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from tensorkiln.frontends.keras import import_keras
 from tensorkiln.frontends.keras.live_checks import check_activations
 from tensorkiln.frontends.keras.signature import leaf_names, unique_names
 from tensorkiln.frontends.tensorflow import import_function_graph, import_saved_model
-from tensorkiln.ir import Module
+from tensorkiln.ir import Module, Shape
 
 
 class WithSignatures(NamedTuple):
@@ -28,12 +28,12 @@ class WithSignatures(NamedTuple):
     functions: dict[str, Any]
 
 
-def import_live(model: Any) -> Module:
-    """Imports a Keras 3 or tf-keras model, a tf.function, a concrete function or a tf.Module."""
+def import_live(model: Any, shapes: Mapping[str, Shape | None] = {}) -> Module:
+    """Imports a Keras model, a tf.function, a tf.Module, or a ModelProto with these `shapes`."""
     if type(model).__name__ == "ModelProto":
         from tensorkiln.frontends.onnx import import_proto
 
-        return import_proto(model)
+        return import_proto(model, shapes)
     tf = sys.modules.get("tensorflow")
     # Mapped weights outlive their file, except on Windows, where the file then stays.
     with tempfile.TemporaryDirectory(prefix="tensorkiln-", ignore_cleanup_errors=True) as folder:
