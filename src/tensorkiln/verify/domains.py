@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.errors import ModelError
-from tensorkiln.ir import Array, Op, Scalar
+from tensorkiln.ir import Array, Op, Scalar, ShapeReader, Value
 
 Check = Callable[..., str | None]  # From an op and its operands to what is wrong with them.
 
@@ -85,7 +85,23 @@ def _cast(op: Op, x: Array) -> str | None:
         return None
     bounds, whole = np.iinfo(op.result.dtype), np.trunc(x, dtype=float)
     is_held = ((whole >= bounds.min) & (whole < bounds.max + 1)).all()
-    return None if is_held else f"a value does not fit in {op.result.element}"
+    # T5's position buckets cast log(0) and then discard it. No other guess would avoid that.
+    if is_held or not _reads_inputs(op.inputs[0]):
+        return None
+    return f"a value does not fit in {op.result.element}"
+
+
+def _reads_inputs(value: Value) -> bool:
+    """Returns whether it may depend on more of the inputs than their shapes."""
+    pending, seen = [value], {value}
+    while pending:
+        source = pending.pop().op
+        if source is None or source.regions or not source.pure:
+            return True
+        if not isinstance(source, ShapeReader):
+            pending += (new := set(source.inputs) - seen)
+            seen |= new
+    return False
 
 
 @_domain_of("tf.ArgMax", "tf.ArgMin", "tfl.arg_max", "tfl.arg_min")

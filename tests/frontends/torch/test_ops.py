@@ -11,6 +11,15 @@ from support.pytorch import FORMS, check
 aten = torch.ops.aten
 
 
+@torch.library.custom_op("transformers::grouped_mm_fallback", mutates_args=())
+def experts(input: torch.Tensor, weight: torch.Tensor, offs: torch.Tensor) -> torch.Tensor:
+    """The op that transformers registers for a mixture of experts."""
+    return torch.cat([x @ w for x, w in zip(input.tensor_split(offs[:-1].long()), weight)])
+
+
+experts.register_fake(lambda input, weight, offs: input.new_empty(len(input), weight.size(2)))
+
+
 def seeded(batch=2, rows=4, height=7, width=6):
     generator = torch.Generator().manual_seed(0)
 
@@ -87,6 +96,7 @@ REDUCTIONS = [
     lambda x: (x.norm(), x.norm(1, 1), x.norm(math.inf, 0), torch.linalg.norm(x, 3, -1)),
     lambda x: (x.logsumexp(1), x.cumsum(1), x.cumprod(-1), x.diff(dim=1), F.normalize(x)),
     lambda x, i: (x.topk(2, 1), x.topk(3, largest=False), x.sort(1), i.sort(stable=True)),
+    lambda x: x.histc(5, -1, 2),
     lambda x, s: (x.argsort(descending=True), x.median(1), x.kthvalue(2), s.sum(0), s.argmax()),
 ]
 VIEWS = [
@@ -147,6 +157,7 @@ MATMUL = [
     lambda x, m, v: (F.linear(x, m, v), F.linear(v, m), v.addmm(m, m, beta=2, alpha=0.5)),
     lambda x, y: (x.bmm(y.mT), torch.baddbmm(x[..., :1], x, y.mT), torch.cdist(x, y)),
     lambda x, m: (torch.einsum("bij,jk,bik->b", x, m, x), torch.einsum("...j,kj", x, m)),
+    lambda m, x: experts(m, x.mT, torch.tensor([2, 6], dtype=torch.int32)),
     lambda x, y, m: (torch.tensordot(x, m, 1), F.cosine_similarity(x, y), F.pdist(m)),
 ]
 WINDOWS = [

@@ -212,3 +212,14 @@ def test_a_constant_mask_that_hides_no_whole_row_needs_no_guard(path):
         return collections.Counter(tensorkiln.convert(path).report["op_counts"])
 
     assert counts(-1) - counts(0) == {"MUL": 1}
+
+
+@pytest.mark.filterwarnings("error::tensorkiln.errors.TensorkilnWarning")
+def test_position_buckets_that_discard_the_log_of_zero_are_verified(path):
+    def forward(x):
+        steps = torch.arange(x.size(0))
+        return x + torch.where(steps < 2, steps, (steps / 2).log().long() + 2)
+
+    x = torch.randn(9)
+    saved(module_of(forward), [x], path, dynamic_shapes=[{0: Dim("length")}])
+    assert_same(on_litert(path)({"x": x.numpy()})["output_0"], forward(x))

@@ -71,6 +71,7 @@ test_rules = family_test(
     fires(CENTER, "?x4", attention, f"{NORMALIZED} fully_connected fully_connected"),
     stays(CENTER, "3x4", norm(lambda m, s: t.Add(w(4), t.Mul(m, s)))),
     stays(CENTER, "3x4", norm(lambda m, s: t.Sub(w(4), t.Mul(m, t.Abs(s))))),
+    stays(CENTER, "3x4", lambda x: t.Add(*(t.Mul(centered(y), root(y)) for y in (x, t.Sin(x))))),
     fires(RSQRT, "?x4", lambda x: by_root(x, 1e-6), "square mean add rsqrt mul"),
     stays(RSQRT, "3x4", lambda x: by_root(x, 0.0)),
     stays(RSQRT, "3x4", lambda x: t.Floor(by_root(x, 1e-6))),

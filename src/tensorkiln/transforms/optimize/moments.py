@@ -67,7 +67,7 @@ def center_before_scaling(op: tfl.Add | tfl.Sub) -> Op | None:
     formula = expand(op.result)
     for pair in (term for term in formula if len(term) == 2):
         for mean, scale in (pair, pair[::-1]):
-            if not isinstance(mean.op, tfl.Mean):
+            if not isinstance(mean.op, tfl.Mean) or _scales_difference(scale, mean):
                 continue
             x = mean.op.input
             offset = {term: factor for term, factor in formula.items() if scale not in term}
@@ -75,6 +75,12 @@ def center_before_scaling(op: tfl.Add | tfl.Sub) -> Op | None:
                 require_same_shape(op, x)
                 return _plus(tfl.Mul(tfl.Sub(x, mean).result, scale), offset)
     return None
+
+
+def _scales_difference(scale: Value, mean: Value) -> bool:
+    """Whether (x − m)·s is there already. In a sum of two such, each would undo the other."""
+    factors = (x for user in scale.users if isinstance(user, tfl.Mul) for x in user.inputs)
+    return any(isinstance(x.op, tfl.Sub) and x.op.y is mean for x in factors)
 
 
 @rule

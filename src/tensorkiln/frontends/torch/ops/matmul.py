@@ -12,13 +12,15 @@ from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr
 from tensorkiln.frontends.torch.ops.arrays import broadcast_tensors
 from tensorkiln.frontends.torch.ops.elementwise import add, mul, scaled
+from tensorkiln.frontends.torch.ops.indexing import searchsorted
 from tensorkiln.frontends.torch.ops.promotion import (
     Ints,
     axes_of,
     promoted,
 )
 from tensorkiln.frontends.torch.ops.reductions import vector_norm
-from tensorkiln.frontends.torch.ops.registry import aten, require
+from tensorkiln.frontends.torch.ops.registry import aten, op, require
+from tensorkiln.ir import I32
 
 
 def _product(x: Expr, y: Expr, transposed: bool = False) -> Expr:
@@ -80,6 +82,21 @@ def addmv(x: Expr, mat: Expr, vec: Expr, beta: float = 1, alpha: float = 1) -> E
 @aten("baddbmm")
 def baddbmm(x: Expr, batch1: Expr, batch2: Expr, beta: float = 1, alpha: float = 1) -> Expr:
     return _accumulated(x, matmul(batch1, batch2), beta, alpha)
+
+
+@aten("_grouped_mm")
+def grouped_mm(x: Expr, mat2: Expr, offs: Expr | None = None) -> Expr:
+    """Row i meets the matrix of its group. Every product is computed, and the right one chosen."""
+    require(x.rank == 2 and mat2.rank == 3, "of other than rows and a stack of matrices")
+    assert offs is not None
+    groups = searchsorted(b.cast(offs, I32), b.arange(x.size(0)), right=True)
+    is_own = b.arange(mat2.size(0))[:, None, None] == groups[:, None]
+    return b.reduce_sum(b.where(is_own, matmul(x, mat2), 0), 0)
+
+
+@op("transformers.grouped_mm_fallback")
+def experts(x: Expr, weight: Expr, offs: Expr) -> Expr:
+    return grouped_mm(x, weight, offs)
 
 
 @aten("bilinear")

@@ -229,6 +229,15 @@ def diff(
     return x
 
 
+@aten("histc")
+def histc(x: Expr, bins: int = 100, min: float = 0, max: float = 0) -> Expr:
+    require(min < max, "without a range")
+    (x,) = floating(flatten(x))
+    places = b.minimum(b.floor((x - min) * bins / (max - min)), bins - 1)
+    is_in_bin = b.where(x <= max, places, -1)[:, None] == b.cast(b.arange(bins), x.element)
+    return b.reduce_sum(b.cast(is_in_bin, I32), 0)
+
+
 @aten("topk")
 def topk(
     x: Expr, k: Size, dim: int = -1, largest: bool = True, sorted: bool = True
