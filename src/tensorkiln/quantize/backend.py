@@ -133,6 +133,10 @@ class Backend:
         """Returns whether scaling a channel of all real operands scales only that of its result."""
         return False
 
+    def gate_of(self, op: Op) -> Value | None:
+        """Returns the operand that only multiplies the others, and so takes no part in that."""
+        return None
+
     def body_of(self, function: str) -> Region:
         """Returns the body of a function that layers call."""
         raise NotImplementedError

@@ -51,13 +51,15 @@ def equalize(function: Func, backend: Backend, seen: Mapping[Value, Statistics])
         for layer in readers:
             scale_inputs(layer, 1 / gains)
         for value in values:
-            seen[value].lows, seen[value].highs = (
-                seen[value].lows * gains,
-                seen[value].highs * gains,
-            )
-            value.name = (value.name or (value.op.loc if value.op else "")) + RESCALED
+            seen[value] = seen[value].affine(gains)
+            name = value.name or (value.op.loc if value.op else "")
+            value.name = name.removesuffix(RESCALED) + RESCALED
         changed = True
     return changed
+
+
+def can_equalize(function: Func, backend: Backend) -> bool:
+    return any(_closed_sets(function, backend))
 
 
 def _room(seen: Statistics) -> Array:
@@ -101,7 +103,7 @@ def _explore(start: Value, backend: Backend, visited: set[Value]) -> _Channels |
         if op is None or backend.layer(op) or not backend.keeps_channels(op):
             return False
         for value in filter(is_real, (*op.inputs, *op.results)):
-            if value not in visited:
+            if value not in visited and value is not backend.gate_of(op):
                 visited.add(value)
                 found.values.append(value)
         return True
@@ -116,7 +118,7 @@ def _explore(start: Value, backend: Backend, visited: set[Value]) -> _Channels |
             if (reader := backend.layer(user)) and reads_channels(reader, value):
                 found.readers.append(reader)
             else:
-                is_closed &= passes_through(user)
+                is_closed &= value is not backend.gate_of(user) and passes_through(user)
     return found if is_closed else None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from copy import copy
 from enum import Enum, auto
 
 import numpy as np
@@ -92,6 +93,17 @@ class Statistics:
     @property
     def range(self) -> Range:
         return float(self.lows.min()), float(self.highs.max())
+
+    def affine(self, gains: Array | float, shifts: Array | float = 0) -> Statistics:
+        """Returns the extremes of `x · gains + shifts`, where no gain is negative."""
+        other = copy(self)
+        other.lows, other.highs = self.lows * gains + shifts, self.highs * gains + shifts
+        return other
+
+    def clipped(self, low: float, high: float) -> Statistics:
+        other = copy(self)
+        other.lows, other.highs = self.lows.clip(low, high), self.highs.clip(low, high)
+        return other
 
     def merge(self, other: Statistics) -> None:
         if self.lows.shape == other.lows.shape:

@@ -146,8 +146,8 @@ def test_outliers_that_would_ruin_a_model_stay_in_float():
     assert decibels(module, result.module, normal_samples(module, seed=1)) > 25
     layers = [op for op in result.module.walk() if isinstance(op, tfl.FullyConnected)]
     assert [op.input.element.is_float for op in layers] == [False, True, False]
-    assert {tfl.stored(op.filter) for op in layers} == {I8}
-    assert all("outliers" in reason for _, reason in result.left_in_float)
+    assert {tfl.stored(tfl.before_widening(op.filter)) for op in layers} == {I8}
+    assert all("noise" in reason for _, reason in result.left_in_float)
 
 
 def test_outliers_are_not_spared_on_a_device_without_float():

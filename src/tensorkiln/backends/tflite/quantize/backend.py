@@ -15,6 +15,7 @@ from tensorkiln.quantize.calibration import Probe, is_real
 from tensorkiln.quantize.parameters import weight_type
 from tensorkiln.quantize.recipe import Precision, Veto
 from tensorkiln.transforms.matching import activation_of
+from tensorkiln.transforms.optimize.trained import trained_grid
 
 MAX_MULTIPLIER = (
     100  # Of ratios of scales. XNNPACK takes those below 256, and hard swish below 128.
@@ -62,6 +63,9 @@ class TflBackend(Backend):
             return "the shapes of its input and weights are not known"
         if layer.bias is not None and layer.operand(layer.bias).constant is None:
             return "its bias is computed"
+        grid = trained_grid(layer.operand(layer.weight))
+        if grid and (grid.zero_points.any() or grid.axis not in (None, layer.axis)):
+            return "its kernel takes only symmetric weights, with a scale for each output"
         is_packable = layer.has_patches and layer.operand(layer.weight).constant is not None
         return "its kernel takes no int4" if precision.weights is I4 and not is_packable else ""
 
@@ -127,7 +131,11 @@ class TflBackend(Backend):
             case common.Reduction(axes=axes) if axes.constant is not None:
                 is_homogeneous = isinstance(op, tfl.Mean | tfl.Sum | tfl.ReduceMax)
                 return is_homogeneous and op.input.rank - 1 not in op.reduced_axes
-        return isinstance(op, _CHANNELWISE)
+        return isinstance(op, _CHANNELWISE) or self.gate_of(op) is not None
+
+    def gate_of(self, op: Op) -> Value | None:
+        gates = list(filter(_is_gate, op.inputs)) if isinstance(op, tfl.Mul) else []
+        return gates[0] if len(gates) == 1 else None
 
     def probe(self, module: Module, key: str, extremes_only: bool = False) -> Probe:
         if any(op.regions for op in signature_of(module, key).function.body.block):
@@ -141,6 +149,15 @@ _CHANNELWISE = (
     *(tfl.Pad, tfl.Reshape, tfl.Squeeze, tfl.ExpandDims),
     *(tfl.ResizeBilinear, tfl.ResizeNearestNeighbor),
 )
+
+
+def _is_gate(value: Value) -> bool:
+    """Returns whether it is a sigmoid or a hard one, as in SiLU and squeeze-and-excitation."""
+    op = value.op
+    while op and isinstance(op, tfl.Reshape | tfl.Mul) and op.inputs[1].constant is not None:
+        op = op.inputs[0].op
+    is_bounded = isinstance(op, tfl.Logistic | tfl.Relu6 | tfl.Relu0To1)
+    return is_bounded or (op is not None and activation_of(op) is tfl.Activation.RELU6)
 
 
 def _trait(op: Op) -> tfl.QuantTrait | None:

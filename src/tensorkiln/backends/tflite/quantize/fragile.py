@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from tensorkiln.backends.tflite.quantize.ends import End, input_end, output_end
 from tensorkiln.backends.tflite.quantize.poles import log_front_end, ops_near_poles
@@ -28,17 +28,26 @@ class FragileOps:
     def __init__(self, backend: Backend, integer_io: IntegerIO) -> None:
         self._backend, self._integer = backend, integer_io
 
-    def ends_to_try(self, functions: list[Func], seen: Mapping[Value, Statistics]) -> Refinements:
-        """Returns the ends that may gain from float, and can have it."""
+    def ends_to_try(
+        self,
+        start: Refinements,
+        functions: list[Func],
+        seen: Mapping[Value, Statistics],
+        stream: Collection[Op],
+    ) -> Refinements:
+        """Adds the ends that may gain from float and can have it, unless `stream` holds them."""
 
         def is_worth_trying(end: End, is_integer: bool) -> bool:
             ops = [*end.ops, *(layer.op for layer in end.layers)]
             has_float = not is_integer or all(map(self._runs_in_float, ops))
-            return has_float and end.is_fragile(self._backend, seen)
+            is_wide = bool(end.ops) and all(
+                op in stream and self._runs_in_float(op) for op in end.ops
+            )
+            return has_float and not is_wide and end.is_fragile(self._backend, seen)
 
         inputs = (input_end(function, self._backend) for function in functions)
         outputs = (output_end(function, self._backend) for function in functions)
-        return Refinements(
+        return start._replace(
             float_inputs=any(is_worth_trying(end, self._integer.inputs) for end in inputs),
             float_outputs=any(is_worth_trying(end, self._integer.outputs) for end in outputs),
         )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from tensorkiln.backends.tflite.quantize import lstm
 from tensorkiln.backends.tflite.quantize.backend import TflBackend
 from tensorkiln.backends.tflite.quantize.weights import MIN_ELEMENTS, WeightStore
@@ -59,8 +61,15 @@ def free_unsuitable_weights(op: tfl.Linear | tfl.TransposeConv) -> Op | None:
     weights, element = trained
     if element.axis in (None, layer.axis) and not element.zero_points.any():
         return None
-    replace_constant(op, layer.weight, weights)
-    return op
+    if tfl.before_widening(op.filter).constant is None:
+        replace_constant(op, layer.weight, weights)
+        return op
+    # Stored integers are never rounded again. They can only shed a zero point, if they fit then.
+    centred = Quantized(I8, element.scales, axis=element.axis, limits=(-127, 127))
+    stored = centred.quantize(weights)
+    if not element.zero_points.any() or not np.array_equal(centred.dequantize(stored), weights):
+        return None
+    return op.replace(filter=tfl.Dequantize(tfl.QConst.of(stored, centred).result).result)
 
 
 @rule

@@ -106,7 +106,8 @@ def _noise(got: _Output, right: _Output, ignore_bias: bool) -> Noise:
     pairs = [(a, b) for a, b in zip(got.arrays, right.arrays) if a.shape == b.shape]
     if op := right.chooser:
         pairs = [(_centred(_remasked(a, b, op), op), _centred(b, op)) for a, b in pairs]
-    errors, rights = [a - b for a, b in pairs], [b for _, b in pairs]
+    # A NaN where the float model has a number has lost that number.
+    errors, rights = [np.where(np.isnan(a), 0, a) - b for a, b in pairs], [b for _, b in pairs]
     is_even = len(errors) > 1 and len({error.shape for error in errors}) == 1
     bias = np.mean(errors, 0) if ignore_bias and is_even else 0
     widths = {x.shape[-1] if x.ndim else 1 for x in rights}

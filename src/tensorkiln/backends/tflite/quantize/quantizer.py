@@ -2,41 +2,53 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from copy import copy
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from tensorkiln.analysis import elements
 from tensorkiln.backends.tflite.quantize import ends, passes, weights
 from tensorkiln.backends.tflite.quantize.backend import TflBackend
+from tensorkiln.backends.tflite.quantize.borders import STANDARDIZED
 from tensorkiln.backends.tflite.quantize.counts import multiply_adds_by_precision, weights_by_type
 from tensorkiln.backends.tflite.quantize.fragile import FragileOps
 from tensorkiln.backends.tflite.quantize.inputs import copies_of, input_range
-from tensorkiln.backends.tflite.quantize.outliers import ops_around, typical_levels
 from tensorkiln.backends.tflite.quantize.poles import log_front_end
 from tensorkiln.backends.tflite.quantize.probes import Noise, NoiseMeter
 from tensorkiln.backends.tflite.quantize.ranges import avoid_traps, without_saturated
 from tensorkiln.backends.tflite.quantize.refinements import (
     CLEAR_GAIN,
+    GOOD_ENOUGH,
+    NOTICEABLE,
     RUINED,
+    SOME_GAIN,
     Refinements,
     choose_ends,
-    choose_refinements,
+    choose_float_tensors,
+    choose_stream,
+    improved,
 )
+from tensorkiln.backends.tflite.quantize.sensitivity import (
+    noisiest_tensors,
+    ops_around,
+    within_share,
+)
+from tensorkiln.backends.tflite.quantize.streams import stream_of
+from tensorkiln.backends.tflite.quantize.variants import Variant
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, Return, distinct_signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.ir import I4, I8, I16, Module, Op, Scalar, Value
 from tensorkiln.quantize import quantizer
 from tensorkiln.quantize.backend import replace_constant
-from tensorkiln.quantize.calibration import annotate, calibrate, spread_of
-from tensorkiln.quantize.equalize import equalize
+from tensorkiln.quantize.calibration import activations, annotate, calibrate, spread_of
+from tensorkiln.quantize.equalize import can_equalize
 from tensorkiln.quantize.fitting import fit_alone, fit_layers
-from tensorkiln.quantize.methods import Method, least_noise
+from tensorkiln.quantize.methods import Method
 from tensorkiln.quantize.options import has_trained_ranges
-from tensorkiln.quantize.parameters import Range
+from tensorkiln.quantize.parameters import Range, span
 from tensorkiln.quantize.prepare import (
     STAYS_FLOAT,
     IntegerIO,
@@ -61,7 +73,10 @@ HEADROOM = 2  # Of 16-bit ranges: one bit is a small price for never clipping.
 FEW_VALUES = 10_000  # Of fewer, the extremes clip more on other samples than int8 rounds off.
 SPARSE_HEADROOM = 1.5  # Of a float output that showed so few.
 
-OUTLIERS = "outliers leave its other values too few int8 levels"
+FLOAT_SHARE = 0.1  # Of the multiply-adds: what a model that is not ruined may compute in float.
+
+NOISY = "rounding a tensor of it makes much of the model's noise"
+STREAM = "the ops between a transformer's matmuls need more than 8 bits"
 MILDER = {
     "int4": ("int8", "int16x8", "dynamic", "float16"),
     "int8-per-tensor": ("int8", "int16x8", "dynamic", "float16"),
@@ -71,13 +86,6 @@ MILDER = {
     "weight-only": ("dynamic", "float16"),
     "weight-only-int4": ("dynamic", "float16"),
 }
-
-
-class _Calibrated(NamedTuple):
-    module: Module
-    seen: dict[Value, Statistics]
-    clipped: dict[Value, Range]  # This and the next are filled when a refinement first needs them.
-    typical_levels: dict[Value, float]
 
 
 class Quantizer(quantizer.Quantizer):
@@ -96,11 +104,12 @@ class Quantizer(quantizer.Quantizer):
         vetoes: Iterable[Veto] = (),
         executor: Executor | None = None,
         runs: Callable[[Op], bool] = lambda _: True,
+        on_xnnpack: bool = True,
     ) -> None:
         super().__init__(executor)
         self._for_kernels = [Where(runs, rule) for rule in equivalents.FOR_KERNELS]
         self._pool_by_mean = Where(runs, equivalents.pool_by_mean)
-        self.module, self.method = module.clone(), method
+        self.module, self.method, self._on_xnnpack = module.clone(), method, on_xnnpack
         self.io_type = (io_type, io_type) if isinstance(io_type, Scalar) else io_type
         self.backend = TflBackend(vetoes)
         self._integer_io = IntegerIO(*(side.is_integer for side in self.io_type or ()))
@@ -114,10 +123,8 @@ class Quantizer(quantizer.Quantizer):
         weights.widen(self.module)
         apply_rules(self.module, [*passes.FOR_TRAINED_LAYERS, passes.drop_mild_clip], folding=False)
         _name_layers(self.module)
-        self._plain = _Calibrated(self.module, {}, {}, {})
-        self._rewritten = {
-            Refinements(): self._plain
-        }  # By the refinements that rewrite the float module.
+        self._plain = Variant(self.module, {}, self.backend, self._observe)
+        self._variants = {Refinements(): self._plain}
 
     @property
     def layer_names(self) -> list[str]:
@@ -155,8 +162,7 @@ class Quantizer(quantizer.Quantizer):
 
         @cache
         def measure(chosen: Refinements) -> Noise:
-            self.chosen = chosen
-            return meter(self.build(Recipe("int8")).module, ignore_bias=True)
+            return meter(self._build(Recipe("int8"), chosen).module, ignore_bias=True)
 
         def noise(chosen: Refinements) -> float:
             return measure(chosen).overall
@@ -164,64 +170,84 @@ class Quantizer(quantizer.Quantizer):
         def column_noise(chosen: Refinements) -> float:
             return measure(chosen).by_column
 
-        functions = [signature.function for signature in distinct_signatures(self.module)]
-        fragile = self._fragile.ends_to_try(functions, self._plain.seen)
-        start = choose_ends(column_noise, fragile)
+        has_own_weights = not _shares_weights(self.module)
+        kinds = {type(op) for op in self.module.walk()}
+        may_split = has_own_weights and self._on_xnnpack and tfl.HardSwish in kinds
+        start = Refinements(split_hard_swish=may_split)
+        functions = self._plain.functions
+        stream = [op for each in functions for x in stream_of(each, self.backend) for op in x.ops]
+        has_float = not all(self.backend.veto(op, FLOAT32) for op in stream)
+        if stream:
+            extras = ["scale_channels", "smooth"] * has_own_weights
+            extras += ["balance_softmax"] * (has_float and tfl.Softmax in kinds)
+            tolerated = RUINED if has_float and any(self._integer_io) else GOOD_ENOUGH
+            start = choose_stream(noise, start, extras, tolerated)
+        wide = set(stream if start.wide_stream else ())
+        fragile = self._fragile.ends_to_try(start, functions, self._plain.seen, wide)
+        start = choose_ends(column_noise, start, fragile)
         for key, _, inputs, _ in distinct_signatures(self.module):
             for name in (name for name, value in inputs.items() if value in self._plain.seen):
                 seen = self._plain.seen[inputs[name]].range
                 self._inputs[key, name] = input_range(meter, key, name, seen, noise(start))
                 if self._inputs[key, name] != seen:
                     measure.cache_clear()
-        has_own_weights = not _shares_weights(self.module)
-        has_pools = any(isinstance(op, tfl.AveragePool2D) for op in self.module.walk())
-        chosen = choose_refinements(noise, start, has_pools, has_own_weights)
+
+        def refined(chosen: Refinements) -> Refinements:
+            chosen = improved(noise, chosen, ["pool_as_mean"] * (tfl.AveragePool2D in kinds))
+            if has_own_weights:
+                rewritten = self._variant(chosen).functions
+                if any(can_equalize(function, self.backend) for function in rewritten):
+                    chosen = improved(noise, chosen, ["equalize"])
+                chosen = improved(
+                    noise, chosen, ["equalize_silu"] * (tfl.Logistic in kinds), SOME_GAIN
+                )
+            chosen = improved(noise, chosen, ["clip"])
+            keeps_int8 = any(self._integer_io) or chosen.wide_stream
+            if noise(chosen) > (RUINED if keeps_int8 else NOTICEABLE):
+                chosen = choose_float_tensors(noise, chosen, *self._noisiest_tensors(chosen))
+            return chosen
+
+        chosen = refined(start)
         if start != fragile and column_noise(chosen) > RUINED:  # One fault may have hidden another.
-            other = choose_refinements(noise, fragile, has_pools, has_own_weights)
+            other = refined(fragile)
             chosen = other if CLEAR_GAIN * column_noise(other) < column_noise(chosen) else chosen
-        self.chosen = chosen._replace(fit_weights=has_own_weights)
+        # In a transformer the weights make next to none of the noise, and a fit only overfits.
+        self.chosen = chosen._replace(fit_weights=has_own_weights and not chosen.wide_stream)
 
-    def _rewrite(self, chosen: Refinements) -> _Calibrated:
-        mapping: dict[Value, Value] = {}
-        module = self.module.clone(mapping)
-        seen = {mapping[x]: copy(statistics) for x, statistics in self._plain.seen.items()}
-        for _, function, *_ in distinct_signatures(module):
-            if chosen.float_inputs:
-                ends.standardize_inputs(ends.input_end(function, self.backend), seen)
-            if chosen.float_outputs:
-                end = ends.output_end(function, self.backend)
-                ends.standardize_outputs(end, self.backend, seen)
-            if chosen.equalize:
-                equalize(function, self.backend, seen)
-        return _Calibrated(module, seen, {}, {})
+    def _noisiest_tensors(self, chosen: Refinements) -> tuple[list[Value], list[Value]]:
+        """Returns the noisiest that could be float: those that would cost little, and all."""
+        variant, stream = self._variant(chosen), set(self._variant(chosen).stream)
 
-    def _clip(self, calibrated: _Calibrated) -> None:
-        for key, function, *_ in distinct_signatures(calibrated.module):
-            probe = self.backend.probe(calibrated.module, key)
-            seen = calibrate(function, probe, self.samples[key], Detail.HISTOGRAM, self.executor)
-            calibrated.clipped.update({x: Method(least_noise)(each) for x, each in seen.items()})
+        def may_be_float(value: Value) -> bool:
+            ops = [op for op in ops_around(value, self.backend) if op not in stream]
+            is_inner = value.block is not None and isinstance(value.block.owner, Func)
+            return is_inner and bool(ops) and not any(self.backend.veto(op, FLOAT32) for op in ops)
 
-    def _find_outliers(self, calibrated: _Calibrated) -> None:
-        for key, function, *_ in distinct_signatures(calibrated.module):
-            probe = self.backend.probe(calibrated.module, key)
-            found = typical_levels(function, probe, self.samples[key], calibrated.seen)
-            calibrated.typical_levels.update(found)
+        values = [x for each in variant.functions for x in activations(each) if x in variant.seen]
+        ranges = {x: self._range(x, chosen, is_wide=False) for x in filter(may_be_float, values)}
+        ranges = {x: bounds for x, bounds in ranges.items() if math.isfinite(span(bounds))}
+        # The other samples are left to confirm the ranking.
+        half = {key: each[: max(len(each) // 2, 2)] for key, each in self.samples.items()}
+        meter = NoiseMeter(variant.module, half)
+        worst = noisiest_tensors(
+            variant.module, ranges, self.backend, lambda m: meter(m, True).overall
+        )
+        return within_share(list(worst), variant.module, self.backend, FLOAT_SHARE), list(worst)
 
-    @property
-    def _calibrated(self) -> _Calibrated:
-        chosen = self.chosen
-        chosen = Refinements(chosen.float_inputs, chosen.float_outputs, equalize=chosen.equalize)
-        if chosen not in self._rewritten:
-            self._rewritten[chosen] = self._rewrite(chosen)
-        calibrated = self._rewritten[chosen]
-        if self.chosen.clip and not calibrated.clipped:
-            self._clip(calibrated)
-        if self.chosen.spare_outliers and not calibrated.typical_levels:
-            self._find_outliers(calibrated)
-        return calibrated
+    def _observe(self, module: Module, detail: Detail) -> dict[Value, Statistics]:
+        seen = {}
+        for key, function, *_ in distinct_signatures(module):
+            probe = self.backend.probe(module, key, detail is not Detail.HISTOGRAM)
+            seen |= calibrate(function, probe, self.samples[key], detail, self.executor)
+        return seen
+
+    def _variant(self, chosen: Refinements) -> Variant:
+        if chosen.rewrites not in self._variants:
+            self._variants[chosen.rewrites] = self._plain.rewritten(chosen)
+        return self._variants[chosen.rewrites]
 
     def sensitivities(self) -> dict[str, Sensitivity]:
-        module = self._calibrated.module
+        module = self._variant(self.chosen).module
         found: dict[str, Sensitivity] = {}
         for signature in distinct_signatures(module) if self.samples else ():
             samples = self.samples[signature.key]
@@ -239,23 +265,35 @@ class Quantizer(quantizer.Quantizer):
         return found
 
     def build(self, recipe: Recipe) -> Quantization:
+        has_int8 = any(each.activations is I8 for each in recipe.precisions)
+        chosen = self.chosen if has_int8 else self.chosen.without_int8
+        if chosen.wide_stream and any(each.weights is I4 for each in recipe.precisions):
+            chosen = chosen._replace(fit_weights=not _shares_weights(self.module))
+        return self._build(recipe, chosen)
+
+    def _build(self, recipe: Recipe, chosen: Refinements) -> Quantization:
         mapping: dict[Value, Value] = {}
-        module, left_in_float = self._calibrated.module.clone(mapping), {}
-        ranges = {mapping[x]: seen.range for x, seen in self._calibrated.seen.items()}
+        variant = self._variant(chosen)
+        module, left_in_float = variant.module.clone(mapping), {}
+        ranges = {mapping[x]: seen.range for x, seen in variant.seen.items()}
         fragile: dict[Op, str] = {}
         for signature in distinct_signatures(module):
-            fragile |= self._fragile.find(signature.function, self.chosen, recipe, ranges)
-        spared = self._spared(mapping, recipe)
+            fragile |= self._fragile.find(signature.function, chosen, recipe, ranges)
+        widened = self._widened(chosen, mapping, recipe)
 
         def precision(op: Op) -> Precision:
-            if op in fragile or (op in spared and self.chosen.float_weights):
-                return FLOAT32
-            return PRECISIONS["dynamic"] if op in spared else recipe(op)
+            return FLOAT32 if op in fragile else widened[op][0] if op in widened else recipe(op)
 
         if self.io_type or any(each.activations for each in recipe.precisions):
-            for op, reason in (dict.fromkeys(spared, OUTLIERS) | fragile).items():
+            in_float = {op: why for op, (wider, why) in widened.items() if not wider.activations}
+            for op, reason in (in_float | fragile).items():
                 op.attributes[STAYS_FLOAT] = reason
-            self._prepare(module, mapping, recipe)
+            self._prepare(
+                module,
+                mapping,
+                chosen,
+                lambda op: precision(op) if op in widened and op not in in_float else recipe(op),
+            )
             marked = (op for op in module.walk() if STAYS_FLOAT in op.attributes)
             left_in_float = {op: op.attributes[STAYS_FLOAT] for op in marked}
             passes.quantize(module)
@@ -280,47 +318,61 @@ class Quantizer(quantizer.Quantizer):
                 if is_hybrid and store.places(layer.op, stored):
                     ends.balance_inputs(layer)
 
-    def _spared(self, mapping: dict[Value, Value], recipe: Recipe) -> set[Op]:
-        """Returns the int8 ops that `spare_outliers` leaves in float, if the device has that."""
-        levels, bar = self._calibrated.typical_levels, self.chosen.spare_outliers
-        coarse = (mapping[value] for value, count in levels.items() if count < bar)
-        around = (op for value in coarse for op in ops_around(value, self.backend))
-        narrow = (op for op in around if recipe(op).activations is I8)
-        return {op for op in narrow if not self.backend.veto(op, FLOAT32)}
+    def _widened(
+        self, chosen: Refinements, mapping: dict[Value, Value], recipe: Recipe
+    ) -> dict[Op, tuple[Precision, str]]:
+        """Returns the int8 ops that get a wider precision, if the device has one, and why."""
+        widened = {}
+        for op in (mapping[each.results[0]].op for each in self._variant(chosen).stream):
+            assert op is not None
+            if not self.backend.veto(op, FLOAT32):
+                widened[op] = PRECISIONS["dynamic"], STREAM  # A table stays int8.
+            elif not (weights.weight_axes(op) or self.backend.veto(op, PRECISIONS["int16x8"])):
+                widened[op] = PRECISIONS["int16x8"], STREAM
+        around = FLOAT32 if chosen.float_weights else PRECISIONS["weight-only"]
+        for value in chosen.float_tensors:
+            widened |= dict.fromkeys(ops_around(mapping[value], self.backend), (around, NOISY))
+        return {op: each for op, each in widened.items() if recipe(op).activations is I8}
 
-    def _prepare(self, module: Module, mapping: dict[Value, Value], recipe: Recipe) -> None:
-        seen = self._calibrated.seen
+    def _prepare(
+        self,
+        module: Module,
+        mapping: dict[Value, Value],
+        chosen: Refinements,
+        precision: Callable[[Op], Precision],
+    ) -> None:
+        seen = self._variant(chosen).seen
         integer_io = self._integer_io
         cloned = {mapping[x]: statistics for x, statistics in seen.items()}
-        ranges = {mapping[x]: self._range(x, recipe) for x in seen}
+        ranges = {mapping[x]: self._range(x, chosen, _is_wide(mapping[x], precision)) for x in seen}
         for signature in distinct_signatures(module):
             for name, value in signature.inputs.items():
-                if (signature.key, name) in self._inputs and not _is_wide(value, recipe):
+                if (signature.key, name) in self._inputs and not _is_wide(value, precision):
                     ranges |= dict.fromkeys(
                         copies_of(value, self.backend), self._inputs[signature.key, name]
                     )
             avoid_traps(
-                signature.function, self.backend, recipe, ranges, cloned, integer_io.outputs
+                signature.function, self.backend, precision, ranges, cloned, integer_io.outputs
             )
         annotate(ranges)
-        if self.chosen.pool_as_mean:
+        if chosen.pool_as_mean:
             apply_rules(module, [self._pool_by_mean], folding=False)
         for signature in distinct_signatures(module):
-            insert_casts(signature.function, self.backend, recipe, integer_io)
-            if self.chosen.fit_weights:
+            insert_casts(signature.function, self.backend, precision, integer_io)
+            if chosen.fit_weights:
                 fit_layers(signature, self.backend, self.samples[signature.key])
 
-    def _range(self, value: Value, recipe: Recipe) -> Range:
-        calibrated = self._calibrated
-        seen = calibrated.seen[value]
+    def _range(self, value: Value, chosen: Refinements, is_wide: bool) -> Range:
+        variant = self._variant(chosen)
+        seen = variant.seen[value]
         if self.method is not None:
             return self.method(seen)
-        if _is_wide(value, recipe):
+        if is_wide:
             return HEADROOM * seen.range[0], HEADROOM * seen.range[1]
         if self._is_sparse_output(value, seen):
             return SPARSE_HEADROOM * seen.range[0], SPARSE_HEADROOM * seen.range[1]
-        clips = self.chosen.clip and not value.name.endswith(ends.STANDARDIZED)
-        bounds = calibrated.clipped.get(value, seen.range) if clips else seen.range
+        clips = chosen.clip and not value.name.endswith(STANDARDIZED)
+        bounds = variant.clipped.get(value, seen.range) if clips else seen.range
         return without_saturated(value, bounds)
 
     def _is_sparse_output(self, value: Value, seen: Statistics) -> bool:
@@ -332,8 +384,10 @@ class Quantizer(quantizer.Quantizer):
         return is_output and seen.count * elements(value) < FEW_VALUES
 
 
-def _is_wide(value: Value, recipe: Recipe) -> bool:
-    return any(recipe(op).activations is I16 for op in (value.op, *value.users) if op)
+def _is_wide(value: Value, precision: Callable[[Op], Precision]) -> bool:
+    """Returns whether it is held in int16: by its op, or for an input by any user."""
+    ops = [value.op] if value.op and precision(value.op).activations else value.users
+    return any(precision(op).activations is I16 for op in ops)
 
 
 def _shares_weights(module: Module) -> bool:

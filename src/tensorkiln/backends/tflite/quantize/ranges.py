@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from tensorkiln.backends.tflite.quantize.concatenations import (
     amplify_narrow_parts,
@@ -18,7 +18,7 @@ from tensorkiln.ir import I8, Op, Value
 from tensorkiln.quantize.backend import Backend
 from tensorkiln.quantize.parameters import Range, union
 from tensorkiln.quantize.prepare import STAYS_FLOAT
-from tensorkiln.quantize.recipe import Recipe
+from tensorkiln.quantize.recipe import Precision
 from tensorkiln.quantize.statistics import Statistics
 
 SOFTMAX_SCALE = 1 / 256
@@ -39,7 +39,7 @@ _RESPONSIVE: dict[type[Op], Range] = {
 def avoid_traps(
     function: Func,
     backend: Backend,
-    recipe: Recipe,
+    precision: Callable[[Op], Precision],
     ranges: dict[Value, Range],
     seen: Mapping[Value, Statistics],
     integer_io: bool,
@@ -47,7 +47,7 @@ def avoid_traps(
     """Edits the graph and `ranges` where its structure would ruin any choice of ranges."""
     _concatenation_groups(function, ranges)
     ranges |= tame_masks(function, {value: each.range for value, each in seen.items()})
-    narrow = [op for op in function.walk() if recipe(op).activations is I8]
+    narrow = [op for op in function.walk() if precision(op).activations is I8]
     for op in narrow:
         if isinstance(op, tfl.Softmax) and op.result in seen and _is_too_flat(op, seen[op.result]):
             op.attributes[STAYS_FLOAT] = "its probabilities are too small for a scale of 1/256"
@@ -73,8 +73,11 @@ def _is_too_flat(op: tfl.Softmax, seen: Statistics) -> bool:
     return (seen.sum_of_highs / seen.count) ** 2 + 1 / width < 10 * noise
 
 
+def responsive_range(value: Value) -> Range:
+    """Returns the range outside which all its users saturate. It suits 8 bits."""
+    return union(*[_RESPONSIVE.get(type(user), EVERYTHING) for user in value.users] or [EVERYTHING])
+
+
 def without_saturated(value: Value, bounds: Range) -> Range:
-    """Leaves out what all its users saturate on. It suits 8 bits."""
-    heeded = [_RESPONSIVE.get(type(user), EVERYTHING) for user in value.users]
-    low, high = union(*heeded or [EVERYTHING])
+    low, high = responsive_range(value)
     return min(max(bounds[0], low), high), max(min(bounds[1], high), low)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from tensorkiln.backends.tflite.quantize.outliers import LEAST_LEVELS
+from tensorkiln.ir import Value
 
-RUINED = 0.1  # Noise, as a share of the signal. Only past this may ops be left in float.
-CLEAR_GAIN = 2  # In noise. Ops stay in float only for a gain of this much.
-GOOD_ENOUGH = 0.002  # Noise in the outputs' columns, below which both ends stay in integers.
+# Noise is a share of the signal.
+RUINED = 0.1  # Past this, any op may be left in float.
+NOTICEABLE = 0.01  # Past this, a few may, unless the user asked for integer inputs or outputs.
+GOOD_ENOUGH = 0.002  # Below this, all stay in int8.
+CLEAR_GAIN = 2  # In noise. Many ops leave int8 only for a gain of this much,
+SOME_GAIN = 1.25  # and a few, or ops that are added to the graph, for this much.
 
 
 class Refinements(NamedTuple):
@@ -17,42 +20,74 @@ class Refinements(NamedTuple):
 
     float_inputs: bool = False  # With the first layers' input channels standardized.
     float_outputs: bool = False  # Likewise the last layers' output channels.
-    spare_outliers: int = 0  # Activations with fewer typical levels than this stay in float.
-    float_weights: bool = False  # So do the weights of the layers around them.
-    pool_as_mean: bool = False
+    wide_stream: bool = False  # The ops between a transformer's matmuls are float, or else int16.
+    scale_channels: bool = False  # The layers that write to that stream give each its own scale.
+    smooth: bool = False  # Those that read from it get evener channels.
+    balance_softmax: bool = False
+    split_hard_swish: bool = False
     equalize: bool = False
+    equalize_silu: bool = False
+    pool_as_mean: bool = False
     clip: bool = False
+    float_tensors: frozenset[Value] = frozenset()  # The noisiest of the rewritten module.
+    float_weights: bool = False  # Of the layers around those.
     fit_weights: bool = False
 
+    @property
+    def rewrites(self) -> Refinements:
+        """Returns only those that rewrite the float module."""
+        return Refinements(*self[: self._fields.index("pool_as_mean")])
 
-def choose_ends(noise: Callable[[Refinements], float], fragile: Refinements) -> Refinements:
-    """Returns the fewest float inputs and outputs, of `fragile`, that do about as well as all."""
-    none = Refinements()
-    if fragile == none or noise(none) <= GOOD_ENOUGH:
-        return none
+    @property
+    def without_int8(self) -> Refinements:
+        """Returns those that still serve a recipe with no int8 activations."""
+        kept = "float_inputs", "float_outputs", "equalize", "pool_as_mean", "clip", "fit_weights"
+        return Refinements(**{name: getattr(self, name) for name in kept})
+
+
+Measure = Callable[[Refinements], float]  # It is asked the same again, so it should cache.
+
+
+def improved(
+    noise: Measure, start: Refinements, names: Iterable[str], gain: float = 1
+) -> Refinements:
+    """Adds, one after another, each refinement that lowers the noise by more than `gain`."""
+    for name in names:
+        trial = start._replace(**{name: True})  # type: ignore[arg-type]
+        start = trial if gain * noise(trial) < noise(start) else start
+    return start
+
+
+def choose_stream(
+    noise: Measure, start: Refinements, extras: list[str], tolerated: float
+) -> Refinements:
+    """Widens a transformer's stream, with those of `extras` that help, if that clearly pays."""
+    if noise(start) <= tolerated:
+        return start
+    wide = improved(noise, start._replace(wide_stream=True), extras)
+    return wide if CLEAR_GAIN * noise(wide) < noise(start) else start
+
+
+def choose_ends(noise: Measure, start: Refinements, fragile: Refinements) -> Refinements:
+    """Adds the fewest float inputs and outputs, of `fragile`, that do about as well as all."""
+    if fragile == start or noise(start) <= GOOD_ENOUGH:
+        return start
     enough = max(CLEAR_GAIN * noise(fragile), GOOD_ENOUGH)
-    fewer = none, fragile._replace(float_inputs=False), fragile._replace(float_outputs=False)
+    fewer = start, fragile._replace(float_inputs=False), fragile._replace(float_outputs=False)
     return next((each for each in fewer if noise(each) <= enough), fragile)
 
 
-def choose_refinements(
-    noise: Callable[[Refinements], float], ends: Refinements, has_pools: bool, has_own_weights: bool
+def choose_float_tensors(
+    noise: Measure, start: Refinements, cheap: list[Value], worst: list[Value]
 ) -> Refinements:
-    """Adds the refinements that help. `noise` is asked the same again, so it should cache."""
-    applies = {"pool_as_mean": has_pools, "equalize": has_own_weights, "clip": True}
-
-    def improved(each: Refinements) -> Refinements:
-        for name in filter(applies.get, applies):
-            each = min(each, each._replace(**{name: True}), key=noise)
-        return each
-
-    chosen = improved(ends)
-    if noise(chosen) > RUINED:
-        sparing = [ends._replace(spare_outliers=bar) for bar in LEAST_LEVELS]
-        enough = max(CLEAR_GAIN * min(map(noise, sparing)), RUINED / 10)
-        spared = improved(next((x for x in sparing if noise(x) <= enough), ends))
-        chosen = spared if CLEAR_GAIN * noise(spared) < noise(chosen) else chosen
-    if noise(chosen) > RUINED:  # Dynamic kernels round each row, and a row may hold the outliers.
-        exact = ends._replace(spare_outliers=LEAST_LEVELS[-1], float_weights=True)
-        chosen = exact if noise(exact) < min(RUINED, noise(chosen) / CLEAR_GAIN) else chosen
-    return chosen
+    """Leaves the `cheap` of the `worst` tensors in float if that helps, or more to avoid ruin."""
+    chosen = start._replace(float_tensors=frozenset(cheap))
+    chosen = chosen if SOME_GAIN * noise(chosen) < noise(start) else start
+    if noise(chosen) <= RUINED:
+        return chosen
+    counts = [1 << power for power in range(len(worst).bit_length() + 1)]
+    trials = [start._replace(float_tensors=frozenset(worst[:count])) for count in counts]
+    trials.append(trials[-1]._replace(float_weights=True))
+    enough = max(CLEAR_GAIN * min(map(noise, trials)), NOTICEABLE)
+    spared = next((each for each in trials if noise(each) <= enough), chosen)
+    return spared if CLEAR_GAIN * noise(spared) < noise(chosen) else chosen
