@@ -96,3 +96,23 @@ def test_a_computed_scale_is_applied_in_float():
         Tensor((2,), F32),
     )
     assert run(module, np.uint8([[0], [255]]), np.float32([2, 3])).tolist() == [[-2], [759]]
+
+
+@pytest.mark.parametrize(("spread", "is_integer"), [(100, True), (127, False)])
+def test_weights_with_a_zero_point_are_never_rounded_again(spread, is_integer):
+    stored = np.uint8([[128 - spread, 120], [131, 128 + spread]])
+
+    def graph(x):
+        def pair(x):
+            return dequantize(quantize(x, floats(0.5), b.tensor(0, I8)), floats(0.5))
+
+        return pair(pair(x) @ dequantize(b.tensor(stored, U8), floats(0.01), b.tensor(114, U8)))
+
+    module = module_of(graph, Tensor((1, 2), F32))
+    pipeline.compile_for(module)
+    built = Quantizer(module).build(Recipe("int8"))
+    (layer,) = (op for op in built.module.walk() if isinstance(op, tfl.FullyConnected))
+    filter = tfl.before_widening(layer.filter)
+    real = tfl.real_values(filter, filter.array).T
+    np.testing.assert_allclose(real, (stored - 114.0) * 0.01, rtol=1e-6)
+    assert (not built.left_in_float) == is_integer
