@@ -33,6 +33,7 @@ class Quantizer:
         self.samples: dict[str, list[Arrays]] = {}  # By signature; a spread of those calibrated on.
         self.held_out: dict[str, list[Arrays]] = {}  # Never fitted on, so that they can judge.
         self.sample_count = 0
+        self.warnings: list[str] = []  # What calibration found that the user should know.
         self.trained_precision: str | None = None  # Of the ranges that training gave the model.
 
     @property
