@@ -9,6 +9,7 @@ from support.mlir import op_names
 from support.nn_graphs import check, normal
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn
+from tensorkiln.ir import const
 
 t = torch.from_numpy
 WIDE = np.concatenate([np.linspace(-9, 9, 58), [-200, 200]]).astype(np.float32).reshape(20, 3)
@@ -102,6 +103,16 @@ def test_attention(masking, shared, dynamic):
         return b.op(nn.Attention, *xs, mask, scale=0.3, causal=causal)
 
     check(graph, right, *arrays, dynamic=dynamic)
+
+
+@pytest.mark.parametrize("shared", [1, 2, 4])
+@pytest.mark.parametrize("mask_shape", [(512, 512), (2, 1, 1, 512), (4, 1, 512)])
+def test_attention_over_a_long_sequence(shared, mask_shape):
+    arrays = normal(2, 4, 512, 4), normal(2, shared, 512, 4, seed=1), normal(2, shared, 512, 3)
+    mask = normal(*mask_shape, seed=2)
+    right = f.scaled_dot_product_attention(*map(t, arrays), t(mask), scale=0.3, enable_gqa=True)
+    op = nn.Attention(*map(const, (*arrays, mask)), scale=0.3)
+    np.testing.assert_allclose(op.compute(*arrays, mask), right, atol=1e-5)
 
 
 @pytest.mark.parametrize("width", [6, 8])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from tensorkiln.ir import Array
 
 _ERFC_UNDERFLOW = 26.0
+_ERFC_DEGREES = 13, 22  # For float32 and for float64.
 _BLOCK = 1 << 13
 
 
@@ -55,8 +57,10 @@ def floor_divide(x: Array, y: Array) -> Any:
 
 
 def softmax(x: Array) -> Any:
-    powers = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
-    return powers / powers.sum(-1, keepdims=True)
+    powers = np.asarray(x - x.max(-1, keepdims=True, initial=-np.inf))
+    np.exp(powers, out=powers)  # Attention's scores are often a model's largest tensors.
+    powers /= powers.sum(-1, keepdims=True)
+    return powers
 
 
 def log_softmax(x: Array) -> Any:
@@ -80,27 +84,47 @@ def fake_quantize(x: Array, low: Any, high: Any, num_bits: int, narrow_range: bo
 
 
 def erf(x: Array) -> Any:
-    wide = x.astype(np.float64)
-    square = wide * wide
-    series = 2 / math.sqrt(math.pi) * wide * (1 - square / 3 + square * square / 10)
-    return np.where(np.abs(wide) < 0.01, series, 1 - erfc(wide)).astype(x.dtype)
+    return _in_blocks(_erf, x)
 
 
 def erfc(x: Array) -> Any:
-    """erfc(|x|) = t · exp(P(t) − x²), where t = 2 / (2 + |x|) and P is smooth."""
-    if x.size > _BLOCK:  # P makes some fifty passes over its operand, which should stay in cache.
-        blocks = np.array_split(x.ravel(), -(-x.size // _BLOCK))
-        return np.concatenate([*map(erfc, blocks)]).reshape(x.shape)
-    magnitude = np.abs(x.astype(np.float64))
-    t = 2 / (2 + np.minimum(magnitude, _ERFC_UNDERFLOW))
-    tail = t * np.exp(_erfc_exponent()(t) - magnitude * magnitude)
-    return np.where(x < 0, 2 - tail, tail).astype(x.dtype)
+    return _in_blocks(_erfc, x)
+
+
+def _in_blocks(function: Callable[[Array, int], Array], x: Array) -> Array:
+    """Applies `function` in float64, to blocks that stay in cache over its many passes."""
+    degree = _ERFC_DEGREES[x.dtype.itemsize > 4]
+    flat, result = x.reshape(-1), np.empty(x.size, x.dtype)
+    for start in range(0, x.size, _BLOCK):
+        block = slice(start, start + _BLOCK)
+        result[block] = function(flat[block].astype(np.float64), degree)
+    return result.reshape(x.shape)
+
+
+def _erf(x: Array, degree: int) -> Array:
+    square = x * x
+    series = 2 / math.sqrt(math.pi) * x * (1 - square / 3 + square * square / 10)
+    return np.where(square < 1e-4, series, 1 - _erfc(x, degree))
+
+
+def _erfc(x: Array, degree: int) -> Array:
+    """erfc(|x|) = t · P(2t − 1) · exp(−x²), where t = 2 / (2 + |x|) and P is smooth."""
+    t = 2 / (2 + np.abs(x))
+    centered, (first, *rest) = 2 * t - 1, _erfc_coefficients(degree)
+    tail = np.full_like(t, first)
+    for coefficient in rest:
+        tail *= centered
+        tail += coefficient
+    tail *= t
+    tail *= np.exp(-x * x)
+    return np.asarray(np.abs(2.0 * (x < 0) - tail))
 
 
 @cache
-def _erfc_exponent() -> Any:
-    def exact(ts: Array) -> Array:
-        xs = 2 / ts - 2
-        return np.array([math.log(math.erfc(x) / t) + x * x for x, t in zip(xs, ts)])
-
-    return np.polynomial.Chebyshev.interpolate(exact, 18, [2 / (2 + _ERFC_UNDERFLOW), 1])
+def _erfc_coefficients(degree: int) -> list[float]:
+    """Returns P's coefficients, highest first, from its values at Chebyshev nodes."""
+    least = 2 / (2 + _ERFC_UNDERFLOW)
+    nodes = np.cos(np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1))
+    ts = least + (1 - least) * (nodes + 1) / 2
+    values = [math.erfc(x) * math.exp(x * x) / t for x, t in zip(2 / ts - 2, ts)]
+    return [*map(float, np.linalg.solve(np.vander(2 * ts - 1), values))]

@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr
@@ -10,6 +15,7 @@ from tensorkiln.dialects.nn.base import NnOp
 from tensorkiln.ir import BOOL, I32, MaybeDims, Value
 
 MASKED_LOGIT = -1e9  # Finite, so that a row with nothing to see is not NaN.
+_MANY_SCORES = 1 << 18  # Of one head.
 
 
 class Attention(NnOp, name="nn.attention"):
@@ -61,6 +67,23 @@ class Attention(NnOp, name="nn.attention"):
                 is_hidden |= rows - self.window >= columns
             scores = scores + b.cast(is_hidden, scores.element) * MASKED_LOGIT
         return self._per_group(b.op(tf.Softmax, scores), value, adj_y=False)
+
+    def compute(self, *operands: Any, **_: Any) -> Any:
+        """Evaluates long sequences a head at a time, since scores grow with the length squared."""
+        query, key, value, _mask = operands
+        is_long = query.shape[-2] * key.shape[-2] >= _MANY_SCORES
+        if not is_long or min(query.ndim, key.ndim, value.ndim) < 3:
+            return super().compute(*operands)
+        counts = [1 if x is None or x.ndim < 3 else x.shape[-3] for x in operands]
+        if not all(counts):
+            return super().compute(*operands)
+
+        def of_head(head: int) -> Iterator[Any]:
+            for x, count in zip(operands, counts):
+                yield x if count == 1 else x[..., head * count // max(counts), None, :, :]
+
+        whole = super().compute
+        return np.concatenate([whole(*of_head(head)) for head in range(max(counts))], -3)
 
     def _per_group(self, x: Expr, shared: Expr, adj_y: bool) -> Expr:
         """Multiplies with a group's heads stacked as rows, so keys and values are never copied."""

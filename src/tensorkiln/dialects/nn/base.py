@@ -43,6 +43,11 @@ class NnOp(Op):
                 values.append(argument := block.add_argument(Tensor.of(np.asarray(array))))
                 arrays[argument] = array
         result = self.build(values, self.attributes).lowered()
-        for op in block.insert([result.op] if result.op else [], before=None):
+        ops = block.insert([result.op] if result.op else [], before=None)
+        last_user = {x: op for op in ops for x in op.inputs}
+        for op in ops:
             arrays.update(zip(op.results, op.execute(None, [x and arrays[x] for x in op.operands])))
+            for x in op.inputs:
+                if last_user[x] is op and x is not result:
+                    arrays.pop(x, None)
         return arrays[result]
