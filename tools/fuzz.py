@@ -101,18 +101,9 @@ def tflite(given, folder):
     return read, seeds, None
 
 
-def keras(given, folder):
-    """An input is the number of a seed, whose weights it gets, and a configuration."""
+def json_mutator(seeds):
+    """Returns a mutator for inputs that are one byte and then JSON."""
     from support.mutation import mutate_entry
-    from tensorkiln.frontends import keras
-    from tensorkiln.frontends.keras.serialization import parse_config
-
-    def read(data):
-        if data:
-            saved = copy.copy(files[data[0] % len(files)])
-            saved.config = parse_config(data[1:])
-            with mock.patch.object(keras, "read_file", lambda path: saved):
-                keras.import_keras(Path("model"))
 
     def mutate(data, max_size, seed):
         rng = random.Random(seed)
@@ -124,12 +115,27 @@ def keras(given, folder):
         changed = (data[:1] + json.dumps(config).encode())[:max_size]
         return changed if rng.random() < 0.9 else atheris.Mutate(changed, max_size)
 
+    return mutate
+
+
+def keras(given, folder):
+    """An input is the number of a seed, whose weights it gets, and a configuration."""
+    from tensorkiln.frontends import keras
+    from tensorkiln.frontends.keras.serialization import parse_config
+
+    def read(data):
+        if data:
+            saved = copy.copy(files[data[0] % len(files)])
+            saved.config = parse_config(data[1:])
+            with mock.patch.object(keras, "read_file", lambda path: saved):
+                keras.import_keras(Path("model"))
+
     if not given:
         sys.exit("give some small .keras or .h5 files as seeds")
     with mock.patch(f"{keras.__name__}.files.parse_config", json.loads):
         files = [keras.read_file(path) for path in given]
     seeds = [bytes([n]) + json.dumps(saved.config).encode() for n, saved in enumerate(files)]
-    return read, seeds, mutate
+    return read, seeds, json_mutator(seeds)
 
 
 def onnx(given, folder):
@@ -153,6 +159,28 @@ def onnx(given, folder):
     return read, [seed for seed in seeds if len(seed) < 4096], None
 
 
+def pt2(given, folder):
+    """An input is the number of a seed, whose weights it gets, and a program."""
+    from tensorkiln import ir
+    from tensorkiln.frontends import torch
+    from tensorkiln.frontends.selection import Selection
+
+    def read(data):
+        try:
+            archive = copy.copy(archives[data[0] % len(archives)])
+            archive.program = json.loads(data[1:])
+        except (IndexError, ValueError, RecursionError):
+            return
+        with mock.patch.object(torch, "Archive", lambda path: archive):
+            ir.verify(torch.import_file(Path("model"), Selection()))
+
+    if not given:
+        sys.exit("give some small .pt2 files as seeds")
+    archives = list(map(torch.Archive, given))
+    seeds = [bytes([n]) + json.dumps(x.program).encode() for n, x in enumerate(archives)]
+    return read, seeds, json_mutator(seeds)
+
+
 def recipe(given, folder):
     from tensorkiln.quantize.recipe import Recipe
 
@@ -171,7 +199,7 @@ def recipe(given, folder):
     return read, [seed.to_toml().encode(), *(path.read_bytes() for path in given)], None
 
 
-READERS = {reader.__name__: reader for reader in (mlir, bundle, tflite, keras, onnx, recipe)}
+READERS = {reader.__name__: reader for reader in (mlir, bundle, tflite, keras, onnx, pt2, recipe)}
 
 
 def guarded(read, folder):

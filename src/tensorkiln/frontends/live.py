@@ -16,7 +16,8 @@ from tensorkiln.dialects.func import DEFAULT_SIGNATURE
 from tensorkiln.errors import ModelError, UsageError, callers_code
 from tensorkiln.frontends.keras import import_keras
 from tensorkiln.frontends.keras.live_checks import check_activations
-from tensorkiln.frontends.keras.signature import leaf_names, unique_names
+from tensorkiln.frontends.keras.signature import leaf_names
+from tensorkiln.frontends.naming import unique_names
 from tensorkiln.frontends.tensorflow import import_function_graph, import_saved_model
 from tensorkiln.ir import Module, Shape
 

@@ -30,6 +30,7 @@ VIEWS = [
     lambda x: x.reshape(-1, 3)[1],
     lambda x: x.mT.reshape(-1, 2),  # A copy.
     lambda x: x[..., :4].reshape(-1, 4),  # A view, though not contiguous.
+    lambda x: torch.broadcast_tensors(x[0, 0] + 0, x)[1],
     lambda x: x.contiguous(),
     lambda x: x.mT.contiguous(),  # A copy.
     lambda x: x.to(torch.float32),

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from tensorkiln.errors import UsageError
 from tensorkiln.frontends.keras.layer import Layer
 from tensorkiln.frontends.keras.serialization import element_named, flatten
+from tensorkiln.frontends.naming import unique_names
 from tensorkiln.ir import Shape, Tensor, merge_shapes, shapes_agree
 
 
@@ -70,15 +71,3 @@ def leaf_names(nest: Any, prefix: str = "") -> list[str]:
     if isinstance(nest, dict):
         return [name for key in sorted(nest) for name in leaf_names(nest[key], f"{prefix}_{key}")]
     return [prefix[1:]] * len(flatten(nest))
-
-
-def unique_names(names: Sequence[str]) -> list[str]:
-    """Numbers repeated names: lstm, lstm_1."""
-    taken, unique = set(names), dict[str, None]()
-    for name in names:
-        candidate, number = name, 0
-        while candidate in unique or (number and candidate in taken):
-            number += 1
-            candidate = f"{name}_{number}"
-        unique[candidate] = None
-    return list(unique)

@@ -57,4 +57,5 @@ class View(Variable):
 def scattered(base: Expr, take: Take, value: Expr) -> Expr:
     """Writes to any view: taken of the elements' positions, it tells where each one lies."""
     places = take(b.reshape(b.arange(b.product(base.sizes)), base.sizes))
-    return b.reshape(scatter_rows(*(b.reshape(x, [-1]) for x in (base, places, value))), base.sizes)
+    flat, rows, updates = (b.reshape(x, [-1]) for x in (base, places, value))
+    return b.reshape(scatter_rows(flat, rows, updates), base.sizes)

@@ -6,6 +6,7 @@ import json
 import struct
 import zipfile
 import zlib
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,11 @@ class Archive:
     def storage_of(self, name: str) -> str:
         """Returns the member that holds a tensor. Tied tensors have the same."""
         return self._stored[name][0]
+
+    def layout_of(self, name: str) -> Hashable:
+        """Returns what tells tensors of one storage apart."""
+        meta = Meta(self._stored[name][1]["tensor_meta"])
+        return meta.element, meta.shape, tuple(meta.strides), meta.offset
 
     def tensor(self, name: str) -> Array:
         """Returns a view with the saved strides. NumPy lacks bfloat16, so that becomes float32."""

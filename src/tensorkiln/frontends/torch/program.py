@@ -10,14 +10,14 @@ from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.func import BOUND_INPUT, DEFAULT_SIGNATURE, Func, Return
 from tensorkiln.errors import ModelError, warn
-from tensorkiln.frontends.keras.signature import unique_names
+from tensorkiln.frontends.naming import unique_names
 from tensorkiln.frontends.torch.aliases import Variable
 from tensorkiln.frontends.torch.archive import Archive
 from tensorkiln.frontends.torch.graph import Graph, Meta, Name, computed_as
 from tensorkiln.frontends.torch.names import input_names, output_names
 from tensorkiln.frontends.torch.ops.promotion import Number
 from tensorkiln.frontends.torch.symbols import evaluate, symbol_in
-from tensorkiln.frontends.torch.translate import Refusals, Translator
+from tensorkiln.frontends.torch.translate import Progress, Translator
 from tensorkiln.ir import I32, I64, UNIT, Module, Shape, Symbol, Tensor, Value, element_of
 
 _STORED = ("parameter", "buffer", "tensor_constant")
@@ -43,7 +43,7 @@ class _Program:
         self.archive, self.graph, self.module = archive, graph, archive.program["graph_module"]
         self.main = Func.empty("main", ())
         self.block = self.main.body.block
-        self.translator = Translator(graph, self.block, Refusals())
+        self.translator = Translator(graph, self.block, Progress())
         self.inputs: dict[str, Any] = {}
         self.stored: dict[str, Variable] = {}
         self.state: dict[str, tuple[tf.GlobalTensor, Value]] = {}  # Each with its handle.
@@ -64,7 +64,7 @@ class _Program:
         results = self.translator.run(
             [values[x] if isinstance(x, Name) else x for x in graph.inputs]
         )
-        self.translator.refusals.check()
+        self.translator.progress.check()
 
         self.returned: list[tuple[Any, Any]] = []  # Each as the graph spells it, and its value.
         changes = []
@@ -112,11 +112,10 @@ class _Program:
         return {x: self.inputs[name] for name, x in inputs.items()}
 
     def _add_stored(self, name: str, state: Collection[str]) -> Variable:
+        key = self.archive.storage_of(name), self.archive.layout_of(name)
+        if key in self._tied:
+            return self.stored.setdefault(name, self._tied[key])
         array = self.archive.tensor(name)
-        key = array.ctypes.data, array.shape, array.strides, array.dtype
-        is_view = array.size and not array.flags.owndata and array.base is not None
-        if name in self.stored or (is_view and key in self._tied):
-            return self.stored.setdefault(name, self._tied.get(key) or self.stored[name])
         element = computed_as(element_of(array.dtype))
         if name in state:
             array = array.astype(element.dtype)

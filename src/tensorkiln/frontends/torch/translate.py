@@ -27,18 +27,29 @@ from tensorkiln.ir import (
     spell_shape,
 )
 
+MAX_OPS = 1_000_000  # A write costs an op for each view that it passes through.
 MAX_MODULES_LISTED = 3
 
 
-class Refusals(dict[str, dict[str, None]]):
-    """What could not be translated, with the modules that asked for it."""
+class Progress:
+    """What all graphs of a program have come to so far."""
 
-    def add(self, what: str, node: Node) -> None:
-        self.setdefault(what, {})[f"'{node.module}'" if node.module else "forward"] = None
+    def __init__(self) -> None:
+        self.op_count = 0
+        self.refused: dict[str, dict[str, None]] = {}  # Each with the modules that asked for it.
+
+    def count(self, ops: int) -> None:
+        self.op_count += ops
+        if self.op_count > MAX_OPS:
+            raise ModelError(f"the model comes to over {MAX_OPS:,} ops")
+
+    def refuse(self, what: str, node: Node) -> None:
+        self.refused.setdefault(what, {})[f"'{node.module}'" if node.module else "forward"] = None
 
     def check(self) -> None:
+        """Raises with everything that was refused."""
         lines = []
-        for what, modules in self.items():
+        for what, modules in self.refused.items():
             more = len(modules) - MAX_MODULES_LISTED
             listed = ", ".join(list(modules)[:MAX_MODULES_LISTED])
             lines.append(f"  {what}, in {listed}" + f" and {more} more" * (more > 0))
@@ -53,8 +64,8 @@ class Refusals(dict[str, dict[str, None]]):
 class Translator:
     """Translates one graph into `block`. A subgraph gets a translator of its own."""
 
-    def __init__(self, graph: Graph, block: Block, refusals: Refusals) -> None:
-        self.graph, self.block, self.refusals = graph, block, refusals
+    def __init__(self, graph: Graph, block: Block, progress: Progress) -> None:
+        self.graph, self.block, self.progress = graph, block, progress
         self.values: dict[Name, Any] = {}  # A `Variable`, a `Number` or a Python number.
         self.sizes: dict[str | None, b.Size] = {}  # By SymPy's text, so equal sizes are one value.
 
@@ -72,15 +83,15 @@ class Translator:
                     "Call model.eval(), and export it again"
                 ) from None
             except Declined as reason:
-                self.refusals.add(f"{node} ({reason})" if str(reason) else str(node), node)
+                self.progress.refuse(f"{node} ({reason})" if str(reason) else str(node), node)
                 self._bind(node, self._stand_ins(node), None)
             except (*MALFORMED, AttributeError, ModelError) as error:
-                self.refusals.check()  # A stand-in may be the cause.
+                self.progress.check()  # A stand-in may be the cause.
                 raise ModelError(f"{_place(node)}: {error}") from error
         return [self.lookup(x) for x in self.graph.outputs]
 
     def inside(self, graph: Graph, block: Block) -> Translator:
-        return Translator(graph, block, self.refusals)
+        return Translator(graph, block, self.progress)
 
     def lookup(self, argument: Any) -> Any:
         """Returns the argument with a variable or number for each name."""
@@ -100,7 +111,7 @@ class Translator:
 
     def inserted(self, x: Expr, loc: str = "") -> Expr:
         if x.value.op is not None and x.value.op.block is None:
-            self.block.insert([x.value.op], None, loc)
+            self.progress.count(len(self.block.insert([x.value.op], None, loc)))
         return x
 
     def _translate(self, node: Node) -> None:
@@ -211,13 +222,21 @@ class Translator:
 
 
 def _view(
-    base: Variable,
+    base: Variable | list[Variable],
     translation: Translation,
-    call: Callable[[Expr], Any],
+    call: Callable[[Any], Any],
     named: dict[str, Any],
     value: Expr,
     place: int,
 ) -> View:
+    if isinstance(base, list):  # Each result views the tensor in the same place.
+        others = [x.read() for x in base]
+        return View(
+            value,
+            base[place],
+            lambda x: call([*others[:place], x, *others[place + 1 :]])[place],
+            None,
+        )
     put_back = translation.put_back and partial(translation.put_back, **named)
     return View(value, base, lambda x: list(leaves(call(x)))[place], put_back)
 

@@ -21,7 +21,7 @@ from tensorkiln.frontends.torch.ops.promotion import (
     promoted,
     result_type,
 )
-from tensorkiln.frontends.torch.ops.registry import aten, require
+from tensorkiln.frontends.torch.ops.registry import Aliasing, aten, require
 from tensorkiln.frontends.torch.ops.views import expand, flatten, movedim
 from tensorkiln.ir import I32
 
@@ -187,7 +187,7 @@ def diag(x: Expr, diagonal: int = 0) -> Expr:
     return diag_embed(x, diagonal) if x.rank == 1 else views.diagonal(x, diagonal)
 
 
-@aten("meshgrid")
+@aten("meshgrid", aliasing=Aliasing.ALWAYS)
 def meshgrid(tensors: Sequence[Expr], indexing: str = "ij") -> list[Expr]:
     order = list(range(len(tensors)))
     if indexing == "xy":
@@ -197,7 +197,7 @@ def meshgrid(tensors: Sequence[Expr], indexing: str = "ij") -> list[Expr]:
     return [expand(x[:, *[None] * (len(order) - 1 - axis)], sizes) for x, axis in zip(lines, order)]
 
 
-@aten("broadcast_tensors")
+@aten("broadcast_tensors", aliasing=Aliasing.ALWAYS)
 def broadcast_tensors(tensors: Sequence[Expr]) -> list[Expr]:
     sizes = reduce(operator.add, (b.fill(x.sizes, 0) for x in tensors)).sizes
     return [expand(x, sizes) for x in tensors]

@@ -233,7 +233,7 @@ def _define_random(name: str, kind: type[Op]) -> None:
         pin_memory: Placement = None,
         memory_format: Placement = None,
     ) -> Expr:
-        return sized(x.sizes)
+        return b.op(kind, b.vector(x.sizes), dtype=F32)
 
 
 _define_random("rand", tf.RandomUniform)

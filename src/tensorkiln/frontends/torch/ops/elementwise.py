@@ -53,17 +53,15 @@ _OF_FLOATS: dict[str, type[Op]] = {
 }
 _UNARY: dict[str, Callable[[Expr], Expr]] = {
     "neg negative": lambda x: -x,
-    "square": lambda x: mul(x, x),
     "sign sgn": lambda x: x if x.element is BOOL else b.sign(x),
     "abs absolute": lambda x: b.op(tf.ComplexAbs, x) if x.element.is_complex else abs(x),
     "floor": lambda x: b.floor(x) if x.element.is_float else x,
     "ceil": lambda x: b.ceil(x) if x.element.is_float else x,
-    "frac": lambda x: x - trunc(x),
     "exp2 special_exp2": lambda x: 2 ** floating(x)[0],
     "log2": lambda x: b.log(*floating(x)) / math.log(2),
     "log10": lambda x: b.log(*floating(x)) / math.log(10),
-    "deg2rad": lambda x: mul(x, math.pi / 180),
-    "rad2deg": lambda x: mul(x, 180 / math.pi),
+    "deg2rad": lambda x: floating(x)[0] * (math.pi / 180),
+    "rad2deg": lambda x: floating(x)[0] * (180 / math.pi),
     "isposinf": lambda x: floating(x)[0] == math.inf,
     "isneginf": lambda x: floating(x)[0] == -math.inf,
     "logical_not": lambda x: ~converted(x, BOOL),
@@ -185,9 +183,19 @@ def power(x: Operand, exponent: Operand) -> Expr:
     return base * base if exponent == 2 else base * base * base if exponent == 3 else base**raised
 
 
+@aten("square")
+def square(x: Expr) -> Expr:
+    return power(x, 2)
+
+
 @aten("trunc fix")
 def trunc(x: Expr) -> Expr:
     return b.where(x < 0, b.ceil(x), b.floor(x)) if x.element.is_float else x
+
+
+@aten("frac")
+def frac(x: Expr) -> Expr:
+    return x - trunc(x)
 
 
 @aten("round")

@@ -16,6 +16,7 @@ from tensorkiln.frontends.torch.ops.promotion import (
     result_type,
 )
 from tensorkiln.frontends.torch.ops.registry import aten, op
+from tensorkiln.frontends.torch.symbols import MAX_SIZE
 from tensorkiln.ir import BOOL, F32, F64, I32, I64
 
 _OPERATORS = "add sub mul floordiv mod pow neg eq ne lt le gt ge and_ or_"
@@ -30,6 +31,8 @@ def _applied(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _alike(*numbers: Any) -> Sequence[Any]:
     """Integers stay int32, as sizes are. Floats are float64, unless a tensor gave a float32."""
+    if not all(isinstance(x, Expr | float) or abs(x) <= MAX_SIZE for x in numbers):
+        raise ValueError("an integer overflows")
     if not any(isinstance(x, Expr) for x in numbers):
         return numbers
     element = result_type(*numbers)

@@ -45,7 +45,7 @@ def _define(name: str, layer: Layer) -> None:
             for n in range(depth * directions, (depth + 1) * directions):
                 own = params[n * count : (n + 1) * count]
                 biases = (own[2], own[3]) if has_biases else (None, None)
-                weights = Direction(own[0], own[1], *biases, reverse=n % directions == 1)
+                weights = Direction(own[0], own[1], *biases)._replace(reverse=n % directions == 1)
                 y, *states = layer(
                     x, [s[n] for s in first], weights, own[-1] if count % 2 else None
                 )

@@ -85,7 +85,7 @@ def count_nonzero(x: Expr, dim: Dim = None) -> Expr:
 def _place_of(kind: type[Op], x: Expr, dim: int | None, keepdim: bool) -> Expr:
     x = b.cast(x, I32) if x.element is BOOL else x
     if dim is None or not x.rank:
-        return b.reshape(b.op(kind, flatten(x), 0), [1] * (x.rank * keepdim))
+        return b.reshape(b.op(kind, flatten(x), 0), [1] * x.rank if keepdim else [])
     places = b.op(kind, x, dim % x.rank)
     return b.expand_dims(places, dim % x.rank) if keepdim else places
 

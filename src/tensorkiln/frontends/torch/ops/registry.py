@@ -86,7 +86,7 @@ def find(name: str, overload: str) -> tuple[Translation | None, bool]:
         if found and (each == functional or found.aliasing):
             return found, functional != name
     kind = nn.activation_named(functional.removeprefix("aten."))
-    return kind and _activation(kind), functional != name
+    return _activation(kind) if kind else None, functional != name
 
 
 def _activation(kind: type[nn.Activation]) -> Translation:

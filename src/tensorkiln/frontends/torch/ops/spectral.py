@@ -17,25 +17,11 @@ from tensorkiln.frontends.torch.ops.promotion import (
     Sizes,
     floating,
 )
-from tensorkiln.frontends.torch.ops.registry import Aliasing, aten, require
-from tensorkiln.frontends.torch.ops.views import unfold
+from tensorkiln.frontends.torch.ops.registry import aten, require
+from tensorkiln.frontends.torch.ops.views import unfold, viewing
 from tensorkiln.ir import F32, Op
 
 _NORMS = {None: 0, "backward": 0, "ortho": 1, "forward": 2}  # Each divides by √size to this power.
-
-
-@aten(
-    "real",
-    aliasing=Aliasing.ALWAYS,
-    put_back=lambda x, view: complex_(view, imag(x)) if x.element.is_complex else view,
-)
-def real(x: Expr) -> Expr:
-    return b.op(tf.Real, x) if x.element.is_complex else x
-
-
-@aten("imag", aliasing=Aliasing.ALWAYS, put_back=lambda x, view: complex_(real(x), view))
-def imag(x: Expr) -> Expr:
-    return b.op(tf.Imag, x)
 
 
 @aten("complex")
@@ -48,20 +34,36 @@ def polar(magnitude: Expr, angle: Expr) -> Expr:
     return complex_(magnitude * b.cos(angle), magnitude * b.sin(angle))
 
 
-@aten("view_as_real", aliasing=Aliasing.ALWAYS, put_back=lambda _, view: view_as_complex(view))
+def _with_real(x: Expr, view: Expr) -> Expr:
+    return complex_(view, imag(x)) if x.element.is_complex else view
+
+
+@viewing("real", _with_real)
+def real(x: Expr) -> Expr:
+    return b.op(tf.Real, x) if x.element.is_complex else x
+
+
+@viewing("imag", lambda x, view: complex_(real(x), view))
+def imag(x: Expr) -> Expr:
+    return b.op(tf.Imag, x)
+
+
 def view_as_real(x: Expr) -> Expr:
     return b.stack([real(x), imag(x)], -1)
 
 
-@aten("view_as_complex", aliasing=Aliasing.ALWAYS, put_back=lambda _, view: view_as_real(view))
 def view_as_complex(x: Expr) -> Expr:
     return complex_(x[..., 0], x[..., 1])
 
 
-@aten("conj _conj", aliasing=Aliasing.ALWAYS, put_back=lambda _, view: conj(view))
 @aten("conj_physical _conj_physical")
 def conj(x: Expr) -> Expr:
     return b.op(tf.Conj, x) if x.element.is_complex else x
+
+
+viewing("view_as_real", lambda _, view: view_as_complex(view))(view_as_real)
+viewing("view_as_complex", lambda _, view: view_as_real(view))(view_as_complex)
+viewing("conj _conj", lambda _, view: conj(view))(conj)
 
 
 @aten("angle")
@@ -99,7 +101,7 @@ def _along_axes(
     kind: type[Op], x: Expr, axes: Ints, sizes: Sequence[Size | None], power: int
 ) -> Expr:
     """A real transform is that of the last axis, and comes first; its inverse comes last."""
-    other = tf.IFFT if kind in (tf.IFFT, tf.IRFFT) else tf.FFT
+    other: type[Op] = tf.IFFT if kind in (tf.IFFT, tf.IRFFT) else tf.FFT
     steps = list(zip([*[other] * (len(axes) - 1), kind], axes, sizes, strict=True))
     x = _complex(x) if kind is tf.IRFFT else floating(x)[0]
     for each, axis, size in reversed(steps) if kind is tf.RFFT else steps:

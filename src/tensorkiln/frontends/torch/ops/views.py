@@ -39,7 +39,7 @@ def _reshaping(names: str, aliasing: Aliasing = Aliasing.ALWAYS) -> Callable[[Fu
     return aten(names, aliasing=aliasing, put_back=_reshaped_back)
 
 
-def _viewing(
+def viewing(
     names: str, put_back: Callable[..., Expr] | None = None
 ) -> Callable[[Function], Function]:
     return aten(names, aliasing=Aliasing.ALWAYS, put_back=put_back)
@@ -123,7 +123,7 @@ def unsqueeze(x: Expr, dim: int) -> Expr:
     return b.expand_dims(x, dim)
 
 
-@_viewing("expand broadcast_to")
+@viewing("expand broadcast_to")
 def expand(x: Expr, size: Sizes, implicit: bool = False) -> Expr:
     sizes = [n if differs(n, -1) else x.size(axis) for axis, n in enumerate(size, -len(size))]
     if len(sizes) == x.rank and all(isinstance(n, int) and n == m for n, m in zip(sizes, x.shape)):
@@ -131,7 +131,7 @@ def expand(x: Expr, size: Sizes, implicit: bool = False) -> Expr:
     return b.broadcast_to(x, sizes)
 
 
-@_viewing("expand_as")
+@viewing("expand_as")
 def expand_as(x: Expr, other: Expr) -> Expr:
     return expand(x, other.sizes)
 
@@ -147,7 +147,7 @@ def _permuting(names: str) -> Callable[[Callable[..., Ints]], Callable[..., Expr
         def put_back(x: Expr, view: Expr, **named: Any) -> Expr:
             return b.transpose(view, np.argsort(order_of(x, **named)).tolist())
 
-        return _viewing(names, put_back)(take)
+        return viewing(names, put_back)(take)
 
     return register
 
@@ -222,7 +222,7 @@ def slice_scatter(
     return b.concat([part for part in parts if part.shape[dim] != 0] or [x], dim)
 
 
-@_viewing("slice", slice_scatter)
+@viewing("slice", slice_scatter)
 def slice_(
     x: Expr, dim: int = 0, start: Size | None = None, end: Size | None = None, step: Size = 1
 ) -> Expr:
@@ -237,7 +237,7 @@ def _from_start(x: Expr, dim: int, index: Size) -> Size:
     return index + x.size(dim) if index < 0 else index
 
 
-@_viewing(
+@viewing(
     "narrow", lambda x, view, dim, start, length: slice_scatter(x, view, dim, start, _LAST - 1)
 )
 def narrow(x: Expr, dim: int, start: Size, length: Size) -> Expr:
@@ -251,12 +251,12 @@ def select_scatter(x: Expr, src: Expr, dim: int, index: Size) -> Expr:
     return slice_scatter(x, b.expand_dims(src, dim % x.rank), dim, start, start + 1)
 
 
-@_viewing("select", select_scatter)
+@viewing("select", select_scatter)
 def select(x: Expr, dim: int, index: Size) -> Expr:
     return along(x, dim, _from_start(x, dim, index))
 
 
-@_viewing("split_with_sizes unsafe_split_with_sizes")
+@viewing("split_with_sizes unsafe_split_with_sizes")
 def split_with_sizes(x: Expr, split_sizes: Sizes, dim: int = 0) -> list[Expr]:
     if len(split_sizes) == 1:
         return [x]
@@ -284,7 +284,7 @@ def tensor_split(record: Record, x: Expr, sections: int, dim: int = 0) -> list[E
     return split_with_sizes(x, sizes, dim)
 
 
-@_viewing("tensor_split.indices")
+@viewing("tensor_split.indices")
 def split_at(x: Expr, indices: Sizes, dim: int = 0) -> list[Expr]:
     return [slice_(x, dim, *ends) for ends in zip([None, *indices], [*indices, None])]
 
@@ -294,7 +294,7 @@ def unbind(record: Record, x: Expr, dim: int = 0) -> list[Expr]:
     return b.results(tf.Unpack, x, num=record.result_count, axis=dim % x.rank)
 
 
-@_viewing("diagonal")
+@viewing("diagonal")
 def diagonal(x: Expr, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Expr:
     x = movedim(x, [dim1, dim2], [-2, -1])
     *batch, rows, columns = x.sizes
@@ -309,7 +309,7 @@ def diagonal_scatter(x: Expr, src: Expr, offset: int = 0, dim1: int = 0, dim2: i
     return scattered(x, partial(diagonal, offset=offset, dim1=dim1, dim2=dim2), src)
 
 
-@_viewing("unfold")
+@viewing("unfold")
 def unfold(x: Expr, dimension: int, size: int, step: int) -> Expr:
     if not x.rank:
         return b.reshape(x, [1])[:size]
