@@ -17,7 +17,10 @@ from tensorkiln.ir import Array, Op, Scalar, ShapeReader, Value
 Check = Callable[..., str | None]  # From an op and its operands to what is wrong with them.
 
 _CHECKS: dict[str, Check] = {}  # By op name, so that one dialect does not import the others.
-_WINDOWED = re.compile(r"Conv(2[Dd]|3D)|(Max|Avg)Pool|conv_[23]d|pool_2d|convolution|reduce_window")
+_WINDOWED = re.compile(
+    r"Conv(2[Dd]|3D)|(Max|Avg)Pool|conv_[23]d|pool_2d|convolution|reduce_window"
+    r"|nn\.(conv|max_pool|average_pool)"
+)
 
 
 class OutsideDomain(ModelError):

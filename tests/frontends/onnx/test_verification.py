@@ -5,7 +5,7 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 import tensorkiln
-from support.onnx_models import model_of
+from support.onnx_models import floats, model_of
 from tensorkiln import TensorkilnWarning
 
 
@@ -62,3 +62,17 @@ def test_an_empty_output_can_be_read_from_python(body):
     model = model_of(f"g (int64[1] x) => (int64[] y) {{ y = {body} }}")
     interpreter = Interpreter(model_content=tensorkiln.convert(model).to_bytes())
     assert interpreter.get_signature_runner()(x=np.int64([0]))["y"].size == 0
+
+
+def test_a_guessed_image_is_no_smaller_than_a_patch():
+    model = model_of(
+        """g (float[1, 3, h, w] x) => (float[?, ?, ?] y) {
+            patches = Conv<strides = [14, 14]>(x, kernel)
+            tokens = Reshape(patches, flat)
+            y = Concat<axis = 2>(first, tokens)
+        }""",
+        kernel=floats(4, 3, 14, 14),
+        flat=np.int64([1, 4, -1]),
+        first=floats(1, 4, 1),
+    )
+    assert verdict(model)["error"] < 1e-5
