@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 
 from tensorkiln.rewrite import Rule
 
@@ -22,10 +22,19 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def user_rules(plugins: Sequence[str | os.PathLike[str]]) -> AbstractContextManager[list[Rule]]:
+@contextmanager
+def user_rules(plugins: Sequence[str | os.PathLike[str]]) -> Iterator[list[Rule]]:
     """Loads plugin files for the length of a block."""
     if not plugins:
-        return nullcontext([])
+        yield []
+        return
+    from tensorkiln.frontends.huggingface.families import FAMILIES
     from tensorkiln.transforms.composites.plugins import plugins_loaded
 
-    return plugins_loaded(plugins)
+    before = dict(FAMILIES)
+    try:
+        with plugins_loaded(plugins) as rules:
+            yield rules
+    finally:
+        FAMILIES.clear()
+        FAMILIES.update(before)

@@ -75,6 +75,7 @@ def _prepare_process(command: str) -> None:
     # Collecting takes a tenth of a short run, during imports and again at exit, and frees little.
     gc.set_threshold(0 if command == "convert" else 100_000)  # `convert` pauses it in any case.
     atexit.register(gc.freeze)
+    atexit.register(_silence_litert)
     # OpenBLAS's idle workers spin for 2²⁸ cycles once NumPy loads, and slow a sibling core down.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -83,6 +84,13 @@ def _prepare_process(command: str) -> None:
         from tensorkiln.cli.crashes import report_crashes
 
         report_crashes()
+
+
+def _silence_litert() -> None:
+    """Drops the lines that LiteRT's buffers log once Python has ended. They have no switch."""
+    if "ai_edge_litert.tensor_buffer" in sys.modules:
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

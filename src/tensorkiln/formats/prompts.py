@@ -27,12 +27,29 @@ def _library(name: str) -> Any:
 def load_tokenizer(text: bytes) -> Any:
     """Returns the `tokenizers.Tokenizer` of a tokenizer.json."""
     library = _library("tokenizers")
-    try:
+    with _tokenizing("tokenizer.json is damaged"):
         return library.Tokenizer.from_str(text.decode())
+
+
+def encode(tokenizer: Any, text: str, *, add_special_tokens: bool = False) -> list[int]:
+    with _tokenizing("the tokenizer cannot read the text"):
+        return list(tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+
+
+def start_tokens(tokenizer: Any) -> list[int]:
+    """Returns what the tokenizer puts before a text."""
+    plain, marked = encode(tokenizer, "a"), encode(tokenizer, "a", add_special_tokens=True)
+    return marked[: marked.index(plain[0])] if plain and plain[0] in marked else []
+
+
+@contextmanager
+def _tokenizing(failure: str) -> Iterator[None]:
+    try:
+        yield
     except (KeyboardInterrupt, SystemExit):
         raise
-    except BaseException as error:  # A panic in its Rust code is no Exception.
-        raise ModelError(f"tokenizer.json is damaged: {error}") from None
+    except BaseException as error:  # A panic in the library's Rust code is no Exception.
+        raise ModelError(f"{failure}: {error}") from None
 
 
 def render_prompt(template: str, messages: Sequence[Mapping[str, Any]]) -> str:

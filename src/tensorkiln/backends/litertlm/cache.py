@@ -69,18 +69,21 @@ class _Step:
         if op.mask or not op.causal:
             raise op.error("only causal attention without a mask can be cached")
         layer = len(self._caches) // 2
-        key, value = self._update(f"k_{layer}", op.key), self._update(f"v_{layer}", op.value)
+        key = self._update(f"k_{layer}", Expr(op.key), axis=2).value
+        # Values are cached as [depth, slots], so that both matmuls read their cache by rows.
+        columns = self._update(f"v_{layer}", b.move_axis(Expr(op.value), 2, 3), axis=3)
+        value = b.move_axis(columns, 3, 2).value
         if op.window and op.window not in self._windows and op.window < self._context:
             is_old = self._positions[:, None] - op.window >= b.arange(self._context)
             self._windows[op.window] = self._mask + b.cast(is_old, F32) * nn.MASKED_LOGIT
         mask = self._windows.get(op.window, self._mask).value
         return op.replace(key=key, value=value, mask=mask, causal=False, window=None)
 
-    def _update(self, name: str, update: Value) -> Value:
-        shape = 1, update.dim(1), self._context, update.dim(3)
+    def _update(self, name: str, update: Expr, axis: int) -> Expr:
+        shape = tuple(self._context if n == axis else size for n, size in enumerate(update.shape))
         cache = self._input(CACHE + name, Tensor(shape, F32))
-        updated = b.op(nn.CacheUpdate, cache, update, self._start, axis=2).value
-        self._caches[CACHE + name] = updated
+        updated = b.op(nn.CacheUpdate, cache, update, self._start, axis=axis)
+        self._caches[CACHE + name] = updated.value
         return updated
 
     def _input(self, name: str, type: Tensor) -> Expr:

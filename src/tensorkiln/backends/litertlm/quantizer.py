@@ -19,19 +19,20 @@ from tensorkiln.dialects.func import DEFAULT_SIGNATURE
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.formats.spill import Spill
 from tensorkiln.ir import Array, Module, Quantized, Value, const
-from tensorkiln.ir.weights import PackedArray, WeightFormat
+from tensorkiln.ir.weights import WEIGHT_FORMATS, PackedArray, WeightFormat
 from tensorkiln.quantize.blocks import BlockRounding
 from tensorkiln.quantize.decoder import forward
 from tensorkiln.quantize.decoder.sensitivity import measure_sensitivities
 from tensorkiln.quantize.decoder.smoothing import Smoothing, find_smoothing
 from tensorkiln.quantize.parallel import progress
 from tensorkiln.quantize.quantizer import Quantization, Quantizer
-from tensorkiln.quantize.recipe import PRECISIONS, Recipe
+from tensorkiln.quantize.recipe import Recipe
 from tensorkiln.quantize.search import Sensitivity, widened_within
 from tensorkiln.runtime.chat.engines import TOKENS
 from tensorkiln.runtime.values import Arrays
 
-INT8, INT4 = "dynamic", "weight-only-int4"  # Precisions, as recipes name them.
+INT8, INT4 = "dynamic", "int4"
+FORMATS = {"float32": None, INT8: WEIGHT_FORMATS["int8"], INT4: WEIGHT_FORMATS["int4-block32"]}
 SMOOTHING_PASSAGES, WEIGHING_TOKENS = 4, 128
 CHUNK = 1 << 24  # Weights that are widened at once.
 RECORD_BYTES = 256  # At most, what quantization adds to each tensor's record.
@@ -43,7 +44,7 @@ class DecoderQuantizer(Quantizer):
     `size_of` returns the bytes of the file that would hold a module.
     """
 
-    modes = "float32", INT8, INT4, "int4", "auto"
+    modes = (*FORMATS, "auto")
     milder: Mapping[str, Any] = {}
 
     def __init__(self, source: Module, module: Module, size_of: Callable[[Module], int]) -> None:
@@ -69,7 +70,7 @@ class DecoderQuantizer(Quantizer):
 
     def recipe_for(self, mode: str) -> Recipe:
         """int4 leaves the table and the head at 8 bits, where they lose far less for each byte."""
-        return Recipe(INT4, dict.fromkeys(self._ends, INT8)) if mode == "int4" else Recipe(INT8)
+        return Recipe(INT4, dict.fromkeys(self._ends, INT8)) if mode == INT4 else Recipe(INT8)
 
     def calibrate(
         self,
@@ -102,8 +103,6 @@ class DecoderQuantizer(Quantizer):
         return Recipe(INT4, dict.fromkeys(layers, INT4) | wide)
 
     def build(self, recipe: Recipe) -> Quantization:
-        if any(each.name == "int4" for each in recipe.precisions):
-            raise UsageError(f"{recipe.origin}: in a language model's recipe, int4 is '{INT4}'")
         self._recipe = recipe
         stored = self._fitted()
         rest = [op for key, op in parameters(self._source).items() if key not in stored]
@@ -129,8 +128,8 @@ class DecoderQuantizer(Quantizer):
         """Returns a parameter's format. Rows that are no whole number of blocks stay int8."""
         if key not in self._matrices:
             return None
-        precision, depth = recipe.of(key), self._matrices[key].stored.shape[1]
-        return (PRECISIONS[INT8] if depth % (precision.block_size or 1) else precision).format
+        format, depth = FORMATS[recipe.of(key).name], self._matrices[key].stored.shape[1]
+        return FORMATS[INT8] if format and depth % (format.block_size or 1) else format
 
     def _fitted(self) -> dict[str, Value]:
         """Rounds the blockwise matrices in turn, each for the inputs that the earlier ones give."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from tensorkiln.errors import ModelError
-from tensorkiln.formats.prompts import load_tokenizer, render_prompt
+from tensorkiln.formats.prompts import load_tokenizer, render_prompt, start_tokens
 from tensorkiln.frontends.huggingface.config import read_json
 
 PLAIN_TEMPLATE = "{% for message in messages %}{{ message.content }}{% endfor %}"
@@ -47,8 +48,11 @@ class Folder:
         if template is None:
             self.notes.append("the model has no chat template, so it continues its prompt as text")
             start = self._tokenizer.token_to_id(self._special.get("bos_token", ""))
-            has_start = self._tokenizer.encode("a").ids[:1] == [start]
+            has_start = start_tokens(self._tokenizer) == [start]
             template = "{{ bos_token }}" * has_start + PLAIN_TEMPLATE
+        # These tags only mark the replies for training.
+        template = re.sub(r"({%-?\s*)generation(\s*-?%})", r"\1if true\2", template)
+        template = re.sub(r"({%-?\s*)endgeneration(\s*-?%})", r"\1endif\2", template)
         definitions = [
             f"{{%- set {name} = {json.dumps(token, ensure_ascii=False)} %}}\n"
             for name, token in self._special.items()

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.errors import DataError, ModelError
-from tensorkiln.formats.prompts import load_tokenizer
+from tensorkiln.formats.prompts import encode, load_tokenizer, start_tokens
 from tensorkiln.ir import Array
 
 LENGTH, BUILT_IN_LENGTH = 256, 192
@@ -39,8 +39,7 @@ class Passages:
     def __init__(self, tokenizer: bytes, vocabulary: int, context: int) -> None:
         self._tokenizer, self._vocabulary = load_tokenizer(tokenizer), vocabulary
         self._length = min(LENGTH, context)
-        plain, marked = self._encode("a"), self._tokenizer.encode("a").ids
-        self._start = marked[: marked.index(plain[0])] if plain and plain[0] in marked else []
+        self._start = start_tokens(self._tokenizer)
 
     def built_in(self) -> Array:
         """Returns one passage of plain English."""
@@ -72,7 +71,7 @@ class Passages:
         return self._checked(np.array([self._start + tokens[n : n + room] for n in starts]))
 
     def _encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        return encode(self._tokenizer, text)
 
     def _checked(self, tokens: Array) -> Array:
         if tokens.max() >= self._vocabulary:

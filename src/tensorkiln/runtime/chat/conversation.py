@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln.errors import DataError, ModelError, UsageError
 from tensorkiln.formats.litertlm import Container
-from tensorkiln.formats.prompts import load_tokenizer, render_prompt
+from tensorkiln.formats.prompts import encode, load_tokenizer, render_prompt
 from tensorkiln.ir import Array
 from tensorkiln.runtime.chat.engines import Engine
 
@@ -115,4 +115,4 @@ class Conversation:
         return list(token.token_ids.ids) or self._encode(token.token_str)
 
     def _encode(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+        return encode(self._tokenizer, text)
