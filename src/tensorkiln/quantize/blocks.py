@@ -9,13 +9,24 @@ import numpy as np
 from tensorkiln.ir import Array
 from tensorkiln.ir.types import row_chunks
 from tensorkiln.ir.weights import WeightFormat
-from tensorkiln.quantize.parameters import covering_scales
+from tensorkiln.quantize.parameters import as_stored, covering_scales
 from tensorkiln.quantize.rounding import DAMPING, round_columns
 
 # The scales to try, as shares of the one that covers a block.
 CLIPS = 1.0, 0.92, 0.84, 0.76
 FITTED_CLIPS = np.linspace(1.1, 0.74, 13).tolist()
 SHRINKAGE = 0.1
+
+
+def round_to_nearest(weights: Array, format: WeightFormat) -> tuple[Array, Array]:
+    """Returns a matrix's integers, and a scale for each block or else for each row."""
+    if format.block_size:
+        groups = weights.reshape(len(weights), -1, format.block_size)
+        scales = block_scales(groups, format.limits)
+    else:
+        groups, scales = weights, as_stored(covering_scales(weights, format.limits, -1))
+    integers = np.rint(groups / scales[..., None]).clip(*format.limits)
+    return integers.astype(format.storage.dtype).reshape(weights.shape), scales
 
 
 class BlockRounding:

@@ -145,11 +145,12 @@ def test_other_models_are_no_language_models(flags, tmp_path):
     assert command("convert", MNIST, "-o", tmp_path / "out", *flags).status == 2
 
 
-def test_weights_stream_through_one_layer_at_a_time(tmp_path):
-    sizes = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 8}
-    folder = write_llama(tmp_path / "model", **sizes)
+def test_neither_float_nor_quantized_weights_stay_in_memory(folder, tmp_path):
+    large = write_llama(tmp_path / "model", hidden_size=1024, intermediate_size=3072)
+    options = {"quantize": "dynamic", "context": 16}
+    tensorkiln.convert(folder, **options)  # What it imports is not to be counted.
     tracemalloc.start()
-    tensorkiln.convert(folder, quantize="dynamic", context=16).save(tmp_path / "a.tflite")
+    result = tensorkiln.convert(large, **options)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < (tmp_path / "a.tflite").stat().st_size
+    assert peak < result.report["bytes"] / 2

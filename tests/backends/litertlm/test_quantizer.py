@@ -14,11 +14,11 @@ from tensorkiln.formats.prompts import encode, load_tokenizer
 from tensorkiln.quantize.decoder.passages import Passages
 
 CONTEXT = 64
-LOUD = "model.layers.0.mlp.down_proj"
 
 
 def make_loud(weights):
-    weights[f"{LOUD}.weight"] *= 8
+    """Lets the second MLP add far more to the residual stream than the first."""
+    weights["model.layers.1.mlp.down_proj.weight"] *= 16
 
 
 class Case:
@@ -91,8 +91,8 @@ def test_auto_spends_its_bytes_on_the_most_sensitive_layer(even):
     assert "tokens of held-out text" in printed
     assert out.stat().st_size <= limit
     layers = tomllib.loads(out.with_suffix(".recipe.toml").read_text())["layers"]
-    assert layers[LOUD] == "dynamic"
-    assert layers["model.layers.1.mlp.down_proj"] == "int4"
+    widened = [name for name in layers if ".mlp." in name and layers[name] == "dynamic"]
+    assert {name.partition(".mlp.")[0] for name in widened} == {"model.layers.1"}
     succeed(
         "convert", even.folder, "-o", again, *common, "--recipe", out.with_suffix(".recipe.toml")
     )

@@ -8,19 +8,19 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from tensorkiln.backends.litertlm.layers import parameters, with_constants
-from tensorkiln.backends.tflite.quantize.weights import stored_as
 from tensorkiln.dialects import nn, tfl
 from tensorkiln.dialects.func import DEFAULT_SIGNATURE
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.formats.spill import Spill
-from tensorkiln.ir import Array, Module, Quantized, Value, const
+from tensorkiln.ir import Array, Module, Value, const
+from tensorkiln.ir.types import row_chunks
 from tensorkiln.ir.weights import WEIGHT_FORMATS, PackedArray, WeightFormat
-from tensorkiln.quantize.blocks import BlockRounding
+from tensorkiln.quantize.blocks import BlockRounding, round_to_nearest
 from tensorkiln.quantize.decoder import forward
 from tensorkiln.quantize.decoder.sensitivity import measure_sensitivities
 from tensorkiln.quantize.decoder.smoothing import Smoothing, find_smoothing
@@ -34,7 +34,6 @@ from tensorkiln.runtime.values import Arrays
 INT8, INT4 = "dynamic", "int4"
 FORMATS = {"float32": None, INT8: WEIGHT_FORMATS["int8"], INT4: WEIGHT_FORMATS["int4-block32"]}
 SMOOTHING_PASSAGES, WEIGHING_TOKENS = 4, 128
-CHUNK = 1 << 24  # Weights that are widened at once.
 RECORD_BYTES = 256  # At most, what quantization adds to each tensor's record.
 
 
@@ -133,54 +132,46 @@ class DecoderQuantizer(Quantizer):
 
     def _fitted(self) -> dict[str, Value]:
         """Rounds the blockwise matrices in turn, each for the inputs that the earlier ones give."""
-        formats = {key: self._format(key, self._recipe) for key in self._inner}
-        blockwise = {key: each for key, each in formats.items() if each and each.block_size}
-        stored: dict[str, Value] = {}
-        if self._passages is None or not blockwise:
-            return stored
+        format, stored = FORMATS[INT4], {}
+        pending = {key for key in self._inner if self._format(key, self._recipe) is format}
+        if self._passages is None or not (format and pending):
+            return {}
         self.sample_count = len(self._passages)
         self._refinements.append("error_compensation")
-        smoothing = self._smoothing
         for op, values in forward.run_layers(self._source, self._passages, "rounding"):
-            weight = forward.parameter(op.weight)
-            if weight.key not in blockwise or weight.key in stored:
+            if (key := forward.parameter(op.weight).key) not in pending:
                 continue
-            x, format = values[op.x], blockwise[weight.key]
-            rounding = BlockRounding(
-                forward.tempered_rows(x / smoothing.columns[weight.key]), format
-            )
-            for layer in op.x.users:  # They share the input, and so its statistics.
-                if (
-                    isinstance(layer, nn.Linear)
-                    and (each := forward.parameter(layer.weight)).key in blockwise
-                ):
-                    integers, scales = rounding(self._finite(each))
-                    packed = PackedArray.of(integers.shape, format.storage, integers.__getitem__)
-                    stored[each.key] = self._spilled(packed, format.element(scales))
-                    real = _real(integers, scales) / smoothing.factors(each)
+            x = values[op.x]
+            rows = forward.tempered_rows(x / self._smoothing.columns[key])
+            rounding = BlockRounding(rows, format)
+            # Layers that share the input share its statistics too.
+            for layer in [each for each in op.x.users if isinstance(each, nn.Linear)]:
+                if (weight := forward.parameter(layer.weight)).key in pending:
+                    pending.remove(weight.key)
+                    integers, scales = rounding(self._finite(weight))
+                    stored[weight.key] = self._stored(integers, scales, format)
+                    real = self._real(weight, integers, scales)
                     values[layer.result] = forward.apply(layer, x, real)
         return stored
 
     def _nearest(self, op: nn.Parameter, format: WeightFormat | None) -> Value:
         if format is None:
             return const(self._spill.keep(self._smoothing.weights(op)))
-        (rows, depth), arrays, scales = op.stored.shape, [], []
-        step = -(-CHUNK // depth)
-        for start in range(0, rows, step):
-            chunk = stored_as(self._finite(op, slice(start, start + step)), format, 0)
-            arrays.append(getattr(chunk.array, "packed", chunk.array))
-            scales.append(cast(Quantized, chunk.element).scales)
-        whole: Any = np.concatenate(arrays)
-        if format.block_size:
-            whole = PackedArray(whole, op.stored.shape, format.storage)
-        return self._spilled(whole, format.element(np.concatenate(scales), 0))
+        integers, scales = np.empty(op.stored.shape, format.storage.dtype), []
+        for rows in row_chunks(op.stored.shape):
+            integers[rows], chosen = round_to_nearest(self._finite(op, rows), format)
+            scales.append(chosen)
+        return self._stored(integers, np.concatenate(scales), format)
 
     def _rounded(self, op: nn.Parameter) -> Array:
         """Returns the float weights that a matrix comes to in int4, without its smoothing."""
         format = self._format(op.key, Recipe(INT4))
         assert format
-        stored = stored_as(self._finite(op), format, 0)
-        real: Array = tfl.real_values(stored, stored.array) / self._smoothing.factors(op)
+        return self._real(op, *round_to_nearest(self._finite(op), format))
+
+    def _real(self, op: nn.Parameter, integers: Array, scales: Array) -> Array:
+        blocks = integers.reshape(*scales.shape, -1) * scales[..., None]
+        real: Array = blocks.reshape(integers.shape) / self._smoothing.factors(op)
         return real
 
     def _finite(self, op: nn.Parameter, rows: slice = slice(None)) -> Array:
@@ -189,12 +180,14 @@ class DecoderQuantizer(Quantizer):
             raise ModelError(f"the weights of '{op.key}', or their inputs, are not finite")
         return weights
 
-    def _spilled(self, array: Array, element: Quantized) -> Value:
-        kept: Any = self._spill.keep(getattr(array, "packed", array))
-        if isinstance(array, PackedArray):
-            kept = PackedArray(kept, array.shape, array.storage)
-            element.scales = self._spill.keep(element.scales)
-        return tfl.QConst.of(kept, element).result
+    def _stored(self, integers: Array, scales: Array, format: WeightFormat) -> Value:
+        """Returns the constant, whose data lies in the temporary file."""
+        keep, storage = self._spill.keep, format.storage
+        if storage.bits < 8:
+            packed: Any = PackedArray.of(integers.shape, storage, integers.__getitem__)
+            packed.packed = keep(packed.packed)
+        element = format.element(keep(scales.astype(format.scale_type.dtype)), 0)
+        return tfl.QConst.of(packed if storage.bits < 8 else keep(integers), element).result
 
     def _overhead(self) -> int:
         """Returns a bound on the bytes of all but the matrices and their scales."""
@@ -217,9 +210,3 @@ def _bytes(op: nn.Parameter, format: WeightFormat | None) -> int:
     assert format
     scales = op.stored.size // (format.block_size or op.stored.shape[1])
     return (op.stored.size * format.storage.bits + scales * format.scale_type.bits) // 8
-
-
-def _real(integers: Array, scales: Array) -> Array:
-    blocks = integers.reshape(*scales.shape, -1)
-    real: Array = (blocks * scales.astype(np.float32)[..., None]).reshape(integers.shape)
-    return real
