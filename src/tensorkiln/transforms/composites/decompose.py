@@ -7,13 +7,25 @@ from tensorkiln.dialects.composites import Composed, Composite, defined_for
 from tensorkiln.dialects.func import functions
 from tensorkiln.ir import Module, Op, UnknownOp, Value
 from tensorkiln.rewrite import Rule, apply_rules, register_pass, rule, rules_in
-from tensorkiln.transforms.composites import complex_parts, library, templates
+from tensorkiln.transforms.composites import complex_parts, templates
 from tensorkiln.transforms.composites.raise_to_tf import raise_to_tf
+from tensorkiln.transforms.legalize_tf.kernels import BUILTINS
 from tensorkiln.transforms.prepare_tf.superseded import measure_each
+
+# Most models hold only these, and are spared importing the library.
+NEVER_COMPOSITE = {
+    *(BUILTINS.keys() - {tf.RFFT2D}),
+    *(tf.Const, tf.Cast, tf.Identity, tf.MatMul, tf.BiasAdd, tf.FusedBatchNormV3),
+    *(tf.Conv2D, tf.DepthwiseConv2dNative, tf.MaxPool, tf.AvgPool),
+}
 
 
 def _definition(op: Op) -> Composite | None:
-    return defined_for(op) or (library.LIBRARY.find(op) if op.name.startswith("tf.") else None)
+    if (users := defined_for(op)) or type(op) in NEVER_COMPOSITE or not op.name.startswith("tf."):
+        return users
+    from tensorkiln.transforms.composites.library import LIBRARY
+
+    return LIBRARY.find(op)
 
 
 def _expand(op: Op) -> list[Value] | None:

@@ -13,7 +13,6 @@ from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import common, nn, tf, tfl
 from tensorkiln.ir import F32, Op, Value
 from tensorkiln.rewrite import rule, rules_in
-from tensorkiln.transforms.composites.library import LIBRARY
 from tensorkiln.transforms.matching import bare, function_of, scalar
 from tensorkiln.transforms.polynomials import as_scaled
 from tensorkiln.transforms.prepare_tf import identities, layer_norm
@@ -22,6 +21,8 @@ MAX_DISTANCE = 4  # In ops, from the scores to the softmax.
 
 
 def _expand_einsum(op: tf.Einsum) -> list[Value]:
+    from tensorkiln.transforms.composites.library import LIBRARY
+
     return LIBRARY["Einsum"].expand(op)
 
 
