@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tensorkiln import dialects
 from tensorkiln.backends import backend_for
 from tensorkiln.backends.backend import Backend, Options, Output
-from tensorkiln.dialects.func import default_signature
+from tensorkiln.dialects.func import default_signature, distinct_signatures
 from tensorkiln.errors import ModelError, VerificationError, reports_bugs
 from tensorkiln.formats.samples import Data
 from tensorkiln.ir import Module
-from tensorkiln.quantize.options import asks_for_scores
+from tensorkiln.quantize.options import asks_for_scores, normalization
 from tensorkiln.rewrite import ModulePass, Rule, apply_rules, flag_of
 from tensorkiln.runtime.values import Arrays, Engine
 from tensorkiln.transforms.lowering import lower
@@ -45,11 +45,17 @@ def convert(
     backend: Backend,
     calibration: Data | None = None,
     engine: Callable[[], Engine] | None = None,
+    is_finished: bool = False,
 ) -> Result:
-    """Runs every stage. `engine` runs a source that is a finished file on its own runtime."""
+    """Runs every stage. `engine` runs the source as the user gave it, if evaluating it does not.
+
+    In a source that `is_finished`, quantize ops stay as they are.
+    """
     options, asked = backend.options, backend.options.quantizing
 
     # Interface. The source itself is changed, so that it takes the same samples as the result.
+    if options.channels_last or options.pixels:
+        source, engine = adapt_images(source, options, engine)
     backend.adapt_interface(source)
     feed = backend.feed(source, calibration)
     samples = feed.peek(default_signature(source), SAMPLES_KEPT) if feed else []
@@ -62,14 +68,18 @@ def convert(
 
     # Verify: all rewrites so far must have kept the source's answers.
     def answers() -> Reference:
-        return backend.reference(source, samples[:SAMPLES_VERIFIED], engine)
+        own = samples[:SAMPLES_VERIFIED]
+        for other in distinct_signatures(source) if feed and engine else ():
+            if feed and other.function is not default_signature(source).function:
+                own += feed.peek_where_it_fits(other, SAMPLES_VERIFIED)
+        return backend.reference(source, own, engine)
 
     reference = answers() if options.verify else None
     verdict = backend.verify(reference, rewrites, module, output) if reference else None
 
     # Quantize, and judge what that lost against the float module.
     quantization = evaluation = None
-    if backend.is_quantizing or (engine is None and backend.has_trained_ranges(module)):
+    if backend.is_quantizing or (not is_finished and backend.has_trained_ranges(module)):
         driver = backend.driver(module, feed)
         output = backend.export(driver.quantize())
         driver.judge(backend.load(module), backend.load(output.module, output), reference)
@@ -83,6 +93,21 @@ def convert(
     assert output is not None
     output = backend.finish(output, module)
     return Result(output, module, samples, verdict, quantization, evaluation)
+
+
+def adapt_images(
+    source: Module, options: Options, engine: Callable[[], Engine] | None
+) -> tuple[Module, Callable[[], Engine]]:
+    """Returns a copy with the asked layout and pixels, and an engine that maps them to `source`."""
+    from tensorkiln.transforms.interface import images
+    from tensorkiln.verify.mapping import with_images_mapped
+
+    inlined, present = source.clone(), source.dialects()
+    run(inlined, stablehlo_to_tf() if present & {"stablehlo", "chlo"} else simplify())
+    adapted = images.adapt_images(
+        source, inlined, options.channels_last, options.pixels, normalization(options.quantizing)
+    )
+    return adapted, with_images_mapped(source, engine, adapted)
 
 
 def passes(source: Module, backend: Backend) -> list[ModulePass]:

@@ -19,6 +19,7 @@ from tensorkiln.backends import backend_for
 from tensorkiln.backends.backend import Folder, Options, Output, TargetNames
 from tensorkiln.errors import UsageError, reports_bugs, warn
 from tensorkiln.formats.atomic import replace_folder, replacing
+from tensorkiln.formats.class_names import ClassNames, read_class_names
 from tensorkiln.formats.overwrite import seal
 from tensorkiln.formats.samples import Data
 from tensorkiln.quantize.options import (
@@ -75,6 +76,9 @@ def convert(
     inputs: InputShapes | None = None,
     output_tensors: Sequence[str] = (),
     example_inputs: Any = None,
+    channels_last: bool = False,
+    pixels: bool = False,
+    class_names: ClassNames | None = None,
     calibration: Data | None = None,
     target: TargetNames | None = None,
     fallback: bool = True,
@@ -88,15 +92,20 @@ def convert(
 ) -> Conversion:
     """Converts a model file or folder, or a live model of Keras, TensorFlow, PyTorch or ONNX.
 
-    The options are those of `tensorkiln convert`; docs/python.md describes them.
+    A list of paths, or a dict of models by name, gives a signature for each. The options are those
+    of `tensorkiln convert`; docs/python.md describes them.
     """
     started = time.perf_counter()
     check_options(quantizing, to)
-    check_image_options(quantizing, calibration)
+    check_image_options(quantizing, calibration, pixels or class_names is not None)
     if not fallback and (target is None or to == "saved-model"):
         raise UsageError("--no-fallback needs a --target, and is for .tflite files")
     plugins = listed(plugins or ())
-    files = ConversionFiles(model, to, calibration, target, plugins, quantizing)
+    if is_several := isinstance(model, list | tuple | dict):
+        from tensorkiln.api.several import Several, named_models
+
+        model = named_models(model)
+    files = ConversionFiles(model, to, calibration, target, plugins, quantizing, class_names)
     files.check(None)
     with collector_paused(), user_rules(plugins) as rules:
         options = Options(
@@ -109,19 +118,28 @@ def convert(
             allow_custom_ops=allow_custom_ops,
             strip=strip,
             verify=verify,
+            channels_last=channels_last,
+            pixels=pixels,
+            class_names=() if class_names is None else read_class_names(class_names),
             context=context,
         )
         backend = backend_for(options)
-        source = Source(model, signatures, inputs, output_tensors, example_inputs)
+        kind: type[Source] = Several if is_several else Source
+        source = kind(model, signatures, inputs, output_tensors, example_inputs)
+        if source.is_decoder and (channels_last or pixels or options.class_names):
+            raise UsageError(
+                "--channels-last, --pixels and --class-names are not for language models"
+            )
         if source.is_decoder:
             backend = backend_for(options, is_decoder=True)
         elif context is not None or quantizing.get("max_size") is not None:
             raise UsageError("--context and --max-size are for language models")
         if verify:
             source.check_against_framework()
-        engine = source.on_litert if source.file else None
         with source.named_in_errors():
-            result = pipeline.convert(source.module, backend, calibration, engine)
+            result = pipeline.convert(
+                source.module, backend, calibration, source.own_engine, source.is_finished
+            )
     output, plain = result.output, result.float_module if result.quantization else None
     page = Page("convert", output.module, source.signature().key, result.samples, plain)
     if source.is_decoder:

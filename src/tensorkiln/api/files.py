@@ -47,6 +47,7 @@ class ConversionFiles:
         target: Any,
         plugins: Sequence[Any],
         options: QuantizationOptions,
+        class_names: Any = None,
     ) -> None:
         self._is_folder = to == "saved-model"
         self._writes_recipe = options.get("quantize") == "auto"
@@ -54,7 +55,7 @@ class ConversionFiles:
         read = [options.get(name) for name in ("eval", "labels")]
         read += [] if self._writes_recipe else [self._recipe]
         self._inputs = [*model_files(model), *target_files(target)]
-        self._inputs += paths_in(calibration, *plugins, *read)
+        self._inputs += paths_in(calibration, class_names, *plugins, *read)
 
     def recipe_for(self, output: Path | None) -> Path | None:
         """Returns where `auto` writes its recipe; None in other modes, or if not yet known."""

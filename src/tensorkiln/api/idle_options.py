@@ -10,17 +10,21 @@ from tensorkiln.quantize.options import QuantizationOptions
 from tensorkiln.report import Report
 
 
-def check_image_options(options: QuantizationOptions, calibration: Any) -> None:
+def check_image_options(
+    options: QuantizationOptions, calibration: Any, normalizes: bool = False
+) -> None:
     """Raises if they are given without images. A path that is missing gets its own error later."""
     data = calibration, options.get("eval")
     lists = (x for x in data if isinstance(x, list | tuple))  # Of image files, perhaps.
     if any(not path.is_file() for path in paths_in(*data)) or any(paths_in(*lists)):
         return
-    for name in ("image_resize", "image_mean", "image_std"):
+    for name in ["image_resize"] if normalizes else ["image_resize", "image_mean", "image_std"]:
         if options.get(name) is not None:
             raise UsageError(
                 f"--{name.replace('_', '-')} applies to a folder of images in --calibration or "
                 "--eval. Arrays are taken as they are, and the model is not changed"
+                + " without --pixels"
+                * (name != "image_resize")
             )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,8 +38,7 @@ class Source:
         output_tensors: str | Sequence[str] = (),
         example_inputs: Any = None,
     ) -> None:
-        shapes = {name: _shape(name, sizes) for name, sizes in (inputs or {}).items()}
-        selection = Selection(listed(signatures), shapes, listed(output_tensors))
+        selection = Selection(listed(signatures), checked_shapes(inputs), listed(output_tensors))
         self.file: Path | None = None
         self._live: LiveModel | None = None
         if _is_pytorch(model):
@@ -77,6 +76,16 @@ class Source:
     def is_decoder(self) -> bool:
         return decoder_facts(self.module) is not None
 
+    @property
+    def is_finished(self) -> bool:
+        """Returns whether quantize ops in it are final, not ranges that ask for integers."""
+        return self.file is not None
+
+    @property
+    def own_engine(self) -> Callable[[], Engine] | None:
+        """Returns what starts the model's own runtime, or None if `module` is evaluated."""
+        return self.on_litert if self.file else None
+
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
         try:
@@ -106,7 +115,7 @@ class Source:
         """Returns its answers on `samples`, or on seeded inputs."""
         from tensorkiln.verify.reference import Reference
 
-        return Reference(self.module, samples, self.on_litert if self.file else None)
+        return Reference(self.module, samples, self.own_engine)
 
     def check_against_framework(self) -> None:
         """Holds the imported graph to PyTorch's own answer, where the model is a live one."""
@@ -146,6 +155,10 @@ def _is_pytorch(model: Model) -> bool:
 def listed(items: Any) -> list[Any]:
     """Returns a list, even of one name or path that is given bare."""
     return [items] if isinstance(items, str | os.PathLike) else list(items)
+
+
+def checked_shapes(inputs: InputShapes | None) -> dict[str, Shape | None]:
+    return {name: _shape(name, sizes) for name, sizes in (inputs or {}).items()}
 
 
 def _shape(name: str, sizes: Sequence[int | None] | None) -> Shape | None:

@@ -42,6 +42,9 @@ class Options(NamedTuple):
     allow_custom_ops: bool = False
     strip: bool = False
     verify: bool = True
+    channels_last: bool = False
+    pixels: bool = False
+    class_names: Sequence[str] = ()
     context: int | None = None
 
 
@@ -83,6 +86,7 @@ class Backend:
             "--runtime-version": options.runtime_version,
             "--io-type": io_types(options.quantizing),
             "--allow-custom-ops": options.allow_custom_ops,
+            "--class-names": options.class_names,
         }.items():
             if given:
                 raise UsageError(f"{flag} is for .tflite files, not for --to {options.to}")

@@ -10,7 +10,11 @@ from tensorkiln.api.files import ConversionFiles
 from tensorkiln.api.idle_options import has_calibrated
 from tensorkiln.backends import FORMATS, format_of
 from tensorkiln.cli.arguments import Parser, graph_options, show
-from tensorkiln.cli.quantization import add_quantization_options, quantization_options
+from tensorkiln.cli.quantization import (
+    add_quantization_options,
+    calibration_data,
+    quantization_options,
+)
 from tensorkiln.errors import UsageError
 from tensorkiln.formats.atomic import replacing
 
@@ -23,11 +27,14 @@ def _format(given: str | None, output: Path) -> str:
 def run(argv: list[str]) -> None:
     parser = Parser("convert", __doc__)
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a file or folder; its content tells its kind")
+    add("model", metavar="MODEL", nargs="+", help="a file or folder; several give a signature each")
     add("-o", "--output", metavar="OUT", type=Path, required=True)
     add("--to", choices=FORMATS, help="the output's format (default: from OUT's suffix)")
     parser.add_signatures_option()
     parser.add_graph_options()
+    add("--channels-last", action="store_true", help="4-D image inputs and outputs are NHWC")
+    add("--pixels", action="store_true", help="take uint8 NHWC pixels, and normalize them inside")
+    add("--class-names", metavar="FILE", help="one on each line; attached as TFLite metadata")
     parser.add_target_option()
     add("--no-fallback", action="store_true", help="fail if any op stays off the target")
     add("--runtime-metadata", metavar="FILE", type=Path, help="write each op's device and costs")
@@ -44,18 +51,28 @@ def run(argv: list[str]) -> None:
     to, quantizing = _format(given.to, given.output), quantization_options(given)
     if given.runtime_metadata and (given.target is None or FORMATS[to].folder != "tflite"):
         raise UsageError("--runtime-metadata needs a --target, and is for .tflite files")
+    models, calibration = given.model, calibration_data(given.calibration)
     files = ConversionFiles(
-        given.model, to, given.calibration, given.target, given.plugin, quantizing
+        [*map(Path, models)],
+        to,
+        calibration,
+        given.target,
+        given.plugin,
+        quantizing,
+        given.class_names,
     )
     files.check(given.output, given.report, given.runtime_metadata)
 
     started = time.perf_counter()
     result = convert(
-        given.model,
+        models if len(models) > 1 else models[0],
         to=to,
         signatures=given.signature,
         **graph_options(given),
-        calibration=given.calibration,
+        channels_last=given.channels_last,
+        pixels=given.pixels,
+        class_names=given.class_names,
+        calibration=calibration,
         **quantizing,
         target=given.target,
         fallback=not given.no_fallback,

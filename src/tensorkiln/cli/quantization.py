@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 from typing import cast
 
+from tensorkiln.errors import UsageError
 from tensorkiln.quantize.options import IO_TYPES, MODES, OP_SETS, RESIZES, QuantizationOptions
 
 
 def add_quantization_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("quantization").add_argument
     add("--quantize", choices=MODES, help="int8, int16x8, int4 and auto need --calibration")
-    add("--calibration", metavar="DATA", help="typical inputs, to calibrate and to verify on")
+    add(
+        "--calibration",
+        metavar="[KEY=]DATA",
+        action="append",
+        help="typical inputs, to calibrate and to verify on; with KEY, once for each signature",
+    )
     add("--calibration-method", metavar="METHOD", help="fitted (default), min-max, histogram-...")
     add("--recipe", metavar="FILE.toml", help="each layer's precision; auto writes its choice here")
     add("--io-type", metavar="T[,T]", help=f"of inputs[, outputs]: {', '.join(IO_TYPES)}")
@@ -25,6 +32,16 @@ def add_quantization_options(parser: argparse.ArgumentParser) -> None:
     add("--min-snr", metavar="DB", type=float, help="the least signal to noise (auto: 20)")
     add("--max-size", metavar="BYTES", help="the most that the file may take: 250k, 108M, 2G")
     add("--scheduler", metavar="ADDRESS", help="calibrate and evaluate on this Dask cluster")
+
+
+def calibration_data(given: list[str] | None) -> str | dict[str, str] | None:
+    """Returns one path, or a path for each signature."""
+    if not given or (len(set(given)) == 1 and ("=" not in given[0] or Path(given[0]).exists())):
+        return given[0] if given else None
+    keyed = {key: path for key, _, path in (each.partition("=") for each in given)}
+    if len(keyed) < len(given) or not all(keyed.values()):
+        raise UsageError("give --calibration once, or as KEY=DATA once for each signature")
+    return keyed
 
 
 def numbers(text: str) -> list[float]:

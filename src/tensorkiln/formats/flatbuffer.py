@@ -16,7 +16,7 @@ import numpy as np
 Record = dict[str, Any]
 
 # Kinds of field. A vector of numbers is read as a tuple, or as a NumPy view if it may be large.
-SCALAR, STRING, TUPLE, ARRAY, TABLE, TABLES, UNION = range(7)
+SCALAR, STRING, STRINGS, TUPLE, ARRAY, TABLE, TABLES, UNION = range(8)
 
 ALIGNMENT = 16  # Of blobs, and of the whole buffer.
 MAX_SIZE = 2**31 - 1  # Offsets have 32 bits, and some are signed.
@@ -37,6 +37,9 @@ class Field:
 
     def __init__(self, kind: int, of: Any = None, default: Any = None) -> None:
         self.kind, self.of, self.default = kind, of, default
+
+
+_TEXT = Field(STRING)
 
 
 class Table:
@@ -134,7 +137,7 @@ class Reader:
         (count,) = _U32.unpack_from(data, position)
         if kind == ARRAY:
             return self.array(field.of, count, start)
-        width = 1 if kind == STRING else 4 if kind == TABLES else struct.calcsize(field.of)
+        width = struct.calcsize(field.of) if kind == TUPLE else 1 if kind == STRING else 4
         stop = start + count * width
         if stop > len(data):
             raise Malformed("a vector runs past its end")
@@ -143,6 +146,8 @@ class Reader:
             return str(data[start:stop], "utf-8", "surrogateescape")
         if kind == TUPLE:
             return struct.unpack_from(f"<{count}{field.of}", data, start)
+        if kind == STRINGS:
+            return [self._vector(self._follow(at), _TEXT) for at in range(start, stop, 4)]
         return [self._table(self._follow(at), field.of) for at in range(start, stop, 4)]
 
     def _spend(self, items: int, reach: int) -> None:
@@ -247,8 +252,11 @@ class Writer:
         if field.kind == STRING:
             text = items.encode("utf-8", "surrogateescape")
             return self._shared(_U32.pack(len(text)) + text + b"\0", 4, 4)
-        if field.kind == TABLES:
-            targets = [self._table(item, field.of) for item in reversed(items)][::-1]
+        if field.kind in (TABLES, STRINGS):
+            targets = [
+                self._table(item, field.of) if field.of else self._vector(item, _TEXT)
+                for item in reversed(items)
+            ][::-1]
             first = self.size + -self.size % 4 + 4 * len(targets)
             offsets = [first - 4 * place - target for place, target in enumerate(targets)]
             return self.add_bytes(struct.pack(f"<{len(offsets) + 1}I", len(offsets), *offsets), 4)

@@ -19,6 +19,7 @@ from tensorkiln.formats.mapping import Array
 Data = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any]
 
 MAX_UNMAPPED_BYTES = 1 << 24
+MAX_CLIPPED = 0.1  # Of an image's values. Resampling overshoots the range of pixels at edges.
 
 
 class Slot(NamedTuple):
@@ -26,6 +27,9 @@ class Slot(NamedTuple):
 
     shape: tuple[int | None, ...] | None
     dtype: np.dtype[Any]
+    was_channels_first: bool = False  # In the source, whose samples serve as well.
+    mean: tuple[float, ...] = ()  # Where it takes pixels: what the model itself applies to them.
+    std: tuple[float, ...] = ()
 
     def admits(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None:
@@ -100,10 +104,13 @@ class Samples:
         return f"the model takes {', '.join(wanted) or 'no input'}"
 
     def _read_image(self, path: Path) -> Any:
-        layout = image_files.layout_of(next(iter(self.slots.values())).shape or ())
+        slot = next(iter(self.slots.values()))
+        layout = image_files.layout_of(slot.shape or ())
         if layout is None:
             raise DataError(f"{self.origin} holds images, but {self._expectation()}")
         resize, mean, std = self.images
+        if slot.mean:
+            return image_files.read_pixels(path, layout, crops=resize == "crop")
         if not {len(mean), len(std)} <= {1, layout.channels}:
             raise DataError(f"the images' mean and std need 1 or {layout.channels} values each")
         pixels = (
@@ -186,7 +193,8 @@ def converted(value: Any, dtype: np.dtype[Any]) -> Array:
 
 def _fit(value: Any, name: str, slot: Slot, where: str) -> Array:
     try:
-        array = converted(value, slot.dtype)
+        value = _channels_last(np.asarray(value), slot) if slot.was_channels_first else value
+        array = converted(_pixels(np.asarray(value), slot) if slot.mean else value, slot.dtype)
     except ValueError as error:
         raise DataError(f"{where}: the input '{name}' {error}") from None
     if array.dtype.kind in "fc" and not np.isfinite(array).all():
@@ -199,6 +207,29 @@ def _fit(value: Any, name: str, slot: Slot, where: str) -> Array:
         f"{where}: the input '{name}' has shape {_format(shape)}, but the model takes "
         f"{_format(slot.shape)}. The first axis of the data counts samples"
     )
+
+
+def _channels_last(image: Array, slot: Slot) -> Array:
+    """Moves the channels of an image that fits the slot only once they are moved."""
+    if image.ndim not in (3, 4):
+        return image
+    layouts = image, np.moveaxis(image, -3, -1)
+    return next((x for x in layouts if slot.admits((1, *x.shape)[-4:])), image)
+
+
+def _pixels(image: Array, slot: Slot) -> Array:
+    """Undoes the normalization of floats, unless they are whole pixel levels already."""
+    if image.dtype.kind != "f" or not {len(slot.mean), len(slot.std)} <= {1, *image.shape[-1:]}:
+        return image
+    if image.max(initial=0) > 1 and np.array_equal(image, image.clip(0, 255).round()):
+        return image
+    levels = np.rint(image * np.array(slot.std) + slot.mean)
+    if not np.mean((levels < 0) | (levels > 255)) <= MAX_CLIPPED:
+        raise ValueError(
+            f"holds values from {image.min():.4g} to {image.max():.4g}, which are neither whole "
+            "pixels from 0 to 255, nor such pixels after --image-mean and --image-std"
+        )
+    return levels.clip(0, 255)
 
 
 def _drawn(rows: Iterable[Any]) -> Iterator[Any]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
 from tensorkiln.dialects.func import Signature, signatures
-from tensorkiln.errors import callers_code
+from tensorkiln.errors import DataError, UsageError, callers_code
 from tensorkiln.formats.samples import Data, Images, Samples
 from tensorkiln.ir import Module
 from tensorkiln.runtime.values import Arrays, slots
@@ -22,6 +23,13 @@ class Feed:
             with callers_code():
                 data = list(data)
         is_keyed = isinstance(data, Mapping) and set(data) == keys
+        values = data.values() if isinstance(data, Mapping) else ()
+        if not is_keyed and any(isinstance(x, str | os.PathLike) for x in values):
+            raise UsageError(
+                f"--calibration has data for {', '.join(map(str, data))}, but the signatures are "  # type: ignore[arg-type]
+                f"{', '.join(sorted(keys))}; give data for each"
+            )
+        self._is_keyed = is_keyed
         self._data: Any = data if is_keyed else dict.fromkeys(keys, data)
         self._images = images
         self._streams: dict[str, Iterable[Arrays]] = {}
@@ -44,6 +52,16 @@ class Feed:
                     ends = [x.min().item(), x.max().item(), *ranges.get(name, ())]
                     ranges[name] = [min(ends), max(ends)]
             yield sample
+
+    def peek_where_it_fits(self, signature: Signature, count: int) -> list[Arrays]:
+        """Returns no samples if the data serves all signatures, and does not suit this one."""
+        try:
+            return self.peek(signature, count)
+        except DataError:
+            if self._is_keyed:
+                raise
+            self._streams.pop(signature.key, None)  # Calibration will meet the error again.
+            return []
 
     def peek(self, signature: Signature, count: int) -> list[Arrays]:
         """Returns the first samples, which stay in the stream."""

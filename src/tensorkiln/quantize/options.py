@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from tensorkiln.dialects import tfl
+from tensorkiln.dialects.images import Normalization
 from tensorkiln.errors import UsageError, callers_code
 from tensorkiln.formats.samples import Data, Images
 from tensorkiln.ir import F32, I8, I16, U8, Module, Scalar
@@ -110,9 +111,18 @@ def has_trained_ranges(module: Module) -> bool:
 
 def image_options(options: QuantizationOptions) -> Images:
     mean, std = _numbers(options.get("image_mean"), 0.0), _numbers(options.get("image_std"), 1.0)
+    if not all(map(math.isfinite, mean + std)):
+        raise UsageError("--image-mean and --image-std take finite numbers")
     if 0 in std:
         raise UsageError("--image-std divides the pixels, so it cannot be 0")
     return Images(options.get("image_resize") or RESIZES[0], mean, std)
+
+
+def normalization(options: QuantizationOptions) -> Normalization | None:
+    """Returns the images' mean and std, if either is given."""
+    if options.get("image_mean") is None and options.get("image_std") is None:
+        return None
+    return image_options(options)[1:]
 
 
 def _numbers(given: float | Sequence[float] | None, default: float) -> tuple[float, ...]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from tensorkiln.dialects.func import Signature
+from tensorkiln.dialects.images import input_mappings
 from tensorkiln.errors import ModelError
 from tensorkiln.formats.samples import Slot
 from tensorkiln.ir import Array, Quantized, Value
@@ -17,8 +18,13 @@ Engine = Callable[[Mapping[str, Array], str | None], Arrays]  # Inputs and a sig
 
 def slots(signature: Signature) -> dict[str, Slot]:
     """Returns what samples must look like. Those for a quantized input hold real numbers."""
+    mappings = input_mappings(signature)
     return {
-        name: Slot(x.tensor.shape, np.dtype("f4") if isinstance(x.element, Quantized) else x.dtype)
+        name: Slot(
+            x.tensor.shape,
+            np.dtype("f4") if isinstance(x.element, Quantized) else x.dtype,
+            *mappings[name],
+        )
         for name, x in signature.inputs.items()
     }
 

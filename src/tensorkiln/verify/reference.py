@@ -16,9 +16,10 @@ from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator, NoSemantics
 from tensorkiln.ir import Array, Dim, MaybeDim, Module, Op, Shape, shapes_agree, spell_shape
 from tensorkiln.runtime.litert import LiteRTRefusal
-from tensorkiln.runtime.values import Arrays, Engine, run_real
+from tensorkiln.runtime.values import Arrays, Engine, run_real, slots
 from tensorkiln.verify.difference import Difference
 from tensorkiln.verify.domains import OutsideDomain, check_domain, has_domain
+from tensorkiln.verify.mapping import Mapped, engine_for
 from tensorkiln.verify.obstacles import obstacle_to_running
 from tensorkiln.verify.probes import guesses
 from tensorkiln.verify.rounding import jittered
@@ -70,12 +71,20 @@ class Reference:
             return
         # Keys that name one function name one subgraph of the file too.
         for signature in distinct_signatures(source):
-            own = [sample for sample in samples if sample.keys() == signature.inputs.keys()]
+            own = [sample for sample in samples if _suits(sample, signature)]
             try:
                 self._record(signature, own)
             except (ModelError, MemoryError) as error:
                 cause = error if isinstance(error, ModelError) else "it does not fit in memory"
                 self.unchecked.append(f"the signature '{signature.key}': {cause}")
+        if isinstance(start, Mapped) and any(isinstance(x, common.Stateful) for x in source.walk()):
+            self._revisit()
+
+    def _revisit(self) -> None:
+        """Calls each earlier signature again, which shows state that a later one overwrote."""
+        for key, inputs, _ in [*{call.key: call for call in self.calls}.values()][:-1]:
+            with suppress(ModelError):
+                self.calls.append(self._first_that_runs(self.signatures[key], [inputs]))
 
     def _record(self, signature: Signature, samples: list[Arrays]) -> None:
         first = len(self.calls)
@@ -219,7 +228,7 @@ class Reference:
             for run in range(NOISY_RUNS):
                 if run == len(self._noisy_runs):
                     jitter = partial(jittered, np.random.default_rng(run))
-                    self._noisy_runs.append((Evaluator(self.source, jitter), []))
+                    self._noisy_runs.append((engine_for(self.source, self._start, jitter), []))
                 engine, answers = self._noisy_runs[run]
                 for key, inputs, _ in self.calls[len(answers) : call + 1]:
                     answers.append(run_real(engine, self.signatures[key], inputs))
@@ -231,6 +240,14 @@ def _is_given(dim: MaybeDim) -> bool:
     if isinstance(dim, Dim):
         return dim.origin is not None and dim.origin.value.op is None
     return dim is not None
+
+
+def _suits(sample: Arrays, signature: Signature) -> bool:
+    wanted = slots(signature)
+    return sample.keys() == wanted.keys() and all(
+        wanted[name].admits(x.shape) and x.dtype.kind == wanted[name].dtype.kind
+        for name, x in sample.items()
+    )
 
 
 def _shapes(arrays: Arrays) -> list[tuple[int, ...]]:

@@ -10,9 +10,14 @@ from tensorkiln.backends.backend import Backend, Output
 from tensorkiln.backends.tflite.empty_outputs import copy_empty_outputs
 from tensorkiln.backends.tflite.runtime_verify import verify_runtime_support
 from tensorkiln.backends.tflite.writer import TfliteFile, export_tflite
-from tensorkiln.errors import UsageError
+from tensorkiln.errors import UsageError, warn
 from tensorkiln.ir import Module
-from tensorkiln.quantize.options import QuantizationOptions, has_trained_ranges, io_types
+from tensorkiln.quantize.options import (
+    QuantizationOptions,
+    has_trained_ranges,
+    io_types,
+    normalization,
+)
 from tensorkiln.rewrite import ModulePass
 from tensorkiln.transforms.notes import notes_of
 
@@ -50,12 +55,14 @@ class Tflite(Backend):
     keeps_float64 = False
     exports_float = True
     targeting: Targeting | None = None
+    came_as_builtins = False
 
     def check_options(self) -> None:
         if self.options.strip and self.options.to == "mlir":
             raise UsageError("--strip does nothing to MLIR text; it is for the other formats")
 
     def adapt_interface(self, source: Module) -> None:
+        self.came_as_builtins = self.options.pixels and "tfl" in source.dialects()
         if (target := self.options.target) is not None:
             from tensorkiln.backends.tflite.targeting import Targeting
 
@@ -82,6 +89,11 @@ class Tflite(Backend):
 
     def fit_to_device(self) -> list[ModulePass]:
         passes: list[ModulePass] = []
+        if names := self.options.class_names:
+            from tensorkiln.transforms.interface.metadata import add_class_names
+
+            given = None if self.options.pixels else normalization(self.options.quantizing)
+            passes.append(partial(add_class_names, names=names, normalization=given))
         if version := self.options.runtime_version:
             from tensorkiln.backends.tflite.devices.old_runtimes import fit_to_runtime
 
@@ -91,6 +103,10 @@ class Tflite(Backend):
         return [*passes, verify_runtime_support]
 
     def export(self, module: Module) -> Output:
+        if self.options.pixels:
+            from tensorkiln.transforms.interface.integer_pixels import keep_pixels_integer
+
+            keep_pixels_integer(module, exact=self.came_as_builtins and not self.is_quantizing)
         if self.targeting:
             self.targeting.order_ops(module, self.targeting.targets[0])
         options = self.options
@@ -142,6 +158,12 @@ class Tflite(Backend):
         output = output._replace(notes=[*notes_of(float_module), *output.notes])
         if self.targeting:
             output = self.targeting.placed(output, Content.of(output).file)
+        if self.options.class_names:
+            from tensorkiln.transforms.interface.metadata import obstacles_to_mediapipe
+
+            subgraphs = Content.of(output).file.subgraph_count
+            for reason in obstacles_to_mediapipe(output.module, subgraphs):
+                warn(f"the file does not suit MediaPipe's ImageClassifier: {reason}")
         if self.options.to == "mlir":
             from tensorkiln.text import print_module
 

@@ -10,7 +10,7 @@ from tensorkiln.dialects.func import signatures
 from tensorkiln.dialects.tfl import quantized_element
 from tensorkiln.errors import ModelError, VerificationError
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.ir import Module, Op, Quantized, Value
+from tensorkiln.ir import Handle, Module, Op, Quantized, Value
 from tensorkiln.rewrite import ModulePass
 from tensorkiln.runtime.litert import LiteRT, LiteRTRefusal
 from tensorkiln.runtime.values import run_real
@@ -62,6 +62,8 @@ def blame_kernel(call: Call, result: Module, file: TfliteFile, content: bytes) -
     def hold_against_litert(op: Op, arrays: list[Any]) -> list[Any]:
         if op.parent is not signature.function or op.constant is not None or not op.pure:
             return arrays
+        if any(isinstance(value.element, Handle) for value in op.results):
+            return arrays  # LiteRT numbers its resources, where the evaluator names them.
         actual = [engine.tensor(*places[value]) for value in op.results]
         if not all(map(_agrees, op.results, actual, arrays)):
             culprits.append(op)
