@@ -147,7 +147,8 @@ class Tflite(Backend):
         ]
         method = method_named(options.get("calibration_method") or FITTED)
         runs = targeting.may_introduce if targeting else lambda _: True
-        return quantizer.Quantizer(module, method, io_types(options), vetoes, runs=runs)
+        on_cpu = not targeting or targeting.targets[0].name == "cpu"
+        return quantizer.Quantizer(module, method, io_types(options), vetoes, None, runs, on_cpu)
 
     def load(self, module: Module, output: Output | None = None) -> Model:
         from tensorkiln.backends.tflite.runner import on_litert
