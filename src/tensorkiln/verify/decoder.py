@@ -37,7 +37,7 @@ class DecoderReference(Reference):
 
 def first_scored(passage: Array) -> int:
     """Returns where prefill ends. It gives no logits, so only the rest can be compared."""
-    return passage.shape[-1] // 2
+    return passage.size // 2
 
 
 def prefill_and_decode(engine: Engine, passage: Array) -> Iterator[Array]:

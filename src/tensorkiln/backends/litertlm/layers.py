@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import nn, tfl
@@ -37,7 +38,7 @@ def parameters(module: Module) -> dict[str, nn.Parameter]:
 def with_constants(module: Module, constant: Callable[[nn.Parameter], Value]) -> Module:
     """Returns a copy with a constant for each parameter. The signatures share its memory."""
     known, copy = parameters(module), module.clone()
-    made = cache(lambda key: constant(known[key]).op)
+    made: Callable[[str], Any] = cache(lambda key: constant(known[key]).op)
     for op in [op for op in copy.walk() if isinstance(op, nn.Parameter)]:
         stored = made(op.key).clone()
         stored.result.name = op.key

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tensorkiln.errors import ModelError
 
 Setting = TypeVar("Setting")
-MAX_SIZE = 2**31 - 1
+MAX_NUMBER = 2**40
 
 # Bookkeeping, and settings for training or sampling. None of them changes the logits.
 _INERT = re.compile(
@@ -52,13 +51,13 @@ class Config:
     def optional(self, key: str, kind: type[Setting]) -> Setting | None:
         """Returns a setting, or None if it is null or absent. Numbers must be positive."""
         self._unread.pop(key, None)
-        value = self._settings.get(key)
-        if kind is float and type(value) is int and abs(value) < 2**63:
+        value: Any = self._settings.get(key)
+        if kind is float and type(value) is int and abs(value) < MAX_NUMBER:
             value = float(value)
-        limit = {int: MAX_SIZE, float: math.inf}.get(type(value))
-        if value is not None and (type(value) is not kind or (limit and not 0 < value < limit)):
+        is_in_range = type(value) not in (int, float) or 0 < value < MAX_NUMBER
+        if value is not None and not (type(value) is kind and is_in_range):
             raise self.error(key, f"must be {_KINDS[kind]}, not {_spelled(value)}")
-        return value
+        return cast("Setting | None", value)
 
     def get(self, key: str, kind: type[Setting], default: Setting | None = None) -> Setting:
         """Returns a setting, which must be there unless it has a `default`."""

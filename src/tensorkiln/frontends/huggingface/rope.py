@@ -43,7 +43,7 @@ def read_rope(config: Config, settings: Mapping[str, Any], head_size: int) -> Ro
 
 def _linear(plain: Rope, rope: Config) -> Rope:
     factor = rope.get("factor", float)
-    return Rope(plain.frequencies / factor, int(plain.length * min(factor, 2**31)))
+    return Rope(plain.frequencies / factor, int(plain.length * factor))
 
 
 def _dynamic(plain: Rope, rope: Config) -> Rope:
@@ -86,7 +86,7 @@ def _yarn(plain: Rope, rope: Config) -> Rope:
     slowed = (np.arange(pairs) - first) / (last - first or 0.001)
     above, below = rope.optional("mscale", float), rope.optional("mscale_all_dim", float)
     gain = sharpening(above) / sharpening(below) if above and below else sharpening(1)
-    length = max(plain.length, int(trained * min(factor, 2**31)))
+    length = max(plain.length, int(trained * factor))
     return Rope(_blend(plain, factor, slowed), length, rope.get("attention_factor", float, gain))
 
 
