@@ -137,3 +137,24 @@ def test_four_bit_weights_in_blocks(type, low):
         numbers = np.random.randint(low, low + 16, shape).ravel().tolist()
         model.graph.initializer.append(onnx.helper.make_tensor(name, type, shape, numbers))
     check(model, {"x": floats(5, 3)})
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("has_zero_points", [False, True])
+def test_an_embedding_in_blocks(bits, has_zero_points):
+    zero_points = stored(5, bits // 4) if has_zero_points else None
+    inputs = [stored(5, 4 * bits), np.int64([[4, 0], [-2, 1]]), floats(5, 2), zero_points]
+    check_node("com.microsoft.GatherBlockQuantized", inputs, fed=0, block_size=16, bits=bits)
+
+
+def test_a_dynamically_quantized_lstm_is_the_lstm_of_its_weights():
+    """ONNX Runtime also rounds the activations, to a 255th of their range."""
+    w, r, scale, zero = (
+        signed(2, 3, 16),
+        signed(2, 4, 16),
+        np.float32([0.01, 0.005]),
+        np.int8([0, 0]),
+    )
+    inputs = [floats(5, 2, 3), w, r, floats(2, 32), *[None] * 4, scale, zero, scale, zero]
+    options = {"hidden_size": 4, "direction": "bidirectional"}
+    check_node("com.microsoft.DynamicQuantizeLSTM", inputs, 3, atol=0.01, **options)

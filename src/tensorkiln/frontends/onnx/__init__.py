@@ -12,6 +12,7 @@ import numpy as np
 from tensorkiln.errors import ModelError
 from tensorkiln.formats.mapping import map_file
 from tensorkiln.formats.onnx_protos import parse_model
+from tensorkiln.frontends.onnx.model import import_model
 from tensorkiln.frontends.onnx.ordering import tensors_in
 from tensorkiln.frontends.onnx.tensors import Weights
 from tensorkiln.frontends.selection import Selection
@@ -31,8 +32,6 @@ def import_proto(model: Any, shapes: Mapping[str, Shape | None] = {}) -> Module:
 
 
 def _import(data: Array, path: Path | None, shapes: Mapping[str, Shape | None]) -> Module:
-    from tensorkiln.frontends.onnx.model import import_model
-
     return import_model(parse_model(data), Weights(data, path), shapes)
 
 

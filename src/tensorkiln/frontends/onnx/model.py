@@ -9,6 +9,7 @@ from tensorkiln.dialects.func import DEFAULT_SIGNATURE, Func, Return
 from tensorkiln.errors import ModelError
 from tensorkiln.formats.descriptors import Message
 from tensorkiln.frontends.onnx.graph import Importer, Refused, opsets_of
+from tensorkiln.frontends.onnx.node import MAX_RANK
 from tensorkiln.frontends.onnx.tensors import ELEMENTS, Weights
 from tensorkiln.ir import Block, Module, Shape, Tensor, merge_shapes, shapes_agree
 from tensorkiln.rewrite.driver import erase_if_dead
@@ -51,6 +52,8 @@ def _add_input(block: Block, info: Message, wanted: Shape | None) -> Expr:
     if type.elem_type not in ELEMENTS or ELEMENTS[type.elem_type].bits < 8:
         raise ModelError(f"its input '{info.name}' is not a tensor of a type that LiteRT has")
     dims, shape = type.shape.dim, None
+    if len(dims) > MAX_RANK:
+        raise ModelError(f"its input '{info.name}' has over {MAX_RANK} axes")
     if type.HasField("shape"):
         shape = tuple(x.dim_value if x.HasField("dim_value") else -1 for x in dims)
         shape = tuple(None if size < 0 else size for size in shape)

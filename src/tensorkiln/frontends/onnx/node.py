@@ -15,7 +15,7 @@ from tensorkiln.dialects import nn
 from tensorkiln.dialects.builder import Expr, Size
 from tensorkiln.dialects.common.shapes import positive_axis
 from tensorkiln.dialects.sizes import sizes_in
-from tensorkiln.ir import Block, Declined, entries
+from tensorkiln.ir import Block, Declined, Value, entries
 from tensorkiln.rewrite.folding import fold
 
 Translation = TypeVar("Translation", bound=Callable[..., Any])
@@ -24,6 +24,7 @@ Ints = tuple[int, ...]
 Maybe = Expr | None  # An optional input.
 Item = Any  # A tensor, a sequence as a list of tensors, or None for an empty optional.
 
+MAX_RANK = 32
 MICROSOFT = "com.microsoft."
 TRANSLATIONS: dict[str, Callable[..., Any]] = {}  # By domain and type. ONNX's own have no domain.
 
@@ -72,7 +73,9 @@ class Subgraph(Protocol):
 def emit(block: Block, items: Sequence[Item], loc: str = "") -> list[Item]:
     """Appends the ops that compute `items`, and folds them, so that later nodes see constants."""
     tensors = [x for item in items for x in (item if isinstance(item, list) else [item])]
-    folded = {}
+    if any(x is not None and len(x.value.tensor.shape or ()) > MAX_RANK for x in tensors):
+        raise Declined(f"a tensor may have at most {MAX_RANK} axes")
+    folded: dict[Value, Value] = {}
     for op in block.insert(
         [x.value.op for x in tensors if x is not None and x.value.op], None, loc
     ):

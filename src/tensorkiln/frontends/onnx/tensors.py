@@ -14,6 +14,7 @@ from tensorkiln.dialects.builder import Expr
 from tensorkiln.errors import ModelError
 from tensorkiln.formats.descriptors import Message
 from tensorkiln.formats.mapping import map_file
+from tensorkiln.frontends.onnx.node import MAX_RANK
 from tensorkiln.ir import MAX_CLAIMED, Array, Declined, Scalar, spell_shape
 
 ELEMENTS = {
@@ -64,13 +65,13 @@ class Weights:
 
     def constant(self, tensor: Message) -> Expr:
         element, shape = element_numbered(tensor.data_type), tuple(tensor.dims)
-        count = math.prod(shape[:65])
+        count = math.prod(shape[:MAX_RANK])
         size = -(-count * element.bits // 8)
         data = self._bytes(tensor, element, size)
-        if min(shape, default=0) < 0 or len(shape) > 32 or len(data) != size:
+        if min(shape, default=0) < 0 or len(shape) > MAX_RANK or len(data) != size:
             raise ModelError(
                 f"the tensor '{tensor.name}' has {len(data):,} bytes, which do not fit "
-                f"{element} {spell_shape(shape[:32])}; the file is truncated or damaged"
+                f"{element} {spell_shape(shape[:MAX_RANK])}; the file is truncated or damaged"
             )
         if element.bits == 4:
             data = unpacked(data, 4)[:count]
@@ -80,7 +81,7 @@ class Weights:
 
     def dense(self, sparse: Message) -> Expr:
         values, shape = self.constant(sparse.values), tuple(sparse.dims)
-        self._made_dense += abs(math.prod(shape[:65]))
+        self._made_dense += abs(math.prod(shape)) if len(shape) <= MAX_RANK else MAX_CLAIMED + 1
         if self._made_dense > MAX_CLAIMED:
             raise ModelError(f"its sparse tensors come to over {MAX_CLAIMED:,} elements")
         array, indices = np.zeros(shape, values.dtype), self.constant(sparse.indices).value.array

@@ -23,6 +23,7 @@ from tensorkiln.frontends.onnx.ops.fused import packed_attention
 from tensorkiln.frontends.onnx.ops.matrices import gemm, matmul
 from tensorkiln.frontends.onnx.ops.pooling import average_pool, global_average_pool
 from tensorkiln.frontends.onnx.ops.quantization import dequantize, dynamic_quantize, quantize
+from tensorkiln.frontends.onnx.ops.recurrent import layered, lstm
 from tensorkiln.frontends.onnx.ops.windows import windowed
 from tensorkiln.ir import (
     F32,
@@ -242,3 +243,19 @@ def linear_attention(
     return packed_attention(
         *real, bias, mask, past, scale=scale, mask_filter_value=mask_filter_value, **options
     )  # type: ignore[arg-type]
+
+
+@translates(MICROSOFT + "DynamicQuantizeLSTM")
+@layered
+def dynamic_lstm(
+    x: Expr, w: Expr, r: Expr, *others: Any, input_forget: int = 0, **shared: Any
+) -> tuple[Expr, ...]:
+    """Its weights are [directions, inputs, gates · units]. Its activations stay unrounded."""
+    bias, lengths, h, c, p, w_scale, w_zero, r_scale, r_zero = others
+
+    def real(stored: Expr, scale: Expr, zero_point: Expr) -> Expr:
+        scale, zero_point = (b.reshape(z, [stored.size(0), 1, -1]) for z in (scale, zero_point))
+        return b.transpose((b.cast(stored, F32) - b.cast(zero_point, F32)) * scale, [0, 2, 1])
+
+    weights = real(w, w_scale, w_zero), real(r, r_scale, r_zero)
+    return lstm(x, *weights, bias, lengths, h, c, p, input_forget=input_forget, **shared)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-import numpy as np
-
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr, Size
@@ -178,7 +176,8 @@ def center_crop_pad(x: Expr, shape: Expr, *, axes: Ints = ()) -> Expr:
 
 def _reorder_channels(x: Expr, groups: int) -> Expr:
     """Reads the last axis as [groups, rest], and returns it as [rest, groups]."""
-    return b.gather(x, np.arange(x.value.dim(-1)).reshape(groups, -1).T.ravel(), 3)
+    channels = b.reshape(b.arange(x.value.dim(-1)), [groups, -1])
+    return b.gather(x, b.reshape(b.transpose(channels, [1, 0]), [-1]), 3)
 
 
 @translates("DepthToSpace")

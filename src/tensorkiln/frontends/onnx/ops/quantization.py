@@ -8,6 +8,7 @@ from tensorkiln.dialects import builder as b
 from tensorkiln.dialects import tf
 from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.common.shapes import positive_axis
+from tensorkiln.dialects.nn.indexing import wrapped
 from tensorkiln.frontends import qdq
 from tensorkiln.frontends.onnx.node import (
     MICROSOFT,
@@ -132,3 +133,34 @@ def matmul_n_bits(
     real = (stored - offsets.astype(np.float32)) * scales.value.array.reshape(N, blocks, 1)
     weights = b.tensor(real.reshape(N, -1)[:, :K], x.element)
     return plus(b.op(tf.BatchMatMulV2, x, weights, adj_y=True), bias)
+
+
+@translates(MICROSOFT + "GatherBlockQuantized")
+def gather_block_quantized(
+    table: Expr,
+    indices: Expr,
+    scales: Expr,
+    zero_points: Maybe = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+) -> Expr:
+    """Looks up an embedding whose rows are in blocks. The table keeps a byte for each weight."""
+    only("bits", bits, 2, 4, 8)
+    if table.rank != 2 or (gather_axis % 2, quantize_axis % 2) != (0, 1):
+        raise Declined("only the rows of a matrix are supported")
+    is_packed, rows = table.element is U8, wrapped(indices, table.size(0))
+
+    def looked_up(x: Expr) -> Expr:
+        stored = b.tensor(unpacked(x.value.array, bits)) if is_packed else _as_bytes(x)
+        return b.cast(b.gather(stored, rows), scales.element)
+
+    steps = looked_up(table)
+    blocks = b.arange(steps.size(-1)) // block_size
+    if zero_points is not None:
+        steps -= b.gather(looked_up(zero_points), blocks, rows.rank)
+    elif is_packed:
+        steps -= 1 << bits - 1
+    return steps * b.gather(b.gather(scales, rows), blocks, rows.rank)
