@@ -71,7 +71,10 @@ def loop(
     )
     if all(isinstance(x, Expr) for x in initial):
         return _run(step, limit, goes_on, initial)
-    state, rows = list(initial), []  # A sequence's length changes, so the loop is unrolled.
+    state, rows = (
+        list(initial),
+        list[list[Expr]](),
+    )  # A sequence's length changes, so the loop is unrolled.
     for index in range(limit.value.item):
         if not goes_on.value.item:
             break

@@ -41,7 +41,8 @@ from tensorkiln.ir import (
 )
 
 _PLAIN = "Relu", "Tanh", "Sigmoid", "Softplus", "Softsign", "HardSwish"
-_PARAMETERS = dict.fromkeys(_PLAIN, ()) | {"Clip": ("min", "max"), "HardSigmoid": ("alpha", "beta")}
+_PARAMETERS: dict[str, tuple[str, ...]] = dict.fromkeys(_PLAIN, ())
+_PARAMETERS |= {"Clip": ("min", "max"), "HardSigmoid": ("alpha", "beta")}
 _PARAMETERS |= dict.fromkeys(("LeakyRelu", "Elu", "ThresholdedRelu"), ("alpha",))
 
 

@@ -150,7 +150,7 @@ def linear_gemm(
 
 def _binary(kind: type[Op]) -> Callable[..., Expr]:
     def translate(x: Expr, x_scale: Expr, *others: Any) -> Expr:
-        x_zero, y, y_scale, y_zero, scale, zero = (*others, None)[:6]
+        x_zero, y, y_scale, y_zero, scale, zero = others + (None,) * (len(others) == 5)
         return _like(
             b.op(kind, dequantize(x, x_scale, x_zero), dequantize(y, y_scale, y_zero)),
             scale,
@@ -167,7 +167,7 @@ translates(MICROSOFT + "QLinearMul")(_binary(tf.Mul))
 
 def _unary(function: Callable[[Expr], Expr], x: Expr, *parameters: Any) -> Expr:
     """`parameters` are the scale and zero point of `x`, and then of the result."""
-    x_scale, x_zero, scale, zero = (*parameters, None)[:4]
+    x_scale, x_zero, scale, zero = parameters + (None,) * (len(parameters) == 3)
     return _like(function(dequantize(x, x_scale, x_zero)), scale, zero, x)
 
 
@@ -239,10 +239,10 @@ def linear_attention(
     mask_filter_value: float = -10000.0,
 ) -> tuple[Expr, Maybe]:
     real = dequantize(x, x_scale, x_zero), dequantize(weights, w_scale, w_zero)
-    options = {"num_heads": num_heads, "unidirectional": unidirectional}
+    options: dict[str, Any] = {"num_heads": num_heads, "unidirectional": unidirectional}
     return packed_attention(
         *real, bias, mask, past, scale=scale, mask_filter_value=mask_filter_value, **options
-    )  # type: ignore[arg-type]
+    )
 
 
 @translates(MICROSOFT + "DynamicQuantizeLSTM")

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tensorkiln.dialects import builder as b
 from tensorkiln.dialects.builder import Expr
 from tensorkiln.dialects.nn import recurrent
@@ -74,7 +72,8 @@ class Layer(NamedTuple):
         if self.hidden_size not in (0, units):
             raise ValueError(f"its weights have {units} units, but hidden_size={self.hidden_size}")
         x = b.move_axis(x, self.layout, 0)
-        if lengths is not None and set(np.ravel(lengths.value.constant)) == {x.value.dims[0]}:
+        known = None if lengths is None else lengths.value.constant
+        if known is not None and set(known.flat) == {x.shape[0]}:
             lengths = None
 
         def reordered(weights: Expr) -> Expr:
