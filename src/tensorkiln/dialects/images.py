@@ -38,7 +38,7 @@ def output_mappings(signature: Signature) -> dict[str, ImageMapping]:
 
 def _mapping(attributes: dict[str, Any]) -> ImageMapping:
     defaults = ImageMapping._field_defaults
-    return ImageMapping(*(attributes.get(_PREFIX + name, x) for name, x in defaults.items()))
+    return ImageMapping._make(attributes.get(_PREFIX + name, x) for name, x in defaults.items())
 
 
 def without_mapping(attributes: dict[str, Any]) -> dict[str, Any]:

@@ -229,7 +229,7 @@ def _pixels(image: Array, slot: Slot) -> Array:
             f"holds values from {image.min():.4g} to {image.max():.4g}, which are neither whole "
             "pixels from 0 to 255, nor such pixels after --image-mean and --image-std"
         )
-    return levels.clip(0, 255)
+    return np.asarray(levels.clip(0, 255))
 
 
 def _drawn(rows: Iterable[Any]) -> Iterator[Any]:

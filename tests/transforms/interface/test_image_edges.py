@@ -169,3 +169,34 @@ def test_verification_sees_a_wrong_mapping(source, monkeypatch):
     monkeypatch.setattr(images, "_normalized", wrong)
     with pytest.raises(VerificationError):
         tensorkiln.convert(source, pixels=True, **NORMALIZED)
+
+
+@pytest.mark.parametrize("mode", [None, "float16"])
+def test_pixels_stay_on_the_gpu(source, mode):
+    options = {"target": "gpu", "fallback": False, "quantize": mode, **NORMALIZED}
+    data, _ = converted(source, pixels=True, **options)
+    np.testing.assert_allclose(call(data, PHOTOS[:1]), answer(segmenter(), NCHW[:1]), atol=2e-3)
+
+
+def test_trained_ranges_take_pixels_in_integers():
+    from onnx import numpy_helper, parser
+    from onnxruntime import InferenceSession
+
+    model = parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        main (float[1,3,12,16] x) => (float[1,8,12,16] y)
+        <float s = {0.03}, float t = {0.003}, int8 z = {0}> {
+            a = QuantizeLinear(x, s, z)
+            b = DequantizeLinear(a, s, z)
+            k = DequantizeLinear(w, t, z)
+            c = Conv<pads = [1, 1, 1, 1]>(b, k)
+            d = QuantizeLinear(c, s, z)
+            y = DequantizeLinear(d, s, z)
+        }""")
+    weights = np.random.default_rng(0).integers(-99, 99, (8, 3, 3, 3), np.int8)
+    model.graph.initializer.append(numpy_helper.from_array(weights, "w"))
+    data, ops = converted(model, pixels=True, channels_last=True, **NORMALIZED)
+    assert ops == {"QUANTIZE": 1, "DEPTHWISE_CONV_2D": 1, "CONV_2D": 1, "DEQUANTIZE": 1}
+    session = InferenceSession(model.SerializeToString())
+    (right,) = session.run(None, {"x": np.ascontiguousarray(NCHW[:1])})
+    np.testing.assert_allclose(call(data, PHOTOS[:1]), right.transpose(0, 2, 3, 1), atol=0.031)

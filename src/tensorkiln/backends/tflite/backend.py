@@ -89,6 +89,10 @@ class Tflite(Backend):
 
     def fit_to_device(self) -> list[ModulePass]:
         passes: list[ModulePass] = []
+        if self.options.pixels and self.targeting and self.targeting.floats_as == "float32":
+            from tensorkiln.transforms.interface.integer_pixels import dequantize_pixels
+
+            passes.append(dequantize_pixels)
         if names := self.options.class_names:
             from tensorkiln.transforms.interface.metadata import add_class_names
 

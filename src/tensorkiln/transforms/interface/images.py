@@ -18,7 +18,12 @@ from tensorkiln.dialects.images import (
 from tensorkiln.errors import UsageError
 from tensorkiln.ir import F32, U8, Element, Module, Op, Tensor, Value, const, spell_shape
 from tensorkiln.transforms.interface import metadata
-from tensorkiln.transforms.interface.integer_pixels import PIXELS, grid_of, mean_without_ties
+from tensorkiln.transforms.interface.integer_pixels import (
+    PIXELS,
+    grid_of,
+    is_trained_range,
+    mean_without_ties,
+)
 from tensorkiln.transforms.interface.layouts import FIRST, channel_axes, pictures
 
 MIN_LEVELS = 64  # Of the 256 of a pixel, that a quantized input must be able to tell apart.
@@ -41,7 +46,8 @@ def adapt_images(
         found = channel_axes(flat)
         axes = {name: found[x] for name, x in flat.inputs.items() if x in found}
         chosen = pictures(signature, axes) if pixels else []
-        is_builtin = any(isinstance(op, tfl.TflOp) for op in function.walk())
+        dialects = {op.name.partition(".")[0] for op in function.walk()}
+        is_builtin = "tfl" in dialects and dialects <= {"tfl", "func", "arith"}
 
         attributes = [
             without_mapping(function.argument_attributes(x.index)) for x in function.arguments
@@ -128,7 +134,8 @@ def _adapt_input(argument: Value, mapping: ImageMapping, is_builtin: bool) -> No
     block, element, shape = argument.block, argument.element, argument.shape
     assert block is not None
     replaced = argument
-    if grid := grid_of(argument):  # The transpose goes behind a quantize, to meet its inverse.
+    grid = None if all(map(is_trained_range, argument.users)) else grid_of(argument)
+    if grid:  # The transpose goes behind a quantize, to meet its inverse.
         replaced = argument if grid == element else next(iter(argument.users)).result
     users = list(replaced.users)
     if replaced.op:
@@ -197,6 +204,8 @@ def _transposed(value: Value, order: tuple[int, ...], is_builtin: bool) -> Value
 def _transposed_output(value: Value, is_builtin: bool) -> Value:
     """x  ->  transpose(x), before any change of its type, so as to meet its inverse"""
     op: Op | None = value.op
+    if isinstance(op, tfl.Dequantize) and is_trained_range(op.input.op):
+        return _transposed(value, TO_NHWC, is_builtin)
     if isinstance(op, tfl.Transpose) and _is_transpose(op, TO_NCHW):
         return op.input
     if isinstance(op, tfl.Dequantize):

@@ -32,6 +32,13 @@ def grid_of(value: Value) -> Quantized | None:
     return element if element and element.is_per_tensor else None
 
 
+def is_trained_range(op: Op | None) -> bool:
+    """Returns whether it quantizes floats that are only dequantized again."""
+    if not (isinstance(op, tfl.Quantize) and op.input.element is F32):
+        return False
+    return all(isinstance(user, tfl.Dequantize) for user in op.result.users)
+
+
 def mean_without_ties(
     mean: Sequence[float], std: Sequence[float], grid: Quantized
 ) -> tuple[float, ...]:
@@ -56,28 +63,41 @@ def keep_pixels_integer(module: Module, *, exact: bool) -> None:
 
     If `exact`, only where every pixel keeps its level, as a file that is quantized already needs.
     """
+    for pixels in _cast_pixels(module):
+        signed, block = tfl.Quantize.to(pixels, SIGNED_PIXELS), pixels.block
+        chains = [chain for cast in pixels.users for chain in _chains([cast])]
+        stems = [(chain[-1], _in_integers(signed.result, chain, exact)) for chain in chains]
+        if block and any(integers for _, integers in stems):
+            _dequantize(pixels)
+            block.insert([signed], block.first, loc="image")
+            for quantize, integers in stems:
+                if integers:
+                    quantize.replace_with([integers])
+            eliminate_dead_code(module)
+
+
+def dequantize_pixels(module: Module) -> None:
+    """cast(pixels)  ->  dequantize(pixels), at a scale of 1. GPUs have no cast from uint8."""
+    keep_pixels_integer(module, exact=True)
+    for pixels in _cast_pixels(module):
+        if not any(is_trained_range(op) for op in module.walk()):  # Else integers are to come.
+            _dequantize(pixels)
+
+
+def _dequantize(pixels: Value) -> None:
+    pixels.type = pixels.tensor.with_element(PIXELS)
+    for cast in list(pixels.users):
+        cast.replace_with(tfl.Dequantize(pixels))
+
+
+def _cast_pixels(module: Module) -> Iterator[Value]:
+    """Yields the inputs of `--pixels` that are only cast to float."""
     for signature in distinct_signatures(module):
         for name, mapping in input_mappings(signature).items():
             pixels = signature.inputs[name]
-            if not (mapping.mean and pixels.element is U8):
-                continue
-            casts = list(pixels.users)
-            if not all(isinstance(op, tfl.Cast) and op.result.element is F32 for op in casts):
-                continue
-            signed = tfl.Quantize.to(pixels, SIGNED_PIXELS).result
-            for chain in [chain for cast in casts for chain in _chains([cast])]:
-                if (integers := _in_integers(signed, chain, exact)) is not None:
-                    chain[-1].replace_with([integers])
-                    pixels.type = pixels.tensor.with_element(PIXELS)
-            if pixels.element == PIXELS:
-                assert signed.op and signed.op.block
-                signed.op.block.unlink(signed.op)
-                signature.function.body.block.insert(
-                    [signed.op], signature.function.body.block.first
-                )
-                for cast in casts:
-                    cast.replace_with(tfl.Dequantize(pixels))
-                eliminate_dead_code(module)
+            is_cast = (isinstance(x, tfl.Cast) and x.result.element is F32 for x in pixels.users)
+            if mapping.mean and pixels.element is U8 and all(is_cast):
+                yield pixels
 
 
 def _chains(start: list[Op]) -> Iterator[list[Op]]:
@@ -85,8 +105,7 @@ def _chains(start: list[Op]) -> Iterator[list[Op]]:
     value = start[-1].result
     for op in value.users:
         if isinstance(op, tfl.Quantize):
-            is_fake = all(isinstance(user, tfl.Dequantize) for user in op.result.users)
-            if not (is_fake or tfl.is_per_channel(op.result)):
+            if not (is_trained_range(op) or tfl.is_per_channel(op.result)):
                 yield [*start, op]
         elif isinstance(op, tfl.Add | tfl.Sub | tfl.Mul | tfl.Div | tfl.Transpose):
             is_affine = op.inputs[0] is value and op.inputs[1].constant is not None
