@@ -199,7 +199,52 @@ def recipe(given, folder):
     return read, [seed.to_toml().encode(), *(path.read_bytes() for path in given)], None
 
 
-READERS = {reader.__name__: reader for reader in (mlir, bundle, tflite, keras, onnx, pt2, recipe)}
+def huggingface(given, folder):
+    """An input is the number of one of a folder's files, and what replaces that file's JSON."""
+    from support.decoders import write_llama
+    from tensorkiln.frontends import import_model
+
+    importlib.import_module("tensorkiln.frontends.huggingface.reader")  # While instrumented.
+    model = write_llama(folder / "model", rope_scaling={"rope_type": "yarn", "factor": 2})
+    paths = [model / x for x in ("model.safetensors", "config.json", "tokenizer_config.json")]
+    saved = [path.read_bytes() for path in paths]
+    end = 8 + int.from_bytes(saved[0][:8], "little")
+
+    def read(data):
+        number, text = sum(data[:1]) % len(paths), data[1:]
+        whole = text if number else len(text).to_bytes(8, "little") + text + saved[0][end:]
+        try:
+            paths[number].write_bytes(whole)
+            import_model(model)
+        finally:
+            paths[number].write_bytes(saved[number])
+
+    return read, [bytes([n]) + x for n, x in enumerate([saved[0][8:end], *saved[1:]])], None
+
+
+def litertlm(given, folder):
+    """An input is what precedes the tokenizer: the header and the metadata."""
+    from support.decoders import write_llama
+    from tensorkiln import convert
+    from tensorkiln.formats.litertlm import ALIGNMENT, Container
+    from tensorkiln.runtime.chat.conversation import Conversation, Sampler
+
+    whole = convert(write_llama(folder / "model"), to="litertlm", verify=False).to_bytes()
+    path, cut = folder / "model.litertlm", 512
+
+    def read(data):
+        parts = (x[:ALIGNMENT].ljust(ALIGNMENT, b"\0") for x in (data[:cut], data[cut:]))
+        path.write_bytes(b"".join(parts) + whole[2 * ALIGNMENT :])
+        Container(path).model()
+        Conversation(Container(path), mock.Mock(context=512), Sampler()).stream("Hello")
+
+    return read, [whole[:cut] + whole[ALIGNMENT : 2 * ALIGNMENT].rstrip(b"\0")], None
+
+
+READERS = {
+    reader.__name__: reader
+    for reader in (mlir, bundle, tflite, keras, onnx, pt2, huggingface, litertlm, recipe)
+}
 
 
 def guarded(read, folder):

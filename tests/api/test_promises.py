@@ -25,17 +25,20 @@ FLAGS = {
     "convert": GRAPH
     + """output to signature target no-fallback runtime-metadata runtime-version strip plugin
     allow-custom-ops no-verify report json quantize calibration calibration-method recipe io-type
-    op-set image-resize image-mean image-std eval labels max-drop min-snr scheduler""",
+    op-set image-resize image-mean image-std eval labels max-drop min-snr scheduler context
+    max-size""",
     "inspect": GRAPH + "signature target report json",
     "compare": GRAPH + "data signature report json",
-    "run": GRAPH + "data output engine threads signature",
+    "run": GRAPH
+    + "data output engine threads signature prompt system max-tokens temperature top-p seed",
     "bench": GRAPH + "engine threads signature json",
     "opt": "split-input-file plugin list-passes",
     "generate": "output-dir namespace category op-list sample",
 }
 PARAMETERS = {
     "convert": """model to signatures inputs output_tensors calibration target fallback
-    runtime_version strip verify plugins allow_custom_ops""",
+    runtime_version strip verify plugins allow_custom_ops context""",
+    "chat": "model system temperature top_p seed threads",
     "inspect": "model signatures inputs output_tensors target",
     "compare": "a b data signature inputs output_tensors",
     "load": "model engine threads inputs output_tensors",
