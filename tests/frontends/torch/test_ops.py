@@ -77,6 +77,7 @@ PROMOTION = [
     lambda n, i, u: (n + i, n + 1, n + 0.5, n * i[0, 0, 0], u + n, u / 2, u * 0.5),
     lambda n, s, d: (n + s, d + 1, d * 2.5, d + n, n > 0.5, n == s, d > 0, n.clamp(0.5, 2.5)),
     lambda i, x: (i.float(), (x * 3).long(), x.bool(), i.to(x), x.type_as(i), torch.cat([i, x])),
+    lambda i: i[0, :, 0].addmv(i[0], i[1, 0], beta=2.5, alpha=1.5),
     lambda n, d, u: (n.sum(), d.sum(), u.sum(), d.cumsum(0), n.prod(), n.sum(dtype=torch.float32)),
 ]
 ACTIVATIONS = [

@@ -187,6 +187,7 @@ def linspace(
     pin_memory: Placement = None,
 ) -> Expr:
     if isinstance(steps, Expr) or isinstance(start, Expr) or isinstance(end, Expr):
+        require(dtype is None or dtype.is_float, "of integers, with computed bounds")
         start, end = converted(start, F32), converted(end, F32)
         return start + b.cast(b.arange(steps), F32) * (
             (end - start) / b.cast(larger(steps - 1, 1), F32)
