@@ -126,7 +126,8 @@ def gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Any:
     batch_dims += indices.ndim if batch_dims < 0 else 0
     check_range(indices, params.shape[axis])
     if batch_dims == 0:
-        return np.take(params, indices, axis)
+        # `np.take` would first copy a whole table that is unaligned or transposed in its file.
+        return params[*[slice(None)] * axis, indices, ...]
     batch, outer = math.prod(params.shape[:batch_dims]), math.prod(params.shape[batch_dims:axis])
     rows = params.reshape(batch, outer, *params.shape[axis:])
     picks = indices.reshape(batch, math.prod(indices.shape[batch_dims:]))
