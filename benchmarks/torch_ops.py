@@ -64,7 +64,7 @@ def outcome(info, options):
     except TensorkilnError as error:
         return "refused", str(error)[:300]
     for name, y in right.items():
-        y = y.numpy()
+        y = y.numpy(force=True)
         is_defined = np.isfinite(y)
         if got[name].shape != y.shape or got[name].dtype != y.dtype:
             return "wrong", f"{name} is {got[name].dtype}{got[name].shape}"

@@ -108,5 +108,5 @@ class LiveModel:
                         buffer.copy_(before)
 
     def _array(self, x: Any) -> Array:
-        x = self._torch.as_tensor(x).detach().cpu()
-        return np.array((x.float() if x.dtype == self._torch.bfloat16 else x).numpy())
+        x = self._torch.as_tensor(x)
+        return np.array((x.float() if x.dtype == self._torch.bfloat16 else x).numpy(force=True))
