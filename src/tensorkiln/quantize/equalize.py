@@ -20,6 +20,7 @@ from tensorkiln.quantize.calibration import is_real
 from tensorkiln.quantize.statistics import Statistics
 
 MAX_GAIN = 16
+GATED_LOW = 0.25  # Of the top of a range: how far below zero the channels of a swish may grow.
 # Of the room that a channel has, as an exponent. The rest is left for values that calibration did
 # not see, and for the next layer's weights, which grow uneven unless each channel has its own.
 SHARE, DEPTHWISE_SHARE = 0.5, 0.75
@@ -43,7 +44,8 @@ def equalize(function: Func, backend: Backend, seen: Mapping[Value, Statistics])
         width = values[0].shape[-1]
         if not all(x in seen and seen[x].lows.shape == (width,) for x in values):
             continue
-        room = np.min([_room(seen[x]) for x in values], 0)
+        is_gated = any(x.op and backend.gate_of(x.op) for x in values)
+        room = np.min([_room(seen[x], is_gated) for x in values], 0)
         share = DEPTHWISE_SHARE if all(layer.groups == width for layer in readers) else SHARE
         gains = np.where(np.isfinite(room), np.minimum(room**share, MAX_GAIN), 1).astype("f4")
         for layer in makers:
@@ -62,9 +64,11 @@ def can_equalize(function: Func, backend: Backend) -> bool:
     return any(_closed_sets(function, backend))
 
 
-def _room(seen: Statistics) -> Array:
+def _room(seen: Statistics, is_gated: bool) -> Array:
     """Returns the factor by which each channel could grow within the tensor's range."""
     low, high = seen.range
+    if is_gated:  # Every channel of a swish reaches the same minimum, which must give way.
+        low = min(low, -GATED_LOW * high)
     with np.errstate(all="ignore"):
         below = np.where(seen.lows < 0, low / seen.lows, np.inf)
         return np.minimum(below, np.where(seen.highs > 0, high / seen.highs, np.inf))

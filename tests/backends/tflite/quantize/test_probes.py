@@ -6,7 +6,7 @@ import numpy as np
 
 from support.quantization import calibrated, model, normal_samples
 from support.rules import t
-from tensorkiln.backends.tflite.quantize import quantizer
+from tensorkiln.backends.tflite.quantize import refinements
 from tensorkiln.backends.tflite.quantize.probes import Noise, _total
 
 
@@ -37,6 +37,6 @@ def calls_to_calibrate(outputs):
 
 def test_calibration_grows_linearly_with_the_outputs(monkeypatch):
     # Each output's noise is 5e-5, so a plain sum of 80 passes this as 2,400 pass the real limit.
-    monkeypatch.setattr(quantizer, "NOTICEABLE", 0.002)
+    monkeypatch.setattr(refinements, "NOTICEABLE", 0.002)
     calls_to_calibrate(1)  # Imports.
     assert calls_to_calibrate(80) < 4.2 * calls_to_calibrate(20)

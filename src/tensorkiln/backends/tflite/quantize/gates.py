@@ -45,16 +45,20 @@ def open_silus(function: Func, backend: Backend, seen: Seen) -> list[Op]:
     """x · logistic(x)  ->  x · logistic(depthwise(x, 1)). Returns the new ops."""
     added = []
     for op in list(function.body.block):
-        if not (isinstance(op, tfl.Logistic) and op.result.used_once):
-            continue
-        x, (user,) = op.x, op.result.users
-        if isinstance(user, tfl.Mul) and _maker(x, {op, user}, backend, seen):
+        if is_silu_gate(op) and _maker(x := op.inputs[0], {op, *op.result.users}, backend, seen):
             copy = _depthwise(x, 1, 0, tfl.Activation.NONE)
             copy.name, seen[copy] = (x.name or op.loc) + GATE, seen[x]
             seen[x] = seen[x].clipped(SILU_FLOOR, np.inf)
             replace_operand(op, 0, copy)
             added += filter(None, [copy.op])
     return added
+
+
+def is_silu_gate(op: Op) -> bool:
+    if not (isinstance(op, tfl.Logistic) and op.result.used_once):
+        return False
+    (user,) = op.result.users
+    return isinstance(user, tfl.Mul) and op.x in user.inputs
 
 
 def drop_identities(added: list[Op], seen: Seen) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from functools import cache
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from tensorkiln.analysis import elements
@@ -14,21 +14,17 @@ from tensorkiln.backends.tflite.quantize.backend import TflBackend
 from tensorkiln.backends.tflite.quantize.borders import STANDARDIZED
 from tensorkiln.backends.tflite.quantize.counts import multiply_adds_by_precision, weights_by_type
 from tensorkiln.backends.tflite.quantize.fragile import FragileOps
+from tensorkiln.backends.tflite.quantize.gates import is_silu_gate
 from tensorkiln.backends.tflite.quantize.inputs import copies_of, input_range
 from tensorkiln.backends.tflite.quantize.poles import log_front_end
 from tensorkiln.backends.tflite.quantize.probes import Noise, NoiseMeter
 from tensorkiln.backends.tflite.quantize.ranges import avoid_traps, without_saturated
 from tensorkiln.backends.tflite.quantize.refinements import (
-    CLEAR_GAIN,
     GOOD_ENOUGH,
-    NOTICEABLE,
-    RUINED,
-    SOME_GAIN,
+    STREAM_EXTRAS,
     Refinements,
-    choose_ends,
-    choose_float_tensors,
-    choose_stream,
-    improved,
+    Trials,
+    cost_of_integers,
 )
 from tensorkiln.backends.tflite.quantize.sensitivity import (
     noisiest_tensors,
@@ -160,59 +156,60 @@ class Quantizer(quantizer.Quantizer):
         """Tries each refinement at int8, without the fit, which is slow and checks itself."""
         meter = NoiseMeter(self.module, self.samples)
 
-        @cache
-        def measure(chosen: Refinements) -> Noise:
-            return meter(self._build(Recipe("int8"), chosen).module, ignore_bias=True)
+        def measure(chosen: Refinements, quantizer: Quantizer = self) -> Noise:
+            return meter(quantizer._build(Recipe("int8"), chosen).module, ignore_bias=True)
 
-        def noise(chosen: Refinements) -> float:
-            return measure(chosen).overall
-
-        def column_noise(chosen: Refinements) -> float:
-            return measure(chosen).by_column
-
-        has_own_weights = not _shares_weights(self.module)
-        kinds = {type(op) for op in self.module.walk()}
-        may_split = has_own_weights and self._on_xnnpack and tfl.HardSwish in kinds
-        start = Refinements(split_hard_swish=may_split)
-        functions = self._plain.functions
+        functions, seen = self._plain.functions, self._plain.seen
         stream = [op for each in functions for x in stream_of(each, self.backend) for op in x.ops]
         has_float = not all(self.backend.veto(op, FLOAT32) for op in stream)
-        if stream:
-            extras = ["scale_channels", "smooth"] * has_own_weights
-            extras += ["balance_softmax"] * (has_float and tfl.Softmax in kinds)
-            tolerated = RUINED if has_float and any(self._integer_io) else GOOD_ENOUGH
-            start = choose_stream(noise, start, extras, tolerated)
-        wide = set(stream if start.wide_stream else ())
-        fragile = self._fragile.ends_to_try(start, functions, self._plain.seen, wide)
-        start = choose_ends(column_noise, start, fragile)
+        offered = self._offered(bool(stream), has_float)
+        trials = Trials(measure, offered, self._noisiest_tensors, any(self._integer_io))
+        start = trials.with_stream(
+            Refinements(split_hard_swish="split_hard_swish" in offered), has_float
+        )
+        fragile = self._fragile.ends_to_try(
+            start, functions, seen, {*stream} if start.wide_stream else ()
+        )
+        start = trials.with_ends(start, fragile)
         for key, _, inputs, _ in distinct_signatures(self.module):
-            for name in (name for name, value in inputs.items() if value in self._plain.seen):
-                seen = self._plain.seen[inputs[name]].range
-                self._inputs[key, name] = input_range(meter, key, name, seen, noise(start))
-                if self._inputs[key, name] != seen:
-                    measure.cache_clear()
+            for name in (name for name, value in inputs.items() if value in seen):
+                bounds = seen[inputs[name]].range
+                self._inputs[key, name] = input_range(meter, key, name, bounds, trials.noise(start))
+                if self._inputs[key, name] != bounds:
+                    trials.forget()
+        chosen = trials.with_the_rest(start, fragile)
+        if stream and not has_float and trials.noise(chosen) > GOOD_ENOUGH:
+            on_cpu = copy(self)
+            on_cpu.backend = TflBackend()
+            best = chosen._replace(wide_stream=True, **{x: x in offered for x in STREAM_EXTRAS})
+            self.warnings += cost_of_integers(
+                chosen, trials.noise(chosen), measure(best, on_cpu).overall
+            )
+        # A transformer's int8 weights make next to none of its noise, and a fit only overfits.
+        self.chosen = chosen._replace(
+            fit_weights="fit_weights" in offered and not chosen.wide_stream
+        )
+        self._variants = {Refinements(): self._plain, chosen.rewrites: self._variant(chosen)}
 
-        def refined(chosen: Refinements) -> Refinements:
-            chosen = improved(noise, chosen, ["pool_as_mean"] * (tfl.AveragePool2D in kinds))
-            if has_own_weights:
-                rewritten = self._variant(chosen).functions
-                if any(can_equalize(function, self.backend) for function in rewritten):
-                    chosen = improved(noise, chosen, ["equalize"])
-                chosen = improved(
-                    noise, chosen, ["equalize_silu"] * (tfl.Logistic in kinds), SOME_GAIN
-                )
-            chosen = improved(noise, chosen, ["clip"])
-            keeps_int8 = any(self._integer_io) or chosen.wide_stream
-            if noise(chosen) > (RUINED if keeps_int8 else NOTICEABLE):
-                chosen = choose_float_tensors(noise, chosen, *self._noisiest_tensors(chosen))
-            return chosen
-
-        chosen = refined(start)
-        if start != fragile and column_noise(chosen) > RUINED:  # One fault may have hidden another.
-            other = refined(fragile)
-            chosen = other if CLEAR_GAIN * column_noise(other) < column_noise(chosen) else chosen
-        # In a transformer the weights make next to none of the noise, and a fit only overfits.
-        self.chosen = chosen._replace(fit_weights=has_own_weights and not chosen.wide_stream)
+    def _offered(self, has_stream: bool, has_float: bool) -> set[str]:
+        """Returns the refinements that could change this model."""
+        kinds = {type(op) for op in self.module.walk()}
+        has_own_weights = not _shares_weights(self.module)
+        splits = has_own_weights and self._on_xnnpack and tfl.HardSwish in kinds
+        has_sets = any(can_equalize(function, self.backend) for function in self._plain.functions)
+        applies = {
+            "wide_stream": has_stream,
+            "scale_channels": has_own_weights,
+            "smooth": has_own_weights,
+            "balance_softmax": has_float and tfl.Softmax in kinds,
+            "split_hard_swish": splits,
+            "equalize": has_own_weights and (has_sets or splits),
+            "equalize_silu": has_own_weights and any(map(is_silu_gate, self.module.walk())),
+            "pool_as_mean": tfl.AveragePool2D in kinds,
+            "clip": True,
+            "fit_weights": has_own_weights,
+        }
+        return set(filter(applies.get, applies))
 
     def _noisiest_tensors(self, chosen: Refinements) -> tuple[list[Value], list[Value]]:
         """Returns the noisiest that could be float: those that would cost little, and all."""

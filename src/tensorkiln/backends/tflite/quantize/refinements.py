@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Collection
+from functools import cache
+from typing import Any, NamedTuple
 
+from tensorkiln.backends.tflite.quantize.probes import Noise
 from tensorkiln.ir import Value
 
 # Noise is a share of the signal.
@@ -13,6 +16,9 @@ NOTICEABLE = 0.01  # Past this, a few may, unless the user asked for integer inp
 GOOD_ENOUGH = 0.002  # Below this, all stay in int8.
 CLEAR_GAIN = 2  # In noise. Many ops leave int8 only for a gain of this much,
 SOME_GAIN = 1.25  # and a few, or ops that are added to the graph, for this much.
+
+STREAM_EXTRAS = "scale_channels", "smooth"
+_ADDING_OPS = "balance_softmax", "equalize_silu"
 
 
 class Refinements(NamedTuple):
@@ -45,49 +51,95 @@ class Refinements(NamedTuple):
         return Refinements(**{name: getattr(self, name) for name in kept})
 
 
-Measure = Callable[[Refinements], float]  # It is asked the same again, so it should cache.
+class Trials:
+    """Measures sets of refinements, each once. Only the `offered` ones are tried.
 
+    `noisiest` returns the tensors that make most noise: those that cost little in float, and all.
+    """
 
-def improved(
-    noise: Measure, start: Refinements, names: Iterable[str], gain: float = 1
-) -> Refinements:
-    """Adds, one after another, each refinement that lowers the noise by more than `gain`."""
-    for name in names:
-        trial = start._replace(**{name: True})  # type: ignore[arg-type]
-        start = trial if gain * noise(trial) < noise(start) else start
-    return start
+    def __init__(
+        self,
+        measure: Callable[[Refinements], Noise],
+        offered: Collection[str],
+        noisiest: Callable[[Refinements], tuple[list[Value], list[Value]]],
+        has_integer_io: bool,
+    ) -> None:
+        self._measure, self._offered, self._noisiest = cache(measure), offered, noisiest
+        self._has_integer_io = has_integer_io
 
+    def noise(self, chosen: Refinements) -> float:
+        return self._measure(chosen).overall
 
-def choose_stream(
-    noise: Measure, start: Refinements, extras: list[str], tolerated: float
-) -> Refinements:
-    """Widens a transformer's stream, with those of `extras` that help, if that clearly pays."""
-    if noise(start) <= tolerated:
-        return start
-    wide = improved(noise, start._replace(wide_stream=True), extras)
-    return wide if CLEAR_GAIN * noise(wide) < noise(start) else start
+    def _column_noise(self, chosen: Refinements) -> float:
+        return self._measure(chosen).by_column
 
+    def forget(self) -> None:
+        self._measure.cache_clear()
 
-def choose_ends(noise: Measure, start: Refinements, fragile: Refinements) -> Refinements:
-    """Adds the fewest float inputs and outputs, of `fragile`, that do about as well as all."""
-    if fragile == start or noise(start) <= GOOD_ENOUGH:
-        return start
-    enough = max(CLEAR_GAIN * noise(fragile), GOOD_ENOUGH)
-    fewer = start, fragile._replace(float_inputs=False), fragile._replace(float_outputs=False)
-    return next((each for each in fewer if noise(each) <= enough), fragile)
+    def with_stream(self, start: Refinements, has_float: bool) -> Refinements:
+        """Widens a transformer's stream, with the scalings that help, if that clearly pays."""
+        tolerated = RUINED if has_float and self._has_integer_io else GOOD_ENOUGH
+        if "wide_stream" not in self._offered or self.noise(start) <= tolerated:
+            return start
+        wide = self._improved(start._replace(wide_stream=True), *STREAM_EXTRAS, "balance_softmax")
+        return wide if CLEAR_GAIN * self.noise(wide) < self.noise(start) else start
 
+    def with_ends(self, start: Refinements, fragile: Refinements) -> Refinements:
+        """Adds the fewest float inputs and outputs, of `fragile`, that do about as well as all."""
+        noise = self._column_noise
+        if fragile == start or noise(start) <= GOOD_ENOUGH:
+            return start
+        enough = max(CLEAR_GAIN * noise(fragile), GOOD_ENOUGH)
+        fewer = start, fragile._replace(float_inputs=False), fragile._replace(float_outputs=False)
+        return next((each for each in fewer if noise(each) <= enough), fragile)
 
-def choose_float_tensors(
-    noise: Measure, start: Refinements, cheap: list[Value], worst: list[Value]
-) -> Refinements:
-    """Leaves the `cheap` of the `worst` tensors in float if that helps, or more to avoid ruin."""
-    chosen = start._replace(float_tensors=frozenset(cheap))
-    chosen = chosen if SOME_GAIN * noise(chosen) < noise(start) else start
-    if noise(chosen) <= RUINED:
+    def with_the_rest(self, start: Refinements, fragile: Refinements) -> Refinements:
+        chosen, noise = self._refined(start), self._column_noise
+        if start != fragile and noise(chosen) > RUINED:  # One fault may have hidden another.
+            other = self._refined(fragile)
+            chosen = other if CLEAR_GAIN * noise(other) < noise(chosen) else chosen
         return chosen
-    counts = [1 << power for power in range(len(worst).bit_length() + 1)]
-    trials = [start._replace(float_tensors=frozenset(worst[:count])) for count in counts]
-    trials.append(trials[-1]._replace(float_weights=True))
-    enough = max(CLEAR_GAIN * min(map(noise, trials)), NOTICEABLE)
-    spared = next((each for each in trials if noise(each) <= enough), chosen)
-    return spared if CLEAR_GAIN * noise(spared) < noise(chosen) else chosen
+
+    def _refined(self, start: Refinements) -> Refinements:
+        names = "pool_as_mean", "equalize", "equalize_silu", "clip"
+        chosen = self._improved(start, *names)
+        if self.noise(start) > RUINED and chosen != start:  # Such noise says little; ask again.
+            chosen = self._improved(chosen, *names)
+        keeps_int8 = self._has_integer_io or chosen.wide_stream
+        if self.noise(chosen) > (RUINED if keeps_int8 else NOTICEABLE):
+            chosen = self._with_float_tensors(chosen)
+        return chosen
+
+    def _improved(self, chosen: Refinements, *names: str) -> Refinements:
+        """Adds, one after another, each refinement that lowers the noise."""
+        for name in filter(self._offered.__contains__, names):
+            trial = chosen._replace(**dict[str, Any].fromkeys([name], True))
+            gain = SOME_GAIN if name in _ADDING_OPS else 1
+            chosen = trial if gain * self.noise(trial) < self.noise(chosen) else chosen
+        return chosen
+
+    def _with_float_tensors(self, start: Refinements) -> Refinements:
+        """Leaves the worst tensors in float: those that cost little, or more to avoid ruin."""
+        noise, (cheap, worst) = self.noise, self._noisiest(start)
+        chosen = start._replace(float_tensors=frozenset(cheap))
+        chosen = chosen if SOME_GAIN * noise(chosen) < noise(start) else start
+        if noise(chosen) <= RUINED or not worst:
+            return chosen
+        counts = [1 << power for power in range(len(worst).bit_length() + 1)]
+        trials = [start._replace(float_tensors=frozenset(worst[:count])) for count in counts]
+        trials.append(trials[-1]._replace(float_weights=True))
+        enough = max(CLEAR_GAIN * min(map(noise, trials)), NOTICEABLE)
+        spared = next((each for each in trials if noise(each) <= enough), chosen)
+        return spared if CLEAR_GAIN * noise(spared) < noise(chosen) else chosen
+
+
+def cost_of_integers(chosen: Refinements, noise: float, with_float: float) -> list[str]:
+    """Returns a warning if a transformer clearly loses by having no float between its matmuls."""
+    if not noise > CLEAR_GAIN * with_float > 0:
+        return []
+    ours, best = (f"{-10 * math.log10(each):.0f} dB" for each in (noise, with_float))
+    return [
+        f"the target has no float, so the norms and the residual stream are "
+        f"{'int16' if chosen.wide_stream else 'int8'}. On the calibration samples that gives "
+        f"{ours} of signal to noise, where float would give {best}"
+    ]

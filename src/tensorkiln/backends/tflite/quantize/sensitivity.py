@@ -18,7 +18,7 @@ from tensorkiln.quantize.parameters import Range, activation_type
 from tensorkiln.quantize.prepare import computes_reals
 
 FIRST_RUNS, MAX_TRIALS = 8, 48
-NEGLIGIBLE = 0.02  # Of the noise of all tensors.
+NEGLIGIBLE = 0.02  # Of the noise of the tensors that are not found yet.
 
 
 def noisiest_tensors(
@@ -40,13 +40,15 @@ def noisiest_tensors(
         return len(edges) - 1
 
     trials, found = split(0, len(values), FIRST_RUNS), {}
-    least = NEGLIGIBLE * min(-sum(negated for negated, *_ in runs), 1)
-    while runs and -runs[0][0] > least:
+    passed = 0.0  # The noise of the runs that there were no trials left for.
+    while runs and -runs[0][0] > NEGLIGIBLE * (passed - sum(negated for negated, *_ in runs)):
         negated, start, stop = heapq.heappop(runs)
         if stop - start == 1:
             found[values[start]] = -negated
         elif trials < MAX_TRIALS:
             trials += split(start, stop, 2)
+        else:
+            passed -= negated
     return dict(sorted(found.items(), key=lambda item: -item[1]))
 
 
