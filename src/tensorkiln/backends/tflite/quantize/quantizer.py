@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -21,7 +22,6 @@ from tensorkiln.backends.tflite.quantize.probes import Noise, NoiseMeter
 from tensorkiln.backends.tflite.quantize.ranges import avoid_traps, without_saturated
 from tensorkiln.backends.tflite.quantize.refinements import (
     GOOD_ENOUGH,
-    STREAM_EXTRAS,
     Refinements,
     Trials,
     cost_of_integers,
@@ -157,6 +157,7 @@ class Quantizer(quantizer.Quantizer):
         meter = NoiseMeter(self.module, self.samples)
 
         def measure(chosen: Refinements, quantizer: Quantizer = self) -> Noise:
+            gc.collect(0)  # `convert` pauses the collector, and each trial leaves a model behind.
             return meter(quantizer._build(Recipe("int8"), chosen).module, ignore_bias=True)
 
         functions, seen = self._plain.functions, self._plain.seen
@@ -181,7 +182,8 @@ class Quantizer(quantizer.Quantizer):
         if stream and not has_float and trials.noise(chosen) > GOOD_ENOUGH:
             on_cpu = copy(self)
             on_cpu.backend = TflBackend()
-            best = chosen._replace(wide_stream=True, **{x: x in offered for x in STREAM_EXTRAS})
+            scales = "scale_channels" in offered
+            best = Refinements(wide_stream=True, scale_channels=scales, smooth=scales)
             self.warnings += cost_of_integers(
                 chosen, trials.noise(chosen), measure(best, on_cpu).overall
             )
@@ -200,7 +202,6 @@ class Quantizer(quantizer.Quantizer):
         applies = {
             "wide_stream": has_stream,
             "scale_channels": has_own_weights,
-            "smooth": has_own_weights,
             "balance_softmax": has_float and tfl.Softmax in kinds,
             "split_hard_swish": splits,
             "equalize": has_own_weights and (has_sets or splits),

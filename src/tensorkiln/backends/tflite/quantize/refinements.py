@@ -17,7 +17,6 @@ GOOD_ENOUGH = 0.002  # Below this, all stay in int8.
 CLEAR_GAIN = 2  # In noise. Many ops leave int8 only for a gain of this much,
 SOME_GAIN = 1.25  # and a few, or ops that are added to the graph, for this much.
 
-STREAM_EXTRAS = "scale_channels", "smooth"
 _ADDING_OPS = "balance_softmax", "equalize_silu"
 
 
@@ -30,6 +29,7 @@ class Refinements(NamedTuple):
     scale_channels: bool = False  # The layers that write to that stream give each its own scale.
     smooth: bool = False  # Those that read from it get evener channels.
     balance_softmax: bool = False
+    prescale_norms: bool = False  # For int16.
     split_hard_swish: bool = False
     equalize: bool = False
     equalize_silu: bool = False
@@ -81,7 +81,14 @@ class Trials:
         tolerated = RUINED if has_float and self._has_integer_io else GOOD_ENOUGH
         if "wide_stream" not in self._offered or self.noise(start) <= tolerated:
             return start
-        wide = self._improved(start._replace(wide_stream=True), *STREAM_EXTRAS, "balance_softmax")
+        # Either scaling may show its gain only with the other, so both are on until shown idle.
+        scales = "scale_channels" in self._offered
+        wide = start._replace(
+            wide_stream=True, scale_channels=scales, smooth=scales, prescale_norms=not has_float
+        )
+        wide = min(wide._replace(smooth=False), wide, key=self.noise)
+        wide = min(wide._replace(scale_channels=False), wide, key=self.noise)
+        wide = self._improved(wide, "balance_softmax")
         return wide if CLEAR_GAIN * self.noise(wide) < self.noise(start) else start
 
     def with_ends(self, start: Refinements, fragile: Refinements) -> Refinements:

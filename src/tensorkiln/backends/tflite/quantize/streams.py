@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tensorkiln.backends.tflite.quantize.norms import PRESCALED
 from tensorkiln.backends.tflite.quantize.weights import is_layer
 from tensorkiln.dialects import nn, tfl
 from tensorkiln.dialects.func import Func
@@ -33,6 +34,8 @@ class Island(NamedTuple):
     def has_norm(self) -> bool:
         if not any(isinstance(op, tfl.Rsqrt | tfl.Sqrt) for op in self.ops):
             return False
+        if any(value.name.endswith(PRESCALED) for value in self.values):
+            return True
         return any(isinstance(recognize(op), nn.LayerNorm | nn.RmsNorm) for op in self.ops)
 
     @property

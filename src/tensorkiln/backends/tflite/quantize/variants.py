@@ -6,7 +6,7 @@ from collections.abc import Callable
 from copy import copy
 from functools import cached_property
 
-from tensorkiln.backends.tflite.quantize import borders, ends, gates, streams
+from tensorkiln.backends.tflite.quantize import borders, ends, gates, norms, streams
 from tensorkiln.backends.tflite.quantize.refinements import Refinements
 from tensorkiln.dialects.func import Func, distinct_signatures
 from tensorkiln.ir import Module, Op, Value
@@ -44,7 +44,10 @@ class Variant:
         seen = {mapping[x]: copy(statistics) for x, statistics in self.seen.items()}
         variant = Variant(module, seen, backend, self._observe)
         if chosen.balance_softmax:
-            variant._balance_softmaxes()
+            variant._apply(streams.balance_softmaxes)
+        if chosen.prescale_norms:
+            variant._apply(norms.prescale_norms)
+        seen = variant.seen
         for function in variant.functions:
             if chosen.float_inputs:
                 ends.standardize_inputs(ends.input_end(function, backend), seen)
@@ -64,12 +67,13 @@ class Variant:
     def functions(self) -> list[Func]:
         return [signature.function for signature in distinct_signatures(self.module)]
 
-    def _balance_softmaxes(self) -> None:
+    def _apply(self, rewrite: Callable[[Func], None]) -> None:
+        """Applies a rewrite whose new values have to be measured."""
         for function in self.functions:
-            streams.balance_softmaxes(function)
-        for value, statistics in self._observe(self.module, Detail.CHANNELS).items():
-            if value not in self.seen or value.name.endswith(streams.BALANCED):
-                self.seen[value] = statistics
+            rewrite(function)
+        known = {x: each for x, each in self.seen.items() if x.block is not None}
+        known = {x: each for x, each in known.items() if not x.name.endswith(streams.BALANCED)}
+        self.seen = self._observe(self.module, Detail.CHANNELS) | known
 
     def _widen_stream(self, function: Func, chosen: Refinements) -> None:
         for island in streams.stream_of(function, self._backend):

@@ -15,8 +15,9 @@ import numpy as np
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F16, F32, I8, Array, Module, Op, Quantized, Value, const, unsplat
 from tensorkiln.ir.weights import PackedArray, WeightFormat
+from tensorkiln.quantize.blocks import block_scales
 from tensorkiln.quantize.calibration import is_real
-from tensorkiln.quantize.parameters import covering_scales, weight_type
+from tensorkiln.quantize.parameters import weight_type
 from tensorkiln.quantize.recipe import Precision, Recipe
 from tensorkiln.rewrite import erase_if_dead
 from tensorkiln.transforms.optimize.pairs import starts_pair
@@ -29,7 +30,6 @@ HALF_RANGE = 2.0**-14, 65504.0  # Of float16's normal numbers.
 MAX_BIAS_RATIO = 64  # To the largest weight, for a small bias to be halved with its filter.
 NARROW_ROW, WIDE_ROW = 32, 128  # A scale for each row adds 12% and 3% to such tables.
 MIN_ROW_GAIN = 4  # In noise: what those scales must gain for a table between the two.
-BLOCK_CLIPS = 1.0, 0.92, 0.84, 0.76  # The scales to try, as shares of the one that covers a block.
 
 _HYBRID = tfl.FullyConnected, tfl.Convolution, tfl.BatchMatMul, tfl.EmbeddingLookup
 _HYBRID_RECURRENT = tfl.LongShortTermMemory, tfl.SimpleRecurrence
@@ -202,22 +202,11 @@ def stored_as(weights: Array, format: WeightFormat, axis: int | None) -> Value:
 
     def quantize(rows: slice) -> Array:
         chunk = np.ascontiguousarray(weights[rows])
-        scales[rows].flat[:] = _block_scales(chunk.reshape(-1, block_size), format.limits)
+        scales[rows].flat[:] = block_scales(chunk.reshape(-1, block_size), format.limits)
         return format.element(scales[rows]).quantize(chunk)
 
     stored = PackedArray.of(weights.shape, format.storage, quantize)
     return tfl.QConst.of(stored, format.element(scales)).result
-
-
-def _block_scales(blocks: Array, limits: tuple[int, int]) -> Array:
-    """Returns, for each block, the scale among a few that errs least."""
-    trials = np.outer(BLOCK_CLIPS, covering_scales(blocks, limits, 1)).astype(np.float32)
-    # Files hold them as float16 and XNNPACK as bfloat16, so they must be exact in both.
-    trials = ((trials.view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
-    trials = trials.clip(2.0**-24, 2.0**15).astype(np.float16).astype(np.float32)[..., None]
-    errors = np.square(np.rint(blocks / trials).clip(*limits) * trials - blocks).sum(-1)
-    best: Array = trials[errors.argmin(0), np.arange(len(blocks)), 0]
-    return best
 
 
 def widen(module: Module) -> None:
