@@ -7,7 +7,7 @@ The first layer's weights have a scale for each channel, so they lose nothing by
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -34,10 +34,10 @@ class _Channels(NamedTuple):
     readers: list[Layer]
 
 
-def equalize(function: Func, backend: Backend, seen: Mapping[Value, Statistics]) -> bool:
+def equalize(function: Func, backend: Backend, seen: dict[Value, Statistics]) -> bool:
     """Updates `seen`, which must hold channels' ranges. Returns whether anything changed.
 
-    No channel shrinks or outgrows its tensor, so one that saturates a ReLU6 stays as it is.
+    No channel shrinks or outgrows its tensor's top, so one that saturates a ReLU6 stays as it is.
     """
     changed = False
     for values, makers, readers in list(_closed_sets(function, backend)):

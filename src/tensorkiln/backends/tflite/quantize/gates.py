@@ -43,7 +43,7 @@ def split_hard_swishes(function: Func, backend: Backend, seen: Seen) -> None:
 
 def open_silus(function: Func, backend: Backend, seen: Seen) -> list[Op]:
     """x · logistic(x)  ->  x · logistic(depthwise(x, 1)). Returns the new ops."""
-    added = []
+    added: list[Op] = []
     for op in list(function.body.block):
         if is_silu_gate(op) and _maker(x := op.inputs[0], {op, *op.result.users}, backend, seen):
             copy = _depthwise(x, 1, 0, tfl.Activation.NONE)

@@ -233,7 +233,7 @@ class Quantizer(quantizer.Quantizer):
         return within_share(list(worst), variant.module, self.backend, FLOAT_SHARE), list(worst)
 
     def _observe(self, module: Module, detail: Detail) -> dict[Value, Statistics]:
-        seen = {}
+        seen: dict[Value, Statistics] = {}
         for key, function, *_ in distinct_signatures(module):
             probe = self.backend.probe(module, key, detail is not Detail.HISTOGRAM)
             seen |= calibrate(function, probe, self.samples[key], detail, self.executor)

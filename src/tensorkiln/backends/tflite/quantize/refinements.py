@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any, NamedTuple
@@ -42,7 +43,13 @@ class Refinements(NamedTuple):
     @property
     def rewrites(self) -> Refinements:
         """Returns only those that rewrite the float module."""
-        return Refinements(*self[: self._fields.index("pool_as_mean")])
+        return self._replace(
+            pool_as_mean=False,
+            clip=False,
+            float_tensors=frozenset(),
+            float_weights=False,
+            fit_weights=False,
+        )
 
     @property
     def without_int8(self) -> Refinements:
@@ -120,7 +127,8 @@ class Trials:
     def _improved(self, chosen: Refinements, *names: str) -> Refinements:
         """Adds, one after another, each refinement that lowers the noise."""
         for name in filter(self._offered.__contains__, names):
-            trial = chosen._replace(**dict[str, Any].fromkeys([name], True))
+            change: dict[str, Any] = {name: True}
+            trial = chosen._replace(**change)
             gain = SOME_GAIN if name in _ADDING_OPS else 1
             chosen = trial if gain * self.noise(trial) < self.noise(chosen) else chosen
         return chosen
@@ -132,11 +140,12 @@ class Trials:
         chosen = chosen if SOME_GAIN * noise(chosen) < noise(start) else start
         if noise(chosen) <= RUINED or not worst:
             return chosen
-        counts = [1 << power for power in range(len(worst).bit_length() + 1)]
-        trials = [start._replace(float_tensors=frozenset(worst[:count])) for count in counts]
+        trials = [
+            start._replace(float_tensors=frozenset(worst[: n + 1])) for n in range(len(worst))
+        ]
         trials.append(trials[-1]._replace(float_weights=True))
-        enough = max(CLEAR_GAIN * min(map(noise, trials)), NOTICEABLE)
-        spared = next((each for each in trials if noise(each) <= enough), chosen)
+        enough = max(CLEAR_GAIN * noise(trials[-1]), NOTICEABLE)
+        spared = trials[bisect_left(trials, True, hi=len(worst), key=lambda x: noise(x) <= enough)]
         return spared if CLEAR_GAIN * noise(spared) < noise(chosen) else chosen
 
 
