@@ -6,9 +6,13 @@ import shutil
 import subprocess
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 
 from support.commands import DIGITS, MNIST, succeed
+from support.quantization import model
+from support.rules import t
+from tensorkiln.backends.tflite.writer import export_tflite
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not (CHROMIUM or os.environ.get("CI")), reason="needs Chromium")
@@ -54,9 +58,20 @@ def test_a_budgeted_conversion_shows_every_chart_and_the_graph(tmp_path):
     texts = Drawn(page).texts
     charts = "Size against accuracy", "Error by layer", "Bytes by layer", "Activation ranges"
     assert {*charts, "Memory over time", "tfl.conv_2d", "int8", "gpu"} <= {*texts}
+    assert any(re.match(r'".+" = "float32"  # tfl\.', text) for text in texts)
 
     succeed("compare", MNIST, model, "--data", DIGITS, "--report", page)
     assert "Signal to noise against the first model; higher is better" in Drawn(page).texts
+
+
+def test_a_mask_does_not_flatten_the_ranges(tmp_path):
+    mask = np.float32([0, 0, -1e9, -1e9])
+    masked = model("1x4", lambda x: t.Tanh(t.Softmax(t.Add(t.Sin(t.Cos(x)), mask))))
+    (source := tmp_path / "m.tflite").write_bytes(export_tflite(masked).to_bytes())
+    succeed("inspect", source, "--report", tmp_path / "page.html")
+    texts = Drawn(tmp_path / "page.html").texts
+    caption, lowest = texts[texts.index("Activation ranges") + 1 :][:2]
+    assert "cut off" in caption and -1 <= float(lowest) < 0
 
 
 def test_names_stay_text(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import textwrap
 from collections.abc import Iterable, Sequence
 
@@ -18,6 +19,12 @@ def short_name(name: str) -> str:
     end = name[len("...") - NAME_WIDTH :]
     cut = end.find("/", 0, NAME_WIDTH // 2)
     return "..." + end[max(cut, 0) :]
+
+
+def recipe_key(name: str) -> str:
+    """Returns what selects a layer in a recipe: its whole name, or a pattern for a fused one."""
+    first, _, rest = name.partition(";")
+    return f"{glob.escape(first)};*" if rest else name
 
 
 def some_names(names: Sequence[str]) -> str:

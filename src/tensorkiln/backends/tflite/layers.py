@@ -107,8 +107,12 @@ class LayerComparison:
 def noisiest_layers(
     plain: Module, quantized: Module, samples: Mapping[str, Iterable[Arrays]]
 ) -> list[dict[str, Any]]:
-    """Returns the layers whose share of noise most exceeds that of their noisiest input."""
-    layers: list[dict[str, Any]] = []
+    """Returns the layers that add the most noise, by the names that a recipe selects.
+
+    An op adds what its share of noise exceeds that of its noisiest input by. A layer may be several
+    ops, and answers for the rounding of its float inputs too.
+    """
+    names, layers = {op.loc for op in plain.walk()} - {""}, dict[str, dict[str, Any]]()
     for key, inputs in samples.items():
         comparison = LayerComparison(plain, key, quantized, key)
         for sample in islice(inputs, MAX_SAMPLES):
@@ -117,10 +121,19 @@ def noisiest_layers(
         measured = {op: off for _, op, off in comparison.measured()}
         for op in signature_of(quantized, key).function.body.block:
             shares[op] = inherited = max((shares[x.op] for x in op.inputs), default=0.0)
-            if (off := measured.get(op)) and off.signal and math.isfinite(off.noise):
+            off, maker = measured.get(op), _computing(op)
+            if off and off.signal and math.isfinite(off.noise) and maker and maker.loc in names:
                 shares[op] = off.noise / off.signal
-                if (added := shares[op] - inherited) > 0 and not isinstance(op, tfl.Dequantize):
-                    layers.append(
-                        {"name": op.loc, "op": op.name, "added_noise": added, **off.figures()}
-                    )
-    return sorted(layers, key=lambda layer: -layer["added_noise"])[:WORST_LAYERS]
+                if (added := shares[op] - inherited) > 0:
+                    layer = layers.setdefault(maker.loc, {"name": maker.loc, "added_noise": 0.0})
+                    if added > layer["added_noise"]:
+                        layer |= {"op": maker.name, **off.figures()}
+                    layer["added_noise"] += added
+    return sorted(layers.values(), key=lambda layer: -layer["added_noise"])[:WORST_LAYERS]
+
+
+def _computing(op: Op | None) -> Op | None:
+    """Returns the op whose values `op` only moves, or None if they come from a cast or an input."""
+    while isinstance(op, tfl.Reshape | tfl.Transpose | tfl.Squeeze | tfl.ExpandDims):
+        op = op.inputs[0].op
+    return None if isinstance(op, tfl.Quantize | tfl.Dequantize) else op

@@ -79,15 +79,25 @@ function frame(low, high, format) {
   return [svg, y];
 }
 
-// One bar for each op, from `span(row)[0]` to `[1]`. Bars of a colour are one path.
-function byLayer(title, caption, span, format, reveal) {
-  const spans = rows.map(span), ends = spans.filter(Boolean).flat();
-  if (!ends.some(Boolean)) return null;
-  const [svg, y] = frame(Math.min(0, least(ends)), Math.max(0, most(ends)), format);
+// The magnitude past which values would flatten the rest, as a mask's -1e9 does: the last before
+// a hundredfold gap in the upper half.
+function usualReach(values) {
+  const sizes = values.map(Math.abs).filter(Boolean).sort((a, b) => a - b);
+  return sizes.find((size, n) => 2 * n + 2 >= sizes.length && sizes[n + 1] > 100 * size) ?? Infinity;
+}
+
+// One bar for each op, from `span(row)[0]` to `[1]`, cut off at `reach`. A colour's are one path.
+function byLayer(title, caption, span, format, reveal, reach = () => Infinity) {
+  const spans = rows.map(span), all = spans.filter(Boolean).flat();
+  if (!all.some(Boolean)) return null;
+  const limit = reach(all), cut = x => Math.max(-limit, Math.min(limit, x)), shown = all.map(cut);
+  if (all.some(x => x !== cut(x))) caption += `; cut off at ${format(limit)}`;
+  const [svg, y] = frame(Math.min(0, least(shown)), Math.max(0, most(shown)), format);
   const pitch = (WIDTH - LEFT) / rows.length, paths = new Map();
   spans.forEach((ends, index) => {
     const colour = precisionColour(rows[index]), x = LEFT + (index + 0.5) * pitch;
-    if (ends) paths.set(colour, `${paths.get(colour) ?? ""}M${x} ${y(ends[0])}V${y(ends[1])}`);
+    const [from, to] = (ends ?? []).map(end => y(cut(end)));
+    if (ends) paths.set(colour, `${paths.get(colour) ?? ""}M${x} ${from}V${to}`);
   });
   for (const [stroke, d] of paths) {
     svg.append(shape("path", { d, stroke, "stroke-width": Math.max(0.7, Math.min(24, pitch * 0.75)) }));
@@ -129,15 +139,29 @@ function sizeAgainstAccuracy() {
   return div("card", element("h2", {}, "Size against accuracy"), div("faint", caption), svg);
 }
 
+function noisiestLayers(reveal) {
+  const layers = report.quantization?.worst_layers;
+  if (!layers?.length) return null;
+  const lines = layers.map(({ name, op, decibels }) => {
+    const place = rows.findIndex(row => row.op === op && row.name === name.split(";")[0]);
+    const line = `${JSON.stringify(name)} = "float32"  # ${op}, ${short(decibels)} dB`;
+    return element("pre", { onclick: () => reveal(place) }, line);
+  });
+  return div("card", element("h2", {}, "Layers that add the most noise"),
+    div("faint", "Under [layers] in a --recipe, each line widens one"), ...lines);
+}
+
 function charts(reveal) {
   const fromZero = field => row => row[field] ? [0, row[field]] : null;
   return div("charts",
     sizeAgainstAccuracy(),
     byLayer("Error by layer", `Signal to noise against ${report.reference}; higher is better`,
-      fromZero("decibels"), x => `${short(x)} dB`, reveal),
+      // Far below 0 dB lies only a mask whose constant was cut on purpose.
+      row => row.decibels ? [0, Math.max(row.decibels, -20)] : null, x => `${short(x)} dB`, reveal),
     byLayer("Bytes by layer", "Weights that each op reads", fromZero("bytes"), bytes, reveal),
     byLayer("Activation ranges", `Least and greatest value on ${report.inputs_used}`,
-      row => row.range, short, reveal),
+      row => /32|64/.test(row.type) && !/float/.test(row.type) ? null : row.range, // Not indices.
+      short, reveal, usualReach),
     byLayer("Memory over time", "Activations that exist while each op runs", fromZero("live"),
       bytes, reveal));
 }
@@ -242,6 +266,6 @@ document.title = `${title} · tensorkiln`;
 document.querySelector("main").replaceChildren(
   element("header", {}, div("kicker", `tensorkiln ${report.command}`), element("h1", {}, title),
     hasFigures ? null : div("faint", "LiteRT could not run this layer by layer, so errors and ranges are absent.")),
-  tiles(), charts(reveal), graphCard,
+  tiles(), charts(reveal), noisiestLayers(reveal) ?? "", graphCard,
   element("details", { className: "card", open: rows.length < 200 }, element("summary", {}, "Summary"),
     element("pre", {}, summary)));
