@@ -9,7 +9,8 @@ import pytest
 from support.commands import DIGITS, MNIST, succeed
 from tensorkiln.cli import main
 from tensorkiln.errors import DataError
-from tensorkiln.quantize.budget import read_labels, top_1
+from tensorkiln.formats.labels import read_labels
+from tensorkiln.quantize.budget import top_1
 from tensorkiln.quantize.recipe import Recipe
 
 MLIR = """// Résumé

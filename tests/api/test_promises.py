@@ -25,7 +25,8 @@ FLAGS = {
     "convert": GRAPH
     + """output to signature target no-fallback runtime-metadata runtime-version strip plugin
     allow-custom-ops no-verify report json quantize calibration calibration-method recipe io-type
-    op-set image-resize image-mean image-std eval labels max-drop min-snr scheduler context
+    op-set image-resize image-mean image-std eval labels max-drop min-snr scheduler
+    prefer max-ram tokenizer context
     max-size""",
     "inspect": GRAPH + "signature target report json",
     "compare": GRAPH + "data signature report json",
@@ -60,7 +61,7 @@ METHODS = {
     LoadedModel.batched: "max_batch_size allowed_batch_sizes timeout max_queued",
 }
 QUANTIZING = """quantize calibration_method recipe io_type op_set image_resize image_mean image_std
-    eval labels metric max_drop min_snr executor scheduler"""
+    eval labels metric max_drop min_snr executor scheduler prefer max_ram tokenizer max_size"""
 
 STORED = Path(__file__).with_name("stored")
 RECIPE_1 = """

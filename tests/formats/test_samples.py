@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from tensorkiln.errors import DataError
-from tensorkiln.formats.samples import Images, Samples, Slot, load_arrays
+from tensorkiln.formats.samples import Preprocessing, Samples, Slot, load_arrays
 
 FLOAT = np.dtype("float32")
 ONE = {"x": Slot((None, 2, 3), FLOAT)}
@@ -65,7 +65,7 @@ def test_images_of_any_size_case_and_mode_are_fitted_and_strays_passed_over(tmp_
     for stray in ("Thumbs.db", "._a.PNG", "notes.txt"):
         (tmp_path / stray).write_text("no picture")
     with pytest.warns(UserWarning, match=r"skipped 3 .*: \._a.PNG, Thumbs.db, notes.txt$"):
-        samples = Samples(tmp_path, {"x": Slot(shape, FLOAT)}, Images(mean=(10,), std=(20,)))
+        samples = Samples(tmp_path, {"x": Slot(shape, FLOAT)}, Preprocessing(mean=(10,), std=(20,)))
     expected = [np.full([size or 1 for size in shape], value) for value in (1, 2)]
     np.testing.assert_array_equal([sample["x"] for sample in samples], expected)
 

@@ -12,6 +12,7 @@ from tensorkiln.backends.tflite.runner import Runner
 from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.errors import DataError, UsageError, VerificationError
 from tensorkiln.frontends.tflite import import_tflite_bytes
+from tensorkiln.text import print_module
 
 WEIGHTS = w(4, 8)
 CALIBRATION, UNSEEN = np.split(np.random.default_rng(0).standard_normal((400, 8), np.float32), 2)
@@ -172,3 +173,17 @@ def test_other_formats_advise_weight_only_where_it_quantizes_something(to, tmp_p
     options = {"calibration": CALIBRATION * UNITS, "min_snr": 6}
     with pytest.raises(VerificationError, match="With --quantize weight-only"):
         kiln.convert(path, to=to, quantize="int8", **options)
+
+
+def test_each_noisy_layer_is_listed_once_by_a_name_that_a_recipe_selects(tmp_path):
+    module = model("1x8", lambda x: t.Reshape(t.Tanh(t.Reshape(dense(t.Tanh(x)), [2, 2])), [4]))
+    scope = "model.encoder.layer.0.attention.self/scaled_dot_product_attention"
+    computed = (op for op in module.walk() if op.name.startswith("tfl.") and op.operands)
+    for op, name in zip(computed, (scope, scope, "view", "tanh", "flatten")):
+        op.loc = op.results[0].name = name
+    (source := tmp_path / "m.mlir").write_text(print_module(module, locations=True))
+    report = int8(source).report
+    names = [layer["name"] for layer in report["quantization"]["worst_layers"]]
+    assert names in ([scope], [scope, "tanh"], ["tanh", scope]) and f"  {scope}\n" in f"{report}\n"
+    (recipe := tmp_path / "r.toml").write_text(f'version = 1\n[layers]\n"{scope}" = "float32"')
+    assert int8(source, recipe=recipe).report["quantization"]["multiply_adds"] == {"float32": 32}

@@ -22,6 +22,7 @@ from tensorkiln.formats.atomic import replace_folder, replacing
 from tensorkiln.formats.class_names import ClassNames, read_class_names
 from tensorkiln.formats.overwrite import seal
 from tensorkiln.formats.samples import Data
+from tensorkiln.formats.text_files import tokenizer_beside
 from tensorkiln.quantize.options import (
     QuantizationOptions,
     check_options,
@@ -96,7 +97,7 @@ def convert(
     of `tensorkiln convert`; docs/python.md describes them.
     """
     started = time.perf_counter()
-    check_options(quantizing, to)
+    check_options(quantizing, to, calibration is not None)
     check_image_options(quantizing, calibration, pixels or class_names is not None)
     if not fallback and (target is None or to == "saved-model"):
         raise UsageError("--no-fallback needs a --target, and is for .tflite files")
@@ -132,8 +133,11 @@ def convert(
             )
         if source.is_decoder:
             backend = backend_for(options, is_decoder=True)
-        elif context is not None or quantizing.get("max_size") is not None:
-            raise UsageError("--context and --max-size are for language models")
+        elif context is not None:
+            raise UsageError("--context is for language models")
+        elif isinstance(model, str | os.PathLike) and not quantizing.get("tokenizer"):
+            quantizing["tokenizer"] = tokenizer_beside(Path(model))
+        quantizing["_class_names"] = options.class_names
         if verify:
             source.check_against_framework()
         with source.named_in_errors():

@@ -52,7 +52,7 @@ class ConversionFiles:
         self._is_folder = to == "saved-model"
         self._writes_recipe = options.get("quantize") == "auto"
         self._recipe = options.get("recipe")
-        read = [options.get(name) for name in ("eval", "labels")]
+        read = [options.get(name) for name in ("eval", "labels", "tokenizer")]
         read += [] if self._writes_recipe else [self._recipe]
         self._inputs = [*model_files(model), *target_files(target)]
         self._inputs += paths_in(calibration, class_names, *plugins, *read)

@@ -13,8 +13,8 @@ from tensorkiln.quantize.feed import Feed
 from tensorkiln.quantize.options import (
     QuantizationOptions,
     asks_for_quantization,
-    image_options,
     io_types,
+    preprocessing,
 )
 from tensorkiln.rewrite import ModulePass, Rule
 from tensorkiln.runtime.values import Arrays, Engine
@@ -87,6 +87,8 @@ class Backend:
             "--io-type": io_types(options.quantizing),
             "--allow-custom-ops": options.allow_custom_ops,
             "--class-names": options.class_names,
+            "--max-size": options.quantizing.get("max_size"),
+            "--max-ram": options.quantizing.get("max_ram"),
         }.items():
             if given:
                 raise UsageError(f"{flag} is for .tflite files, not for --to {options.to}")
@@ -96,8 +98,8 @@ class Backend:
 
     def feed(self, source: Module, calibration: Data | None) -> Feed | None:
         """Returns the user's samples, as the source's inputs."""
-        images = image_options(self.options.quantizing)
-        return None if calibration is None else Feed(calibration, source, images)
+        steps = preprocessing(self.options.quantizing)
+        return None if calibration is None else Feed(calibration, source, steps)
 
     def dialect(self, source: Module) -> Literal["tf", "stablehlo", "tfl"]:
         """Returns the dialect in which `legalize` takes the module from the shared stages."""

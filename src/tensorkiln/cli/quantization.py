@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import cast
 
 from tensorkiln.errors import UsageError
-from tensorkiln.quantize.options import IO_TYPES, MODES, OP_SETS, RESIZES, QuantizationOptions
+from tensorkiln.quantize.options import (
+    IO_TYPES,
+    MODES,
+    OP_SETS,
+    PREFERENCES,
+    RESIZES,
+    QuantizationOptions,
+)
 
 
 def add_quantization_options(parser: argparse.ArgumentParser) -> None:
@@ -26,10 +33,13 @@ def add_quantization_options(parser: argparse.ArgumentParser) -> None:
     add("--image-resize", choices=RESIZES, help="how a folder's images are fitted to the input")
     add("--image-mean", metavar="M[,M,M]", type=numbers, help="taken from pixels of 0 to 255")
     add("--image-std", metavar="S[,S,S]", type=numbers, help="which are then divided by this")
+    add("--tokenizer", metavar="FILE.json", help="for text as DATA (default: the one beside it)")
     add("--eval", metavar="DATA", help="samples to score the result on, in any mode")
-    add("--labels", metavar="FILE", help="their classes: an .npy, or a number on each line")
+    add("--labels", metavar="FILE", help="their classes: an .npy, a CSV, or one on each line")
     add("--max-drop", metavar="POINTS", type=float, help="the top-1 accuracy it may lose (auto: 1)")
-    add("--min-snr", metavar="DB", type=float, help="the least signal to noise (auto: 20)")
+    add("--min-snr", metavar="DB", type=float, help="the least signal to noise of any output")
+    add("--prefer", choices=PREFERENCES, help="what auto minimizes (default: size)")
+    add("--max-ram", metavar="BYTES", help="the most arena on micro, or else peak activations")
     add("--max-size", metavar="BYTES", help="the most that the file may take: 250k, 108M, 2G")
     add("--scheduler", metavar="ADDRESS", help="calibrate and evaluate on this Dask cluster")
 

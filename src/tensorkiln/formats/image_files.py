@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorkiln.errors import DataError, warn
+from tensorkiln.errors import DataError
 from tensorkiln.formats.mapping import Array
 
 SUFFIXES = {
     *(".jfif", ".jpe", ".jpeg", ".jpg", ".pjpeg", ".jp2", ".png", ".apng", ".webp", ".avif"),
     *(".bmp", ".dib", ".gif", ".pbm", ".pgm", ".pnm", ".ppm", ".tga", ".tif", ".tiff"),
 }
-_NAMES_SHOWN = 3
 _MODES: dict[int | None, str] = {1: "L", 3: "RGB", 4: "RGBA"}  # By the number of channels.
 
 
@@ -38,31 +37,6 @@ def layout_of(shape: tuple[int | None, ...]) -> Layout | None:
         case channels, height, width if channels in (1, 3):
             return Layout(height, width, channels, 0)
     return None
-
-
-def images_in(folder: Path) -> list[Path]:
-    """Lists the images below `folder` by name, through links, and warns of what it skips."""
-    images, skipped = list[Path](), list[Path]()
-    try:
-        seen, pending = set[Path](), [folder]
-        while pending:  # Depth first, so that images come out sorted.
-            path = pending.pop()
-            is_hidden = path != folder and path.name.startswith(".")
-            is_image = path.suffix.lower() in SUFFIXES
-            if path.is_dir() and not is_hidden and path.resolve() not in seen:
-                seen.add(path.resolve())  # A link may lead back up.
-                pending += sorted(path.iterdir(), reverse=True)
-            elif is_image and path.is_file() and not is_hidden:
-                images.append(path)
-            elif is_image or path.is_dir() or not is_hidden:  # .DS_Store is not worth a word.
-                skipped.append(path.relative_to(folder))
-    except OSError as error:
-        raise DataError(f"{error.filename}: {error.strerror}") from error
-    if skipped:
-        names = ", ".join(map(str, skipped[:_NAMES_SHOWN]))
-        names += ", ..." * (len(skipped) > _NAMES_SHOWN)
-        warn(f"{folder}: skipped {len(skipped)} as hidden, read already or not an image: {names}")
-    return images
 
 
 def read_pixels(path: Path, layout: Layout, *, crops: bool) -> Array:

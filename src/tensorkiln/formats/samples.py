@@ -1,23 +1,27 @@
-"""DATA: the samples in an .npy, an .npz, a folder of images, or Python's arrays and iterables."""
+"""DATA: the samples in a file, a folder, or Python's arrays and iterables."""
 
 from __future__ import annotations
 
 import mmap
 import os
+import re
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkiln.errors import DataError, callers_code
-from tensorkiln.formats import image_files
+from tensorkiln.formats import audio_files, image_files, sample_folders, tables, text_files
 from tensorkiln.formats.mapping import Array
+from tensorkiln.formats.table_samples import TableSamples
 
 Data = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any]
 
+ARRAY_SUFFIXES, TEXT_SUFFIXES = {".npy", ".npz"}, {".txt"}
 MAX_UNMAPPED_BYTES = 1 << 24
 MAX_CLIPPED = 0.1  # Of an image's values. Resampling overshoots the range of pixels at edges.
 
@@ -38,42 +42,76 @@ class Slot(NamedTuple):
         return len(shape) == len(self.shape) and all(want in (None, got) for want, got in pairs)
 
 
-class Images(NamedTuple):
-    """How an image becomes a sample: fitted to the input, then `(pixel − mean) / std`."""
+class Preprocessing(NamedTuple):
+    """How files become samples. An image is fitted to the input, then `(pixel − mean) / std`."""
 
     resize: str = "stretch"  # Or "crop": scale to cover the input, and keep the middle.
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    tokenizer: Path | None = None  # By default, the tokenizer.json beside the text.
 
 
 class Samples:
     """Yields a checked dict of arrays for each sample, reading as it goes."""
 
-    def __init__(self, data: Data, slots: Mapping[str, Slot], images: Images | None = None) -> None:
-        self.slots, self.images = dict(slots), images or Images()
+    def __init__(
+        self, data: Data, slots: Mapping[str, Slot], preprocessing: Preprocessing | None = None
+    ) -> None:
+        self.slots, self.preprocessing = dict(slots), preprocessing or Preprocessing()
+        self._path = Path(data) if isinstance(data, str | os.PathLike) else None
         self.origin = os.fspath(data) if isinstance(data, str | os.PathLike) else "the data"
-        self._rows = self._open(data)
-        self.count = len(self._rows) if isinstance(self._rows, Sequence) else None
+        self.files: list[Path] = []  # Where each file is a sample.
+        self.class_names: list[str] = []  # Where subfolders name them.
+        self._labels: Any = None
+        self._rows = self._open_path(self._path) if self._path else self._open(data)
+        is_counted = isinstance(self._rows, Sequence | TableSamples)
+        self.count = len(self._rows) if is_counted else None  # type: ignore[arg-type]
 
     def __iter__(self) -> Iterator[dict[str, Array]]:
         number = -1
         for number, row in enumerate(_drawn(self._rows)):
-            where = f"{self.origin}: sample {number}"
-            named = self._by_name(self._read_image(row) if isinstance(row, Path) else row, where)
+            where = str(row) if isinstance(row, Path) else f"{self.origin}: sample {number}"
+            row = self._read_file(row) if isinstance(row, Path) else row
+            named = self._by_name(self._encode(row) if isinstance(row, str) else row, where)
             yield {name: _fit(named[name], name, slot, where) for name, slot in self.slots.items()}
         if number < 0:
             raise DataError(f"{self.origin} holds no samples; {self._expectation()}")
 
+    def labels(self) -> Array | None:
+        """Returns the labels that come with the samples: subfolders, a `y`, or a CSV's column."""
+        labels = self._rows.labels() if isinstance(self._rows, TableSamples) else self._labels
+        return None if labels is None else np.asarray(labels)
+
+    def _open_path(self, path: Path) -> Iterable[Any]:
+        media = [image_files.SUFFIXES, audio_files.SUFFIXES]
+        if path.is_dir():
+            kinds = [*(media[::-1] if self._waveforms else media), ARRAY_SUFFIXES]
+            self.files = sample_folders.files_in(path, kinds + [TEXT_SUFFIXES] * self._takes_text)
+            if classes := sample_folders.classes_of(path, self.files):
+                self._labels, self.class_names = classes, sample_folders.subfolders(path)
+            return self.files
+        suffix = path.suffix.lower()
+        if any(suffix in kind for kind in media):
+            return [path]
+        if suffix in TEXT_SUFFIXES and self._takes_text:
+            lines = [line for x in tables.text_lines(path) if (line := x.strip())]
+            if not all(re.fullmatch(r"[\d\s,;]+", line) for line in lines):  # Else token IDs.
+                return lines
+        if suffix in tables.SUFFIXES | TEXT_SUFFIXES:
+            shapes = {name: slot.shape for name, slot in self.slots.items()}
+            return TableSamples(path, shapes, self._takes_text)
+        return self._open(load_arrays(path))
+
     def _open(self, data: Any) -> Iterable[Any]:
-        if isinstance(data, str | os.PathLike):
-            if Path(data).is_dir():
-                return image_files.images_in(Path(data))
-            data = load_arrays(Path(data))
         if not isinstance(data, Mapping) and not hasattr(data, "__array__"):
             with callers_code():
                 rows: Iterable[Any] = data() if callable(data) else data
             return rows
-        columns = {name: np.asarray(x) for name, x in self._by_name(data, self.origin).items()}
+        if isinstance(data, Mapping):
+            data = _gathered(data)
+            if len(data) > 1 and (key := label_key(data.keys() - self.slots.keys())):
+                self._labels = data.pop(key)
+        columns = {name: _column(x) for name, x in self._by_name(data, self.origin).items()}
         counts = {name: len(column) if column.ndim else 0 for name, column in columns.items()}
         if len(set(counts.values())) > 1:
             listed = ", ".join(f"{count} of '{name}'" for name, count in counts.items())
@@ -103,12 +141,51 @@ class Samples:
         wanted = (f"'{name}' of shape {_format(slot.shape)}" for name, slot in self.slots.items())
         return f"the model takes {', '.join(wanted) or 'no input'}"
 
+    def _read_file(self, path: Path) -> Any:
+        suffix = path.suffix.lower()
+        if suffix in ARRAY_SUFFIXES:
+            return load_arrays(path)
+        if suffix in TEXT_SUFFIXES:
+            return "".join(tables.text_lines(path)).strip()
+        if suffix not in audio_files.SUFFIXES:
+            return self._read_image(path)
+        if self._waveforms is None:
+            raise DataError(
+                f"{self.origin} holds sound, but {self._expectation()}, which is no waveform. "
+                "Compute its features as in training, and save them as an .npy"
+            )
+        return self._waveforms.read(path)
+
+    @cached_property
+    def _waveforms(self) -> audio_files.Waveforms | None:
+        slots = list(self.slots.values())
+        return audio_files.reader_for(slots[0].shape, slots[0].dtype) if len(slots) == 1 else None
+
+    @property
+    def _takes_text(self) -> bool:
+        """Returns whether it takes strings, or integers that could be token IDs."""
+        return any(slot.dtype in (object, np.int32, np.int64) for slot in self.slots.values())
+
+    @cached_property
+    def _tokens(self) -> text_files.Tokens:
+        beside = self._path and text_files.tokenizer_beside(self._path)
+        if (tokenizer := self.preprocessing.tokenizer or beside) is None:
+            raise DataError(
+                f"{self.origin} holds text, but {self._expectation()}. Put its tokenizer.json "
+                "beside the text, or give it to convert as --tokenizer"
+            )
+        return text_files.Tokens(tokenizer, {name: x.shape for name, x in self.slots.items()})
+
+    def _encode(self, text: str) -> Any:
+        takes_strings = any(slot.dtype == object for slot in self.slots.values())
+        return text if takes_strings else self._tokens.encode(text)
+
     def _read_image(self, path: Path) -> Any:
         slot = next(iter(self.slots.values()))
         layout = image_files.layout_of(slot.shape or ())
         if layout is None:
             raise DataError(f"{self.origin} holds images, but {self._expectation()}")
-        resize, mean, std = self.images
+        resize, mean, std, _ = self.preprocessing
         if slot.mean:
             return image_files.read_pixels(path, layout, crops=resize == "crop")
         if not {len(mean), len(std)} <= {1, layout.channels}:
@@ -130,6 +207,31 @@ class _Rows(Sequence[dict[str, Array]]):
     def __getitem__(self, index: Any) -> Any:
         row = range(self.length)[index]
         return {name: _read_row(column, row) for name, column in self.columns.items()}
+
+
+def label_key(keys: Collection[str]) -> str | None:
+    """Returns the name, if any, under which labels are saved beside samples."""
+    found = {str(key).casefold(): key for key in keys}
+    return next((found[name] for name in tables.LABEL_NAMES if name in found), None)
+
+
+def _gathered(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Lists samples that were saved one by one: as `NAME/0` and on, or by `savez(*samples)`."""
+    places = [re.fullmatch(r"(.+/|arr_)(\d+)", str(key)) for key in arrays]
+    groups: dict[str, dict[int, Any]] = {}
+    for found, array in zip(places, arrays.values()):
+        if found:
+            groups.setdefault(found[1], {})[int(found[2])] = array
+    runs = {x: group for x, group in groups.items() if 1 < len(group) == max(group) + 1}
+    rest = {key: arrays[key] for key, x in zip(arrays, places) if not (x and x[1] in runs)}
+    return rest | {x.rstrip("/"): [group[n] for n in sorted(group)] for x, group in runs.items()}
+
+
+def _column(samples: Any) -> Array:
+    """Returns an array with a row for each sample, though they may differ in shape."""
+    if isinstance(samples, list | tuple) and len({np.shape(x) for x in samples}) > 1:
+        return np.fromiter(samples, object)
+    return np.asarray(samples)
 
 
 def _read_row(column: Array, row: int) -> Any:
@@ -156,7 +258,8 @@ def load_arrays(path: Path) -> Array | dict[str, Array]:
         raise DataError(f"{path}: {error.strerror or error}") from error
     except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise DataError(
-            f"{path}: not a whole .npy or .npz file of plain arrays; write one with numpy.save"
+            f"{path}: not a whole .npy or .npz file of plain arrays; write one with numpy.save, "
+            "or samples of different lengths with numpy.savez(file, *samples)"
         ) from error
 
 
@@ -203,6 +306,10 @@ def _fit(value: Any, name: str, slot: Slot, where: str) -> Array:
     for candidate in (shape, (1, *shape), shape[1:] if shape[:1] == (1,) else shape):
         if slot.admits(candidate):
             return array.reshape(candidate)
+    if array.ndim in (3, 4) and shape[-1] in (1, 3):  # An NHWC image, for an NCHW input.
+        moved = np.ascontiguousarray(np.moveaxis(array, -1, -3))
+        if slot.shape and slot.shape[1:2] == shape[-1:] and slot.admits((1, *moved.shape)[-4:]):
+            return moved.reshape((1, *moved.shape)[-4:])
     raise DataError(
         f"{where}: the input '{name}' has shape {_format(shape)}, but the model takes "
         f"{_format(slot.shape)}. The first axis of the data counts samples"

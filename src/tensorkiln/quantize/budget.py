@@ -3,17 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
-import re
-import warnings
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkiln.errors import DataError, callers_code
-from tensorkiln.formats.samples import load_arrays
 from tensorkiln.ir import Array
 from tensorkiln.runtime.values import Arrays
 
@@ -21,12 +17,16 @@ from tensorkiln.runtime.values import Arrays
 # The outputs are one array, or for a model with several, a dict of them.
 Metric = Callable[[Any, Any], float]
 
-FEW_SAMPLES = 1000
+FEW_SAMPLES = 1000  # To count classes on.
+FEW_MEASUREMENTS = 100  # To average a real error over.
+SPREAD = 0.2  # n · margin², where 7% of the answers change between right and wrong.
+UNSEEN_MISSES = 3  # A miss that n samples never show may still befall 3 in n others.
 RESAMPLES = 100
 STANDARD_ERRORS = 1.645  # The margin: 19 times in 20, as many other samples show no more loss.
 # A few thousand samples cannot prove a drop of a point, so the full margin would allow no loss at
 # all. Past half of the allowed drop, this many allowed drops of it are waived.
 WAIVED = 0.75
+SPARE = 0.25  # Of the limit: the most margin that is asked of a candidate that both halves pass.
 CHANCE_ERRORS = 3  # Standard errors by which the float model must beat guessing.
 
 
@@ -34,6 +34,21 @@ class Outcome(NamedTuple):
     score: float
     loss: float  # To hold against the budget's limit.
     margin: float  # For the chance in which samples were drawn.
+    is_suspect: bool = False  # Whether it strays so far from the float model that it had luck.
+
+
+class Outcomes(NamedTuple):
+    choosing: Outcome
+    confirming: Outcome | None  # None if the samples are too few to split.
+    whole: Outcome
+
+
+class Scoring(NamedTuple):
+    """One model's score and loss, as functions of the indices of samples."""
+
+    score: Callable[[Array], float]
+    loss: Callable[[Array], float]
+    is_suspect: bool = False
 
 
 class Budget:
@@ -42,24 +57,73 @@ class Budget:
     name: str
     limit: float
     float_score: float | None = None
-    is_coarse = False  # Whether a far noisier model may well score the same by chance.
+    unit: float | None = None  # Where the loss counts classes: what it is if all are missed.
 
     def __init__(self, count: int) -> None:
         self.count = count
 
-    def judge(self, answers: Sequence[Arrays]) -> Outcome:
-        raise NotImplementedError
+    @property
+    def is_coarse(self) -> bool:
+        """Returns whether a far noisier model may well score the same by chance."""
+        return self.unit is not None and self.count < FEW_SAMPLES
 
-    def _resampled(self, score: float, loss: Callable[[Array], float]) -> Outcome:
-        """Bootstraps a margin for any metric. `loss` takes indices of samples."""
-        draws = np.random.default_rng(0).integers(0, self.count, (RESAMPLES, self.count))
-        losses = [each for picked in draws if math.isfinite(each := loss(picked))]
-        margin = STANDARD_ERRORS * float(np.std(losses or [0.0]))
-        return Outcome(score, loss(np.arange(self.count)), margin)
+    @cached_property
+    def confirming(self) -> Array:
+        """Returns a random half of the samples, or none if half would be too few to choose on."""
+        half, unit = self.count // 2, self.unit or 0
+        suffices = half >= FEW_MEASUREMENTS and half * self.limit**2 >= SPREAD * unit**2
+        return np.random.default_rng(0).permutation(self.count)[: half * suffices]
+
+    def judge_parts(self, answers: Sequence[Arrays]) -> Outcomes:
+        scoring, everything = self._scoring(answers), np.arange(self.count)
+        whole = _outcome(scoring, everything)
+        if not self.confirming.size:
+            return Outcomes(whole, None, whole)
+        choosing = np.setdiff1d(everything, self.confirming)
+        return Outcomes(_outcome(scoring, choosing), _outcome(scoring, self.confirming), whole)
+
+    def holds(self, outcome: Outcome) -> bool:
+        return outcome.loss <= self.limit and not outcome.is_suspect
+
+    def confirms(self, outcomes: Outcomes) -> bool:
+        """Returns whether the other half keeps to the limit too, and both with room to spare."""
+        _, confirming, whole = outcomes
+        spare = min(whole.margin, SPARE * self.limit)
+        return not confirming or (self.holds(confirming) and whole.loss <= self.limit - spare)
 
     def aim(self, outcome: Outcome) -> float:
-        """Returns the loss that a candidate must keep to on these samples."""
+        """Returns the loss that a candidate must keep to on the samples that choose."""
         return self.limit - outcome.margin
+
+    def samples_to_prove(self, outcome: Outcome) -> int | None:
+        """Returns about how many would bring the margin inside the limit, if these do not.
+
+        A margin falls with the square root of the count. No count proves a limit of 0.
+        """
+        if not self.limit:
+            return None
+        room = self.limit - max(outcome.loss, 0) or self.limit / 2
+        needed = self.count * (outcome.margin / room) ** 2
+        needed = max(needed, UNSEEN_MISSES * (self.unit or 0) / self.limit)
+        if needed <= self.count:
+            return None
+        step = 10 ** max(int(math.log10(needed)) - 1, 0)
+        return int(math.ceil(needed / step) * step)
+
+    def shown_margin(self, loss: float, margin: float) -> float:
+        """Returns a margin in the units of the score."""
+        return margin
+
+    def _scoring(self, answers: Sequence[Arrays]) -> Scoring:
+        raise NotImplementedError
+
+
+def _outcome(scoring: Scoring, samples: Array) -> Outcome:
+    """Bootstraps a margin for any metric."""
+    draws = np.random.default_rng(0).integers(0, len(samples), (RESAMPLES, len(samples)))
+    losses = [each for picked in draws if math.isfinite(each := scoring.loss(samples[picked]))]
+    margin = STANDARD_ERRORS * float(np.std(losses or [0.0]))
+    return Outcome(scoring.score(samples), scoring.loss(samples), margin, scoring.is_suspect)
 
 
 class MaxDrop(Budget):
@@ -72,7 +136,7 @@ class MaxDrop(Budget):
         self.name = "top-1" if metric is None else getattr(metric, "__name__", "metric")
         if labels is not None and len(labels) != self.count:
             raise DataError(f"there are {len(labels)} labels for {self.count} evaluation samples")
-        self.is_coarse = self.count < FEW_SAMPLES
+        self.unit = 100.0 if metric is None else 100 * (limit or 1)  # Taken to be as hard to prove.
         self.float_score = self.score_of(right)
         if metric is None and labels is not None:
             _refuse_chance(*_classes(labels, next(iter(self.right.values()))))
@@ -83,13 +147,17 @@ class MaxDrop(Budget):
     def score_of(self, answers: Sequence[Arrays]) -> float:
         return self._score(_stacked(answers), np.arange(self.count))
 
-    def judge(self, answers: Sequence[Arrays]) -> Outcome:
+    def _scoring(self, answers: Sequence[Arrays]) -> Scoring:
         outputs = _stacked(answers)
 
         def loss(picked: Array) -> float:
             return round(self._score(self.right, picked) - self._score(outputs, picked), 9)
 
-        return self._resampled(self.score_of(answers), loss)
+        is_suspect = False
+        if self.metric is top_1 and not self.confirming.size:
+            (got,), (right,) = outputs.values(), self.right.values()
+            is_suspect = expected_drop(got, right) > self.limit
+        return Scoring(lambda picked: self._score(outputs, picked), loss, is_suspect)
 
     def _score(self, outputs: Arrays, picked: Array) -> float:
         taken = {name: array[picked] for name, array in outputs.items()}
@@ -101,60 +169,27 @@ class MaxDrop(Budget):
 
     def aim(self, outcome: Outcome) -> float:
         """Returns the loss to keep to. A gain over float is luck, and offsets no margin."""
+        if self.confirming.size:  # Samples that had no part in the choice are the safeguard.
+            return self.limit
         margin = max(min(outcome.margin, self.limit / 2), outcome.margin - WAIVED * self.limit)
         return self.limit - margin if margin <= self.limit else -math.inf
 
 
-class MinDecibels(Budget):
-    """The signal to noise of the worst part of any real output. Its loss is that, negated.
+def expected_drop(got: Array, right: Array) -> float:
+    """Returns the points of top-1 that `got` loses, if the float model's probabilities are true.
 
-    `noise` maps answers to [samples, parts]: each sample's noise, as a share of the part's signal.
+    It needs no labels, and varies far less by chance than the drop that a few labels show.
     """
-
-    name = "dB"
-
-    def __init__(
-        self, count: int, floor: float, noise: Callable[[Sequence[Arrays]], Array]
-    ) -> None:
-        super().__init__(count)
-        self.limit, self._noise = -floor, noise
-
-    def __str__(self) -> str:
-        return f"at least {-self.limit:g} dB of signal to noise"
-
-    def judge(self, answers: Sequence[Arrays]) -> Outcome:
-        shares = self._noise(answers)
-
-        def loss(picked: Array) -> float:
-            return 10 * math.log10(max(shares[picked].mean(0).max(), 1e-30))
-
-        return self._resampled(-loss(np.arange(self.count)), loss)
-
-
-class MinAgreement(Budget):
-    """The percentage of the float model's choices that the worst integer output keeps.
-
-    `misses` maps answers to [samples, outputs]: the share of each sample's choices that differ.
-    """
-
-    name = "agreement"
-
-    def __init__(
-        self, count: int, floor: float, misses: Callable[[Sequence[Arrays]], Array]
-    ) -> None:
-        super().__init__(count)
-        self.limit, self._misses, self.is_coarse = 100 - floor, misses, count < FEW_SAMPLES
-
-    def __str__(self) -> str:
-        return f"at least {100 - self.limit:g}% agreement with the float model"
-
-    def judge(self, answers: Sequence[Arrays]) -> Outcome:
-        shares = self._misses(answers)
-
-        def loss(picked: Array) -> float:
-            return 100 * float(shares[picked].mean(0).max())
-
-        return self._resampled(100 - loss(np.arange(self.count)), loss)
+    if right.dtype.kind != "f":  # Classes alone: half of the changes are taken to be losses.
+        return 50 * float(np.mean(got != right))
+    is_probability = 0 <= right.min() <= right.max() <= 1
+    if right.shape[1:] in ((), (1,)):
+        pairs = (x.reshape(-1, 1) for x in (got, right))
+        got, right = (np.hstack([1 - x if is_probability else 0 * x, x]) for x in pairs)
+    chances = right if is_probability else np.exp(right - right.max(-1, keepdims=True))
+    chances = chances / chances.sum(-1, keepdims=True).clip(1)
+    chosen = np.take_along_axis(chances, got.argmax(-1)[..., None], -1)[..., 0]
+    return 100 * float(np.mean(chances.max(-1) - chosen))
 
 
 def _stacked(answers: Sequence[Arrays]) -> Arrays:
@@ -182,8 +217,9 @@ def _refuse_chance(labels: Array, predicted: Array) -> None:
     if accuracy <= chance + min(luck, (1 - chance) / 2):
         raise DataError(
             f"the float model gets {accuracy:.1%} of the labels right; chance gets {chance:.1%}."
-            " Check that the labels are in the samples' order and count from 0, and that the"
-            " samples are preprocessed as in training"
+            " Check that the labels are in the samples' order and count from 0 (names count in"
+            " sorted order, or as in --class-names), and that the samples are preprocessed as in"
+            " training"
         )
 
 
@@ -210,30 +246,3 @@ def _classes(labels: Array, outputs: Array | Arrays) -> tuple[Array, Array]:
     if (wrong := (labels < 0) | (labels >= classes) | (labels % 1 != 0)).any():
         raise DataError(f"the label {labels[wrong][0]} is no class of the model's; count from 0")
     return labels.ravel(), predicted.ravel()
-
-
-def read_labels(labels: Any) -> Array:
-    """Reads an array, an .npy, an .npz of one, or text with a class or one-hot row a line."""
-    if not isinstance(labels, str | os.PathLike):
-        return np.atleast_1d(labels)
-    path = Path(labels)
-    if path.suffix.lower() in (".npy", ".npz"):
-        loaded = load_arrays(path)
-        arrays = list(loaded.values()) if isinstance(loaded, dict) else [loaded]
-        if len(arrays) != 1:
-            raise DataError(f"{path} holds {len(arrays)} arrays; the labels must be its only one")
-        return np.atleast_1d(arrays[0])
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        with warnings.catch_warnings(action="ignore"):  # Of an empty file, which counts 0 labels.
-            rows = re.sub('[,;"]', " ", text).splitlines()
-            numbers = np.loadtxt(rows, comments="# ", ndmin=1)  # Not #N/A.
-    except OSError as error:
-        raise DataError(f"{path}: {error.strerror}") from error
-    except ValueError as error:
-        cause = str(error).partition(";")[0].rstrip(".")
-        raise DataError(
-            f"{path}: {cause}. Labels are an .npy, or UTF-8 text with a class number on each line"
-        ) from error
-    is_whole = np.all(np.abs(numbers) < 2**53) and not np.any(numbers % 1)
-    return numbers.astype(np.int64) if is_whole else numbers

@@ -81,9 +81,10 @@ class Driver:
     def _choose(self) -> Quantization:
         """Settles each layer's precision, where the mode leaves that open, and builds the model."""
         if self.mode == "auto":
-            search = Search(self.plain, self.quantizer, self.evaluation, self.load)
+            uncalibrated = partial(self.forms, self.plain, self.options)
+            search = Search(self.plain, self.quantizer, uncalibrated, self.evaluation, self.load)
             self.recipe, result = search.run()
-            self.facts["search"] = search.facts()
+            self.facts["search"] = search.facts
             self.facts["warnings"] += search.warnings
             return result
         if self.mode == "int4" and self.method == FITTED:
@@ -127,7 +128,7 @@ class Driver:
                 "steps": quantizer.refinements,
                 **self.evaluation.calibration_facts(feed, quantizer.samples),
             }
-            self.facts["warnings"] += data_warnings(quantizer.samples)
+            self.facts["warnings"] += [*data_warnings(quantizer.samples), *quantizer.warnings]
         elif self.mode == "auto" or not quantizer.trained_precision:
             raise UsageError(
                 "integer activations need --calibration DATA: a hundred or so typical inputs. "

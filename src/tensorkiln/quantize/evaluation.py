@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from tensorkiln.dialects.func import Signature, signature_of, signatures
-from tensorkiln.errors import UsageError
+from tensorkiln.errors import DataError, UsageError, warn
 from tensorkiln.evaluate import Evaluator
+from tensorkiln.formats.labels import class_numbers, read_labels
 from tensorkiln.formats.samples import Samples
 from tensorkiln.ir import Array, Module
-from tensorkiln.quantize.budget import MaxDrop, read_labels
+from tensorkiln.quantize.budget import MaxDrop
 from tensorkiln.quantize.feed import Feed
-from tensorkiln.quantize.options import QuantizationOptions, image_options
+from tensorkiln.quantize.options import NEEDS_LABELS, QuantizationOptions, preprocessing
 from tensorkiln.quantize.parallel import progress
 from tensorkiln.quantize.units import check_units
 from tensorkiln.runtime.values import Arrays, Engine, run_real, slots
@@ -33,14 +37,19 @@ class Evaluation:
 
     def __init__(self, options: QuantizationOptions, signature: Signature) -> None:
         self.options, self.signature = options, signature
-        self.is_labelled = any(options.get(name) is not None for name in ("labels", "metric"))
+        if options.get("max_drop") is not None and not self.is_labelled:
+            raise UsageError(f"--max-drop {NEEDS_LABELS}")
+
+    @property
+    def is_labelled(self) -> bool:
+        return self.options.get("metric") is not None or self._labels is not None
 
     @cached_property
     def samples(self) -> Samples | list[Arrays] | None:
         """Returns the samples, in a form that can be read again and again."""
         if (data := self.options.get("eval")) is None:
             return None
-        samples = Samples(data, slots(self.signature), image_options(self.options))
+        samples = Samples(data, slots(self.signature), preprocessing(self.options))
         if samples.count is not None:
             return samples
         return [{name: x.copy() for name, x in sample.items()} for sample in samples]
@@ -52,8 +61,25 @@ class Evaluation:
 
     @cached_property
     def _labels(self) -> Array | None:
-        labels = self.options.get("labels")
-        return None if labels is None else read_labels(labels)
+        """Returns `--labels`, or else those that come with the samples, if they suit the model."""
+        options, samples = self.options, self.samples
+        files = samples.files if isinstance(samples, Samples) else []
+        has_metric, classes = options.get("metric") is not None, _class_count(self.signature)
+        names = options.get("_class_names") or ()
+        if (given := options.get("labels")) is not None:
+            labels = read_labels(given, files)
+            return labels if has_metric and not names else class_numbers(labels, names, classes)
+        if not isinstance(samples, Samples) or (own := samples.labels()) is None:
+            return None
+        if has_metric:
+            return class_numbers(own, names or samples.class_names, None) if files else own
+        try:
+            return _as_classes(own, names, samples.class_names, self.signature)
+        except DataError as misfit:
+            if options.get("max_drop") is not None:
+                raise DataError(f"{samples.origin}: {misfit}") from None
+            warn(f"{samples.origin}: its labels are not used, since {misfit}")
+            return None
 
     def calibration_facts(self, feed: Feed, kept: BySignature) -> dict[str, Any]:
         """Returns the report's `inputs`, once the samples are known to suit --eval's."""
@@ -94,7 +120,8 @@ class Evaluation:
         Without `verify`, only --eval and the stated limits are heeded.
         """
         min_snr, max_drop = self.options.get("min_snr"), self.options.get("max_drop")
-        if self.options.get("quantize") == "auto" and self.is_labelled and max_drop is None:
+        is_auto = self.options.get("quantize") == "auto"
+        if is_auto and self.is_labelled and max_drop is None and min_snr is None:
             max_drop = DEFAULT_MAX_DROP
         outputs = (x for each in signatures(plain.module) for x in each.outputs.values())
         if min_snr is not None and all(x.element.is_integer for x in outputs):
@@ -116,6 +143,37 @@ class Evaluation:
         accuracy = self.accuracy if self.is_labelled else None
         limits = Limits(min_snr, max_drop, accuracy, has_defaults=verify)
         return Judge(plain, evidence, limits) if evidence or verify else None
+
+
+def _class_count(signature: Signature) -> int | None:
+    """Returns how many classes a model's scores tell apart. One score tells two."""
+    first, *others = signature.outputs.values()
+    if others or first.element.is_integer or (shape := first.tensor.shape) is None:
+        return None
+    return 2 if shape[-1:] in ((), (1,)) or shape == (None,) else shape[-1]
+
+
+def _as_classes(
+    labels: Array, names: Sequence[str], folders: Sequence[str], signature: Signature
+) -> Array:
+    """Returns labels that nobody asked for, or raises if they may be meant for another task."""
+    first, *others = signature.outputs.values()
+    classes = _class_count(signature)
+    if others or math.prod(size or 1 for size in first.tensor.shape or ()) > (classes or 1):
+        raise DataError("the model does not give one class for a sample")
+    if folders and not names and classes not in (None, len(folders)):
+        raise DataError(
+            f"it has {len(folders)} subfolders, but the model {classes} classes; "
+            "--class-names would tell which they are"
+        )
+    numbers = class_numbers(labels, names or folders, classes)
+    is_whole = numbers.size and numbers.dtype.kind in "iubf" and not np.any(numbers % 1)
+    if not is_whole or numbers.min() < 0 or numbers.max() >= (classes or math.inf):
+        raise DataError("they are not all classes of the model's, counted from 0")
+    is_one_each = numbers is labels and numbers.size == len(numbers)
+    if is_one_each and 2 * (int(numbers.max()) + 1) < (classes or 0):
+        raise DataError(f"they are few of {classes} classes; if that is so, give them as --labels")
+    return numbers
 
 
 class _Shown:

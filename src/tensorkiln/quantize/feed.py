@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorkiln.dialects.func import Signature, signatures
 from tensorkiln.errors import DataError, UsageError, callers_code
-from tensorkiln.formats.samples import Data, Images, Samples
+from tensorkiln.formats.samples import Data, Preprocessing, Samples
 from tensorkiln.ir import Module
 from tensorkiln.runtime.values import Arrays, slots
 
@@ -17,7 +17,9 @@ from tensorkiln.runtime.values import Arrays, slots
 class Feed:
     """`data` serves every signature, unless it is a dict with the data of each under its key."""
 
-    def __init__(self, data: Data, module: Module, images: Images | None = None) -> None:
+    def __init__(
+        self, data: Data, module: Module, preprocessing: Preprocessing | None = None
+    ) -> None:
         keys = {signature.key for signature in signatures(module)}
         if isinstance(data, Iterator) and len(keys) > 1:
             with callers_code():
@@ -31,7 +33,7 @@ class Feed:
             )
         self._is_keyed = is_keyed
         self._data: Any = data if is_keyed else dict.fromkeys(keys, data)
-        self._images = images
+        self._preprocessing = preprocessing
         self._streams: dict[str, Iterable[Arrays]] = {}
         self.ranges: dict[str, dict[str, list[float]]] = {}  # Of each input, as far as it was read.
         self.counts: dict[str, int | None] = {}  # Of the open streams, where it is known.
@@ -40,7 +42,7 @@ class Feed:
         """Returns a signature's samples, which may be readable only once."""
         key = signature.key
         if key not in self._streams:
-            samples = Samples(self._data[key], slots(signature), self._images)
+            samples = Samples(self._data[key], slots(signature), self._preprocessing)
             self._streams[key], self.counts[key] = self._noting(samples, key), samples.count
         return self._streams[key]
 

@@ -6,12 +6,13 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.images import Normalization
 from tensorkiln.errors import UsageError, callers_code
-from tensorkiln.formats.samples import Data, Images
+from tensorkiln.formats.samples import Data, Preprocessing
 from tensorkiln.ir import F32, I8, I16, U8, Module, Scalar
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ MODES = "float16", "dynamic", "weight-only", "int8", "int16x8", "int4", "auto"
 IO_TYPES = {"float32": F32, "int8": I8, "uint8": U8, "int16": I16}
 OP_SETS = "xla", "tf", "uniform-quantized"
 RESIZES = "stretch", "crop"
+PREFERENCES = "size", "speed"
+NEEDS_LABELS = "needs --eval and --labels, unless --eval has its own; without labels, use --min-snr"
 
 
 class QuantizationOptions(TypedDict, total=False):
@@ -34,38 +37,47 @@ class QuantizationOptions(TypedDict, total=False):
     image_resize: str | None
     image_mean: float | Sequence[float] | None
     image_std: float | Sequence[float] | None
+    tokenizer: str | os.PathLike[str] | None
     eval: Data | None
     labels: Any
     metric: Callable[[Any, Any], float] | None
     max_drop: float | None
     min_snr: float | None
+    prefer: str | None
     max_size: int | str | None
+    max_ram: int | str | None
     executor: Executor | None
     scheduler: str | None
+    _class_names: Sequence[str] | None  # Private: --class-names, which number the labels.
     _vetoes: Sequence[Callable[[Any, Any], str]] | None  # Private: how `lite` narrows precisions.
 
 
-def check_options(options: QuantizationOptions, to: str) -> None:
+def check_options(options: QuantizationOptions, to: str, has_calibration: bool = False) -> None:
     """Refuses options that would be ignored, since whoever gave them expects an effect."""
     if unknown := options.keys() - QuantizationOptions.__annotations__.keys():
         with callers_code():
             raise TypeError(f"convert() got an unexpected keyword argument '{min(unknown)}'")
     given: dict[str, Any] = {name: x for name, x in options.items() if x is not None}
-    known = {"quantize": MODES, "op_set": OP_SETS, "image_resize": RESIZES}
+    known = {"quantize": MODES, "op_set": OP_SETS, "image_resize": RESIZES, "prefer": PREFERENCES}
     for name, choices in known.items():
         if given.get(name, choices[0]) not in choices:
             raise UsageError(f"{_flag(name)} takes {', '.join(choices)}; not '{given[name]}'")
     io_types(options)
     max_size(options)
-    if "labels" in given or "metric" in given:
-        if "eval" not in given:
-            raise UsageError("--labels needs the samples that they belong to, as --eval")
-        if "min_snr" in given and given.get("quantize") == "auto":
-            raise UsageError("auto takes one budget: with labels it is --max-drop, not --min-snr")
-    elif "max_drop" in given:
-        raise UsageError("--max-drop needs --eval and --labels; without labels, use --min-snr")
+    max_ram(options)
+    is_auto, labelled = given.get("quantize") == "auto", given.keys() & {"labels", "metric"}
+    if "prefer" in given and not is_auto:
+        raise UsageError("--prefer is for --quantize auto")
+    if labelled and "eval" not in given:
+        raise UsageError("--labels needs the samples that they belong to, as --eval")
+    if "max_drop" in given and "eval" not in given:
+        raise UsageError(f"--max-drop {NEEDS_LABELS}")
+    if is_auto and "min_snr" in given and (labelled or "max_drop" in given):
+        raise UsageError("auto takes one budget: with labels it is --max-drop, not --min-snr")
     if not (0 <= given.get("max_drop", 0) < math.inf and math.isfinite(given.get("min_snr", 0))):
         raise UsageError("--max-drop takes a number from 0 up, and --min-snr a finite one")
+    if "tokenizer" in given and not (has_calibration or "eval" in given):
+        raise UsageError("--tokenizer reads the text of --calibration or --eval; give one")
     if "op_set" in given and not (to == "saved-model" and asks_for_quantization(options)):
         raise UsageError("--op-set is for --to saved-model with --quantize or --recipe")
     if "executor" in given and "scheduler" in given:
@@ -95,6 +107,12 @@ def max_size(options: QuantizationOptions) -> int | None:
     return None if given is None else parse_bytes(given, "--max-size")
 
 
+def max_ram(options: QuantizationOptions) -> int | None:
+    """Returns the most bytes that the file may need to run."""
+    given = options.get("max_ram")
+    return None if given is None else parse_bytes(given, "--max-ram")
+
+
 def parse_bytes(given: int | str, flag: str) -> int:
     """Returns a count of bytes, in which 250k is 250,000, and M and G are alike."""
     found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([kmg]?)b?", str(given).lower())
@@ -109,20 +127,21 @@ def has_trained_ranges(module: Module) -> bool:
     return any(isinstance(op, tfl.Quantize) and op.input.element is F32 for op in module.walk())
 
 
-def image_options(options: QuantizationOptions) -> Images:
+def preprocessing(options: QuantizationOptions) -> Preprocessing:
     mean, std = _numbers(options.get("image_mean"), 0.0), _numbers(options.get("image_std"), 1.0)
     if not all(map(math.isfinite, mean + std)):
         raise UsageError("--image-mean and --image-std take finite numbers")
     if 0 in std:
         raise UsageError("--image-std divides the pixels, so it cannot be 0")
-    return Images(options.get("image_resize") or RESIZES[0], mean, std)
+    tokenizer = Path(given) if (given := options.get("tokenizer")) else None
+    return Preprocessing(options.get("image_resize") or RESIZES[0], mean, std, tokenizer)
 
 
 def normalization(options: QuantizationOptions) -> Normalization | None:
     """Returns the images' mean and std, if either is given."""
     if options.get("image_mean") is None and options.get("image_std") is None:
         return None
-    return image_options(options)[1:]
+    return preprocessing(options)[1:3]
 
 
 def _numbers(given: float | Sequence[float] | None, default: float) -> tuple[float, ...]:

@@ -14,7 +14,6 @@ INT8_SHARE = 0.05  # Of the weights: what the int4 mode keeps at 8 bits.
 RUNG_SHARE = 0.01  # Of the weights: the least by which the search's candidates differ.
 TRIED_IN_TURN = 8  # The smallest candidates; they differ too little for bisection to rank them.
 LIKE_MARGIN = 1.5
-BEYOND_INT8 = "int16x8", "float16"
 
 
 class Sensitivity(NamedTuple):
@@ -66,15 +65,13 @@ def ladder(layers: Mapping[str, Sensitivity], cautious: bool = False) -> list[Re
     return [*recipes, Recipe("int8")]
 
 
-class Choice(NamedTuple):
-    recipe: Recipe | None  # None if nothing is within the budget.
-    has_margin: bool = False
-
-
 def smallest_within(
-    budget: Budget, recipes: list[Recipe], measure: Callable[[Recipe], Outcome]
-) -> Choice:
-    """Picks the smallest recipe in budget. The last is all int8; wider ones come after it."""
+    budget: Budget,
+    recipes: list[Recipe],
+    measure: Callable[[Recipe], Outcome],
+    is_confirmed: Callable[[Recipe], bool] = lambda _: True,
+) -> Recipe | None:
+    """Picks the smallest recipe in budget that other samples confirm. The last is all int8."""
     measure = cache(measure)
 
     def has_margin(recipe: Recipe) -> bool:
@@ -86,23 +83,17 @@ def smallest_within(
         """Returns whether it has the margin or, where even int8 lacks that, is int8's equal: no
         worse, and not by the chance of many errors that cancel."""
         if has_margin(recipe) or has_margin(recipes[-1]):
-            return has_margin(recipe)
-        _, loss, margin = measure(recipe)
+            return has_margin(recipe) and is_confirmed(recipe)
+        _, loss, margin, _ = measure(recipe)
         is_no_worse = loss <= min(int8.loss, budget.limit)
-        return is_no_worse and margin <= LIKE_MARGIN * max(int8.margin, budget.limit)
+        is_alike = margin <= LIKE_MARGIN * max(int8.margin, budget.limit)
+        return is_no_worse and is_alike and is_confirmed(recipe)
 
-    if int8.loss <= budget.limit:
-        chosen = next(filter(passes, recipes[:TRIED_IN_TURN]), None)
-        if chosen is None:
-            chosen = recipes[
-                bisect_left(recipes, True, TRIED_IN_TURN, len(recipes) - 1, key=passes)
-            ]
-        return Choice(chosen, has_margin(chosen))
     # Counts on a few samples are coarse: int8 may have missed by chance, and wider is far slower.
-    is_unlucky = budget.is_coarse and int8.loss - int8.margin <= budget.limit
-    if is_unlucky and (chosen := next(filter(passes, recipes[:TRIED_IN_TURN]), None)):
-        return Choice(chosen, has_margin(chosen))
-    for recipe in map(Recipe, BEYOND_INT8):
-        if measure(recipe).loss <= budget.limit:
-            return Choice(recipe, has_margin(recipe))
-    return Choice(None)
+    if int8.loss - int8.margin * budget.is_coarse > budget.limit:
+        return None
+    chosen = next(filter(passes, recipes[:TRIED_IN_TURN]), None)
+    if chosen is None and int8.loss <= budget.limit:
+        first, last = min(TRIED_IN_TURN, len(recipes) - 1), len(recipes) - 1
+        return recipes[bisect_left(recipes, True, first, last, key=passes)]
+    return chosen

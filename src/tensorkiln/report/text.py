@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorkiln.ir import spell_shape
 from tensorkiln.report import placement
-from tensorkiln.report.layout import labelled, short_name, some_names, table
+from tensorkiln.report.layout import labelled, recipe_key, short_name, some_names, table
 
 Facts = dict[str, Any]
 LAYERS_SHOWN = TENSORS_SHOWN = 10
@@ -56,11 +56,11 @@ def _quantization(facts: Facts, evaluation: list[str]) -> list[str]:
         names = some_names([op["name"] for op in ops])
         lines += labelled("in float", f"{kinds} at {names}: {reason}")
     rows = [
-        (_figures(x)[-1], f"{short_name(x['name'])} ({x['op']})")
-        for x in facts.get("worst_layers", ())
+        (_figures(x)[-1], x["op"], recipe_key(x["name"])) for x in facts.get("worst_layers", ())
     ]
     lines += _measured(facts) + _divergence(facts.get("divergence")) + evaluation
-    lines += table(("dB", "layers that add the most noise"), rows, numbers=1)
+    heads = "dB", "op", "layers that add the most noise, as a --recipe names them"
+    lines += table(heads, rows, numbers=1)
     lines += _search(facts) if "search" in facts else []
     return lines + labelled("recipe", facts.get("recipe_file", ""))
 
@@ -107,18 +107,32 @@ def _output_figures(output: Facts) -> str:
 
 def _search(facts: Facts) -> list[str]:
     search = facts["search"]
+    has_ram = any(x["ram_bytes"] for x in search["candidates"])
+    digits = 4 if search["metric"] == "cosine" else 2
     rows = [
         (
             f"{x['bytes']:,}",
-            "" if x["score"] is None else f"{x['score']:.2f}",
-            f"±{x['margin']:.2f}" if "margin" in x else "",
+            *([f"{x['ram_bytes']:,}"] if has_ram else ()),
+            "" if x["score"] is None else f"{x['score']:.{digits}f}",
+            f"±{x['margin']:.{digits}f}" if "margin" in x else "",
             f"{x['milliseconds']:.3f}",
             _precisions(x) + "  <- chosen" * x.get("chosen", False),
         )
         for x in search["candidates"]
     ]
-    lines = [*table(("bytes", search["metric"], "margin", "ms", "precisions"), rows, numbers=4), ""]
-    return lines + labelled("budget", f"{search['budget']}, on {search['samples']} samples")
+    time = "ms" if search["times"] == "measured" else "est. ms"
+    heads = "bytes", *["RAM"] * has_ram, search["metric"], "margin", time, "precisions"
+    used = f"{search['budget']}, on {search['samples']} samples"
+    if confirming := search["confirmed_on"]:
+        used += f": chosen on {search['samples'] - confirming}, and confirmed on {confirming}"
+    if needed := search["samples_to_prove"]:
+        used += f"; about {needed:,} would prove it"
+    lines = [*table(heads, rows, numbers=len(heads) - 1), "", *labelled("budget", used)]
+    if ratio := search["slower_than_float"]:
+        advice = "; --prefer speed looks for a faster file" * (search["prefer"] == "size")
+        remark = f"it is {ratio:.1f} times slower than float, as {search['times']}{advice}"
+        lines += labelled("speed", remark)
+    return lines
 
 
 def _shares(counts: dict[str, int]) -> str:

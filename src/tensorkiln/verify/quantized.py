@@ -33,7 +33,7 @@ class Runner(Protocol):
     file: bytes
 
     def __call__(self, samples: Iterable[Arrays]) -> list[Arrays]: ...
-    def seconds_per_call(self, sample: Arrays) -> float: ...
+    def prepared(self, sample: Arrays) -> Callable[[], object]: ...
 
 
 class Model(NamedTuple):
@@ -44,6 +44,8 @@ class Model(NamedTuple):
     runner: Callable[[str], Runner] | None = None
     try_other_kernels: Callable[[str, Iterable[Arrays]], None] = lambda key, samples: None
     noisiest_layers: Callable[..., list[dict[str, Any]]] = lambda plain, module, samples: []
+    ram_bytes: Callable[[], int] | None = None
+    estimated_seconds: Callable[[], float] | None = None  # Of a call, on a device that is not here.
 
 
 def on_evaluator(module: Module) -> Model:

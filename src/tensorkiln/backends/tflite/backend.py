@@ -12,10 +12,12 @@ from tensorkiln.backends.tflite.runtime_verify import verify_runtime_support
 from tensorkiln.backends.tflite.writer import TfliteFile, export_tflite
 from tensorkiln.errors import UsageError, warn
 from tensorkiln.ir import Module
+from tensorkiln.quantize.goals import Goals
 from tensorkiln.quantize.options import (
     QuantizationOptions,
     has_trained_ranges,
     io_types,
+    max_ram,
     normalization,
 )
 from tensorkiln.rewrite import ModulePass
@@ -69,6 +71,10 @@ class Tflite(Backend):
             asked = self.options.quantizing
             mode = asked.get("quantize") or ("recipe" if asked.get("recipe") else None)
             self.targeting = Targeting(target, source, mode, self.options.fallback)
+        if max_ram(self.options.quantizing):
+            from tensorkiln.backends.tflite.memory import require_bounded
+
+            require_bounded(source)
 
     def custom_ops(self, source: Module) -> list[ModulePass]:
         if not self.options.allow_custom_ops:
@@ -157,10 +163,32 @@ class Tflite(Backend):
     def load(self, module: Module, output: Output | None = None) -> Model:
         from tensorkiln.backends.tflite.runner import on_litert
 
-        return on_litert(module, Content.of(output).to_bytes() if output else None)
+        model = on_litert(module, Content.of(output).to_bytes() if output else None)
+        if self.targeting and self.targeting.is_elsewhere:
+            estimate = partial(self.targeting.estimated_seconds, module)
+            model = model._replace(estimated_seconds=estimate)
+        return model._replace(ram_bytes=partial(self._ram_bytes, output)) if output else model
+
+    def _ram_bytes(self, output: Output) -> int:
+        from tensorkiln.backends.tflite.memory import arena_of, peak_activations
+
+        has_arena = self.targeting and not self.targeting.targets[0].has_host
+        content = Content.of(output)
+        return arena_of(content.to_bytes()) if has_arena else peak_activations(output.module)
+
+    def _within_limits(self, output: Output) -> Output:
+        """Raises unless the file meets --max-size and --max-ram, and notes its RAM."""
+        goals = Goals.of(self.options.quantizing)
+        advice = "--quantize auto searches for a precision that does."
+        if ram := goals.require(output.size, partial(self._ram_bytes, output), advice):
+            note = f"it needs {ram:,} bytes of RAM, of the {goals.ram:,} that --max-ram allows"
+            return output._replace(notes=[*output.notes, note])
+        return output
 
     def finish(self, output: Output, float_module: Module) -> Output:
-        output = output._replace(notes=[*notes_of(float_module), *output.notes])
+        output = self._within_limits(
+            output._replace(notes=[*notes_of(float_module), *output.notes])
+        )
         if self.targeting:
             output = self.targeting.placed(output, Content.of(output).file)
         if self.options.class_names:

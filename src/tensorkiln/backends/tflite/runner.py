@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from tensorkiln.backends.tflite.layers import noisiest_layers
@@ -13,8 +12,6 @@ from tensorkiln.ir import Module, Value
 from tensorkiln.runtime.litert import LiteRT, LiteRTRefusal
 from tensorkiln.runtime.values import Arrays, to_real, to_stored
 from tensorkiln.verify.quantized import Model
-
-TIMED_CALLS, TIMED_SECONDS = 200, 0.2
 
 
 class Runner:
@@ -36,17 +33,12 @@ class Runner:
             yield to_real(engine(to_stored(sample, self._inputs), self.key), self._outputs)
             engine.interpreter.reset_all_variables()
 
-    def seconds_per_call(self, sample: Arrays) -> float:
-        """Returns the time of the fastest of a few calls, on one thread."""
+    def prepared(self, sample: Arrays) -> Callable[[], object]:
+        """Returns a call on `sample` that is ready to be timed. It runs on the calling thread."""
         engine = LiteRT(self.file, output_names=list(self._outputs))
-        stored = to_stored(sample, self._inputs)
-        engine(stored, self.key)
-        times: list[float] = []
-        while len(times) < TIMED_CALLS and sum(times) < TIMED_SECONDS:
-            started = time.perf_counter()
-            engine(stored, self.key)
-            times.append(time.perf_counter() - started)
-        return min(times)
+        call = partial(engine, to_stored(sample, self._inputs), self.key)
+        call()
+        return call
 
 
 def on_litert(module: Module, file: bytes | None = None) -> Model:

@@ -106,6 +106,14 @@ class Targeting:
             if each.target is target and not any(map(quantized_element, each.op.results))
         }
 
+    @property
+    def is_elsewhere(self) -> bool:
+        """Returns whether the file is for another processor than one like this machine's."""
+        return any(target.name != HOST for target in self.targets)
+
+    def estimated_seconds(self, module: Module) -> float:
+        return _microseconds(place(module, self.targets)) / 1e6
+
     def placed(self, output: Output, file: TfliteFile) -> Output:
         placed = place(output.module, self.targets)
         facts = self._facts(output.module, placed)
@@ -152,7 +160,7 @@ class Targeting:
         return {
             "targets": [target.name for target in self.targets],
             "op_counts": dict(Counter(op["device"] or "none" for op in ops)),
-            "microseconds": sum(x.costs[x.target.name] or 0 for x in placed if x.target),
+            "microseconds": _microseconds(placed),
             "measured_costs": {target.name: target.costs.measured or None for target in targets},
             "arena_bytes": None if targets[0].has_host else arena_bytes(module),
             "ops": ops,
@@ -182,6 +190,10 @@ class Targeting:
                 known = [UNSUPPORTED if cost is None else cost for cost in costs.values()]
                 subgraphs[subgraph].append((index, names.index(target.name), known))
         return write_runtime_metadata([target.device for target in targets], subgraphs)
+
+
+def _microseconds(placed: Sequence[Placed]) -> float:
+    return sum(x.costs[x.target.name] or 0 for x in placed if x.target)
 
 
 def _dynamic_shapes(source: Module, target: Target) -> list[str]:
