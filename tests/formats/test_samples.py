@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 from tensorkiln.errors import DataError
-from tensorkiln.formats.samples import Preprocessing, Samples, Slot, load_arrays
+from tensorkiln.formats.array_files import load_arrays
+from tensorkiln.formats.samples import Preprocessing, Samples, Slot
 
 FLOAT = np.dtype("float32")
 ONE = {"x": Slot((None, 2, 3), FLOAT)}
@@ -104,7 +105,7 @@ def test_float_pixels_are_not_guessed_at(tmp_path):
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_a_large_member_of_an_npz_is_mapped(tmp_path, monkeypatch, save):
-    monkeypatch.setattr("tensorkiln.formats.samples.MAX_UNMAPPED_BYTES", 0)
+    monkeypatch.setattr("tensorkiln.formats.array_files.MAX_UNMAPPED_BYTES", 0)
     save(path := tmp_path / "data.npz", x=(rows := np.arange(6.0).reshape(3, 2)))
     assert isinstance(load_arrays(path)["x"], np.memmap)
     samples = Samples(path, {"x": Slot((2,), rows.dtype)})

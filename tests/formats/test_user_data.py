@@ -13,7 +13,7 @@ import tensorkiln as kiln
 from support.quantization import model
 from support.rules import t, w
 from tensorkiln.backends.tflite.writer import export_tflite
-from tensorkiln.errors import DataError
+from tensorkiln.errors import DataError, UsageError
 from tensorkiln.formats.labels import class_numbers, read_labels
 from tensorkiln.formats.samples import Preprocessing, Samples, Slot
 
@@ -72,6 +72,11 @@ def test_subfolders_that_are_not_the_models_classes_are_no_labels(colours):
         assert top_1(source, eval=folder) is None
     with pytest.raises(DataError, match="4 subfolders"):
         top_1(source, eval=folder, max_drop=1)
+
+
+def test_a_mean_and_std_for_pixels_from_0_to_1_are_refused(colours):
+    with pytest.raises(UsageError, match=r"use --image-mean 123\.675 --image-std 58\.395"):
+        top_1(colours[0], eval=colours[1], image_mean=0.485, image_std=0.229)
 
 
 def test_an_npz_or_a_csv_brings_its_labels(saved, file, tmp_path):

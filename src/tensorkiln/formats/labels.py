@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.errors import DataError
+from tensorkiln.formats.array_files import label_key, load_arrays
 from tensorkiln.formats.mapping import Array
-from tensorkiln.formats.samples import label_key, load_arrays
 from tensorkiln.formats.tables import INDEX_NAMES, LABEL_NAMES, Table, is_number
 
 

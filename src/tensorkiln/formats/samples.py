@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import re
-import zipfile
-import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,13 +13,13 @@ import numpy as np
 
 from tensorkiln.errors import DataError, callers_code
 from tensorkiln.formats import audio_files, image_files, sample_folders, tables, text_files
+from tensorkiln.formats.array_files import Rows, column_of, gathered, label_key, load_arrays
 from tensorkiln.formats.mapping import Array
 from tensorkiln.formats.table_samples import TableSamples
 
 Data = str | os.PathLike[str] | Array | Mapping[str, Any] | Iterable[Any]
 
 ARRAY_SUFFIXES, TEXT_SUFFIXES = {".npy", ".npz"}, {".txt"}
-MAX_UNMAPPED_BYTES = 1 << 24
 MAX_CLIPPED = 0.1  # Of an image's values. Resampling overshoots the range of pixels at edges.
 
 
@@ -108,15 +105,15 @@ class Samples:
                 rows: Iterable[Any] = data() if callable(data) else data
             return rows
         if isinstance(data, Mapping):
-            data = _gathered(data)
+            data = gathered(data)
             if len(data) > 1 and (key := label_key(data.keys() - self.slots.keys())):
                 self._labels = data.pop(key)
-        columns = {name: _column(x) for name, x in self._by_name(data, self.origin).items()}
+        columns = {name: column_of(x) for name, x in self._by_name(data, self.origin).items()}
         counts = {name: len(column) if column.ndim else 0 for name, column in columns.items()}
         if len(set(counts.values())) > 1:
             listed = ", ".join(f"{count} of '{name}'" for name, count in counts.items())
             raise DataError(f"{self.origin}: the inputs differ in number of samples: {listed}")
-        return _Rows(columns, max(counts.values(), default=0))
+        return Rows(columns, max(counts.values(), default=0))
 
     def _by_name(self, row: Any, where: str) -> dict[str, Any]:
         names = list(self.slots)
@@ -195,87 +192,6 @@ class Samples:
         ) / std
         axis = layout.channel_axis
         return np.squeeze(pixels, -1) if axis is None else np.moveaxis(pixels, -1, axis)
-
-
-class _Rows(Sequence[dict[str, Array]]):
-    def __init__(self, columns: dict[str, Array], length: int) -> None:
-        self.columns, self.length = columns, length
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, index: Any) -> Any:
-        row = range(self.length)[index]
-        return {name: _read_row(column, row) for name, column in self.columns.items()}
-
-
-def label_key(keys: Collection[str]) -> str | None:
-    """Returns the name, if any, under which labels are saved beside samples."""
-    found = {str(key).casefold(): key for key in keys}
-    return next((found[name] for name in tables.LABEL_NAMES if name in found), None)
-
-
-def _gathered(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """Lists samples that were saved one by one: as `NAME/0` and on, or by `savez(*samples)`."""
-    places = [re.fullmatch(r"(.+/|arr_)(\d+)", str(key)) for key in arrays]
-    groups: dict[str, dict[int, Any]] = {}
-    for found, array in zip(places, arrays.values()):
-        if found:
-            groups.setdefault(found[1], {})[int(found[2])] = array
-    runs = {x: group for x, group in groups.items() if 1 < len(group) == max(group) + 1}
-    rest = {key: arrays[key] for key, x in zip(arrays, places) if not (x and x[1] in runs)}
-    return rest | {x.rstrip("/"): [group[n] for n in sorted(group)] for x, group in runs.items()}
-
-
-def _column(samples: Any) -> Array:
-    """Returns an array with a row for each sample, though they may differ in shape."""
-    if isinstance(samples, list | tuple) and len({np.shape(x) for x in samples}) > 1:
-        return np.fromiter(samples, object)
-    return np.asarray(samples)
-
-
-def _read_row(column: Array, row: int) -> Any:
-    """Reads a row, then releases its mapped pages, so that memory does not grow with each."""
-    owner: Any = column
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if column.flags.writeable or not hasattr(owner, "madvise"):
-        return column[row]
-    copy = column[row].copy()
-    owner.madvise(mmap.MADV_DONTNEED)
-    return copy
-
-
-def load_arrays(path: Path) -> Array | dict[str, Array]:
-    """Loads an .npy or an .npz, mapping large arrays."""
-    try:
-        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return loaded
-        with loaded:
-            return {name: _member(loaded, name) for name in loaded.files}
-    except OSError as error:
-        raise DataError(f"{path}: {error.strerror or error}") from error
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(
-            f"{path}: not a whole .npy or .npz file of plain arrays; write one with numpy.save, "
-            "or samples of different lengths with numpy.savez(file, *samples)"
-        ) from error
-
-
-def _member(archive: Any, name: str) -> Any:
-    """Reads a member. A large one is unpacked into a temporary file that lasts while mapped."""
-    entry = archive.zip.NameToInfo.get(f"{name}.npy")
-    if entry is None or entry.file_size <= MAX_UNMAPPED_BYTES:
-        return archive[name]
-    import shutil
-    import tempfile
-
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        path = Path(folder) / "member.npy"
-        with archive.zip.open(entry) as packed, path.open("wb") as unpacked:
-            shutil.copyfileobj(packed, unpacked)
-        return np.load(path, mmap_mode="r", allow_pickle=False)
 
 
 def converted(value: Any, dtype: np.dtype[Any]) -> Array:

@@ -133,6 +133,12 @@ def preprocessing(options: QuantizationOptions) -> Preprocessing:
         raise UsageError("--image-mean and --image-std take finite numbers")
     if 0 in std:
         raise UsageError("--image-std divides the pixels, so it cannot be 0")
+    if all(0 < x < 1 for x in mean + std):  # As torchvision states them.
+        mean_255, std_255 = (",".join(f"{255 * x:g}" for x in each) for each in (mean, std))
+        raise UsageError(
+            "pixels are from 0 to 255, but this mean and std are for 0 to 1; "
+            f"use --image-mean {mean_255} --image-std {std_255}"
+        )
     tokenizer = Path(given) if (given := options.get("tokenizer")) else None
     return Preprocessing(options.get("image_resize") or RESIZES[0], mean, std, tokenizer)
 
