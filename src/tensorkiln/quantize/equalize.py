@@ -20,6 +20,7 @@ from tensorkiln.quantize.calibration import is_real
 from tensorkiln.quantize.statistics import Statistics
 
 MAX_GAIN = 16
+LEVELS = 127  # Of an int8 weight, on each side of zero.
 GATED_LOW = 0.25  # Of the top of a range: how far below zero the channels of a swish may grow.
 # Of the room that a channel has, as an exponent. The rest is left for values that calibration did
 # not see, and for the next layer's weights, which grow uneven unless each channel has its own.
@@ -48,6 +49,8 @@ def equalize(function: Func, backend: Backend, seen: dict[Value, Statistics]) ->
         room = np.min([_room(seen[x], is_gated) for x in values], 0)
         share = DEPTHWISE_SHARE if all(layer.groups == width for layer in readers) else SHARE
         gains = np.where(np.isfinite(room), np.minimum(room**share, MAX_GAIN), 1).astype("f4")
+        if is_gated:  # So that int8 weights with one scale can take them out again exactly.
+            gains = gains.min() * LEVELS / np.ceil(LEVELS * (gains.min() / gains))
         for layer in makers:
             scale_outputs(layer, gains)
         for layer in readers:

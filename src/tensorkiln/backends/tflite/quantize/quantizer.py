@@ -15,7 +15,7 @@ from tensorkiln.backends.tflite.quantize.backend import TflBackend
 from tensorkiln.backends.tflite.quantize.borders import STANDARDIZED
 from tensorkiln.backends.tflite.quantize.counts import multiply_adds_by_precision, weights_by_type
 from tensorkiln.backends.tflite.quantize.fragile import FragileOps
-from tensorkiln.backends.tflite.quantize.gates import is_silu_gate
+from tensorkiln.backends.tflite.quantize.gates import GATE, is_silu_gate
 from tensorkiln.backends.tflite.quantize.inputs import copies_of, input_range
 from tensorkiln.backends.tflite.quantize.poles import log_front_end
 from tensorkiln.backends.tflite.quantize.probes import Noise, NoiseMeter
@@ -277,20 +277,20 @@ class Quantizer(quantizer.Quantizer):
         fragile: dict[Op, str] = {}
         for signature in distinct_signatures(module):
             fragile |= self._fragile.find(signature.function, chosen, recipe, ranges)
-        widened = self._widened(chosen, mapping, recipe)
+        overrides = self._overrides(chosen, mapping, recipe)
 
         def precision(op: Op) -> Precision:
-            return FLOAT32 if op in fragile else widened[op][0] if op in widened else recipe(op)
+            return FLOAT32 if op in fragile else overrides[op][0] if op in overrides else recipe(op)
 
         if self.io_type or any(each.activations for each in recipe.precisions):
-            in_float = {op: why for op, (wider, why) in widened.items() if not wider.activations}
+            in_float = {op: why for op, (other, why) in overrides.items() if not other.activations}
             for op, reason in (in_float | fragile).items():
                 op.attributes[STAYS_FLOAT] = reason
             self._prepare(
                 module,
                 mapping,
                 chosen,
-                lambda op: precision(op) if op in widened and op not in in_float else recipe(op),
+                lambda op: precision(op) if op in overrides and op not in in_float else recipe(op),
             )
             marked = (op for op in module.walk() if STAYS_FLOAT in op.attributes)
             left_in_float = {op: op.attributes[STAYS_FLOAT] for op in marked}
@@ -316,21 +316,24 @@ class Quantizer(quantizer.Quantizer):
                 if is_hybrid and store.places(layer.op, stored):
                     ends.balance_inputs(layer)
 
-    def _widened(
+    def _overrides(
         self, chosen: Refinements, mapping: dict[Value, Value], recipe: Recipe
     ) -> dict[Op, tuple[Precision, str]]:
-        """Returns the int8 ops that get a wider precision, if the device has one, and why."""
-        widened = {}
+        """Returns the int8 ops that refinements give another precision, with the reason."""
+        gates = (x.op for x in mapping.values() if x.op and x.name.endswith(GATE))
+        overrides = dict.fromkeys(
+            gates, (PRECISIONS["int8-per-tensor"], "")
+        )  # A sixth of the bytes.
         for op in (mapping[each.results[0]].op for each in self._variant(chosen).stream):
             assert op is not None
             if not self.backend.veto(op, FLOAT32):
-                widened[op] = PRECISIONS["dynamic"], STREAM  # A table stays int8.
+                overrides[op] = PRECISIONS["dynamic"], STREAM  # A table stays int8.
             elif not (weights.weight_axes(op) or self.backend.veto(op, PRECISIONS["int16x8"])):
-                widened[op] = PRECISIONS["int16x8"], STREAM
+                overrides[op] = PRECISIONS["int16x8"], STREAM
         around = FLOAT32 if chosen.float_weights else PRECISIONS["weight-only"]
         for value in chosen.float_tensors:
-            widened |= dict.fromkeys(ops_around(mapping[value], self.backend), (around, NOISY))
-        return {op: each for op, each in widened.items() if recipe(op).activations is I8}
+            overrides |= dict.fromkeys(ops_around(mapping[value], self.backend), (around, NOISY))
+        return {op: each for op, each in overrides.items() if recipe(op).activations is I8}
 
     def _prepare(
         self,
