@@ -95,6 +95,8 @@ def convolve(g, shape):
     filter, padding = g.weights(*window, shape[-1], g.size()), g.pick("SAME", "VALID")
     stride, rate = g.pick((1, 1), (1, 1), (2, 1), (1, 2))
     if len(shape) == 4 and g.chance(0.35):
+        if padding == "VALID" and any((n - 1) * rate >= size for n, size in zip(window, shape[1:])):
+            return None  # oneDNN's kernel answers where TensorFlow's own refuses.
         strides, filter = [1, stride, stride, 1], filter[..., : g.pick(1, 2)]
         return lambda x: tf.nn.depthwise_conv2d(x, filter, strides, padding, dilations=[rate] * 2)
 

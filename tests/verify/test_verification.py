@@ -53,7 +53,7 @@ def test_a_wrong_rule_among_right_ones_is_named_and_the_old_file_stays(plant, tm
     status, _, error = tensorkiln("convert", MNIST, "-o", out)
     assert status == 3
     assert "the output 'digit'" in error
-    assert "the pass planted, where the rule average_instead rewrote tfl.max_pool_2d at" in error
+    assert "pass is planted, where the rule average_instead rewrote tfl.max_pool_2d at" in error
     assert out.read_bytes() == b"old"
     assert "unverified" in succeed("convert", MNIST, "-o", out, "--no-verify")
 

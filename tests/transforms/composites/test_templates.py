@@ -184,3 +184,19 @@ def test_requantizing():
         *BOTH,
     )
     assert Evaluator(module)({})["output_0"].tolist() == [4, 1]
+
+
+def test_a_definition_reads_its_operands_element_type():
+    text = """
+    tfr.func @tf__cast_(!tfr.tensor<SrcT>, !tfr.attr {tfr.name = "DstT"}) -> !tfr.tensor<DstT>
+    tfr.func @tf__cast_like(%x: !tfr.tensor, %like: !tfr.tensor) -> !tfr.tensor {
+      %type = tfr.get_element_type %like -> !tfr.attr
+      %y = tfr.call @tf__cast(%x, %type) : (!tfr.tensor, !tfr.attr) -> !tfr.tensor
+      tfr.return %y : !tfr.tensor
+    }
+    func.func @main(%x: tensor<2xf32>, %like: tensor<i32>) -> tensor<2xi32> {
+      // CHECK: "tf.Cast"(%arg0){{.*}}-> tensor<2xi32>
+      %y = "tf.CastLike"(%x, %like) : (tensor<2xf32>, tensor<i32>) -> tensor<2xi32>
+      return %y : tensor<2xi32>
+    }"""
+    assert op_names(check(text, *BOTH)) == ["tf.Cast"]

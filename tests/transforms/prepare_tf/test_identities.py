@@ -49,3 +49,8 @@ OLD = {
 @pytest.mark.parametrize("name", OLD)
 def test_superseded_op(name, shapes):
     check(OLD[name], sample(4, 2, 3, 2), shapes=shapes)
+
+
+def test_an_identity_of_several_values_leaves_nothing():
+    module = check(lambda x: tf.subtract(*tf.identity_n([x, tf.tanh(x)])), sample(2, 3))
+    assert op_names(module) == ["tfl.tanh", "tfl.sub"]

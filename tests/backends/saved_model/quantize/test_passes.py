@@ -13,6 +13,8 @@ from support.mlir import (
 )
 from tensorkiln.backends.saved_model.quantize.backend import OpSet, TfBackend
 from tensorkiln.errors import ModelError
+from tensorkiln.quantize.lifting.backend import fold_inverse_casts
+from tensorkiln.rewrite import apply_rules
 
 X = "tensor<?x2xf32>"
 LAYERS = f"""
@@ -106,3 +108,17 @@ def test_only_lossless_casts_are_skipped(narrow, count):
       return %1 : tensor<9xf32>
     }}"""
     assert op_names(assert_same_values(text, "quant-optimize")) == ["tf.Cast"] * count
+
+
+@pytest.mark.parametrize(("scale", "left"), [(0.5, 2), (0.25, 4)])
+def test_casts_cancel_only_where_their_scales_agree(scale, left):
+    first, second = (f"tensor<?x2x!quant.uniform<i8:f32, {each}>>" for each in (0.5, scale))
+    text = f"""func.func @main(%x: {X}) -> {X} {{
+      %0 = "quantfork.qcast"(%x) : ({X}) -> {first}
+      %1 = "quantfork.dcast"(%0) : ({first}) -> {X}
+      %2 = "quantfork.qcast"(%1) : ({X}) -> {second}
+      %3 = "quantfork.dcast"(%2) : ({second}) -> {X}
+      return %3 : {X}
+    }}"""
+    module = assert_same_values(text, lambda module: apply_rules(module, [fold_inverse_casts]))
+    assert len(op_names(module)) == left

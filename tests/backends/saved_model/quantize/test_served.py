@@ -140,7 +140,7 @@ def test_a_recipe_that_does_not_fit(tmp_path):
     with pytest.raises(DataError, match="'first' matches no layer"):
         quantized(dense, [ROWS], recipe=recipe)
     recipe.write_text('version = 1\n[layers]\nlast = "int4"')
-    with pytest.raises(UsageError, match="has no int4"):
+    with pytest.raises(UsageError, match=r"int4 is for \.tflite files"):
         quantized(dense, [ROWS], recipe=recipe)
 
 

@@ -158,3 +158,34 @@ def test_other_ops_on_quantized_types():
       return %sum, %most, %other, %real : {a}, {a}, {b}, tensor<64xf32>
     }}"""
     assert "quant" not in print_module(assert_same_values(text, "stablehlo-legalize-quant-to-math"))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        '%y = "tfl.softmax"(%x) {beta = 0.5 : f32} : (T) -> T',
+        '%y = "tfl.add_n"(%x, %x, %x) : (T, T, T) -> T',
+        """%rows = arith.constant dense<[true, false]> : tensor<2xi1>
+        %other = "tfl.neg"(%x) : (T) -> T
+        %y = "tfl.select"(%rows, %x, %other) : (tensor<2xi1>, T, T) -> T""",
+        """%half = "tfl.cast"(%x) : (T) -> tensor<2x3xf16>
+        %y = "tfl.dequantize"(%half) : (tensor<2x3xf16>) -> T""",
+    ],
+)
+def test_builtins_that_only_a_tflite_source_has(body):
+    text = f"func.func @main(%x: T) -> T {{\n{body}\nreturn %y : T\n}}"
+    module = assert_same_values(text.replace("T", "tensor<2x3xf32>"), "xla-legalize-tf")
+    assert all(name.startswith("stablehlo.") for name in op_names(module))
+
+
+def test_a_slice_whose_bounds_are_known_becomes_static():
+    text = """func.func @main(%x: tensor<6xf32>) -> tensor<?xf32> {
+      %start = stablehlo.constant dense<1> : tensor<1xi32>
+      %limit = stablehlo.constant dense<6> : tensor<1xi32>
+      %stride = stablehlo.constant dense<2> : tensor<1xi32>
+      %y = "stablehlo.real_dynamic_slice"(%x, %start, %limit, %stride)
+          : (tensor<6xf32>, tensor<1xi32>, tensor<1xi32>, tensor<1xi32>) -> tensor<?xf32>
+      return %y : tensor<?xf32>
+    }"""
+    module = assert_same_values(text, "stablehlo-canonicalize-dynamism")
+    assert set(op_names(module)) == {"stablehlo.slice"}
