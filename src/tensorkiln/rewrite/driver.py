@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
+from typing import Any
 
 from tensorkiln.errors import VerificationError
 from tensorkiln.ir import (
@@ -78,7 +79,7 @@ def erase_if_dead(ops: Iterable[Op]) -> list[Value]:
 class _Driver:
     def __init__(self, rules: list[Rule], folding: bool) -> None:
         self.folding = folding
-        self.rules_for: Callable[[type[Op]], list[Rule]] = cache(
+        self.rules_for: Callable[[Any], list[Rule]] = cache(
             lambda kind: [x for x in rules if issubclass(kind, x.root)]
         )
         self.trial = _trial.get()

@@ -58,6 +58,7 @@ class Reference:
         self.calls: list[Call] = []
         self.unchecked: list[str] = []  # What could not be checked, and why.
         self.is_quantized = False  # Whether results are held to MIN_DECIBELS instead.
+        self.is_evaluated = start is None
         self._steps = 0
         self._start = start or (lambda: Evaluator(source, self._count_step, self._check_guess))
         self._engine: Engine | None = None

@@ -57,7 +57,7 @@ def _measured(reference: Reference, answers: list[Arrays], unchecked: list[str])
     remarks = []
     if error is not None and error > TOLERANCE:
         remarks.append(
-            "the source's trained ranges became integer arithmetic, which rounds differently"
+            "the source's ranges or weights became integer arithmetic, which rounds differently"
             if reference.is_quantized
             else "the source is as sensitive to its own rounding as the error shown"
         )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorkiln.backends.tflite.writer import TfliteFile
+from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signatures
 from tensorkiln.dialects.tfl import quantized_element
 from tensorkiln.errors import ModelError, VerificationError
@@ -39,7 +40,12 @@ def verify_tflite(
         raise VerificationError("\n".join(filter(None, lines))) from refusal
     del engine
 
-    reference.is_quantized = _is_quantized(result) and not _is_quantized(reference.source)
+    # A hybrid kernel rounds its input on each call, which the evaluator does not.
+    rounds_inputs = reference.is_evaluated and any(
+        isinstance(op, tfl.Linear) and op.is_hybrid for op in result.walk()
+    )
+    became_integer = _is_quantized(result) and not _is_quantized(reference.source)
+    reference.is_quantized = became_integer or rounds_inputs
 
     def blame(call: Call) -> str:
         return blame_passes(reference, passes) or blame_kernel(call, result, file, content)

@@ -127,7 +127,8 @@ def gather(params: Array, indices: Array, axis: int, batch_dims: int) -> Any:
     check_range(indices, params.shape[axis])
     if batch_dims == 0:
         # `np.take` would first copy a whole table that is unaligned or transposed in its file.
-        return params[*[slice(None)] * axis, indices, ...]
+        subscripts: tuple[Any, ...] = (*[slice(None)] * axis, indices, ...)
+        return params[subscripts]
     batch, outer = math.prod(params.shape[:batch_dims]), math.prod(params.shape[batch_dims:axis])
     rows = params.reshape(batch, outer, *params.shape[axis:])
     picks = indices.reshape(batch, math.prod(indices.shape[batch_dims:]))

@@ -186,7 +186,8 @@ def _normalized(pixels: Value, mapping: ImageMapping, is_builtin: bool) -> Value
     mean, factor = np.array(mapping.mean, "f4"), (1 / np.array(mapping.std)).astype("f4")
     if is_builtin:
         return tfl.Mul(tfl.Sub(value, const(mean)).result, const(factor)).result
-    return ((b.Expr(value) - mean) * factor).value
+    normalized: b.Expr = (b.Expr(value) - mean) * factor
+    return normalized.value
 
 
 def _cast(value: Value, element: Element, is_builtin: bool) -> Value:

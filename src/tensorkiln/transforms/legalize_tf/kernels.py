@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 from tensorkiln.dialects import tf, tfl
 from tensorkiln.ir import Element, Op, Value
@@ -134,8 +135,9 @@ _INDEX_OPERANDS = {
 }
 
 
-# `cache`, typed so that mypy takes a class for a key.
-_per_class: Callable[[Callable[[type[Op]], list[str]]], Callable[[type[Op]], list[str]]] = cache
+def _per_class(function: Callable[[type[Op]], list[str]]) -> Callable[[Any], list[str]]:
+    """Caches `function`. mypy does not take a class for a hashable key."""
+    return cache(function)
 
 
 @_per_class
