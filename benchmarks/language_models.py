@@ -66,22 +66,28 @@ def rates(file: Path, text: str) -> tuple[float, float]:
 
 
 def compare(folder: Path, test: Path, calibration: Path, modes: list[str]) -> None:
-    text = test.read_text(encoding="utf-8")
-    passages, right = reference(folder, text)
-
-    def row(mode: str) -> list[str]:
+    def converted(mode: str) -> tuple[Path, list[str]]:
         file, cost = Path(mode), ["", ""]
         if mode in MODES:
             (flags, is_calibrated), file = MODES[mode], WORK / f"{mode}.litertlm"
             flags = [*flags, *["--calibration", calibration] * is_calibrated, "--context", CONTEXT]
             used = measure(TENSORKILN, "convert", folder, "-o", file, *flags)
             cost = [f"{used.cpu_seconds:.1f}", f"{used.peak_mb:.0f}"]
+        return file, cost
+
+    # A child's peak memory starts at its parent's, so all conversions precede loading torch.
+    files = {mode: converted(mode) for mode in modes or MODES}
+    text = test.read_text(encoding="utf-8")
+    passages, right = reference(folder, text)
+
+    def row(mode: str) -> list[str]:
+        file, cost = files[mode]
         kl = np.mean([mean_kl(x, decoded_logits(file, ids)) for ids, x in zip(passages, right)])
         speed = "{:.0f} / {:.0f}".format(*rates(file, text))
         return [mode, f"{file.stat().st_size / 1e6:.1f}", f"{kl:.2g}", *cost, speed]
 
     heads = "File", "MB", "KL", "CPU s", "Peak MiB", "Prefill / decode"
-    print_table(heads, map(row, modes or MODES))
+    print_table(heads, map(row, files))
 
 
 def write_large(folder: Path) -> int:

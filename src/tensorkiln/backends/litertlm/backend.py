@@ -42,7 +42,10 @@ if TYPE_CHECKING:
     from tensorkiln.runtime.chat.litert import LiteRTEngine
 
 DEFAULT_CONTEXT, MIN_CONTEXT = 2048, 16
-OTHER_MODELS_OPTIONS = "calibration_method", "labels", "metric", "min_snr", "executor", "scheduler"
+OTHER_MODELS_OPTIONS = (
+    *("calibration_method", "io_type", "tokenizer", "executor", "scheduler"),
+    *("labels", "metric", "max_drop", "min_snr", "prefer", "max_ram"),
+)
 
 
 class LiteRtLm(Backend):
@@ -55,7 +58,7 @@ class LiteRtLm(Backend):
             "target": options.target,
             "runtime_version": options.runtime_version,
             "allow_custom_ops": options.allow_custom_ops or None,
-            **{name: asked.get(name) for name in ("io_type", *OTHER_MODELS_OPTIONS)},
+            **{name: asked.get(name) for name in OTHER_MODELS_OPTIONS},
         }
         for name, given in refused.items():
             if given is not None:
