@@ -93,5 +93,5 @@ def warn(message: object) -> None:
 
 
 def printable(line: str) -> str:
-    """Names come from the model, and must not steer the terminal."""
+    """Escapes control characters: names come from the model, and must not steer the terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

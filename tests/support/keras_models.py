@@ -19,7 +19,7 @@ from tensorkiln.ir import verify
 from tensorkiln.runtime.litert import LiteRT
 
 KERAS = {2: tf_keras, 3: keras}
-BATCH, OPEN = 2, 5  # The sizes that open dimensions get.
+BATCH, DYNAMIC = 2, 5  # The sizes that dynamic dimensions get.
 
 # The inputs that a case may use: a sample's shape, and its type.
 INPUTS = {
@@ -83,7 +83,7 @@ class Toolkit:
 
 def sample_for(name, batch=BATCH):
     shape, dtype = INPUTS[name]
-    shape = [batch, *(size or OPEN for size in shape)]
+    shape = [batch, *(size or DYNAMIC for size in shape)]
     random = np.random.default_rng(zlib.crc32(name.encode()))
     if "token" in name:
         tokens = random.integers(0, 4, shape)

@@ -33,7 +33,7 @@ def check(function, *inputs, shapes=None, also=(), like=None, rtol=1e-5, atol=1e
     That is asked of the imported graph's shapes and values, and of the file with and without
     XNNPACK. Returns the converted module.
 
-    shapes  what the converter is told: "open" for ranks alone, or a shape for each input
+    shapes  what the converter is told: "dynamic" for ranks alone, or a shape for each input
     also    more lists of inputs, for the same file
     like    gives the right answer where `function` has no CPU kernel
     """
@@ -65,7 +65,7 @@ def refusal(function, *inputs, shapes=None):
 
 def traced(function, *inputs, shapes=None):
     """The imported graph. Its inputs are named x0, x1, ... and its outputs y0, y1, ..."""
-    if shapes is None or shapes == "open":
+    if shapes is None or shapes == "dynamic":
         shapes = [[None] * np.ndim(x) if shapes else np.shape(x) for x in inputs]
     specs = [tf.TensorSpec(shape, tf.constant(x).dtype) for x, shape in zip(inputs, shapes)]
     without_defaults = tf.function(lambda *xs: function(*xs), autograph=False)

@@ -17,7 +17,7 @@ def overwritten(a):
     return tf.cumsum(tf.reshape(a, [3, 2]) * SCALE)
 
 
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"])
 @pytest.mark.parametrize(
     "read_later",
     [

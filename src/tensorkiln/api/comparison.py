@@ -11,7 +11,7 @@ from tensorkiln.backends.tflite.layers import LayerComparison
 from tensorkiln.dialects.func import Signature
 from tensorkiln.errors import DataError, ModelError, reports_bugs
 from tensorkiln.formats.samples import Data, Samples
-from tensorkiln.ir import Value, merge_shapes, shapes_agree, spell_shape
+from tensorkiln.ir import Value, format_shape, merge_shapes, shapes_agree
 from tensorkiln.pipeline import SAMPLES_KEPT
 from tensorkiln.report import Report, text
 from tensorkiln.runtime.values import Arrays, run_real, slots
@@ -75,7 +75,7 @@ def _paired(
         shapes_agree(ours[a].tensor.shape, theirs[b].tensor.shape) for a, b in names.items()
     ):
         ours_listed, theirs_listed = (
-            ", ".join(f"{name} {spell_shape(x.tensor.shape)}" for name, x in side.items())
+            ", ".join(f"{name} {format_shape(x.tensor.shape)}" for name, x in side.items())
             for side in (ours, theirs)
         )
         raise ModelError(

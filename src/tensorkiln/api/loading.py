@@ -12,7 +12,7 @@ from tensorkiln.api.scopes import collector_paused
 from tensorkiln.api.source import InputShapes, Model, Source
 from tensorkiln.errors import DataError, ModelError, UsageError, reports_bugs
 from tensorkiln.formats.samples import Data, Samples, Slot, converted
-from tensorkiln.ir import Array, Quantized, Value, spell_shape
+from tensorkiln.ir import Array, Quantized, Value, format_shape
 from tensorkiln.runtime.values import Arrays, slots
 
 if TYPE_CHECKING:
@@ -44,8 +44,8 @@ class _Input:
             raise DataError(f"the input '{self.name}' {error}") from None
         if not self._slot.admits(array.shape):
             raise DataError(
-                f"the input '{self.name}' has shape {spell_shape(array.shape)}, "
-                f"but the model takes {spell_shape(self._slot.shape)}"
+                f"the input '{self.name}' has shape {format_shape(array.shape)}, "
+                f"but the model takes {format_shape(self._slot.shape)}"
             )
         if array.dtype != object:  # Text is checked item by item.
             self._passed = array.shape

@@ -8,7 +8,7 @@ from tensorkiln.codegen import cpp
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Signature
 from tensorkiln.errors import ModelError
-from tensorkiln.ir import Value, spell_shape
+from tensorkiln.ir import Value, format_shape
 
 BYTES_PER_LINE = 16
 
@@ -86,7 +86,7 @@ def _method(code: str) -> str:
 
 def _constants(prefix: str, name: str, value: Value) -> Iterator[str]:
     shape, dtype = [1 if size is None else size for size in value.shape], value.dtype
-    yield cpp.comment(f"{name}: {dtype.name} {spell_shape(tuple(shape))}")
+    yield cpp.comment(f"{name}: {dtype.name} {format_shape(tuple(shape))}")
     yield f"constexpr char k{prefix}Name[] = {cpp.string(name)};"
     if type := c_type(value):
         yield f"using {prefix}Type = {type};"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorkiln.ir import MAX_CLAIMED, Module, spell_shape, unsplat
+from tensorkiln.ir import MAX_CLAIMED, Module, format_shape, unsplat
 
 
 def check_splats(module: Module) -> None:
@@ -12,6 +12,6 @@ def check_splats(module: Module) -> None:
         claimed += array.size - unsplat(array).size
         if claimed > MAX_CLAIMED:
             raise op.error(
-                f"it repeats one value over {spell_shape(array.shape)}, so such constants come to "
+                f"it repeats one value over {format_shape(array.shape)}, so such constants come to "
                 f"over {MAX_CLAIMED:,} elements. Export the model with its real weights."
             )

@@ -14,9 +14,9 @@ from tensorkiln.ir import (
     Shape,
     Value,
     attribute_key,
+    format_shape,
     merge_shapes,
     shapes_agree,
-    spell_shape,
 )
 
 
@@ -89,8 +89,8 @@ def fix_input_shapes(module: Module, shapes: Mapping[str, Shape | None]) -> None
             declared = argument.tensor.shape
             if not shapes_agree(declared, shape):
                 raise ModelError(
-                    f"the input '{name}' has shape {spell_shape(declared)}, so it cannot be "
-                    f"{spell_shape(shape)}; only dynamic dimensions (?) can be fixed"
+                    f"the input '{name}' has shape {format_shape(declared)}, so it cannot be "
+                    f"{format_shape(shape)}; only dynamic dimensions (?) can be fixed"
                 )
             argument.type = argument.tensor.with_shape(merge_shapes(declared, shape))
 
@@ -103,6 +103,6 @@ def _check_has_effect(name: str, shape: Shape | None, declared: list[Shape | Non
     for axis, size in enumerate(shape):
         if size is None and all(each and each[axis] is not None for each in declared):
             raise UsageError(
-                f"the input '{name}' has shape {spell_shape(declared[0])}, and ? cannot make its "
+                f"the input '{name}' has shape {format_shape(declared[0])}, and ? cannot make its "
                 f"axis {axis} dynamic. Give the size, or export the model with None there"
             )

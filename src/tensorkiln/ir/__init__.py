@@ -65,12 +65,12 @@ from tensorkiln.ir.types import (
     Tensor,
     Type,
     element_of,
+    format_shape,
     join_shapes,
     merge_shapes,
     shape_of,
     shape_size,
     shapes_agree,
-    spell_shape,
 )
 from tensorkiln.ir.value import Declined, NotKnown, Value
 from tensorkiln.ir.verifier import blame, verify, verify_fields, verify_types

@@ -34,7 +34,7 @@ _ONE: Monomial = frozenset()
 
 
 class Dim:
-    """An integer that only the running model has. Arithmetic whose result is fixed gives an int."""
+    """An integer known only at run time. Arithmetic whose result is fixed gives an int."""
 
     __slots__ = ("_hash", "depth", "is_size", "origin", "terms")
 

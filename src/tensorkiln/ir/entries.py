@@ -1,7 +1,7 @@
 """Partial knowledge of small integer tensors, such as the [batch, 49, 10] of a dynamic shape.
 
-Ops marked `symbolic` run their ordinary `compute` on arrays of Python objects, in which an
-entry that only the running model has is a `Dim`.
+Ops marked `symbolic` run their ordinary `compute` on arrays of Python objects, in which an entry
+known only at run time is a `Dim`.
 """
 
 from __future__ import annotations

@@ -8,7 +8,7 @@ from typing import Any
 _SIGNIFICANT_DIGITS = {"float64": 17, "float32": 9, "float16": 5}  # Narrower types get 4.
 
 
-def spell_float(number: Any) -> str:
+def format_float(number: Any) -> str:
     """Formats a NumPy scalar in six digits if they are exact, else in all, else as bits."""
     value = float(number)
     if value == 0:

@@ -126,8 +126,8 @@ class Op:
         for region in regions:
             region.owner = self
         for name, enum in self.fields.enums.items():
-            if isinstance(spelled := attributes.get(name), str):
-                attributes[name] = enum._value2member_map_.get(spelled, spelled)
+            if isinstance(written := attributes.get(name), str):
+                attributes[name] = enum._value2member_map_.get(written, written)
 
     def _set_results(self, types: Iterable[Type]) -> None:
         self.results = [Value(type, self, index) for index, type in enumerate(types)]
@@ -378,7 +378,7 @@ class Op:
 
 
 class UnknownOp(Op):
-    """An op that no class declares. It keeps its stated types, and is assumed to have effects."""
+    """An op without a class. It keeps its declared types, and is assumed to have effects."""
 
     pure = False
     foldable = False

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.ir.dims import Dim
-from tensorkiln.ir.floats import spell_float
+from tensorkiln.ir.floats import format_float
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Shape = tuple[int | None, ...]  # None is a dynamic dimension.
@@ -23,7 +23,7 @@ HASHED_SCALES = 64
 
 
 class Type:
-    """A type is immutable, and equal by content. `str` gives MLIR's spelling."""
+    """A type is immutable, and equal by content. `str` gives MLIR's syntax."""
 
     __slots__ = ()
 
@@ -229,7 +229,7 @@ class Quantized(Element):
             head += ":{" + ", ".join(f"{axis}:{size}" for axis, size in enumerate(sizes)) + "}"
         elif self.axis is not None:
             head += f":{self.axis}"
-        parameters = _spell_parameters(self.scales.tolist(), self.zero_points.tolist())
+        parameters = _format_parameters(self.scales.tolist(), self.zero_points.tolist())
         return f"!quant.uniform<{head}, {parameters}>"
 
 
@@ -239,10 +239,10 @@ def row_chunks(shape: tuple[int, ...]) -> list[Any]:
     return [slice(start, start + rows) for start in range(0, shape[0], rows)] if shape else [...]
 
 
-def _spell_parameters(scales: Any, zero_points: Any) -> str:
+def _format_parameters(scales: Any, zero_points: Any) -> str:
     if isinstance(scales, list):
-        return "{" + ",".join(map(_spell_parameters, scales, zero_points)) + "}"
-    scale = spell_float(np.float64(scales))
+        return "{" + ",".join(map(_format_parameters, scales, zero_points)) + "}"
+    scale = format_float(np.float64(scales))
     return f"{scale}:{zero_points}" if zero_points else scale
 
 
@@ -263,7 +263,7 @@ RESOURCE, VARIANT = Handle("resource"), Handle("variant")
 
 
 class OpaqueType(Element):
-    """A type that we do not model, kept as it was spelled."""
+    """A type that we do not model, kept as it was written."""
 
     __slots__ = ("text",)
 
@@ -360,7 +360,7 @@ def merge_shapes(a: Shape | None, b: Shape | None) -> Shape | None:
     if a is None or b is None:
         return b if a is None else a
     if not shapes_agree(a, b):
-        raise ValueError(f"shapes {spell_shape(a)} and {spell_shape(b)} do not agree")
+        raise ValueError(f"shapes {format_shape(a)} and {format_shape(b)} do not agree")
     return tuple(y if x is None else x for x, y in zip(a, b))
 
 
@@ -371,7 +371,7 @@ def join_shapes(a: Shape | None, b: Shape | None) -> Shape | None:
     return tuple(x if x == y else None for x, y in zip(a, b))
 
 
-def spell_shape(shape: MaybeDims | None) -> str:
+def format_shape(shape: MaybeDims | None) -> str:
     """Formats a shape as users type it after `--input`, in brackets: [?,49,10]."""
     if shape is None:
         return "[*]"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorkiln.ir.dims import Axis, Dim
-from tensorkiln.ir.types import Array, Dims, Element, MaybeDim, Shape, Tensor, Type, spell_shape
+from tensorkiln.ir.types import Array, Dims, Element, MaybeDim, Shape, Tensor, Type, format_shape
 
 if TYPE_CHECKING:
     from tensorkiln.ir.block import Block
@@ -19,7 +19,7 @@ class Declined(Exception):
 
 
 class NotKnown(Declined):
-    """A rank, size or constant was asked for that only the running model has.
+    """A rank, size or constant was asked for that is known only at run time.
 
     Inference then gives an unranked type and a rule does not fire, so neither checks first.
     """
@@ -164,13 +164,13 @@ class Value:
     def static_shape(self) -> tuple[int, ...]:
         shape = self.shape
         if None in shape:
-            raise NotKnown(f"it needs a static shape, not {spell_shape(shape)}")
+            raise NotKnown(f"it needs a static shape, not {format_shape(shape)}")
         return shape  # type: ignore[return-value]
 
     def dim(self, axis: int) -> int:
         size = self.shape[axis]
         if size is None:
-            raise NotKnown(f"it needs a fixed size on axis {axis} of {spell_shape(self.shape)}")
+            raise NotKnown(f"it needs a fixed size on axis {axis} of {format_shape(self.shape)}")
         return size
 
     @property

@@ -7,7 +7,7 @@ from typing import Any
 from tensorkiln.analysis import live_bytes, multiply_adds, running_ops, size_in_bytes, type_name
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import signature_of
-from tensorkiln.ir import Block, Module, Op, Tensor, Value, spell_shape
+from tensorkiln.ir import Block, Module, Op, Tensor, Value, format_shape
 
 Figures = dict[Op, dict[str, Any]]
 
@@ -67,4 +67,4 @@ def _weight_type(op: Op) -> str | None:
 def _tensor(value: Value) -> dict[str, Any]:
     if not isinstance(value.type, Tensor):
         return {}
-    return {"shape": spell_shape(value.type.shape), "type": type_name(value.element)}
+    return {"shape": format_shape(value.type.shape), "type": type_name(value.element)}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import groupby
 from typing import Any
 
-from tensorkiln.ir import spell_shape
+from tensorkiln.ir import format_shape
 from tensorkiln.report import placement
 from tensorkiln.report.layout import labelled, recipe_key, short_name, some_names, table
 
@@ -244,7 +244,7 @@ def _abridged(tensors: Facts) -> list[tuple[str, str]]:
 
 
 def _tensor(tensor: Facts) -> str:
-    written = f"{tensor['dtype']} {spell_shape(tensor['shape'])}"
+    written = f"{tensor['dtype']} {format_shape(tensor['shape'])}"
     if isinstance(tensor.get("scale"), float):
         written += f", scale {tensor['scale']:.6g}, zero point {tensor['zero_point']}"
     return written

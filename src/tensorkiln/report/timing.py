@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from tensorkiln.ir import spell_shape
+from tensorkiln.ir import format_shape
 from tensorkiln.report.layout import labelled, short_name, table
 from tensorkiln.report.text import Facts
 
@@ -13,7 +13,7 @@ _FIGURES = "p50", "p90", "p99", "min", "start_up"
 
 
 def bench(report: Facts) -> list[str]:
-    shapes = ", ".join(f"{name} {spell_shape(shape)}" for name, shape in report["inputs"].items())
+    shapes = ", ".join(f"{name} {format_shape(shape)}" for name, shape in report["inputs"].items())
     threads = f"{report['threads']} thread{'s' * (report['threads'] > 1)}"
     lines = [f"{report['source']}: {shapes or 'no input'}, on {threads}"]
     rows = [

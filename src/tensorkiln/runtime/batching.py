@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorkiln.errors import DataError, ModelError, TensorkilnError, UsageError
-from tensorkiln.ir import Array, attribute_key, spell_shape
+from tensorkiln.ir import Array, attribute_key, format_shape
 
 
 class QueueFull(TensorkilnError, queue.Full):
@@ -99,7 +99,7 @@ class Batcher:
     def __call__(self, arrays: Sequence[Array], shared: Sequence[Any] = ()) -> list[Array]:
         """Runs a request, in parts if it has more rows than a batch."""
         if len({array.shape[:1] for array in arrays}) != 1 or arrays[0].shape[:1] in ((), (0,)):
-            shapes = ", ".join(spell_shape(array.shape) for array in arrays)
+            shapes = ", ".join(format_shape(array.shape) for array in arrays)
             raise DataError(f"a request's inputs need the same rows, at least one; it has {shapes}")
         largest, rows = self._limits.sizes[-1], len(arrays[0])
         if rows > largest:
@@ -202,6 +202,6 @@ class Batcher:
             if output.shape[:1] != (size,):
                 raise ModelError(
                     f"it cannot be batched: for {size} rows, "
-                    f"it gives an output of shape {spell_shape(output.shape)}"
+                    f"it gives an output of shape {format_shape(output.shape)}"
                 )
         return outputs

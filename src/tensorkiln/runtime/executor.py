@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tensorkiln.dialects import common, tfrt
 from tensorkiln.dialects.func import Func, Return, Signature, functions, signatures
 from tensorkiln.errors import DataError, ModelError
-from tensorkiln.ir import Array, Block, Module, Region, Value, spell_shape
+from tensorkiln.ir import Array, Block, Module, Region, Value, format_shape
 from tensorkiln.runtime import lowering
 from tensorkiln.runtime.interpreter import Interpreter
 from tensorkiln.runtime.kernels import Kernel
@@ -97,7 +97,7 @@ class Executor:
             if any(isinstance(op, common.Branch) for op in self._module.walk()):
                 # The fault may lie in a branch that these inputs never take.
                 return self._loaded(self._lower(name, ())).entry(name)
-            written = ", ".join(map(spell_shape, shapes))
+            written = ", ".join(map(format_shape, shapes))
             raise DataError(f"the model cannot take inputs of shape {written}: {error}") from error
         return self._loaded(module).entry(name)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorkiln.ir import BOOL, Array, Scalar, unsplat
-from tensorkiln.ir.floats import spell_float
+from tensorkiln.ir.floats import format_float
 from tensorkiln.text.scanner import STRING, to_integer, unquote
 
 LONGEST_LIST = 100  # Elements. Larger arrays print as hexadecimal bytes, as in MLIR.
@@ -129,9 +129,9 @@ def format_numbers(flat: Array, element: Scalar) -> list[str]:
     if flat.dtype == object:
         return [quote(item) for item in flat]
     if element.is_complex:
-        return [f"({spell_float(z.real)},{spell_float(z.imag)})" for z in flat]
+        return [f"({format_float(z.real)},{format_float(z.imag)})" for z in flat]
     if element.is_float:
-        return list(map(spell_float, flat))
+        return list(map(format_float, flat))
     return [str(number).lower() for number in flat.tolist()]
 
 

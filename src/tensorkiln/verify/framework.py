@@ -15,7 +15,7 @@ from tensorkiln.verify.reference import Reference
 def check_answer(
     module: Module, answer: tuple[Sequence[Array], Sequence[Array]] | None, rounds_coarsely: bool
 ) -> None:
-    """`answer` has the inputs and outputs of a first call, in the signature's order."""
+    """Checks against `answer`: a first call's inputs and outputs, in the signature's order."""
     signature = default_signature(module)
     pairs = list(zip(signature.inputs.items(), answer[0], strict=True)) if answer else []
     if answer is None or not all(shapes_agree(x.shape, given.shape) for (_, x), given in pairs):

@@ -14,7 +14,7 @@ from tensorkiln.dialects import common
 from tensorkiln.dialects.func import Signature, distinct_signatures, signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator, NoSemantics
-from tensorkiln.ir import Array, Dim, MaybeDim, Module, Op, Shape, shapes_agree, spell_shape
+from tensorkiln.ir import Array, Dim, MaybeDim, Module, Op, Shape, format_shape, shapes_agree
 from tensorkiln.runtime.litert import LiteRTRefusal
 from tensorkiln.runtime.values import Arrays, Engine, run_real, slots
 from tensorkiln.verify.difference import Difference
@@ -196,7 +196,7 @@ class Reference:
                 got = answer[name]
                 known = self._undrawn_shape(call, name) if shapes_only else right.shape
                 if not shapes_agree(got.shape, known):
-                    fault = f"has shape {spell_shape(got.shape)}, not {spell_shape(right.shape)}"
+                    fault = f"has shape {format_shape(got.shape)}, not {format_shape(right.shape)}"
                 elif shapes_only or self._is_near(got, right, number, name):
                     continue
                 else:

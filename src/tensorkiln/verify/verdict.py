@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tensorkiln.errors import VerificationError
-from tensorkiln.ir import Module, spell_shape
+from tensorkiln.ir import Module, format_shape
 from tensorkiln.runtime.values import Arrays
 from tensorkiln.verify.reference import TOLERANCE, Call, Reference
 
@@ -33,7 +33,7 @@ def judge(
         random_op = None  # These inputs scale its noise to nothing.
     if mismatch := reference.mismatch(answers, shapes_only=random_op is not None):
         call = reference.calls[mismatch.call]
-        shapes = ", ".join(f"{name} {spell_shape(x.shape)}" for name, x in call.inputs.items())
+        shapes = ", ".join(f"{name} {format_shape(x.shape)}" for name, x in call.inputs.items())
         raise VerificationError(
             f"verification failed: {mismatch.description} (call {mismatch.call + 1}: {shapes})\n"
             f"{blame(call)}\n{WAY_OUT}"

@@ -20,7 +20,7 @@ COMPLEX = np.complex64([2j, 1 - 1j, -3])
 def assert_evaluates_alike(function, *inputs):
     """Whether the importer is told the sizes, the ranks alone, or nothing."""
     expected = [np.asarray(y) for y in tf.nest.flatten(function(*map(tf.constant, inputs)))]
-    for shapes in (None, "open", [None] * len(inputs)):
+    for shapes in (None, "dynamic", [None] * len(inputs)):
         evaluator = Evaluator(traced(function, *inputs, shapes=shapes))
         got = evaluator({f"x{place}": np.asarray(x) for place, x in enumerate(inputs)})
         inferred = next(iter(evaluator.signatures.values())).outputs

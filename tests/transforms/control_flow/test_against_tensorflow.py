@@ -16,7 +16,7 @@ def loops(module):
     return [op for op in module.walk() if isinstance(op, tfl.While)]
 
 
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"])
 def test_loop_with_a_captured_value(shapes):
     def power(x, n):
         return tf.while_loop(lambda i, y: i < n, lambda i, y: (i + 1, y * x + 1), (0, x))[1]

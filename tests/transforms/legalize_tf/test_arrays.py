@@ -67,7 +67,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"])
 @pytest.mark.parametrize("name", CASES)
 def test_op(name, shapes):
     check(CASES[name], sample(2, 4, 6, 4), shapes=shapes)

@@ -9,7 +9,7 @@ from tensorkiln.dialects import tfl
 ops = tf.raw_ops
 EXPLICIT = [[0, 0], [2, 0], [1, 1], [0, 0]]
 PADDINGS = pytest.mark.parametrize("padding", ["SAME", "VALID", EXPLICIT])
-OPEN = pytest.mark.parametrize("shapes", [None, [[None, None, None, 4]]])
+DYNAMIC = pytest.mark.parametrize("shapes", [None, [[None, None, None, 4]]])
 
 
 def check_image(function, shapes, **options):
@@ -17,7 +17,7 @@ def check_image(function, shapes, **options):
     return check(function, sample(2, 7, 8, 4), shapes=shapes, also=also, **options)
 
 
-@OPEN
+@DYNAMIC
 @PADDINGS
 @pytest.mark.parametrize(
     ("strides", "dilations"), [(1, 1), ([2, 3], 1), (1, [2, 1]), ([2, 1], [1, 2])]
@@ -31,7 +31,7 @@ def test_conv_2d(padding, strides, dilations, depth, shapes):
     assert op_names(module)[-1] == ("tfl.depthwise_conv_2d" if depth == 1 else "tfl.conv_2d")
 
 
-@OPEN
+@DYNAMIC
 @PADDINGS
 @pytest.mark.parametrize(("stride", "multiplier"), [(1, 1), (2, 3)])
 def test_depthwise(padding, stride, multiplier, shapes):
@@ -47,7 +47,7 @@ def test_filters_that_are_inputs():
     check(depthwise, sample(1, 4, 4, 2), sample(3, 3, 2, 2))
 
 
-@pytest.mark.parametrize("shapes", ["open", [None]])
+@pytest.mark.parametrize("shapes", ["dynamic", [None]])
 def test_unknown_channels(shapes):
     filter = sample(3, 3, 4, 2)
     check_image(
@@ -85,7 +85,7 @@ def test_grouped_conv_3d():
     check(conv, sample(1, 3, 3, 3, 4), like=by_groups)
 
 
-@OPEN
+@DYNAMIC
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
 @pytest.mark.parametrize("pool", [tf.nn.max_pool2d, tf.nn.avg_pool2d])
 @pytest.mark.parametrize(("size", "strides"), [(2, 2), ([3, 2], [1, 3]), (1, 2), (1, 1)])

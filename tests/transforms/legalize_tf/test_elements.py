@@ -102,7 +102,7 @@ def test_long_division_is_exact():
     check(lambda x, y: [x // y, ops.Div(x=x, y=y)], x, nonzero(y))
 
 
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"])
 def test_a_product_with_zero_keeps_its_shape(shapes):
     def function(x, y):
         return [tf.maximum(tf.tanh(x) * 0 + 1, y), y * np.zeros((2, 1, 3), np.float32)]
@@ -243,7 +243,7 @@ def test_int64_powers_are_exact(exponent):
     check(lambda x: x ** tf.constant(exponent, tf.int64), np.int64([-7, 0, 3]))
 
 
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"])
 def test_int64_powers_with_a_computed_exponent(shapes):
     x, n = np.int64([-7, -1, 0, 2, 3]), np.int64([[0], [1], [22], [39], [2**40 + 1]])
     check(lambda x, n: [x**n, 2**n], x, n, shapes=shapes)

@@ -18,7 +18,7 @@ SHAPES = [
 
 @pytest.mark.parametrize(("left", "right"), SHAPES)
 @pytest.mark.parametrize("flips", [(False, False), (True, False), (False, True), (True, True)])
-@pytest.mark.parametrize("kind", ["inputs", "open inputs", "weights", "int32"])
+@pytest.mark.parametrize("kind", ["inputs", "dynamic inputs", "weights", "int32"])
 def test_matmul(left, right, flips, kind):
     dtype = "int32" if kind == "int32" else "float32"
     x, y = (sample(*shape, dtype=dtype) for shape in (left, right))
@@ -26,7 +26,12 @@ def test_matmul(left, right, flips, kind):
     if kind == "weights":
         check(lambda x: tf.matmul(x, y, *flips), x)
     else:
-        check(lambda x, y: tf.matmul(x, y, *flips), x, y, shapes="open" if "open" in kind else None)
+        check(
+            lambda x, y: tf.matmul(x, y, *flips),
+            x,
+            y,
+            shapes="dynamic" if "dynamic" in kind else None,
+        )
 
 
 @pytest.mark.parametrize("shape", [(None, 4), (None, None, 4), None])

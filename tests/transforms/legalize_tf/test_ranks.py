@@ -7,7 +7,7 @@ import tensorflow as tf
 from support.mlir import op_names
 from support.oracle import check, sample
 
-OPEN = pytest.mark.parametrize("shapes", [None, "open"])
+DYNAMIC = pytest.mark.parametrize("shapes", [None, "dynamic"])
 BROADCASTS = [
     ((2, 3, 2, 1, 2, 2, 3), ()),
     ((2, 3, 2, 1, 2, 2, 3), (2, 3)),
@@ -17,7 +17,7 @@ BROADCASTS = [
 ]
 
 
-@OPEN
+@DYNAMIC
 @pytest.mark.parametrize(("left", "right"), BROADCASTS)
 def test_broadcast(left, right, shapes):
     def arithmetic(x, y, of=tf):
@@ -32,7 +32,7 @@ def test_broadcast(left, right, shapes):
 
 def test_a_dynamic_size_may_turn_out_to_be_one():
     x, y = sample(2, 3, 1, 2, 2), sample(1, 3, 4, 2, 1)
-    check(tf.less, x, y, shapes="open", also=[[y, x], [x, x]])
+    check(tf.less, x, y, shapes="dynamic", also=[[y, x], [x, x]])
 
 
 def test_equal_shapes_need_no_reshape():
@@ -40,7 +40,7 @@ def test_equal_shapes_need_no_reshape():
     assert op_names(check(tf.less, x, -x)) == ["tfl.less"]
 
 
-@OPEN
+@DYNAMIC
 @pytest.mark.parametrize("rank", [6, 7, 8, 9])
 def test_transpose(rank, shapes):
     random = np.random.default_rng(rank)
@@ -49,7 +49,7 @@ def test_transpose(rank, shapes):
     check(lambda x: [tf.transpose(x, perm) for perm in perms], x, shapes=shapes)
 
 
-@OPEN
+@DYNAMIC
 def test_pad(shapes):
     amounts = [[0, 1], [0, 0], [2, 0], [0, 0], [0, 0], [1, 1]]
     x = sample(2, 1, 2, 3, 1, 2)
@@ -60,7 +60,7 @@ def test_pad_by_an_input():
     check(tf.pad, sample(2, 1, 2, 3, 1, 2), abs(sample(6, 2, dtype="int32")) % 2)
 
 
-@OPEN
+@DYNAMIC
 def test_other_movement(shapes):
     def moved(x, of=tf):
         return [
@@ -74,7 +74,7 @@ def test_other_movement(shapes):
     )
 
 
-@OPEN
+@DYNAMIC
 @pytest.mark.parametrize(
     "function",
     [
@@ -89,7 +89,7 @@ def test_more_axes_than_xnnpack_takes(function, shapes):
     check(function, sample(2, 2, 3, 1, 2, 2, 3), shapes=shapes)
 
 
-@OPEN
+@DYNAMIC
 @pytest.mark.parametrize("function", [tf.nn.softmax, tf.nn.log_softmax])
 def test_softmax_of_more_axes_than_xnnpack_takes(function, shapes):
     def by_rows(x):  # With oneDNN, which some CPUs turn on, TensorFlow stops at rank 5.

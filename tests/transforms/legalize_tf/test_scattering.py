@@ -6,16 +6,16 @@ from tensorflow.compiler.tf2xla.python import xla
 from support.mlir import op_names
 from support.oracle import check, sample
 
-OPEN = pytest.mark.parametrize("shapes", [None, "open"])
+DYNAMIC = pytest.mark.parametrize("shapes", [None, "dynamic"])
 
 
-@OPEN
+@DYNAMIC
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_segment_sum_with_gaps(dtype, shapes):
     check(tf.math.segment_sum, sample(4, 3), np.array([1, 1, 4, 5], dtype), shapes=shapes)
 
 
-@OPEN
+@DYNAMIC
 @pytest.mark.parametrize("kind", ["sum", "prod", "max", "min"])
 def test_unsorted_segments(kind, shapes):
     function = getattr(tf.math, f"unsorted_segment_{kind}")
@@ -23,7 +23,7 @@ def test_unsorted_segments(kind, shapes):
     check(function, sample(2, 3, 2), ids, np.int32(5), shapes=shapes)
 
 
-@OPEN
+@DYNAMIC
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 def test_scatter_adds_repeats(dtype, shapes):
     indices, shape = (
@@ -40,19 +40,19 @@ def test_sparse_to_dense(rank):
     check(lambda i, x: to_dense(i, np.int64([3] * rank), x, -1.0), indices, sample(3))
 
 
-@OPEN
+@DYNAMIC
 def test_long_segment_sum(shapes):
     inputs = sample(2, 3, 2, dtype="int64") << 40, np.int32([[3, 0, -1], [0, 3, 1]]), np.int32(5)
     check(tf.math.unsorted_segment_sum, *inputs, shapes=shapes)
 
 
-@OPEN
+@DYNAMIC
 def test_partition(shapes):
     parts = np.int32([[0, 2, 0], [2, 2, 0]])
     check(lambda x, p: tf.dynamic_partition(x, p, 3), sample(2, 3, 2), parts, shapes=shapes)
 
 
-@OPEN
+@DYNAMIC
 def test_stitch_lets_the_last_win(shapes):
     inputs = np.int32([[3, 0], [1, 4]]), np.int32([2, 0]), sample(2, 2, 3), sample(2, 3)
     check(lambda i, j, x, y: tf.dynamic_stitch([i, j], [x, y]), *inputs, shapes=shapes)
@@ -76,7 +76,7 @@ def test_diagonals(size, k, align):
 
 
 def test_the_main_diagonal_is_one_builtin():
-    assert op_names(check(tf.linalg.diag, sample(2, 3), shapes="open")) == ["tfl.matrix_diag"]
+    assert op_names(check(tf.linalg.diag, sample(2, 3), shapes="dynamic")) == ["tfl.matrix_diag"]
 
 
 def test_update_slice_clamps_its_start():

@@ -4,10 +4,10 @@ import tensorflow as tf
 
 from support.oracle import check, sample
 
-OPEN = pytest.mark.parametrize("shapes", [None, "open"])
+DYNAMIC = pytest.mark.parametrize("shapes", [None, "dynamic"])
 
 
-@OPEN
+@DYNAMIC
 def test_unique(shapes):
     def function(x):
         return [*tf.unique(x, tf.int64), *tf.unique_with_counts(x)]
@@ -15,7 +15,7 @@ def test_unique(shapes):
     check(function, np.float32([4, 1, 4, 7, 1, 4]), shapes=shapes)
 
 
-@OPEN
+@DYNAMIC
 def test_list_diff(shapes):
     inputs = np.int32([4, 1, 4, 7, 0]), np.int32([7, 9, 1])
     check(lambda x, y: tuple(tf.raw_ops.ListDiff(x=x, y=y)), *inputs, shapes=shapes)

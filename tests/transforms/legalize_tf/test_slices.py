@@ -21,7 +21,7 @@ def random_subscripts(random, shape):
     return tuple(items)
 
 
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"])
 @pytest.mark.parametrize("rank", range(8))
 def test_random_subscripts(rank, shapes):
     random = np.random.default_rng(rank)

@@ -27,7 +27,7 @@ def test_an_ensured_shape_reaches_the_ops_that_need_it():
 
 
 def test_an_ensured_shape_leaves_an_input_dynamic():
-    module = check(lambda x: tf.exp(tf.ensure_shape(x, [None, 3])), sample(2, 3), shapes="open")
+    module = check(lambda x: tf.exp(tf.ensure_shape(x, [None, 3])), sample(2, 3), shapes="dynamic")
     assert signatures(module)[0].inputs["x0"].shape == (None, None)
 
 
@@ -45,7 +45,7 @@ OLD = {
 }
 
 
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"])
 @pytest.mark.parametrize("name", OLD)
 def test_superseded_op(name, shapes):
     check(OLD[name], sample(4, 2, 3, 2), shapes=shapes)

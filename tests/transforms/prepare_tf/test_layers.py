@@ -14,7 +14,7 @@ MOMENTS = {
 }
 
 
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"])
 @pytest.mark.parametrize("op", [ops.FusedBatchNorm, ops.FusedBatchNormV2, ops.FusedBatchNormV3])
 @pytest.mark.parametrize("data_format", ["NHWC", "NCHW"])
 @pytest.mark.parametrize(("is_training", "rate"), [(False, 1.0), (True, 1.0), (True, 0.1)])

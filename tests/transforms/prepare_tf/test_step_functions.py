@@ -28,7 +28,7 @@ def falling(n):
     [(truncated, "i4"), (truncated, "i8"), (rounded_up_in_float32, "i4"), (falling, "i8")],
 )
 def test_each_step_is_where_tensorflow_has_it(function, dtype):
-    module = check(function, COUNTS.astype(dtype), shapes="open")
+    module = check(function, COUNTS.astype(dtype), shapes="dynamic")
     assert op_names(module) == ["tfl.bucketize", "tfl.gather"]
 
 

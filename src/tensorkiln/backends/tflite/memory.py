@@ -7,7 +7,7 @@ from tensorkiln.backends.tflite.devices.arena_size import arena_size
 from tensorkiln.dialects.func import functions, signatures
 from tensorkiln.errors import UsageError
 from tensorkiln.frontends.tflite import import_tflite_bytes
-from tensorkiln.ir import Module, spell_shape
+from tensorkiln.ir import Module, format_shape
 
 
 def arena_of(content: bytes) -> int:
@@ -26,6 +26,6 @@ def require_bounded(source: Module) -> None:
         shape = value.tensor.shape
         if shape is None or None in (shape[1:] or shape):
             raise UsageError(
-                f"--max-ram needs fixed shapes, and '{name}' is {spell_shape(shape)}; "
+                f"--max-ram needs fixed shapes, and '{name}' is {format_shape(shape)}; "
                 "give its largest with --input"
             )

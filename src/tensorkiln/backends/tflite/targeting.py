@@ -30,7 +30,7 @@ from tensorkiln.dialects.func import signatures
 from tensorkiln.dialects.tfl import quantized_element
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.formats.tflite.runtime_metadata import OpEntry, write_runtime_metadata
-from tensorkiln.ir import Module, Op, spell_shape
+from tensorkiln.ir import Module, Op, format_shape
 from tensorkiln.report.placement import off_device_lines
 from tensorkiln.transforms.aliasing import separate_aliases
 
@@ -200,7 +200,7 @@ def _dynamic_shapes(source: Module, target: Target) -> list[str]:
     """Names the dynamic inputs, each of which keeps most ops off a device."""
     inputs = {name: x.tensor for each in signatures(source) for name, x in each.inputs.items()}
     return [
-        f"{target.name} needs fixed shapes, and '{name}' is {spell_shape(tensor.shape)}; "
+        f"{target.name} needs fixed shapes, and '{name}' is {format_shape(tensor.shape)}; "
         "fix it with --input"
         for name, tensor in inputs.items()
         if target.needs_fixed_shapes and not tensor.is_static

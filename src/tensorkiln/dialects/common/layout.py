@@ -17,8 +17,8 @@ from tensorkiln.ir import (
     Op,
     Value,
     described_dims,
+    format_shape,
     shape_of,
-    spell_shape,
 )
 
 
@@ -47,8 +47,8 @@ class Reshape(Op):
             return shape
         is_fixed = isinstance(size, int) and isinstance(known, int)
         if is_fixed and (size % known if None in shape else size != known):
-            source = spell_shape(self.input.shape)
-            raise ValueError(f"{source} does not reshape to {spell_shape(shape)}")
+            source = format_shape(self.input.shape)
+            raise ValueError(f"{source} does not reshape to {format_shape(shape)}")
         return tuple(size // known if n is None else n for n in shape)
 
     def compute(self, input: Array, shape: Array) -> Any:
@@ -99,7 +99,7 @@ class Transpose(Op):
             return (None,) * self.perm.dim(0)
         shape, perm = self.input.dims, self.perm.ints
         if len(perm) != len(shape) or without_axes(shape, perm):
-            raise ValueError(f"{list(perm)} does not permute the axes of {spell_shape(shape)}")
+            raise ValueError(f"{list(perm)} does not permute the axes of {format_shape(shape)}")
         return tuple(shape[axis] for axis in perm)
 
     def compute(self, input: Array, perm: Array) -> Any:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from tensorkiln.ir import Dim, MaybeDim, MaybeDims, spell_shape
+from tensorkiln.ir import Dim, MaybeDim, MaybeDims, format_shape
 from tensorkiln.ir.dims import broadcast_dims
 
 _T = TypeVar("_T")
@@ -25,7 +25,7 @@ def broadcast(*shapes: MaybeDims) -> MaybeDims:
         symbols = {size for size in sizes if isinstance(size, Dim)}
         fixed = set(sizes) - symbols - {1, None}
         if len(fixed) > 1:
-            raise ValueError(f"shapes {' and '.join(map(spell_shape, shapes))} do not broadcast")
+            raise ValueError(f"shapes {' and '.join(map(format_shape, shapes))} do not broadcast")
         if fixed or None in sizes:
             result.append(fixed.pop() if fixed else None)
         else:
@@ -36,7 +36,7 @@ def broadcast(*shapes: MaybeDims) -> MaybeDims:
 def merged(a: MaybeDims, b: MaybeDims) -> MaybeDims:
     """Returns all that is known of an array that has both shapes."""
     if len(a) != len(b) or any(map(_differ, a, b)):
-        raise ValueError(f"shapes {spell_shape(a)} and {spell_shape(b)} do not agree")
+        raise ValueError(f"shapes {format_shape(a)} and {format_shape(b)} do not agree")
     return tuple(y if x is None or isinstance(y, int) else x for x, y in zip(a, b))
 
 

@@ -50,7 +50,7 @@ def _cropped(x: Expr, like: Expr, but: int | None = None) -> Expr:
 
 
 def gather_along(x: Expr, indices: Expr, axis: int) -> Expr:
-    """`result[i, j, k] = x[i, indices[i, j, k], k]`, for axis 1. No index is negative."""
+    """Computes `result[i, j, k] = x[i, indices[i, j, k], k]` for axis 1. No index is negative."""
     axis %= x.rank
     x, indices = _cropped(x, indices, but=axis), b.cast(indices, I32)
     if all(size == 1 for n, size in enumerate(indices.shape) if n != axis):

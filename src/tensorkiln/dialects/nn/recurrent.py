@@ -61,7 +61,7 @@ def _dense(x: Expr, kernel: Expr, bias: Expr | None = None) -> Expr:
 
 
 def rnn(x: Expr, h: Expr, direction: Direction, activation: Function = b.tanh) -> list[Expr]:
-    """`h = activation(W·x + R·h + bias)`"""
+    """Runs `h = activation(W·x + R·h + bias)`."""
 
     def cell(projected: Expr, h: Expr) -> list[Expr]:
         return [activation(projected + _dense(h, direction.recurrent_kernel))]
@@ -77,7 +77,7 @@ def gru(
     activation: Function = b.tanh,
     reset_after: bool = True,
 ) -> list[Expr]:
-    """The gates are reset, update and new. `reset_after` resets `R·h`, as PyTorch does, not `h`."""
+    """Runs a GRU with gates reset, update, new. `reset_after` resets `R·h`, as PyTorch does."""
     kernel, units = direction.recurrent_kernel, h.size(1)
 
     def cell(projected: Expr, h: Expr) -> list[Expr]:
@@ -108,7 +108,7 @@ def lstm(
     projection: Expr | None = None,
     coupled: bool = False,
 ) -> list[Expr]:
-    """The gates are input, forget, cell and output.
+    """Runs an LSTM with gates input, forget, cell and output.
 
     `peepholes` weigh `c` for the input, forget and output gates. `projection` is a last kernel
     for `h`. With `coupled`, the forget gate is one minus the input gate.

@@ -116,7 +116,7 @@ class RoiAlign(NnOp, name="nn.roi_align"):
         return b.move_axis(b.reshape(pooled, [boxes.size(0), height, width, x.size(1)]), -1, 1)
 
     def _taps(self, start: Expr, end: Expr, bins: list[int], pixels: b.Size) -> Taps:
-        """All boxes take as many samples as the largest. The spare ones repeat the last."""
+        """Returns as many samples for each box as the largest takes, repeating the last."""
         element, size = start.element, b.cast(pixels, start.element)
         step = (end - start if self.aligned else b.maximum(end - start, 1)) / (bins[-1] + 1)
         count = b.tensor(self.samples, element) if self.samples > 0 else b.ceil(step)

@@ -96,7 +96,7 @@ class ListOp(Op):
             if isinstance(element, ir.Scalar) and each.element is not element:
                 raise ValueError(f"its list has items of two types, {element} and {each.element}")
             if not ir.shapes_agree(shape, each.shape):
-                shapes = f"{ir.spell_shape(shape)} and {ir.spell_shape(each.shape)}"
+                shapes = f"{ir.format_shape(shape)} and {ir.format_shape(each.shape)}"
                 raise ValueError(f"its list has items of two shapes, {shapes}. Pad them to one.")
             shape = ir.merge_shapes(shape, each.shape)
         return Tensor(shape, element)

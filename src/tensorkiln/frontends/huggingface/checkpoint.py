@@ -7,7 +7,7 @@ from pathlib import Path
 from tensorkiln.errors import ModelError
 from tensorkiln.formats.safetensors import Entry, read_safetensors
 from tensorkiln.frontends.huggingface.config import read_json
-from tensorkiln.ir import Array, spell_shape
+from tensorkiln.ir import Array, format_shape
 
 SINGLE, INDEX = "model.safetensors", "model.safetensors.index.json"
 PICKLES = "*.bin", "*.pt", "*.pth", "*.ckpt"
@@ -50,8 +50,8 @@ class Checkpoint:
             )
         if array.shape != shape:
             raise ModelError(
-                f"the tensor '{name}' has shape {spell_shape(array.shape)}, but config.json "
-                f"implies {spell_shape(shape)}"
+                f"the tensor '{name}' has shape {format_shape(array.shape)}, but config.json "
+                f"implies {format_shape(shape)}"
             )
         self._unread.discard(name)
         return array

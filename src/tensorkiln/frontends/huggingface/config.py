@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from tensorkiln.errors import ModelError
 
@@ -57,7 +57,7 @@ class Config:
         is_in_range = type(value) not in (int, float) or 0 < value < MAX_NUMBER
         if value is not None and not (type(value) is kind and is_in_range):
             raise self.error(key, f"must be {_KINDS[kind]}, not {_spelled(value)}")
-        return cast("Setting | None", value)
+        return value
 
     def get(self, key: str, kind: type[Setting], default: Setting | None = None) -> Setting:
         """Returns a setting, which must be there unless it has a `default`."""

@@ -23,8 +23,8 @@ from tensorkiln.ir import (
     Scalar,
     Shape,
     Value,
+    format_shape,
     shapes_agree,
-    spell_shape,
 )
 
 if TYPE_CHECKING:
@@ -212,7 +212,7 @@ class Layer:
         """Returns a weight in the layer's float type, checked against `shape` (None: any size)."""
         array = self.weights[name]
         if not shapes_agree(array.shape, shape):
-            found, wanted = spell_shape(array.shape), spell_shape(shape)
+            found, wanted = format_shape(array.shape), format_shape(shape)
             raise ValueError(f"its {name} has shape {found}, but {wanted} is needed")
         return np.asarray(array, self.element.dtype if self.element.is_float else np.float32)
 

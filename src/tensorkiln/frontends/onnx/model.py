@@ -18,7 +18,7 @@ _NO_NAME = ("", "?", "None")  # What exporters write for sizes that have nothing
 
 
 def import_model(model: Message, weights: Weights, shapes: Mapping[str, Shape | None]) -> Module:
-    """`shapes` fix the inputs before translation, so that what depends on them folds."""
+    """Imports a model. `shapes` fix the inputs first, so that what depends on them folds."""
     graph, main = model.graph, Func.empty("main", ())
     if not graph.output:
         raise ModelError("its graph has no outputs; the file may be truncated")

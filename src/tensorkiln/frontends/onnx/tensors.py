@@ -15,7 +15,7 @@ from tensorkiln.errors import ModelError
 from tensorkiln.formats.descriptors import Message
 from tensorkiln.formats.mapping import map_file
 from tensorkiln.frontends.onnx.node import MAX_RANK
-from tensorkiln.ir import MAX_CLAIMED, Array, Declined, Scalar, spell_shape
+from tensorkiln.ir import MAX_CLAIMED, Array, Declined, Scalar, format_shape
 
 ELEMENTS = {
     1: ir.F32,
@@ -71,7 +71,7 @@ class Weights:
         if min(shape, default=0) < 0 or len(shape) > MAX_RANK or len(data) != size:
             raise ModelError(
                 f"the tensor '{tensor.name}' has {len(data):,} bytes, which do not fit "
-                f"{element} {spell_shape(shape[:MAX_RANK])}; the file is truncated or damaged"
+                f"{element} {format_shape(shape[:MAX_RANK])}; the file is truncated or damaged"
             )
         if element.bits == 4:
             data = unpacked(data, 4)[:count]

@@ -60,7 +60,7 @@ def naming_file(path: Path) -> Iterator[None]:
 
 
 class Translator:
-    """`assets` is the folder in which the model's vocabulary files must lie."""
+    """Translates graphs. `assets` is the folder in which the vocabulary files must lie."""
 
     def __init__(self, op_defs: OpDefs, assets: Path | None, bind: Binder | None = None) -> None:
         self._op_defs, self._assets, self._bind = op_defs, assets, bind
@@ -68,7 +68,7 @@ class Translator:
         self._has_met_unknown = False
 
     def translate_function(self, graph: Graph, block: Block) -> list[Value]:
-        """A failure after an unknown op may be due to its guessed types, so it names them all."""
+        """Translates a graph. A failure lists the unknown ops, whose guessed types may cause it."""
         try:
             return self.translate(graph, list(block.arguments), block)
         except ModelError as error:
@@ -82,14 +82,14 @@ class Translator:
     def translate(
         self, graph: Graph, arguments: Sequence[Value], block: Block, outer: Values | None = None
     ) -> list[Value]:
-        """Append the graph's ops to `block`. Returns its results."""
+        """Appends the graph's ops to `block`, and returns its results."""
         own: dict[Node, Sequence[Value]] = {
             node: [value] for node, value in zip(graph.arguments, arguments)
         }
         values = ChainMap(own) if outer is None else outer.new_child(own)
 
         def operands_of(inputs: Sequence[Output], references: int) -> list[Value]:
-            """Past the first few `references`, a TF1 variable stands for its present value."""
+            """Returns the operands, reading each TF1 variable past the first `references`."""
             operands = []
             for place, (source, index) in enumerate(inputs):
                 outputs = own[source] if source in own else values.get(source, ())
@@ -170,7 +170,7 @@ class Translator:
         return op
 
     def _batch_call(self, node: Node, operands: list[Value], block: Block) -> list[Value]:
-        """Its callee stays a function, which takes any number of rows."""
+        """Builds a batch call, whose callee stays a function that takes any number of rows."""
         batched = len(node.get("Tin", ()))
         if len(node.bodies[0].arguments) != len(operands) or not 0 < batched <= len(operands):
             raise ValueError("its inputs do not match the arguments of its function")
@@ -214,7 +214,7 @@ class Translator:
         return op.results
 
     def _loop(self, node: Node, operands: list[Value], block: Block, values: Values) -> list[Value]:
-        """A resource never changes from turn to turn, so it is captured and not carried."""
+        """Builds a loop. A resource never changes, so it is captured instead of carried."""
         carried = [place for place, x in enumerate(operands) if not common.is_resource(x)]
 
         def with_carried(replacements: Sequence[Value]) -> list[Value]:

@@ -63,7 +63,7 @@ class Meta:
 
     @property
     def layout(self) -> list[tuple[int, int]]:
-        """The size and stride of each axis that has a stride to speak of."""
+        """Returns the size and stride of each axis whose size is not 1."""
         return [pair for pair in zip(self.example_shape, self.strides) if pair[0] != 1]
 
     @property

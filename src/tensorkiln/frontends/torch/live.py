@@ -72,7 +72,7 @@ class LiveModel:
 
     @property
     def rounds_coarsely(self) -> bool:
-        """Whether PyTorch computes some of it in half precision or in integers."""
+        """Returns whether PyTorch computes some of it in half precision or in integers."""
         graphs = [x.graph for x in self._program.graph_module.modules() if hasattr(x, "graph")]
         nodes = [node for graph in graphs for node in graph.nodes]
         halves = self._torch.float16, self._torch.bfloat16

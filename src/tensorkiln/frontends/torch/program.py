@@ -24,7 +24,7 @@ _STORED = ("parameter", "buffer", "tensor_constant")
 
 
 def import_program(archive: Archive, shapes: Mapping[str, Shape | None]) -> Module:
-    """`shapes` fixes dynamic dimensions of the inputs."""
+    """Imports a program. `shapes` fixes dynamic dimensions of the inputs."""
     graph = Graph(archive.program["graph_module"]["graph"])
     program = _Program(archive, graph, shapes, state=())
     if written := program.written():  # These were read as constants, and are not.

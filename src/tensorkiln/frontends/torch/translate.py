@@ -22,9 +22,9 @@ from tensorkiln.ir import (
     Tensor,
     Value,
     create_op,
+    format_shape,
     merge_shapes,
     shapes_agree,
-    spell_shape,
 )
 
 MAX_OPS = 1_000_000  # A write costs an op for each view that it passes through.
@@ -154,7 +154,7 @@ class Translator:
         return self.graph.meta(node.results[0]) if node.results and node.results[0] else None
 
     def _is_view(self, node: Node, aliasing: Aliasing, named: dict[str, Any]) -> bool:
-        """Whether PyTorch gave a view and not a copy, which the recorded strides tell."""
+        """Returns whether PyTorch gave a view and not a copy, as the recorded strides show."""
         if node.op.endswith("_copy"):
             return False
         if aliasing is Aliasing.ALWAYS:
@@ -191,8 +191,8 @@ class Translator:
         value = b.cast(result, computed_as(meta.element)).value
         if not shapes_agree(shape := value.tensor.shape, meta.shape):
             raise ValueError(
-                f"its result has shape {spell_shape(shape)}, but the file says "
-                f"{spell_shape(meta.shape)}"
+                f"its result has shape {format_shape(shape)}, but the file says "
+                f"{format_shape(meta.shape)}"
             )
         if value.op is not None and (merged := merge_shapes(shape, meta.shape)) != shape:
             value.type = value.tensor.with_shape(merged)
@@ -207,7 +207,7 @@ class Translator:
         return list(map(Expr, create_op("torch.refused", [], {}, self._result_types(node)).results))
 
     def _expand(self, composite: composites.Composite, node: Node, given: list[Any]) -> list[Expr]:
-        """A node's tensors are the composite's operands, and its other arguments attributes."""
+        """Expands a composite, with the node's tensors as operands and the rest as attributes."""
         if find(node.op, node.overload)[1] or not any(node.results):
             raise Declined("a composite cannot change its arguments")
         operands: list[Value] = []

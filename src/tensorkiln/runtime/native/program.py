@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorkiln.errors import DataError
-from tensorkiln.ir import Array, Op, spell_shape
+from tensorkiln.ir import Array, Op, format_shape
 from tensorkiln.runtime.native.image import Image, pages
 from tensorkiln.runtime.native.llvm import Loaded
 from tensorkiln.runtime.native.pool import pool_of
@@ -38,8 +38,8 @@ class _Frame:
         for port, array in zip(self.inputs, arrays):
             if array.shape != port.shape or array.dtype != port.dtype:
                 raise DataError(
-                    f"it takes {port.dtype} {spell_shape(port.shape)}, "
-                    f"but was given {array.dtype} {spell_shape(array.shape)}"
+                    f"it takes {port.dtype} {format_shape(port.shape)}, "
+                    f"but was given {array.dtype} {format_shape(array.shape)}"
                 )
             port[...] = array
 

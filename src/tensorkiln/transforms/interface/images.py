@@ -16,7 +16,7 @@ from tensorkiln.dialects.images import (
     without_mapping,
 )
 from tensorkiln.errors import UsageError
-from tensorkiln.ir import F32, U8, Element, Module, Op, Tensor, Value, const, spell_shape
+from tensorkiln.ir import F32, U8, Element, Module, Op, Tensor, Value, const, format_shape
 from tensorkiln.transforms.interface import metadata
 from tensorkiln.transforms.interface.integer_pixels import (
     PIXELS,
@@ -99,7 +99,7 @@ def _stated(module: Module, signature: Signature, name: str) -> Normalization:
 
 def _inputs(module: Module) -> str:
     inputs = (pair for each in distinct_signatures(module) for pair in each.inputs.items())
-    listed = (f"'{name}' {spell_shape(x.tensor.shape)}" for name, x in inputs)
+    listed = (f"'{name}' {format_shape(x.tensor.shape)}" for name, x in inputs)
     return f"The model takes {', '.join(listed) or 'no input'}"
 
 

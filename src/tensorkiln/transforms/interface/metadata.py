@@ -21,7 +21,7 @@ from tensorkiln.dialects.tfl.conventions import ASSOCIATED_FILES, METADATA, as_b
 from tensorkiln.errors import UsageError, warn
 from tensorkiln.formats.flatbuffer import Record
 from tensorkiln.formats.tflite import metadata
-from tensorkiln.ir import U8, Module, Value, spell_shape
+from tensorkiln.ir import U8, Module, Value, format_shape
 from tensorkiln.transforms.interface.integer_pixels import PIXELS
 from tensorkiln.transforms.interface.layouts import LAST, channel_axes, pictures
 
@@ -148,7 +148,7 @@ def add_class_names(
     labelled = [name for name, x in signature.outputs.items() if classes(x) == len(names)]
     if not labelled:
         shapes = (
-            f"'{name}' {spell_shape(x.tensor.shape)}" for name, x in signature.outputs.items()
+            f"'{name}' {format_shape(x.tensor.shape)}" for name, x in signature.outputs.items()
         )
         raise UsageError(
             f"--class-names has {len(names)} names, but no output has that many classes: "

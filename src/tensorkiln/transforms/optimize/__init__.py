@@ -64,7 +64,7 @@ def simplify_indexing(module: Module, *, runtime_version: str = "") -> None:
 
 @register_pass("tfl-optimize-batch-matmul")
 def optimize_batch_matmuls(module: Module) -> None:
-    """Turn products with weights into fully_connected, and transposes into adjoint flags."""
+    """Turn matmuls with weights into fully_connected, and transposes into adjoint flags."""
     if _holds(module, tfl.BatchMatMul):
         _apply(module, rules_in(matmul))
         eliminate_common_subexpressions(module)  # Tied weights are then seen to be shared.

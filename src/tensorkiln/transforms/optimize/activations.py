@@ -1,4 +1,4 @@
-"""Activation functions that frameworks spell out as several ops.
+"""Activation functions that frameworks write as several ops.
 
 any formula of an nn activation that has a builtin  ->  gelu(x), hard_swish(x) or elu(x)
 1 / (1 + exp(−x))                                   ->  logistic(x)
@@ -104,7 +104,7 @@ def _rectifier(formula: Polynomial, positive: Value) -> Op | None:
 
 
 def _slope(formula: Polynomial, x: Value) -> Value | None:
-    """The constant α, if `formula` is α·x."""
+    """Returns the constant α, if `formula` is α·x."""
     (monomial, factor), *others = formula.items()
     rest = [atom.constant for atom in monomial if atom is not x]
     if others or len(rest) != len(monomial) - 1 or any(array is None for array in rest):
@@ -122,7 +122,7 @@ def _leaky(x: Value, slope: Value) -> Op:
 
 
 def _by_sign(op: Op | None) -> tuple[Value, Value, Value] | None:
-    """x, and what a select gives where x is positive and where it is negative."""
+    """Returns x, and what a select gives where x is positive and where it is negative."""
     if not isinstance(op, common.Select | common.SelectV2) or (test := op.condition.op) is None:
         return None
     is_greater = function_of(test) in (np.greater, np.greater_equal)

@@ -52,7 +52,7 @@ class Affine(NamedTuple):
 
 
 def affine(op: Op | None) -> Affine | None:
-    """What `op` computes before its fused activation, if that is arithmetic with a constant."""
+    """Returns what `op` computes before its activation, if that is arithmetic with a constant."""
     if not isinstance(op, tfl.Arithmetic | tfl.Neg) or op.result.element is not F32:
         return None
     if isinstance(op, tfl.Neg):
@@ -76,7 +76,7 @@ def affine(op: Op | None) -> Affine | None:
 
 @contextmanager
 def within_range(*, underflow: bool = True) -> Iterator[None]:
-    """Leave the rule if arithmetic on constants leaves the range of float32."""
+    """Leaves the rule if arithmetic on constants leaves the range of float32."""
     try:
         with np.errstate(over="raise", under="raise" if underflow else "ignore"):
             yield
@@ -90,10 +90,10 @@ def require_movable(*shifts: Array) -> None:
 
 @rule
 def merge_constant_arithmetic(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
-    """Two or three steps  ->  x · scale + shift, where that is fewer"""
-    steps = _chain(op)
-    for count in range(2, len(steps) + 1):
-        whole = reduce(_compose, steps[-count:])
+    """Two or three ops -> x · scale + shift, where that is fewer"""
+    terms = _chain(op)
+    for count in range(2, len(terms) + 1):
+        whole = reduce(_compose, terms[-count:])
         if count == 3 or not (whole.scales and whole.shifts) or whole.negates:
             require(not is_rounded(op.result), "its last digit matters")
             return _build(whole).replace(fused_activation_function=activation_of(op))
@@ -103,20 +103,20 @@ def merge_constant_arithmetic(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
 @rule
 def multiply_by_reciprocal(op: tfl.Div) -> Op | None:
     """x / c  ->  x · (1/c), which is faster and which every integer runtime has"""
-    if (step := affine(op)) is None or is_rounded(op.result):
+    if (term := affine(op)) is None or is_rounded(op.result):
         return None
     with within_range():
-        return tfl.Mul(step.x, const(1 / op.y.array), op.fused_activation_function)
+        return tfl.Mul(term.x, const(1 / op.y.array), op.fused_activation_function)
 
 
 def _chain(op: Op) -> list[Affine]:
-    """The last three steps at most, in order."""
-    steps: list[Affine] = []
+    """Returns the last three affine ops at most, in order."""
+    terms: list[Affine] = []
     made: Op | None = op
-    while len(steps) < 3 and (step := affine(made)):
-        steps.insert(0, step)
-        made = private(step.x)
-    return steps
+    while len(terms) < 3 and (term := affine(made)):
+        terms.insert(0, term)
+        made = private(term.x)
+    return terms
 
 
 def _compose(first: Affine, second: Affine) -> Affine:
@@ -127,22 +127,23 @@ def _compose(first: Affine, second: Affine) -> Affine:
         require_movable(first.shift, moved, second.shift)
         small, large = sorted(np.abs(shift).max() for shift in (moved, second.shift))
         require(not 0 < small < large * MIN_SHIFT_RATIO, "an epsilon would be rounded away")
-    largest = max(array.size for step in (first, second) for array in step[1:])
+    largest = max(array.size for term in (first, second) for array in term[1:])
     require(max(whole.scale.size, whole.shift.size) <= largest, "the constants would grow")
     return whole
 
 
-def _build(step: Affine) -> tfl.Arithmetic:
-    if not step.shifts:
-        return tfl.Mul(step.x, const(step.scale))
-    if step.negates:
-        return tfl.Sub(const(step.shift), step.x)
-    scaled = tfl.Mul(step.x, const(step.scale)).result if step.scales else step.x
-    return tfl.Add(scaled, const(step.shift))
+def _build(term: Affine) -> tfl.Arithmetic:
+    if not term.shifts:
+        return tfl.Mul(term.x, const(term.scale))
+    if term.negates:
+        return tfl.Sub(const(term.shift), term.x)
+    scaled = tfl.Mul(term.x, const(term.scale)).result if term.scales else term.x
+    return tfl.Add(scaled, const(term.shift))
 
 
 def is_rounded(value: Value, depth: int = 3) -> bool:
-    """Whether a step function follows closely: floor(49 / 49) is 1, floor(49 · (1/49)) may be 0."""
+    """Returns whether rounding follows closely: floor(49 / 49) is 1, floor(49 · (1/49)) may be
+    0."""
     return depth > 0 and any(
         isinstance(user, _Rounding | common.Comparison)
         or (isinstance(user, common.Elementwise) and is_rounded(user.result, depth - 1))

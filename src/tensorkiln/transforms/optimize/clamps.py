@@ -42,7 +42,7 @@ class Clamp(NamedTuple):
 
 
 def clamp(op: Op | None) -> Clamp | None:
-    """`op` as a clamp. A fused activation is seen as one, of a copy of the op without it."""
+    """Returns `op` as a clamp. A fused activation clamps a copy of the op without it."""
     if not isinstance(op, Clamping | _Fusing) or op.result.element is not F32:
         return None
     if isinstance(op, tfl.Unary):

@@ -2,10 +2,10 @@
 
     f(transpose(x, p), transpose(y, p))  ->  transpose(f′(x, y), p)
 
-That sinks a transpose along a chain. Where values fork, as in x · sigmoid(x) or a residual
-block, one step may add a transpose that only a later one removes. So connected ops that can
-work in any layout form an island, which changes layout as a whole if that does not add
-to the transposes on its shores.
+That sinks a transpose along a chain. Where values fork, as in x · sigmoid(x) or a residual block,
+one rewrite may add a transpose that only a later one removes. So connected ops that can work in any
+layout form an island, which changes layout as a whole if that does not add to the transposes at its
+boundary.
 """
 
 from __future__ import annotations
@@ -54,15 +54,15 @@ def sink_transposes(op: Movable) -> list[Value] | None:
 
 
 def plan_layouts(module: Module) -> Rule | None:
-    """The rule that moves each island to a better layout, if any has one."""
+    """Returns the rule that moves each island to a better layout, if any has one."""
     plan: dict[Op, Permutation] = {}
     claimed: set[Op] = set()  # Two islands cannot both count on removing the same transpose.
     for island in _islands(module):
-        shore = island.transposes()
-        candidates = [perm for perm, _ in Counter(shore.values()).most_common(MAX_CANDIDATES)]
+        boundary = island.transposes()
+        candidates = [perm for perm, _ in Counter(boundary.values()).most_common(MAX_CANDIDATES)]
         best = min(candidates, key=island.cost_change, default=None)
-        if best and island.gains_by(best) and claimed.isdisjoint(shore):
-            claimed.update(shore)
+        if best and island.gains_by(best) and claimed.isdisjoint(boundary):
+            claimed.update(boundary)
             plan.update(dict.fromkeys(island.ops, best))
 
     @rule
@@ -83,14 +83,14 @@ class _Island:
         return value.op in self.ops and value.rank == self.rank
 
     def transposes(self) -> dict[Op, Permutation]:
-        """Those on the shore, each with the layout that would cancel it."""
+        """Returns those on its boundary, each with the layout that would cancel it."""
         before = {x.op: perm for x in self.inputs if x.op and (perm := _permutation(x.op))}
         users = [user for result in self.results for user in result.users]
         after = {user: inverse(perm) for user in users if (perm := _permutation(user))}
         return {op: perm for op, perm in (before | after).items() if len(perm) == self.rank}
 
     def gains_by(self, perm: Permutation) -> bool:
-        """On a tie, it still helps to move the transposes toward the outputs."""
+        """Returns whether `perm` pays. On a tie, it does if transposes move toward the outputs."""
         change = self.cost_change(perm)
         return change < 0 or (change == 0 and {_permutation(x.op) for x in self.inputs} == {perm})
 
@@ -121,7 +121,7 @@ class _Island:
 
 
 def _cost(x: Value, perm: Permutation, made_by: Permutation | None = None) -> float:
-    """Of transposing `x` by `perm`, merged with the transpose that `x` is made by."""
+    """Returns the cost of transposing `x` by `perm`, merged with the transpose that makes it."""
     shape = (1,) * (len(perm) - x.rank) + x.shape
     if made_by:
         shape, perm = tuple(shape[axis] for axis in inverse(made_by)), compose(made_by, perm)

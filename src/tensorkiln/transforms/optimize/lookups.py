@@ -1,4 +1,4 @@
-"""Ops that only pick elements, spelled as something dearer.
+"""Ops that only pick elements, written as something dearer.
 
 repeat(x) along height or width   ->  resize_nearest_neighbor(x)
 fc(one_hot(i), w, b)              ->  row i of wᵀ + b
@@ -85,7 +85,7 @@ def look_up_rows(op: tfl.FullyConnected) -> Op | None:
 
 
 def _upscaled(image: Value, height: int, width: int) -> Op:
-    """Half-pixel centres lie well inside a source pixel, so rounding cannot pick its neighbour."""
+    """Upscales with half-pixel centres, so that rounding cannot pick a neighbouring pixel."""
     return tfl.ResizeNearestNeighbor(image, ints([height, width]), half_pixel_centers=True)
 
 

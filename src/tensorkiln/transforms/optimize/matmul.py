@@ -133,7 +133,7 @@ def keep_batch_axes(op: tfl.Reshape) -> Op | None:
 
 @rule
 def read_rows_directly(op: tfl.FullyConnected) -> Op | None:
-    """fc(reshape(x))  ->  fc(x), where the rows of x are already those of the product"""
+    """fc(reshape(x)) -> fc(x), where the rows of x are already those of the matmul"""
     if op.keep_num_dims:
         return op.replace(keep_num_dims=False) if op.input.rank == 2 else None
     reshape = op.input.op
@@ -181,7 +181,7 @@ def reorder_weights(op: tfl.FullyConnected) -> Op | None:
 
 
 def _untransposed(value: Value) -> Value | None:
-    """x, if `value` is x with its last two axes swapped."""
+    """Returns x, if `value` is x with its last two axes swapped."""
     if isinstance(op := value.op, tfl.Transpose) and op.perm.constant is not None:
         rank = len(perm := permutation(op))
         return op.input if perm == (*range(rank - 2), rank - 1, rank - 2) else None

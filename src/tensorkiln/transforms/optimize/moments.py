@@ -1,4 +1,4 @@
-"""Layer normalization, as frameworks spell it. Here m is mean(x), and d is x − m.
+"""Layer normalization, as frameworks write it. Here m is mean(x), and d is x − m.
 
     mean(d²) − mean(d)²      ->  mean(d²)
     max(mean(d²), 0)         ->  mean(d²)
@@ -106,7 +106,7 @@ def scale_after_normalizing(op: tfl.Mul) -> Op | None:
 
 
 def _is_centered(value: Value, axes: tuple[int, ...]) -> bool:
-    """Whether it is x − mean(x), along these axes."""
+    """Returns whether it is x − mean(x), along these axes."""
     match bare(value):
         case tfl.Sub(x, Value(tfl.Mean(keep_dims=True) as mean)):
             return mean.input is x and mean.reduced_axes == axes
@@ -114,7 +114,7 @@ def _is_centered(value: Value, axes: tuple[int, ...]) -> bool:
 
 
 def _plus(op: Op, offset: Polynomial) -> Op | None:
-    """`op` + `offset`, if that is nothing, a number or one value."""
+    """Returns `op` + `offset`, if that is nothing, a number or one value."""
     match list(offset.items()):
         case []:
             return op

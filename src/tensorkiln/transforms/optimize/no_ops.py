@@ -80,7 +80,7 @@ def drop_single_part(op: tfl.Split | tfl.SplitV | tfl.Unpack) -> Value | None:
 
 
 @rule
-def drop_needless_join(op: tfl.Concatenation | tfl.Pack) -> Op | Value | None:
+def drop_needless_concat(op: tfl.Concatenation | tfl.Pack) -> Op | Value | None:
     """concat([x, empty])  ->  x;  pack([x])  ->  reshape(x)"""
     values = op.values
     if isinstance(op, tfl.Concatenation):
@@ -91,7 +91,7 @@ def drop_needless_join(op: tfl.Concatenation | tfl.Pack) -> Op | Value | None:
 
 
 @rule
-def rejoin_parts(op: tfl.Concatenation | tfl.Pack) -> Value | None:
+def concat_of_split(op: tfl.Concatenation | tfl.Pack) -> Value | None:
     """concat(split(x)),  pack(unpack(x)),  concat(unpack(x))  ->  reshape(x), on one axis"""
     parts = op.values[0].op
     if parts is None or parts.results != op.values or not bare(op.result):
@@ -121,6 +121,6 @@ def take_parts_back(op: tfl.Split | tfl.SplitV | tfl.Unpack) -> list[Value] | No
 
 
 def _as_result(x: Value, op: Op) -> Value:
-    """For an `op` that keeps the order of the axes, so that equal ranks mean equal shapes."""
+    """Returns `x` in the shape of the result of `op`, which must keep the order of the axes."""
     is_same = x.shape == op.result.shape and not isinstance(op, tfl.Gather | tfl.StridedSlice)
     return x if is_same or x.dims == op.result.dims else reshaped(x, op.result.shape)

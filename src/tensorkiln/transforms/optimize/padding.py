@@ -82,7 +82,7 @@ def _with_same_padding(
     require(op.padding is tfl.Padding.VALID and not any(batch + channels), "it pads other axes")
     same = op.replace(input=pad.input, padding=tfl.Padding.SAME)
     window = same.window
-    # At stride 1 the amounts do not depend on the size, so it may be open.
+    # At stride 1 the amounts do not depend on the size, so it may be dynamic.
     extents = [pad.input.dim(axis) if n > 1 else 1 for axis, n in enumerate(window.strides, 1)]
     for given, wanted, size, span, stride in zip(
         spatial, window.pads(extents), extents, window.spans, window.strides

@@ -26,7 +26,7 @@ Movable = common.Elementwise | _WithAxis | _WithAxisAttribute | _WithVectors | _
 
 
 def laid_out_operands(op: Op) -> list[Value]:
-    """The operands that have a layout. None have, if `op` cannot work in another."""
+    """Returns the operands that have a layout: none, if `op` cannot work in another."""
     if not (isinstance(op, Movable) and isinstance(op, tfl.TflOp)):
         return []
     try:
@@ -54,7 +54,7 @@ def layout_rank(op: Op) -> int:
 
 
 def result_permutation(op: Op, perm: Permutation) -> Permutation:
-    """What is left of `perm` once `op` has dropped its axes."""
+    """Returns what is left of `perm` once `op` has dropped its axes."""
     dropped: Any = ()
     match op:
         case common.Reduction(keep_dims=False):
@@ -67,7 +67,7 @@ def result_permutation(op: Op, perm: Permutation) -> Permutation:
 
 
 def in_layout(op: Op, perm: Permutation) -> list[Value]:
-    """The results of `op`, computed with its axis i in place `perm[i]`."""
+    """Returns the results of `op`, computed with its axis i in place `perm[i]`."""
     back, laid_out = inverse(perm), laid_out_operands(op)
 
     def moved(x: Value) -> Value:

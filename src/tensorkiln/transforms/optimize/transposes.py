@@ -32,7 +32,7 @@ def permutation(op: tfl.Transpose) -> Permutation:
 
 
 def inverse(perm: Sequence[int]) -> Permutation:
-    """Also the order that sorts any distinct numbers."""
+    """Returns the inverse permutation, which is also the argsort of any distinct numbers."""
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 
@@ -149,7 +149,7 @@ def reshape_trivial_transpose(op: tfl.Transpose) -> Value | None:
 
 
 def kept_axes(larger: Value, smaller: Value) -> list[int]:
-    """The axes of `larger` that `smaller` has, if it lacks only some of size 1."""
+    """Returns the axes of `larger` that `smaller` has, if it lacks only some of size 1."""
     wanted, kept = smaller.dims, list[int]()
     for axis, size in enumerate(larger.dims):
         if wanted[len(kept) : len(kept) + 1] == (size,):

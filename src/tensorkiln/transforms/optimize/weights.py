@@ -30,12 +30,12 @@ BLOCK_ROWS, BLOCK_SIZE = 48, 1 << 16  # The least that is scaled at a time.
 def fold_arithmetic_after_layer(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
     """layer(x, w, b) · m + a  ->  layer(x, w·m, b·m + a)"""
     layer = next((made for x in op.inputs if isinstance(made := private(x), Layer)), None)
-    if layer is None or (step := affine(op)) is None:
+    if layer is None or (term := affine(op)) is None:
         return None
-    scale, shift = (per_channel(c, step.x, _channels(layer)) for c in (step.scale, step.shift))
+    scale, shift = (per_channel(c, term.x, _channels(layer)) for c in (term.scale, term.shift))
     with within_range(underflow=False):
         bias, filter = const(_bias(layer) * scale + shift), layer.filter
-        if step.scales:
+        if term.scales:
             # Layers that share their batch norm too get equal weights, which are stored once.
             sharers = max(len(x.users) for x in op.inputs)
             factors = _along_outputs(layer, scale)
@@ -48,29 +48,29 @@ def fold_arithmetic_after_layer(op: tfl.Arithmetic | tfl.Neg) -> Op | None:
 def fold_arithmetic_before_layer(op: Layer) -> Op | None:
     """layer(x · m + a, w, b)  ->  layer(x, w·m, b + w ∗ a), also across a reshape"""
     reshape = op.input.op if isinstance(private(op.input), Reshaping) else None
-    step = affine(bare(op.input) if reshape is None else private(reshape.inputs[0]))
-    if step is None or not _is_only_for_layers(op.input):
+    term = affine(bare(op.input) if reshape is None else private(reshape.inputs[0]))
+    if term is None or not _is_only_for_layers(op.input):
         return None
     depth = op.filter.dim(1) if isinstance(op, tfl.FullyConnected) else op.input.dim(-1)
-    scale, shift = (_along_inputs(op, per_channel(c, step.x, depth)) for c in step[1:])
+    scale, shift = (_along_inputs(op, per_channel(c, term.x, depth)) for c in term[1:])
     filter, bias = op.filter, op.bias
     with within_range(underflow=False):
-        if step.shifts:
+        if term.shifts:
             require(not _reads_padding(op), "the padding would not be shifted")
             # A tied head would gain a bias as long as its vocabulary, and still keep the factor.
             weights = own_weights(op) if bias is None else _floats(filter)
             terms = np.moveaxis(weights * shift, _output_axis(op), 0)
             moved = terms.reshape(len(terms), -1).sum(1, np.float64).astype(np.float32)
-            require_movable(step.shift, moved)
+            require_movable(term.shift, moved)
             bias = const(_bias(op) + moved)
-        if step.scales:
+        if term.scales:
             filter = _scaled(own_weights(op), scale)
-    input = step.x if reshape is None else reshape.replace(input=step.x).result
+    input = term.x if reshape is None else reshape.replace(input=term.x).result
     return op.replace(input=input, filter=filter, bias=bias)
 
 
 def _is_only_for_layers(value: Value) -> bool:
-    """Whether it has one user, or else only dense layers with weights, as in attention."""
+    """Returns whether it has one user, or else only dense layers with weights, as in attention."""
     return len(value.users) == 1 or all(
         isinstance(user, tfl.FullyConnected) and user.filter.constant is not None
         for user in value.users
@@ -80,10 +80,10 @@ def _is_only_for_layers(value: Value) -> bool:
 @rule
 def move_factor_toward_layer(op: tfl.Mul) -> Value | None:
     """(transpose(layer(x)) @ y) · c  ->  transpose(layer(x) · c) @ y, as in attention"""
-    step = affine(bare(op.result))
-    if step is None or step.scale.size != 1 or isinstance(step.x.op, Layer):
+    term = affine(bare(op.result))
+    if term is None or term.scale.size != 1 or isinstance(term.x.op, Layer):
         return None
-    return _scaled_at_layer(step.x, const(step.scale.reshape(())), MAX_DISTANCE)
+    return _scaled_at_layer(term.x, const(term.scale.reshape(())), MAX_DISTANCE)
 
 
 def _scaled_at_layer(value: Value, factor: Value, distance: int) -> Value | None:
@@ -119,7 +119,7 @@ def _bias(layer: Layer) -> Array:
 
 
 def _scaled(weights: Array, scale: Array) -> Value:
-    """Weights often come as a transposed view. Taken in blocks, they are transposed in cache."""
+    """Scales weights in blocks, so that a transposed view is transposed in cache."""
     scaled, scales = np.empty(weights.shape, np.float32), np.broadcast_to(scale, weights.shape)
     rows = max(BLOCK_ROWS, BLOCK_SIZE * len(weights) // max(weights.size, 1))
     for start in range(0, len(weights), rows):
@@ -139,12 +139,12 @@ def _channels(layer: Layer) -> int:
 
 
 def _along_outputs(layer: Layer, vector: Array) -> Array:
-    """A number for each output channel, shaped to broadcast against the weights."""
+    """Returns a number for each output channel, shaped to broadcast against the weights."""
     return vector.reshape(-1, *[1] * (layer.filter.rank - 1 - _output_axis(layer)))
 
 
 def _along_inputs(layer: Layer, vector: Array) -> Array:
-    """A number for each input channel, shaped to broadcast against the weights."""
+    """Returns a number for each input channel, shaped to broadcast against the weights."""
     match layer:
         case tfl.DepthwiseConv2D():
             return np.repeat(vector, _channels(layer) // len(vector))

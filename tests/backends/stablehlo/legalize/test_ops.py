@@ -213,7 +213,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("shapes", [None, "open"], ids=["static", "dynamic"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"], ids=["static", "dynamic"])
 @pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))
 def test_ops(case, shapes):
     text = check(*case, shapes=shapes)
@@ -226,7 +226,7 @@ def test_response_normalization():
 
 def test_either_dynamic_size_may_be_one():
     pairs = [(sample(*a), sample(*b)) for a, b in [((1, 3), (2, 1)), ((2, 3), (2, 3))]]
-    check(lambda x, y: x * y + x, *pairs[0], shapes="open", also=pairs[1:])
+    check(lambda x, y: x * y + x, *pairs[0], shapes="dynamic", also=pairs[1:])
 
 
 def test_sizes_of_one_origin_need_no_broadcast():
@@ -282,6 +282,6 @@ def test_a_loop_that_grows_a_value_is_refused():
 
 
 def test_a_dynamic_size_that_an_op_needs_names_the_option():
-    message = refusal(lambda x: tf.nn.lrn(x, 1), IMAGE, shapes="open")
+    message = refusal(lambda x: tf.nn.lrn(x, 1), IMAGE, shapes="dynamic")
     assert "it needs a fixed size on axis -1" in message
     assert "--input" in message

@@ -12,7 +12,7 @@ X, OTHER_SIZES = floats(2, 5, 4), floats(3, 3, 4)
 TABLE, SCALE = floats(6, 4), floats(4)
 WHOLE = ints(7, -7, 6, -6, 0, 2**31 - 1, -(2**31))
 OPEN_BATCH = {"shapes": ["b, 5, 4"], "also": [[X[:1]]]}
-OPEN_LENGTH = {"shapes": ["b, s, 4"], "also": [[OTHER_SIZES]]}
+DYNAMIC_LENGTH = {"shapes": ["b, s, 4"], "also": [[OTHER_SIZES]]}
 
 
 def flax_layer_norm(x):
@@ -21,7 +21,7 @@ def flax_layer_norm(x):
     return (x - mean[..., None]) * (lax.rsqrt(variance[..., None] + 1e-5) * SCALE)
 
 
-@cases({"fixed": {}, "open": OPEN_LENGTH})
+@cases({"fixed": {}, "dynamic": DYNAMIC_LENGTH})
 def test_a_layer_norm_has_no_reshapes_and_gives_its_scale_to_the_next_layer(case):
     builtins = check(lambda x: flax_layer_norm(x) @ TABLE.T, X, **case)
     steps = "add fully_connected mean mean mul mul mul rsqrt sub sub"
@@ -33,7 +33,7 @@ def test_a_statistic_that_is_also_returned_is_computed_once():
         total = x.sum((1, 2))
         return x - jnp.tanh(total)[:, None, None], total + x[:, 0, 0]
 
-    assert check(centered, X, **OPEN_LENGTH).count("sum") == 1
+    assert check(centered, X, **DYNAMIC_LENGTH).count("sum") == 1
 
 
 def test_positions_are_looked_up_once_for_the_batch():
@@ -42,7 +42,7 @@ def test_positions_are_looked_up_once_for_the_batch():
         return x + jnp.take(TABLE, positions, 0)
 
     assert check(embed, X, **OPEN_BATCH) == ["add"]
-    assert not {"broadcast_to", "less"} & {*check(embed, X, **OPEN_LENGTH)}
+    assert not {"broadcast_to", "less"} & {*check(embed, X, **DYNAMIC_LENGTH)}
 
 
 def test_repeated_indices_give_repeated_rows():
@@ -50,7 +50,7 @@ def test_repeated_indices_give_repeated_rows():
         ids = jnp.broadcast_to(x[0, :, 0].astype("int32") * 5, x.shape[:2])
         return jnp.take(TABLE, ids, 0), jnp.take(TABLE.T, ids.T, 1, mode="clip")
 
-    check(look_up, X, **OPEN_LENGTH)
+    check(look_up, X, **DYNAMIC_LENGTH)
 
 
 def test_an_index_from_top_k_needs_no_guard():
@@ -69,7 +69,7 @@ def test_slices_of_dynamic_shapes_are_no_gathers():
     def parts(x):
         return x[..., 2:], x[:, 1:] - x[:, :-1], x[:, 0]
 
-    assert "gather" not in check(parts, X, **OPEN_LENGTH)
+    assert "gather" not in check(parts, X, **DYNAMIC_LENGTH)
 
 
 def test_floor_division_is_one_builtin():

@@ -95,7 +95,7 @@ def test_an_embedding_is_one_gather_of_clamped_ids():
     assert builtins == ["minimum", "maximum", "gather"]
 
 
-@cases({"last axis": (-1, None), "first axis": (0, None), "open": (-1, ["b"])})
+@cases({"last axis": (-1, None), "first axis": (0, None), "dynamic": (-1, ["b"])})
 def test_one_hot(case):
     axis, shapes = case
     assert check(lambda i: nn.one_hot(i, 4, axis=axis), STRAY, shapes=shapes) == ["one_hot"]

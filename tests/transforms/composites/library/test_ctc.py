@@ -6,7 +6,7 @@ from support.oracle import check, sample
 from support.serving import check_served
 
 LOGITS, LENGTHS = sample(12, 4, 5) * 2, np.int32([12, 7, 3, 10])
-SHAPES = pytest.mark.parametrize("shapes", [None, "open"])
+SHAPES = pytest.mark.parametrize("shapes", [None, "dynamic"])
 
 
 def parts(decoded, scores):
@@ -27,7 +27,7 @@ def test_greedy_decoder(shapes, merge, blank):
 
 @pytest.mark.parametrize(
     ("width", "paths", "merge", "shapes"),
-    [(1, 1, False, None), (4, 3, False, "open"), (8, 8, True, None), (100, 2, False, None)],
+    [(1, 1, False, None), (4, 3, False, "dynamic"), (8, 8, True, None), (100, 2, False, None)],
 )
 def test_beam_search(width, paths, merge, shapes):
     """Flat distributions make a narrow beam evict often."""
@@ -59,7 +59,7 @@ LABELS = np.int32([[0, 1, 1, 3, 0], [2, 2, 2, -1, -1], [1, -1, -1, -1, -1], [3, 
 
 @pytest.mark.parametrize(
     ("collapse", "merge", "shapes"),
-    [(False, True, None), (True, True, "open"), (False, False, None)],
+    [(False, True, None), (True, True, "dynamic"), (False, False, None)],
 )
 def test_loss_and_gradient(collapse, merge, shapes):
     def loss(*x):

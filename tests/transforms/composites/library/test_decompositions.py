@@ -12,7 +12,7 @@ CASES = pytest.mark.parametrize(
         ((1, 1), None, False),
         ((7, 3), None, True),
         ((2, 3, 4, 6), None, False),
-        ((2, 5, 5), "open", True),
+        ((2, 5, 5), "dynamic", True),
     ],
 )
 
@@ -51,7 +51,7 @@ def test_svd(shape, shapes, full):
     check(decompose, x, shapes=shapes, also=others(x, shapes))
 
 
-@pytest.mark.parametrize(("size", "shapes"), [(1, None), (7, "open"), (24, None)])
+@pytest.mark.parametrize(("size", "shapes"), [(1, None), (7, "dynamic"), (24, None)])
 def test_symmetric_eigenvalues(size, shapes):
     def decompose(x):
         values, vectors = linalg.eigh(x)
@@ -76,7 +76,7 @@ def test_squares_do_not_leave_the_range(scale):
     )
 
 
-@pytest.mark.parametrize(("shape", "shapes"), [((9, 3), None), ((3, 5), "open")])
+@pytest.mark.parametrize(("shape", "shapes"), [((9, 3), None), ((3, 5), "dynamic")])
 def test_least_squares_and_pseudo_inverse(shape, shapes):
     def solve(a, rhs):
         return [

@@ -19,7 +19,7 @@ def counted(module, name):
     return sum(op.name == name for op in module.walk())
 
 
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"])
 @pytest.mark.parametrize(
     "equation",
     [
@@ -47,7 +47,7 @@ def test_a_projection_is_one_layer(equation):
 
 
 def test_attention_scores_need_no_reshape():
-    module = check(einsum("aecd,abcd->acbe"), *operands_of("aecd,abcd->"), shapes="open")
+    module = check(einsum("aecd,abcd->acbe"), *operands_of("aecd,abcd->"), shapes="dynamic")
     assert [counted(module, f"tfl.{x}") for x in ("batch_matmul", "transpose", "reshape")] == [
         1,
         2,

@@ -27,7 +27,7 @@ def test_any_length(n):
 
 
 @pytest.mark.parametrize("n", [8, 12, 32])
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"])
 def test_input_is_cut_or_padded(n, shapes):
     def function(x, z):
         return tf.signal.rfft(x, [n]), tf.signal.irfft(z, [n])
@@ -120,7 +120,7 @@ def test_a_dynamic_size_of_either_part_may_be_one():
     def function(x, y):
         return [tf.math.real(tf.complex(x, y)), tf.math.imag(tf.complex(x, y))]
 
-    check(function, sample(4), sample(1), shapes="open", also=[[sample(1), sample(4)]])
+    check(function, sample(4), sample(1), shapes="dynamic", also=[[sample(1), sample(4)]])
 
 
 def test_only_the_real_part_decides_a_truth_value():
@@ -134,4 +134,4 @@ def test_a_dynamic_length_takes_a_loop():
         return spectrum, tf.signal.irfft(spectrum), planes
 
     also = [(sample(1, 2),), (sample(3, 16),), (sample(2, 1001),)]
-    check(transforms, sample(2, 7), shapes="open", also=also, atol=1e-4)
+    check(transforms, sample(2, 7), shapes="dynamic", also=also, atol=1e-4)

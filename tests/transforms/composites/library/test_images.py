@@ -9,7 +9,7 @@ PADDINGS = ["SAME", "VALID"]
 
 @pytest.mark.parametrize("pool", [tf.nn.max_pool3d, tf.nn.avg_pool3d])
 @pytest.mark.parametrize("padding", PADDINGS)
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"])
 def test_pools_volumes(pool, padding, shapes):
     windows = ([3, 2, 3], [2, 1, 2]), ([1, 2, 2], [1, 2, 2]), ([2, 1, 1], [1, 1, 1])
     check(lambda x: [pool(x, *w, padding) for w in windows], sample(2, 6, 5, 4, 3), shapes=shapes)

@@ -7,7 +7,7 @@ from tensorflow.compiler.tf2xla.python import xla
 
 from support.oracle import check, sample
 
-pytestmark = pytest.mark.parametrize("shapes", [None, "open"])
+pytestmark = pytest.mark.parametrize("shapes", [None, "dynamic"])
 IDS = np.array([0, 0, 2, 2, 2, 4], "i4")
 
 

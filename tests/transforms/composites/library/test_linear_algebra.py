@@ -42,7 +42,7 @@ def test_cholesky():
     check(tf.linalg.cholesky, matrices[0])
 
 
-@pytest.mark.parametrize(("size", "shapes"), [(65, None), (5, "open")])
+@pytest.mark.parametrize(("size", "shapes"), [(65, None), (5, "dynamic")])
 def test_large_and_dynamic_matrices_take_a_loop(size, shapes):
     def function(a):
         factor = tf.linalg.cholesky(tf.matmul(a, a, transpose_b=True))

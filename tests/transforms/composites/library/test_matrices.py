@@ -5,7 +5,7 @@ import tensorflow as tf
 from support.oracle import check, sample
 
 
-@pytest.mark.parametrize("shapes", [None, "open"])
+@pytest.mark.parametrize("shapes", [None, "dynamic"])
 def test_roll_along_computed_axes(shapes):
     def function(x, shift, axes):
         return tf.roll(x, shift, axes), tf.roll(x, 2, axes[0])

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from support.oracle import check, refusal, sample
 
-pytestmark = pytest.mark.parametrize("shapes", [None, "open"])
+pytestmark = pytest.mark.parametrize("shapes", [None, "dynamic"])
 LENGTHS = np.array([2, 0, 3, 0], "i4")
 
 

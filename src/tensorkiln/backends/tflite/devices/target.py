@@ -10,7 +10,7 @@ from tensorkiln.analysis import type_name
 from tensorkiln.backends.tflite.devices.facts import FACTS, attribute_fact
 from tensorkiln.backends.tflite.devices.tensors import activations, weights_of
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import F32, NotKnown, Op, Value, spell_shape
+from tensorkiln.ir import F32, NotKnown, Op, Value, format_shape
 
 ANY_OP = "*"
 HOST = "CPU"  # Runs whatever no other device does, and holds the model's inputs and outputs.
@@ -109,7 +109,7 @@ class Target(NamedTuple):
                 yield self._wrong_type("it works on", value, limits.types, limits.advice)
                 break
             if limits.static and not value.tensor.is_static:
-                shape = spell_shape(value.tensor.shape)
+                shape = format_shape(value.tensor.shape)
                 cause = f"its shape {shape} is dynamic, and {self.name} needs fixed shapes"
                 yield Refusal(cause, _FIX_SHAPES)
                 break

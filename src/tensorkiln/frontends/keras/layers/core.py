@@ -12,7 +12,7 @@ from tensorkiln.dialects.builder import Expr
 from tensorkiln.frontends.keras.layer import Layer, translates
 from tensorkiln.frontends.keras.layers.activations import activate
 from tensorkiln.frontends.keras.serialization import as_list
-from tensorkiln.ir import I32, I64, Array, shapes_agree, spell_shape
+from tensorkiln.ir import I32, I64, Array, format_shape, shapes_agree
 
 
 def kernel_and_bias(layer: Layer) -> None:
@@ -65,7 +65,7 @@ def einsum_dense(layer: Layer, x: Expr) -> Expr:
     stated = tuple(as_list(layer["output_shape"]))
     found = y.shape[1:][: len(stated)] if layer["equation"][-1] == "." else y.shape[-len(stated) :]
     if not shapes_agree(found, stated):
-        raise ValueError(f"its kernel gives {spell_shape(found)}, not {spell_shape(stated)}")
+        raise ValueError(f"its kernel gives {format_shape(found)}, not {format_shape(stated)}")
     return activate(layer, y + layer.weight("bias") if "bias" in layer.slots else y)
 
 

@@ -69,7 +69,7 @@ def shrink(x: Expr, *, bias: float = 0.0, lambd: float = 0.5) -> Expr:
 
 
 def softmax_axes(x: Expr, axis: int | None, opset: int) -> Ints:
-    """Before opset 13, all axes from `axis` on are normalized together."""
+    """Returns the axes to normalize together: before opset 13, all from `axis` on."""
     if axis is None:
         axis = -1 if opset >= 13 else 1
     if axis == -1:

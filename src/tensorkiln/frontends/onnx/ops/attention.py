@@ -92,7 +92,7 @@ def attention(
     softmax_precision: int = 1,
     node: Node,
 ) -> tuple[Expr, ...]:
-    """The softmax is in float32, whatever `softmax_precision` says."""
+    """Computes attention with the softmax in float32, whatever `softmax_precision` says."""
     only("qk_matmul_output_mode", qk_matmul_output_mode, 0, 1, 2, 3)
     query = split_heads(q, q_num_heads)
     key, value = (

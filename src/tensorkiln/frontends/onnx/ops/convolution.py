@@ -45,7 +45,7 @@ def conv_transpose(
     output_shape: Ints = (),
     **geometry: Any,
 ) -> Expr:
-    """Here a kernel is [inputs, outputs of a group, *window]."""
+    """Applies a kernel of [inputs, outputs of a group, *window] transposed."""
     placed = Geometry(**geometry).of_kernel(kernel)
     window, sizes, pads = placed.window, list[Size](), list[int]()
     for axis, (span, stride) in enumerate(zip(window.spans, window.strides)):
@@ -76,7 +76,7 @@ def conv_transpose(
 def col2im(
     x: Expr, image: Expr, block: Expr, *, strides: Ints = (), dilations: Ints = (), pads: Ints = ()
 ) -> Expr:
-    """Is a transposed convolution whose kernel puts each entry of a block in its place."""
+    """Builds a transposed convolution whose kernel puts each entry of a block in place."""
     sizes, taps = image.value.ints, math.prod(block.value.ints)
     window = Geometry(block.value.ints, strides, dilations, pads).window
     counts: Any = window.output_sizes(sizes)

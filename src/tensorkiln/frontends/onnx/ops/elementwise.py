@@ -75,7 +75,7 @@ def _is_nonnegative(n: int | Dim) -> bool:
 
 @translates("Div")
 def div(x: Expr, y: Expr) -> Expr:
-    """Integers round toward zero. For sizes that is floor division, which keeps their symbols."""
+    """Divides integers toward zero; sizes by floor division, which keeps their symbols."""
     if not x.element.is_integer:
         return x / y
     if all(has_entries(z.value) and all(map(_is_nonnegative, entries(z.value))) for z in (x, y)):
@@ -119,7 +119,7 @@ def _known_equal(x: int | Dim, y: int | Dim) -> bool | None:
 
 @translates("Where")
 def where(condition: Expr, x: Expr, y: Expr) -> Expr:
-    """Between two shapes, a constant condition picks entries, so that they keep their symbols."""
+    """Selects. A constant condition picks entries of shapes, so that they keep their symbols."""
     picks = condition.value.constant
     if (
         picks is not None
@@ -149,7 +149,7 @@ def is_inf(x: Expr, *, detect_negative: int = 1, detect_positive: int = 1) -> Ex
 
 @translates("BitShift")
 def bit_shift(x: Expr, y: Expr, *, direction: str) -> Expr:
-    """A shift by the type's width or more, or by a negative count, leaves only the sign's fill."""
+    """Shifts. A count that is negative, or the type's width or more, leaves the sign's fill."""
     kind = choose("direction", direction, {"LEFT": tf.LeftShift, "RIGHT": tf.RightShift})
     last = x.dtype.itemsize * 8 - 1
     counts = y.value.constant
@@ -164,7 +164,7 @@ def bit_shift(x: Expr, y: Expr, *, direction: str) -> Expr:
 
 @translates("Cast")
 def cast(x: Expr, *, to: int, saturate: int = 1, round_mode: str = "up") -> Expr:
-    """`saturate` and `round_mode` concern only 8-bit floats."""
+    """Casts. `saturate` and `round_mode` concern only 8-bit floats."""
     return _cast(x, element_numbered(to))
 
 

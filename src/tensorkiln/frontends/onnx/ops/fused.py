@@ -105,7 +105,7 @@ def _attend(
     filler: float,
     unidirectional: int,
 ) -> Expr:
-    """`padding` has each row's length, or ones for the keys that count. The others get `filler`."""
+    """Attends, with `filler` for keys past `padding`: row lengths, or ones for the valid keys."""
     if padding is not None:
         if padding.rank == 1 and padding.shape[0] in (None, query.shape[0]):
             padding = b.cast(b.arange(key.size(2)) < padding[:, None], I32)
@@ -218,7 +218,7 @@ def group_query_attention(
     rotary_interleaved: int = 0,
     local_window_size: int = -1,
 ) -> tuple[Expr, ...]:
-    """Each row's new keys go into the cache so that they end at its last position."""
+    """Attends, after writing each row's new keys so that they end at its last position."""
     if last_positions is None or total_length is None:
         raise ValueError("it lacks the lengths of its sequences")
     if key is None or value is None:

@@ -40,7 +40,7 @@ _METHODS = {f"{prefix}{x}": x for x in Interpolation for prefix in ("", "bi", "t
 
 @translates("Upsample")
 def upsample(x: Expr, scales: Expr, *, mode: str = "nearest") -> Expr:
-    """Is also Resize at opset 10. ONNX Runtime rounds up where that shrinks an axis."""
+    """Upsamples, also for Resize at opset 10. ONNX Runtime rounds up on a shrinking axis."""
     factors, method = scales.value.array, choose("mode", mode, _METHODS)
     for rounding, chosen in (Rounding.CEIL, factors < 1), (Rounding.FLOOR, factors > 1):
         axes = np.flatnonzero(chosen).tolist()
@@ -68,7 +68,7 @@ def resize(
     extrapolation_value: float = 0.0,
     node: Node,
 ) -> Expr:
-    """`roi` and `extrapolation_value` concern only tf_crop_and_resize, which is refused."""
+    """Resizes. `roi` and `extrapolation_value` serve only the refused tf_crop_and_resize."""
     if node.opset < 11 and roi is not None:
         return upsample(x, roi, mode=mode)
     grid = coordinate_transformation_mode

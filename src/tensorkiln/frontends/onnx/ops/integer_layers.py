@@ -166,7 +166,7 @@ translates(MICROSOFT + "QLinearMul")(_binary(tf.Mul))
 
 
 def _unary(function: Callable[[Expr], Expr], x: Expr, *parameters: Any) -> Expr:
-    """`parameters` are the scale and zero point of `x`, and then of the result."""
+    """Applies `function`, given the scale and zero point of `x`, and then of the result."""
     x_scale, x_zero, scale, zero = parameters + (None,) * (len(parameters) == 3)
     return _like(function(dequantize(x, x_scale, x_zero)), scale, zero, x)
 

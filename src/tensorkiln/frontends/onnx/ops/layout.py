@@ -1,4 +1,4 @@
-"""Ops that reshape, repeat, join, split or pad."""
+"""Ops that reshape, repeat, concatenate, split or pad."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def split_by(x: Expr, sizes: Sequence[Size], axis: int) -> list[Expr]:
 
 @translates("Expand")
 def expand(x: Expr, shape: Expr) -> Expr:
-    """Both sides broadcast: a 1 in `shape` keeps the input's size."""
+    """Broadcasts both ways: a 1 in `shape` keeps the input's size."""
     sizes, wanted = sizes_of(shape), entries(shape.value)
     sizes, wanted = [1] * (x.rank - len(sizes)) + sizes, [1] * (x.rank - len(sizes)) + wanted
     for axis in range(-x.rank, 0):
@@ -127,7 +127,7 @@ def pad(
 
 
 def padded(x: Expr, edges: Edges, mode: str, fill: Maybe = None) -> Expr:
-    """Negative amounts crop. Only a constant is added first, so that a crop may reach into it."""
+    """Pads, or crops by negative amounts. Only a constant is added before cropping."""
     added = [(larger(before, 0), larger(after, 0)) for before, after in edges]
     crops = [(larger(-before, 0), larger(-after, 0)) for before, after in edges]
     if mode != "constant":

@@ -73,7 +73,7 @@ def fused_matmul(
 def grouped_matmul(
     x: Expr, weights: Expr, groups: Expr, bias: Maybe = None, *, transB: int = 0
 ) -> Expr:
-    """Every group is computed and the chosen ones are picked, so no weights are copied."""
+    """Computes every group and picks the chosen ones, so that no weights are copied."""
     products = b.op(tf.BatchMatMulV2, x[None], weights, adj_y=bool(transB))
     every = plus(b.transpose(products, [1, 0, 2]), bias)
     return b.gather(every, b.cast(groups, I32), 1, batch_dims=1)

@@ -148,7 +148,7 @@ def embed_layer_norm(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> tuple[Expr, ...]:
-    """Also returns each row's length by `mask`, and the sum of the embeddings."""
+    """Returns the norm, each row's length by `mask`, and the sum of the embeddings."""
     if words is None or positions is None:
         raise ValueError("it lacks an embedding table")
     placed = positions[: ids.size(1)] if position_ids is None else b.gather(positions, position_ids)
@@ -167,7 +167,7 @@ def mean_variance_norm(x: Expr, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
 
 @translates("LpNormalization")
 def lp_norm(x: Expr, *, axis: int = -1, p: int = 2) -> Expr:
-    """A vector of zeros stays as it is."""
+    """Normalizes each vector, but leaves one of zeros as it is."""
     only("p", p, 1, 2)
     total = b.reduce_sum(abs(x) if p == 1 else x * x, axis, True)
     return x / b.where(total > 0, total if p == 1 else b.sqrt(total), 1)

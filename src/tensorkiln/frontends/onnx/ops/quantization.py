@@ -64,7 +64,7 @@ def quantize(
     saturate: int = 1,
     precision: int = 0,
 ) -> Expr:
-    """`saturate` concerns only 8-bit floats."""
+    """Quantizes. `saturate` concerns only 8-bit floats."""
     if zero_point is None:
         zero_point = b.tensor(0, element_numbered(output_dtype) if output_dtype else U8)
     storage, x = (

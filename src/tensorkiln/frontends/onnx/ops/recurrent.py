@@ -62,7 +62,7 @@ class Layer(NamedTuple):
         inputs: tuple[Expr, Expr, Expr, Maybe, Maybe],
         initial: Sequence[Maybe],
     ) -> tuple[Expr, ...]:
-        """`order` lists ONNX's gates in PyTorch's order."""
+        """Runs a recurrent layer. `order` lists ONNX's gates in PyTorch's order."""
         x, kernels, recurrent_kernels, biases, lengths = inputs
         reverses = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
         directions, units = (

@@ -97,7 +97,7 @@ def dft(
 def stft(
     signal: Expr, step: Expr, window: Maybe = None, length: Maybe = None, *, onesided: int = 1
 ) -> Expr:
-    """Is a strided convolution with the windowed waves."""
+    """Builds a strided convolution with the windowed waves."""
     signal = signal[..., None] if signal.rank == 2 else signal  # As PyTorch writes it.
     count = (
         length.value.item

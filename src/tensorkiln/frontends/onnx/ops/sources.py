@@ -60,7 +60,7 @@ def size(x: Expr) -> Expr:
 
 @translates("Range")
 def arange(start: Expr, limit: Expr, delta: Expr, *, stash_type: int = 1) -> Expr:
-    """Half precision is computed in float32, as the default `stash_type` says."""
+    """Builds a range; for half precision in float32, as the default `stash_type` says."""
     only("stash_type", stash_type, 1)
     element = start.element
     if start.dtype.itemsize < 4:
@@ -91,7 +91,7 @@ def one_hot(indices: Expr, depth: Expr, values: Expr, *, axis: int = -1) -> Expr
 
 
 def _noise(kind: type[Op], sizes: Sequence[Size], scale: float, offset: float, seed: float) -> Expr:
-    """No two runtimes draw the same numbers, with or without a seed."""
+    """Draws random numbers. No two runtimes draw the same, with or without a seed."""
     return b.op(kind, b.vector(sizes), seed=int(seed)) * scale + offset
 
 

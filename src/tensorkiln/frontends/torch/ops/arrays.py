@@ -109,7 +109,7 @@ def roll(x: Expr, shifts: Sizes, dims: Ints = ()) -> Expr:
 
 @aten("pad")
 def pad_(x: Expr, pad: Sizes, mode: str = "constant", value: float | None = None) -> Expr:
-    """`pad` starts at the last axis. A negative amount crops."""
+    """Pads from the last axis on. A negative amount crops."""
     edges: list[tuple[Size, Size]] = [(0, 0)] * (x.rank - len(pad) // 2)
     edges += reversed(list(zip(pad[::2], pad[1::2])))
     is_plain = all(isinstance(n, int) and n >= 0 for n in pad)

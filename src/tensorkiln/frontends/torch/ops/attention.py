@@ -53,7 +53,8 @@ def attention(
 
 
 def _may_be_infinite(mask: Value) -> bool:
-    """Whether a float input, an infinite constant, a logarithm or a quotient goes into `mask`.
+    """Returns whether a float input, an infinite constant, a logarithm or a quotient goes into
+    `mask`.
 
     The search ends at matmuls and layers, whose results are finite in any working model.
     """

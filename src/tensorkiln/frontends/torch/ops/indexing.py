@@ -51,7 +51,7 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Expr:
-    """The last three arguments change only gradients."""
+    """Gathers rows. The last three arguments change only gradients."""
     return b.gather(weight, indices)
 
 

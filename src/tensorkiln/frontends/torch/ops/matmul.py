@@ -65,7 +65,7 @@ def linear(x: Expr, weight: Expr, bias: Expr | None = None) -> Expr:
 
 
 def _accumulated(x: Expr, product: Expr, beta: float, alpha: float) -> Expr:
-    """With a `beta` of 0, not even a NaN in `x` counts."""
+    """Returns alpha · product + beta · x. With a `beta` of 0, not even a NaN in `x` counts."""
     if product.element.is_integer:
         beta, alpha = int(beta), int(alpha)
     return add(scaled(product, alpha), x, beta) if beta else scaled(product, alpha)

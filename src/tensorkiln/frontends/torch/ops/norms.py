@@ -154,7 +154,7 @@ def instance_norm(
 
 @aten("_weight_norm")
 def weight_norm(v: Expr, g: Expr, dim: int = 0) -> Expr:
-    """Here a `dim` of -1 means that no axis is kept."""
+    """Normalizes weights. A `dim` of -1 means that no axis is kept."""
     axes = [axis for axis in range(v.rank) if dim == -1 or axis != dim % v.rank]
     return v * (g / (vector_norm(v, 2, axes, keepdim=True) if axes else abs(v)))
 

@@ -93,4 +93,4 @@ def is_nonzero(x: Expr) -> Expr:
     takes_graphs=True,
 )
 def assertion(*_: Any) -> None:
-    """A `.tflite` has no way to raise an error."""
+    """Does nothing, since a `.tflite` has no way to raise an error."""

@@ -170,7 +170,7 @@ for _count in (1, 2, 3):
 def max_unpool(
     x: Expr, indices: Expr, output_size: Sizes, stride: Ints = (), padding: Ints = ()
 ) -> Expr:
-    """The indices alone say where each value goes."""
+    """Scatters the values to where the indices alone say."""
     planes = x.sizes[: -len(output_size)]
     places, values = (b.reshape(y, [b.product(planes), -1]) for y in (indices, x))
     empty = b.fill([b.product(planes), b.product(output_size)], 0, x.element)

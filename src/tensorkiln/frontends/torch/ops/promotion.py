@@ -36,7 +36,7 @@ def _wider(a: Element, c: Element) -> Element:
 
 
 def result_type(*operands: Operand) -> Element:
-    """Tensors with axes decide. Those without, and then numbers, can only raise the category."""
+    """Promotes as PyTorch does: 0-D tensors, and then numbers, can only raise the category."""
     tiers: list[list[Element]] = [[], [], []]
     for x in operands:
         if isinstance(x, Number):

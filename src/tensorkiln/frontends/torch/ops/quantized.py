@@ -56,7 +56,7 @@ def dequantize_per_channel(
     dtype: Element,
     out_dtype: DType = None,
 ) -> Expr:
-    """The limits only describe the integers."""
+    """Dequantizes. The limits only describe the integers."""
     return qdq.dequantize(x, *_parameters(scales, zero_points, dtype), axis)
 
 

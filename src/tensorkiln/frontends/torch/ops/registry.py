@@ -74,7 +74,7 @@ def op(*names: str, **traits: Any) -> Callable[[Function], Function]:
 
 
 def aten(names: str, **traits: Any) -> Callable[[Function], Function]:
-    """`op`, for the names of ATen ops with spaces between them."""
+    """Calls `op`, for the names of ATen ops with spaces between them."""
     return op(*(f"aten.{name}" for name in names.split()), **traits)
 
 

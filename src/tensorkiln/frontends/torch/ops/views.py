@@ -322,7 +322,7 @@ def unfold(x: Expr, dimension: int, size: int, step: int) -> Expr:
 def as_strided(
     record: Record, x: Expr, size: Sizes, stride: Sizes, storage_offset: Size | None = None
 ) -> Expr:
-    """The strides count in memory, so `x` is first put in the order that it has there."""
+    """Takes a strided view, after putting `x` in the order that it has in memory."""
     meta = record.meta
     order = sorted(range(x.rank), key=lambda axis: -meta.strides[axis])
     dense = [
