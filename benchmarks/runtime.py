@@ -26,7 +26,7 @@ from tensorkiln.dialects.func import Func, signatures
 from tensorkiln.dialects.tfl.base import as_held
 from tensorkiln.frontends.tflite import import_tflite
 from tensorkiln.runtime.native import llvm
-from tensorkiln.runtime.native.image import Group, Image
+from tensorkiln.runtime.native.image import Entry, Group, Image
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.program import Program
 from tensorkiln.runtime.native.views import View
@@ -155,7 +155,7 @@ def peak_multiply_adds() -> float:
         sums = b.fold([turns], initial, lambda _, values: [x * x + x for x in values])
         for row, total in enumerate(sums):
             b.at(registers, row).write(total)
-    text, constants, layout = plan.link([], [registers], [Group([], 1)])
+    text, constants, layout = plan.link([Entry([], [registers], 0, [Group("", [], 1)])])
     program = Program(Image(llvm.host().compile(text), constants, layout), [], threads=1)
     return turns * chains * lanes / fastest_calls([(program, 1)], 1)[0]
 

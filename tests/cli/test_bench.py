@@ -34,6 +34,7 @@ def test_it_shows_what_fell_back(tmp_path):
     text = succeed("bench", tmp_path / "mixed.mlir", "--engine", "native", "--engine", "reference")
     words = [line.split() for line in text.splitlines()]
     assert ["NumPy", "tfl.sin", "wave"] in [line[2:] for line in words]
+    assert {"tfl.sin", "tfl.abs"} == {line[2] for line in words if len(line) == 3}  # The totals.
     assert words[-1][:4] == ["fell", "back", "1", "tfl.sin"]
     assert "reference" in text and "litert" not in text
 

@@ -52,7 +52,9 @@ def test_a_loops_body_has_native_runs(tmp_path):
     assert_runs(save(tmp_path, f=(turns, ROWS, INDEX)), *calls)
     model, seconds = profiled(tmp_path / "model.tflite")
     model(x=sample(2, 4), n=5)
-    runs = {op.name: len(x) for (ops, is_native), x in seconds.items() if is_native for op in ops}
+    runs = {
+        op.name: len(x) for (_, ops, is_native), x in seconds.items() if is_native for op in ops
+    }
     assert runs == {"tfl.fully_connected": 5, "tfl.tanh": 5, "tfl.add": 3}
 
 
@@ -117,5 +119,5 @@ def test_a_batch_function_batches_concurrent_calls_into_one_native_run(batching)
     with ThreadPoolExecutor(4) as threads:
         answers = [answer["output_0"] for answer in threads.map(model, x)]
     np.testing.assert_allclose(answers, np.maximum(x @ WEIGHTS, 0) + 1, 1e-5)
-    runs = {ops[0].name: len(x) for (ops, is_native), x in seconds.items() if is_native}
+    runs = {ops[0].name: len(x) for (_, ops, is_native), x in seconds.items() if is_native}
     assert runs == {"tfl.fully_connected": 1, "tfl.add": 4}

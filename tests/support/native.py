@@ -3,10 +3,12 @@
 import ctypes
 import mmap
 import re
+import shutil
 import subprocess
 from unittest import mock
 
 import numpy as np
+import pytest
 
 from support.tflite_files import function
 from tensorkiln.dialects import tfl
@@ -23,6 +25,11 @@ from tensorkiln.runtime.native.targets import TARGETS
 BY_NAME = {target.name: target for target in TARGETS}
 POISON = 0xFF  # As floats, NaN.
 INT8 = Quantized(I8, 1 / 32, 11)
+
+needs_emulated_arm = pytest.mark.skipif(
+    not all(map(shutil.which, ["qemu-aarch64", "aarch64-linux-gnu-ld"])),
+    reason="needs qemu-user and binutils-aarch64-linux-gnu",
+)
 
 
 def random_array(shape, element=F32, seed=0):
@@ -98,7 +105,7 @@ def guarded(func, inputs, target=None, processor=None):
 
     processor = processor or llvm.host()
     with mock.patch.object(plan, "place_in_arena", place_apart):
-        text, constants, layout = lower(func, target or processor.target)
+        text, constants, layout = lower([func], target or processor.target)
     if target and target is not processor.target:
         text = with_portable_dot(text, target)
     program = Program(Image(processor.compile(text), constants, layout), [], threads=1)
@@ -160,11 +167,11 @@ constants: .incbin "constants"
 
 def on_emulated_arm(func, inputs, target, folder):
     """Links the real AArch64 code into a program that prints its arena, and runs it in QEMU."""
-    text, constants, layout = lower(func, target)
-    arena = np.full(layout.arena_size, POISON, np.uint8)
-    for port, array in zip(layout.inputs, inputs):
+    text, constants, (arena_size, (entry,)) = lower([func], target)
+    arena = np.full(arena_size, POISON, np.uint8)
+    for port, array in zip(entry.inputs, inputs):
         port.within(arena)[...] = array
-    start = _START.format(size=len(arena), steps=layout.launch_count).encode()
+    start = _START.format(size=len(arena), steps=entry.stop).encode()
     code = processor_for(target).compile(text)
     for name, data in {"arena": arena, "constants": constants, "s.s": start, "k.o": code}.items():
         (folder / name).write_bytes(data)
@@ -172,4 +179,4 @@ def on_emulated_arm(func, inputs, target, folder):
         subprocess.run(command.split(), cwd=folder, check=True)
     cpu = "max" if "dotprod" in target.features else "cortex-a53"
     printed = subprocess.check_output(["qemu-aarch64", "-cpu", cpu, folder / "k"])
-    return [port.within(np.frombuffer(printed, np.uint8)) for port in layout.outputs]
+    return [port.within(np.frombuffer(printed, np.uint8)) for port in entry.outputs]

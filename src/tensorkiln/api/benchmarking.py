@@ -113,10 +113,11 @@ def _profile(source: Source, threads: int, timer: _Timer) -> list[dict[str, Any]
     return [
         {
             "name": str(ops[0].loc),
+            "kind": kind,
             "ops": [op.name for op in ops],
             "fallback": not is_native,
             "runs": len(seconds) / calls,
             "ms": 1e3 * float(np.median(seconds)) * len(seconds) / calls,
         }
-        for (ops, is_native), seconds in profile.seconds.items()
+        for (kind, ops, is_native), seconds in profile.seconds.items()
     ]

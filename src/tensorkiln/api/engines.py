@@ -17,6 +17,7 @@ from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.ir import Array, Module, Op
 from tensorkiln.runtime import native, values
+from tensorkiln.runtime.native.support import quantizes_input
 
 if TYPE_CHECKING:
     from tensorkiln.runtime.executor import Executor
@@ -62,9 +63,12 @@ def _suits_litert(module: Module) -> bool:
 
 
 def _is_better_on_litert(op: Op) -> bool:
-    """Returns whether it is a loop or recurrent layer, faster there, or a hybrid one."""
+    """Returns whether it is a loop or recurrent layer, faster there, or a hybrid one
+    that the native engine would compute in floats.
+    """
     if isinstance(op, tfl.Linear):
-        return bool(tfl.quantized_element(op.filter) and not tfl.quantized_element(op.input))
+        is_hybrid = tfl.quantized_element(op.filter) and not tfl.quantized_element(op.input)
+        return bool(is_hybrid) and not quantizes_input(op)
     is_loop = isinstance(op, common.Loop) or op.name == "tf.While"
     return is_loop or (isinstance(op, tfl.TflOp) and bool(op.states))
 

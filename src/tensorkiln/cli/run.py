@@ -18,7 +18,7 @@ from tensorkiln.formats.overwrite import check_outputs
 from tensorkiln.ir import Array
 from tensorkiln.runtime.values import Arrays
 
-SAMPLE_OPTIONS = "data", "output", "engine", "signature", "input", "output_tensor"
+SAMPLE_OPTIONS = "data", "output", "signature", "input", "output_tensor"
 CHAT_OPTIONS = "system", "max_tokens", "temperature", "top_p", "seed"
 
 
@@ -70,7 +70,8 @@ def _reply(given: argparse.Namespace) -> None:
 
     options = {name: x for name in CHAT_OPTIONS if (x := getattr(given, name)) is not None}
     limit = options.pop("max_tokens", None)
-    for piece in chat(given.model, threads=given.threads, **options).stream(given.prompt, limit):
+    conversation = chat(given.model, threads=given.threads, engine=given.engine, **options)
+    for piece in conversation.stream(given.prompt, limit):
         print("".join(c if c in "\n\t" else printable(c) for c in piece), end="", flush=True)
     print()
 

@@ -12,7 +12,7 @@ from tensorkiln.runtime.kernels import Kernel
 if TYPE_CHECKING:
     from tensorkiln.runtime.native.program import Program
 
-Group = tuple[tuple[Op, ...], bool]  # The ops of one kernel, and whether it is native.
+Group = tuple[str, tuple[Op, ...], bool]  # A kernel's kind, its ops, and whether it is native.
 
 
 class Profile:
@@ -23,8 +23,8 @@ class Profile:
 
     def of_native(self, program: Program) -> Kernel:
         def run(*arrays: Array) -> list[Array]:
-            for ops, seconds in program.profile(*arrays):
-                self.seconds[ops, True].append(seconds)
+            for kind, ops, seconds in program.profile(*arrays):
+                self.seconds[kind, ops, True].append(seconds)
             return program(*arrays)
 
         return run
@@ -33,7 +33,7 @@ class Profile:
         def run(*arguments: Any) -> list[Any]:
             started = time.perf_counter()
             results = kernel(*arguments)
-            self.seconds[(op,), False].append(time.perf_counter() - started)
+            self.seconds[op.name, (op,), False].append(time.perf_counter() - started)
             return results
 
         return run

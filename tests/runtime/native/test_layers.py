@@ -187,10 +187,10 @@ def test_unsigned_weights_with_a_zero_point(name):
 def test_narrow_weights_of_float_layers_are_widened():
     def build(x):
         half = tfl.Dequantize(const(random_array((5, 7)), F16))
-        hidden = tfl.FullyConnected(x, half.result).result
-        return tfl.FullyConnected(hidden, constant((3, 5), Quantized(I8, [1, 2, 3], axis=0)))
+        hidden = tfl.FullyConnected(x, half.result, keep_num_dims=True).result
+        return tfl.Conv2D(hidden, constant((3, 1, 1, 5), Quantized(I8, [1, 2, 3], axis=0)))
 
-    check(build, (2, 7))
+    check(build, (1, 1, 2, 7))
 
 
 def test_every_int8_layer_equals_xnnpack():

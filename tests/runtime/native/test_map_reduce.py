@@ -206,6 +206,6 @@ def test_elementwise_ops_fuse_into_the_layer_before_them():
     shapes = (1, 5, 7, 19), (5, 1, 1)
     check(build, *shapes)
     program = compile_function(graph(build, *(Tensor(shape, F32) for shape in shapes)))
-    ((ops, seconds),) = program.profile(*(np.ones(shape, np.float32) for shape in shapes))
+    ((_, ops, seconds),) = program.profile(*(np.ones(shape, np.float32) for shape in shapes))
     assert [type(op) for op in ops] == [tfl.Conv2D, tfl.Sub, tfl.HardSwish, tfl.Mul]
     assert seconds > 0

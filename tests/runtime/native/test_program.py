@@ -117,7 +117,7 @@ def test_the_key_follows_weights_options_wiring_scales_and_cpu():
         *(graph(tfl.Sub, IMAGE, IMAGE), graph(lambda x, y: tfl.Sub(y, x), IMAGE, IMAGE)),
     ]
     processors = llvm.host(), llvm.host()._replace(features="")
-    assert len({cache.key_of(func, cpu) for func in funcs for cpu in processors}) == 16
+    assert len({cache.key_of([func], cpu) for func in funcs for cpu in processors}) == 16
 
 
 @pytest.mark.parametrize("place", [0, 33, 45, 70, 900, -1, "cut", "empty"])
@@ -136,7 +136,7 @@ def test_a_damaged_entry_is_rebuilt(folder, place):
 @pytest.mark.parametrize("fault", ["open entry", "open folder", "other owner"])
 def test_an_entry_that_others_could_have_written_is_not_run(folder, fault, monkeypatch):
     """The planted entry has the right key and checksum, and another function's code."""
-    key, other = (cache.key_of(func, llvm.host()) for func in (small(), small(0.25)))
+    key, other = (cache.key_of([func], llvm.host()) for func in (small(), small(0.25)))
     native.compile_function(small(0.25))
     cache.write(key, cache.read(other))
     assert cache.read(key) is not None
@@ -167,7 +167,7 @@ def test_no_name_reaches_the_generated_code():
         op.loc = "a name"
         for value in op.inputs:
             value.name = "a name"
-    assert lower(func, llvm.host().target)[0] == lower(small(), llvm.host().target)[0]
+    assert lower([func], llvm.host().target)[0] == lower([small()], llvm.host().target)[0]
 
 
 def stating(op, shape):

@@ -1,6 +1,5 @@
 """Every instruction set gives the same values, whichever this machine has."""
 
-import shutil
 from functools import partial
 
 import pytest
@@ -13,6 +12,7 @@ from support.native import (
     graph,
     guarded,
     layer,
+    needs_emulated_arm,
     on_emulated_arm,
     processor_for,
     typed,
@@ -64,10 +64,9 @@ def test_a_cpu_without_extensions(element):
 
 
 @BOTH
+@needs_emulated_arm
 @pytest.mark.parametrize("name", ["neon-dot", "neon"])
 def test_arm_code_in_qemu(name, element, tmp_path):
-    if not all(map(shutil.which, ["qemu-aarch64", "aarch64-linux-gnu-ld"])):
-        pytest.skip("needs qemu-user and binutils-aarch64-linux-gnu")
     run = partial(on_emulated_arm, target=BY_NAME[name], folder=tmp_path)
     assert_matches_numpy(every_kernel(element), run)
 
@@ -88,7 +87,7 @@ def test_arm_code_in_qemu(name, element, tmp_path):
 def test_the_real_target_gets_its_instructions(name, element, instruction, register):
     processor = processor_for(BY_NAME[name])
     assert processor.target is BY_NAME[name]
-    module = llvm.binding.parse_assembly(lower(every_kernel(element), processor.target)[0])
+    module = llvm.binding.parse_assembly(lower([every_kernel(element)], processor.target)[0])
     lines = processor.machine().emit_assembly(module).splitlines()
     assert sum(instruction in line and register in line for line in lines) > 50
 

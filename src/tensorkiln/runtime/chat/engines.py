@@ -38,12 +38,12 @@ class SignatureEngine:
         try:
             self.context = int(inputs[DECODE][MASK][-1] or 0)
             keys = [key for key in inputs if key == DECODE or key.startswith(PREFILL)]
-            self._keys = {int(inputs[key][POSITIONS][0] or 0): key for key in keys} | {1: DECODE}
+            self.keys = {int(inputs[key][POSITIONS][0] or 0): key for key in keys} | {1: DECODE}
         except (KeyError, IndexError):
             raise ModelError(
                 f"it has no '{DECODE}' signature with {POSITIONS} and a {MASK}"
             ) from None
-        for length, key in self._keys.items():
+        for length, key in self.keys.items():
             fed = {name: tuple(x) for name, x in inputs[key].items() if not name.startswith(CACHE)}
             wanted = {TOKENS: (1, length), POSITIONS: (length,), MASK: (1, 1, length, self.context)}
             if fed != wanted or not length:
@@ -56,7 +56,7 @@ class SignatureEngine:
     def prefill(self, tokens: Sequence[int], start: int) -> None:
         while len(tokens):
             # Padding takes slots too, so near the cache's end only the shorter lengths fit.
-            fitting = sorted(n for n in self._keys if start + n <= self.context)
+            fitting = sorted(n for n in self.keys if start + n <= self.context)
             length = next((n for n in fitting if n >= len(tokens)), fitting[-1])
             self._feed(tokens[:length], start, length)
             tokens, start = tokens[length:], start + length
@@ -72,7 +72,7 @@ class SignatureEngine:
         ids[0, :count], positions[:count] = tokens, range(start, start + count)
         mask = np.full((1, 1, length, self.context), HIDDEN, np.float32)
         mask[0, 0, :count][np.arange(self.context) <= positions[:count, None]] = 0
-        return self.run(self._keys[length], {TOKENS: ids, POSITIONS: positions, MASK: mask})
+        return self.run(self.keys[length], {TOKENS: ids, POSITIONS: positions, MASK: mask})
 
 
 class EvaluatedEngine(SignatureEngine):

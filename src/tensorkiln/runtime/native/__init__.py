@@ -7,6 +7,7 @@ and program.py calls it, on the threads of pool.py.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -15,9 +16,10 @@ from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.runtime.native.support import check_function, supports
 
 if TYPE_CHECKING:
-    from tensorkiln.runtime.native.program import Program
+    from tensorkiln.runtime.native.image import Image
+    from tensorkiln.runtime.native.program import Program, StatefulProgram
 
-__all__ = ["compile_function", "is_available", "require", "supports"]
+__all__ = ["compile_function", "compile_stateful", "is_available", "require", "supports"]
 
 
 def is_available() -> bool:
@@ -32,21 +34,35 @@ def require() -> None:
 def compile_function(function: Func, threads: int = 1) -> Program:
     """Compiles a function that holds only constants, and ops of which `supports` is true."""
     require()
-    from tensorkiln.runtime.native import cache, llvm
-    from tensorkiln.runtime.native.image import Image
     from tensorkiln.runtime.native.program import Program
 
+    return Program(_image([function], 0), list(function.body.block), threads)
+
+
+def compile_stateful(functions: Sequence[Func], kept: int, threads: int = 1) -> StatefulProgram:
+    """Compiles functions whose first `kept` arguments are one state, which they update in place."""
+    require()
+    from tensorkiln.runtime.native.program import StatefulProgram
+
+    return StatefulProgram(_image(functions, kept), threads)
+
+
+def _image(functions: Sequence[Func], kept: int) -> Image:
+    from tensorkiln.runtime.native import cache, llvm
+    from tensorkiln.runtime.native.image import Image
+
     processor = llvm.host()
-    key = cache.key_of(function, processor)
+    key = cache.key_of(functions, processor, kept)
     image = cache.read(key)
     if image is None:
         from tensorkiln.runtime.native.lowering import lower
 
-        check_function(function)  # One that is in the cache has passed before.
+        for function in functions:
+            check_function(function)  # One that is in the cache has passed before.
         try:
-            text, constants, layout = lower(function, processor.target)
+            text, constants, layout = lower(functions, processor.target, kept)
         except MemoryError:
             raise ModelError("its tensors are too large for the native engine") from None
         image = Image(processor.compile(text), constants, layout)
         cache.write(key, image)
-    return Program(image, list(function.body.block), threads)
+    return image

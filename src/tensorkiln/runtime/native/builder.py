@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import numpy as np
+
 from tensorkiln.runtime.native.targets import Target
 from tensorkiln.runtime.native.vectors import (
     FLOAT,
@@ -31,6 +33,7 @@ class Builder:
     def __init__(self, target: Target) -> None:
         self.target = target
         self.buffers: dict[Buffer, Register] = {}
+        self._scratch: dict[Buffer, Register] = {}
         self.declarations: set[str] = set()
         self._entry: list[str] = []
         self._lines: list[str] = []
@@ -146,10 +149,17 @@ class Builder:
 
     # Memory.
 
+    def scratch(self, *shape: int) -> View:
+        """Returns floats on the stack, so that each thread has its own."""
+        view, name = View.empty(shape, np.float32), f"%{self._fresh()}"
+        self._entry.append(f"{name} = alloca [{math.prod(shape)} x float], align 64")
+        self._scratch[view.buffer] = Register(self, "ptr", 0, name)
+        return view
+
     def at(self, view: View, *indices: Index) -> Cursor:
         """Returns a cursor at the element of `view` that has these leading indices."""
         buffer = view.buffer
-        if buffer not in self.buffers:
+        if buffer not in self.buffers and buffer not in self._scratch:
             name, slot = f"%buffer{len(self.buffers)}", len(self.buffers)
             base = "%constants" if buffer.is_constant else "%arena"
             self._entry += [
@@ -158,7 +168,8 @@ class Builder:
                 f"{name} = getelementptr i8, ptr {base}, i64 {name}.offset",
             ]
             self.buffers[buffer] = Register(self, "ptr", 0, name)
-        return Cursor(view, self.buffers[buffer]) + (offset(indices, view.strides) + view.offset)
+        pointer = self._scratch.get(buffer) or self.buffers[buffer]
+        return Cursor(view, pointer) + (offset(indices, view.strides) + view.offset)
 
 
 class Cursor:

@@ -7,9 +7,11 @@ import json
 import os
 import stat
 import struct
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -18,25 +20,30 @@ from tensorkiln.dialects.func import Func
 from tensorkiln.errors import TensorkilnError
 from tensorkiln.formats.atomic import replacing
 from tensorkiln.ir import Array, Quantized, Tensor, Value, unsplat
+from tensorkiln.ir.weights import PackedArray
 from tensorkiln.runtime.native import llvm
-from tensorkiln.runtime.native.image import Group, Image, Layout, Port, pages
+from tensorkiln.runtime.native.image import Entry, Group, Image, Layout, Port, pages
+from tensorkiln.runtime.native.views import identity_of
 
 MAX_BYTES = 2 << 30  # Beyond this, the entries that were used longest ago go.
 _HEADER = struct.Struct("<32sQQQI")  # The key, the sizes of the three parts, and their checksum.
 
 
-def key_of(function: Func, processor: llvm.Processor) -> bytes:
+def key_of(functions: Sequence[Func], processor: llvm.Processor, kept: int = 0) -> bytes:
     """Returns a digest of all that the code depends on, which names are no part of."""
-    digest = hashlib.sha256(repr((_generator(), processor)).encode())
+    digest = hashlib.sha256(repr((_generator(), processor, kept)).encode())
+    seen: dict[Hashable, bytes] = {}  # Signatures share their weights.
     numbers: dict[Value | None, int] = {None: -1}
 
     def add(*facts: object) -> None:
         digest.update(repr(facts).encode())
 
     def add_array(array: Array) -> None:
-        distinct = np.ascontiguousarray(unsplat(array))
-        add(array.shape, distinct.shape, array.dtype.str)
-        digest.update(distinct.reshape(-1).view(np.uint8).data)
+        distinct = array.packed if isinstance(array, PackedArray) else unsplat(array)
+        add(array.shape, distinct.shape, array.dtype.str, distinct.dtype.str)
+        if (identity := identity_of(array)) not in seen:
+            seen[identity] = hashlib.sha256(distinct.ravel().view(np.uint8).data).digest()
+        digest.update(seen[identity])
 
     def define(value: Value) -> None:
         numbers[value] = len(numbers)
@@ -48,16 +55,17 @@ def key_of(function: Func, processor: llvm.Processor) -> bytes:
             case other:
                 add(other)
 
-    for argument in function.arguments:
-        define(argument)
-    for op in function.body.block:
-        if op.constant is not None:
-            add_array(op.constant)
-        else:
-            attributes = [getattr(op, name) for name in op.fields.attributes]
-            add(op.name, [numbers[x] for x in op.operands], attributes)
-        for result in op.results:
-            define(result)
+    for function in functions:
+        for argument in function.arguments:
+            define(argument)
+        for op in function.body.block:
+            if op.constant is not None:
+                add_array(op.constant)
+            else:
+                attributes = [getattr(op, name) for name in op.fields.attributes]
+                add(op.name, [numbers[x] for x in op.operands], attributes)
+            for result in op.results:
+                define(result)
     return digest.digest()
 
 
@@ -84,12 +92,14 @@ def read(key: bytes) -> Image | None:
             return None
         with suppress(OSError):
             os.utime(file.name)
-        arena_size, *ports, groups = json.loads(text)
-        inputs, outputs = ([Port(*port) for port in side] for side in ports)
-        return Image(
-            code, constants, Layout(arena_size, inputs, outputs, [Group(*x) for x in groups])
-        )
+        arena_size, entries = json.loads(text)
+        return Image(code, constants, Layout(arena_size, [_entry(*each) for each in entries]))
     return None
+
+
+def _entry(inputs: Any, outputs: Any, first: int, groups: Any) -> Entry[Port]:
+    ports = ([Port(*port) for port in side] for side in (inputs, outputs))
+    return Entry(next(ports), next(ports), first, [Group(*group) for group in groups])
 
 
 def write(key: bytes, image: Image) -> None:

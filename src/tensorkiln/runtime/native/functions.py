@@ -40,6 +40,14 @@ def exp(x: Register) -> Register:
     return series * _power_of_two(half) * _power_of_two(n - half)
 
 
+def exp_of_negative(x: Register) -> Register:
+    """Computes exp for x ≤ 0 in fewer steps. What would be subnormal is 0."""
+    n = (x.max(-87) * math.log2(math.e)).rounded()
+    rest = x - n.to(FLOAT) * math.log(2)
+    power = polynomial(rest, [1 / math.factorial(k) for k in range(7)]) * _power_of_two(n)
+    return (x < -87).select(x.like(0), power)
+
+
 def _power_of_two(n: Register) -> Register:
     return (n + 127 << 23).bits_as(FLOAT)
 

@@ -1,10 +1,10 @@
-"""A compiled function: all that is needed to run it, and all that the cache keeps."""
+"""Compiled functions: all that is needed to run them, and all that the cache keeps."""
 
 from __future__ import annotations
 
 import mmap
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -30,19 +30,30 @@ class Port(NamedTuple):
 class Group(NamedTuple):
     """The launches of an op and of those fused into it. They begin where the group before stops."""
 
+    kind: str  # The name of the first op, or of the nn op that the ops make up.
     ops: list[int]  # Positions in the function. Launches that only convert a port have none.
     stop: int
 
 
-class Layout(NamedTuple):
-    arena_size: int
-    inputs: list[Port]
-    outputs: list[Port]
+Place = TypeVar("Place")
+
+
+class Entry(NamedTuple, Generic[Place]):
+    """One function. Its tensors are views until they are linked, and then ports."""
+
+    inputs: list[Place]
+    outputs: list[Place]
+    first: int  # Of its launches.
     groups: list[Group]
 
     @property
-    def launch_count(self) -> int:
+    def stop(self) -> int:
         return self.groups[-1].stop
+
+
+class Layout(NamedTuple):
+    arena_size: int
+    entries: list[Entry[Port]]
 
 
 class Image(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorkiln.ir import Array
 from tensorkiln.runtime.native.builder import PARAMETERS, Builder
-from tensorkiln.runtime.native.image import ALIGNMENT, Group, Layout, Port, aligned, pages
+from tensorkiln.runtime.native.image import ALIGNMENT, Entry, Layout, Port, aligned, pages
 from tensorkiln.runtime.native.targets import Target
 from tensorkiln.runtime.native.views import Buffer, View
 
@@ -84,13 +84,13 @@ class Plan:
         self.launches.append(Launch(kernel, list(builder.buffers), tasks, cycles))
 
     def link(
-        self, inputs: Sequence[View], outputs: Sequence[View], groups: list[Group]
+        self, entries: Sequence[Entry[View]], state: Sequence[View] = ()
     ) -> tuple[str, Array, Layout]:
         """Returns the module's text, the constants, and how to call them."""
         uses = [
-            [view.buffer for view in inputs],
+            [view.buffer for entry in entries for view in (*entry.inputs, *state)],
             *(launch.buffers for launch in self.launches),
-            [view.buffer for view in outputs],
+            [view.buffer for entry in entries for view in (*entry.outputs, *state)],
         ]
         places, arena_size = place_in_arena(
             [[x for x in used if not x.is_constant] for used in uses]
@@ -102,8 +102,11 @@ class Plan:
             start, strides = places[view.buffer] + view.offset * size, view.array.strides
             return Port(list(view.shape), view.array.dtype.name, start, list(strides))
 
-        layout = Layout(arena_size, [*map(port, inputs)], [*map(port, outputs)], groups)
-        return self._module(places), constants, layout
+        linked = [
+            Entry([*map(port, inputs)], [*map(port, outputs)], first, groups)
+            for inputs, outputs, first, groups in entries
+        ]
+        return self._module(places), constants, Layout(arena_size, linked)
 
     def _module(self, places: dict[Buffer, int]) -> str:
         offsets: list[str] = []

@@ -19,6 +19,7 @@ from tensorkiln.ir import (
     BOOL,
     F16,
     F32,
+    I4,
     I8,
     I32,
     MALFORMED,
@@ -28,12 +29,15 @@ from tensorkiln.ir import (
     Quantized,
     Tensor,
     Value,
+    unsplat,
 )
 from tensorkiln.rewrite import require
 
 MAX_ELEMENTS = 1 << 28  # So that offsets fit 32 bits.
 MAX_RANK = 8
 MAX_PHASES = 64  # Of a transposed convolution, which has a kernel for each.
+MAX_INTEGER_DEPTH = 1 << 16  # So that sums of 8-bit products fit 32 bits.
+BLOCK_SIZES = range(8, 257, 8)  # Whole bytes for every dot product, and short enough to unroll.
 
 Layer = tfl.Linear | tfl.TransposeConv
 
@@ -52,7 +56,7 @@ SELECTIONS = (  # NumPy gives their results as views.
     *(tfl.Transpose, tfl.Slice, tfl.StridedSlice, tfl.ReverseV2, tfl.BroadcastTo),
     *(tfl.Split, tfl.SplitV, tfl.Unpack),
 )
-REDUCTIONS = tfl.Sum, tfl.Mean, tfl.ReduceMax, tfl.ReduceMin
+REDUCTIONS = tfl.Sum, tfl.Mean, tfl.ReduceMax, tfl.ReduceMin, tfl.ReduceAny, tfl.ReduceAll
 POOLS = tfl.MaxPool2D, tfl.AveragePool2D
 RESIZES = tfl.ResizeBilinear, tfl.ResizeNearestNeighbor
 LAYERS = tfl.Conv2D, tfl.DepthwiseConv2D, tfl.TransposeConv, tfl.FullyConnected
@@ -62,13 +66,26 @@ _MOVES = *RESHAPES, *SELECTIONS, *BLOCK_MOVES, tfl.Tile, tfl.Pad, tfl.PadV2, tfl
 _NORMALIZATIONS = tfl.Softmax, tfl.LogSoftmax, tfl.L2Normalization
 
 _KEEPING_ELEMENT = *_MOVES, *POOLS, *RESIZES
-_ON_BOOLEANS = *_MOVES, *CONCATENATIONS, *COMPARISONS, *LOGIC
-_ON_ALL_OPERANDS = *ELEMENTWISE, *CONCATENATIONS, tfl.BatchMatMul
+_ON_BOOLEANS = *_MOVES, *CONCATENATIONS, *COMPARISONS, *LOGIC, tfl.ReduceAny, tfl.ReduceAll
+_ON_ALL_OPERANDS = *ELEMENTWISE, *CONCATENATIONS, tfl.BatchMatMul, tfl.DynamicUpdateSlice
 _ON_INPUT = *_KEEPING_ELEMENT, *REDUCTIONS, *LAYERS, *_NORMALIZATIONS  # The others are constants.
 
 
 def supports(op: Op) -> bool:
     return _refusal(op) is None
+
+
+def quantizes_input(op: tfl.Linear) -> bool:
+    """Returns whether a layer rounds its float input to 8 bits, to multiply in integers."""
+    weights = quantized_element(op.filter)
+    if not (isinstance(op, tfl.FullyConnected) and op.input.element is F32 and weights):
+        return False
+    if unsplat(weights.zero_points).any() or (op.filter.shape[-1] or 0) > MAX_INTEGER_DEPTH:
+        return False
+    if weights.block_size:
+        is_packable = weights.storage is I4 and weights.scales.dtype == np.float16
+        return is_packable and weights.block_size in BLOCK_SIZES
+    return op.filter.dtype == np.int8 and (weights.is_per_tensor or weights.axis == 0)
 
 
 def check_function(function: Func) -> None:
@@ -77,7 +94,7 @@ def check_function(function: Func) -> None:
             raise op.error(f"it has no native kernel: {cause}")
     for value in (*function.arguments, *function.returned):
         try:
-            _check_tensor(value)
+            _check_value(value) if value.element is I32 else _check_tensor(value)
         except Declined as cause:
             raise ModelError(f"native code cannot take or return {value.type}: {cause}") from None
 
@@ -106,7 +123,9 @@ def _check(op: Op) -> None:
         require(op.inputs[0].element is F16 or quantized_element(op.inputs[0]), "it is not narrow")
         return
     tensors = op.inputs
-    if isinstance(op, _ON_INPUT):
+    if isinstance(op, tfl.DynamicUpdateSlice):
+        tensors = [op.operand, op.update]
+    elif isinstance(op, _ON_INPUT):
         tensors, parameters = [source_of(op)], op.inputs
         parameters.remove(source_of(op))
         require(all(map(tfl.is_weight, parameters)), "a parameter is computed")
@@ -170,6 +189,13 @@ def _check_particulars(op: Op) -> None:
             require(not any(map(quantized_element, (x, op.result))), "it casts stored integers")
         case tfl.Select(condition):
             require(condition.shape in ((), op.result.shape), "its condition picks rows")
+        case tfl.DynamicUpdateSlice(operand, update, start):
+            require(operand.element == update.element == op.result.element, "it changes the type")
+            require(start.element is I32 and start.shape == (operand.rank,), "its start is odd")
+            require(0 < update.rank == operand.rank, "its update has another rank")
+            require(all(np.less_equal(update.static_shape, operand.static_shape)), "it overflows")
+        case tfl.ReduceAny(input) | tfl.ReduceAll(input):
+            require(input.element is op.result.element is BOOL, "it is not on booleans")
         case common.Padded():
             _check_pad(op)
         case _ if isinstance(op, SELECTIONS + RESHAPES):

@@ -65,6 +65,9 @@ class Register:
     def __rshift__(self, bits: int) -> Register:
         return self._binary("ashr", "", bits)
 
+    def __and__(self, bits: int) -> Register:
+        return self._binary("and", "", bits)
+
     def __rsub__(self, other: float) -> Register:
         return self.like(other) - self
 
@@ -97,6 +100,10 @@ class Register:
     def select(self, chosen: Register, other: Operand) -> Register:
         """Returns `chosen` in the lanes where this comparison holds, and `other` elsewhere."""
         return chosen._emit(f"select {self}, {chosen}, {chosen.like(other)}")
+
+    def any(self) -> Register:
+        """Returns whether this comparison holds in any lane."""
+        return self.builder.emit(f"icmp ne {self.bits_as(f'i{self.lanes}', 0)}, 0", "i1")
 
     def max(self, other: Operand) -> Register:
         """Returns the greater, or this one if either is NaN."""

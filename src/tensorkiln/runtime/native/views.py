@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorkiln.dialects.common.windows import Pads, Window
 from tensorkiln.ir import Array
+from tensorkiln.ir.weights import PackedArray
 from tensorkiln.runtime.native.vectors import FLOAT
 
 _INTEGERS = {1: "i8", 2: "i16", 4: "i32"}  # By their bytes. A boolean takes one.
@@ -118,6 +119,12 @@ class View:
 def address_of(array: Array) -> int:
     address: int = array.__array_interface__["data"][0]
     return address
+
+
+def identity_of(array: Array) -> Hashable:
+    """Returns what two constants have in common if they are views of the same bytes of a file."""
+    stored = array.packed if isinstance(array, PackedArray) else array
+    return address_of(stored), stored.strides, array.shape, array.dtype.str
 
 
 def merged_axes(views: Sequence[View], start: int, stop: int) -> list[int]:

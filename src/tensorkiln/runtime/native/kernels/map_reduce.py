@@ -40,7 +40,7 @@ def map_reduce(plan: Plan, source: View, epilogue: Epilogue, combiner: Combiner 
     else:
         source = source.moveaxis(len(outer), -1)
         # Several registers at a time hide the latency of a sum, and narrow in fewer instructions.
-        lanes = _lanes_for(inner, plan.target.lanes * (4 if terms > 1 else 2))
+        lanes = lanes_for(inner, plan.target.lanes * (4 if terms > 1 else 2))
     block = min(inner, lanes * max(1, TASK_ELEMENTS // (lanes * terms)))
     blocks = math.ceil(inner / block)
     tasks = math.prod(outer) * blocks
@@ -51,7 +51,7 @@ def map_reduce(plan: Plan, source: View, epilogue: Epilogue, combiner: Combiner 
                 for start, count in b.chunks(size, lanes):
                     column = which * block + start
                     if is_horizontal:
-                        value = _along(b, b.at(source, *indices, column), combined, combiner)
+                        value = along(b, b.at(source, *indices, column), combined, combiner)
                     else:
                         cursor = b.at(source, *indices).along(column)
                         value = _across(b, cursor, combined, combiner, lanes, count)
@@ -59,7 +59,7 @@ def map_reduce(plan: Plan, source: View, epilogue: Epilogue, combiner: Combiner 
                     epilogue.finish(value, cursors, count)
 
 
-def _lanes_for(size: int, most: int) -> int:
+def lanes_for(size: int, most: int) -> int:
     return min(most, 1 << (size - 1).bit_length())
 
 
@@ -78,14 +78,20 @@ def _across(
     return b.fold(sizes, [b.splat(combiner.identity, FLOAT, lanes)], step)[0]
 
 
-def _along(b: Builder, first: Cursor, sizes: list[int], combiner: Combiner) -> Register:
-    """Reduces with all lanes on one result, and then folds them in halves."""
+def along(
+    b: Builder,
+    first: Cursor,
+    sizes: list[int],
+    combiner: Combiner,
+    term: Callable[[Register], Register] = lambda x: x,
+) -> Register:
+    """Reduces `term` of each value with all lanes on one result, and then folds them in halves."""
     *outer, inner = sizes
-    lanes = _lanes_for(inner, b.target.lanes * 4)
+    lanes = lanes_for(inner, b.target.lanes * 4)
     whole, rest = divmod(inner, lanes)
 
     def add(totals: list[Register], cursor: Cursor, count: int) -> list[Register]:
-        terms = cursor.load(lanes, count).to(FLOAT).first(count, lanes, combiner.identity)
+        terms = term(cursor.load(lanes, count).to(FLOAT)).first(count, lanes, combiner.identity)
         return [combiner.function(totals[0], terms)]
 
     def add_row(indices: list[Index], totals: list[Register]) -> list[Register]:

@@ -29,7 +29,7 @@ SHORT_RUN = 9  # Iterations that are unrolled whole.
 def multiply(
     plan: Plan,
     left: View,
-    right: Array | View,
+    right: Array | View | Panels,
     bias: Array | None,
     epilogue: Epilogue,
     batch_rank: int = 0,
@@ -37,12 +37,12 @@ def multiply(
     """Emits [*batch, *rows, *depth] · [*batch, depth, columns] + [*batch, columns].
 
     The result is [*batch, *rows, columns]. Integers are multiplied as they are held, and `right`
-    is then an array that fits the target's weights.
+    then fits the target's weights.
     """
-    _Matmul(plan.target, left, right, bias, epilogue, batch_rank).emit(plan)
+    Matmul(plan.target, left, right, bias, epilogue, batch_rank).emit(plan)
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     batch: list[Index]
     number: Index
     panel: Index
@@ -50,12 +50,14 @@ class _Tile(NamedTuple):
     uses: int
 
 
-class _Matmul:
+class Matmul:
+    registers_per_sum = 1
+
     def __init__(
         self,
         target: Target,
         left: View,
-        right: Array | View,
+        right: Array | View | Panels,
         bias: Array | None,
         epilogue: Epilogue,
         batch_rank: int,
@@ -65,7 +67,14 @@ class _Matmul:
         self.batch, self.rows = kept[:batch_rank], math.prod(kept[batch_rank:])
         self.is_integer = left.kind != FLOAT
         self.group = target.dot.group if self.is_integer else 1
-        self.tiling = tiling_for(target, self.rows, self.columns, is_integer=self.is_integer)
+        self.tiling = tiling_for(
+            target,
+            self.rows,
+            self.columns,
+            is_integer=self.is_integer,
+            width=right.width if isinstance(right, Panels) else None,
+            registers_per_sum=self.registers_per_sum,
+        )
         self.panel_count = math.ceil(self.columns / self.tiling.width)
 
         # The depth is loops around a run of adjacent values, such as a row of a window.
@@ -76,7 +85,9 @@ class _Matmul:
         self.left, *self.results = (Rows(x, batch_rank, len(kept)) for x in (left, *epilogue.views))
 
         width = self.tiling.width
-        if isinstance(right, View):
+        if isinstance(right, Panels):
+            self.panels = right
+        elif isinstance(right, View):
             self.panels = Panels.within(right, width)
         else:
             weights = right.astype(self._weight_dtype(right), copy=False)
@@ -110,9 +121,9 @@ class _Matmul:
                 uses = b.index(tiles - first).min(block) if tiles % block else block
                 for use in b.range(0, uses):
                     for panel in b.range(0, self.panel_count) if rows_lead else [own_panel]:
-                        self._emit_tile(b, _Tile(batch, first + use, panel, use, block))
+                        self._emit_tile(b, Tile(batch, first + use, panel, use, block))
 
-    def _emit_tile(self, b: Builder, tile: _Tile) -> None:
+    def _emit_tile(self, b: Builder, tile: Tile) -> None:
         """Emits a body for each height and width that tiles have."""
         tallest, tiles, tall, width = self.tiling
         whole, rest = divmod(self.columns, width)
@@ -126,13 +137,13 @@ class _Matmul:
                 for cursor in result.find(b, *rows):
                     cursor.along(tile.panel * width).prefetch()
             for columns in b.cases(tile.panel, whole, self.panel_count, width, rest):
-                sums = self._accumulate(b, tile, self.left.find(b, *rows), columns)
+                sums = self.accumulate(b, tile, self.left.find(b, *rows), columns)
                 starts = zip(*(result.find(b, *rows) for result in self.results))
                 for vectors, cursors in zip(sums, starts):
                     self._finish(vectors, [x.along(tile.panel * width) for x in cursors], columns)
 
-    def _accumulate(
-        self, b: Builder, tile: _Tile, rows: list[Cursor], columns: int
+    def accumulate(
+        self, b: Builder, tile: Tile, rows: list[Cursor], columns: int
     ) -> list[list[Register]]:
         lanes, to_step = self.target.lanes, self.panels.first.strides[-2]
         panel = b.at(self.panels.first, *tile.batch) + tile.panel * self.panels.stride
@@ -176,6 +187,11 @@ class _Matmul:
             vectors = [(weights + start * group).read(lanes * group) for start in starts]
         else:
             vectors = [weights.along(x).load(lanes, min(lanes, columns - x)) for x in starts]
+        return self.add_products(sums, inputs, vectors)
+
+    def add_products(
+        self, sums: list[Register], inputs: list[Cursor], vectors: list[Register]
+    ) -> list[Register]:
         terms = ((x, w) for x in map(self._broadcast, inputs) for w in vectors)
         return [self._multiply_add(total, *term) for total, term in zip(sums, terms)]
 

@@ -25,13 +25,25 @@ class Tiling(NamedTuple):
     width: int  # Of a panel of columns.
 
 
-def tiling_for(target: Target, rows: int, columns: int, *, is_integer: bool) -> Tiling:
-    """Returns the tiling with the fewest cycles, at two multiplies and two loads in each."""
+def tiling_for(
+    target: Target,
+    rows: int,
+    columns: int,
+    *,
+    is_integer: bool,
+    width: int | None = None,
+    registers_per_sum: int = 1,
+) -> Tiling:
+    """Returns the tiling with the fewest cycles, at two multiplies and two loads in each.
+
+    `width` is that of weights which are packed already.
+    """
     spare = 2 if is_integer and not target.dot.accumulates else 1  # Registers.
     row_vectors = math.ceil(columns / target.lanes)
 
     def tiled(vectors: int) -> Tiling:
-        tiles = math.ceil(rows / min(MAX_ROWS, (target.registers - spare) // vectors - 1))
+        fitting = ((target.registers - spare) // vectors - 1) // registers_per_sum
+        tiles = math.ceil(rows / min(MAX_ROWS, fitting))
         height = math.ceil(rows / tiles)
         short = tiles * height - rows
         if short * 100 < rows:  # Repeating a few rows costs less than compiling a second height.
@@ -48,6 +60,8 @@ def tiling_for(target: Target, rows: int, columns: int, *, is_integer: bool) -> 
 
         return tiling.tiles * (whole * step(tiling.width // target.lanes) + step(rest))
 
+    if width:
+        return tiled(width // target.lanes)
     most = min(row_vectors, 6 if rows < 3 else 4)
     return min(map(tiled, range(1, most + 1)), key=cycles)
 
@@ -76,11 +90,12 @@ class Panels(NamedTuple):
 
     first: View
     stride: int
+    width: int
     is_packed: bool  # Then the last panel is whole, too.
 
     @staticmethod
     def within(matrix: View, width: int) -> Panels:
-        return Panels(matrix, width * matrix.strides[-1], is_packed=False)
+        return Panels(matrix, width * matrix.strides[-1], width, is_packed=False)
 
     @staticmethod
     def packed(matrix: Array, width: int, run: int, group: int) -> Panels:
@@ -91,7 +106,7 @@ class Panels(NamedTuple):
         split = runs.reshape(*batch, -1, group, count, width)
         ordered = View.constant(np.moveaxis(split, (-2, -3), (-4, -1)))
         first = ordered.reshape(*batch, count, -1, width * group)[..., 0, :, :]
-        return Panels(first, math.prod(first.shape[-2:]), is_packed=True)
+        return Panels(first, math.prod(first.shape[-2:]), width, is_packed=True)
 
     def prefetch_next(self, panel: Cursor, step: Index, tile: Index, tiles: int) -> None:
         """Prefetches this tile's share of the next panel, so that memory always streams."""

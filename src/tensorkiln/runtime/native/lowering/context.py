@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl.base import quantized_element, real_values
-from tensorkiln.ir import Array, Op, Value
+from tensorkiln.ir import I32, Array, Op, Value
 from tensorkiln.runtime.native import support
 from tensorkiln.runtime.native.image import ALIGNMENT
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
@@ -23,12 +24,31 @@ MAX_FUSED = 4  # Each is repeated for every register of a tile, and has an addre
 SMALL_TENSOR = 64 << 10  # Elements that stay in the second-level cache, even as floats.
 
 
+T = TypeVar("T")
+
+
+class Fusion(NamedTuple):
+    """Ops that become one kernel, which `lower` emits in the place of the last."""
+
+    kind: str
+    ops: list[Op]
+    lower: Callable[[Context], None]
+
+
 class Context:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.views: dict[Value, View] = {}
+        self._made: dict[Hashable, Any] = {}
         self.fused: set[Op] = set()
         self.group: list[Op] = []  # The op that is being lowered, and those fused into it.
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Returns what `make` gave for this key, as for a copy that several ops need."""
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
 
     def view(self, value: Value) -> View:
         if value not in self.views:
@@ -58,6 +78,8 @@ class Context:
 
     def _dtype_of(self, value: Value) -> np.dtype[Any]:
         """Returns float32, or the type in which a dot product or depthwise layer takes it."""
+        if value.element is I32:  # Where a block is written.
+            return np.dtype(np.int32)
         is_small = math.prod(value.static_shape) <= SMALL_TENSOR
         as_floats = is_small and all(isinstance(op, tfl.DepthwiseConv2D) for op in value.users)
         if as_floats or not quantized_element(value):
@@ -87,6 +109,10 @@ class Context:
     def with_dense_rows(self, view: View) -> View:
         return view if view.has_dense_rows else self.copy(view)
 
+    def as_rows(self, view: View, shape: tuple[int, ...]) -> View:
+        is_ready = view.shape == shape and view.has_dense_rows
+        return view if is_ready else self.dense(view).reshape(*shape)
+
     def held_as(self, value: Value, dtype: Any) -> View:
         view = self.view(value)
         if view.array.dtype == dtype:
@@ -105,21 +131,26 @@ class Context:
     def epilogue(self, op: Op, *stages: Stage) -> Epilogue:
         """Returns `stages`, which give the op's result, then the elementwise ops fused after it."""
         value, chain = op.result, list(stages)
-        while len(self.group) <= MAX_FUSED and (user := self._fusible_user(value)):
-            chain.append(self.stage(user, value))
-            self.fused.add(user)
-            self.group.append(user)
-            value = user.result
+        while len(chain) - len(stages) < MAX_FUSED and (users := self._fusible_users(value)):
+            chain.append(_gated(*users) if users[1:] else self.stage(users[0], value))
+            self.fused.update(users)
+            self.group = [*self.group, *users]
+            value = users[-1].result
         return Epilogue.into(self.allocate(value), *chain)
 
-    def _fusible_user(self, value: Value) -> Op | None:
-        if not value.used_once:
-            return None
-        (user,) = value.users
-        is_ready = all(x is value or x in self.views or tfl.is_weight(x) for x in user.inputs)
-        if isinstance(user, support.ELEMENTWISE) and is_ready and user.result.shape == value.shape:
-            return user
-        return None
+    def _fusible_users(self, value: Value) -> list[Op]:
+        """Returns its only user, or the gate and the product of `x · gate(x)`."""
+        users = sorted(value.users, key=lambda op: len(op.inputs))
+        if not all(isinstance(op, support.ELEMENTWISE) and op not in self.fused for op in users):
+            return []
+        if value.used_once:
+            (user,) = users
+            is_ready = all(x is value or x in self.views or tfl.is_weight(x) for x in user.inputs)
+            return users if is_ready and user.result.shape == value.shape else []
+        if [len(op.inputs) for op in users] != [1, 2]:
+            return []
+        gate, product = users
+        return users if gate.result.used_once and gate.result in product.inputs else []
 
     def stage(self, op: Op, incoming: Value) -> Stage:
         """Returns an elementwise op as a function of one of its operands."""
@@ -129,6 +160,11 @@ class Context:
             return function(*others[:place], value, *others[place:])
 
         return Stage(apply, [self.view(x) for at, x in enumerate(op.inputs) if at != place])
+
+
+def _gated(gate: Op, product: Op) -> Stage:
+    inner, outer = formula(gate), formula(product)
+    return Stage(lambda x: outer(*(inner(x) if y.op is gate else x for y in product.inputs)))
 
 
 def constant_array(value: Value) -> Array:

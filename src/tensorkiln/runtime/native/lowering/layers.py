@@ -20,7 +20,8 @@ from tensorkiln.runtime.native.kernels.epilogue import Stage
 from tensorkiln.runtime.native.kernels.matmul import multiply
 from tensorkiln.runtime.native.lowering.context import Context, constant_array, window_margin
 from tensorkiln.runtime.native.lowering.formulas import scale_of, settle
-from tensorkiln.runtime.native.support import Layer
+from tensorkiln.runtime.native.lowering import hybrid
+from tensorkiln.runtime.native.support import Layer, quantizes_input
 from tensorkiln.runtime.native.vectors import FLOAT, Register
 from tensorkiln.runtime.native.views import Margin, View
 
@@ -124,11 +125,12 @@ def _phases(
 
 
 def fully_connected(context: Context, op: tfl.FullyConnected) -> None:
+    if quantizes_input(op):
+        hybrid.fully_connected(context, op)
+        return
     filter, bias, stage = _weights(op, 0)
-    left = _multiplicand(context, op, filter)
     shape = *op.result.static_shape[:-1], len(filter)
-    if left.shape != shape or not left.has_dense_rows:
-        left = context.dense(left).reshape(*shape)
+    left = context.as_rows(_multiplicand(context, op, filter), shape)
     multiply(context.plan, left, filter, bias, context.epilogue(op, stage))
 
 

@@ -21,6 +21,8 @@ _COMBINERS: dict[type[common.Reduction], Combiner] = {
     tfl.Mean: SUM,
     tfl.ReduceMax: MAX,
     tfl.ReduceMin: MIN,
+    tfl.ReduceAny: MAX,
+    tfl.ReduceAll: MIN,
 }
 
 

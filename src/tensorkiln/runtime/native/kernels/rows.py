@@ -1,0 +1,86 @@
+"""Kernels that read a row for its statistics, and again for its results while it is in cache."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tensorkiln.runtime.native.builder import Builder, unravel
+from tensorkiln.runtime.native.functions import square
+from tensorkiln.runtime.native.kernels.epilogue import Epilogue
+from tensorkiln.runtime.native.kernels.map_reduce import MAX, MIN, SUM, Combiner, along, lanes_for
+from tensorkiln.runtime.native.plan import Plan
+from tensorkiln.runtime.native.vectors import Index, Register
+from tensorkiln.runtime.native.views import View
+
+Function = Callable[[Register], Register]
+LEVELS = 255  # Steps of 8 bits.
+
+
+class _Row:
+    def __init__(self, b: Builder, source: View, index: list[Index]) -> None:
+        self._b, self._source, self._index = b, source, index
+        self.size = source.shape[-1]
+        self._lanes = lanes_for(self.size, b.target.lanes * 4)
+
+    def reduced(self, combiner: Combiner, term: Function = lambda x: x) -> Register:
+        """Returns the reduction of `term` over the row, in every lane."""
+        total = along(self._b, self._b.at(self._source, *self._index), [self.size], combiner, term)
+        return total.shuffle([0] * self._lanes)
+
+    def map(self, function: Function, epilogue: Epilogue) -> None:
+        b, index = self._b, self._index
+        for start, count in b.chunks(self.size, self._lanes):
+            value = function(b.at(self._source, *index, start).load(self._lanes, count))
+            epilogue.finish(value, [b.at(view, *index, start) for view in epilogue.views], count)
+
+    def record(self, statistic: Register, column: View) -> None:
+        self._b.at(column, *self._index).write(statistic.shuffle([0]))
+
+
+def _rows(plan: Plan, source: View) -> Iterator[_Row]:
+    outer = source.shape[:-1]
+    with plan.kernel(math.prod(outer), source.array.size) as b:
+        for task in b.tasks():
+            yield _Row(b, source, unravel(task, outer))
+
+
+def normalize_rows(
+    plan: Plan, source: View, epilogue: Epilogue, epsilon: float, is_centered: bool
+) -> None:
+    """Emits (x − m) / √(mean((x − m)²) + ε), where m is the row's mean if `is_centered`, else 0."""
+
+    def normalize(row: _Row) -> None:
+        mean = row.reduced(SUM) / row.size if is_centered else 0
+        variance = row.reduced(SUM, lambda x: square(x - mean)) / row.size
+        factor = 1 / (variance + epsilon).apply("sqrt")
+        row.map(lambda x: (x - mean) * factor, epilogue)
+
+    for row in _rows(plan, source):
+        normalize(row)
+
+
+def quantize_rows(plan: Plan, source: View) -> tuple[View, View, View]:
+    """Rounds each row to 8 bits over its own range and 0, as XNNPACK does.
+
+    Returns q, z and s, the last two as columns, so that x ≈ (q − z) · s.
+    """
+    dtype, column = np.dtype(plan.target.dot.activation), (*source.shape[:-1], 1)
+    lowest = int(np.iinfo(dtype).min) if dtype.itemsize == 1 else 0
+    held = View.empty(source.shape, dtype)
+    zeros, steps = View.empty(column, np.int32), View.empty(column, np.float32)
+
+    def quantize(row: _Row) -> None:
+        low, high = row.reduced(MIN).min(0), row.reduced(MAX).max(0)
+        scale = (high > low).select(LEVELS / (high - low), 1)
+        zero = (-low * scale).rounded() + lowest
+        row.record(zero, zeros)
+        row.record((high - low) / LEVELS, steps)
+        limits = lowest, lowest + LEVELS
+        row.map(lambda x: ((x * scale).rounded() + zero).clamp(*limits), Epilogue.into(held))
+
+    for row in _rows(plan, source):
+        quantize(row)
+    return held, zeros, steps

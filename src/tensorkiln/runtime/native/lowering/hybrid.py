@@ -1,0 +1,61 @@
+"""Dense layers with float inputs and integer weights, whose inputs are quantized row by row.
+
+With x ≈ (q − z) · s for a row and w · t for a column:  x · (w · t) ≈ (q · w − z · Σw) · s · t
+"""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from tensorkiln.dialects import tfl
+from tensorkiln.dialects.tfl.base import quantized_element
+from tensorkiln.ir import Array, Quantized
+from tensorkiln.runtime.native.kernels.blockwise import multiply_blocks, pack_blocks
+from tensorkiln.runtime.native.kernels.epilogue import Stage
+from tensorkiln.runtime.native.kernels.matmul import multiply
+from tensorkiln.runtime.native.kernels.rows import quantize_rows
+from tensorkiln.runtime.native.kernels.tiles import Panels
+from tensorkiln.runtime.native.lowering.context import Context
+from tensorkiln.runtime.native.lowering.formulas import settle
+from tensorkiln.runtime.native.targets import Target
+from tensorkiln.runtime.native.vectors import FLOAT, Register
+from tensorkiln.runtime.native.views import View, identity_of
+
+
+def fully_connected(context: Context, op: tfl.FullyConnected) -> None:
+    plan, element = context.plan, quantized_element(op.filter)
+    assert element is not None
+    shape = *op.result.static_shape[:-1], op.filter.dim(1)
+    held, zeros, steps = context.once(
+        ("quantized rows", op.input, shape),
+        lambda: quantize_rows(plan, context.as_rows(context.view(op.input), shape)),
+    )
+    key = identity_of(op.filter.array), element.scales.tobytes()
+    panels, sums, scales = context.once(key, partial(_pack, plan.target, op.filter.array, element))
+
+    def rescale(total: Register, zero: Register, sum: Register, *factors: Register) -> Register:
+        step, scale, *bias = factors
+        real = (total - zero.to(sum.kind) * sum).to(FLOAT) * step * scale
+        return settle(real + bias[0] if bias else real, op)
+
+    biases = [context.view(op.bias)] if op.bias else []
+    epilogue = context.epilogue(op, Stage(rescale, [zeros, sums, steps, scales, *biases]))
+    if element.block_size:
+        multiply_blocks(plan, held, panels, epilogue)
+    else:
+        multiply(plan, held, panels, None, epilogue)
+
+
+def _pack(target: Target, filter: Array, element: Quantized) -> tuple[Panels, View, View]:
+    """Returns the panels, Σw and t. They suit any number of rows, so signatures share them."""
+    weights = np.asarray(filter)
+    if size := element.block_size:  # The blocks' scales are part of w.
+        sums = weights.reshape(len(weights), -1, size).sum(-1, np.int32) * element.scales
+        columns = View.constant(sums.sum(-1), np.float32), View.constant(1, np.float32)
+        return pack_blocks(target, weights, element.scales), *columns
+    width = target.lanes * target.registers // 8
+    panels = Panels.packed(weights.T, width, weights.shape[1], target.dot.group)
+    sums = weights.sum(-1, np.int32)
+    return panels, View.constant(sums), View.constant(element.scales, np.float32)
