@@ -48,7 +48,7 @@ def chat(
 
 
 def decoder_engine(file: Container, name: str | None, threads: int) -> Engine:
-    """Returns the named engine. The default is the native one, for a quantized file that suits it."""
+    """Returns the named engine. The default is native, for a quantized file that suits it."""
     if name not in (None, *ENGINES):
         raise UsageError(f"a language model runs on {' or '.join(ENGINES)}, not on '{name}'")
     model = file.model()

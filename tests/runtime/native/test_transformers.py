@@ -95,7 +95,8 @@ def test_keys_that_no_query_sees_are_not_read():
 @pytest.mark.parametrize("queries", [1, 18])
 def test_heads_that_share_their_keys(queries):
     shapes = (1, 2, 3 * queries, 8), (1, 2, 130, 8), (1, 2, 8, 130), (1, 1, queries, 130)
-    assert kinds(func := floats(grouped, *shapes)) == ["nn.attention"]
+    func = floats(grouped, *shapes)
+    assert kinds(func) == ["nn.attention"]
     assert_matches_numpy(func)
 
 
@@ -191,7 +192,8 @@ def test_a_gate_fuses_into_the_layer_before_it(element):
         y = layer(tfl.FullyConnected, x, (21, 9)).result
         return typed(tfl.Mul(typed(tfl.Logistic(y), element).result, y), element)
 
-    assert kinds(func := graph(swish, Tensor((7, 9), element))) == ["tfl.fully_connected"]
+    func = graph(swish, Tensor((7, 9), element))
+    assert kinds(func) == ["tfl.fully_connected"]
     assert_matches_numpy(func)
 
 
@@ -275,6 +277,14 @@ def test_functions_share_a_state_that_lasts():
     program.call(1, [np.full((2, 256), 1, np.float32), np.int32([1, 0])])
     (sums,) = program.call(0, [np.full((1, 256), 2, np.float32), np.int32([2, 0])])
     assert sums.tolist() == [0, 256, 512, 0]
+
+
+@pytest.mark.parametrize("element", [F32, INT8], ids=["f32", "int8"])
+def test_a_depthwise_layer_of_one_tap(element):
+    def build(x):
+        return layer(tfl.DepthwiseConv2D, x, (1, 1, 1, 83))
+
+    assert_matches_numpy(graph(build, Tensor((2, 3, 5, 83), element)))
 
 
 @pytest.mark.parametrize("kind", [tfl.ReduceAny, tfl.ReduceAll])

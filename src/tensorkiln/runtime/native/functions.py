@@ -10,6 +10,7 @@ from tensorkiln.runtime.native.vectors import FLOAT, INT, Operand, Register
 _LN2_HIGH = 0.693359375  # It has few bits, so its product with an exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _BITS_OF_ROOT_HALF = 0x3F3504F3
+_EXP = [1 / math.factorial(k) for k in range(7)]
 _ERFC = 0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
 
 
@@ -36,16 +37,24 @@ def exp(x: Register) -> Register:
     n = (x * math.log2(math.e)).rounded()
     whole = n.to(FLOAT)
     rest = x - whole * _LN2_HIGH - whole * _LN2_LOW
-    series, half = polynomial(rest, [1 / math.factorial(k) for k in range(7)]), n >> 1
+    series, half = polynomial(rest, _EXP), n >> 1
     return series * _power_of_two(half) * _power_of_two(n - half)
 
 
 def exp_of_negative(x: Register) -> Register:
-    """Computes exp for x ≤ 0 in fewer steps. What would be subnormal is 0."""
-    n = (x.max(-87) * math.log2(math.e)).rounded()
-    rest = x - n.to(FLOAT) * math.log(2)
-    power = polynomial(rest, [1 / math.factorial(k) for k in range(7)]) * _power_of_two(n)
-    return (x < -87).select(x.like(0), power)
+    """Computes exp for x ≤ 0. What would be subnormal is 0."""
+    return (x < -87).select(x.like(0), _exp_of_normal(x.max(-87)))
+
+
+def _exp_beside_one(x: Register) -> Register:
+    """Computes exp for a sum with 1, in which its extremes need not be exact."""
+    return _exp_of_normal(x.clamp(-87, 89))
+
+
+def _exp_of_normal(x: Register) -> Register:
+    """Computes exp in fewer steps, for −87 ≤ x ≤ 89. It is infinite from 88.4 on."""
+    n = (x * math.log2(math.e)).rounded()
+    return polynomial(x - n.to(FLOAT) * math.log(2), _EXP) * _power_of_two(n)
 
 
 def _power_of_two(n: Register) -> Register:
@@ -70,19 +79,19 @@ def truth(comparison: Register) -> Register:
 
 
 def sigmoid(x: Register) -> Register:
-    return 1 / (exp(-x) + 1)
+    return 1 / (_exp_beside_one(-x) + 1)
 
 
 def tanh(x: Register) -> Register:
     """Computes tanh, by its series near zero, where the closed form cancels."""
     series = x * polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315])
-    return (abs(x) < 0.25).select(series, 1 - 2 / (exp(x * 2) + 1))
+    return (abs(x) < 0.25).select(series, 1 - 2 / (_exp_beside_one(x * 2) + 1))
 
 
 def gelu(x: Register) -> Register:
     """Computes x · Φ(x), with erfc as in Abramowitz and Stegun 7.1.26."""
     t = 1 / (abs(x) * (0.3275911 * math.sqrt(0.5)) + 1)
-    tail = polynomial(t, _ERFC) * exp(x * x * -0.5) * 0.5
+    tail = polynomial(t, _ERFC) * exp_of_negative(x * x * -0.5) * 0.5
     return x * (x < 0).select(tail, 1 - tail)
 
 

@@ -56,7 +56,8 @@ SELECTIONS = (  # NumPy gives their results as views.
     *(tfl.Transpose, tfl.Slice, tfl.StridedSlice, tfl.ReverseV2, tfl.BroadcastTo),
     *(tfl.Split, tfl.SplitV, tfl.Unpack),
 )
-REDUCTIONS = tfl.Sum, tfl.Mean, tfl.ReduceMax, tfl.ReduceMin, tfl.ReduceAny, tfl.ReduceAll
+REDUCTIONS = tfl.Sum, tfl.Mean, tfl.ReduceMax, tfl.ReduceMin
+MASK_REDUCTIONS = tfl.ReduceAny, tfl.ReduceAll
 POOLS = tfl.MaxPool2D, tfl.AveragePool2D
 RESIZES = tfl.ResizeBilinear, tfl.ResizeNearestNeighbor
 LAYERS = tfl.Conv2D, tfl.DepthwiseConv2D, tfl.TransposeConv, tfl.FullyConnected
@@ -66,9 +67,10 @@ _MOVES = *RESHAPES, *SELECTIONS, *BLOCK_MOVES, tfl.Tile, tfl.Pad, tfl.PadV2, tfl
 _NORMALIZATIONS = tfl.Softmax, tfl.LogSoftmax, tfl.L2Normalization
 
 _KEEPING_ELEMENT = *_MOVES, *POOLS, *RESIZES
-_ON_BOOLEANS = *_MOVES, *CONCATENATIONS, *COMPARISONS, *LOGIC, tfl.ReduceAny, tfl.ReduceAll
+_ON_BOOLEANS = *_MOVES, *CONCATENATIONS, *COMPARISONS, *LOGIC, *MASK_REDUCTIONS
 _ON_ALL_OPERANDS = *ELEMENTWISE, *CONCATENATIONS, tfl.BatchMatMul, tfl.DynamicUpdateSlice
-_ON_INPUT = *_KEEPING_ELEMENT, *REDUCTIONS, *LAYERS, *_NORMALIZATIONS  # The others are constants.
+# The other operands of these are constants.
+_ON_INPUT = *_KEEPING_ELEMENT, *REDUCTIONS, *MASK_REDUCTIONS, *LAYERS, *_NORMALIZATIONS
 
 
 def supports(op: Op) -> bool:

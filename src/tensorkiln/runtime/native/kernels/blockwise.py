@@ -74,5 +74,5 @@ class _Blockwise(Matmul):
 
 
 def _widened(half: Register) -> Register:
-    """Moves float16's fields to float32's, which needs no extension. The exponent keeps its bias."""
+    """Moves float16's fields to float32's, which any CPU can. The exponent keeps its bias."""
     return (half.to(INT) << 13 & ~0x70000000).bits_as(FLOAT)

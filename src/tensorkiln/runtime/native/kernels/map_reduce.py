@@ -39,8 +39,9 @@ def map_reduce(plan: Plan, source: View, epilogue: Epilogue, combiner: Combiner 
         lanes = 1
     else:
         source = source.moveaxis(len(outer), -1)
-        # Several registers at a time hide the latency of a sum, and narrow in fewer instructions.
-        lanes = lanes_for(inner, plan.target.lanes * (4 if terms > 1 else 2))
+        # Several registers at a time hide latency, and narrow in fewer instructions.
+        registers = 4 if terms > 1 else plan.target.registers // 8
+        lanes = lanes_for(inner, plan.target.lanes * registers)
     block = min(inner, lanes * max(1, TASK_ELEMENTS // (lanes * terms)))
     blocks = math.ceil(inner / block)
     tasks = math.prod(outer) * blocks
@@ -54,7 +55,9 @@ def map_reduce(plan: Plan, source: View, epilogue: Epilogue, combiner: Combiner 
                         value = along(b, b.at(source, *indices, column), combined, combiner)
                     else:
                         cursor = b.at(source, *indices).along(column)
-                        value = _across(b, cursor, combined, combiner, lanes, count)
+                        value = _across(
+                            b, cursor, combined, combiner, lanes_for(count, lanes), count
+                        )
                     cursors = [b.at(view, *indices, column) for view in epilogue.views]
                     epilogue.finish(value, cursors, count)
 

@@ -212,12 +212,18 @@ class Matmul:
         return total + x.to(INT) * weights.to(INT)
 
     def _finish(self, vectors: list[Register], cursors: list[Cursor], columns: int) -> None:
-        """Runs the epilogue. Results that will be narrowed go in pairs, to fill one register."""
-        joined, start = 2 if cursors[-1].view.array.itemsize < 4 else 1, 0
-        for first in range(0, len(vectors), joined):
-            value, *partner = vectors[first : first + joined]
-            if partner:
-                value = value.shuffle(range(2 * value.lanes), partner[0])
+        """Runs the epilogue on several registers as one vector, so that their chains interleave."""
+        start = 0
+        while vectors:
+            joined = 1 << min(len(vectors), 4).bit_length() - 1
+            value, vectors = _joined(vectors[:joined]), vectors[joined:]
             count = min(value.lanes, columns - start)
             self.epilogue.finish(value, [cursor.along(start) for cursor in cursors], count)
             start += count
+
+
+def _joined(vectors: list[Register]) -> Register:
+    if len(vectors) == 1:
+        return vectors[0]
+    low, high = _joined(vectors[: len(vectors) // 2]), _joined(vectors[len(vectors) // 2 :])
+    return low.shuffle(range(2 * low.lanes), high)

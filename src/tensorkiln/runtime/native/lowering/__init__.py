@@ -25,7 +25,7 @@ _RULES: dict[type[Op] | tuple[type[Op], ...], Callable[[Context, Any], None]] = 
     tfl.BatchMatMul: layers.batch_matmul,
     tfl.MaxPool2D: reductions.max_pool,
     tfl.AveragePool2D: reductions.average_pool,
-    support.REDUCTIONS: reductions.reduction,
+    support.REDUCTIONS + support.MASK_REDUCTIONS: reductions.reduction,
     tfl.Softmax: reductions.softmax,
     tfl.LogSoftmax: reductions.log_softmax,
     tfl.L2Normalization: reductions.l2_normalization,

@@ -79,7 +79,7 @@ def _lower(chain: list[Op], softmax: tfl.Softmax, context: Context) -> None:
     leading, queries = ([*batch, group], rows // group) if rows > group else ([*batch, 1], group)
 
     def by_query(view: View, shape: tuple[int, ...]) -> View:
-        """Returns [*leading, columns, queries], of a view that broadcasts to the rows of `shape`."""
+        """Returns [*leading, columns, queries], of a view that broadcasts to `shape`'s rows."""
         spread = view.broadcast_to([*shape[:-1], view.shape[-1] if view.shape else 1])
         return spread.reshape(*leading, queries, -1).moveaxis(-1, -2)
 

@@ -17,10 +17,11 @@ from tensorkiln.ir import F32, Array
 from tensorkiln.runtime.native.kernels import winograd
 from tensorkiln.runtime.native.kernels.depthwise import convolve_depthwise
 from tensorkiln.runtime.native.kernels.epilogue import Stage
+from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
 from tensorkiln.runtime.native.kernels.matmul import multiply
+from tensorkiln.runtime.native.lowering import hybrid
 from tensorkiln.runtime.native.lowering.context import Context, constant_array, window_margin
 from tensorkiln.runtime.native.lowering.formulas import scale_of, settle
-from tensorkiln.runtime.native.lowering import hybrid
 from tensorkiln.runtime.native.support import Layer, quantizes_input
 from tensorkiln.runtime.native.vectors import FLOAT, Register
 from tensorkiln.runtime.native.views import Margin, View
@@ -70,6 +71,10 @@ def depthwise(context: Context, op: tfl.DepthwiseConv2D) -> None:
     filter, bias, stage = _weights(op, 3)
     if op.result.dim(-1) > op.input.dim(-1):  # With a multiplier, it is groups of depth one.
         _convolve(context, op, _Weights(np.moveaxis(filter, 0, 2), bias, stage))
+    elif op.window.sizes == op.window.strides == (1, 1):  # A factor and an offset for each channel.
+        channels = [View.constant(x, np.float32) for x in (filter[0, 0, 0], bias)]
+        affine = Stage(lambda x, factor, offset: x.to(FLOAT) * factor + offset, channels)
+        map_reduce(context.plan, context.view(op.input), context.epilogue(op, affine, stage))
     else:
         windows = _padded(context, op, context.view(op.input)).windows(op.window)
         convolve_depthwise(context.plan, windows, filter[0], bias, context.epilogue(op, stage))
