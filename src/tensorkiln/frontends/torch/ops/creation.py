@@ -189,9 +189,8 @@ def linspace(
     if isinstance(steps, Expr) or isinstance(start, Expr) or isinstance(end, Expr):
         require(dtype is None or dtype.is_float, "of integers, with computed bounds")
         start, end = converted(start, F32), converted(end, F32)
-        return b.tensor(start) + b.cast(b.arange(steps), F32) * (
-            (end - start) / b.cast(larger(steps - 1, 1), F32)
-        )
+        step: Expr = (end - start) / b.cast(larger(steps - 1, 1), F32)
+        return b.tensor(start) + b.cast(b.arange(steps), F32) * step
     return b.tensor(np.linspace(start, end, _checked_count(steps)).astype((dtype or F32).dtype))
 
 

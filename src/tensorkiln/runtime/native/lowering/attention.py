@@ -75,7 +75,7 @@ def _is_weighted(chain: list[Op], softmax: Op) -> bool:
 def _lower(chain: list[Op], softmax: tfl.Softmax, context: Context) -> None:
     first, last, group = chain[0], chain[-1], _group_size(chain) or 1
     assert isinstance(first, tfl.BatchMatMul) and isinstance(last, tfl.BatchMatMul)
-    *batch, rows, keys = first.result.static_shape
+    *batch, rows, keys = scores = first.result.static_shape
     leading, queries = ([*batch, group], rows // group) if rows > group else ([*batch, 1], group)
 
     def by_query(view: View, shape: tuple[int, ...]) -> View:
@@ -106,7 +106,7 @@ def _lower(chain: list[Op], softmax: tfl.Softmax, context: Context) -> None:
             blocks = context.once(("ceilings", mask), partial(_ceilings, context, mask))
             ceilings = by_query(blocks, softmax.input.static_shape)
     attention = Attention(
-        by_query(context.view(first.x).moveaxis(-1, -2 if first.adj_x else -1), first.result.shape),
+        by_query(context.view(first.x).moveaxis(-1, -2 if first.adj_x else -1), scores),
         shared(first.y, not first.adj_y),
         shared(last.y, not last.adj_y),
         scoring,
