@@ -8,6 +8,7 @@ import pytest
 
 import tensorkiln
 from support.commands import DIGITS, MNIST, ROOT
+from support.decoders import write_llama
 from tensorkiln import pipeline
 from tensorkiln.rewrite import PASSES
 
@@ -28,10 +29,12 @@ def test_convert_runs_every_pass_but_those_in_upstream(tmp_path):
     (stablehlo := tmp_path / "model.mlir").write_text(STABLEHLO)
     int8 = {"quantize": "int8", "calibration": np.load(DIGITS)[:2], "calibration_method": "min-max"}
     expected, called = flags_in("") - flags_in(".runtime") - flags_in(".upstream"), set()
+    decoder = write_llama(tmp_path / "decoder")
     sys.setprofile(lambda frame, *_: called.add(frame.f_code))
     try:
         tensorkiln.convert(stablehlo, allow_custom_ops=True, verify=False)
         tensorkiln.convert(MNIST, target="gpu,cpu", verify=False)
+        tensorkiln.convert(decoder, context=32, verify=False)
         for to in ("tflite", "stablehlo", "saved-model"):
             tensorkiln.convert(MNIST, to=to, verify=False)
             tensorkiln.convert(MNIST, to=to, verify=False, **int8)

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import tensorkiln
 from support.mlir import op_names
 from support.oracle import check, sample
 from tensorkiln.dialects.func import signatures
+from tensorkiln.frontends import import_model
 
 ops = tf.raw_ops
 
@@ -17,6 +19,21 @@ def test_identities_and_asserts_leave_nothing():
         return tf.exp(ops.Print(input=ops.DeepCopy(x=tf.ensure_shape(x, [2, None])), data=[x]))
 
     assert op_names(check(function, sample(2, 3))) == ["tfl.exp"]
+
+
+def test_an_identity_of_several_values_in_mlir_text_leaves_nothing(tmp_path):
+    (path := tmp_path / "model.mlir").write_text("""
+    func.func @main(%x: tensor<2xf32>, %y: tensor<2xf32>) -> tensor<2xf32> {
+      %0:2 = "tf.IdentityN"(%y, %x)
+        : (tensor<2xf32>, tensor<2xf32>) -> (tensor<2xf32>, tensor<2xf32>)
+      %1 = "tf.Sub"(%0#1, %0#0) : (tensor<2xf32>, tensor<2xf32>) -> tensor<2xf32>
+      return %1 : tensor<2xf32>
+    }""")
+    tensorkiln.convert(path).save(tmp_path / "model.tflite")
+    module = import_model(tmp_path / "model.tflite")
+    assert op_names(module) == ["tfl.sub"]
+    function = signatures(module)[0].function
+    assert function.returned[0].op.inputs == function.arguments
 
 
 def test_an_ensured_shape_reaches_the_ops_that_need_it():
