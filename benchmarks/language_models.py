@@ -4,7 +4,8 @@
     python benchmarks/language_models.py --large
 
 KL is from transformers' float32 logits, on 4 passages of 256 tokens. Rates are LiteRT-LM's, in
-tokens for each CPU second on one thread. `--large` needs 20 GB of disk.
+tokens for each CPU second on one thread, and the native engine's on as many tokens.
+`--large` needs 20 GB of disk.
 """
 
 from __future__ import annotations
@@ -20,8 +21,11 @@ from harness import HERE, TENSORKILN, WORK, measure, print_table, processor
 
 sys.path.append(str(HERE.parent / "tests"))
 from support.decoders import decoded_logits, mean_kl, write_json, write_tokenizer
+from tensorkiln.api.chatting import decoder_engine
+from tensorkiln.formats.litertlm import Container
 
 PASSAGES, LENGTH, CONTEXT = 4, 256, 512
+PROMPT = 245  # About what LiteRT-LM is given below, with its template.
 MODES = {  # The flags, and whether the calibration text is given.
     "float": ([], False),
     "dynamic": (["--quantize", "dynamic"], False),
@@ -65,6 +69,21 @@ def rates(file: Path, text: str) -> tuple[float, float]:
     return prefilled / (short - few * each), 1 / each
 
 
+def on_native(file: Path, passages: list[list[int]], right: np.ndarray) -> list[str]:
+    """Returns the KL divergence and the rates."""
+    engine, seconds = decoder_engine(Container(file), "native", 1), []
+    logits = [[engine.decode(token, n) for n, token in enumerate(ids)] for ids in passages]
+    for ids in passages[:2]:
+        started = time.process_time()
+        engine.prefill(ids[:PROMPT], 0)
+        filled = time.process_time()
+        for position in range(PROMPT, PROMPT + 64):
+            engine.decode(ids[position % LENGTH], position).argmax()
+        seconds.append([filled - started, time.process_time() - filled])
+    kl = np.mean([mean_kl(x, np.stack(y)) for x, y in zip(right, logits)])
+    return [f"{kl:.2g}", "{:.0f} / {:.0f}".format(*[PROMPT, 64] / np.min(seconds, 0))]
+
+
 def compare(folder: Path, test: Path, calibration: Path, modes: list[str]) -> None:
     def converted(mode: str) -> tuple[Path, list[str]]:
         file, cost = Path(mode), ["", ""]
@@ -84,9 +103,10 @@ def compare(folder: Path, test: Path, calibration: Path, modes: list[str]) -> No
         file, cost = files[mode]
         kl = np.mean([mean_kl(x, decoded_logits(file, ids)) for ids, x in zip(passages, right)])
         speed = "{:.0f} / {:.0f}".format(*rates(file, text))
-        return [mode, f"{file.stat().st_size / 1e6:.1f}", f"{kl:.2g}", *cost, speed]
+        size = f"{file.stat().st_size / 1e6:.1f}"
+        return [mode, size, f"{kl:.2g}", *cost, speed, *on_native(file, passages, right)]
 
-    heads = "File", "MB", "KL", "CPU s", "Peak MiB", "Prefill / decode"
+    heads = "File", "MB", "KL", "CPU s", "Peak MiB", "Prefill / decode", "Native KL", "Its rates"
     print_table(heads, map(row, files))
 
 

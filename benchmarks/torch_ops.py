@@ -19,7 +19,7 @@ from tensorkiln.errors import TensorkilnError
 from tensorkiln.frontends.torch.ops.registry import find
 from tensorkiln.runtime.litert import LiteRT
 
-UNDEFINED = r"empty|dropout|rrelu|unpool"  # Their samples have no one answer.
+UNDEFINED = r"empty|dropout|rand|rrelu|unpool"  # Their samples have no one answer.
 
 
 class Samples(torch.nn.Module):

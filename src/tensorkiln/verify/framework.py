@@ -33,7 +33,8 @@ def check_answer(
         for name, y in theirs.items()
         if y.shape == ours[name].shape and (np.isnan(ours[name]) & ~np.isnan(y)).any()
     ]
-    if mismatch := reference.mismatch([theirs]):
+    is_random = any(op.is_random for op in module.walk())  # The conversion says so itself.
+    if mismatch := reference.mismatch([theirs], shapes_only=is_random):
         faults.append(mismatch.description)
     if faults:
         raise VerificationError(f"the imported graph does not give PyTorch's answer: {faults[0]}")

@@ -58,6 +58,16 @@ def test_a_misread_op_fails_verification(wrong, monkeypatch):
         tensorkiln.convert(module_of(lambda x: x.sin()), example_inputs=torch.arange(4) / 5)
 
 
+def test_a_module_that_draws_noise_converts_with_its_values_unverified():
+    x = torch.zeros(20_000)
+    with pytest.warns(TensorkilnWarning, match="is random"):
+        model = module_of(lambda x: (torch.rand_like(x), torch.randn_like(x)))
+        engine = on_litert(model, example_inputs=(x,))
+    uniform, normal = engine({"x": x.numpy()}).values()
+    assert 0 <= uniform.min() < 0.01 and 0.99 < uniform.max() < 1
+    assert (normal.mean(), normal.std()) == pytest.approx((0, 1), abs=0.05)
+
+
 def test_what_is_missing_or_misplaced_is_named():
     with pytest.raises(UsageError, match="needs example_inputs"):
         tensorkiln.convert(nn.ReLU())

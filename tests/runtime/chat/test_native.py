@@ -11,9 +11,10 @@ from support.commands import tensorkiln as command
 from support.decoders import VOCABULARY, decoded_logits, mean_kl, write_llama
 from tensorkiln.api.chatting import decoder_engine
 from tensorkiln.dialects import tfl
-from tensorkiln.dialects.func import signatures
+from tensorkiln.dialects.func import Func, Return, signatures
 from tensorkiln.formats.litertlm import Container
 from tensorkiln.frontends.tflite import import_tflite_bytes
+from tensorkiln.ir import Symbol
 from tensorkiln.runtime.chat.litert import LiteRTEngine
 from tensorkiln.runtime.chat.native import NativeEngine
 
@@ -69,6 +70,19 @@ def test_a_cache_that_is_read_before_its_update_is_refused(files):
     reader.replace_with(reader.replace(y=cache))
     with pytest.raises(tensorkiln.ModelError, match="cannot update 'kv_cache_k_0' in place"):
         NativeEngine(module)
+
+
+def test_a_composite_runs_as_its_decomposition(files):
+    module = import_tflite_bytes(Container(files[None]).model().data)
+    for number, op in enumerate([op for op in module.walk() if isinstance(op, tfl.Rsqrt)]):
+        body = Func.empty(f"root_{number}", [op.x.type], private=True)
+        body.body.block.append(Return([tfl.Rsqrt(*body.arguments).result]))
+        module.body.block.append(body)
+        options = {"decomposition_subgraph_index": Symbol(body.sym_name)}
+        named = {"builtin_code": "STABLEHLO_COMPOSITE", "builtin_options": options}
+        op.replace_with(tfl.OtherBuiltin.build(op.inputs, named, [op.result.type]))
+    expected = decoded_logits(files[None], TOKENS, 140)
+    np.testing.assert_allclose(native_logits(NativeEngine(module), 140), expected, 0, 1e-3)
 
 
 def test_both_engines_give_one_reply(files):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorkiln.dialects import tfl
-from tensorkiln.dialects.func import Func, Return, Signature, signatures
+from tensorkiln.dialects.func import Call, Func, Return, Signature, signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.ir import F32, Array, Module, Op, Value
@@ -21,6 +21,7 @@ from tensorkiln.runtime.chat.engines import (
 )
 from tensorkiln.runtime.passes.calls import copy_into, copy_of
 from tensorkiln.runtime.values import Arrays
+from tensorkiln.transforms.inline import inline
 
 _FED = TOKENS, POSITIONS, MASK
 
@@ -29,6 +30,7 @@ class NativeEngine(SignatureEngine):
     """NumPy looks up the tokens and their rotary angles. One native call does all the rest."""
 
     def __init__(self, module: Module, threads: int = 1) -> None:
+        _expand_composites(module)
         known = {each.key: each for each in signatures(module)}
         super().__init__(
             {key: {name: x.shape for name, x in each.inputs.items()} for key, each in known.items()}
@@ -47,6 +49,23 @@ class NativeEngine(SignatureEngine):
         inputs[MASK][..., 0] = 0  # Padding that saw nothing would have to read the whole cache.
         arrays = self._prologues.call(key, [inputs[name] for name in _FED])
         return next(iter(self._program.call(self._order.index(key), arrays)), None)
+
+
+def _expand_composites(module: Module) -> None:
+    """Replaces each composite, such as Google's RMS norm, by the ops that the file gives for it."""
+    composites = [op for op in module.walk() if isinstance(op, tfl.OtherBuiltin)]
+    composites = [op for op in composites if op.builtin_code == "STABLEHLO_COMPOSITE"]
+    known = module.symbols()
+    for op in composites:
+        name, types = op.options().get("decomposition_subgraph_index"), [x.type for x in op.results]
+        body = known.get(str(name))
+        if not isinstance(body, Func) or [x.type for x in body.returned] != types:
+            raise op.error("its decomposition does not give its results")
+        if [x.type for x in body.arguments] != [x.type for x in op.inputs]:
+            raise op.error("its decomposition does not take its operands")
+        op.replace_with(Call.to(body, op.inputs))
+    if composites:
+        inline(module)
 
 
 def _check_caches(signature: Signature, caches: dict[str, Value]) -> None:
