@@ -23,8 +23,10 @@ sys.path.append(str(HERE.parent / "tests"))
 from support.decoders import decoded_logits, mean_kl, write_json, write_tokenizer
 from tensorkiln.api.chatting import decoder_engine
 from tensorkiln.formats.litertlm import Container
+from tensorkiln.runtime.chat.engines import Engine
 
 PASSAGES, LENGTH, CONTEXT = 4, 256, 512
+ROUNDS = 3
 PROMPT = 245  # About what LiteRT-LM is given below, with its template.
 MODES = {  # The flags, and whether the calibration text is given.
     "float": ([], False),
@@ -69,19 +71,22 @@ def rates(file: Path, text: str) -> tuple[float, float]:
     return prefilled / (short - few * each), 1 / each
 
 
-def on_native(file: Path, passages: list[list[int]], right: np.ndarray) -> list[str]:
-    """Returns the KL divergence and the rates."""
-    engine, seconds = decoder_engine(Container(file), "native", 1), []
-    logits = [[engine.decode(token, n) for n, token in enumerate(ids)] for ids in passages]
-    for ids in passages[:2]:
-        started = time.process_time()
-        engine.prefill(ids[:PROMPT], 0)
-        filled = time.process_time()
-        for position in range(PROMPT, PROMPT + 64):
-            engine.decode(ids[position % LENGTH], position).argmax()
-        seconds.append([filled - started, time.process_time() - filled])
-    kl = np.mean([mean_kl(x, np.stack(y)) for x, y in zip(right, logits)])
-    return [f"{kl:.2g}", "{:.0f} / {:.0f}".format(*[PROMPT, 64] / np.min(seconds, 0))]
+def native_rates(engine: Engine) -> tuple[float, float]:
+    started, token = time.process_time(), 0
+    engine.prefill(range(PROMPT), 0)
+    filled = time.process_time()
+    for position in range(PROMPT, PROMPT + 64):
+        token = int(engine.decode(token, position).argmax())
+    return PROMPT / (filled - started), 64 / (time.process_time() - filled)
+
+
+def best_rates(files: list[Path], engines: list[Engine], text: str) -> list[list[str]]:
+    """Returns each file's rates on LiteRT-LM and on the native engine, which all take turns."""
+    rounds = [
+        [(rates(file, text), native_rates(engine)) for file, engine in zip(files, engines)]
+        for _ in range(ROUNDS)
+    ]
+    return [["{:.0f} / {:.0f}".format(*pair) for pair in file] for file in np.max(rounds, 0)]
 
 
 def compare(folder: Path, test: Path, calibration: Path, modes: list[str]) -> None:
@@ -99,15 +104,24 @@ def compare(folder: Path, test: Path, calibration: Path, modes: list[str]) -> No
     text = test.read_text(encoding="utf-8")
     passages, right = reference(folder, text)
 
-    def row(mode: str) -> list[str]:
-        file, cost = files[mode]
-        kl = np.mean([mean_kl(x, decoded_logits(file, ids)) for ids, x in zip(passages, right)])
-        speed = "{:.0f} / {:.0f}".format(*rates(file, text))
-        size = f"{file.stat().st_size / 1e6:.1f}"
-        return [mode, size, f"{kl:.2g}", *cost, speed, *on_native(file, passages, right)]
+    paths = [file for file, _ in files.values()]
+    engines = [decoder_engine(Container(file), "native", 1) for file in paths]
 
-    heads = "File", "MB", "KL", "CPU s", "Peak MiB", "Prefill / decode", "Native KL", "Its rates"
-    print_table(heads, map(row, files))
+    def row(mode: str, engine: Engine, speeds: list[str]) -> list[str]:
+        file, cost = files[mode]
+        on_litert = [decoded_logits(file, ids) for ids in passages]
+        on_native = [[engine.decode(x, n) for n, x in enumerate(ids)] for ids in passages]
+        kls = (np.mean([*map(mean_kl, right, found)]) for found in (on_litert, on_native))
+        return [
+            mode,
+            f"{file.stat().st_size / 1e6:.1f}",
+            *cost,
+            *(f"{x:.2g}" for x in kls),
+            *speeds,
+        ]
+
+    heads = "File", "MB", "CPU s", "Peak MiB", "KL", "Native KL", "LiteRT-LM rates", "Native rates"
+    print_table(heads, map(row, files, engines, best_rates(paths, engines, text)))
 
 
 def write_large(folder: Path) -> int:

@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from tensorkiln.dialects.common import gather
 from tensorkiln.ir import I2, I4, I8, U4, Quantized, types
 from tensorkiln.ir.weights import WEIGHT_FORMATS, PackedArray
 
@@ -83,3 +84,17 @@ def test_quantizing_and_dequantizing_copy_no_whole_matrix(monkeypatch):
     assert peak < 2 * stored.nbytes
     restored, peak = peak_of(lambda: element.dequantize(stored))
     assert peak < 1.25 * restored.nbytes
+
+
+def test_gathering_rows_unpacks_no_others(monkeypatch):
+    values = np.random.default_rng(0).integers(-8, 8, (9, 6), np.int8)
+    table, unpacked, unpack = packed(values, I4), [], PackedArray.__array__
+
+    def recording(self, *arguments, **options):
+        unpacked.append(self.shape)
+        return unpack(self, *arguments, **options)
+
+    monkeypatch.setattr(PackedArray, "__array__", recording)
+    ids = np.int32([[7, 0], [7, 2]])
+    np.testing.assert_array_equal(gather(table, ids, 0, 0), values[ids])
+    assert unpacked == [(2, 2, 6)]

@@ -46,7 +46,7 @@ def weight_format(storage: Scalar, block_size: int | None = None) -> WeightForma
 class PackedArray(np.lib.mixins.NDArrayOperatorsMixin):
     """Integers under 8 bits in row-major order, several to a byte, lowest bits first.
 
-    It stands in for a constant's array. Its shape and dtype are free, and a slice of rows
+    It stands in for a constant's array. Its shape and dtype are free, and picking rows
     unpacks only those. Any other use unpacks a copy, which is not kept.
     """
 
@@ -83,7 +83,9 @@ class PackedArray(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> Any:
         is_aligned = self.ndim == 2 and self.size and self.shape[1] * self.storage.bits % 8 == 0
-        if not (is_aligned and isinstance(index, slice | int)):
+        if isinstance(index, tuple) and len(index) == 2 and index[1] is ... and self.ndim > 1:
+            index = index[0]
+        if not (is_aligned and (isinstance(index, slice | int) or _picks_rows(index))):
             return np.asarray(self)[index]
         rows = self.packed.reshape(len(self), -1)[index]
         return np.asarray(PackedArray(rows.ravel(), rows.shape[:-1] + self.shape[1:], self.storage))
@@ -97,3 +99,7 @@ class PackedArray(np.lib.mixins.NDArrayOperatorsMixin):
         return getattr(np.asarray(self), name)
 
     __hash__ = object.__hash__
+
+
+def _picks_rows(index: Any) -> bool:
+    return isinstance(index, np.ndarray) and index.dtype.kind in "iu"
