@@ -66,6 +66,9 @@ class RandomGraph:
         if (function := move(self, *(tuple(x.shape) for x in examples))) is None:
             return
         try:
+            # oneDNN's kernels take some shapes that a graph refuses, such as too large a window.
+            with tf.Graph().as_default():
+                function(*(tf.compat.v1.placeholder(x.dtype, x.shape) for x in examples))
             result = function(*examples)
         except (tf.errors.OpError, ValueError):
             return
