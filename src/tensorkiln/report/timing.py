@@ -14,8 +14,7 @@ _FIGURES = "p50", "p90", "p99", "min", "start_up"
 
 def bench(report: Facts) -> list[str]:
     shapes = ", ".join(f"{name} {format_shape(shape)}" for name, shape in report["inputs"].items())
-    threads = f"{report['threads']} thread{'s' * (report['threads'] > 1)}"
-    lines = [f"{report['source']}: {shapes or 'no input'}, on {threads}"]
+    lines = [f"{report['source']}: {shapes or 'no input'}, on {_threads(report)}"]
     rows = [
         (*(f"{engine[f'{x}_ms']:.3f}" for x in _FIGURES), f"{engine['calls']:,}", name)
         for name, engine in report["engines"].items()
@@ -26,15 +25,18 @@ def bench(report: Facts) -> list[str]:
 
 
 def decoder_bench(report: Facts) -> list[str]:
-    threads = f"{report['threads']} thread{'s' * (report['threads'] > 1)}"
     work = f"{report['prefilled']} tokens prefilled and {report['decoded']} decoded"
     rows = [
         (*(f"{engine[x]:,.1f}" for x in ("prefill_rate", "decode_rate", "start_up_ms")), name)
         for name, engine in report["engines"].items()
     ]
     heads = "prefill tokens/s", "decode tokens/s", "start-up ms", "engine"
-    lines = [f"{report['source']}: {work}, on {threads}", *table(heads, rows, numbers=3)]
+    lines = [f"{report['source']}: {work}, on {_threads(report)}", *table(heads, rows, numbers=3)]
     return lines + _problems(report)
+
+
+def _threads(report: Facts) -> str:
+    return f"{report['threads']} thread{'s' * (report['threads'] > 1)}"
 
 
 def _problems(report: Facts) -> list[str]:

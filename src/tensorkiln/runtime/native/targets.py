@@ -23,6 +23,11 @@ class Target(NamedTuple):
     registers: int
     dot: Dot
 
+    @property
+    def tile_width(self) -> int:
+        """Returns the lanes of the widest tile that still has registers for six rows."""
+        return self.lanes * self.registers // 8
+
 
 def _target(name: str, features: str, lanes: int, registers: int, dot: Dot) -> Target:
     return Target(name, frozenset(features.split()), lanes, registers, dot)

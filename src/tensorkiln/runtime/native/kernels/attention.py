@@ -48,7 +48,7 @@ class Attention(NamedTuple):
 def attend(plan: Plan, attention: Attention, epilogue: Epilogue) -> None:
     """Emits it, with a result of [..., value depth, queries]."""
     *batch, depth, queries = epilogue.shape
-    widest = plan.target.lanes * plan.target.registers // 8
+    widest = plan.target.tile_width
     whole, rest = divmod(queries, widest)
     grid = [*batch, whole + bool(rest)]
     work = math.prod(attention.key.shape[-2:]) * math.prod(epilogue.shape) // depth

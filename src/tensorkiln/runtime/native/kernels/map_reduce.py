@@ -40,8 +40,7 @@ def map_reduce(plan: Plan, source: View, epilogue: Epilogue, combiner: Combiner 
     else:
         source = source.moveaxis(len(outer), -1)
         # Several registers at a time hide latency, and narrow in fewer instructions.
-        registers = 4 if terms > 1 else plan.target.registers // 8
-        lanes = lanes_for(inner, plan.target.lanes * registers)
+        lanes = lanes_for(inner, plan.target.lanes * 4 if terms > 1 else plan.target.tile_width)
     block = min(inner, lanes * max(1, TASK_ELEMENTS // (lanes * terms)))
     blocks = math.ceil(inner / block)
     tasks = math.prod(outer) * blocks

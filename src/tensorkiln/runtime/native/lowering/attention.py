@@ -23,7 +23,8 @@ from tensorkiln.runtime.native.kernels.attention import (
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import MAX, map_reduce
 from tensorkiln.runtime.native.lowering.context import Context, Fusion
-from tensorkiln.runtime.native.lowering.formulas import encode, scale_of, settle
+from tensorkiln.runtime.native.lowering.formulas import encode, scale_of
+from tensorkiln.runtime.native.lowering.layers import rescaling
 from tensorkiln.runtime.native.views import View
 
 MAX_CHAIN = 12  # Ops, from one matmul to the other.
@@ -98,13 +99,13 @@ def _lower(chain: list[Op], softmax: tfl.Softmax, context: Context) -> None:
         return found
 
     middle, ceilings = chain.index(softmax), None
-    scoring = [*_rescaling(first), *stages(chain[:middle])]
-    weighting = [Stage(partial(encode, op=softmax)), *stages(chain[middle:-1])]
-    if not _is_weighted(chain, softmax):
-        weighting = []
-        if softmax.beta >= 1 and keys > KEY_BLOCK and (mask := _added_mask(chain[:middle])):
-            blocks = context.once(("ceilings", mask), partial(_ceilings, context, mask))
-            ceilings = by_query(blocks, softmax.input.static_shape)
+    scoring = [*rescaling(first), *stages(chain[:middle])]
+    weighting: list[Stage] = []
+    if _is_weighted(chain, softmax):
+        weighting = [Stage(partial(encode, op=softmax)), *stages(chain[middle:-1])]
+    elif softmax.beta >= 1 and keys > KEY_BLOCK and (mask := _added_mask(chain[:middle])):
+        blocks = context.once(("ceilings", mask), partial(_ceilings, context, mask))
+        ceilings = by_query(blocks, softmax.input.static_shape)
     attention = Attention(
         by_query(context.view(first.x).moveaxis(-1, -2 if first.adj_x else -1), scores),
         shared(first.y, not first.adj_y),
@@ -114,15 +115,8 @@ def _lower(chain: list[Op], softmax: tfl.Softmax, context: Context) -> None:
         weighting,
         ceilings,
     )
-    epilogue = context.epilogue(last, *_rescaling(last))
+    epilogue = context.epilogue(last, *rescaling(last))
     attend(context.plan, attention, epilogue.rearranged(lambda view: by_query(view, view.shape)))
-
-
-def _rescaling(op: tfl.BatchMatMul) -> list[Stage]:
-    if all(x.element is F32 for x in (op.x, op.y, op.result)):
-        return []
-    scale = float(scale_of(op.x) * scale_of(op.y) / scale_of(op.result))
-    return [Stage(lambda total: settle(total * scale, op))]
 
 
 def _by_columns(context: Context, value: Value) -> View:

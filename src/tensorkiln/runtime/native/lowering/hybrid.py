@@ -55,7 +55,6 @@ def _pack(target: Target, filter: Array, element: Quantized) -> tuple[Panels, Vi
         sums = weights.reshape(len(weights), -1, size).sum(-1, np.int32) * element.scales
         columns = View.constant(sums.sum(-1), np.float32), View.constant(1, np.float32)
         return pack_blocks(target, weights, element.scales), *columns
-    width = target.lanes * target.registers // 8
-    panels = Panels.packed(weights.T, width, weights.shape[1], target.dot.group)
+    panels = Panels.packed(weights.T, target.tile_width, weights.shape[1], target.dot.group)
     sums = weights.sum(-1, np.int32)
     return panels, View.constant(sums), View.constant(element.scales, np.float32)

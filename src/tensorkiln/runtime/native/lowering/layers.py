@@ -139,6 +139,14 @@ def fully_connected(context: Context, op: tfl.FullyConnected) -> None:
     multiply(context.plan, left, filter, bias, context.epilogue(op, stage))
 
 
+def rescaling(op: tfl.BatchMatMul) -> list[Stage]:
+    """Returns what takes its sums to the units of its result: nothing, in floats."""
+    if all(x.element is F32 for x in (op.x, op.y, op.result)):
+        return []
+    scale = float(scale_of(op.x) * scale_of(op.y) / scale_of(op.result))
+    return [Stage(lambda total: settle(total * scale, op))]
+
+
 def batch_matmul(context: Context, op: tfl.BatchMatMul) -> None:
     """Multiplies in floats, which for quantized operands is exact while sums stay below 2²⁴."""
     x, y = (
@@ -146,8 +154,7 @@ def batch_matmul(context: Context, op: tfl.BatchMatMul) -> None:
         for value, is_adjoint in ((op.x, op.adj_x), (op.y, op.adj_y))
     )
     x, y = context.with_dense_rows(x), context.with_dense_rows(y)
-    scale = float(scale_of(op.x) * scale_of(op.y) / scale_of(op.result))
-    epilogue = context.epilogue(op, Stage(lambda total: settle(total * scale, op)))
+    epilogue = context.epilogue(op, *rescaling(op))
     batch = epilogue.shape[:-2]
     x = x.broadcast_to([*batch, *x.shape[-2:]])
     if y.buffer.is_constant and len(y.shape) == 2:  # Weights: packed, and met by all rows alike.
