@@ -66,9 +66,9 @@ MIXED = """
 !t = tensor<2x4xf32>
 func.func @main(%x: !t) -> (!t, !t) {
   %0 = tfl.add %x, %x {fused_activation_function = "NONE"} : !t
-  %1 = "tfl.sin"(%x) : (!t) -> !t
+  %1 = "tfl.round"(%x) : (!t) -> !t
   %2 = tfl.mul %0, %1 {fused_activation_function = "RELU"} : !t
-  %3 = "tfl.cos"(%2) : (!t) -> !t
+  %3 = "tfl.sign"(%2) : (!t) -> !t
   %4 = "tfl.abs"(%0) : (!t) -> !t
   %5 = "tfl.neg"(%3) : (!t) -> !t
   return %4, %5 : !t, !t
@@ -78,7 +78,7 @@ func.func @main(%x: !t) -> (!t, !t) {
 def test_native_ops_gather_into_as_few_runs_as_can_be():
     module = run_passes(MIXED, "tfrt-outline-native-runs")
     main, *runs = module.body.block
-    assert op_names(main) == ["tfl.sin", "tfrt.native_call", "tfl.cos", "tfrt.native_call"]
+    assert op_names(main) == ["tfl.round", "tfrt.native_call", "tfl.sign", "tfrt.native_call"]
     assert [op_names(run) for run in runs] == [["tfl.add", "tfl.mul", "tfl.abs"], ["tfl.neg"]]
 
 
@@ -88,10 +88,10 @@ def test_the_text_that_opt_prints_is_what_runs(tmp_path, options):
     source.write_text(MIXED)
     text = succeed("opt", source, f"--tf-executor-to-tfrt-pipeline={options}")
     assert ("tf_mlrt.executeop" if options else "tfrt_fallback_async.executeop") in text
-    for op, meaning in (("tfl.cos", np.cos), ("tfl.log", np.log)):
-        lowered.write_text(text.replace("tfl.cos", op))
-        answer = tensorkiln.load(lowered)(X + 0.5)["output_1"]
-        inner = 2 * (X + 0.5) * np.sin(X + 0.5)
+    for op, meaning in (("tfl.sign", np.sign), ("tfl.log", np.log)):
+        lowered.write_text(text.replace("tfl.sign", op))
+        answer = tensorkiln.load(lowered)(X + 0.75)["output_1"]
+        inner = 2 * (X + 0.75) * np.rint(X + 0.75)
         np.testing.assert_allclose(answer, -meaning(inner), 1e-5, 1e-6)
     with pytest.raises(tensorkiln.DataError, match=r"takes \[2,4\]"):
         tensorkiln.load(lowered)(X.T)
@@ -100,7 +100,7 @@ def test_the_text_that_opt_prints_is_what_runs(tmp_path, options):
 
 
 def test_registers_are_freed_at_their_last_use_and_used_again():
-    lines = "".join(f'%{n + 1} = "tfl.sin"(%{n}) : (!t) -> !t\n' for n in range(50))
+    lines = "".join(f'%{n + 1} = "tfl.round"(%{n}) : (!t) -> !t\n' for n in range(50))
     text = f"!t = tensor<f32>\nfunc.func @main(%0: !t) -> !t {{ {lines} return %50 : !t }}"
     code = bytecode.Bytecode(run_passes(text, "tf-to-mlrt"))
     main = code.functions["main"]
@@ -236,10 +236,10 @@ def test_independent_streams_run_side_by_side(saved, monkeypatch):
         meeting.wait()
         return x
 
-    for kind in (tfl.Sin, tfl.Cos):
+    for kind in (tfl.Round, tfl.Sign):
         monkeypatch.setattr(kind, "compute", compute)
     size = lowering.COST_THRESHOLD
-    path = saved(lambda x: {"a": tfl.Sin(x).result, "b": tfl.Cos(x).result}, x=floats(size))
+    path = saved(lambda x: {"a": tfl.Round(x).result, "b": tfl.Sign(x).result}, x=floats(size))
     assert tensorkiln.load(path, threads=2)(np.ones(size))["b"].sum() == size
 
 

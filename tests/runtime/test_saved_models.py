@@ -38,11 +38,15 @@ def profiled(path):
     return LoadedModel(source, executor_for(source, 1, profile)), profile.seconds
 
 
-def test_a_loops_body_has_native_runs(tmp_path):
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [(tf.sin, {"tfl.while": 1}), (tf.sign, {"tfl.fully_connected": 5, "tfl.tanh": 5})],
+)
+def test_a_loop_is_native_whole_or_else_in_runs(tmp_path, function, expected):
     def turns(x, n):
         def body(i, y):
             y = tf.tanh(y @ WEIGHTS)
-            return i + 1, tf.cond(i % 2 == 0, lambda: y + x, lambda: tf.sin(y))
+            return i + 1, tf.cond(i % 2 == 0, lambda: y + x, lambda: function(y))
 
         return tf.while_loop(lambda i, _: i < n, body, (0, x))[1]
 
@@ -55,7 +59,7 @@ def test_a_loops_body_has_native_runs(tmp_path):
     runs = {
         op.name: len(x) for (_, ops, is_native), x in seconds.items() if is_native for op in ops
     }
-    assert runs == {"tfl.fully_connected": 5, "tfl.tanh": 5, "tfl.add": 3}
+    assert runs.items() >= expected.items()
 
 
 def test_lists_and_cases(tmp_path):

@@ -36,6 +36,8 @@ def random_array(shape, element=F32, seed=0):
     random = np.random.default_rng([seed, *shape])
     if isinstance(element, Quantized):
         return random.integers(*element.limits, shape, element.dtype, endpoint=True)
+    if element.is_integer:
+        return np.asarray(random.integers(-99, 99, shape), element.dtype)
     normal = np.asarray(random.standard_normal(shape), np.float32)
     return normal > 0 if element is BOOL else normal
 
@@ -82,7 +84,7 @@ def assert_matches_numpy(func: Func, run=None, inputs=None, steps=1):
         if ours.dtype.kind == "f":
             np.testing.assert_allclose(ours, theirs, 0, 1e-5 * np.abs(theirs).max(initial=1))
         else:
-            np.testing.assert_allclose(ours.astype(int), theirs.astype(int), 0, steps)
+            assert np.abs(ours.ravel().astype(object) - theirs.ravel()).max() <= steps
 
 
 def check(build, *shapes, element=F32, **options):
@@ -108,7 +110,7 @@ def guarded(func, inputs, target=None, processor=None):
         text, constants, layout = lower([func], target or processor.target)
     if target and target is not processor.target:
         text = with_portable_dot(text, target)
-    program = Program(Image(processor.compile(text), constants, layout), [], threads=1)
+    program = Program(Image(processor.compile(text), constants, layout), [*func.body.walk()], 1)
     arena = program._idle[0].arena
     arena[:] = POISON
     for *_, end in spans:
@@ -167,7 +169,7 @@ constants: .incbin "constants"
 
 def on_emulated_arm(func, inputs, target, folder):
     """Links the real AArch64 code into a program that prints its arena, and runs it in QEMU."""
-    text, constants, (arena_size, (entry,)) = lower([func], target)
+    text, constants, (arena_size, (entry,), _) = lower([func], target)
     arena = np.full(arena_size, POISON, np.uint8)
     for port, array in zip(entry.inputs, inputs):
         port.within(arena)[...] = array

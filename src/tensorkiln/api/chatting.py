@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from tensorkiln.api.loading import MAX_THREADS
-from tensorkiln.dialects import tfl
 from tensorkiln.errors import ModelError, UsageError, reports_bugs
 from tensorkiln.formats.litertlm import Container
 from tensorkiln.frontends.tflite import import_tflite_bytes
@@ -15,7 +15,6 @@ from tensorkiln.runtime import native
 from tensorkiln.runtime.chat.conversation import Conversation, Sampler
 from tensorkiln.runtime.chat.engines import Engine
 from tensorkiln.runtime.chat.native import NativeEngine
-from tensorkiln.runtime.native.support import quantizes_input
 
 ENGINES = "native", "litert"
 MAX_NATIVE_BYTES = 1 << 30  # By default. Its weights are packed in memory, and kept in the cache.
@@ -48,17 +47,16 @@ def chat(
 
 
 def decoder_engine(file: Container, name: str | None, threads: int) -> Engine:
-    """Returns the named engine. The default is native, for a quantized file that suits it."""
+    """Returns the named engine. The default is native, if that can run the file."""
     if name not in (None, *ENGINES):
         raise UsageError(f"a language model runs on {' or '.join(ENGINES)}, not on '{name}'")
     model = file.model()
+    read = partial(import_tflite_bytes, model.data)
     if name == "native":
-        return NativeEngine(import_tflite_bytes(model.data), threads)
+        return NativeEngine(model, read, threads)
     if name is None and native.is_available() and model.size <= MAX_NATIVE_BYTES:
         with suppress(ModelError):
-            module = import_tflite_bytes(model.data)
-            if all(quantizes_input(op) for op in module.walk() if isinstance(op, tfl.Linear)):
-                return NativeEngine(module, threads)
+            return NativeEngine(model, read, threads)
     from tensorkiln.runtime.chat.litert import LiteRTEngine
 
     return LiteRTEngine(lambda out: out.write(model.data), threads)

@@ -17,7 +17,7 @@ from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.evaluate import Evaluator
 from tensorkiln.ir import Array, Module, Op
 from tensorkiln.runtime import native, values
-from tensorkiln.runtime.native.support import quantizes_input
+from tensorkiln.runtime.native.support.layers import widens_weights
 
 if TYPE_CHECKING:
     from tensorkiln.runtime.executor import Executor
@@ -67,8 +67,7 @@ def _is_better_on_litert(op: Op) -> bool:
     that the native engine would compute in floats.
     """
     if isinstance(op, tfl.Linear):
-        is_hybrid = tfl.quantized_element(op.filter) and not tfl.quantized_element(op.input)
-        return bool(is_hybrid) and not quantizes_input(op)
+        return widens_weights(op)
     is_loop = isinstance(op, common.Loop) or op.name == "tf.While"
     return is_loop or (isinstance(op, tfl.TflOp) and bool(op.states))
 

@@ -24,7 +24,7 @@ COST_THRESHOLD = 1 << 17
 def passes_to_kernels(threads: int, cost_threshold: int = COST_THRESHOLD) -> list[ModulePass]:
     """Returns the passes: to tfrt's one sequence for one thread, else to mlrt's streams."""
     shared: list[ModulePass] = [
-        outline_control_flow,
+        partial(outline_control_flow, keep_native=True),
         sink_invariant_ops,
         outline_native_runs,
         partial(lower_saved_model, hoist_invariant_ops=True),

@@ -33,7 +33,7 @@ def _phases(ops: list[Op]) -> list[list[Op]]:
     phase_of: dict[Op | None, int] = {None: 0}
     last_effect: Op | None = None
     for op in ops:
-        earliest = max((phase_of[x.op] for x in (*op.inputs, *op.captures())), default=0)
+        earliest = max((phase_of[x.op] for x in _read_by(op)), default=0)
         if not op.is_pure:
             earliest, last_effect = max(earliest, phase_of[last_effect]), op
         is_native = not all(map(tfl.is_weight, op.results)) and native.supports(op)
@@ -44,6 +44,10 @@ def _phases(ops: list[Op]) -> list[list[Op]]:
     return phases
 
 
+def _read_by(op: Op) -> list[Value]:
+    return [*op.inputs, *op.captures()]
+
+
 def _is_native_phase(phase: int) -> bool:
     return phase % 2 == 1
 
@@ -51,14 +55,17 @@ def _is_native_phase(phase: int) -> bool:
 def _outline(run: list[Op], name: str, end: Op, graph: CallGraph) -> None:
     """Outlines a run. One that is a whole function keeps the order of inputs and outputs."""
     inside = set(run)
-    used = list(dict.fromkeys(x for op in run for x in op.inputs if x.op not in inside))
+    used = list(dict.fromkeys(x for op in run for x in _read_by(op) if x.op not in inside))
     passed = sorted((x for x in used if not tfl.is_weight(x)), key=lambda x: (bool(x.op), x.index))
-    escaping = (x for op in run for x in op.results if x.users.keys() - inside)
+    nested = {inner for op in run for inner in op.walk()}
+    escaping = (x for op in run for x in op.results if x.users.keys() - nested)
     given = list(dict.fromkeys([*(x for x in end.inputs if x.op in inside), *escaping]))
 
     function: Func = graph.add(name, passed)
     function.attributes[tfrt.NATIVE] = UNIT
     copies: dict[Value, Value] = {x: copy_of(x) for x in used if tfl.is_weight(x)}
+    captured = (copies[x].op for op in run for x in op.captures() if x in copies)
+    function.body.block.insert(filter(None, captured), None)
     copies.update(zip(passed, function.arguments))
     copy_into(function, run, copies)
     function.body.block.append(Return([copies[x] for x in given]))

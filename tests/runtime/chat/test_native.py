@@ -1,6 +1,8 @@
 """The native engine against LiteRT, on the same .litertlm files."""
 
 import json
+import uuid
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -34,6 +36,11 @@ def files(tmp_path_factory):
     return {mode: converted(root, mode) for mode in (None, "dynamic", "int4")}
 
 
+def engine_of(module):
+    """Runs a module as if it were in a file that the cache has never seen."""
+    return NativeEngine(np.frombuffer(uuid.uuid4().bytes, np.uint8), lambda: module)
+
+
 def native_logits(engine, prefilled):
     engine.prefill(TOKENS[:prefilled], 0)
     return np.stack([engine.decode(TOKENS[n], n) for n in range(prefilled, len(TOKENS))])
@@ -58,7 +65,21 @@ def test_a_quantized_file_is_as_near_to_float_as_on_litert(files, mode):
     assert mean_kl(theirs, ours) < mean_kl(right, theirs) / 2
 
 
-def test_a_float_file_stays_on_litert_by_default(files):
+def test_a_cached_file_is_not_imported_again(files):
+    expected = native_logits(decoder_engine(Container(files["int4"]), "native", 1), 140)
+    with mock.patch("tensorkiln.api.chatting.import_tflite_bytes", side_effect=AssertionError):
+        engine = decoder_engine(Container(files["int4"]), None, 1)
+    np.testing.assert_array_equal(native_logits(engine, 140), expected)
+
+
+def test_a_token_outside_the_vocabulary_is_refused(files):
+    engine = decoder_engine(Container(files["dynamic"]), "native", 1)
+    with pytest.raises(tensorkiln.ModelError, match=rf"{VOCABULARY} is outside \[0, "):
+        engine.decode(VOCABULARY, 0)
+
+
+def test_a_file_too_large_to_pack_stays_on_litert_by_default(files, monkeypatch):
+    monkeypatch.setattr("tensorkiln.api.chatting.MAX_NATIVE_BYTES", 1000)
     assert isinstance(decoder_engine(Container(files[None]), None, 1), LiteRTEngine)
 
 
@@ -69,7 +90,7 @@ def test_a_cache_that_is_read_before_its_update_is_refused(files):
     reader = next(op for op in update.result.users if isinstance(op, tfl.BatchMatMul))
     reader.replace_with(reader.replace(y=cache))
     with pytest.raises(tensorkiln.ModelError, match="cannot update 'kv_cache_k_0' in place"):
-        NativeEngine(module)
+        engine_of(module)
 
 
 def test_a_composite_runs_as_its_decomposition(files):
@@ -82,7 +103,7 @@ def test_a_composite_runs_as_its_decomposition(files):
         named = {"builtin_code": "STABLEHLO_COMPOSITE", "builtin_options": options}
         op.replace_with(tfl.OtherBuiltin.build(op.inputs, named, [op.result.type]))
     expected = decoded_logits(files[None], TOKENS, 140)
-    np.testing.assert_allclose(native_logits(NativeEngine(module), 140), expected, 0, 1e-3)
+    np.testing.assert_allclose(native_logits(engine_of(module), 140), expected, 0, 1e-3)
 
 
 def test_both_engines_give_one_reply(files):

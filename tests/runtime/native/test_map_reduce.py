@@ -10,12 +10,19 @@ from support.native import INT8, assert_matches_numpy, check, constant, graph, g
 from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import BOOL, F32, I8, U8, Quantized, Tensor, const
 from tensorkiln.runtime.native import compile_function
-from tensorkiln.runtime.native.support import COMPARISONS, ELEMENTWISE, LOGIC, REDUCTIONS, RESIZES
+from tensorkiln.runtime.native.support.kinds import (
+    COMPARISONS,
+    ELEMENTWISE,
+    FLOOR_DIVISIONS,
+    LOGIC,
+    REDUCTIONS,
+    RESIZES,
+)
 
 ELEMENTS = st.sampled_from([F32, INT8])
 SHAPES = st.lists(st.sampled_from([1, 2, 3, 7, 37]), min_size=1, max_size=3).map(tuple)
 OTHER = Quantized(I8, 0.05, -20)
-NUMERIC = [kind for kind in ELEMENTWISE if kind not in COMPARISONS + LOGIC]
+NUMERIC = [kind for kind in ELEMENTWISE if kind not in COMPARISONS + LOGIC + FLOOR_DIVISIONS]
 UNARY = [kind for kind in NUMERIC if issubclass(kind, common.Unary)]
 BINARY = [kind for kind in NUMERIC if issubclass(kind, common.Binary)]
 ON_POSITIVES = tfl.Sqrt, tfl.Rsqrt, tfl.Log

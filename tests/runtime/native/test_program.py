@@ -117,7 +117,7 @@ def test_the_key_follows_weights_options_wiring_scales_and_cpu():
         *(graph(tfl.Sub, IMAGE, IMAGE), graph(lambda x, y: tfl.Sub(y, x), IMAGE, IMAGE)),
     ]
     processors = llvm.host(), llvm.host()._replace(features="")
-    assert len({cache.key_of([func], cpu) for func in funcs for cpu in processors}) == 16
+    assert len({cache.key_of(func, cpu) for func in funcs for cpu in processors}) == 16
 
 
 @pytest.mark.parametrize("place", [0, 33, 45, 70, 900, -1, "cut", "empty"])
@@ -136,7 +136,7 @@ def test_a_damaged_entry_is_rebuilt(folder, place):
 @pytest.mark.parametrize("fault", ["open entry", "open folder", "other owner"])
 def test_an_entry_that_others_could_have_written_is_not_run(folder, fault, monkeypatch):
     """The planted entry has the right key and checksum, and another function's code."""
-    key, other = (cache.key_of([func], llvm.host()) for func in (small(), small(0.25)))
+    key, other = (cache.key_of(func, llvm.host()) for func in (small(), small(0.25)))
     native.compile_function(small(0.25))
     cache.write(key, cache.read(other))
     assert cache.read(key) is not None
@@ -196,13 +196,18 @@ REFUSED = {
     "odd scales": lambda x: tfl.Conv2D(x, constant(FILTER, Quantized(I8, [1, 2], axis=0))),
     "scale is out of range": lambda x: tfl.Quantize.to(x, Quantized(I8, np.nan)),
     "zero point is out of range": lambda x: tfl.Quantize.to(x, Quantized(I8, 1, 300)),
-    "neither f32": lambda x: tfl.Neg(const([1, 2])),
+    "it is on i16": lambda x: tfl.Neg(const(np.int16([1, 2]))),
+    "on integers": lambda x: tfl.Tanh(const([1, 2])),
+    "not on integers": lambda x: tfl.FloorDiv(x, x),
+    "mixes types": lambda x: tfl.Add(const([1]), const(np.int64([1]))),
+    "may be 0": lambda x: tfl.FloorMod(const([1, 2]), const([2, 0])),
+    "batches differ": lambda x: tfl.Gather(x, const([[0], [1]]), 1, 1),
     "on booleans": lambda x: tfl.Neg(tfl.Less(x, x).result),
     "picks rows": lambda x: tfl.Select(const([True]), x, x),
     "stored integers": lambda x: tfl.Cast.to(tfl.Quantize.to(x, INT8).result, F32),
     "mirrors more": lambda x: tfl.MirrorPad(x, const([[1, 0]] * 4), "REFLECT"),
     "static shape": lambda x: stating(tfl.Neg(x), (None, 6, 6, 4)),
-    "none is written": lambda x: tfl.Cos(x),
+    "none is written": lambda x: tfl.Atan2(x, x),
 }
 
 

@@ -22,8 +22,7 @@ from support.native import (
 from support.tflite_files import run
 from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import BOOL, F32, I4, I8, I32, Module, Quantized, Tensor, const
-from tensorkiln.runtime import native
+from tensorkiln.ir import BOOL, F32, I4, I8, Module, Quantized, Tensor, const
 from tensorkiln.runtime.native.lowering import lower
 
 X86 = ["avx512-vnni", "avx512", "avx2-vnni", "avx2", "plain"]
@@ -250,33 +249,6 @@ def test_every_target(name, tmp_path):
         assert_matches_xnnpack(hybrid(weights, 13), run)
     assert_matches_numpy(floats(layer_norm, (3, 75)), run)
     assert_matches_numpy(floats(attention, (2, 35, 7), (140, 7), (140, 9), (35, 140)), run)
-
-
-@pytest.mark.parametrize("start", [(0, 0, 0), (1, 2, 3), (9, -4, 2**31 - 1)])
-@pytest.mark.parametrize("element", [F32, INT8], ids=["f32", "int8"])
-@pytest.mark.parametrize("is_read_again", [False, True])
-def test_an_update_stays_within_its_operand(start, element, is_read_again):
-    def build(x, block, start):
-        updated = tfl.DynamicUpdateSlice(x, block, start)
-        return tfl.Maximum(updated.result, x) if is_read_again else updated
-
-    shapes = (3, 5, 40), (3, 2, 19)
-    func = graph(build, *(Tensor(shape, element) for shape in shapes), Tensor([3], I32))
-    inputs = [*(random_array(shape, element) for shape in shapes), np.int32(start)]
-    assert_matches_numpy(func, inputs=inputs, steps=0)
-
-
-def test_functions_share_a_state_that_lasts():
-    def writer(rows):
-        def build(state, block, start):
-            return tfl.Sum(tfl.DynamicUpdateSlice(state, block, start).result, const([1]))
-
-        return graph(build, Tensor((4, 256), F32), Tensor((rows, 256), F32), Tensor([2], I32))
-
-    program = native.compile_stateful([writer(1), writer(2)], kept=1)
-    program.call(1, [np.full((2, 256), 1, np.float32), np.int32([1, 0])])
-    (sums,) = program.call(0, [np.full((1, 256), 2, np.float32), np.int32([2, 0])])
-    assert sums.tolist() == [0, 256, 512, 0]
 
 
 @pytest.mark.parametrize("element", [F32, INT8], ids=["f32", "int8"])

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Call, Func, Return, Signature, signatures
 from tensorkiln.errors import ModelError
-from tensorkiln.evaluate import Evaluator
-from tensorkiln.ir import F32, Array, Module, Op, Value
+from tensorkiln.ir import F32, Array, Module, Value
 from tensorkiln.runtime import native
 from tensorkiln.runtime.chat.engines import (
     CACHE,
@@ -16,10 +15,12 @@ from tensorkiln.runtime.chat.engines import (
     LOGITS,
     MASK,
     POSITIONS,
+    PREFILL,
     TOKENS,
     SignatureEngine,
 )
-from tensorkiln.runtime.passes.calls import copy_into, copy_of
+from tensorkiln.runtime.native.support.layers import widens_weights
+from tensorkiln.runtime.passes.calls import copy_into
 from tensorkiln.runtime.values import Arrays
 from tensorkiln.transforms.inline import inline
 
@@ -27,28 +28,40 @@ _FED = TOKENS, POSITIONS, MASK
 
 
 class NativeEngine(SignatureEngine):
-    """NumPy looks up the tokens and their rotary angles. One native call does all the rest."""
+    """Runs the bytes of a .tflite, which `read` imports. Each signature is one native call."""
 
-    def __init__(self, module: Module, threads: int = 1) -> None:
-        _expand_composites(module)
-        known = {each.key: each for each in signatures(module)}
-        super().__init__(
-            {key: {name: x.shape for name, x in each.inputs.items()} for key, each in known.items()}
-        )
-        if LOGITS not in known[DECODE].outputs:
-            raise ModelError(f"its signature '{DECODE}' gives no {LOGITS}")
-        caches = {name: x for name, x in known[DECODE].inputs.items() if name.startswith(CACHE)}
-        self._order = list(self.keys.values())
-        for key in self._order:
-            _check_caches(known[key], caches)
-        prologues, bodies = zip(*(_split(known[key], list(caches)) for key in self._order))
-        self._prologues = Evaluator(Module.of(*prologues))
-        self._program = native.compile_stateful(bodies, len(caches), threads)
+    def __init__(self, model: Array, read: Callable[[], Module], threads: int = 1) -> None:
+        self._program = native.compile_stateful(model, lambda: _functions_in(read()), threads)
+        shapes = {}
+        for number, entry in enumerate(self._program.entries):
+            key = DECODE if entry.outputs else f"{PREFILL}{number}"
+            shapes[key] = {name: port.shape for name, port in zip(_FED, entry.inputs)}
+        super().__init__(shapes)
+        self._order = list(shapes)
 
     def run(self, key: str, inputs: Arrays) -> Array | None:
         inputs[MASK][..., 0] = 0  # Padding that saw nothing would have to read the whole cache.
-        arrays = self._prologues.call(key, [inputs[name] for name in _FED])
+        arrays = [inputs[name] for name in _FED]
         return next(iter(self._program.call(self._order.index(key), arrays)), None)
+
+
+def _functions_in(module: Module) -> tuple[list[Func], int]:
+    """Returns a function for each signature, and the number of caches, which they take first."""
+    _expand_composites(module)
+    known = {each.key: each for each in signatures(module)}
+    shapes = {
+        key: {name: x.shape for name, x in each.inputs.items()} for key, each in known.items()
+    }
+    used = [known[key] for key in SignatureEngine(shapes).keys.values()]
+    if LOGITS not in known[DECODE].outputs:
+        raise ModelError(f"its signature '{DECODE}' gives no {LOGITS}")
+    caches = {name: x for name, x in known[DECODE].inputs.items() if name.startswith(CACHE)}
+    for signature in used:
+        _check_caches(signature, caches)
+    for op in module.walk():
+        if isinstance(op, tfl.Linear) and widens_weights(op):
+            raise op.error("its weights have no native kernel that keeps them narrow")
+    return [_with_caches_first(signature, list(caches)) for signature in used], len(caches)
 
 
 def _expand_composites(module: Module) -> None:
@@ -81,36 +94,12 @@ def _check_caches(signature: Signature, caches: dict[str, Value]) -> None:
             raise ModelError(f"its cache '{name}' is not float32")
 
 
-def _split(signature: Signature, caches: Sequence[str]) -> tuple[Func, Func]:
-    """Returns the ops that have no kernel with all that they depend on, and then the others."""
-    *ops, _ = signature.function.body.block
-    ops = [op for op in ops if not all(map(tfl.is_weight, op.results))]
-    state, early = [signature.inputs[name] for name in caches], set[Op | None]()
-    for op in reversed(ops):
-        if op in early or not native.supports(op):
-            if not op.is_pure or op.regions:
-                raise op.error("it has no native kernel")
-            early.update([op, *(x.op for x in op.inputs)])
-    if any(user in early for cache in state for user in cache.users):
-        lacking = next(op for op in reversed(ops) if not native.supports(op))
-        raise lacking.error("it has no native kernel")
-    late = [op for op in ops if op not in early]
+def _with_caches_first(signature: Signature, caches: Sequence[str]) -> Func:
+    """Returns a function that gives only the logits, and still holds the caches' updates."""
+    inputs = [signature.inputs[name] for name in (*caches, *_FED)]
+    function = Func.empty(signature.key, [x.type for x in inputs])
+    copies = dict(zip(inputs, function.arguments))
+    copy_into(function, list(signature.function.body.block)[:-1], copies)
     results = [signature.outputs[LOGITS]] if signature.key == DECODE else []
-    used = dict.fromkeys([*(x for op in late for x in op.inputs), *results])
-    passed = [x for x in used if (x.op in early or not x.op) and x not in state]
-    passed = [x for x in passed if not tfl.is_weight(x)]
-    fed, first = [signature.inputs[name] for name in _FED], [op for op in ops if op in early]
-    return (
-        _function(signature.key, fed, first, passed),
-        _function(signature.key, [*state, *passed], late, results),
-    )
-
-
-def _function(name: str, inputs: list[Value], ops: list[Op], outputs: list[Value]) -> Func:
-    function = Func.empty(name, [x.type for x in inputs])
-    used = {*(x for op in ops for x in op.inputs), *outputs}
-    copies = {x: copy_of(x) for x in used if tfl.is_weight(x)}
-    copies.update(zip(inputs, function.arguments))
-    copy_into(function, ops, copies)
-    function.body.block.append(Return([copies[x] for x in outputs]))
+    function.body.block.append(Return([copies[x] for x in results]))
     return function

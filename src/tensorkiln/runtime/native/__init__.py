@@ -1,18 +1,20 @@
 """Compiles runs of tfl ops to vector code for this CPU. docs/native.md has the ideas.
 
-support.py says which ops have kernels. lowering/ gives each tensor a view of the arena and each
+support/ says which ops have kernels. lowering/ gives each tensor a view of the arena and each
 op its kernels/, which are written with builder.py. plan.py links them, cache.py keeps the result
 and program.py calls it, on the threads of pool.py.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from tensorkiln.dialects.func import Func
 from tensorkiln.errors import ModelError, UsageError
+from tensorkiln.formats.mapping import release
+from tensorkiln.ir import Array
 from tensorkiln.runtime.native.support import check_function, supports
 
 if TYPE_CHECKING:
@@ -34,35 +36,43 @@ def require() -> None:
 def compile_function(function: Func, threads: int = 1) -> Program:
     """Compiles a function that holds only constants, and ops of which `supports` is true."""
     require()
+    from tensorkiln.runtime.native import cache, llvm
     from tensorkiln.runtime.native.program import Program
 
-    return Program(_image([function], 0), list(function.body.block), threads)
+    key = cache.key_of(function, llvm.host())
+    image = cache.read(key) or _compiled(key, [function], 0)
+    return Program(image, list(function.body.walk()), threads)
 
 
-def compile_stateful(functions: Sequence[Func], kept: int, threads: int = 1) -> StatefulProgram:
-    """Compiles functions whose first `kept` arguments are one state, which they update in place."""
+def compile_stateful(
+    file: Array, read: Callable[[], tuple[Sequence[Func], int]], threads: int = 1
+) -> StatefulProgram:
+    """Compiles the functions in a file's bytes. They are not even read if the cache has them.
+
+    `read` also returns how many first arguments are one state, which they update in place.
+    """
     require()
+    from tensorkiln.runtime.native import cache, llvm
     from tensorkiln.runtime.native.program import StatefulProgram
 
-    return StatefulProgram(_image(functions, kept), threads)
+    key = cache.key_of_file(file, llvm.host())
+    image = cache.read(key) or _compiled(key, *read())
+    release(file)
+    return StatefulProgram(image, threads)
 
 
-def _image(functions: Sequence[Func], kept: int) -> Image:
+def _compiled(key: bytes, functions: Sequence[Func], kept: int) -> Image:
     from tensorkiln.runtime.native import cache, llvm
     from tensorkiln.runtime.native.image import Image
+    from tensorkiln.runtime.native.lowering import lower
 
-    processor = llvm.host()
-    key = cache.key_of(functions, processor, kept)
-    image = cache.read(key)
-    if image is None:
-        from tensorkiln.runtime.native.lowering import lower
-
-        for function in functions:
-            check_function(function)  # One that is in the cache has passed before.
-        try:
-            text, constants, layout = lower(functions, processor.target, kept)
-        except MemoryError:
-            raise ModelError("its tensors are too large for the native engine") from None
-        image = Image(processor.compile(text), constants, layout)
-        cache.write(key, image)
-    return image
+    for function in functions:
+        check_function(function)  # One that is in the cache has passed before.
+    try:
+        text, constants, layout = lower(functions, llvm.host().target, kept)
+    except MemoryError:
+        raise ModelError("its tensors are too large for the native engine") from None
+    image = Image(llvm.host().compile(text), constants, layout)
+    cache.write(key, image)
+    has_tables = layout.tables < len(constants)  # From the cache, they take no memory.
+    return (has_tables and cache.read(key)) or image

@@ -18,7 +18,7 @@ from tensorkiln.runtime.native.vectors import (
     literal,
     vector_type,
 )
-from tensorkiln.runtime.native.views import Buffer, View
+from tensorkiln.runtime.native.views import Buffer, Length, Size, View, capacity_of
 
 T = TypeVar("T")
 
@@ -30,8 +30,8 @@ PARAMETERS = "ptr %arena, ptr %constants, ptr %places, i64 %first, i64 %stop"
 class Builder:
     """A Python loop over `range`, `cases` or `chunks` runs once for each body that is emitted."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, grid: Sequence[Size]) -> None:
+        self.target, self._grid = target, grid
         self.buffers: dict[Buffer, Register] = {}
         self._scratch: dict[Buffer, Register] = {}
         self.declarations: set[str] = set()
@@ -61,6 +61,17 @@ class Builder:
     def index(self, value: Index) -> Register:
         return value if isinstance(value, Register) else self.splat(value, INDEX)
 
+    def iota(self, lanes: int) -> Register:
+        return Register(self, INT, lanes, f"<{', '.join(f'{INT} {n}' for n in range(lanes))}>")
+
+    def size(self, size: Size) -> Index:
+        """Returns a size's value in this call. Whatever its cell holds, that fits the capacity."""
+        if not isinstance(size, Length):
+            return size
+        times, over = size.factor.as_integer_ratio()
+        value = (self.at(size.cell).read().to(INDEX) * times + (over - 1)) // over
+        return value.clamp(1, size.capacity)
+
     def call(self, intrinsic: str, kind: str, lanes: int, *arguments: Register) -> Register:
         head = f"{vector_type(kind, lanes)} @llvm.{intrinsic}"
         self.declarations.add(f"declare {head}({', '.join(x.type for x in arguments)})")
@@ -82,7 +93,7 @@ class Builder:
         initial, top = [self.index(start), *carried], len(self._lines)
         counter, *carried[:] = phis = [self.emit("phi", x.kind, x.lanes) for x in initial]
         # `freeze` hides the counter from strength reduction, which would treble the compile time.
-        yield self.emit(f"freeze {counter}", INDEX)
+        yield counter.frozen()
         following = counter + 1
         for line, (phi, old, new) in enumerate(zip(phis, initial, [following, *carried]), top):
             sources = f"[{old.name}, %{before}], [{new.name}, %{self._block}]"
@@ -92,12 +103,19 @@ class Builder:
     def range(self, start: Index, stop: Index) -> Iterator[Index]:
         return self._loop(start, stop, [])
 
-    def tasks(self) -> Iterator[Index]:
-        return self.range(Register(self, INDEX, 0, "%first"), Register(self, INDEX, 0, "%stop"))
+    def tasks(self) -> Iterator[list[Index]]:
+        """Yields each task's position in the grid. A dynamic grid is shared out evenly too."""
+        first, stop = (Register(self, INDEX, 0, name) for name in ("%first", "%stop"))
+        sizes, most = [*map(self.size, self._grid)], math.prod(map(capacity_of, self._grid))
+        if isinstance(count := product(sizes), Register):
+            first, stop = first * count // most, stop * count // most
+        for _ in self.when(isinstance(count, int) or first < stop):
+            for task in self.range(first, stop):
+                yield unravel(task, sizes)
 
     def fold(
         self,
-        sizes: Sequence[int],
+        sizes: Sequence[Index],
         initial: list[Register],
         step: Callable[[list[Index], list[Register]], list[Register]],
     ) -> list[Register]:
@@ -162,6 +180,12 @@ class Builder:
         if buffer not in self.buffers and buffer not in self._scratch:
             name, slot = f"%buffer{len(self.buffers)}", len(self.buffers)
             base = "%constants" if buffer.is_constant else "%arena"
+            if buffer.is_table:  # The first constant is how far the tables have moved.
+                base = f"{name}.base"
+                self._entry += [
+                    f"{name}.shift = load i64, ptr %constants",
+                    f"{base} = getelementptr i8, ptr %constants, i64 {name}.shift",
+                ]
             self._entry += [
                 f"{name}.place = getelementptr i64, ptr %places, i64 {slot}",
                 f"{name}.offset = load i64, ptr {name}.place",
@@ -225,16 +249,16 @@ class Cursor:
                 self.along(lane).write(vector.shuffle([lane]))
 
     def load(self, lanes: int, count: int) -> Register:
-        """Loads values in units of their scale: floats, or int32 offsets from the zero point."""
+        """Loads values in units of their scale. Narrow ones are int32 offsets from their zero."""
         held, view = self.gather(lanes, count), self.view
-        if held.kind == FLOAT:
+        if held.kind == FLOAT or view.is_plain_integer:
             return held
         return held.to(INT, unsigned=view.array.dtype.kind == "u") - view.zero
 
     def store(self, scaled: Register, count: int) -> None:
         """Stores values in units of their scale. Those for an integer type must be rounded."""
         kind = self.view.kind
-        held = (scaled if kind == FLOAT else scaled.to(INT)) + self.view.zero
+        held = (scaled if kind in (FLOAT, INDEX) else scaled.to(INT)) + self.view.zero
         if kind == "i16":
             held = held.clamp(-(2**15), 2**15 - 1)  # Changes nothing, but narrows in one pack.
         self.scatter(held.to(kind), count)
@@ -248,11 +272,22 @@ def offset(indices: Sequence[Index], strides: Sequence[int]) -> Index:
     return total
 
 
-def unravel(index: Index, sizes: Sequence[int]) -> list[Index]:
+def product(sizes: Sequence[Index]) -> Index:
+    total: Index = 1
+    for size in sizes:
+        total = total * size
+    return total
+
+
+def unravel(index: Index, sizes: Sequence[Index]) -> list[Index]:
     """Returns the indices into `sizes` of the element that is `index`-th in row-major order."""
     indices: list[Index] = []
-    for axis, size in enumerate(sizes):
-        quotient = index // math.prod(sizes[axis + 1 :])
-        is_outermost = math.prod(sizes[:axis]) == 1
-        indices.append(0 if size == 1 else quotient if is_outermost else quotient % size)
-    return indices
+    for axis, size in reversed([*enumerate(sizes)]):
+        if size == 1:
+            indices.append(0)
+        elif all(outer == 1 for outer in sizes[:axis]):
+            indices.append(index)
+        else:
+            indices.append(index % size)
+            index //= size
+    return indices[::-1]

@@ -7,9 +7,9 @@ import json
 import os
 import stat
 import struct
-from collections.abc import Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
@@ -19,31 +19,27 @@ import numpy as np
 from tensorkiln.dialects.func import Func
 from tensorkiln.errors import TensorkilnError
 from tensorkiln.formats.atomic import replacing
+from tensorkiln.formats.mapping import map_file, release
 from tensorkiln.ir import Array, Quantized, Tensor, Value, unsplat
 from tensorkiln.ir.weights import PackedArray
 from tensorkiln.runtime.native import llvm
 from tensorkiln.runtime.native.image import Entry, Group, Image, Layout, Port, pages
-from tensorkiln.runtime.native.views import identity_of
 
 MAX_BYTES = 2 << 30  # Beyond this, the entries that were used longest ago go.
+_PART = 8 << 20  # Bytes that one thread hashes.
 _HEADER = struct.Struct("<32sQQQI")  # The key, the sizes of the three parts, and their checksum.
 
 
-def key_of(functions: Sequence[Func], processor: llvm.Processor, kept: int = 0) -> bytes:
+def key_of(function: Func, processor: llvm.Processor) -> bytes:
     """Returns a digest of all that the code depends on, which names are no part of."""
-    digest = hashlib.sha256(repr((_generator(), processor, kept)).encode())
-    seen: dict[Hashable, bytes] = {}  # Signatures share their weights.
+    facts: list[object] = [_generator(), processor]
+    arrays: list[Array] = []
     numbers: dict[Value | None, int] = {None: -1}
-
-    def add(*facts: object) -> None:
-        digest.update(repr(facts).encode())
 
     def add_array(array: Array) -> None:
         distinct = array.packed if isinstance(array, PackedArray) else unsplat(array)
-        add(array.shape, distinct.shape, array.dtype.str, distinct.dtype.str)
-        if (identity := identity_of(array)) not in seen:
-            seen[identity] = hashlib.sha256(distinct.ravel().view(np.uint8).data).digest()
-        digest.update(seen[identity])
+        facts.append((array.shape, distinct.shape, array.dtype.str, distinct.dtype.str))
+        arrays.append(distinct)
 
     def define(value: Value) -> None:
         numbers[value] = len(numbers)
@@ -51,29 +47,48 @@ def key_of(functions: Sequence[Func], processor: llvm.Processor, kept: int = 0) 
             case Tensor(shape, Quantized() as element):  # Printing its scales would be slow.
                 add_array(element.scales)
                 add_array(element.zero_points)
-                add(shape, element.storage, element.limits, element.axis, element.block_size)
+                layout = element.storage, element.limits, element.axis, element.block_size
+                facts.append((shape, layout))
             case other:
-                add(other)
+                facts.append(other)
 
-    for function in functions:
-        for argument in function.arguments:
-            define(argument)
-        for op in function.body.block:
-            if op.constant is not None:
-                add_array(op.constant)
-            else:
-                attributes = [getattr(op, name) for name in op.fields.attributes]
-                add(op.name, [numbers[x] for x in op.operands], attributes)
-            for result in op.results:
-                define(result)
+    for argument in function.arguments:
+        define(argument)
+    for op in function.body.walk():
+        if op.constant is not None:
+            add_array(op.constant)
+        else:
+            attributes = [getattr(op, name) for name in op.fields.attributes]
+            facts.append((op.name, [numbers[x] for x in op.operands], attributes))
+        for value in (*op.results, *(x for region in op.regions for x in region.arguments)):
+            define(value)
+    return _digest(facts, arrays)
+
+
+def key_of_file(file: Array, processor: llvm.Processor) -> bytes:
+    return _digest([_generator(), processor, "a file"], [file])
+
+
+def _digest(facts: list[object], arrays: list[Array]) -> bytes:
+    """Hashes large arrays in parts, on several threads: it is most of a cached load."""
+    digest, parts = hashlib.sha256(repr(facts).encode()), []
+    for array in arrays:
+        data = array.ravel().view(np.uint8).data
+        if len(data) < _PART // 16:
+            digest.update(data)
+        else:
+            parts += [data[start : start + _PART] for start in range(0, len(data), _PART)]
+    with ThreadPoolExecutor() as threads:
+        for part in threads.map(hashlib.sha256, parts):
+            digest.update(part.digest())
     return digest.digest()
 
 
 @cache
 def _generator() -> tuple[str, str]:
-    """Returns LLVM's version and a hash of this package, so that an edit also starts afresh."""
-    here = Path(__file__).parent
-    sources = [here.parents[1] / "__init__.py", *sorted(here.rglob("*.py"))]
+    """Returns LLVM's version and a hash of the runtime, so that an edit also starts afresh."""
+    runtime = Path(__file__).parents[1]
+    sources = [runtime.parent / "__init__.py", *sorted(runtime.rglob("*.py"))]
     return llvm.VERSION, hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
 
 
@@ -86,20 +101,24 @@ def read(key: bytes) -> Image | None:
         stated_key, *sizes, checksum = _HEADER.unpack(file.read(_HEADER.size))
         if stated_key != key or _HEADER.size + sum(sizes) != os.fstat(file.fileno()).st_size:
             return None
-        text, code, constants = file.read(sizes[0]), file.read(sizes[1]), pages(sizes[2])
+        text, code = file.read(sizes[0]), file.read(sizes[1])
+        arena_size, entries, start = json.loads(text)
+        constants = pages(min(start, sizes[2]))
         file.readinto(constants.data)
-        if _checksum(text, code, constants) != checksum:
+        tables = map_file(Path(file.name))[file.tell() :]
+        if _checksum(text, code, constants, tables) != checksum:
             return None
+        release(tables)
         with suppress(OSError):
             os.utime(file.name)
-        arena_size, entries = json.loads(text)
-        return Image(code, constants, Layout(arena_size, [_entry(*each) for each in entries]))
+        layout = Layout(arena_size, [_entry(*each) for each in entries], start)
+        return Image(code, constants, layout, tables if len(tables) else None)
     return None
 
 
-def _entry(inputs: Any, outputs: Any, first: int, groups: Any) -> Entry[Port]:
-    ports = ([Port(*port) for port in side] for side in (inputs, outputs))
-    return Entry(next(ports), next(ports), first, [Group(*group) for group in groups])
+def _entry(inputs: Any, outputs: Any, first: int, groups: Any, faults: Any) -> Entry[Port]:
+    ports = ([Port(*port) for port in side] for side in (inputs, outputs, faults))
+    return Entry(next(ports), next(ports), first, [Group(*group) for group in groups], next(ports))
 
 
 def write(key: bytes, image: Image) -> None:
@@ -126,9 +145,9 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
-def _checksum(text: bytes, code: bytes, constants: Array) -> int:
+def _checksum(text: bytes, code: bytes, *constants: Array) -> int:
     head = google_crc32c.value(b"%d %d" % (len(text), len(code)) + text + code)
-    return int(google_crc32c.extend(head, constants))
+    return int(reduce(google_crc32c.extend, constants, head))
 
 
 def _path(key: bytes) -> Path:

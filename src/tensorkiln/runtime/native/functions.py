@@ -5,12 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from tensorkiln.runtime.native.vectors import FLOAT, INT, Operand, Register
+from tensorkiln.runtime.native.vectors import DOUBLE, FLOAT, INT, Operand, Register
 
 _LN2_HIGH = 0.693359375  # It has few bits, so its product with an exponent is exact.
 _LN2_LOW = math.log(2) - _LN2_HIGH
 _BITS_OF_ROOT_HALF = 0x3F3504F3
 _EXP = [1 / math.factorial(k) for k in range(7)]
+_TWO_OVER_PI = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041  # Times 2¹⁹².
+# 1 / 2π in digits of 29 bits, whose products with a float's 24 are exact in doubles.
+_TURNS_PER_RADIAN = [(_TWO_OVER_PI >> n) % 2**29 * 2.0 ** (n - 194) for n in range(163, 0, -29)]
+_SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
 _ERFC = 0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
 
 
@@ -71,6 +75,27 @@ def log(x: Register) -> Register:
     series = ratio * polynomial(ratio * ratio, [2 / k for k in range(1, 10, 2)])
     ordinary = (x < math.inf).select(series + whole * math.log(2), x)
     return (x > 0).select(ordinary, x.equals(0).select(x.like(-math.inf), math.nan))
+
+
+def sine(x: Register, quarter_turns: int = 0) -> Register:
+    """Computes sin(x + quarter_turns · π/2), dropping whole turns as Payne and Hanek do."""
+
+    def fraction(turns: Register) -> Register:
+        return turns - turns.apply("rint")
+
+    wide = x.to(DOUBLE)
+    turns = wide.like(quarter_turns / 4)
+    for digit in _TURNS_PER_RADIAN:
+        turns += fraction(wide * digit)
+    turns = fraction(turns)
+    angle = (turns.min(0.5 - turns).max(-0.5 - turns) * math.tau).to(FLOAT)  # sin(π − a) = sin a
+    return angle * polynomial(angle * angle, _SINE)
+
+
+def floor_divide(x: Register, y: Register) -> Register:
+    """Divides integers by positive ones, rounding down."""
+    quotient = x / y
+    return (quotient * y > x).select(quotient - 1, quotient)
 
 
 def truth(comparison: Register) -> Register:

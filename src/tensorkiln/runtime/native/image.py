@@ -28,10 +28,10 @@ class Port(NamedTuple):
 
 
 class Group(NamedTuple):
-    """The launches of an op and of those fused into it. They begin where the group before stops."""
+    """The steps of an op and of those fused into it. They begin where the group before stops."""
 
     kind: str  # The name of the first op, or of the nn op that the ops make up.
-    ops: list[int]  # Positions in the function. Launches that only convert a port have none.
+    ops: list[int]  # Positions in the function. Steps that only convert a port have none.
     stop: int
 
 
@@ -43,8 +43,9 @@ class Entry(NamedTuple, Generic[Place]):
 
     inputs: list[Place]
     outputs: list[Place]
-    first: int  # Of its launches.
+    first: int  # Of its steps.
     groups: list[Group]
+    faults: list[Place]  # If it has gathers, where they report an index out of range.
 
     @property
     def stop(self) -> int:
@@ -54,12 +55,14 @@ class Entry(NamedTuple, Generic[Place]):
 class Layout(NamedTuple):
     arena_size: int
     entries: list[Entry[Port]]
+    tables: int  # Where they begin among the constants.
 
 
 class Image(NamedTuple):
     code: bytes  # An object file that defines `run`.
     constants: Array
     layout: Layout
+    moved_tables: Array | None = None  # If they are mapped apart, so that unread rows cost nothing.
 
 
 def aligned(size: int, alignment: int = ALIGNMENT) -> int:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,17 +13,21 @@ from tensorkiln.ir import Array
 from tensorkiln.runtime.native.builder import PARAMETERS, Builder
 from tensorkiln.runtime.native.image import ALIGNMENT, Entry, Layout, Port, aligned, pages
 from tensorkiln.runtime.native.targets import Target
-from tensorkiln.runtime.native.views import Buffer, View
+from tensorkiln.runtime.native.views import Buffer, Size, View, capacity_of
+
+T = TypeVar("T")
 
 SLACK = 4  # Bytes that may be read past a buffer: a dot product's last group meets zero weights.
 WORTH_SPLITTING = 20_000  # Cycles. Below this, moving data between cores costs what is gained.
+TURNS = 1024  # Jumps after which `run` returns, so that Python can interrupt an endless loop.
 
-# Runs the launches first ≤ s < stop. A pool begins with the function that shares a kernel out.
+# Runs steps from `first` until `stop`, and returns the next. A step without a kernel is a jump.
+# A pool begins with the function that shares a kernel out.
 _DRIVER = """
-%Step = type {ptr, i64, i64, i1}          ; kernel, its first place, tasks, worth splitting
+%Step = type {ptr, i64, i64, i1}          ; kernel, first place, tasks or target, worth splitting
 %Frame = type {ptr, ptr, ptr, i64, i64}   ; arena, constants, pool, first, stop
 
-define void @run(ptr %pointer) nounwind {
+define i64 @run(ptr %pointer) nounwind {
 entry:
   %frame = load %Frame, ptr %pointer
   %arena = extractvalue %Frame %frame, 0
@@ -33,8 +38,11 @@ entry:
   %has_pool = icmp ne ptr %pool, null
   br label %check
 check:
-  %s = phi i64 [%first, %entry], [%next, %shared], [%next, %alone]
-  %more = icmp slt i64 %s, %stop
+  %s = phi i64 [%first, %entry], [%next, %shared], [%next, %alone], [%chosen, %jump]
+  %turns = phi i64 [TURNS, %entry], [%turns, %shared], [%turns, %alone], [%fewer, %jump]
+  %has_steps = icmp slt i64 %s, %stop
+  %has_turns = icmp sgt i64 %turns, 0
+  %more = and i1 %has_steps, %has_turns
   br i1 %more, label %fetch, label %done
 fetch:
   %next = add i64 %s, 1
@@ -45,6 +53,17 @@ fetch:
   %tasks = extractvalue %Step %step, 2
   %is_large = extractvalue %Step %step, 3
   %places = getelementptr i64, ptr @places, i64 %place
+  %is_jump = icmp eq ptr %kernel, null
+  br i1 %is_jump, label %jump, label %launch
+jump:
+  %offset = load i64, ptr %places
+  %address = getelementptr i8, ptr %arena, i64 %offset
+  %condition = load float, ptr %address, align 1
+  %is_false = fcmp oeq float %condition, 0.0
+  %chosen = select i1 %is_false, i64 %tasks, i64 %next
+  %fewer = sub i64 %turns, 1
+  br label %check
+launch:
   %splits = and i1 %is_large, %has_pool
   br i1 %splits, label %shared, label %alone
 shared:
@@ -55,9 +74,9 @@ alone:
   call void %kernel(ptr %arena, ptr %constants, ptr %places, i64 0, i64 %tasks)
   br label %check
 done:
-  ret void
+  ret i64 %s
 }
-"""
+""".replace("TURNS", str(TURNS))
 
 
 class Launch(NamedTuple):
@@ -67,63 +86,114 @@ class Launch(NamedTuple):
     cycles: float
 
 
+class Jump:
+    """Goes to the step `target` if a float of the arena is 0."""
+
+    def __init__(self, condition: View, target: int) -> None:
+        self.condition, self.target, self.buffers = condition, target, [condition.buffer]
+
+
 class Plan:
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.launches: list[Launch] = []
+        self.steps: list[Launch | Jump] = []
         self._kernels: dict[str, int] = {}
         self._declarations: set[str] = set()
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Returns what `make` gave for this key, as for a copy that several kernels need."""
+        if key not in self._made:
+            self._made[key] = make()
+        made: T = self._made[key]
+        return made
 
     @contextmanager
-    def kernel(self, tasks: int, cycles: float) -> Iterator[Builder]:
-        """Adds a launch of independent tasks, which together take about `cycles`."""
-        builder = Builder(self.target)
+    def scope(self) -> Iterator[None]:
+        """Keeps what `once` makes meanwhile from later steps, which may run without these."""
+        outer, self._made = self._made, dict(self._made)
+        yield
+        self._made = outer
+
+    @contextmanager
+    def kernel(self, grid: Sequence[Size], cycles: float) -> Iterator[Builder]:
+        """Adds a launch of a grid of independent tasks, which together take about `cycles`."""
+        builder = Builder(self.target, grid)
         yield builder
         kernel = self._kernels.setdefault(builder.text(), len(self._kernels))
         self._declarations |= builder.declarations
-        self.launches.append(Launch(kernel, list(builder.buffers), tasks, cycles))
+        tasks = math.prod(map(capacity_of, grid))
+        self.steps.append(Launch(kernel, list(builder.buffers), tasks, cycles))
+
+    @contextmanager
+    def only_if(self, condition: View) -> Iterator[None]:
+        """Skips the steps added meanwhile if `condition` is 0."""
+        self.steps.append(jump := Jump(condition, 0))
+        with self.scope():
+            yield
+        jump.target = len(self.steps)
 
     def link(
         self, entries: Sequence[Entry[View]], state: Sequence[View] = ()
     ) -> tuple[str, Array, Layout]:
         """Returns the module's text, the constants, and how to call them."""
-        uses = [
-            [view.buffer for entry in entries for view in (*entry.inputs, *state)],
-            *(launch.buffers for launch in self.launches),
-            [view.buffer for entry in entries for view in (*entry.outputs, *state)],
-        ]
+        lasting = [view.buffer for entry in entries for view in (*entry.faults, *state)]
+        given = [view.buffer for entry in entries for view in entry.inputs]
+        uses = self._uses([*given, *lasting])
+        uses.append([*(view.buffer for entry in entries for view in entry.outputs), *lasting])
         places, arena_size = place_in_arena(
             [[x for x in used if not x.is_constant] for used in uses]
         )
-        constants = _gather([x for used in uses for x in used if x.is_constant], places)
+        constants, tables = _gather([x for used in uses for x in used if x.is_constant], places)
 
-        def port(view: View) -> Port:
-            size = view.array.itemsize
-            start, strides = places[view.buffer] + view.offset * size, view.array.strides
-            return Port(list(view.shape), view.array.dtype.name, start, list(strides))
+        def ports(views: Sequence[View]) -> list[Port]:
+            return [
+                Port(list(x.shape), x.array.dtype.name, _place(x, places), list(x.array.strides))
+                for x in views
+            ]
 
         linked = [
-            Entry([*map(port, inputs)], [*map(port, outputs)], first, groups)
-            for inputs, outputs, first, groups in entries
+            Entry(ports(inputs), ports(outputs), first, groups, ports(faults))
+            for inputs, outputs, first, groups, faults in entries
         ]
-        return self._module(places), constants, Layout(arena_size, linked)
+        return self._module(places), constants, Layout(arena_size, linked, tables)
+
+    def _uses(self, given: list[Buffer]) -> list[list[Buffer]]:
+        """Returns `given`, then each step's buffers. A loop holds what it takes in to its end."""
+        uses = [given, *(list(step.buffers) for step in self.steps)]
+        first_use = {x: time for time, used in reversed([*enumerate(uses)]) for x in used}
+        for end, step in enumerate(self.steps, 1):
+            if isinstance(step, Jump) and step.target < end:
+                inside = {x: None for used in uses[step.target + 1 : end] for x in used}
+                uses[end] += [x for x in inside if first_use[x] <= step.target]
+        return uses
 
     def _module(self, places: dict[Buffer, int]) -> str:
-        offsets: list[str] = []
+        offsets: list[int] = []
         rows = []
-        for kernel, buffers, tasks, cycles in self.launches:
+        for step in self.steps:
+            if isinstance(step, Jump):
+                rows.append(f"%Step {{ptr null, i64 {len(offsets)}, i64 {step.target}, i1 0}}")
+                offsets.append(_place(step.condition, places))
+                continue
+            kernel, buffers, tasks, cycles = step
             splits = int(tasks > 1 and cycles > WORTH_SPLITTING)
             rows.append(f"%Step {{ptr @k{kernel}, i64 {len(offsets)}, i64 {tasks}, i1 {splits}}}")
-            offsets += [f"i64 {places[buffer]}" for buffer in buffers]
+            offsets += [places[buffer] for buffer in buffers]
         kernels = [
             f"define internal void @k{number}({PARAMETERS}) nounwind {{\n{text}\n}}"
             for text, number in self._kernels.items()
         ]
+        words = ", ".join(f"i64 {offset}" for offset in offsets)
         tables = [
             f"@steps = internal constant [{len(rows)} x %Step] [{', '.join(rows)}]",
-            f"@places = internal constant [{len(offsets)} x i64] [{', '.join(offsets)}]",
+            f"@places = internal constant [{len(offsets)} x i64] [{words}]",
         ]
         return "\n".join([_DRIVER, *sorted(self._declarations), *kernels, *tables])
+
+
+def _place(view: View, places: dict[Buffer, int]) -> int:
+    return places[view.buffer] + view.offset * view.array.itemsize
 
 
 def place_in_arena(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
@@ -147,12 +217,16 @@ def place_in_arena(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
     return places, size
 
 
-def _gather(constants: list[Buffer], places: dict[Buffer, int]) -> Array:
-    """Packs the constants in order of use, so that fetching past one's end warms the next."""
-    size = 0
-    for buffer in dict.fromkeys(constants):
+def _gather(constants: list[Buffer], places: dict[Buffer, int]) -> tuple[Array, int]:
+    """Packs the constants in order of use, so that fetching past one's end warms the next.
+
+    Returns them, and where the tables begin, which come last.
+    """
+    ordered = sorted(dict.fromkeys(constants), key=lambda buffer: buffer.is_table)
+    size = ALIGNMENT  # The first word is for `Image.moved_tables`.
+    for buffer in ordered:
         places[buffer], size = size, size + aligned(buffer.array.nbytes + SLACK)
     block = pages(size)
-    for buffer in dict.fromkeys(constants):
+    for buffer in ordered:
         block[places[buffer] :][: buffer.array.nbytes] = buffer.array.reshape(-1).view(np.uint8)
-    return block
+    return block, next((places[buffer] for buffer in ordered if buffer.is_table), size)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorkiln.errors import DataError
+from tensorkiln.errors import DataError, ModelError
 from tensorkiln.ir import Array, Op, format_shape
 from tensorkiln.runtime.native.image import Entry, Image, Port, pages
 from tensorkiln.runtime.native.llvm import Loaded
@@ -21,24 +21,27 @@ _FIRST, _STOP = 3, 4  # Of the driver's %Frame.
 class _Code:
     def __init__(self, image: Image, threads: int) -> None:
         self.image, self._loaded = image, Loaded(image.code)
-        self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self._loaded.address("run"))
+        self.run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self._loaded.address("run"))
         threads = min(threads, os.cpu_count() or 1)  # More would only spin in each other's way.
         self.pool = pool_of(threads) if threads > 1 else 0
+        if image.moved_tables is not None:
+            home = image.constants.ctypes.data + image.layout.tables
+            image.constants[:8].view(np.int64)[0] = image.moved_tables.ctypes.data - home
 
 
 class _Frame:
     """The memory of one call. Native code touches nothing else, and never a caller's array."""
 
-    __slots__ = ("arena", "inputs", "outputs", "pointer", "run", "words")
-
-    def __init__(self, code: _Code, entry: Entry[Port], arena: Array) -> None:
-        self.run, self.arena = code.run, arena
-        self.inputs = [port.within(arena) for port in entry.inputs]
-        self.outputs = [port.within(arena) for port in entry.outputs]
+    def __init__(self, code: _Code, entry: Entry[Port], arena: Array, ops: Sequence[Op]) -> None:
+        self._run, self.arena, self._ops = code.run, arena, ops
+        self.inputs, self.outputs, faults = (
+            [port.within(arena) for port in ports]
+            for ports in (entry.inputs, entry.outputs, entry.faults)
+        )
+        self._fault = faults[0].view(np.uint8).data.cast("q") if faults else None
+        self._first, self._stop = entry.first, entry.stop
         constants = code.image.constants.ctypes.data
-        words = arena.ctypes.data, constants, code.pool, entry.first, entry.stop
-        self.words = np.array(words, np.uint64)
-        self.pointer = ctypes.c_void_p(self.words.ctypes.data)
+        self._words = (ctypes.c_uint64 * 5)(arena.ctypes.data, constants, code.pool)
 
     def fill(self, arrays: Sequence[Array]) -> None:
         if len(arrays) != len(self.inputs):
@@ -51,9 +54,22 @@ class _Frame:
                 )
             port[...] = array
 
+    def run(self, step: int, stop: int) -> None:
+        words, fault = self._words, self._fault
+        words[_STOP] = stop
+        if fault:
+            fault[0] = 0
+        while step < stop:
+            words[_FIRST] = step
+            step = self._run(words)
+            if fault and fault[0]:
+                number, index, size = fault
+                cause = f"the index {index} is outside [0, {size})"
+                raise self._ops[number - 1].error(cause) if self._ops else ModelError(cause)
+
     def call(self, arrays: Sequence[Array]) -> list[Array]:
         self.fill(arrays)
-        self.run(self.pointer)
+        self.run(self._first, self._stop)
         return [port.copy() for port in self.outputs]
 
 
@@ -62,7 +78,7 @@ class Program:
 
     def __init__(self, image: Image, ops: Sequence[Op], threads: int) -> None:
         self._code, self._ops = _Code(image, threads), ops
-        self._arena_size, (self._entry,) = image.layout
+        self._arena_size, (self._entry,), _ = image.layout
         self._idle: list[_Frame] = []
         self._idle.append(self._take())
 
@@ -70,26 +86,25 @@ class Program:
         try:
             return self._idle.pop()
         except IndexError:
-            return _Frame(self._code, self._entry, pages(self._arena_size))
+            return _Frame(self._code, self._entry, pages(self._arena_size), self._ops)
 
     def __call__(self, *arrays: Array) -> list[Array]:
         frame = self._take()
-        outputs = frame.call(arrays)
-        self._idle.append(frame)
-        return outputs
+        try:
+            return frame.call(arrays)
+        finally:
+            self._idle.append(frame)
 
     def profile(self, *arrays: Array) -> list[tuple[str, tuple[Op, ...], float]]:
         """Runs one call, and returns the kind, the fused ops and the seconds of each kernel."""
         frame, first, times = self._take(), 0, []
         frame.fill(arrays)
         for kind, positions, stop in self._entry.groups:
-            frame.words[_FIRST], frame.words[_STOP], first = first, stop, stop
             started = time.perf_counter()
-            frame.run(frame.pointer)
-            seconds = time.perf_counter() - started
+            frame.run(first, stop)
+            first, seconds = stop, time.perf_counter() - started
             if positions:
                 times.append((kind, tuple(self._ops[position] for position in positions), seconds))
-        frame.words[_FIRST] = 0
         self._idle.append(frame)
         return times
 
@@ -99,7 +114,8 @@ class StatefulProgram:
 
     def __init__(self, image: Image, threads: int) -> None:
         self._code, arena = _Code(image, threads), pages(image.layout.arena_size)
-        self._frames = [_Frame(self._code, entry, arena) for entry in image.layout.entries]
+        self.entries = image.layout.entries
+        self._frames = [_Frame(self._code, entry, arena, ()) for entry in self.entries]
 
     def call(self, function: int, arrays: Sequence[Array]) -> list[Array]:
         return self._frames[function].call(arrays)

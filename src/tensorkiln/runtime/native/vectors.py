@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tensorkiln.runtime.native.builder import Builder
 
-FLOAT, INT, INDEX = "float", "i32", "i64"
+FLOAT, DOUBLE, INT, INDEX = "float", "double", "i32", "i64"
+_REALS = FLOAT, DOUBLE
 
 
 class Register:
@@ -36,7 +38,7 @@ class Register:
         return self.builder.emit(instruction, kind or self.kind, self.lanes)
 
     def _binary(self, integer: str, real: str, other: Operand, kind: str = "") -> Register:
-        operation = real if self.kind == FLOAT else integer
+        operation = real if self.kind in _REALS else integer
         return self._emit(f"{operation} {self}, {self.like(other).name}", kind)
 
     # Integers wrap. `contract` lets a product and a sum become one instruction.
@@ -53,11 +55,19 @@ class Register:
     def __truediv__(self, other: Operand) -> Register:
         return self._binary("sdiv", "fdiv", other)
 
-    def __floordiv__(self, other: int) -> Register:
+    # These two are for indices, which are never negative.
+
+    def __floordiv__(self, other: Index) -> Register:
         return self if other == 1 else self._binary("udiv", "", other)
 
-    def __mod__(self, other: int) -> Register:
+    def __mod__(self, other: Index) -> Register:
         return self._binary("urem", "", other)
+
+    def __rfloordiv__(self, other: int) -> Register:
+        return self.like(other) // self
+
+    def __rmod__(self, other: int) -> Register:
+        return self.like(other) % self
 
     def __lshift__(self, bits: int) -> Register:
         return self._binary("shl", "", bits)
@@ -65,7 +75,7 @@ class Register:
     def __rshift__(self, bits: int) -> Register:
         return self._binary("ashr", "", bits)
 
-    def __and__(self, bits: int) -> Register:
+    def __and__(self, bits: Index) -> Register:
         return self._binary("and", "", bits)
 
     def __rsub__(self, other: float) -> Register:
@@ -75,10 +85,10 @@ class Register:
         return self.like(other) / self
 
     def __neg__(self) -> Register:
-        return self._emit(f"fneg {self}")
+        return self._emit(f"fneg {self}") if self.kind in _REALS else self.like(0) - self
 
     def __abs__(self) -> Register:
-        return self.apply("fabs")
+        return self.apply("fabs") if self.kind in _REALS else self.max(-self)
 
     def __lt__(self, other: Operand) -> Register:
         return self._binary("icmp slt", "fcmp olt", other, "i1")
@@ -117,7 +127,8 @@ class Register:
         return raised if high is None else raised.min(high)
 
     def apply(self, intrinsic: str) -> Register:
-        return self.builder.call(f"{intrinsic}.v{self.lanes}f32", self.kind, self.lanes, self)
+        name = f"{intrinsic}.v{self.lanes}f{32 if self.kind == FLOAT else 64}"
+        return self.builder.call(name, self.kind, self.lanes, self)
 
     def rounded(self) -> Register:
         """Rounds to int32, halves to even.
@@ -128,10 +139,12 @@ class Register:
         return self.builder.call(name, INT, self.lanes, self)
 
     def to(self, kind: str, *, unsigned: bool = False) -> Register:
-        """Widens or narrows whole numbers, or converts them between integers and floats."""
+        """Widens or narrows numbers, or converts them between integers and floats."""
         if kind == self.kind:
             return self
-        if kind == FLOAT:
+        if {kind, self.kind} == {FLOAT, DOUBLE}:
+            cast = "fpext" if kind == DOUBLE else "fptrunc"
+        elif kind == FLOAT:
             cast = "sitofp"
         elif self.kind == FLOAT:
             cast = "fptosi"
@@ -140,6 +153,10 @@ class Register:
         else:
             cast = "zext" if unsigned else "sext"
         return self._emit(f"{cast} {self} to {vector_type(kind, self.lanes)}", kind)
+
+    def frozen(self) -> Register:
+        """Returns some fixed number in the place of one that LLVM takes for undefined."""
+        return self._emit(f"freeze {self}")
 
     def bits_as(self, kind: str, lanes: int | None = None) -> Register:
         lanes = self.lanes if lanes is None else lanes
@@ -151,6 +168,10 @@ class Register:
         mask = f"<{len(picked)} x i32> <{', '.join(picked)}>"
         instruction = f"shufflevector {self}, {self.like(other)}, {mask}"
         return self.builder.emit(instruction, self.kind, len(picked))
+
+    def spread(self, lanes: int) -> Register:
+        """Returns a scalar index in every lane, as int32."""
+        return self.to(INT).bits_as(INT, 1).shuffle([0] * lanes)
 
     def first(self, count: int, lanes: int, rest: float = 0) -> Register:
         """Returns a vector of `lanes`: the first `count` of these, then `rest`."""
@@ -169,7 +190,11 @@ def vector_type(kind: str, lanes: int) -> str:
 
 def literal(value: float, kind: str) -> str:
     """Formats a number. LLVM writes a float exactly as the bits of the equal double."""
-    if kind != FLOAT:
+    if kind not in _REALS:
+        if math.isinf(value):  # The type's least or greatest.
+            bound = 1 << int(kind[1:]) - 1
+            value = -bound if value < 0 else bound - 1
         return str(int(value))
-    (narrowed,) = struct.unpack("f", struct.pack("f", value))
-    return "0x" + struct.pack(">d", narrowed).hex()
+    if kind == FLOAT:
+        (value,) = struct.unpack("f", struct.pack("f", value))
+    return "0x" + struct.pack(">d", value).hex()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,16 +14,44 @@ from tensorkiln.ir import Array
 from tensorkiln.ir.weights import PackedArray
 from tensorkiln.runtime.native.vectors import FLOAT
 
-_INTEGERS = {1: "i8", 2: "i16", 4: "i32"}  # By their bytes. A boolean takes one.
+_INTEGERS = {1: "i8", 2: "i16", 4: "i32", 8: "i64"}  # By their bytes. A boolean takes one.
 
 
 class Buffer:
     """A constant, or a part of the arena, for which `array` is a stand-in that is never touched."""
 
-    __slots__ = ("array", "is_constant")
+    __slots__ = ("array", "is_constant", "is_table")
 
     def __init__(self, array: Array, *, is_constant: bool) -> None:
         self.array, self.is_constant = array, is_constant
+        self.is_table = False  # A large constant of which a call reads a few rows.
+
+
+class Length(NamedTuple):
+    """A size known only at run time, ⌈cell · factor⌉, of an axis with room for `capacity`."""
+
+    cell: View
+    capacity: int
+    factor: Fraction = Fraction(1)
+
+
+Size = int | Length
+
+
+def capacity_of(size: Size) -> int:
+    return size.capacity if isinstance(size, Length) else size
+
+
+def scaled(size: Size, factor: Fraction | int) -> Size:
+    """Returns ⌈size · factor⌉."""
+    capacity = math.ceil(capacity_of(size) * factor)
+    if isinstance(size, Length) and capacity > 1:
+        return Length(size.cell, capacity, size.factor * factor)
+    return capacity
+
+
+def parts_in(size: Size, part: int) -> Size:
+    return scaled(size, Fraction(1, part))
 
 
 class Margin(NamedTuple):
@@ -38,14 +67,12 @@ class Margin(NamedTuple):
 class View:
     """Elements of a buffer. Each is a real value over its scale (1 for floats), plus `zero`."""
 
-    __slots__ = ("array", "buffer", "kind", "margin", "offset", "shape", "strides", "zero")
-
-    def __init__(
-        self, buffer: Buffer, array: Array, zero: int = 0, margin: Margin | None = None
-    ) -> None:
-        self.buffer, self.array, self.zero, self.margin = buffer, array, zero, margin
+    def __init__(self, buffer: Buffer, array: Array, zero: int = 0) -> None:
+        self.buffer, self.array, self.zero = buffer, array, zero
+        self.margin: Margin | None = None
+        self.lengths: dict[int, Length] = {}  # Of its dynamic axes, by their strides.
         self.shape: tuple[int, ...] = array.shape
-        self.kind = FLOAT if array.dtype == np.float32 else _INTEGERS[array.itemsize]
+        self.kind = kind_of(array.dtype)
         self.offset = (address_of(array) - address_of(buffer.array)) // array.itemsize
         axes = zip(array.shape, array.strides)
         self.strides = tuple(step // array.itemsize if size > 1 else 0 for size, step in axes)
@@ -69,7 +96,30 @@ class View:
 
     def through(self, rearrange: Callable[[Array], Array]) -> View:
         """Returns the elements that a NumPy function, which must not copy, picks."""
-        return View(self.buffer, rearrange(self.array), self.zero)
+        view = View(self.buffer, rearrange(self.array), self.zero)
+        view.lengths = self.lengths
+        return view
+
+    def with_sizes(self, sizes: Sequence[Size]) -> View:
+        """Returns these elements, of which only those within `sizes` matter."""
+        view, axes = View(self.buffer, self.array, self.zero), zip(self.strides, sizes)
+        view.lengths = {step: size for step, size in axes if step > 0 and isinstance(size, Length)}
+        view.margin = self.margin
+        return view
+
+    @property
+    def sizes(self) -> list[Size]:
+        """Returns bounds on what matters. Kernels may skip the rest, which holds anything."""
+        sizes: list[Size] = list(self.shape)
+        for step, length in self.lengths.items():
+            for axis, (size, stride) in enumerate(zip(self.shape, self.strides)):
+                if size * stride == length.capacity * step and step % stride == 0:
+                    sizes[axis] = scaled(length, step // stride)
+        return sizes
+
+    def like(self, dtype: Any = None, zero: int = 0) -> View:
+        """Returns new memory for the same sizes."""
+        return View.empty(self.shape, dtype or self.array.dtype, zero).with_sizes(self.sizes)
 
     def __getitem__(self, index: Any) -> View:
         return self.through(lambda array: array[index])
@@ -87,6 +137,11 @@ class View:
         whole, size = self.buffer.array, self.array.itemsize
         start, steps = (self.offset + shift) * size, [stride * size for stride in strides]
         return View(self.buffer, np.ndarray(shape, whole.dtype, whole, start, steps), self.zero)
+
+    @property
+    def is_plain_integer(self) -> bool:
+        """Returns whether it holds indices or the like, which are never computed as floats."""
+        return self.kind in ("i32", "i64")
 
     @property
     def is_dense(self) -> bool:
@@ -113,7 +168,11 @@ class View:
             for steps in (window.strides, window.dilations)
         )
         slid = self.through(lambda array: slide(array, tuple(window.spans), (1, 2)))
-        return slid[:, *strides, :, *dilations].moveaxis(3, -1)
+        return slid[:, *strides, :, *dilations].moveaxis(3, -1).with_sizes(())
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    return FLOAT if dtype == np.float32 else _INTEGERS[dtype.itemsize]
 
 
 def address_of(array: Array) -> int:
@@ -130,11 +189,13 @@ def identity_of(array: Array) -> Hashable:
 def merged_axes(views: Sequence[View], start: int, stop: int) -> list[int]:
     """Returns the sizes of axes `start` to `stop`, merged wherever all views are contiguous."""
     sizes: list[int] = []
-    outer = None
+    outer, padded = None, [x.sizes for x in views if x.lengths]
     for axis in range(start, stop):
         size = views[0].shape[axis]
         if size == 1:
             continue
+        if any(isinstance(each[axis], Length) for each in padded):
+            outer = None  # Only the outermost part of an axis can be cut short.
         if outer is not None and all(x.strides[outer] == x.strides[axis] * size for x in views):
             sizes[-1] *= size
         else:

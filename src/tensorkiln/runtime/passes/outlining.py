@@ -8,21 +8,26 @@ from tensorkiln.dialects import common, tfrt
 from tensorkiln.dialects.func import Func, Return
 from tensorkiln.ir import Module, Op, Region, Symbol, Value, const
 from tensorkiln.rewrite import register_pass
+from tensorkiln.runtime import native
 from tensorkiln.runtime.passes.calls import CallGraph, copy_into
 
 
 @register_pass("tf-region-control-flow-to-functional")
-def outline_control_flow(module: Module) -> None:
+def outline_control_flow(module: Module, *, keep_native: bool = False) -> None:
     """Replace loops and branches with regions by tf.While, tf.If and tf.Case."""
     graph, pending = CallGraph(module), tfrt.interpreted(module)
+    compiling = set(graph.serving() if keep_native else ())  # Those that get native calls.
     while pending:
         function = pending.pop()
         for op in function.body.block:
+            if function in compiling and op.regions and native.supports(op):
+                continue
             if isinstance(op, common.Loop | common.Branch):
                 functional = _functional(op, function.sym_name, graph)
                 function.body.block.insert([functional], op, op.loc)
                 op.replace_with(functional.results[: len(op.results)])
                 pending += graph.callees(functional)
+                compiling.update(graph.callees(functional) if function in compiling else ())
 
 
 def _functional(op: common.Loop | common.Branch, caller: str, graph: CallGraph) -> Op:

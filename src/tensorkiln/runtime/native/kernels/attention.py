@@ -18,13 +18,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkiln.dialects.nn import MASKED_LOGIT
-from tensorkiln.runtime.native.builder import Builder, Cursor, offset, unravel
+from tensorkiln.runtime.native.builder import Builder, Cursor, offset
 from tensorkiln.runtime.native.functions import exp_of_negative
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import lanes_for
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.vectors import FLOAT, Index, Register
-from tensorkiln.runtime.native.views import View
+from tensorkiln.runtime.native.views import View, parts_in
 
 KEY_BLOCK = 64
 MAX_SCRATCH_ROWS = 2048  # Each takes up to 256 bytes of the stack.
@@ -47,15 +47,14 @@ class Attention(NamedTuple):
 
 def attend(plan: Plan, attention: Attention, epilogue: Epilogue) -> None:
     """Emits it, with a result of [..., value depth, queries]."""
-    *batch, depth, queries = epilogue.shape
+    depth, queries = epilogue.shape[-2:]
     widest = plan.target.tile_width
     whole, rest = divmod(queries, widest)
-    grid = [*batch, whole + bool(rest)]
+    grid = [*epilogue.sizes[:-2], parts_in(epilogue.sizes[-1], widest)]
     work = math.prod(attention.key.shape[-2:]) * math.prod(epilogue.shape) // depth
-    with plan.kernel(math.prod(grid), work) as b:
-        for task in b.tasks():
-            *index, which = unravel(task, grid)
-            for count in b.cases(which, whole, grid[-1], widest, rest):
+    with plan.kernel(grid, work) as b:
+        for *index, which in b.tasks():
+            for count in b.cases(which, whole, whole + bool(rest), widest, rest):
                 _Queries(b, attention, index, which * widest, count).emit(epilogue)
 
 

@@ -10,12 +10,12 @@ import math
 import numpy as np
 
 from tensorkiln.ir import Array
-from tensorkiln.runtime.native.builder import Builder, Cursor, offset, unravel
+from tensorkiln.runtime.native.builder import Builder, Cursor, offset
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue
 from tensorkiln.runtime.native.kernels.tiles import padded
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.vectors import FLOAT, Index, Register
-from tensorkiln.runtime.native.views import View
+from tensorkiln.runtime.native.views import View, parts_in
 
 UNROLLED_TAPS = 9
 
@@ -24,15 +24,14 @@ def convolve_depthwise(
     plan: Plan, windows: View, filter: Array, bias: Array, epilogue: Epilogue
 ) -> None:
     """Convolves `windows`, [batch, rows, columns, *taps, channels], by [*taps, channels]."""
-    batch, height, width, *taps, channels = windows.shape
+    width, *taps, channels = windows.shape[2:]
     lanes = plan.target.lanes
     weights = _pack(filter, bias, lanes)
     most = min(width, plan.target.registers // 2)
     pixels = min(range(1, most + 1), key=lambda pixels: math.ceil(width / pixels) * (pixels + 1))
-    with plan.kernel(batch * height, math.prod(windows.shape) / 8) as b:
-        for task in b.tasks():
-            row = unravel(task, [batch, height])
-            for tile in b.range(0, math.ceil(width / pixels)):
+    with plan.kernel(epilogue.sizes[:2], math.prod(windows.shape) / 8) as b:
+        for row in b.tasks():
+            for tile in b.range(0, b.size(parts_in(epilogue.sizes[2], pixels))):
                 left = b.index(tile * pixels).min(width - pixels)  # The last tile overlaps.
                 source = b.at(windows, *row, left)
                 results = [b.at(view, *row, left) for view in epilogue.views]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tensorkiln.runtime.native.builder import Cursor
 from tensorkiln.runtime.native.vectors import Register
-from tensorkiln.runtime.native.views import View
+from tensorkiln.runtime.native.views import Size, View
 
 
 class Stage(NamedTuple):
@@ -30,6 +30,10 @@ class Epilogue(NamedTuple):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.views[-1].shape
+
+    @property
+    def sizes(self) -> list[Size]:
+        return self.views[-1].sizes
 
     def after(self, *stages: Stage) -> Epilogue:
         operands = [view.broadcast_to(self.shape) for stage in stages for view in stage.operands]

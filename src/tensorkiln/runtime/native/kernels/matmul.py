@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkiln.ir import Array
-from tensorkiln.runtime.native.builder import Builder, Cursor, offset, unravel
+from tensorkiln.runtime.native.builder import Builder, Cursor, offset
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue
 from tensorkiln.runtime.native.kernels.tiles import Panels, Rows, padded, tiling_for
 from tensorkiln.runtime.native.plan import Plan
@@ -114,9 +114,8 @@ class Matmul:
         block = 1 if rows_lead else math.ceil(tiles / math.ceil(footprint / CACHED_ROWS))
         grid = [*self.batch, math.ceil(tiles / block), 1 if rows_lead else self.panel_count]
         work = batches * self.rows * self.columns * (depth / self.group + 4)
-        with plan.kernel(math.prod(grid), work / self.target.lanes / min(2, self.rows / 4)) as b:
-            for task in b.tasks():
-                *batch, which, own_panel = unravel(task, grid)
+        with plan.kernel(grid, work / self.target.lanes / min(2, self.rows / 4)) as b:
+            for *batch, which, own_panel in b.tasks():
                 first = which * block
                 uses = b.index(tiles - first).min(block) if tiles % block else block
                 for use in b.range(0, uses):

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from tensorkiln.ir import Array
-from tensorkiln.runtime.native.builder import Builder, Cursor, unravel
+from tensorkiln.runtime.native.builder import Builder, Cursor
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.vectors import FLOAT, INDEX, Index, Register
@@ -37,11 +37,10 @@ class _Axis:
 
 def resample(plan: Plan, image: View, rows: Array, columns: Array, epilogue: Epilogue) -> None:
     """Emits a resize. `rows` and `columns` say where in the image those of the result lie."""
-    batch, height, width, channels = epilogue.shape
+    width, channels = epilogue.shape[2:]
     down, across, lanes = _Axis(image, 1, rows), _Axis(image, 2, columns), plan.target.lanes
-    with plan.kernel(batch * height, math.prod(epilogue.shape) * 4 / lanes) as b:
-        for task in b.tasks():
-            n, y = unravel(task, [batch, height])
+    with plan.kernel(epilogue.sizes[:2], math.prod(epilogue.shape) * 4 / lanes) as b:
+        for n, y in b.tasks():
             lines = down.neighbours(b, b.at(image, n), y)
             for x in b.range(0, width):
                 corners = [across.neighbours(b, line, x) for line in lines]

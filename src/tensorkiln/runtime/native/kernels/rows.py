@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tensorkiln.runtime.native.builder import Builder, unravel
+from tensorkiln.runtime.native.builder import Builder
 from tensorkiln.runtime.native.functions import square
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue
 from tensorkiln.runtime.native.kernels.map_reduce import MAX, MIN, SUM, Combiner, along, lanes_for
@@ -41,10 +40,9 @@ class _Row:
 
 
 def _rows(plan: Plan, source: View) -> Iterator[_Row]:
-    outer = source.shape[:-1]
-    with plan.kernel(math.prod(outer), source.array.size) as b:
-        for task in b.tasks():
-            yield _Row(b, source, unravel(task, outer))
+    with plan.kernel(source.sizes[:-1], source.array.size) as b:
+        for index in b.tasks():
+            yield _Row(b, source, index)
 
 
 def normalize_rows(
@@ -69,7 +67,7 @@ def quantize_rows(plan: Plan, source: View) -> tuple[View, View, View]:
     """
     dtype, column = np.dtype(plan.target.dot.activation), (*source.shape[:-1], 1)
     lowest = int(np.iinfo(dtype).min) if dtype.itemsize == 1 else 0
-    held = View.empty(source.shape, dtype)
+    held = source.like(dtype)
     zeros, steps = View.empty(column, np.int32), View.empty(column, np.float32)
 
     def quantize(row: _Row) -> None:

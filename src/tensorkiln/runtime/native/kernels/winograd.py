@@ -13,14 +13,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkiln.ir import Array
-from tensorkiln.runtime.native.builder import Builder, Cursor, offset, unravel
+from tensorkiln.runtime.native.builder import Builder, Cursor, offset
 from tensorkiln.runtime.native.image import ALIGNMENT, aligned
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.matmul import multiply
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.targets import Target
 from tensorkiln.runtime.native.vectors import FLOAT, Index, Register
-from tensorkiln.runtime.native.views import View
+from tensorkiln.runtime.native.views import Size, View, capacity_of, parts_in
 
 Transform = Callable[[Sequence[Register]], list[Register]]
 
@@ -119,8 +119,8 @@ def best_variant(target: Target, image: View, filter: Array) -> Winograd | None:
 def convolve(
     plan: Plan, variant: Winograd, image: View, filter: Array, bias: Array, epilogue: Epilogue
 ) -> None:
-    batch, height, width, columns = epilogue.shape
-    grid = batch, math.ceil(height / variant.tile), math.ceil(width / variant.tile)
+    (batch, height, width, _), columns = epilogue.sizes, epilogue.shape[-1]
+    grid = batch, parts_in(height, variant.tile), parts_in(width, variant.tile)
     is_float, gain = image.kind == FLOAT, variant.gain
     both = np.float32(np.kron(variant.weights, variant.weights) / (gain if is_float else 1))
     weights = (both @ filter.reshape(9, -1).astype(np.float32)).reshape(-1, *filter.shape[2:])
@@ -137,21 +137,20 @@ def convolve(
     _transform_outputs(plan, variant, products, biased)
 
 
-def _planes(variant: Winograd, grid: Sequence[int], channels: int, dtype: str) -> View:
+def _planes(variant: Winograd, grid: Sequence[Size], channels: int, dtype: str) -> View:
     """Allocates [plane, *grid, channels], an odd number of cache lines apart to share no set."""
-    size, line = math.prod(grid) * channels, ALIGNMENT // np.dtype(dtype).itemsize
+    shape = *map(capacity_of, grid), channels
+    size, line = math.prod(shape), ALIGNMENT // np.dtype(dtype).itemsize
     planes = View.empty((variant.span**2, aligned(size, line) | line), dtype)
-    return planes[:, :size].reshape(-1, *grid, channels)
+    return planes[:, :size].reshape(-1, *shape).with_sizes([variant.span**2, *grid])
 
 
 def _tiles(
     b: Builder, variant: Winograd, planes: View, sizes: Sequence[int]
 ) -> Iterator[tuple[list[Index], list[Index]]]:
     """Yields each tile's position in the grid and the image. The last on each side overlaps."""
-    _, batch, rows, columns, _ = planes.shape
-    for task in b.tasks():
-        image, row = unravel(task, [batch, rows])
-        for column in b.range(0, columns):
+    for image, row in b.tasks():
+        for column in b.range(0, b.size(planes.sizes[3])):
             corner = [
                 b.index(index * variant.tile).min(size - variant.tile)
                 for index, size in zip((row, column), sizes)
@@ -172,7 +171,7 @@ def _both_ways(
 
 def _transform_inputs(plan: Plan, variant: Winograd, image: View, planes: View) -> None:
     span, lanes = variant.span, plan.target.lanes * 4 // image.array.itemsize
-    with plan.kernel(math.prod(planes.shape[1:3]), planes.array.size * 3 / lanes) as b:
+    with plan.kernel(planes.sizes[1:3], planes.array.size * 3 / lanes) as b:
         for place, corner in _tiles(b, variant, planes, [size - 2 for size in image.shape[1:3]]):
             for channel, count in b.chunks(image.shape[-1], lanes):
                 source, target = b.at(image, *corner, channel), b.at(planes, 0, *place, channel)
@@ -186,7 +185,7 @@ def _transform_outputs(plan: Plan, variant: Winograd, planes: View, epilogue: Ep
     span, lanes = variant.span, plan.target.lanes
     _, height, width, channels = epilogue.shape
     strides = span * planes.strides[0], planes.strides[0]
-    with plan.kernel(math.prod(planes.shape[1:3]), planes.array.size * 3 / lanes) as b:
+    with plan.kernel(planes.sizes[1:3], planes.array.size * 3 / lanes) as b:
         for place, corner in _tiles(b, variant, planes, [height, width]):
             for channel, count in b.chunks(channels, lanes):
                 source = b.at(planes, 0, *place, channel)

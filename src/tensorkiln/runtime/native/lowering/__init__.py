@@ -1,20 +1,20 @@
-"""Lowers tfl ops to kernels. Every op here has passed support.py."""
+"""Lowers tfl ops to kernels. Every op here has passed support/."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.func import Func
-from tensorkiln.ir import Array, Op
-from tensorkiln.runtime.native import support
+from tensorkiln.ir import Array, Block, Op
 from tensorkiln.runtime.native.image import Entry, Group, Layout
-from tensorkiln.runtime.native.lowering import layers, movement, reductions
+from tensorkiln.runtime.native.lowering import control_flow, indexing, layers, movement, reductions
 from tensorkiln.runtime.native.lowering.attention import find_attention
 from tensorkiln.runtime.native.lowering.context import Context, Fusion
 from tensorkiln.runtime.native.lowering.norms import find_norm
 from tensorkiln.runtime.native.plan import Plan
+from tensorkiln.runtime.native.support import kinds
 from tensorkiln.runtime.native.targets import Target
 
 _RULES: dict[type[Op] | tuple[type[Op], ...], Callable[[Context, Any], None]] = {
@@ -25,20 +25,23 @@ _RULES: dict[type[Op] | tuple[type[Op], ...], Callable[[Context, Any], None]] = 
     tfl.BatchMatMul: layers.batch_matmul,
     tfl.MaxPool2D: reductions.max_pool,
     tfl.AveragePool2D: reductions.average_pool,
-    support.REDUCTIONS + support.MASK_REDUCTIONS: reductions.reduction,
+    kinds.REDUCTIONS + kinds.MASK_REDUCTIONS: reductions.reduction,
+    tfl.Cumsum: reductions.cumulative_sum,
     tfl.Softmax: reductions.softmax,
     tfl.LogSoftmax: reductions.log_softmax,
     tfl.L2Normalization: reductions.l2_normalization,
-    support.ELEMENTWISE: movement.elementwise,
-    support.RESHAPES: movement.reshape,
-    support.SELECTIONS: movement.selection,
-    support.CONCATENATIONS: movement.concatenate,
-    support.BLOCK_MOVES: movement.move_blocks,
+    kinds.ELEMENTWISE: movement.elementwise,
+    kinds.RESHAPES: movement.reshape,
+    kinds.SELECTIONS: movement.selection,
+    kinds.CONCATENATIONS: movement.concatenate,
+    kinds.BLOCK_MOVES: movement.move_blocks,
     tfl.Tile: movement.tile,
-    tfl.DynamicUpdateSlice: movement.update_slice,
+    tfl.DynamicUpdateSlice: indexing.update_slice,
     common.Resize: movement.resize,
     (tfl.Pad, tfl.PadV2): movement.pad,
     tfl.MirrorPad: movement.mirror_pad,
+    tfl.While: lambda context, op: control_flow.loop(context, op, _lower_block),
+    tfl.If: lambda context, op: control_flow.branch(context, op, _lower_block),
 }
 
 
@@ -49,35 +52,48 @@ def lower(functions: Sequence[Func], target: Target, kept: int = 0) -> tuple[str
     lasts from call to call.
     """
     plan = Plan(target)
-    context = Context(plan)
+    context = Context(plan, shares_weights=len(functions) > 1)
     state = [*map(context.allocate, functions[0].arguments[:kept])]
     entries = []
     for function in functions:
         context.views.update(zip(function.arguments, state))
-        first = len(plan.launches)
-        inputs = [*map(context.input_port, function.arguments[kept:])]
-        groups = [Group("", [], len(plan.launches)), *_lower_ops(context, function)]
-        outputs = [*map(context.output_port, function.returned)]
-        entries.append(Entry(inputs, outputs, first, [*groups, Group("", [], len(plan.launches))]))
+        context.writable.update(function.arguments)
+        context.numbers = {op: number for number, op in enumerate(function.body.walk())}
+        first, context.faults = len(plan.steps), []
+        with plan.scope():
+            inputs = [*map(context.input_port, function.arguments[kept:])]
+            groups = [Group("", [], len(plan.steps)), *_lower_block(context, function.body.block)]
+            outputs = [*map(context.output_port, function.returned)]
+        groups.append(Group("", [], len(plan.steps)))
+        entries.append(Entry(inputs, outputs, first, groups, context.faults))
     return plan.link(entries, state)
 
 
-def _lower_ops(context: Context, function: Func) -> Iterator[Group]:
-    positions = {op: position for position, op in enumerate(function.body.block)}
-    ops = [op for op in positions if not op.is_terminator and not tfl.is_weight(op.results[0])]
+def _lower_block(context: Context, block: Block) -> list[Group]:
+    ops = [op for op in block if not op.is_terminator and not all(map(tfl.is_weight, op.results))]
     fusions: dict[Op, Fusion] = {}
     for op in ops:
         fusion = None if op in context.fused else find_attention(op) or find_norm(op)
         if fusion and context.fused.isdisjoint(fusion.ops):
             context.fused.update(fusion.ops)
             fusions[fusion.ops[-1]] = fusion
+    groups, outer = [], context.group
     for op in ops:
         if op in fusions:
             kind, context.group, emit = fusions[op]
             emit(context)
         elif op not in context.fused:
             kind, context.group = op.name, [op]
-            next(rule for kinds, rule in _RULES.items() if isinstance(op, kinds))(context, op)
+            _rule_for(op)(context, op)
         else:
             continue
-        yield Group(kind, sorted(positions[x] for x in context.group), len(context.plan.launches))
+        numbers = sorted(context.numbers[x] for x in context.group)
+        groups.append(Group(kind, numbers, len(context.plan.steps)))
+    context.group = outer
+    return groups
+
+
+def _rule_for(op: Op) -> Callable[[Context, Any], None]:
+    if kinds.indices_of(op):
+        return indexing.pick
+    return next(rule for kind, rule in _RULES.items() if isinstance(op, kind))

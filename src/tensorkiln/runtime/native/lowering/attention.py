@@ -13,7 +13,6 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.ir import F32, Op, Value
-from tensorkiln.runtime.native import support
 from tensorkiln.runtime.native.kernels.attention import (
     KEY_BLOCK,
     MAX_SCRATCH_ROWS,
@@ -25,6 +24,7 @@ from tensorkiln.runtime.native.kernels.map_reduce import MAX, map_reduce
 from tensorkiln.runtime.native.lowering.context import Context, Fusion
 from tensorkiln.runtime.native.lowering.formulas import encode, scale_of
 from tensorkiln.runtime.native.lowering.layers import rescaling
+from tensorkiln.runtime.native.support import kinds
 from tensorkiln.runtime.native.views import View
 
 MAX_CHAIN = 12  # Ops, from one matmul to the other.
@@ -37,7 +37,7 @@ def find_attention(first: Op) -> Fusion | None:
     chain: list[Op] = [first]
     while len(chain) < MAX_CHAIN and (user := _only_user(chain[-1].result)):
         chain.append(user)
-        if not isinstance(user, (tfl.Softmax, tfl.Reshape, *support.ELEMENTWISE)):
+        if not isinstance(user, (tfl.Softmax, tfl.Reshape, *kinds.ELEMENTWISE)):
             break
     last, softmaxes = chain[-1], [op for op in chain if isinstance(op, tfl.Softmax)]
     if not isinstance(last, tfl.BatchMatMul) or len(softmaxes) != 1 or softmaxes[0].beta <= 0:
@@ -51,7 +51,7 @@ def find_attention(first: Op) -> Fusion | None:
 
 
 def _only_user(value: Value) -> Op | None:
-    return next(iter(value.users)) if value.used_once else None
+    return next((op for op in value.users if value.used_once and op.block is value.block), None)
 
 
 def _group_size(chain: list[Op]) -> int | None:
@@ -104,7 +104,7 @@ def _lower(chain: list[Op], softmax: tfl.Softmax, context: Context) -> None:
     if _is_weighted(chain, softmax):
         weighting = [Stage(partial(encode, op=softmax)), *stages(chain[middle:-1])]
     elif softmax.beta >= 1 and keys > KEY_BLOCK and (mask := _added_mask(chain[:middle])):
-        blocks = context.once(("ceilings", mask), partial(_ceilings, context, mask))
+        blocks = context.plan.once(("ceilings", mask), partial(_ceilings, context, mask))
         ceilings = by_query(blocks, softmax.input.static_shape)
     attention = Attention(
         by_query(context.view(first.x).moveaxis(-1, -2 if first.adj_x else -1), scores),
@@ -124,7 +124,7 @@ def _by_columns(context: Context, value: Value) -> View:
     view = context.view(value)
     if len(view.shape) < 2 or 1 in view.shape[-2:]:
         return view
-    return context.once(
+    return context.plan.once(
         ("by columns", value), lambda: context.copy(view.moveaxis(-1, -2))
     ).moveaxis(-1, -2)
 

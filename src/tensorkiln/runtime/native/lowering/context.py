@@ -10,15 +10,17 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl.base import quantized_element, real_values
-from tensorkiln.ir import I32, Array, Op, Value
-from tensorkiln.runtime.native import support
+from tensorkiln.ir import Array, Op, Value
 from tensorkiln.runtime.native.image import ALIGNMENT
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
-from tensorkiln.runtime.native.kernels.map_reduce import fill_margin, map_reduce
+from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
+from tensorkiln.runtime.native.kernels.margins import fill_margin
 from tensorkiln.runtime.native.lowering.formulas import formula
 from tensorkiln.runtime.native.plan import Plan
+from tensorkiln.runtime.native.support import kinds
+from tensorkiln.runtime.native.support.tensors import INTEGERS
 from tensorkiln.runtime.native.vectors import Register
-from tensorkiln.runtime.native.views import Margin, View
+from tensorkiln.runtime.native.views import Length, Margin, Size, View, capacity_of
 
 MAX_FUSED = 4  # Each is repeated for every register of a tile, and has an address for every row.
 SMALL_TENSOR = 64 << 10  # Elements that stay in the second-level cache, even as floats.
@@ -36,25 +38,49 @@ class Fusion(NamedTuple):
 
 
 class Context:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, *, shares_weights: bool) -> None:
         self.plan = plan
+        self.shares_weights = shares_weights  # Then they are packed to suit any number of rows.
         self.views: dict[Value, View] = {}
-        self._made: dict[Hashable, Any] = {}
+        self.extents: dict[Value, list[list[Size]]] = {}  # Of padded values. See `parts`.
+        self.numbers: dict[Op, int] = {}  # Each op's position in a walk of its function.
+        self.writable: set[Value] = set()  # Arguments whose memory no other value shares.
+        self.faults: list[View] = []
+        self._packed: dict[Hashable, Any] = {}
         self.fused: set[Op] = set()
         self.group: list[Op] = []  # The op that is being lowered, and those fused into it.
 
-    def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Returns what `make` gave for this key, as for a copy that several ops need."""
-        if key not in self._made:
-            self._made[key] = make()
-        made: T = self._made[key]
-        return made
+    def packed(self, key: Hashable, pack: Callable[[], T]) -> T:
+        """Returns the constants that `pack` gave for this key, which all functions share."""
+        if key not in self._packed:
+            self._packed[key] = pack()
+        packed: T = self._packed[key]
+        return packed
 
     def view(self, value: Value) -> View:
         if value not in self.views:
             array = constant_array(value)
             self.views[value] = View.constant(array, zero=_zero_in(array.dtype, value))
-        return self.views[value]
+        view = self.views[value]
+        return self._sized(view, value) if value in self.extents else view
+
+    def parts(self, value: Value) -> list[list[Size]]:
+        """Returns for each axis the sizes that were merged into it, of which most have one."""
+        return self.extents.get(value) or [[size] for size in value.static_shape]
+
+    def sizes(self, value: Value) -> list[Size]:
+        """Returns the size of each axis. One of several parts counts with its padding."""
+        parts = zip(self.parts(value), value.static_shape)
+        return [size if rest else first for (first, *rest), size in parts]
+
+    def _sized(self, view: View, value: Value) -> View:
+        view = view.with_sizes(())
+        for parts, stride in zip(self.parts(value), view.strides):
+            for part in reversed(parts):
+                if isinstance(part, Length) and stride > 0:
+                    view.lengths[stride] = part
+                stride *= capacity_of(part)
+        return view
 
     def input_port(self, value: Value) -> View:
         if self._dtype_of(value) == value.dtype:
@@ -67,19 +93,19 @@ class Context:
         view = self.view(value)
         if view.array.dtype == value.dtype and not view.buffer.is_constant:
             return view
-        return self.copy(view, _empty_port(value))
+        return self.copy(view, _empty_port(value).with_sizes(view.sizes))
 
     def allocate(self, value: Value) -> View:
         """Allocates a value, with the margin that its users want."""
         dtype, margin = self._dtype_of(value), _wanted_margin(value)
         view = self._image(value.static_shape, dtype, _zero_in(dtype, value), margin)
         self.views[value] = view
-        return view
+        return self.view(value)
 
     def _dtype_of(self, value: Value) -> np.dtype[Any]:
         """Returns float32, or the type in which a dot product or depthwise layer takes it."""
-        if value.element is I32:  # Where a block is written.
-            return np.dtype(np.int32)
+        if value.element in INTEGERS:
+            return value.dtype
         is_small = math.prod(value.static_shape) <= SMALL_TENSOR
         as_floats = is_small and all(isinstance(op, tfl.DepthwiseConv2D) for op in value.users)
         if as_floats or not quantized_element(value):
@@ -99,7 +125,7 @@ class Context:
         return inner
 
     def copy(self, source: View, target: View | None = None) -> View:
-        target = target or View.empty(source.shape, source.array.dtype, source.zero)
+        target = target or source.like(zero=source.zero)
         map_reduce(self.plan, source, Epilogue.into(target))
         return target
 
@@ -117,7 +143,7 @@ class Context:
         view = self.view(value)
         if view.array.dtype == dtype:
             return view
-        return self.copy(view, View.empty(view.shape, dtype, _zero_in(np.dtype(dtype), value)))
+        return self.copy(view, view.like(dtype, _zero_in(np.dtype(dtype), value)))
 
     def padded(self, image: View, margin: Margin) -> View:
         """Returns the image with its margin, by a copy unless its producer left one."""
@@ -125,7 +151,7 @@ class Context:
             return image
         if not (image.margin and image.margin.covers(margin)):
             framed = self._image(image.shape, image.array.dtype, image.zero, margin)
-            image = self.copy(image, framed)
+            image = self.copy(image, framed.with_sizes(image.sizes))
         return image.grown(margin.pads)
 
     def epilogue(self, op: Op, *stages: Stage) -> Epilogue:
@@ -141,7 +167,9 @@ class Context:
     def _fusible_users(self, value: Value) -> list[Op]:
         """Returns its only user, or the gate and the product of `x · gate(x)`."""
         users = sorted(value.users, key=lambda op: len(op.inputs))
-        if not all(isinstance(op, support.ELEMENTWISE) and op not in self.fused for op in users):
+        if not all(isinstance(op, kinds.ELEMENTWISE) and op not in self.fused for op in users):
+            return []
+        if any(op.block is not value.block for op in users):
             return []
         if value.used_once:
             (user,) = users

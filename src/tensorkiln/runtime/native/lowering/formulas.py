@@ -12,11 +12,13 @@ from tensorkiln.dialects.tfl.base import quantized_element
 from tensorkiln.ir import BOOL, Op, Value
 from tensorkiln.runtime.native import functions
 from tensorkiln.runtime.native.functions import truth
+from tensorkiln.runtime.native.support.tensors import INTEGERS
 from tensorkiln.runtime.native.vectors import FLOAT, Register
+from tensorkiln.runtime.native.views import kind_of
 
 Formula = Callable[..., Register]
 
-_ON_REALS: dict[type[Op], Formula] = {
+_FORMULAS: dict[type[Op], Formula] = {
     tfl.Add: lambda x, y: x + y,
     tfl.Sub: lambda x, y: x - y,
     tfl.Mul: lambda x, y: x * y,
@@ -37,6 +39,10 @@ _ON_REALS: dict[type[Op], Formula] = {
     tfl.Log: functions.log,
     tfl.Sqrt: lambda x: x.apply("sqrt"),
     tfl.Rsqrt: lambda x: 1 / x.apply("sqrt"),
+    tfl.Sin: functions.sine,
+    tfl.Cos: lambda x: functions.sine(x, quarter_turns=1),
+    tfl.FloorDiv: functions.floor_divide,
+    tfl.FloorMod: lambda x, y: x - functions.floor_divide(x, y) * y,
     tfl.Abs: abs,
     tfl.Neg: lambda x: -x,
     tfl.Square: functions.square,
@@ -60,11 +66,11 @@ def formula(op: Op) -> Formula:
     """Returns the op as a function of its operands, all in units of their scales."""
     if isinstance(op, tfl.Add | tfl.Sub) and (integer_sum := _integer_sum(op)):
         return integer_sum
-    function = _on_reals(op)
+    function = _unscaled(op)
     return lambda *scaled: encode(function(*map(decode, scaled, op.inputs)), op)
 
 
-def _on_reals(op: Op) -> Formula:
+def _unscaled(op: Op) -> Formula:
     match op:
         case tfl.LeakyRelu(_, alpha):
             return lambda x: functions.leaky_relu(x, alpha)
@@ -72,9 +78,11 @@ def _on_reals(op: Op) -> Formula:
             return functions.tanh_gelu if approximate else functions.gelu
         case tfl.Select() | tfl.SelectV2():
             return lambda condition, x, y: condition.equals(0).select(y, x)
-        case tfl.Cast():
-            return lambda x: 1 - truth(x.equals(0)) if op.result.element is BOOL else x
-    return _ON_REALS[type(op)]
+        case tfl.Cast() if op.result.element is BOOL:
+            return lambda x: 1 - truth(x.equals(0))
+        case tfl.Cast():  # A float that no integer is near must still give one, to be checked.
+            return lambda x: x.to(kind_of(op.result.dtype)).frozen()
+    return _FORMULAS[type(op)]
 
 
 def _integer_sum(op: tfl.Arithmetic) -> Formula | None:
@@ -109,7 +117,7 @@ def bounds(op: Op) -> tuple[int | None, int | None]:
 
 
 def decode(scaled: Register, value: Value) -> Register:
-    return scaled.to(FLOAT) * float(scale_of(value))
+    return scaled if value.element in INTEGERS else scaled.to(FLOAT) * float(scale_of(value))
 
 
 def encode(real: Register, op: Op) -> Register:

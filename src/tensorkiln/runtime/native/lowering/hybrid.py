@@ -28,12 +28,14 @@ def fully_connected(context: Context, op: tfl.FullyConnected) -> None:
     plan, element = context.plan, quantized_element(op.filter)
     assert element is not None
     shape = *op.result.static_shape[:-1], op.filter.dim(1)
-    held, zeros, steps = context.once(
+    held, zeros, steps = plan.once(
         ("quantized rows", op.input, shape),
         lambda: quantize_rows(plan, context.as_rows(context.view(op.input), shape)),
     )
     key = identity_of(op.filter.array), element.scales.tobytes()
-    panels, sums, scales = context.once(key, partial(_pack, plan.target, op.filter.array, element))
+    panels, sums, scales = context.packed(
+        key, partial(_pack, plan.target, op.filter.array, element)
+    )
 
     def rescale(total: Register, zero: Register, sum: Register, *factors: Register) -> Register:
         step, scale, *bias = factors

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -19,12 +20,14 @@ from tensorkiln.runtime.native.kernels.depthwise import convolve_depthwise
 from tensorkiln.runtime.native.kernels.epilogue import Stage
 from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
 from tensorkiln.runtime.native.kernels.matmul import multiply
+from tensorkiln.runtime.native.kernels.tiles import Panels
 from tensorkiln.runtime.native.lowering import hybrid
 from tensorkiln.runtime.native.lowering.context import Context, constant_array, window_margin
 from tensorkiln.runtime.native.lowering.formulas import scale_of, settle
-from tensorkiln.runtime.native.support import Layer, quantizes_input
+from tensorkiln.runtime.native.support.kinds import Layer
+from tensorkiln.runtime.native.support.layers import quantizes_input
 from tensorkiln.runtime.native.vectors import FLOAT, Register
-from tensorkiln.runtime.native.views import Margin, View
+from tensorkiln.runtime.native.views import Margin, View, identity_of
 
 
 class _Weights(NamedTuple):
@@ -136,7 +139,12 @@ def fully_connected(context: Context, op: tfl.FullyConnected) -> None:
     filter, bias, stage = _weights(op, 0)
     shape = *op.result.static_shape[:-1], len(filter)
     left = context.as_rows(_multiplicand(context, op, filter), shape)
-    multiply(context.plan, left, filter, bias, context.epilogue(op, stage))
+    right: Array | Panels = filter
+    if context.shares_weights and op.input.element is F32:
+        pack = partial(Panels.packed, filter, context.plan.target.tile_width, len(filter), 1)
+        stored = tfl.before_widening(op.filter)
+        right = context.packed((identity_of(stored.array), stored.element), pack)
+    multiply(context.plan, left, right, bias, context.epilogue(op, stage))
 
 
 def rescaling(op: tfl.BatchMatMul) -> list[Stage]:

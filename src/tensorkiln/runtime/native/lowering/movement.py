@@ -11,10 +11,9 @@ from tensorkiln.ir import Op, Value
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
 from tensorkiln.runtime.native.kernels.resample import resample
-from tensorkiln.runtime.native.kernels.update import write_block
 from tensorkiln.runtime.native.lowering.context import Context, margin_for
 from tensorkiln.runtime.native.lowering.formulas import decode, encode, settle
-from tensorkiln.runtime.native.support import source_of
+from tensorkiln.runtime.native.support.kinds import source_of
 from tensorkiln.runtime.native.vectors import Register
 from tensorkiln.runtime.native.views import View
 
@@ -52,15 +51,6 @@ def concatenate(context: Context, op: tfl.Concatenation | tfl.Pack) -> None:
         stages = [] if value.element == op.result.element else [Stage(partial(convert, value))]
         epilogue = Epilogue.into(place.moveaxis(0, op.axis), *stages)
         map_reduce(context.plan, part.moveaxis(0, op.axis), epilogue)
-
-
-def update_slice(context: Context, op: tfl.DynamicUpdateSlice) -> None:
-    """Writes in place into an input that nothing else reads, and else into a copy."""
-    result = context.view(op.operand)
-    if op.operand.op or not op.operand.used_once:
-        result = context.copy(result, context.allocate(op.result))
-    context.views[op.result] = result
-    write_block(context.plan, context.view(op.update), context.view(op.start), result)
 
 
 def tile(context: Context, op: tfl.Tile) -> None:

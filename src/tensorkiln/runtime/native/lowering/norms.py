@@ -26,6 +26,8 @@ def find_norm(last: Op) -> Fusion | None:
         ops += [source for source in sources if source and source not in ops]
     if any(user not in ops for op in ops[1:] for x in op.results for user in x.users):
         return None
+    if any(op.block is not last.block for op in ops):
+        return None
     return Fusion(norm.name, ops[::-1], partial(_lower, last, norm))
 
 

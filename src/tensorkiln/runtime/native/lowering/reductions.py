@@ -10,11 +10,19 @@ from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.tfl.base import quantized_element
 from tensorkiln.runtime.native import functions
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
-from tensorkiln.runtime.native.kernels.map_reduce import MAX, MIN, SUM, Combiner, map_reduce
+from tensorkiln.runtime.native.kernels.map_reduce import (
+    MAX,
+    MIN,
+    SUM,
+    Combiner,
+    cumulate,
+    map_reduce,
+    summed_as,
+)
 from tensorkiln.runtime.native.lowering.context import Context, window_margin
 from tensorkiln.runtime.native.lowering.formulas import decode, encode, scale_of, settle
 from tensorkiln.runtime.native.vectors import FLOAT, Register
-from tensorkiln.runtime.native.views import View
+from tensorkiln.runtime.native.views import Length, Size, View, capacity_of
 
 _COMBINERS: dict[type[common.Reduction], Combiner] = {
     tfl.Sum: SUM,
@@ -57,38 +65,56 @@ def average_pool(context: Context, op: tfl.AveragePool2D) -> None:
 
 def reduction(context: Context, op: common.Reduction) -> None:
     axes = op.reduced_axes
-    sizes = [op.input.dim(axis) for axis in axes]
+    sizes = [context.sizes(op.input)[axis] for axis in axes]
     source = context.view(op.input).moveaxis(axes, range(-len(axes), 0))
-    terms = math.prod(sizes) if isinstance(op, tfl.Mean) else 1
-    factor = float(scale_of(op.input) / (scale_of(op.result) * terms))
-    epilogue = context.epilogue(op, Stage(lambda total: settle(total.to(FLOAT) * factor, op)))
-    map_reduce(
-        context.plan, source.reshape(*epilogue.shape, *sizes), epilogue, _COMBINERS[type(op)]
-    )
+    counted = sizes if isinstance(op, tfl.Mean) else []
+    fixed = math.prod(size for size in counted if isinstance(size, int))
+    factor = float(scale_of(op.input) / (scale_of(op.result) * fixed))
+
+    def rescale(total: Register) -> Register:
+        total = total.to(summed_as(source)) * factor
+        for length in (size for size in counted if isinstance(size, Length)):
+            total /= total.builder.index(total.builder.size(length)).spread(total.lanes).to(FLOAT)
+        return settle(total, op)
+
+    epilogue = context.epilogue(op, Stage(rescale))
+    terms = source.reshape(*epilogue.shape, *map(capacity_of, sizes))
+    map_reduce(context.plan, terms, epilogue, _COMBINERS[type(op)], sizes)
+
+
+def cumulative_sum(context: Context, op: tfl.Cumsum) -> None:
+    def by_steps(view: View) -> View:
+        view = view[..., None] if op.axis.item % op.input.rank == op.input.rank - 1 else view
+        steps = view.moveaxis(op.axis.item % op.input.rank, -2)
+        return steps[..., ::-1, :] if op.reverse else steps
+
+    source, result = by_steps(context.view(op.input)), by_steps(context.allocate(op.result))
+    cumulate(context.plan, source, result, is_exclusive=op.exclusive)
 
 
 def softmax(context: Context, op: tfl.Softmax) -> None:
     """Emits exp(β(x − max x)) / Σ, along the last axis."""
-    logits = context.view(op.input)
-    shift = _shift(context, logits, op.beta * float(scale_of(op.input)))
+    logits, size = context.view(op.input), context.sizes(op.input)[-1]
+    shift = _shift(context, logits, size, op.beta * float(scale_of(op.input)))
     powers = _mapped(context, logits, shift, Stage(functions.exp))
-    share = Stage(lambda power, total: encode(power / total, op), [_of_rows(context, powers, SUM)])
+    totals = _of_rows(context, powers, size, SUM)
+    share = Stage(lambda power, total: encode(power / total, op), [totals])
     map_reduce(context.plan, powers, context.epilogue(op, share))
 
 
 def log_softmax(context: Context, op: tfl.LogSoftmax) -> None:
     """Emits x − max x − log Σ exp(x − max x)."""
-    logits = context.view(op.input)
-    shift = _shift(context, logits, float(scale_of(op.input)))
-    totals = _of_rows(context, _mapped(context, logits, shift, Stage(functions.exp)), SUM)
+    logits, size = context.view(op.input), context.sizes(op.input)[-1]
+    shift = _shift(context, logits, size, float(scale_of(op.input)))
+    totals = _of_rows(context, _mapped(context, logits, shift, Stage(functions.exp)), size, SUM)
     logs = _mapped(context, totals, Stage(functions.log))
     share = Stage(lambda shifted, log: encode(shifted - log, op), [logs])
     map_reduce(context.plan, logits, context.epilogue(op, shift, share))
 
 
-def _shift(context: Context, logits: View, beta: float) -> Stage:
+def _shift(context: Context, logits: View, size: Size, beta: float) -> Stage:
     """Returns the stage βx − max βx, whose exponential cannot overflow."""
-    peaks = _of_rows(context, logits, MAX if beta >= 0 else MIN)
+    peaks = _of_rows(context, logits, size, MAX if beta >= 0 else MIN)
     return Stage(lambda x, peak: (x.to(FLOAT) - peak) * beta, [peaks])
 
 
@@ -99,18 +125,18 @@ def l2_normalization(context: Context, op: tfl.L2Normalization) -> None:
     def normalize(x: Register, total: Register) -> Register:
         return encode(decode(x, op.input) / total.apply("sqrt").max(1e-6), op)
 
-    stage = Stage(normalize, [_of_rows(context, squares, SUM)])
+    stage = Stage(normalize, [_of_rows(context, squares, context.sizes(op.input)[-1], SUM)])
     map_reduce(context.plan, source, context.epilogue(op, stage))
 
 
 def _mapped(context: Context, source: View, *stages: Stage) -> View:
-    result = View.empty(source.shape, np.float32)
+    result = source.like(np.float32)
     map_reduce(context.plan, source, Epilogue.into(result, *stages))
     return result
 
 
-def _of_rows(context: Context, source: View, combiner: Combiner) -> View:
-    """Reduces the last axis, and keeps it with a size of one."""
-    result = View.empty(source.shape[:-1], np.float32)
-    map_reduce(context.plan, source, Epilogue.into(result), combiner)
+def _of_rows(context: Context, source: View, size: Size, combiner: Combiner) -> View:
+    """Reduces the last axis, which has this size, and keeps it with a size of one."""
+    result = source[..., 0].like(np.float32)
+    map_reduce(context.plan, source, Epilogue.into(result), combiner, [size])
     return result[..., None]
