@@ -124,16 +124,41 @@ def guarded(func, inputs, target=None, processor=None):
 
 
 def with_portable_dot(text, target):
-    """The same IR, with the target's one intrinsic defined as its manual describes it."""
-    dot, lanes = target.dot, target.lanes
-    if not dot.intrinsic:
-        return text
-    count = lanes * dot.group
+    """The same IR, with the target's intrinsics defined as their manuals describe them."""
+    bodies = {x: portable_dot(dot, n) for dot in target.dots for n, x in dot.intrinsics.items()}
+    for intrinsic, limits in zip(target.packs, [(32, -(2**15), 2**15 - 1), (16, 0, 255)]):
+        bodies[intrinsic] = portable_pack(intrinsic, *limits)
+    for intrinsic, body in bodies.items():
+        name = re.escape(f"@llvm.{intrinsic}")
+        text = re.sub(name, f"@{intrinsic}", re.sub(f"declare .*{name}.*", "", text)) + body
+    return text
+
+
+def portable_pack(name, bits, low, high):
+    count, run = 512 // bits, 128 // bits
+    order = [x + side + n for x in range(0, count, run) for side in (0, count) for n in range(run)]
+    half, both, narrow = (
+        f"<{count} x i{bits}>",
+        f"<{2 * count} x i{bits}>",
+        f"<{2 * count} x i{bits // 2}>",
+    )
+    mask = f"<{2 * count} x i32> <{', '.join(f'i32 {lane}' for lane in order)}>"
+    return f"""
+        define {narrow} @{name}({half} %a, {half} %b) {{
+        %x = shufflevector {half} %a, {half} %b, {mask}
+        %y = call {both} @llvm.smax({both} %x, {both} splat (i{bits} {low}))
+        %z = call {both} @llvm.smin({both} %y, {both} splat (i{bits} {high}))
+        %r = trunc {both} %z to {narrow}
+        ret {narrow} %r }}"""
+
+
+def portable_dot(dot, lanes):
+    count, name = lanes * dot.group, dot.intrinsics[lanes]
     narrow, wide, sums = f"<{count} x i{32 // dot.group}>", f"<{count} x i32>", f"<{lanes} x i32>"
     lines = [
-        f"define {sums} @dot({f'{sums} %s0, ' * dot.accumulates}{narrow} %x, {narrow} %w) {{",
+        f"define {sums} @{name}({f'{sums} %s0, ' * dot.accumulates}{narrow} %x, {narrow} %w) {{",
         "" if dot.accumulates else f"%s0 = add {sums} zeroinitializer, zeroinitializer",
-        f"%a = {'zext' if 'vpdpbusd' in dot.intrinsic else 'sext'} {narrow} %x to {wide}",
+        f"%a = {'zext' if 'vpdpbusd' in name else 'sext'} {narrow} %x to {wide}",
         f"%b = sext {narrow} %w to {wide}",
         f"%p = mul {wide} %a, %b",
     ]
@@ -141,9 +166,7 @@ def with_portable_dot(text, target):
         mask = ", ".join(f"i32 {lane}" for lane in range(k, count, dot.group))
         lines.append(f"%p{k} = shufflevector {wide} %p, {wide} poison, {sums} <{mask}>")
         lines.append(f"%s{k + 1} = add {sums} %s{k}, %p{k}")
-    name = re.escape(f"@llvm.{dot.intrinsic}")
-    calls = re.sub(name, "@dot", re.sub(f"declare .*{name}.*", "", text))
-    return "\n".join([calls, *lines, f"ret {sums} %s{dot.group}", "}"])
+    return "\n".join(["", *lines, f"ret {sums} %s{dot.group}", "}"])
 
 
 def processor_for(target):

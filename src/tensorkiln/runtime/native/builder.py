@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from tensorkiln.runtime.native.targets import Target
+from tensorkiln.runtime.native.targets import Dot, Target
 from tensorkiln.runtime.native.vectors import (
     FLOAT,
     INDEX,
@@ -76,6 +76,15 @@ class Builder:
         head = f"{vector_type(kind, lanes)} @llvm.{intrinsic}"
         self.declarations.add(f"declare {head}({', '.join(x.type for x in arguments)})")
         return self.emit(f"call {head}({', '.join(map(str, arguments))})", kind, lanes)
+
+    def dot(self, dot: Dot, total: Register, x: Register, weights: Register) -> Register:
+        """Adds to each lane of `total` the products of its group of `x` and of `weights`."""
+        if not dot.intrinsics:
+            return total + x.to(INT) * weights.to(INT)
+        name, operands = dot.intrinsics[total.lanes], (x, weights.to(x.kind))
+        if dot.accumulates:
+            return self.call(name, INT, total.lanes, total, *operands)
+        return total + self.call(name, INT, total.lanes, *operands)
 
     # Control flow.
 
@@ -253,15 +262,40 @@ class Cursor:
         held, view = self.gather(lanes, count), self.view
         if held.kind == FLOAT or view.is_plain_integer:
             return held
-        return held.to(INT, unsigned=view.array.dtype.kind == "u") - view.zero
+        return held.to(INT, unsigned=view.is_unsigned) - view.zero
 
     def store(self, scaled: Register, count: int) -> None:
         """Stores values in units of their scale. Those for an integer type must be rounded."""
-        kind = self.view.kind
-        held = (scaled if kind in (FLOAT, INDEX) else scaled.to(INT)) + self.view.zero
+        kind, zero = self.view.kind, self.view.zero
+        if kind == "i8" and scaled.clamps:  # Clamping last lets the narrowing do it.
+            value, low, high = scaled.clamps
+            target = value.builder.target
+            if target.packs and self.view.is_unsigned and value.lanes // target.lanes in (2, 4):
+                held = _packed(value, zero, low + zero, high + zero)
+            else:
+                held = (value + zero).clamp(low + zero, high + zero)
+        else:
+            held = (scaled if kind in (FLOAT, INDEX) else scaled.to(INT)) + zero
         if kind == "i16":
             held = held.clamp(-(2**15), 2**15 - 1)  # Changes nothing, but narrows in one pack.
         self.scatter(held.to(kind), count)
+
+
+def _packed(value: Register, zero: int, low: int, high: int) -> Register:
+    """Returns the bytes of two or four registers, by packs that work within each 128 bits."""
+    b, lanes = value.builder, value.builder.target.lanes
+    to_words, to_bytes = b.target.packs
+    parts = value.split(value.lanes // lanes)
+    words = [b.call(to_words, "i16", 2 * lanes, *pair) for pair in zip(parts[::2], parts[1::2])]
+    if zero:
+        shift = words[0].like(zero)
+        words = [b.call(f"sadd.sat.v{2 * lanes}i16", "i16", 2 * lanes, x, shift) for x in words]
+    packed = b.call(to_bytes, "i8", 4 * lanes, words[0], words[-1])
+    for name, limit, is_loose in ("umax", low, low == 0), ("umin", high, high == 255):
+        if not is_loose:
+            packed = b.call(f"{name}.v{4 * lanes}i8", "i8", 4 * lanes, packed, packed.like(limit))
+    order = (4 * group + part for part in range(len(parts)) for group in range(lanes // 4))
+    return packed.bits_as(INT, lanes).shuffle(order).bits_as("i8", value.lanes)
 
 
 def offset(indices: Sequence[Index], strides: Sequence[int]) -> Index:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 
 class Dot(NamedTuple):
-    """How int8 layers multiply: each int32 lane gains the products of `group` neighbours."""
+    """How integer layers multiply: each int32 lane gains the products of `group` neighbours."""
 
     group: int
-    activation: str  # The dtype in which quantized tensors are held.
+    dtype: str  # In which it takes activations.
     weight: str
-    intrinsic: str = ""  # With none, plain widening multiplies.
-    accumulates: bool = False  # Whether the intrinsic takes the running sum.
+    intrinsics: Mapping[int, str] = {}  # By their lanes. With none, plain widening multiplies.
+    accumulates: bool = False  # Whether they take the running sum.
 
 
 class Target(NamedTuple):
@@ -21,40 +21,57 @@ class Target(NamedTuple):
     features: frozenset[str]  # As LLVM names them. An intrinsic that the CPU lacks would abort.
     lanes: int  # Of 32 bits, in one register.
     registers: int
-    dot: Dot
+    dots: tuple[Dot, ...]  # The fastest first. The last takes int16.
+    packs: tuple[
+        str, ...
+    ] = ()  # Saturating intrinsics that LLVM does not pick: to int16, to uint8.
+
+    @property
+    def dot(self) -> Dot:
+        """Returns the dot product that decides how quantized tensors are held."""
+        return self.dots[0]
+
+    def dot_on(self, dtype: object) -> Dot:
+        return next(dot for dot in self.dots if dtype == dot.dtype)
 
     @property
     def tile_width(self) -> int:
         """Returns the lanes of the widest tile that still has registers for six rows."""
         return self.lanes * self.registers // 8
 
+    def vectors(self, columns: int) -> list[tuple[int, int]]:
+        """Returns the start and the lanes of each register for a row.
 
-def _target(name: str, features: str, lanes: int, registers: int, dot: Dot) -> Target:
-    return Target(name, frozenset(features.split()), lanes, registers, dot)
-
-
-def _bytes(activation: str, intrinsic: str) -> Dot:
-    return Dot(4, activation, "int8", intrinsic, accumulates=True)
-
-
-def _pairs(intrinsic: str) -> Dot:
-    """Returns a dot product on int16, since x86's byte products without VNNI saturate."""
-    return Dot(2, "int16", "int16", intrinsic)
+        A short rest takes 256 bits, which cost half on a CPU that runs 512 in two steps.
+        """
+        starts, narrow = range(0, columns, self.lanes), min(self.lanes, 8)
+        return [(x, self.lanes if columns - x > narrow else narrow) for x in starts]
 
 
-_AVX2, _AVX512 = "avx2 fma", "avx512f avx512bw avx512vl avx512dq"
+def _vnni(name: str) -> dict[int, str]:
+    return {lanes: f"x86.avx512.{name}.{lanes * 32}" for lanes in (8, 16)}
+
+
+_AVX2, _NEON = frozenset(["avx2", "fma"]), frozenset(["neon"])
+_AVX512 = frozenset(["avx512f", "avx512bw", "avx512vl", "avx512dq"])
+_PACKS = "x86.avx512.packssdw.512", "x86.avx512.packuswb.512"
+_VNNI = (
+    Dot(4, "uint8", "int8", _vnni("vpdpbusd"), accumulates=True),
+    Dot(2, "int16", "int16", _vnni("vpdpwssd"), accumulates=True),
+)
+# Without VNNI, x86's products of bytes saturate.
+_PAIRS = Dot(2, "int16", "int16", {8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"})
+_SDOT = Dot(4, "int8", "int8", {4: "aarch64.neon.sdot.v4i32.v16i8"}, accumulates=True)
 _WIDENING = Dot(1, "int16", "int16")
 
 TARGETS = (  # The best first.
-    _target(
-        "avx512-vnni", f"{_AVX512} avx512vnni", 16, 32, _bytes("uint8", "x86.avx512.vpdpbusd.512")
-    ),
-    _target("avx512", _AVX512, 16, 32, _pairs("x86.avx512.pmaddw.d.512")),
-    _target("avx2-vnni", f"{_AVX2} avxvnni", 8, 16, _bytes("uint8", "x86.avx512.vpdpbusd.256")),
-    _target("avx2", _AVX2, 8, 16, _pairs("x86.avx2.pmadd.wd")),
-    _target("neon-dot", "neon dotprod", 4, 32, _bytes("int8", "aarch64.neon.sdot.v4i32.v16i8")),
-    _target("neon", "neon", 4, 32, _WIDENING),
-    _target("plain", "", 4, 16, _WIDENING),
+    Target("avx512-vnni", _AVX512 | {"avx512vnni"}, 16, 32, _VNNI, _PACKS),
+    Target("avx512", _AVX512, 16, 32, (_PAIRS,)),
+    Target("avx2-vnni", _AVX2 | {"avxvnni"}, 8, 16, _VNNI),
+    Target("avx2", _AVX2, 8, 16, (_PAIRS,)),
+    Target("neon-dot", _NEON | {"dotprod"}, 4, 32, (_SDOT, _WIDENING)),
+    Target("neon", _NEON, 4, 32, (_WIDENING,)),
+    Target("plain", frozenset(), 4, 16, (_WIDENING,)),
 )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,10 +17,11 @@ _REALS = FLOAT, DOUBLE
 class Register:
     """A vector of `lanes` numbers, or with no lanes a scalar. A Python number is a splat."""
 
-    __slots__ = ("builder", "kind", "lanes", "name")
+    __slots__ = ("builder", "clamps", "kind", "lanes", "name")
 
     def __init__(self, builder: Builder, kind: str, lanes: int, name: str) -> None:
         self.builder, self.kind, self.lanes, self.name = builder, kind, lanes, name
+        self.clamps: tuple[Register, int, int] | None = None  # If `saturated` made it, from what.
 
     @property
     def type(self) -> str:
@@ -126,6 +127,12 @@ class Register:
         raised = self if low is None else self.max(low)
         return raised if high is None else raised.min(high)
 
+    def saturated(self, low: int, high: int) -> Register:
+        """Clamps int32 values that are far from overflowing."""
+        result = self.clamp(low, high)
+        result.clamps = self, low, high
+        return result
+
     def apply(self, intrinsic: str) -> Register:
         name = f"{intrinsic}.v{self.lanes}f{32 if self.kind == FLOAT else 64}"
         return self.builder.call(name, self.kind, self.lanes, self)
@@ -169,6 +176,10 @@ class Register:
         instruction = f"shufflevector {self}, {self.like(other)}, {mask}"
         return self.builder.emit(instruction, self.kind, len(picked))
 
+    def split(self, parts: int) -> list[Register]:
+        lanes = self.lanes // parts
+        return [self.shuffle(range(x, x + lanes)) for x in range(0, self.lanes, lanes)]
+
     def spread(self, lanes: int) -> Register:
         """Returns a scalar index in every lane, as int32."""
         return self.to(INT).bits_as(INT, 1).shuffle([0] * lanes)
@@ -178,6 +189,14 @@ class Register:
         if count == lanes == self.lanes:
             return self
         return self.shuffle((lane if lane < count else self.lanes for lane in range(lanes)), rest)
+
+
+def joined(vectors: Sequence[Register]) -> Register:
+    """Returns one vector of the lanes of 2ⁿ equally long ones."""
+    if len(vectors) == 1:
+        return vectors[0]
+    low, high = joined(vectors[: len(vectors) // 2]), joined(vectors[len(vectors) // 2 :])
+    return low.shuffle(range(2 * low.lanes), high)
 
 
 Operand = Register | float

@@ -144,6 +144,10 @@ class View:
         return self.kind in ("i32", "i64")
 
     @property
+    def is_unsigned(self) -> bool:
+        return self.array.dtype.kind == "u"
+
+    @property
     def is_dense(self) -> bool:
         return self.array.flags.c_contiguous
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tensorkiln.runtime.native.builder import Cursor
-from tensorkiln.runtime.native.vectors import Register
+from tensorkiln.runtime.native.vectors import Register, joined
 from tensorkiln.runtime.native.views import Size, View
 
 
@@ -48,3 +48,13 @@ class Epilogue(NamedTuple):
         for function, operands in self.stages:
             value = function(value, *(next(remaining).load(value.lanes, count) for _ in operands))
         next(remaining).store(value, count)
+
+    def finish_row(self, vectors: list[Register], cursors: Sequence[Cursor], count: int) -> None:
+        """Finishes adjacent registers as a few long vectors, so that their chains interleave."""
+        start = 0
+        while vectors:
+            alike = sum(x.lanes == vectors[0].lanes for x in vectors[:4])
+            taken = 1 << alike.bit_length() - 1
+            value, vectors = joined(vectors[:taken]), vectors[taken:]
+            self.finish(value, [x.along(start) for x in cursors], min(value.lanes, count - start))
+            start += value.lanes

@@ -128,9 +128,8 @@ def along(
 
 def folded(vector: Register, combiner: Combiner) -> Register:
     """Combines the lanes into one."""
-    while half := vector.lanes // 2:
-        low, high = vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half))
-        vector = combiner.function(low, high)
+    while vector.lanes > 1:
+        vector = combiner.function(*vector.split(2))
     return vector
 
 

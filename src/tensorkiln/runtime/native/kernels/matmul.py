@@ -65,13 +65,13 @@ class Matmul:
         self.target, self.epilogue = target, epilogue
         *kept, self.columns = epilogue.shape
         self.batch, self.rows = kept[:batch_rank], math.prod(kept[batch_rank:])
-        self.is_integer = left.kind != FLOAT
-        self.group = target.dot.group if self.is_integer else 1
+        self.dot = None if left.kind == FLOAT else target.dot_on(left.array.dtype)
+        self.group = self.dot.group if self.dot else 1
         self.tiling = tiling_for(
             target,
             self.rows,
             self.columns,
-            is_integer=self.is_integer,
+            dot=self.dot,
             width=right.width if isinstance(right, Panels) else None,
             registers_per_sum=self.registers_per_sum,
         )
@@ -94,15 +94,15 @@ class Matmul:
             self.panels = Panels.packed(weights, width, self.run, self.group)
             if left.zero:  # Σ (held − zero) · w = Σ held · w − zero · Σ w
                 bias = (0 if bias is None else bias) - left.zero * right.sum(-2, np.int64)
-        dtype = np.int32 if self.is_integer else np.float32
+        dtype = np.int32 if self.dot else np.float32
         self.bias = None if bias is None else View.constant(padded(bias, -1, width).astype(dtype))
 
     def _weight_dtype(self, right: Array) -> str:
         """Returns the packed type. Integers used once stay narrow: fetching outweighs widening."""
-        if not self.is_integer:
+        if not self.dot:
             return "float32"
         is_narrow = self.tiling.tiles == 1 and np.abs(right).max() < 128
-        return "int8" if is_narrow else self.target.dot.weight
+        return "int8" if is_narrow else self.dot.weight
 
     def emit(self, plan: Plan) -> None:
         """Emits the tasks: each is a tile with every panel, or a block of tiles with one panel."""
@@ -139,14 +139,16 @@ class Matmul:
                 sums = self.accumulate(b, tile, self.left.find(b, *rows), columns)
                 starts = zip(*(result.find(b, *rows) for result in self.results))
                 for vectors, cursors in zip(sums, starts):
-                    self._finish(vectors, [x.along(tile.panel * width) for x in cursors], columns)
+                    self.epilogue.finish_row(
+                        vectors, [x.along(tile.panel * width) for x in cursors], columns
+                    )
 
     def accumulate(
         self, b: Builder, tile: Tile, rows: list[Cursor], columns: int
     ) -> list[list[Register]]:
-        lanes, to_step = self.target.lanes, self.panels.first.strides[-2]
+        to_step = self.panels.first.strides[-2]
         panel = b.at(self.panels.first, *tile.batch) + tile.panel * self.panels.stride
-        unrolled = self.steps if self.steps <= SHORT_RUN else 2 if self.is_integer else 4
+        unrolled = self.steps if self.steps <= SHORT_RUN else 2 if self.dot else 4
         iterations, rest = divmod(self.steps, unrolled)
         to_run = [math.prod(self.loops[axis + 1 :]) * self.steps for axis in range(len(self.loops))]
 
@@ -168,61 +170,41 @@ class Matmul:
             )
             return steps(run, iterations * unrolled, rest, sums) if rest else sums
 
-        starts = range(0, columns, lanes)
+        parts = self.target.vectors(columns)
         if self.bias is None:
-            initial = [b.splat(0, INT if self.is_integer else FLOAT, lanes) for _ in starts]
+            initial = [b.splat(0, INT if self.dot else FLOAT, lanes) for _, lanes in parts]
         else:
             bias = b.at(self.bias, *tile.batch) + tile.panel * self.tiling.width
-            initial = [(bias + start).read(lanes) for start in starts]
+            initial = [(bias + start).read(lanes) for start, lanes in parts]
         sums = b.fold(self.loops, initial * len(rows), whole_run)
-        return [sums[first : first + len(starts)] for first in range(0, len(sums), len(starts))]
+        return [sums[first : first + len(parts)] for first in range(0, len(sums), len(parts))]
 
     def _step(
         self, sums: list[Register], inputs: list[Cursor], weights: Cursor, columns: int
     ) -> list[Register]:
-        lanes, group = self.target.lanes, self.group
-        starts = range(0, columns, lanes)
+        parts, group = self.target.vectors(columns), self.group
         if self.panels.is_packed:
-            vectors = [(weights + start * group).read(lanes * group) for start in starts]
+            vectors = [(weights + x * group).read(lanes * group) for x, lanes in parts]
         else:
-            vectors = [weights.along(x).load(lanes, min(lanes, columns - x)) for x in starts]
+            vectors = [weights.along(x).load(lanes, min(lanes, columns - x)) for x, lanes in parts]
         return self.add_products(sums, inputs, vectors)
 
     def add_products(
         self, sums: list[Register], inputs: list[Cursor], vectors: list[Register]
     ) -> list[Register]:
-        terms = ((x, w) for x in map(self._broadcast, inputs) for w in vectors)
-        return [self._multiply_add(total, *term) for total, term in zip(sums, terms)]
+        widest = vectors[0].lanes
+        broadcasts = (self._broadcast(cursor, widest) for cursor in inputs)
+        terms = ((x.first(w.lanes, w.lanes), w) for x in broadcasts for w in vectors)
+        return [
+            total.builder.dot(self.dot, total, x, w) if self.dot else total + x * w
+            for total, (x, w) in zip(sums, terms)
+        ]
 
-    def _broadcast(self, cursor: Cursor) -> Register:
-        lanes, kind = self.target.lanes, cursor.view.kind
+    def _broadcast(self, cursor: Cursor, lanes: int) -> Register:
         if self.group == 1:
             return cursor.read(1).shuffle([0] * lanes)
-        return cursor.read(1, INT).shuffle([0] * lanes).bits_as(kind, lanes * self.group)
-
-    def _multiply_add(self, total: Register, x: Register, weights: Register) -> Register:
-        if not self.is_integer:
-            return total + x * weights
-        b, dot, weights = total.builder, self.target.dot, weights.to(x.kind)
-        if dot.accumulates:
-            return b.call(dot.intrinsic, INT, total.lanes, total, x, weights)
-        if dot.intrinsic:
-            return total + b.call(dot.intrinsic, INT, total.lanes, x, weights)
-        return total + x.to(INT) * weights.to(INT)
-
-    def _finish(self, vectors: list[Register], cursors: list[Cursor], columns: int) -> None:
-        """Runs the epilogue on several registers as one vector, so that their chains interleave."""
-        start = 0
-        while vectors:
-            joined = 1 << min(len(vectors), 4).bit_length() - 1
-            value, vectors = _joined(vectors[:joined]), vectors[joined:]
-            count = min(value.lanes, columns - start)
-            self.epilogue.finish(value, [cursor.along(start) for cursor in cursors], count)
-            start += count
-
-
-def _joined(vectors: list[Register]) -> Register:
-    if len(vectors) == 1:
-        return vectors[0]
-    low, high = _joined(vectors[: len(vectors) // 2]), _joined(vectors[len(vectors) // 2 :])
-    return low.shuffle(range(2 * low.lanes), high)
+        return (
+            cursor.read(1, INT)
+            .shuffle([0] * (lanes // self.group))
+            .bits_as(cursor.view.kind, lanes)
+        )

@@ -65,7 +65,7 @@ def quantize_rows(plan: Plan, source: View) -> tuple[View, View, View]:
 
     Returns q, z and s, the last two as columns, so that x ≈ (q − z) · s.
     """
-    dtype, column = np.dtype(plan.target.dot.activation), (*source.shape[:-1], 1)
+    dtype, column = np.dtype(plan.target.dot.dtype), (*source.shape[:-1], 1)
     lowest = int(np.iinfo(dtype).min) if dtype.itemsize == 1 else 0
     held = source.like(dtype)
     zeros, steps = View.empty(column, np.int32), View.empty(column, np.float32)
@@ -77,7 +77,7 @@ def quantize_rows(plan: Plan, source: View) -> tuple[View, View, View]:
         row.record(zero, zeros)
         row.record((high - low) / LEVELS, steps)
         limits = lowest, lowest + LEVELS
-        row.map(lambda x: ((x * scale).rounded() + zero).clamp(*limits), Epilogue.into(held))
+        row.map(lambda x: ((x * scale).rounded() + zero).saturated(*limits), Epilogue.into(held))
 
     for row in _rows(plan, source):
         quantize(row)

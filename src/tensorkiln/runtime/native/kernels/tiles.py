@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorkiln.ir import Array
 from tensorkiln.runtime.native.builder import Builder, Cursor, offset
-from tensorkiln.runtime.native.targets import Target
+from tensorkiln.runtime.native.targets import Dot, Target
 from tensorkiln.runtime.native.vectors import INDEX, Index
 from tensorkiln.runtime.native.views import View, merged_axes
 
@@ -30,7 +30,7 @@ def tiling_for(
     rows: int,
     columns: int,
     *,
-    is_integer: bool,
+    dot: Dot | None,
     width: int | None = None,
     registers_per_sum: int = 1,
 ) -> Tiling:
@@ -38,7 +38,7 @@ def tiling_for(
 
     `width` is that of weights which are packed already.
     """
-    spare = 2 if is_integer and not target.dot.accumulates else 1  # Registers.
+    spare = 2 if dot and not dot.accumulates else 1  # Registers.
     row_vectors = math.ceil(columns / target.lanes)
 
     def tiled(vectors: int) -> Tiling:

@@ -16,6 +16,7 @@ from tensorkiln.ir import Array
 from tensorkiln.runtime.native.builder import Builder, Cursor, offset
 from tensorkiln.runtime.native.image import ALIGNMENT, aligned
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
+from tensorkiln.runtime.native.kernels.map_reduce import lanes_for
 from tensorkiln.runtime.native.kernels.matmul import multiply
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.targets import Target
@@ -24,7 +25,7 @@ from tensorkiln.runtime.native.views import Size, View, capacity_of, parts_in
 
 Transform = Callable[[Sequence[Register]], list[Register]]
 
-BYTES_PER_CYCLE = 4  # At which weights that no cache holds arrive.
+BYTES_PER_CYCLE, CACHE_BYTES_PER_CYCLE = 4, 16  # At which weights arrive from memory, or a cache.
 
 
 class Winograd(NamedTuple):
@@ -88,30 +89,31 @@ INTEGER_VARIANTS = _TWO, _four(1, 2, _WHOLE, last=2, gain=24**2)
 FLOAT_VARIANTS = _TWO, _four(*_POINTS, _lagrange(*_POINTS), last=1, gain=1)
 
 
-def best_variant(target: Target, image: View, filter: Array) -> Winograd | None:
+def best_variant(
+    target: Target, image: View, filter: Array, *, stays_in_cache: bool
+) -> Winograd | None:
     """Picks for a padded image and a [3, 3, depth, columns] filter; None if direct is fastest."""
     batch, *sizes, depth = image.shape
-    columns, itemsize = filter.shape[-1], image.array.itemsize
-    if itemsize == 1:  # Transformed inputs outgrow the bytes that these dot products take.
-        return None
-    rate = 2 * target.lanes * (1 if image.kind == FLOAT else target.dot.group)
+    columns, is_float = filter.shape[-1], image.kind == FLOAT
+    bandwidth = CACHE_BYTES_PER_CYCLE if stays_in_cache else BYTES_PER_CYCLE
 
     def cycles(variant: Winograd | None) -> float:
         tile, planes = (variant.tile, variant.span**2) if variant else (1, 9)
         tiles = batch * math.prod(math.ceil((size - 2) / tile) for size in sizes)
-        product = planes * depth * columns * max(tiles / rate, itemsize / BYTES_PER_CYCLE)
+        dot = target.dots[-1] if variant else target.dot
+        group, itemsize = (1, 4) if is_float else (dot.group, np.dtype(dot.weight).itemsize)
+        rate = min(2 * target.lanes, 16) * group
+        product = planes * depth * columns * max(tiles / rate, itemsize / bandwidth)
         transforms = planes * tiles * (depth + columns) * 4 / min(target.lanes, depth)
         return float(product + (transforms if variant else 0))
 
     def is_exact(variant: Winograd) -> bool:
-        magnitudes = np.abs(filter)
-        fits_int16 = magnitudes.max() * np.abs(variant.weights).sum(1).max() ** 2 < 2**15
-        largest_sum = 255 * int(magnitudes.sum((0, 1, 2)).max())
-        return bool(fits_int16 and largest_sum << variant.twos < 2**31)
+        fits_int16 = np.abs(filter).max() * np.abs(variant.weights).sum(1).max() ** 2 < 2**15
+        # Inputs lie in a range of 255 that holds 0, so the weights of one sign bound a sum.
+        one_sign = (np.abs(filter).sum((0, 1, 2)) + np.abs(filter.sum((0, 1, 2)))).max() // 2
+        return bool(fits_int16 and 255 * int(one_sign) << variant.twos < 2**31)
 
-    variants = (
-        FLOAT_VARIANTS if image.kind == FLOAT else [x for x in INTEGER_VARIANTS if is_exact(x)]
-    )
+    variants = FLOAT_VARIANTS if is_float else [x for x in INTEGER_VARIANTS if is_exact(x)]
     usable = [variant for variant in variants if min(sizes) >= variant.span]
     return min([None, *usable], key=cycles)
 
@@ -124,14 +126,16 @@ def convolve(
     is_float, gain = image.kind == FLOAT, variant.gain
     both = np.float32(np.kron(variant.weights, variant.weights) / (gain if is_float else 1))
     weights = (both @ filter.reshape(9, -1).astype(np.float32)).reshape(-1, *filter.shape[2:])
-    inputs = _planes(variant, grid, image.shape[-1], image.array.dtype.name)
+    inputs = _planes(variant, grid, image.shape[-1], "float32" if is_float else "int16")
     products = _planes(variant, grid, columns, "float32" if is_float else "int32")
     inverse = pow(gain >> variant.twos, -1, 2**32)  # Multiplying by it divides, modulo 2³².
 
     def restore(total: Register, bias: Register) -> Register:
         return (total if is_float else total * inverse >> variant.twos) + bias
 
-    biased = epilogue.after(Stage(restore, [View.constant(bias, products.array.dtype)]))
+    if image.zero:  # Σ (held − zero) · w = Σ held · w − zero · Σ w
+        bias = bias - image.zero * filter.sum((0, 1, 2), np.int64)
+    biased = epilogue.after(Stage(restore, [View.constant(bias.astype(products.array.dtype))]))
     _transform_inputs(plan, variant, image, inputs)
     multiply(plan, inputs, weights, None, Epilogue.into(products), batch_rank=1)
     _transform_outputs(plan, variant, products, biased)
@@ -162,15 +166,18 @@ def _both_ways(
     transform: Transform, span: int, corner: Cursor, strides: Sequence[int], lanes: int, count: int
 ) -> Iterator[list[Register]]:
     """Yields the rows of T x Tᵀ for the square x at `corner`, each computed on demand."""
-    columns = [
-        transform([(corner + offset([y, x], strides)).gather(lanes, count) for y in range(span)])
-        for x in range(span)
-    ]
+
+    def load(y: int, x: int) -> Register:
+        held = (corner + offset([y, x], strides)).gather(lanes, count)
+        return held.to("i16", unsigned=corner.view.is_unsigned) if held.kind == "i8" else held
+
+    columns = [transform([load(y, x) for y in range(span)]) for x in range(span)]
     return map(transform, zip(*columns))
 
 
 def _transform_inputs(plan: Plan, variant: Winograd, image: View, planes: View) -> None:
-    span, lanes = variant.span, plan.target.lanes * 4 // image.array.itemsize
+    span, most = variant.span, plan.target.lanes * 4 // planes.array.itemsize
+    lanes = lanes_for(image.shape[-1], most)
     with plan.kernel(planes.sizes[1:3], planes.array.size * 3 / lanes) as b:
         for place, corner in _tiles(b, variant, planes, [size - 2 for size in image.shape[1:3]]):
             for channel, count in b.chunks(image.shape[-1], lanes):

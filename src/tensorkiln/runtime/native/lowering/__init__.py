@@ -52,7 +52,7 @@ def lower(functions: Sequence[Func], target: Target, kept: int = 0) -> tuple[str
     lasts from call to call.
     """
     plan = Plan(target)
-    context = Context(plan, shares_weights=len(functions) > 1)
+    context = Context(plan, functions)
     state = [*map(context.allocate, functions[0].arguments[:kept])]
     entries = []
     for function in functions:

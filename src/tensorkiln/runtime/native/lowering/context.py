@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorkiln.dialects import tfl
+from tensorkiln.dialects.func import Func
 from tensorkiln.dialects.tfl.base import quantized_element, real_values
 from tensorkiln.ir import Array, Op, Value
 from tensorkiln.runtime.native.image import ALIGNMENT
+from tensorkiln.runtime.native.kernels.depthwise import multiplies_bytes
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
 from tensorkiln.runtime.native.kernels.margins import fill_margin
@@ -24,7 +26,7 @@ from tensorkiln.runtime.native.views import Length, Margin, Size, View, capacity
 
 MAX_FUSED = 4  # Each is repeated for every register of a tile, and has an address for every row.
 SMALL_TENSOR = 64 << 10  # Elements that stay in the second-level cache, even as floats.
-
+CACHED_WEIGHTS = 512 << 10  # As many weights stay in some cache from call to call.
 
 T = TypeVar("T")
 
@@ -38,9 +40,12 @@ class Fusion(NamedTuple):
 
 
 class Context:
-    def __init__(self, plan: Plan, *, shares_weights: bool) -> None:
+    def __init__(self, plan: Plan, functions: Sequence[Func]) -> None:
         self.plan = plan
-        self.shares_weights = shares_weights  # Then they are packed to suit any number of rows.
+        layers = [op for x in functions for op in x.body.walk() if isinstance(op, kinds.Layer)]
+        weights = sum(math.prod(op.filter.static_shape) for op in layers)
+        self.weights_stay_in_cache = weights <= CACHED_WEIGHTS
+        self.shares_weights = len(functions) > 1  # Then they are packed to suit any number of rows.
         self.views: dict[Value, View] = {}
         self.extents: dict[Value, list[list[Size]]] = {}  # Of padded values. See `parts`.
         self.numbers: dict[Op, int] = {}  # Each op's position in a walk of its function.
@@ -107,10 +112,14 @@ class Context:
         if value.element in INTEGERS:
             return value.dtype
         is_small = math.prod(value.static_shape) <= SMALL_TENSOR
-        as_floats = is_small and all(isinstance(op, tfl.DepthwiseConv2D) for op in value.users)
+        as_floats = is_small and all(map(self._multiplies_floats, value.users))
         if as_floats or not quantized_element(value):
             return np.dtype(np.float32)
-        return np.dtype(self.plan.target.dot.activation)
+        return np.dtype(self.plan.target.dot.dtype)
+
+    def _multiplies_floats(self, op: Op) -> bool:
+        is_depthwise = isinstance(op, tfl.DepthwiseConv2D)
+        return is_depthwise and not multiplies_bytes(self.plan.target, op.inputs[1].dim(1))
 
     def _image(self, shape: tuple[int, ...], dtype: Any, zero: int, margin: Margin | None) -> View:
         if margin is None:

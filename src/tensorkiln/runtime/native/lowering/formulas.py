@@ -95,7 +95,7 @@ def _integer_sum(op: tfl.Arithmetic) -> Formula | None:
     shift = 21 - math.frexp(max(ratios))[1]
     a, b = (round(ratio * 2**shift) for ratio in ratios)
     b = -b if isinstance(op, tfl.Sub) else b
-    return lambda x, y: (x * a + y * b + 2 ** (shift - 1) >> shift).clamp(*bounds(op))
+    return lambda x, y: (x * a + y * b + 2 ** (shift - 1) >> shift).saturated(*_limits(op))
 
 
 def scale_of(value: Value) -> np.float32:
@@ -103,15 +103,17 @@ def scale_of(value: Value) -> np.float32:
     return np.float32(element.scales if element else 1)
 
 
-def bounds(op: Op) -> tuple[int | None, int | None]:
+def _bounds(op: Op) -> tuple[int | None, int | None]:
+    return getattr(op, "fused_activation_function", tfl.Activation.NONE).bounds
+
+
+def _limits(op: Op) -> tuple[int, int]:
     """Returns the activation's bounds, within the type's, in units of the result's scale."""
-    low, high = getattr(op, "fused_activation_function", tfl.Activation.NONE).bounds
     element = quantized_element(op.result)
-    if element is None:
-        return low, high
+    assert element is not None
     least, most = (
         (limit if bound is None else int(element.quantize(np.array(bound)))) - element.zero_points
-        for bound, limit in zip((low, high), element.limits)
+        for bound, limit in zip(_bounds(op), element.limits)
     )
     return int(least), int(most)
 
@@ -125,7 +127,10 @@ def encode(real: Register, op: Op) -> Register:
     return settle(real * float(1 / scale_of(op.result)), op)
 
 
-def settle(scaled: Register, op: Op) -> Register:
+def settle(scaled: Register, op: Op, *, fits_int32: bool = False) -> Register:
     """Clamps a result in units of its scale, and rounds it if it is quantized."""
-    clamped = scaled.clamp(*bounds(op))
-    return clamped.rounded() if quantized_element(op.result) else clamped
+    if not quantized_element(op.result):
+        return scaled.clamp(*_bounds(op))
+    if fits_int32:  # Then it is clamped off the units that multiply.
+        return scaled.rounded().saturated(*_limits(op))
+    return scaled.clamp(*_limits(op)).rounded()

@@ -47,9 +47,10 @@ def _weights(op: Layer, channel_axis: int) -> _Weights:
         return _Weights(real, bias, Stage(lambda total: settle(total, op)))
     scaled = np.moveaxis(filter, channel_axis, -1) - element.zero_points.astype(np.int16)
     scales = scale_of(op.input) * element.scales.astype(np.float32) / scale_of(op.result)
+    is_shrinking = bool(np.abs(scales).max() < 1 / 4)
 
     def requantize(total: Register, scale: Register) -> Register:
-        return settle(total.to(FLOAT) * scale, op)
+        return settle(total.to(FLOAT) * scale, op, fits_int32=is_shrinking)
 
     return _Weights(scaled, bias, Stage(requantize, [View.constant(scales)]))
 
@@ -59,7 +60,7 @@ def _multiplicand(context: Context, op: Layer, filter: Array) -> View:
     dot = context.plan.target.dot
     limits = np.iinfo(dot.weight)
     fits = op.input.element is not F32 and limits.min <= filter.min() and filter.max() <= limits.max
-    return context.held_as(op.input, dot.activation if fits else np.float32)
+    return context.held_as(op.input, dot.dtype if fits else np.float32)
 
 
 def _padded(context: Context, op: tfl.Convolution, image: View) -> View:
@@ -90,7 +91,8 @@ def _convolve(context: Context, op: tfl.Convolution, weights: _Weights) -> None:
     epilogue = context.epilogue(op, stage)
     groups = image.shape[-1] // filter.shape[2]
     is_plain = (window.sizes, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
-    if is_plain and groups == 1 and (variant := winograd.best_variant(plan.target, image, filter)):
+    choose = partial(winograd.best_variant, stays_in_cache=context.weights_stay_in_cache)
+    if is_plain and groups == 1 and (variant := choose(plan.target, image, filter)):
         winograd.convolve(plan, variant, image, filter, bias, epilogue)
         return
 
