@@ -22,7 +22,7 @@ from tensorkiln.runtime.native.views import Buffer, Length, Size, View, capacity
 
 T = TypeVar("T")
 
-# A kernel does the tasks first ≤ t < stop. `places` holds the offset of each of its buffers, so
+# A kernel does the tasks first ≤ t < stop. `places` holds the offset of each of its views, so
 # layers of one shape share their code.
 PARAMETERS = "ptr %arena, ptr %constants, ptr %places, i64 %first, i64 %stop"
 
@@ -32,7 +32,7 @@ class Builder:
 
     def __init__(self, target: Target, grid: Sequence[Size]) -> None:
         self.target, self._grid = target, grid
-        self.buffers: dict[Buffer, Register] = {}
+        self.places: dict[tuple[Buffer, int], Register] = {}  # By the bytes into a buffer.
         self._scratch: dict[Buffer, Register] = {}
         self.declarations: set[str] = set()
         self._entry: list[str] = []
@@ -185,9 +185,11 @@ class Builder:
 
     def at(self, view: View, *indices: Index) -> Cursor:
         """Returns a cursor at the element of `view` that has these leading indices."""
-        buffer = view.buffer
-        if buffer not in self.buffers and buffer not in self._scratch:
-            name, slot = f"%buffer{len(self.buffers)}", len(self.buffers)
+        buffer, start = view.buffer, offset(indices, view.strides)
+        if buffer in self._scratch:
+            return Cursor(view, self._scratch[buffer]) + (start + view.offset)
+        if (place := (buffer, view.offset * view.array.itemsize)) not in self.places:
+            name, slot = f"%view{len(self.places)}", len(self.places)
             base = "%constants" if buffer.is_constant else "%arena"
             if buffer.is_table:  # The first constant is how far the tables have moved.
                 base = f"{name}.base"
@@ -200,9 +202,8 @@ class Builder:
                 f"{name}.offset = load i64, ptr {name}.place",
                 f"{name} = getelementptr i8, ptr {base}, i64 {name}.offset",
             ]
-            self.buffers[buffer] = Register(self, "ptr", 0, name)
-        pointer = self._scratch.get(buffer) or self.buffers[buffer]
-        return Cursor(view, pointer) + (offset(indices, view.strides) + view.offset)
+            self.places[place] = Register(self, "ptr", 0, name)
+        return Cursor(view, self.places[place]) + start
 
 
 class Cursor:

@@ -1,4 +1,4 @@
-"""Functions of float vectors that have no instruction. Each is good to a few parts in 10⁷."""
+"""Functions of float vectors that have no instruction. Each is good to about a part in 10⁶."""
 
 from __future__ import annotations
 
@@ -15,7 +15,13 @@ _TWO_OVER_PI = 0xA2F9836E4E441529FC2757D1F534DDC0DB6295993C439041  # Times 2¹�
 # 1 / 2π in digits of 29 bits, whose products with a float's 24 are exact in doubles.
 _TURNS_PER_RADIAN = [(_TWO_OVER_PI >> n) % 2**29 * 2.0 ** (n - 194) for n in range(163, 0, -29)]
 _SINE = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
-_ERFC = 0, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429
+_ROUNDER = 1.5 * 2**23 + 127  # A sum with it keeps no fraction.
+# Minimax fits: of exp within ±ln 2 / 2, to 9e-8; and of p in Φ(−x) = p(x)⁻¹⁶, to 5e-8 of GELU.
+_SHORT_EXP = 1, 0.999999706, 0.49999148, 0.166676379, 0.0418981437, 0.00829028631
+_TAIL = (
+    *(2 ** (1 / 16), 0.0520769911, 0.0220629055, 0.00346000318),
+    *(-5.38611876e-06, 7.81012248e-05, -2.16622564e-06, 8.53137524e-07),
+)
 
 
 def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
@@ -46,19 +52,20 @@ def exp(x: Register) -> Register:
 
 
 def exp_of_negative(x: Register) -> Register:
-    """Computes exp for x ≤ 0. What would be subnormal is 0."""
-    return (x < -87).select(x.like(0), _exp_of_normal(x.max(-87)))
+    """Computes exp for x ≤ 0. It is 0 from −87.7 down."""
+    return _coarse_exp(x.max(-88))
 
 
 def _exp_beside_one(x: Register) -> Register:
     """Computes exp for a sum with 1, in which its extremes need not be exact."""
-    return _exp_of_normal(x.clamp(-87, 89))
+    return _coarse_exp(x.clamp(-88, 89))
 
 
-def _exp_of_normal(x: Register) -> Register:
-    """Computes exp in fewer steps, for −87 ≤ x ≤ 89. It is infinite from 88.4 on."""
-    n = (x * math.log2(math.e)).rounded()
-    return polynomial(x - n.to(FLOAT) * math.log(2), _EXP) * _power_of_two(n)
+def _coarse_exp(x: Register) -> Register:
+    """Computes exp in fewer steps, for −88 ≤ x ≤ 89. It is infinite from 88.4 on."""
+    shifted = x * math.log2(math.e) + _ROUNDER  # Its low bits are the exponent field of 2ⁿ.
+    rest = x - (shifted - _ROUNDER) * math.log(2)
+    return polynomial(rest, _SHORT_EXP) * (shifted.bits_as(INT) << 23).bits_as(FLOAT)
 
 
 def _power_of_two(n: Register) -> Register:
@@ -114,10 +121,9 @@ def tanh(x: Register) -> Register:
 
 
 def gelu(x: Register) -> Register:
-    """Computes x · Φ(x), with erfc as in Abramowitz and Stegun 7.1.26."""
-    t = 1 / (abs(x) * (0.3275911 * math.sqrt(0.5)) + 1)
-    tail = polynomial(t, _ERFC) * exp_of_negative(x * x * -0.5) * 0.5
-    return x * (x < 0).select(tail, 1 - tail)
+    """Computes x · Φ(x) = max(x, 0) − |x| · Φ(−|x|)."""
+    size = abs(x).min(64)
+    return x.max(0) - size / square(square(square(square(polynomial(size, _TAIL)))))
 
 
 def tanh_gelu(x: Register) -> Register:

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 SLACK = 4  # Bytes that may be read past a buffer: a dot product's last group meets zero weights.
 WORTH_SPLITTING = 20_000  # Cycles. Below this, moving data between cores costs what is gained.
+MAX_SHARED = 256 << 10  # Bytes. Equal constants up to this, as of each band, are stored once.
 TURNS = 1024  # Jumps after which `run` returns, so that Python can interrupt an endless loop.
 
 # Runs steps from `first` until `stop`, and returns the next. A step without a kernel is a jump.
@@ -81,7 +82,7 @@ done:
 
 class Launch(NamedTuple):
     kernel: int
-    buffers: list[Buffer]
+    places: list[tuple[Buffer, int]]
     tasks: int
     cycles: float
 
@@ -90,7 +91,8 @@ class Jump:
     """Goes to the step `target` if a float of the arena is 0."""
 
     def __init__(self, condition: View, target: int) -> None:
-        self.condition, self.target, self.buffers = condition, target, [condition.buffer]
+        self.target = target
+        self.places = [(condition.buffer, condition.offset * condition.array.itemsize)]
 
 
 class Plan:
@@ -123,7 +125,7 @@ class Plan:
         kernel = self._kernels.setdefault(builder.text(), len(self._kernels))
         self._declarations |= builder.declarations
         tasks = math.prod(map(capacity_of, grid))
-        self.steps.append(Launch(kernel, list(builder.buffers), tasks, cycles))
+        self.steps.append(Launch(kernel, list(builder.places), tasks, cycles))
 
     @contextmanager
     def only_if(self, condition: View) -> Iterator[None]:
@@ -160,7 +162,7 @@ class Plan:
 
     def _uses(self, given: list[Buffer]) -> list[list[Buffer]]:
         """Returns `given`, then each step's buffers. A loop holds what it takes in to its end."""
-        uses = [given, *(list(step.buffers) for step in self.steps)]
+        uses = [given, *([buffer for buffer, _ in step.places] for step in self.steps)]
         first_use = {x: time for time, used in reversed([*enumerate(uses)]) for x in used}
         for end, step in enumerate(self.steps, 1):
             if isinstance(step, Jump) and step.target < end:
@@ -174,12 +176,11 @@ class Plan:
         for step in self.steps:
             if isinstance(step, Jump):
                 rows.append(f"%Step {{ptr null, i64 {len(offsets)}, i64 {step.target}, i1 0}}")
-                offsets.append(_place(step.condition, places))
-                continue
-            kernel, buffers, tasks, cycles = step
-            splits = int(tasks > 1 and cycles > WORTH_SPLITTING)
-            rows.append(f"%Step {{ptr @k{kernel}, i64 {len(offsets)}, i64 {tasks}, i1 {splits}}}")
-            offsets += [places[buffer] for buffer in buffers]
+            else:
+                kernel, _, tasks, cycles = step
+                fields = f"i64 {len(offsets)}, i64 {tasks}, i1 {int(tasks > 1 and cycles > WORTH_SPLITTING)}"
+                rows.append(f"%Step {{ptr @k{kernel}, {fields}}}")
+            offsets += [places[buffer] + start for buffer, start in step.places]
         kernels = [
             f"define internal void @k{number}({PARAMETERS}) nounwind {{\n{text}\n}}"
             for text, number in self._kernels.items()
@@ -224,8 +225,11 @@ def _gather(constants: list[Buffer], places: dict[Buffer, int]) -> tuple[Array, 
     """
     ordered = sorted(dict.fromkeys(constants), key=lambda buffer: buffer.is_table)
     size = ALIGNMENT  # The first word is for `Image.moved_tables`.
+    known: dict[Hashable, int] = {}
     for buffer in ordered:
-        places[buffer], size = size, size + aligned(buffer.array.nbytes + SLACK)
+        content = buffer.array.tobytes() if buffer.array.nbytes <= MAX_SHARED else buffer
+        places[buffer] = known.setdefault(content, size)
+        size = max(size, places[buffer] + aligned(buffer.array.nbytes + SLACK))
     block = pages(size)
     for buffer in ordered:
         block[places[buffer] :][: buffer.array.nbytes] = buffer.array.reshape(-1).view(np.uint8)

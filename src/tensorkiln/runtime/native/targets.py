@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
@@ -42,10 +43,10 @@ class Target(NamedTuple):
     def vectors(self, columns: int) -> list[tuple[int, int]]:
         """Returns the start and the lanes of each register for a row.
 
-        A short rest takes 256 bits, which cost half on a CPU that runs 512 in two steps.
+        A short row may take 256 bits at a time, which cost half where 512 run in two steps.
         """
-        starts, narrow = range(0, columns, self.lanes), min(self.lanes, 8)
-        return [(x, self.lanes if columns - x > narrow else narrow) for x in starts]
+        lanes = min(self.lanes, 8) if math.ceil(columns / 8) in (1, 3) else self.lanes
+        return [(start, lanes) for start in range(0, columns, lanes)]
 
 
 def _vnni(name: str) -> dict[int, str]:

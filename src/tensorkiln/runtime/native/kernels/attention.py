@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ import numpy as np
 from tensorkiln.dialects.nn import MASKED_LOGIT
 from tensorkiln.runtime.native.builder import Builder, Cursor, offset
 from tensorkiln.runtime.native.functions import exp_of_negative
+from tensorkiln.runtime.native.image import ALIGNMENT
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import lanes_for
 from tensorkiln.runtime.native.plan import Plan
@@ -56,6 +58,23 @@ def attend(plan: Plan, attention: Attention, epilogue: Epilogue) -> None:
         for *index, which in b.tasks():
             for count in b.cases(which, whole, whole + bool(rest), widest, rest):
                 _Queries(b, attention, index, which * widest, count).emit(epilogue)
+
+
+class _Block(NamedTuple):
+    """Keys or values, as the last two axes of their view."""
+
+    corner: Cursor
+    rows: int
+    columns: int
+
+    def prefetch(self, b: Builder, part: Index, parts: int) -> None:
+        """Fetches a share of it: its lines lie too far apart for the CPU to foresee."""
+        axes = zip(map(abs, self.corner.view.strides[-2:]), (self.rows, self.columns))
+        (near, length), (far, runs) = sorted(axes)
+        share = math.ceil(runs / parts)
+        for run in b.range(0, share) if near == 1 else ():
+            for start in range(0, length, ALIGNMENT // self.corner.view.array.itemsize):
+                (self.corner + ((part * share + run) * far + start)).prefetch()
 
 
 class _Queries:
@@ -101,6 +120,8 @@ class _Queries:
 
     def _add_block(self, start: Index, size: int) -> None:
         b, (_, key, value, scoring, beta, weighting, _) = self.b, self.attention
+        keys, values = b.at(key, *self.batch, start), b.at(value, *self.batch, 0, start)
+        scores, (depth, value_depth) = self.scores[:size], (key.shape[-1], value.shape[-2])
 
         def score(row: list[Index], peak: list[Register]) -> list[Register]:
             return [peak[0].max(self._update(scoring, start, row[0]))]
@@ -109,7 +130,7 @@ class _Queries:
             power = Stage(lambda x: exp_of_negative((x - peak) * beta))
             return [total[0] + self._update([power], start, row[0])]
 
-        self._multiply(b.at(key, *self.batch, start), self.queries, self.scores[:size], None)
+        self._multiply(keys, self.queries, scores, None, _Block(values, value_depth, size))
         (peak,) = b.fold([size], [self._read(self.peak)], score)
         decay = exp_of_negative((self._read(self.peak) - peak) * beta)
         (total,) = b.fold([size], [self._read(self.total) * decay], exponentiate)
@@ -119,7 +140,8 @@ class _Queries:
             share = 1 / total
             for row in b.range(0, size):
                 self._update([Stage(lambda x: x * share), *weighting], start, row)
-        self._multiply(b.at(value, *self.batch, 0, start), self.scores[:size], self.sums, decay)
+        following = _Block(keys + size * key.strides[-2], size, depth)
+        self._multiply(values, scores, self.sums, decay, following)
 
     def _update(self, stages: Sequence[Stage], start: Index, row: Index) -> Register:
         """Applies stages to one key's scores, in place."""
@@ -130,29 +152,33 @@ class _Queries:
             self.b.at(self.scores, row).write(scores := scores.to(FLOAT))
         return scores
 
-    def _multiply(self, left: Cursor, right: View, result: View, decay: Register | None) -> None:
+    def _multiply(
+        self, left: Cursor, right: View, result: View, decay: Register | None, ahead: _Block
+    ) -> None:
         """Emits result = left · right, plus decay · result if that is given."""
-        b, (to_row, to_step) = self.b, left.view.strides[-2:]
-        vectors = math.ceil(self.lanes / b.target.lanes)
+        b, (to_row, to_step), lanes = self.b, left.view.strides[-2:], self.lanes
+        # Lanes that few queries leave free take adjacent steps, and are summed at the end.
+        ways = math.gcd(max(1, b.target.lanes // lanes), right.shape[0]) if to_step == 1 else 1
+        by_query = [way * lanes + lane for lane in range(lanes) for way in range(ways)]
 
-        def tile(top: Index, height: int) -> None:
-            corner, rows = left + offset([top], [to_row]), range(height)
+        def step(corner: Cursor, depth: list[Index], sums: list[Register]) -> list[Register]:
+            column = corner + offset(depth, [to_step * ways])
+            factor = b.at(right, depth[0] * ways).read(lanes * ways).shuffle(by_query)
+            runs = ((column + row * to_row).read(ways) for row in range(len(sums)))
+            return [s + x.shuffle([*range(ways)] * lanes) * factor for s, x in zip(sums, runs)]
 
-            def step(depth: list[Index], sums: list[Register]) -> list[Register]:
-                column, factor = corner + offset(depth, [to_step]), self._read(right, *depth)
-                scalars = ((column + row * to_row).read(1) for row in rows)
-                return [s + x.shuffle([0] * self.lanes) * factor for s, x in zip(sums, scalars)]
-
-            initial = [
-                self._read(result, top + row) * decay if decay else b.splat(0, FLOAT, self.lanes)
-                for row in rows
-            ]
-            for row, total in enumerate(b.fold(right.shape[:1], initial, step)):
-                b.at(result, top + row).write(total)
-
+        vectors = math.ceil(lanes / b.target.lanes)
         tallest = min(_TALLEST, (b.target.registers - 1) // vectors - 1)
         for top, height in b.chunks(result.shape[0], tallest):
-            tile(top, height)
+            ahead.prefetch(b, top // tallest, math.ceil(result.shape[0] / tallest))
+            zeros = [b.splat(0, FLOAT, lanes * ways)] * height
+            add = partial(step, left + offset([top], [to_row]))
+            for row, total in enumerate(b.fold([right.shape[0] // ways], zeros, add)):
+                while total.lanes > lanes:
+                    even, odd = (total.shuffle(range(x, total.lanes, 2)) for x in (0, 1))
+                    total = even + odd
+                total = total + self._read(result, top + row) * decay if decay else total
+                b.at(result, top + row).write(total)
 
     def _read(self, scratch: View, row: Index = 0) -> Register:
         return self.b.at(scratch, row).read(self.lanes)

@@ -54,7 +54,7 @@ class _Blockwise(Matmul):
 
         def add_block(index: list[Index], totals: list[Register]) -> list[Register]:
             block, inputs = panel + index[0] * length, [row + index[0] * size for row in rows]
-            self.panels.prefetch_next(panel, index[0], tile.use, tile.uses)
+            self.panels.prefetch_next(panel, index[0], 1, tile.use, tile.uses)
             sums = [b.splat(0, INT, lanes)] * len(totals)
             for depth in range(0, size, 2 * group):
                 step = block + depth // 2 * width

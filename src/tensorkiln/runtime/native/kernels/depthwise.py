@@ -27,7 +27,7 @@ def convolve_depthwise(
 ) -> None:
     """Convolves `windows`, [batch, rows, columns, *taps, channels], by [*taps, channels]."""
     tiles, (_, height, width, channels) = _Tiles(plan.target, windows, filter, bias), epilogue.shape
-    most = min(width, plan.target.registers // 2 // tiles.rows)
+    most = min(width, 8)
     pixels = min(range(1, most + 1), key=lambda pixels: math.ceil(width / pixels) * (pixels + 1))
     batch, rows, columns, _ = epilogue.sizes
     with plan.kernel([batch, parts_in(rows, tiles.rows)], math.prod(windows.shape) / 8) as b:
@@ -53,7 +53,7 @@ class _Tiles:
     """Sums `rows` rows of results. Their inputs lie in `span` rows, taken `group` at a time."""
 
     def __init__(self, target: Target, windows: View, filter: Array, bias: Array) -> None:
-        height, (taps, self.columns, channels) = windows.shape[1], filter.shape
+        height, (taps, self.columns, _) = windows.shape[1], filter.shape
         fits = windows.array.dtype == target.dot.dtype and np.abs(filter).max() < 128
         self.dot = target.dot if fits and multiplies_bytes(target, taps) else None
         self.group = self.dot.group if self.dot else 1

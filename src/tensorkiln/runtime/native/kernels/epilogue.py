@@ -53,8 +53,7 @@ class Epilogue(NamedTuple):
         """Finishes adjacent registers as a few long vectors, so that their chains interleave."""
         start = 0
         while vectors:
-            alike = sum(x.lanes == vectors[0].lanes for x in vectors[:4])
-            taken = 1 << alike.bit_length() - 1
+            taken = 1 << min(len(vectors), 4).bit_length() - 1
             value, vectors = joined(vectors[:taken]), vectors[taken:]
             self.finish(value, [x.along(start) for x in cursors], min(value.lanes, count - start))
             start += value.lanes

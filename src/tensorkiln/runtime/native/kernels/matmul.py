@@ -158,7 +158,7 @@ class Matmul:
             depth = offset(run, self.loop_strides) + first * self.group
             done = offset(run, to_run) + first
             inputs, weights = [row + depth for row in rows], panel + done * to_step
-            self.panels.prefetch_next(panel, done, tile.use, tile.uses)
+            self.panels.prefetch_next(panel, done, count, tile.use, tile.uses)
             for each in range(count):
                 at = [x + each * self.group for x in inputs]
                 sums = self._step(sums, at, weights + each * to_step, columns)
@@ -192,9 +192,8 @@ class Matmul:
     def add_products(
         self, sums: list[Register], inputs: list[Cursor], vectors: list[Register]
     ) -> list[Register]:
-        widest = vectors[0].lanes
-        broadcasts = (self._broadcast(cursor, widest) for cursor in inputs)
-        terms = ((x.first(w.lanes, w.lanes), w) for x in broadcasts for w in vectors)
+        broadcasts = (self._broadcast(cursor, vectors[0].lanes) for cursor in inputs)
+        terms = ((x, w) for x in broadcasts for w in vectors)
         return [
             total.builder.dot(self.dot, total, x, w) if self.dot else total + x * w
             for total, (x, w) in zip(sums, terms)

@@ -9,10 +9,12 @@ import numpy as np
 
 from tensorkiln.ir import Array
 from tensorkiln.runtime.native.builder import Builder, Cursor, offset
+from tensorkiln.runtime.native.image import ALIGNMENT
 from tensorkiln.runtime.native.targets import Dot, Target
 from tensorkiln.runtime.native.vectors import INDEX, Index
 from tensorkiln.runtime.native.views import View, merged_axes
 
+AHEAD = 4096  # Bytes, at which weights that only one tile uses are fetched.
 MAX_ROWS = 10  # Each needs a general register for its address.
 
 
@@ -42,13 +44,15 @@ def tiling_for(
     row_vectors = math.ceil(columns / target.lanes)
 
     def tiled(vectors: int) -> Tiling:
-        fitting = ((target.registers - spare) // vectors - 1) // registers_per_sum
+        width = vectors * target.lanes
+        registers = max(len(target.vectors(x)) for x in (min(columns, width), columns % width))
+        fitting = ((target.registers - spare) // registers - 1) // registers_per_sum
         tiles = math.ceil(rows / min(MAX_ROWS, fitting))
         height = math.ceil(rows / tiles)
         short = tiles * height - rows
         if short * 100 < rows:  # Repeating a few rows costs less than compiling a second height.
             short = 0
-        return Tiling(height, tiles, tiles - short, vectors * target.lanes)
+        return Tiling(height, tiles, tiles - short, width)
 
     def cycles(tiling: Tiling) -> float:
         whole, rest = divmod(row_vectors, tiling.width // target.lanes)
@@ -108,12 +112,18 @@ class Panels(NamedTuple):
         first = ordered.reshape(*batch, count, -1, width * group)[..., 0, :, :]
         return Panels(first, math.prod(first.shape[-2:]), width, is_packed=True)
 
-    def prefetch_next(self, panel: Cursor, step: Index, tile: Index, tiles: int) -> None:
+    def prefetch_next(
+        self, panel: Cursor, step: Index, count: int, tile: Index, tiles: int
+    ) -> None:
         """Prefetches this tile's share of the next panel, so that memory always streams."""
-        steps, length = self.first.shape[-2:]
-        if self.is_packed and tiles > 1:
-            share = math.ceil(length / tiles)
-            (panel + (self.stride + (tile * steps + step) * share)).prefetch()
+        (steps, length), line = self.first.shape[-2:], ALIGNMENT // self.first.array.itemsize
+        if not self.is_packed:
+            return
+        share = math.ceil(length / tiles)
+        ahead = self.stride if tiles > 1 else AHEAD // self.first.array.itemsize
+        first = panel + (ahead + (tile * steps + step) * share)
+        for start in range(0, count * share, line):
+            (first + start).prefetch()
 
 
 def padded(array: Array, axis: int, multiple: int) -> Array:

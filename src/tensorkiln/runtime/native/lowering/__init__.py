@@ -9,7 +9,14 @@ from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import Array, Block, Op
 from tensorkiln.runtime.native.image import Entry, Group, Layout
-from tensorkiln.runtime.native.lowering import control_flow, indexing, layers, movement, reductions
+from tensorkiln.runtime.native.lowering import (
+    control_flow,
+    convolutions,
+    indexing,
+    layers,
+    movement,
+    reductions,
+)
 from tensorkiln.runtime.native.lowering.attention import find_attention
 from tensorkiln.runtime.native.lowering.context import Context, Fusion
 from tensorkiln.runtime.native.lowering.norms import find_norm
@@ -18,9 +25,8 @@ from tensorkiln.runtime.native.support import kinds
 from tensorkiln.runtime.native.targets import Target
 
 _RULES: dict[type[Op] | tuple[type[Op], ...], Callable[[Context, Any], None]] = {
-    tfl.Conv2D: layers.convolution,
-    tfl.DepthwiseConv2D: layers.depthwise,
-    tfl.TransposeConv: layers.transposed,
+    tfl.Convolution: convolutions.convolution,
+    tfl.TransposeConv: convolutions.transposed,
     tfl.FullyConnected: layers.fully_connected,
     tfl.BatchMatMul: layers.batch_matmul,
     tfl.MaxPool2D: reductions.max_pool,

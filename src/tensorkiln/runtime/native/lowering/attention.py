@@ -21,7 +21,7 @@ from tensorkiln.runtime.native.kernels.attention import (
 )
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import MAX, map_reduce
-from tensorkiln.runtime.native.lowering.context import Context, Fusion
+from tensorkiln.runtime.native.lowering.context import Context, Fusion, only_user
 from tensorkiln.runtime.native.lowering.formulas import encode, scale_of
 from tensorkiln.runtime.native.lowering.layers import rescaling
 from tensorkiln.runtime.native.support import kinds
@@ -35,7 +35,7 @@ def find_attention(first: Op) -> Fusion | None:
     if not isinstance(first, tfl.BatchMatMul):
         return None
     chain: list[Op] = [first]
-    while len(chain) < MAX_CHAIN and (user := _only_user(chain[-1].result)):
+    while len(chain) < MAX_CHAIN and (user := only_user(chain[-1].result)):
         chain.append(user)
         if not isinstance(user, (tfl.Softmax, tfl.Reshape, *kinds.ELEMENTWISE)):
             break
@@ -48,10 +48,6 @@ def find_attention(first: Op) -> Fusion | None:
     if first.x.dim(-2 if first.adj_x else -1) + block + last.result.dim(-1) > MAX_SCRATCH_ROWS:
         return None
     return Fusion("nn.attention", chain, partial(_lower, chain, softmaxes[0]))
-
-
-def _only_user(value: Value) -> Op | None:
-    return next((op for op in value.users if value.used_once and op.block is value.block), None)
 
 
 def _group_size(chain: list[Op]) -> int | None:

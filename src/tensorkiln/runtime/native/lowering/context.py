@@ -107,6 +107,11 @@ class Context:
         self.views[value] = view
         return self.view(value)
 
+    def stand_in(self, value: Value, dtype: Any = None) -> View:
+        """Returns a view of the shape and type that a value would have, for no kernel to touch."""
+        dtype = np.dtype(dtype or self._dtype_of(value))
+        return View.empty(value.static_shape, dtype, _zero_in(dtype, value))
+
     def _dtype_of(self, value: Value) -> np.dtype[Any]:
         """Returns float32, or the type in which a dot product or depthwise layer takes it."""
         if value.element in INTEGERS:
@@ -163,15 +168,28 @@ class Context:
             image = self.copy(image, framed.with_sizes(image.sizes))
         return image.grown(margin.pads)
 
+    def windowed(self, op: tfl.Convolution | tfl.Pool2D, image: View) -> View:
+        """Returns an op's input with the padding that its windows read."""
+        return self.padded(image, window_margin(op))
+
     def epilogue(self, op: Op, *stages: Stage) -> Epilogue:
         """Returns `stages`, which give the op's result, then the elementwise ops fused after it."""
+        chain, value = self.fuse(op, *stages)
+        return Epilogue.into(self.allocate(value), *chain)
+
+    def fuse(self, op: Op, *stages: Stage) -> tuple[list[Stage], Value]:
+        """Returns the stages of `epilogue`, and the value that they give."""
         value, chain = op.result, list(stages)
         while len(chain) - len(stages) < MAX_FUSED and (users := self._fusible_users(value)):
             chain.append(_gated(*users) if users[1:] else self.stage(users[0], value))
-            self.fused.update(users)
-            self.group = [*self.group, *users]
+            self.absorb(*users)
             value = users[-1].result
-        return Epilogue.into(self.allocate(value), *chain)
+        return chain, value
+
+    def absorb(self, *ops: Op) -> None:
+        """Makes ops a part of the kernel that is being lowered."""
+        self.fused.update(ops)
+        self.group = [*self.group, *ops]
 
     def _fusible_users(self, value: Value) -> list[Op]:
         """Returns its only user, or the gate and the product of `x · gate(x)`."""
@@ -197,6 +215,10 @@ class Context:
             return function(*others[:place], value, *others[place:])
 
         return Stage(apply, [self.view(x) for at, x in enumerate(op.inputs) if at != place])
+
+
+def only_user(value: Value) -> Op | None:
+    return next((op for op in value.users if value.used_once and op.block is value.block), None)
 
 
 def _gated(gate: Op, product: Op) -> Stage:

@@ -19,7 +19,7 @@ from tensorkiln.runtime.native.kernels.map_reduce import (
     map_reduce,
     summed_as,
 )
-from tensorkiln.runtime.native.lowering.context import Context, window_margin
+from tensorkiln.runtime.native.lowering.context import Context
 from tensorkiln.runtime.native.lowering.formulas import decode, encode, scale_of, settle
 from tensorkiln.runtime.native.vectors import FLOAT, Register
 from tensorkiln.runtime.native.views import Length, Size, View, capacity_of
@@ -35,7 +35,7 @@ _COMBINERS: dict[type[common.Reduction], Combiner] = {
 
 
 def _pool(context: Context, op: tfl.Pool2D, combiner: Combiner, stage: Stage) -> None:
-    windows = context.padded(context.view(op.input), window_margin(op)).windows(op.window)
+    windows = context.windowed(op, context.view(op.input)).windows(op.window)
     map_reduce(context.plan, windows.moveaxis(-1, 3), context.epilogue(op, stage), combiner)
 
 
