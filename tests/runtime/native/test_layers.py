@@ -26,6 +26,7 @@ from tensorkiln.dialects import tfl
 from tensorkiln.dialects.common.windows import Window
 from tensorkiln.ir import F16, F32, I8, I32, U8, Module, Quantized, Tensor, const
 from tensorkiln.runtime.native.kernels import matmul, winograd
+from tensorkiln.runtime.native.lowering import bands, convolutions, lower
 
 ELEMENTS = st.sampled_from([F32, INT8])
 ACTIVATIONS = st.sampled_from([tfl.Activation.NONE, tfl.Activation.RELU, tfl.Activation.RELU6])
@@ -113,7 +114,7 @@ def test_rows_meet_large_weights_in_blocks(element):
 
 
 @settings(max_examples=30)
-@given(PAIRS, st.tuples(*[st.integers(1, 21)] * 3), st.tuples(*[st.booleans()] * 3), ELEMENTS)
+@given(PAIRS, st.tuples(*[st.integers(1, 70)] * 3), st.tuples(*[st.booleans()] * 3), ELEMENTS)
 def test_batch_matmul(batch, sizes, flags, element):
     (rows, depth, columns), (adj_x, adj_y, is_constant) = sizes, flags
     x_shape = batch[0], 1, *(rows, depth)[:: -1 if adj_x else 1]
@@ -149,8 +150,9 @@ def test_pools(kind, image, channels, window, strides, padding, element):
     st.integers(1, 21),
     PADDINGS,
     ELEMENTS,
+    st.sampled_from(["avx2", "avx2-vnni"]),
 )
-def test_winograd_equals_direct(variant, height, width, depth, channels, padding, element):
+def test_winograd_equals_direct(variant, height, width, depth, channels, padding, element, target):
     func = graph(
         lambda x: layer(tfl.Conv2D, x, (channels, 3, 3, depth), padding=padding),
         Tensor((2, height, width, depth), element),
@@ -159,7 +161,7 @@ def test_winograd_equals_direct(variant, height, width, depth, channels, padding
     variants = winograd.FLOAT_VARIANTS if element is F32 else winograd.INTEGER_VARIANTS
     for choice in variants[variant], None:
         with mock.patch.object(winograd, "best_variant", return_value=choice):
-            results += guarded(func, samples(func), BY_NAME["avx2"])
+            results += guarded(func, samples(func), BY_NAME[target])
     np.testing.assert_allclose(*results, 0, 1e-5 * np.abs(results[1]).max() * (element is F32))
 
 
@@ -188,9 +190,72 @@ def test_narrow_weights_of_float_layers_are_widened():
     def build(x):
         half = tfl.Dequantize(const(random_array((5, 7)), F16))
         hidden = tfl.FullyConnected(x, half.result, keep_num_dims=True).result
-        return tfl.Conv2D(hidden, constant((3, 1, 1, 5), Quantized(I8, [1, 2, 3], axis=0)))
+        filter = constant((1, 1, 2, 5), Quantized(I8, [1, 2, 3, 4, 5], axis=3))
+        return tfl.DepthwiseConv2D(hidden, filter)
 
     check(build, (1, 1, 2, 7))
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx2-vnni"])
+@pytest.mark.parametrize(("window", "stride"), [(1, 1), (3, 1), (4, 2)])
+def test_a_hybrid_convolution_rounds_each_image_as_xnnpack_does(window, stride, target):
+    element = Quantized(I8, np.float32(np.linspace(0.01, 0.02, 21)), axis=0, limits=(-127, 127))
+    weights = constant((21, window, window, 6), element), constant([21])
+    func = graph(
+        lambda x: tfl.Conv2D(x, *weights, stride_h=stride, **SAME), Tensor((2, 9, 7, 6), F32)
+    )
+    (x,) = samples(func)
+    x[1] = np.abs(x[1]) * 5
+    (expected,) = run(
+        export_tflite(Module.of(func.clone())).to_bytes(), xnnpack=True, x0=x
+    ).values()
+    (found,) = guarded(func, [x], BY_NAME[target])
+    np.testing.assert_allclose(found, expected, 0, 1e-6 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("zero_point", [-128, 0, 127])
+@pytest.mark.parametrize("gain", [1e-3, 0.2, 3e4])
+def test_results_saturate_however_far_out_they_are(gain, zero_point):
+    def build(x):
+        op = tfl.FullyConnected(x, constant((112, 2000), Quantized(I8, 1.0)))
+        return typed(op, Quantized(I8, 1 / 32 / gain, zero_point))
+
+    check(build, (7, 2000), element=INT8)
+
+
+@settings(max_examples=40)
+@given(
+    st.integers(9, 24),
+    st.lists(st.tuples(st.booleans(), st.integers(1, 5), geometries()), min_size=2, max_size=4),
+    st.integers(0, 3),
+    st.sampled_from([1, 3000]),
+    ELEMENTS,
+)
+def test_a_chain_gives_the_same_bits_in_bands(height, layers, padding, band, element):
+    def build(x):
+        for is_depthwise, rows, options in layers:
+            x = tfl.Pad(x, const([[0, 0], [padding, 1], [1, padding], [0, 0]])).result
+            kind, filter = (tfl.DepthwiseConv2D, 1) if is_depthwise else (tfl.Conv2D, 5)
+            x = layer(kind, x, (filter, rows, 2, 5), **options).result
+            assume(x.tensor.size)
+            x = tfl.Maximum(x, constant(x.shape, x.element)).result
+        return {"y": x}
+
+    func = graph(build, Tensor((1, height, 8, 5), element))
+    (whole,) = guarded(func, samples(func))
+    with mock.patch.object(convolutions, "LARGE_IMAGE", 0), mock.patch.object(bands, "BAND", band):
+        np.testing.assert_array_equal(*guarded(func, samples(func)), whole)
+
+
+def test_a_large_image_between_layers_is_never_stored_whole():
+    def build(x):
+        wide = layer(tfl.Conv2D, x, (128, 1, 1, 4)).result
+        wide = layer(tfl.DepthwiseConv2D, wide, (1, 3, 3, 128), **SAME).result
+        return layer(tfl.Conv2D, wide, (4, 1, 1, 128))
+
+    func = graph(build, Tensor((1, 96, 96, 4), F32))
+    assert lower([func], BY_NAME["avx2"])[2].arena_size < 96 * 96 * 128 * 4 / 3
+    assert_matches_numpy(func)
 
 
 def test_every_int8_layer_equals_xnnpack():

@@ -18,7 +18,7 @@ from support.native import (
     typed,
 )
 from tensorkiln.dialects import tfl
-from tensorkiln.ir import F32, I8, Quantized, Tensor, const
+from tensorkiln.ir import F32, I8, I64, Quantized, Tensor, const
 from tensorkiln.runtime.native import llvm
 from tensorkiln.runtime.native.lowering import lower
 from tensorkiln.runtime.native.targets import best_target
@@ -29,6 +29,7 @@ BOTH = pytest.mark.parametrize("element", [F32, INT8], ids=["f32", "int8"])
 def every_kernel(element):
     def build(x):
         same, wide = tfl.Padding.SAME, element if element is F32 else Quantized(I8, 1.1)
+        relu6 = tfl.Activation.RELU6
         thin = tfl.Slice(x, const([0] * 4), const([1, 9, 9, 3])).result
         ops = {
             "winograd": layer(tfl.Conv2D, x, (67, 3, 3, 34), padding=same),
@@ -37,6 +38,10 @@ def every_kernel(element):
             "depthwise": layer(tfl.DepthwiseConv2D, x, (1, 3, 3, 34), padding=same),
             "dense": layer(tfl.FullyConnected, x, (19, 12 * 12 * 34)),
             "matmul": typed(tfl.BatchMatMul(x, x, adj_y=True), wide),
+            "pointwise": layer(tfl.Conv2D, x, (100, 1, 1, 34), fused_activation_function=relu6),
+            "tall": layer(tfl.DepthwiseConv2D, x, (1, 5, 2, 34), stride_h=2),
+            "packed": typed(tfl.BatchMatMul(x, tfl.Neg(x).result, adj_x=True), wide),
+            "sine": tfl.Sin(x),
             "pool": tfl.AveragePool2D(x, 3, 3, 2, 2, same),
             "sum": tfl.Add(x, tfl.ReverseV2(x, const([3])).result),
             "gelu": tfl.Gelu(x),
@@ -44,6 +49,7 @@ def every_kernel(element):
             "softmax": tfl.Softmax(x),
             "log_softmax": tfl.LogSoftmax(thin),
             "mask": (mask := tfl.Less(x, tfl.ReverseV2(x, const([2])).result)),
+            "gather": tfl.Gather(x, tfl.Cast.to(mask.result, I64).result, 3, 3),
             "select": tfl.SelectV2(mask.result, x, constant((), element)),
         }
         return {name: op.result for name, op in ops.items()}
@@ -90,6 +96,13 @@ def test_the_real_target_gets_its_instructions(name, element, instruction, regis
     module = llvm.binding.parse_assembly(lower([every_kernel(element)], processor.target)[0])
     lines = processor.machine().emit_assembly(module).splitlines()
     assert sum(instruction in line and register in line for line in lines) > 50
+
+
+@pytest.mark.parametrize("name", ["avx512-vnni", "avx2-vnni"])
+def test_winograd_tiles_get_the_dot_product_of_int16(name):
+    processor = processor_for(BY_NAME[name])
+    module = llvm.binding.parse_assembly(lower([every_kernel(INT8)], processor.target)[0])
+    assert "vpdpwssd" in processor.machine().emit_assembly(module)
 
 
 def test_a_target_needs_all_of_its_features():

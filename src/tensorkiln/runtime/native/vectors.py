@@ -199,6 +199,24 @@ def joined(vectors: Sequence[Register]) -> Register:
     return low.shuffle(range(2 * low.lanes), high)
 
 
+def interleaved(vectors: Sequence[Register]) -> Register:
+    """Returns the first lane of each of 2ⁿ vectors, then the second, and so on."""
+    lanes = vectors[0].lanes
+    return joined(vectors).shuffle(y * lanes + x for x in range(lanes) for y in range(len(vectors)))
+
+
+def transposed(rows: Sequence[Register]) -> list[Register]:
+    """Transposes n vectors of n lanes, by interleaving their halves log n times."""
+    half = len(rows) // 2
+    zips = [
+        [x + side for x in range(first, first + half) for side in (0, 2 * half)]
+        for first in (0, half)
+    ]
+    for _ in range(half.bit_length()):
+        rows = [a.shuffle(lanes, b) for a, b in zip(rows[:half], rows[half:]) for lanes in zips]
+    return list(rows)
+
+
 Operand = Register | float
 Index = Register | int  # Arithmetic on known indices is Python's own, and emits nothing.
 

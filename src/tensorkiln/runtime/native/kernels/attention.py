@@ -12,7 +12,7 @@ The result is O / l.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -21,12 +21,12 @@ import numpy as np
 from tensorkiln.dialects.nn import MASKED_LOGIT
 from tensorkiln.runtime.native.builder import Builder, Cursor, offset
 from tensorkiln.runtime.native.functions import exp_of_negative
-from tensorkiln.runtime.native.image import ALIGNMENT
+from tensorkiln.runtime.native.image import ALIGNMENT, aligned
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import lanes_for
 from tensorkiln.runtime.native.plan import Plan
-from tensorkiln.runtime.native.vectors import FLOAT, Index, Register
-from tensorkiln.runtime.native.views import View, parts_in
+from tensorkiln.runtime.native.vectors import FLOAT, Index, Register, transposed
+from tensorkiln.runtime.native.views import Length, Size, View, capacity_of, parts_in
 
 KEY_BLOCK = 64
 MAX_SCRATCH_ROWS = 2048  # Each takes up to 256 bytes of the stack.
@@ -38,9 +38,10 @@ _LOWEST = float(np.finfo(np.float32).min)  # Finite, since −∞ − −∞ is 
 class Attention(NamedTuple):
     """All views share their leading axes. The stages' operands are [..., keys, queries]."""
 
-    query: View  # [..., depth, queries]
+    query: View  # [..., queries, depth]
     key: View  # [..., keys, depth]
     value: View  # [..., value depth, keys]
+    keys: Size
     scoring: Sequence[Stage]  # Between the first product and the softmax.
     beta: float  # Above 0.
     weighting: Sequence[Stage]  # After the softmax. They need its sum, so all keys are one block.
@@ -48,13 +49,14 @@ class Attention(NamedTuple):
 
 
 def attend(plan: Plan, attention: Attention, epilogue: Epilogue) -> None:
-    """Emits it, with a result of [..., value depth, queries]."""
-    depth, queries = epilogue.shape[-2:]
+    """Emits it, with a result of [..., queries, value depth]."""
+    *batch, queries, _ = epilogue.sizes
     widest = plan.target.tile_width
-    whole, rest = divmod(queries, widest)
-    grid = [*epilogue.sizes[:-2], parts_in(epilogue.sizes[-1], widest)]
-    work = math.prod(attention.key.shape[-2:]) * math.prod(epilogue.shape) // depth
-    with plan.kernel(grid, work) as b:
+    if isinstance(queries, Length):  # Short inputs should leave few lanes idle.
+        widest = min(widest, 2 * plan.target.lanes)
+    whole, rest = divmod(capacity_of(queries), widest)
+    work = math.prod(attention.key.shape[-2:]) * math.prod(epilogue.shape[:-1])
+    with plan.kernel([*batch, parts_in(queries, widest)], work) as b:
         for *index, which in b.tasks():
             for count in b.cases(which, whole, whole + bool(rest), widest, rest):
                 _Queries(b, attention, index, which * widest, count).emit(epilogue)
@@ -86,28 +88,59 @@ class _Queries:
         self.b, self.attention = b, attention
         self.batch, self.first, self.count = batch, first, count
         self.lanes = lanes = max(_NARROWEST, lanes_for(count, 2 * count))
-        self.keys, depth = attention.key.shape[-2:]
-        self.block = self.keys if attention.weighting else min(self.keys, KEY_BLOCK)
-        sizes = depth, self.block, attention.value.shape[-2], 1, 1
+        self.side = side = min(lanes, b.target.lanes)  # Of the squares that are transposed.
+        keys, self.depth = attention.key.shape[-2:]
+        self.block = keys if attention.weighting else min(keys, KEY_BLOCK)
+        self.value_depth = attention.value.shape[-2]
+        sizes = aligned(self.depth, side), self.block, aligned(self.value_depth, side), 1, 1
         self.queries, self.scores, self.sums, self.peak, self.total = (
             b.scratch(size, lanes) for size in sizes
         )
 
     def emit(self, epilogue: Epilogue) -> None:
-        b, zero = self.b, self.b.splat(0, FLOAT, self.lanes)
-        for row in b.range(0, self.queries.shape[0]):
-            b.at(self.queries, row).write(self._load(self.attention.query, row).to(FLOAT))
+        b, zero, keys = self.b, self.b.splat(0, FLOAT, self.lanes), self.attention.keys
+        self._load_queries()
         for row in b.range(0, self.sums.shape[0]):
             b.at(self.sums, row).write(zero)
         b.at(self.peak).write(zero.like(_LOWEST))
         b.at(self.total).write(zero)
-        for start, size in b.chunks(self.keys, self.block):
+        if isinstance(keys, Length):
+            for block in b.range(0, b.size(parts_in(keys, self.block))):
+                remaining = b.index(b.size(keys) - block * self.block)
+                self._add_block(block * self.block, remaining.min(self.block))
+        for start, size in b.chunks(keys, self.block) if isinstance(keys, int) else ():
             for _ in b.when(size < self.block or self._is_visible(start // self.block)):
                 self._add_block(start, size)
-        share = zero.like(1) if self.attention.weighting else 1 / self._read(self.total)
-        for row in b.range(0, self.sums.shape[0]):
-            cursors = [b.at(view, *self.batch, row, self.first) for view in epilogue.views]
-            epilogue.finish(self._read(self.sums, row) * share, cursors, self.count)
+        self._finish(epilogue)
+
+    def _load_queries(self) -> None:
+        b, side = self.b, self.side
+        for top in b.range(0, self.lanes // side):
+            rows = [b.index(top * side + row).min(self.count - 1) for row in range(side)]
+            cursors = [b.at(self.attention.query, *self.batch, self.first + row) for row in rows]
+            for start, count in b.chunks(self.depth, side):
+                square = [x.along(start).load(side, count).to(FLOAT) for x in cursors]
+                for row, vector in enumerate(transposed(square)):
+                    b.at(self.queries, start + row, top * side).write(vector)
+
+    def _finish(self, epilogue: Epilogue) -> None:
+        """Divides the sums, and turns them back into a row for each query."""
+        b, side = self.b, self.side
+        rows = b.scratch(side, self.sums.shape[0])
+        for top in b.range(0, math.ceil(self.count / side)):
+            share = (
+                1 if self.attention.weighting else 1 / b.at(self.total, 0, top * side).read(side)
+            )
+            for start, _ in b.chunks(self.sums.shape[0], side):
+                square = [b.at(self.sums, start + x, top * side).read(side) for x in range(side)]
+                for row, vector in enumerate(transposed([x * share for x in square])):
+                    b.at(rows, row, start).write(vector)
+            for row in b.range(0, b.index(self.count - top * side).min(side)):
+                place = *self.batch, self.first + top * side + row
+                lanes = lanes_for(self.value_depth, b.target.tile_width)
+                for start, count in b.chunks(self.value_depth, lanes):
+                    cursors = [b.at(view, *place, start) for view in epilogue.views]
+                    epilogue.finish(b.at(rows, row, start).load(lanes, count), cursors, count)
 
     def _is_visible(self, block: Index) -> Register | bool:
         """Tests whether any query may see the block, or has seen nothing but masked keys."""
@@ -118,10 +151,10 @@ class _Queries:
         has_seen = self._read(self.peak) > MASKED_LOGIT / 2
         return (has_seen.select(ceiling, 0) > MASKED_LOGIT).any()
 
-    def _add_block(self, start: Index, size: int) -> None:
-        b, (_, key, value, scoring, beta, weighting, _) = self.b, self.attention
-        keys, values = b.at(key, *self.batch, start), b.at(value, *self.batch, 0, start)
-        scores, (depth, value_depth) = self.scores[:size], (key.shape[-1], value.shape[-2])
+    def _add_block(self, start: Index, size: Index) -> None:
+        b, (_, key, value, _, scoring, beta, weighting, _) = self.b, self.attention
+        keys = _Block(b.at(key, *self.batch, start), self.block, self.depth)
+        values = _Block(b.at(value, *self.batch, 0, start), self.value_depth, self.block)
 
         def score(row: list[Index], peak: list[Register]) -> list[Register]:
             return [peak[0].max(self._update(scoring, start, row[0]))]
@@ -130,7 +163,8 @@ class _Queries:
             power = Stage(lambda x: exp_of_negative((x - peak) * beta))
             return [total[0] + self._update([power], start, row[0])]
 
-        self._multiply(keys, self.queries, scores, None, _Block(values, value_depth, size))
+        for row, scores in self._products(keys, size, self.depth, self.queries, values):
+            b.at(self.scores, row).write(scores)
         (peak,) = b.fold([size], [self._read(self.peak)], score)
         decay = exp_of_negative((self._read(self.peak) - peak) * beta)
         (total,) = b.fold([size], [self._read(self.total) * decay], exponentiate)
@@ -140,8 +174,9 @@ class _Queries:
             share = 1 / total
             for row in b.range(0, size):
                 self._update([Stage(lambda x: x * share), *weighting], start, row)
-        following = _Block(keys + size * key.strides[-2], size, depth)
-        self._multiply(values, scores, self.sums, decay, following)
+        following = keys._replace(corner=keys.corner + self.block * key.strides[-2])
+        for row, sums in self._products(values, self.value_depth, size, self.scores, following):
+            b.at(self.sums, row).write(sums + self._read(self.sums, row) * decay)
 
     def _update(self, stages: Sequence[Stage], start: Index, row: Index) -> Register:
         """Applies stages to one key's scores, in place."""
@@ -152,33 +187,39 @@ class _Queries:
             self.b.at(self.scores, row).write(scores := scores.to(FLOAT))
         return scores
 
-    def _multiply(
-        self, left: Cursor, right: View, result: View, decay: Register | None, ahead: _Block
-    ) -> None:
-        """Emits result = left · right, plus decay · result if that is given."""
-        b, (to_row, to_step), lanes = self.b, left.view.strides[-2:], self.lanes
+    def _products(
+        self, left: _Block, rows: Index, steps: Index, right: View, ahead: _Block
+    ) -> Iterator[tuple[Index, Register]]:
+        """Yields the rows of left · right with their numbers, and fetches `ahead` meanwhile."""
+        b, (to_row, to_step), lanes = self.b, left.corner.view.strides[-2:], self.lanes
         # Lanes that few queries leave free take adjacent steps, and are summed at the end.
-        ways = math.gcd(max(1, b.target.lanes // lanes), right.shape[0]) if to_step == 1 else 1
+        divisor, free = steps if isinstance(steps, int) else 1, max(1, b.target.lanes // lanes)
+        ways = math.gcd(free, divisor) if to_step == 1 else 1
         by_query = [way * lanes + lane for lane in range(lanes) for way in range(ways)]
 
-        def step(corner: Cursor, depth: list[Index], sums: list[Register]) -> list[Register]:
-            column = corner + offset(depth, [to_step * ways])
-            factor = b.at(right, depth[0] * ways).read(lanes * ways).shuffle(by_query)
-            runs = ((column + row * to_row).read(ways) for row in range(len(sums)))
+        def add(starts: list[Cursor], turn: list[Index], sums: list[Register]) -> list[Register]:
+            factor = b.at(right, turn[0] * ways).read(lanes * ways).shuffle(by_query)
+            runs = ((start + offset(turn, [to_step * ways])).read(ways) for start in starts)
             return [s + x.shuffle([*range(ways)] * lanes) * factor for s, x in zip(sums, runs)]
 
-        vectors = math.ceil(lanes / b.target.lanes)
-        tallest = min(_TALLEST, (b.target.registers - 1) // vectors - 1)
-        for top, height in b.chunks(result.shape[0], tallest):
-            ahead.prefetch(b, top // tallest, math.ceil(result.shape[0] / tallest))
+        tallest = min(_TALLEST, (b.target.registers - 1) // math.ceil(lanes / b.target.lanes) - 1)
+        if isinstance(rows, int):
+            tiles = b.chunks(rows, tallest)
+        else:  # The last tile repeats the last row.
+            tiles = ((x * tallest, tallest) for x in b.range(0, (rows + (tallest - 1)) // tallest))
+        for top, height in tiles:
+            ahead.prefetch(b, top // tallest, math.ceil(left.rows / tallest))
+            numbers = [
+                top + x if isinstance(rows, int) else (rows - 1).min(top + x) for x in range(height)
+            ]
+            starts = [left.corner + offset([number], [to_row]) for number in numbers]
             zeros = [b.splat(0, FLOAT, lanes * ways)] * height
-            add = partial(step, left + offset([top], [to_row]))
-            for row, total in enumerate(b.fold([right.shape[0] // ways], zeros, add)):
+            sums = b.fold([steps // ways], zeros, partial(add, starts))
+            for number, total in zip(numbers, sums):
                 while total.lanes > lanes:
                     even, odd = (total.shuffle(range(x, total.lanes, 2)) for x in (0, 1))
                     total = even + odd
-                total = total + self._read(result, top + row) * decay if decay else total
-                b.at(result, top + row).write(total)
+                yield number, total
 
     def _read(self, scratch: View, row: Index = 0) -> Register:
         return self.b.at(scratch, row).read(self.lanes)

@@ -38,7 +38,7 @@ def pack_blocks(target: Target, weights: Array, scales: Array) -> Panels:
 
 def multiply_blocks(plan: Plan, left: View, panels: Panels, epilogue: Epilogue) -> None:
     """Emits [*rows, depth] · weights, with the integers of `left` as they are held."""
-    _Blockwise(plan.target, left, panels, None, epilogue, 0).emit(plan)
+    _Blockwise(plan, left, panels, None, epilogue).emit(plan)
 
 
 class _Blockwise(Matmul):

@@ -16,7 +16,7 @@ from tensorkiln.runtime.native.kernels.epilogue import Epilogue
 from tensorkiln.runtime.native.kernels.tiles import padded
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.targets import Target
-from tensorkiln.runtime.native.vectors import FLOAT, Index, Register, joined
+from tensorkiln.runtime.native.vectors import FLOAT, Index, Register, interleaved
 from tensorkiln.runtime.native.views import View, parts_in
 
 UNROLLED_TAPS = 9
@@ -121,5 +121,4 @@ class _Tiles:
         rows = [
             (cursor + y * to_row).gather(lanes, count) for y in range(min(self.span, self.group))
         ]
-        stacked = joined(rows + rows[-1:] * (self.group - len(rows)))
-        return stacked.shuffle(y * lanes + x for x in range(lanes) for y in range(self.group))
+        return interleaved(rows + rows[-1:] * (self.group - len(rows)))

@@ -7,6 +7,7 @@ multiplies it by one broadcast value for each row. Rows may lie anywhere, so not
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +15,16 @@ import numpy as np
 from tensorkiln.ir import Array
 from tensorkiln.runtime.native.builder import Builder, Cursor, offset
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue
-from tensorkiln.runtime.native.kernels.tiles import Panels, Rows, padded, tiling_for
+from tensorkiln.runtime.native.kernels.row_tables import Rows, row_count
+from tensorkiln.runtime.native.kernels.tiles import Panels, padded, tiling_for
 from tensorkiln.runtime.native.plan import Plan
-from tensorkiln.runtime.native.targets import Target
 from tensorkiln.runtime.native.vectors import FLOAT, INT, Index, Register
-from tensorkiln.runtime.native.views import View, merged_axes
+from tensorkiln.runtime.native.views import Length, Size, View, capacity_of, merged_axes, parts_in
 
 CACHED_WEIGHTS = 128 << 10  # Bytes. Up to this, each tile of rows meets all weights in turn.
 CACHED_ROWS = 200 << 10  # Otherwise, this many bytes of rows meet one panel after another.
 CACHED_RESULTS = 256 << 10  # Larger results are then fetched ahead, while their tile is summed.
+FEW_TILES = 3  # Of dynamic rows: so many fetch the next panel between them.
 SHORT_RUN = 9  # Iterations that are unrolled whole.
 
 
@@ -33,20 +35,21 @@ def multiply(
     bias: Array | None,
     epilogue: Epilogue,
     batch_rank: int = 0,
+    depth: Length | None = None,
 ) -> None:
     """Emits [*batch, *rows, *depth] · [*batch, depth, columns] + [*batch, columns].
 
     The result is [*batch, *rows, columns]. Integers are multiplied as they are held, and `right`
-    then fits the target's weights.
+    then fits the target's weights. `depth` is given if it is dynamic.
     """
-    Matmul(plan.target, left, right, bias, epilogue, batch_rank).emit(plan)
+    Matmul(plan, left, right, bias, epilogue, batch_rank, depth).emit(plan)
 
 
 class Tile(NamedTuple):
     batch: list[Index]
     number: Index
     panel: Index
-    use: Index  # Among the `uses` tiles that use this panel one after another.
+    use: Index  # Among the `uses` tiles that share the fetching of the next panel.
     uses: int
 
 
@@ -55,21 +58,23 @@ class Matmul:
 
     def __init__(
         self,
-        target: Target,
+        plan: Plan,
         left: View,
         right: Array | View | Panels,
         bias: Array | None,
         epilogue: Epilogue,
-        batch_rank: int,
+        batch_rank: int = 0,
+        depth: Length | None = None,
     ) -> None:
-        self.target, self.epilogue = target, epilogue
+        self.target, self.epilogue, target = plan.target, epilogue, plan.target
         *kept, self.columns = epilogue.shape
-        self.batch, self.rows = kept[:batch_rank], math.prod(kept[batch_rank:])
+        self.batch, sizes = epilogue.sizes[:batch_rank], epilogue.sizes[batch_rank:-1]
+        self.rows, self.row_count = math.prod(kept[batch_rank:]), row_count(plan, sizes)
         self.dot = None if left.kind == FLOAT else target.dot_on(left.array.dtype)
         self.group = self.dot.group if self.dot else 1
         self.tiling = tiling_for(
             target,
-            self.rows,
+            self.row_count,
             self.columns,
             dot=self.dot,
             width=right.width if isinstance(right, Panels) else None,
@@ -79,10 +84,13 @@ class Matmul:
 
         # The depth is loops around a run of adjacent values, such as a row of a window.
         left = left.reshape(*kept, *merged_axes([left], len(kept), len(left.shape)))
-        left = left if left.has_dense_rows else left[..., None]
+        left = left if left.has_dense_rows and not depth else left[..., None]
         *self.loops, self.run = left.shape[len(kept) :]
+        self.loop_sizes: Sequence[Size] = [depth] if depth else self.loops
         self.loop_strides, self.steps = left.strides[len(kept) :], math.ceil(self.run / self.group)
-        self.left, *self.results = (Rows(x, batch_rank, len(kept)) for x in (left, *epilogue.views))
+        self.left, *self.results = (
+            Rows(plan, x, batch_rank, sizes) for x in (left, *epilogue.views)
+        )
 
         width = self.tiling.width
         if isinstance(right, Panels):
@@ -106,21 +114,26 @@ class Matmul:
 
     def emit(self, plan: Plan) -> None:
         """Emits the tasks: each is a tile with every panel, or a block of tiles with one panel."""
-        tiles, batches, left = self.tiling.tiles, math.prod(self.batch), self.left.view
-        depth = math.prod(self.loops) * self.run
+        tiles, batches = self.tiling.tiles, math.prod(map(capacity_of, self.batch))
+        left, depth = self.left.view, math.prod(self.loops) * self.run
         row_bytes = depth * left.array.itemsize
         rows_lead = batches == 1 and tiles > 1 and row_bytes * self.columns <= CACHED_WEIGHTS
         footprint = min(self.rows * row_bytes, left.buffer.array.nbytes / batches)
         block = 1 if rows_lead else math.ceil(tiles / math.ceil(footprint / CACHED_ROWS))
-        grid = [*self.batch, math.ceil(tiles / block), 1 if rows_lead else self.panel_count]
+        is_dynamic = isinstance(self.row_count, Length)
+        tile_count = parts_in(self.row_count, self.tiling.rows) if is_dynamic else tiles
+        panels = parts_in(self.epilogue.sizes[-1], self.tiling.width)
+        sharing = min(block, FEW_TILES) if is_dynamic else block
+        grid = [*self.batch, parts_in(tile_count, block), 1 if rows_lead else panels]
         work = batches * self.rows * self.columns * (depth / self.group + 4)
         with plan.kernel(grid, work / self.target.lanes / min(2, self.rows / 4)) as b:
             for *batch, which, own_panel in b.tasks():
-                first = which * block
-                uses = b.index(tiles - first).min(block) if tiles % block else block
+                first, is_even = which * block, tiles % block == 0 and not is_dynamic
+                uses = block if is_even else b.index(b.size(tile_count) - first).min(block)
                 for use in b.range(0, uses):
-                    for panel in b.range(0, self.panel_count) if rows_lead else [own_panel]:
-                        self._emit_tile(b, Tile(batch, first + use, panel, use, block))
+                    share = use if sharing == block else b.index(use).min(sharing - 1)
+                    for panel in b.range(0, b.size(panels)) if rows_lead else [own_panel]:
+                        self._emit_tile(b, Tile(batch, first + use, panel, share, sharing))
 
     def _emit_tile(self, b: Builder, tile: Tile) -> None:
         """Emits a body for each height and width that tiles have."""
@@ -129,7 +142,9 @@ class Matmul:
         large = [x for x in self.results if x.view.buffer.array.nbytes > CACHED_RESULTS]
         for height in b.cases(tile.number, tall, tiles, tallest, tallest - 1):
             row = tile.number * height + (0 if height == tallest else tall)
-            if tall * tallest > self.rows:  # The last tile overlaps the one before.
+            if (
+                tall * tallest > self.rows == self.row_count
+            ):  # The last tile overlaps the one before.
                 row = b.index(row).min(self.rows - height)
             rows = tile.batch, row, height
             for result in large if tile.uses > 1 else ():
@@ -176,7 +191,7 @@ class Matmul:
         else:
             bias = b.at(self.bias, *tile.batch) + tile.panel * self.tiling.width
             initial = [(bias + start).read(lanes) for start, lanes in parts]
-        sums = b.fold(self.loops, initial * len(rows), whole_run)
+        sums = b.fold([*map(b.size, self.loop_sizes)], initial * len(rows), whole_run)
         return [sums[first : first + len(parts)] for first in range(0, len(sums), len(parts))]
 
     def _step(

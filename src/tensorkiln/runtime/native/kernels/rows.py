@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from tensorkiln.runtime.native.builder import Builder
 from tensorkiln.runtime.native.functions import square
-from tensorkiln.runtime.native.kernels.epilogue import Epilogue
-from tensorkiln.runtime.native.kernels.map_reduce import MAX, MIN, SUM, Combiner, along, lanes_for
+from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
+from tensorkiln.runtime.native.kernels.map_reduce import (
+    MAX,
+    MIN,
+    SUM,
+    Combiner,
+    along,
+    lanes_for,
+    map_reduce,
+)
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.vectors import Index, Register
 from tensorkiln.runtime.native.views import View
@@ -65,20 +74,51 @@ def quantize_rows(plan: Plan, source: View) -> tuple[View, View, View]:
 
     Returns q, z and s, the last two as columns, so that x ≈ (q − z) · s.
     """
-    dtype, column = np.dtype(plan.target.dot.dtype), (*source.shape[:-1], 1)
-    lowest = int(np.iinfo(dtype).min) if dtype.itemsize == 1 else 0
-    held = source.like(dtype)
+    held, column = source.like(plan.target.dot.dtype), (*source.shape[:-1], 1)
     zeros, steps = View.empty(column, np.int32), View.empty(column, np.float32)
 
     def quantize(row: _Row) -> None:
-        low, high = row.reduced(MIN).min(0), row.reduced(MAX).max(0)
-        scale = (high > low).select(LEVELS / (high - low), 1)
-        zero = (-low * scale).rounded() + lowest
+        scale, zero, step = _rounding(row.reduced(MIN), row.reduced(MAX), held)
         row.record(zero, zeros)
-        row.record((high - low) / LEVELS, steps)
-        limits = lowest, lowest + LEVELS
-        row.map(lambda x: ((x * scale).rounded() + zero).saturated(*limits), Epilogue.into(held))
+        row.record(step, steps)
+        row.map(lambda x: _rounded(x, scale, zero, held), Epilogue.into(held))
 
     for row in _rows(plan, source):
         quantize(row)
     return held, zeros, steps
+
+
+def quantize_images(plan: Plan, source: View) -> tuple[View, View, View]:
+    """Does as `quantize_rows` for each whole image, which threads share line by line."""
+    batch, height, *_ = source.shape
+    held, lines = source.like(plan.target.dot.dtype), source.reshape(batch, height, -1)
+    lows, highs = (View.empty([batch, height, 1], np.float32) for _ in range(2))
+    scales, zeros, steps = (View.empty([batch, 1, 1, 1], x) for x in ("f4", "i4", "f4"))
+    for row in _rows(plan, lines):
+        row.record(row.reduced(MIN), lows)
+        row.record(row.reduced(MAX), highs)
+    with plan.kernel([batch], 0) as b:
+        for image in b.tasks():
+            low = along(b, b.at(lows[..., 0], *image), [height], MIN)
+            high = along(b, b.at(highs[..., 0], *image), [height], MAX)
+            for value, view in zip(_rounding(low, high, held), (scales, zeros, steps)):
+                b.at(view, *image).write(value)
+    map_reduce(
+        plan, source, Epilogue.into(held, Stage(partial(_rounded, held=held), [scales, zeros]))
+    )
+    return held, zeros, steps
+
+
+def _lowest(held: View) -> int:
+    return int(np.iinfo(held.array.dtype).min) if held.array.itemsize == 1 else 0
+
+
+def _rounding(low: Register, high: Register, held: View) -> tuple[Register, Register, Register]:
+    """Returns 1 / s, z and s for a range."""
+    low, high = low.min(0), high.max(0)
+    scale = (high > low).select(LEVELS / (high - low), 1)
+    return scale, (-low * scale).rounded() + _lowest(held), (high - low) / LEVELS
+
+
+def _rounded(x: Register, scale: Register, zero: Register, held: View) -> Register:
+    return ((x * scale).rounded() + zero).saturated(_lowest(held), _lowest(held) + LEVELS)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorkiln.ir import Array
-from tensorkiln.runtime.native.builder import Builder, Cursor, offset
+from tensorkiln.runtime.native.builder import Cursor
 from tensorkiln.runtime.native.image import ALIGNMENT
 from tensorkiln.runtime.native.targets import Dot, Target
-from tensorkiln.runtime.native.vectors import INDEX, Index
-from tensorkiln.runtime.native.views import View, merged_axes
+from tensorkiln.runtime.native.vectors import Index
+from tensorkiln.runtime.native.views import Length, Size, View, capacity_of
 
 AHEAD = 4096  # Bytes, at which weights that only one tile uses are fetched.
 MAX_ROWS = 10  # Each needs a general register for its address.
@@ -29,7 +29,7 @@ class Tiling(NamedTuple):
 
 def tiling_for(
     target: Target,
-    rows: int,
+    size: Size,
     columns: int,
     *,
     dot: Dot | None,
@@ -41,7 +41,7 @@ def tiling_for(
     `width` is that of weights which are packed already.
     """
     spare = 2 if dot and not dot.accumulates else 1  # Registers.
-    row_vectors = math.ceil(columns / target.lanes)
+    rows, row_vectors = capacity_of(size), math.ceil(columns / target.lanes)
 
     def tiled(vectors: int) -> Tiling:
         width = vectors * target.lanes
@@ -50,7 +50,7 @@ def tiling_for(
         tiles = math.ceil(rows / min(MAX_ROWS, fitting))
         height = math.ceil(rows / tiles)
         short = tiles * height - rows
-        if short * 100 < rows:  # Repeating a few rows costs less than compiling a second height.
+        if short * 100 < rows or isinstance(size, Length):  # Then a few rows are repeated.
             short = 0
         return Tiling(height, tiles, tiles - short, width)
 
@@ -68,25 +68,6 @@ def tiling_for(
         return tiled(width // target.lanes)
     most = min(row_vectors, 6 if rows < 3 else 4)
     return min(map(tiled, range(1, most + 1)), key=cycles)
-
-
-class Rows:
-    """The rows of a view, which are its axes `start` to `stop`. Uneven ones are in a table."""
-
-    def __init__(self, view: View, start: int, stop: int) -> None:
-        sizes = merged_axes([view], start, stop)
-        merged = view.reshape(*view.shape[:start], *sizes, *view.shape[stop:])
-        self.view, self.strides, self.table = view, merged.strides[start:][: len(sizes)], None
-        if len(sizes) > 1:
-            self.table = View.constant(np.tensordot(self.strides, np.indices(sizes), 1), np.int32)
-
-    def find(self, b: Builder, batch: list[Index], first: Index, count: int) -> list[Cursor]:
-        base = b.at(self.view, *batch)
-        if self.table is None:
-            top = base + offset([first], self.strides)
-            return [top + each * self.strides[0] for each in range(count)]
-        entries = b.at(self.table) + first
-        return [base + (entries + each).read().to(INDEX) for each in range(count)]
 
 
 class Panels(NamedTuple):
@@ -117,7 +98,7 @@ class Panels(NamedTuple):
     ) -> None:
         """Prefetches this tile's share of the next panel, so that memory always streams."""
         (steps, length), line = self.first.shape[-2:], ALIGNMENT // self.first.array.itemsize
-        if not self.is_packed:
+        if not self.first.buffer.is_constant or not self.is_packed:
             return
         share = math.ceil(length / tiles)
         ahead = self.stride if tiles > 1 else AHEAD // self.first.array.itemsize

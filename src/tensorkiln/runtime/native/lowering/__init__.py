@@ -79,7 +79,7 @@ def _lower_block(context: Context, block: Block) -> list[Group]:
     ops = [op for op in block if not op.is_terminator and not all(map(tfl.is_weight, op.results))]
     fusions: dict[Op, Fusion] = {}
     for op in ops:
-        fusion = None if op in context.fused else find_attention(op) or find_norm(op)
+        fusion = None if op in context.fused else find_attention(context, op) or find_norm(op)
         if fusion and context.fused.isdisjoint(fusion.ops):
             context.fused.update(fusion.ops)
             fusions[fusion.ops[-1]] = fusion

@@ -23,14 +23,14 @@ from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import MAX, map_reduce
 from tensorkiln.runtime.native.lowering.context import Context, Fusion, only_user
 from tensorkiln.runtime.native.lowering.formulas import encode, scale_of
-from tensorkiln.runtime.native.lowering.layers import rescaling
+from tensorkiln.runtime.native.lowering.layers import multiplies_integers, rescaling
 from tensorkiln.runtime.native.support import kinds
 from tensorkiln.runtime.native.views import View
 
 MAX_CHAIN = 12  # Ops, from one matmul to the other.
 
 
-def find_attention(first: Op) -> Fusion | None:
+def find_attention(context: Context, first: Op) -> Fusion | None:
     """Returns the attention that begins at `first`."""
     if not isinstance(first, tfl.BatchMatMul):
         return None
@@ -44,6 +44,8 @@ def find_attention(first: Op) -> Fusion | None:
         return None
     if last.x is not chain[-2].result or last.adj_x or not _group_size(chain):
         return None
+    if all(multiplies_integers(context, x) for x in (first, last)) and last.x.dim(-1) > KEY_BLOCK:
+        return None  # Its products are faster apart, in integers.
     block = last.x.dim(-1) if _is_weighted(chain, softmaxes[0]) else KEY_BLOCK
     if first.x.dim(-2 if first.adj_x else -1) + block + last.result.dim(-1) > MAX_SCRATCH_ROWS:
         return None
@@ -75,10 +77,13 @@ def _lower(chain: list[Op], softmax: tfl.Softmax, context: Context) -> None:
     *batch, rows, keys = scores = first.result.static_shape
     leading, queries = ([*batch, group], rows // group) if rows > group else ([*batch, 1], group)
 
+    def by_head(view: View) -> View:
+        return view.reshape(*leading, queries, -1)
+
     def by_query(view: View, shape: tuple[int, ...]) -> View:
         """Returns [*leading, columns, queries], of a view that broadcasts to `shape`'s rows."""
         spread = view.broadcast_to([*shape[:-1], view.shape[-1] if view.shape else 1])
-        return spread.reshape(*leading, queries, -1).moveaxis(-1, -2)
+        return by_head(spread).moveaxis(-1, -2)
 
     def shared(value: Value, is_swapped: bool) -> View:
         view = context.held_as(value, np.float32).moveaxis(-1, -2 if is_swapped else -1)
@@ -94,25 +99,27 @@ def _lower(chain: list[Op], softmax: tfl.Softmax, context: Context) -> None:
                 found.append(Stage(context.stage(op, before.result).function, operands))
         return found
 
-    middle, ceilings = chain.index(softmax), None
+    middle, ceilings, length = chain.index(softmax), None, context.sizes(first.result)[-1]
     scoring = [*rescaling(first), *stages(chain[:middle])]
     weighting: list[Stage] = []
     if _is_weighted(chain, softmax):
         weighting = [Stage(partial(encode, op=softmax)), *stages(chain[middle:-1])]
-    elif softmax.beta >= 1 and keys > KEY_BLOCK and (mask := _added_mask(chain[:middle])):
+    elif softmax.beta >= 1 and length == keys > KEY_BLOCK and (mask := _added_mask(chain[:middle])):
         blocks = context.plan.once(("ceilings", mask), partial(_ceilings, context, mask))
         ceilings = by_query(blocks, softmax.input.static_shape)
+    query = context.view(first.x).moveaxis(-1, -2 if first.adj_x else -1)
     attention = Attention(
-        by_query(context.view(first.x).moveaxis(-1, -2 if first.adj_x else -1), scores),
+        by_query(query, scores).moveaxis(-1, -2),
         shared(first.y, not first.adj_y),
         shared(last.y, not last.adj_y),
+        length,
         scoring,
         softmax.beta * float(scale_of(softmax.input)),
         weighting,
         ceilings,
     )
     epilogue = context.epilogue(last, *rescaling(last))
-    attend(context.plan, attention, epilogue.rearranged(lambda view: by_query(view, view.shape)))
+    attend(context.plan, attention, epilogue.rearranged(by_head))
 
 
 def _by_columns(context: Context, value: Value) -> View:

@@ -103,7 +103,10 @@ class Context:
     def allocate(self, value: Value) -> View:
         """Allocates a value, with the margin that its users want."""
         dtype, margin = self._dtype_of(value), _wanted_margin(value)
-        view = self._image(value.static_shape, dtype, _zero_in(dtype, value), margin)
+        order = _wanted_order(value)
+        shape = tuple(value.static_shape[axis] for axis in order)
+        view = self._image(shape, dtype, _zero_in(dtype, value), margin)
+        view = view if margin else view.moveaxis(range(value.rank), order)
         self.views[value] = view
         return self.view(value)
 
@@ -259,6 +262,18 @@ def _wanted_margin(value: Value) -> Margin | None:
         return None
     alike = [margin.pads for margin in margins if margin.fill == margins[0].fill]
     return Margin(np.max(alike, 0).tolist(), margins[0].fill)
+
+
+def _wanted_order(value: Value) -> Sequence[int]:
+    """Returns its axes as they should lie in memory: as after a transpose of whole rows."""
+    user = only_user(value)
+    if isinstance(user, tfl.Transpose) and isinstance(
+        value.op, (tfl.BatchMatMul, *kinds.ELEMENTWISE)
+    ):
+        order = [axis % value.rank for axis in user.perm.ints]
+        if order[-1:] == [value.rank - 1]:
+            return order
+    return range(value.rank)
 
 
 def _staggered(shape: tuple[int, ...], dtype: np.dtype[Any], zero: int) -> View:

@@ -19,9 +19,11 @@ from tensorkiln.runtime.native.kernels.depthwise import convolve_depthwise
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
 from tensorkiln.runtime.native.kernels.matmul import CACHED_WEIGHTS, multiply
+from tensorkiln.runtime.native.lowering import hybrid
 from tensorkiln.runtime.native.lowering.bands import LARGE_IMAGE, Link, run_in_bands
 from tensorkiln.runtime.native.lowering.context import Context, margin_for, only_user, window_margin
 from tensorkiln.runtime.native.lowering.weights import input_dtype, weights_of
+from tensorkiln.runtime.native.support.layers import quantizes_input
 from tensorkiln.runtime.native.vectors import FLOAT
 from tensorkiln.runtime.native.views import Margin, View
 
@@ -33,6 +35,9 @@ class _Layer(NamedTuple):
 
 
 def convolution(context: Context, op: tfl.Convolution) -> None:
+    if isinstance(op, tfl.Conv2D) and quantizes_input(op):
+        hybrid.convolution(context, op)
+        return
     dtype, stage, emit = _layer(context, op)
     image = context.held_as(op.input, dtype) if dtype else context.view(op.input)
     image = context.windowed(op, context.with_dense_rows(image))
@@ -58,7 +63,7 @@ def _suits_bands(op: Op | None) -> bool:
     """Returns whether it is a layer whose weights may be read again for each band."""
     if isinstance(op, tfl.Conv2D):
         is_light = math.prod(op.filter.static_shape) * op.input.dtype.itemsize <= CACHED_WEIGHTS
-        return is_light and not _is_plain(op.window)
+        return is_light and not (_is_plain(op.window) or quantizes_input(op))
     return isinstance(op, tfl.DepthwiseConv2D)
 
 
@@ -69,7 +74,8 @@ def _next_in_bands(context: Context, value: Value) -> tuple[tfl.Convolution, Pad
         return None
     ops, pads = [user := only_user(value)], np.zeros((2, 2), int)
     if isinstance(user, tfl.Pad) and (margin := margin_for(user)):
-        ops, pads = [user, user := only_user(user.result)], np.array(margin.pads)
+        user, pads = only_user(user.result), np.array(margin.pads)
+        ops.append(user)
     if not (isinstance(user, tfl.Convolution) and _suits_bands(user)):
         return None
     if user.window.strides[0] > user.window.spans[0]:  # It skips rows.

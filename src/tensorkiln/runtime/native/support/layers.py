@@ -21,21 +21,24 @@ BLOCK_SIZES = range(8, 257, 8)  # Whole bytes for every dot product, and short e
 
 def quantizes_input(op: tfl.Linear) -> bool:
     """Returns whether a layer rounds its float input to 8 bits, to multiply in integers."""
-    weights = quantized_element(op.filter)
-    if not (isinstance(op, tfl.FullyConnected) and op.input.element is F32 and weights):
+    weights, window = quantized_element(op.filter), op.filter.static_shape[1:]
+    is_whole = isinstance(op, tfl.Conv2D) and op.input.shape[-1] == window[-1]  # Not in groups.
+    if not (
+        (is_whole or isinstance(op, tfl.FullyConnected)) and op.input.element is F32 and weights
+    ):
         return False
-    if unsplat(weights.zero_points).any() or (op.filter.shape[-1] or 0) > MAX_INTEGER_DEPTH:
+    if unsplat(weights.zero_points).any() or math.prod(window) > MAX_INTEGER_DEPTH:
         return False
     if weights.block_size:
         is_packable = weights.storage is I4 and weights.scales.dtype == np.float16
-        return is_packable and weights.block_size in BLOCK_SIZES
+        return is_packable and not is_whole and weights.block_size in BLOCK_SIZES
     return op.filter.dtype == np.int8 and (weights.is_per_tensor or weights.axis == 0)
 
 
 def widens_weights(op: tfl.Linear) -> bool:
     """Returns whether a layer would compute in floats what LiteRT multiplies in integers."""
     is_hybrid = op.input.element is F32 and quantized_element(op.filter)
-    return bool(is_hybrid) and not quantizes_input(op)
+    return bool(is_hybrid) and not (quantizes_input(op) or isinstance(op, tfl.DepthwiseConv2D))
 
 
 def check_layer(op: Layer) -> None:
