@@ -14,7 +14,7 @@ from support.tflite_files import function
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.ir import BOOL, F32, I8, I32, Module, Quantized, Tensor, const
+from tensorkiln.ir import BOOL, F32, I8, I32, Block, Module, Quantized, Region, Tensor, const
 from tensorkiln.runtime.native import llvm, plan
 from tensorkiln.runtime.native.image import Image, aligned
 from tensorkiln.runtime.native.lowering import lower
@@ -70,6 +70,24 @@ def graph(build, *types):
     return function(build, **{f"x{place}": type for place, type in enumerate(types)})
 
 
+def region(build, values=()):
+    block = Block(x.type for x in values)
+    block.append(tfl.Yield(list(build(*block.arguments))))
+    return Region(block)
+
+
+def repeat(count, body, *initial):
+    """Returns the results of `body(turn, *carried)` after `count` turns."""
+    start = [const(0), *initial]
+    test = region(lambda turn, *_: [tfl.Less(turn, count).result], start)
+    step = region(lambda turn, *rest: [tfl.Add(turn, const(1)).result, *body(turn, *rest)], start)
+    return tfl.While(start, test, step).results[1:]
+
+
+def named(values):
+    return {f"y{number}": value for number, value in enumerate(values)}
+
+
 def samples(func, seed=0):
     return [random_array(x.shape, x.element, seed + 2 + x.index) for x in func.arguments]
 
@@ -92,35 +110,44 @@ def check(build, *shapes, element=F32, **options):
 
 
 def guarded(func, inputs, target=None, processor=None):
-    """Each buffer has pages of its own, and ends at one that cannot be read or written."""
-    check_function(func)
-    spans = []
+    return GuardedProgram(func, target, processor)(*inputs)
 
-    def place_apart(uses):
+
+class GuardedProgram(Program):
+    """Each buffer has pages of its own, and ends at one that cannot be read or written."""
+
+    def __init__(self, func, target=None, processor=None, extents=None):
+        check_function(func)
+        self.spans, processor = [], processor or llvm.host()
+        with mock.patch.object(plan, "place_in_arena", self.place_apart):
+            text, constants, layout = lower([func], target or processor.target, 0, extents)
+        if target and target is not processor.target:
+            text = with_portable_dot(text, target)
+        super().__init__(Image(processor.compile(text), constants, layout), [*func.body.walk()], 1)
+        self.arena = self._idle[0].arena
+        self.arena[:] = POISON
+        for *_, end in self.spans:
+            page = ctypes.c_void_p(self.arena.ctypes.data + end)
+            assert ctypes.CDLL(None).mprotect(page, mmap.PAGESIZE, 0) == 0
+
+    def place_apart(self, uses):
         places, end = {}, 0
         for buffer in dict.fromkeys(x for used in uses for x in used):
             size = buffer.array.nbytes
             end += aligned(size + plan.SLACK, mmap.PAGESIZE) + mmap.PAGESIZE
             places[buffer] = end - plan.SLACK - size
-            spans.append((places[buffer], size, end))
+            self.spans.append((places[buffer], size, end))
         return places, end + mmap.PAGESIZE
 
-    processor = processor or llvm.host()
-    with mock.patch.object(plan, "place_in_arena", place_apart):
-        text, constants, layout = lower([func], target or processor.target)
-    if target and target is not processor.target:
-        text = with_portable_dot(text, target)
-    program = Program(Image(processor.compile(text), constants, layout), [*func.body.walk()], 1)
-    arena = program._idle[0].arena
-    arena[:] = POISON
-    for *_, end in spans:
-        page = ctypes.c_void_p(arena.ctypes.data + end)
-        assert ctypes.CDLL(None).mprotect(page, mmap.PAGESIZE, 0) == 0
-    outputs, page = program(*inputs), 0
-    for start, size, end in spans:
-        assert (arena[page:start] == POISON).all() and (arena[start + size : end] == POISON).all()
-        page = end + mmap.PAGESIZE
-    return outputs
+    def __call__(self, *inputs):
+        outputs, arena, page = super().__call__(*inputs), self.arena, 0
+        for start, size, end in self.spans:
+            assert (arena[page:start] == POISON).all() and (
+                arena[start + size : end] == POISON
+            ).all()
+            arena[start : start + size] = POISON
+            page = end + mmap.PAGESIZE
+        return outputs
 
 
 def with_portable_dot(text, target):

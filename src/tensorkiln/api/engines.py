@@ -11,13 +11,12 @@ import numpy as np
 
 from tensorkiln import pipeline
 from tensorkiln.api.source import Source
-from tensorkiln.dialects import common, tfl, tfrt
+from tensorkiln.dialects import tfrt
 from tensorkiln.dialects.func import Signature, signatures
 from tensorkiln.errors import ModelError, UsageError
 from tensorkiln.evaluate import Evaluator
-from tensorkiln.ir import Array, Module, Op
+from tensorkiln.ir import Array, Module
 from tensorkiln.runtime import native, values
-from tensorkiln.runtime.native.support.layers import widens_weights
 
 if TYPE_CHECKING:
     from tensorkiln.runtime.executor import Executor
@@ -47,29 +46,20 @@ def engine_for(source: Source, name: str | None, threads: int) -> Engine:
     if name == "reference":
         return _OneAtATime(source, Evaluator(source.module))
     if name is None and native.is_available():
-        if _suits_litert(source.module):
-            with suppress(ModelError):  # The native engine also runs what does not convert.
-                return _OneAtATime(source, source.on_litert(threads))
+        from tensorkiln.runtime.estimates import native_is_faster
+        from tensorkiln.runtime.executor import Executor
+        from tensorkiln.runtime.padding.dispatch import has_dynamic_length
+
         with suppress(_NotExecutable):
-            return executor_for(source, threads)
+            module = _executable(source)
+            if not native_is_faster(module):
+                with suppress(ModelError):  # The native engine also runs what LiteRT refuses.
+                    litert = source.on_litert(threads)
+                    if not any(has_dynamic_length(x.function) for x in signatures(module)):
+                        litert.prepare()
+                    return _OneAtATime(source, litert)
+            return Executor(module, threads)
     return _OneAtATime(source, source.on_litert(threads))
-
-
-def _suits_litert(module: Module) -> bool:
-    """Returns whether to prefer LiteRT, as for a dynamic length, each of which would compile."""
-    shapes = (x.tensor.shape for each in signatures(module) for x in each.inputs.values())
-    has_dynamic_length = any(shape is None or None in shape[1:] for shape in shapes)
-    return has_dynamic_length or any(map(_is_better_on_litert, module.walk()))
-
-
-def _is_better_on_litert(op: Op) -> bool:
-    """Returns whether it is a loop or recurrent layer, faster there, or a hybrid one
-    that the native engine would compute in floats.
-    """
-    if isinstance(op, tfl.Linear):
-        return widens_weights(op)
-    is_loop = isinstance(op, common.Loop) or op.name == "tf.While"
-    return is_loop or (isinstance(op, tfl.TflOp) and bool(op.states))
 
 
 class _NotExecutable(ModelError):
@@ -78,16 +68,21 @@ class _NotExecutable(ModelError):
 
 def executor_for(source: Source, threads: int, profile: Profile | None = None) -> Executor:
     from tensorkiln.runtime.executor import Executor
-    from tensorkiln.runtime.lowering import without_semantics
 
     native.require()
+    return Executor(_executable(source), threads, profile)
+
+
+def _executable(source: Source) -> Module:
+    from tensorkiln.runtime.lowering import without_semantics
+
     module = source.module
     if not (source.file or tfrt.is_lowered(module)):
         module = pipeline.compile_for_runtime(module)
     if unknown := {op.name: op for op in reversed(without_semantics(module))}:
         lines = "".join(f"\n  {op}" for op in reversed(unknown.values()))
         raise _NotExecutable(f"the native engine does not know what these ops compute:{lines}")
-    return Executor(module, threads, profile)
+    return module
 
 
 class _OneAtATime:

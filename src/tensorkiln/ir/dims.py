@@ -8,7 +8,8 @@ equal in every run. Unequal ones may be too, so only equality proves anything.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 # Past these, a result is unknown, so that no model can make the algebra slow.
@@ -157,6 +158,28 @@ def minimum(a: int | Dim, b: int | Dim) -> int | Dim:
     if isinstance(a, int) and isinstance(b, int):
         return min(a, b)
     return a if a == b else _call("min", frozenset([a, b]))
+
+
+def evaluated(size: int | Dim, symbol: Callable[[Axis], int]) -> int:
+    """Returns a size's value, given those of its symbols. Raises ValueError if it has none."""
+
+    def atom_value(atom: Hashable) -> int:
+        if isinstance(atom, Axis):
+            return symbol(atom)
+        if not isinstance(atom, Call):
+            raise ValueError("a size is not known")
+        values = [evaluated(argument, symbol) for argument in atom.arguments]
+        if atom.function == "//":
+            return values[0] // values[1]
+        if atom.function == "min":
+            return min(values)
+        (widest,) = set(values) - {1} or {1}
+        return widest
+
+    return sum(
+        factor * math.prod(atom_value(atom) ** power for atom, power in monomial)
+        for monomial, factor in _terms(size).items()
+    )
 
 
 def broadcast_dims(dims: set[Dim]) -> Dim:

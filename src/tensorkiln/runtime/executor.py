@@ -1,4 +1,4 @@
-"""The native engine: a module's functions, each lowered for the shapes that it is called with."""
+"""The native engine: a module's functions, each padded or lowered for the shapes of its calls."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from tensorkiln.ir import Array, Block, Module, Region, Value, format_shape
 from tensorkiln.runtime import lowering
 from tensorkiln.runtime.interpreter import Interpreter
 from tensorkiln.runtime.kernels import Kernel
+from tensorkiln.runtime.padding.dispatch import PaddedPrograms, has_dynamic_length
+from tensorkiln.runtime.padding.sizes import Shapes
 from tensorkiln.runtime.passes.calls import CallGraph
 from tensorkiln.runtime.passes.saved_model import lower_saved_model
 
@@ -72,8 +74,13 @@ class Executor:
         if self._is_lowered:
             self._lowered = self._lowered or self._loaded(self._module)
             return self._lowered.entry(name)
-        if all(x.tensor.is_static for x in self._module.symbols()[name].regions[0].arguments):
+        function = self._module.symbols()[name]
+        assert isinstance(function, Func)
+        if all(x.tensor.is_static for x in function.arguments):
             return self._loaded(self._lower(name, ())).entry(name)
+        padded = None
+        if has_dynamic_length(function) and not self.is_stateful:
+            padded = PaddedPrograms(lowering.folded(self._module, name), self.threads)
 
         @lru_cache(MAX_SPECIALIZATIONS)
         def place_for(*shapes: tuple[int, ...]) -> list[Kernel]:
@@ -81,16 +88,18 @@ class Executor:
             return []
 
         def dispatch(*arrays: Array) -> list[Array]:
-            place = place_for(*[getattr(array, "shape", ()) for array in arrays])
+            shapes = tuple([getattr(array, "shape", ()) for array in arrays])  # A handle is a str.
+            if padded and (program := padded.program_for(shapes)):
+                return (self.profile.of_native(program) if self.profile else program)(*arrays)
+            place = place_for(*shapes)
             if not place:
                 with self._compiling:  # Threads that bring the same new shapes compile once.
-                    place[:] = place or [self._specialize(name, arrays)]
+                    place[:] = place or [self._specialize(name, shapes)]
             return place[0](*arrays)
 
         return dispatch
 
-    def _specialize(self, name: str, arrays: tuple[Array, ...]) -> Kernel:
-        shapes = tuple(getattr(array, "shape", ()) for array in arrays)  # A handle is a str.
+    def _specialize(self, name: str, shapes: Shapes) -> Kernel:
         try:
             module = self._lower(name, shapes)
         except ModelError as error:
@@ -101,7 +110,7 @@ class Executor:
             raise DataError(f"the model cannot take inputs of shape {written}: {error}") from error
         return self._loaded(module).entry(name)
 
-    def _lower(self, name: str, shapes: tuple[tuple[int, ...], ...]) -> Module:
+    def _lower(self, name: str, shapes: Shapes) -> Module:
         module = lowering.specialized(self._module, name, shapes)
         lowering.lower(module, threads=self.threads)
         return module

@@ -73,6 +73,11 @@ class LiteRT:
                 self._runners[key] = runner
         return {name: _from_litert(array) for name, array in outputs.items()}
 
+    def prepare(self) -> None:
+        """Raises now what it would refuse in the first call."""
+        with refusals(), quiet():
+            self.interpreter.allocate_tensors()
+
     def tensor(self, subgraph: int, index: int) -> Array:
         """Returns an intermediate tensor after a call, given `keep_tensors`."""
         with refusals():

@@ -96,6 +96,15 @@ def specialized(module: Module, name: str, shapes: Sequence[tuple[int, ...]]) ->
     return Module.of(*copies.values())
 
 
+def folded(module: Module, name: str, shapes: Sequence[tuple[int, ...]] = ()) -> Func:
+    """Returns a copy of one function as its kernels would see it, for these shapes or for any."""
+    copy = specialized(module, name, shapes)
+    _fold(copy)
+    function = copy.symbols()[name]
+    assert isinstance(function, Func)
+    return function
+
+
 def without_semantics(module: Module) -> list[Op]:
     """Returns the ops that neither a kernel nor NumPy can run."""
     ops = (op for function in tfrt.interpreted(module) for op in function.body.walk())

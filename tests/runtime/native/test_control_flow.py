@@ -8,33 +8,25 @@ import pytest
 
 import tensorkiln
 from support.commands import succeed
-from support.native import INT8, assert_matches_numpy, constant, graph, layer, samples
+from support.native import (
+    INT8,
+    assert_matches_numpy,
+    constant,
+    graph,
+    layer,
+    named,
+    region,
+    repeat,
+    samples,
+)
 from tensorkiln.dialects import tfl
 from tensorkiln.errors import ModelError
-from tensorkiln.ir import BOOL, F32, I32, Block, Module, Region, Tensor, const
+from tensorkiln.ir import BOOL, F32, I32, Module, Tensor, const
 from tensorkiln.runtime import native
 from tensorkiln.runtime.native.plan import TURNS
 from tensorkiln.text import print_module
 
 COUNT, MATRIX = Tensor((), I32), Tensor((6, 6), F32)
-
-
-def region(build, values=()):
-    block = Block(x.type for x in values)
-    block.append(tfl.Yield(list(build(*block.arguments))))
-    return Region(block)
-
-
-def repeat(count, body, *initial):
-    """Returns the results of `body(turn, *carried)` after `count` turns."""
-    start = [const(0), *initial]
-    test = region(lambda turn, *_: [tfl.Less(turn, count).result], start)
-    step = region(lambda turn, *rest: [tfl.Add(turn, const(1)).result, *body(turn, *rest)], start)
-    return tfl.While(start, test, step).results[1:]
-
-
-def named(values):
-    return {f"y{number}": value for number, value in enumerate(values)}
 
 
 def assert_loops(build, *types, counts=(0, 1, 5)):

@@ -18,7 +18,7 @@ from tensorkiln.ir import Array
 from tensorkiln.runtime.native.support import check_function, supports
 
 if TYPE_CHECKING:
-    from tensorkiln.runtime.native.image import Image
+    from tensorkiln.runtime.native.image import Extents, Image
     from tensorkiln.runtime.native.program import Program, StatefulProgram
 
 __all__ = ["compile_function", "compile_stateful", "is_available", "require", "supports"]
@@ -33,14 +33,17 @@ def require() -> None:
         raise UsageError("the native engine needs llvmlite: pip install 'tensorkiln[native]'")
 
 
-def compile_function(function: Func, threads: int = 1) -> Program:
-    """Compiles a function that holds only constants, and ops of which `supports` is true."""
+def compile_function(function: Func, threads: int = 1, extents: Extents | None = None) -> Program:
+    """Compiles a function that holds only constants, and ops of which `supports` is true.
+
+    `extents` has the dynamic sizes of a function that runtime/padding has made.
+    """
     require()
     from tensorkiln.runtime.native import cache, llvm
     from tensorkiln.runtime.native.program import Program
 
-    key = cache.key_of(function, llvm.host())
-    image = cache.read(key) or _compiled(key, [function], 0)
+    key = cache.key_of(function, llvm.host(), extents)
+    image = cache.read(key) or _compiled(key, [function], 0, extents)
     return Program(image, list(function.body.walk()), threads)
 
 
@@ -61,7 +64,9 @@ def compile_stateful(
     return StatefulProgram(image, threads)
 
 
-def _compiled(key: bytes, functions: Sequence[Func], kept: int) -> Image:
+def _compiled(
+    key: bytes, functions: Sequence[Func], kept: int, extents: Extents | None = None
+) -> Image:
     from tensorkiln.runtime.native import cache, llvm
     from tensorkiln.runtime.native.image import Image
     from tensorkiln.runtime.native.lowering import lower
@@ -69,7 +74,7 @@ def _compiled(key: bytes, functions: Sequence[Func], kept: int) -> Image:
     for function in functions:
         check_function(function)  # One that is in the cache has passed before.
     try:
-        text, constants, layout = lower(functions, llvm.host().target, kept)
+        text, constants, layout = lower(functions, llvm.host().target, kept, extents)
     except MemoryError:
         raise ModelError("its tensors are too large for the native engine") from None
     image = Image(llvm.host().compile(text), constants, layout)

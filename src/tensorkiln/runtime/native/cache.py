@@ -23,14 +23,14 @@ from tensorkiln.formats.mapping import map_file, release
 from tensorkiln.ir import Array, Quantized, Tensor, Value, unsplat
 from tensorkiln.ir.weights import PackedArray
 from tensorkiln.runtime.native import llvm
-from tensorkiln.runtime.native.image import Entry, Group, Image, Layout, Port, pages
+from tensorkiln.runtime.native.image import Entry, Extents, Group, Image, Layout, Port, pages
 
 MAX_BYTES = 2 << 30  # Beyond this, the entries that were used longest ago go.
 _PART = 8 << 20  # Bytes that one thread hashes.
 _HEADER = struct.Struct("<32sQQQI")  # The key, the sizes of the three parts, and their checksum.
 
 
-def key_of(function: Func, processor: llvm.Processor) -> bytes:
+def key_of(function: Func, processor: llvm.Processor, extents: Extents | None = None) -> bytes:
     """Returns a digest of all that the code depends on, which names are no part of."""
     facts: list[object] = [_generator(), processor]
     arrays: list[Array] = []
@@ -43,6 +43,7 @@ def key_of(function: Func, processor: llvm.Processor) -> bytes:
 
     def define(value: Value) -> None:
         numbers[value] = len(numbers)
+        facts.append(extents and extents.get(value))
         match value.type:
             case Tensor(shape, Quantized() as element):  # Printing its scales would be slow.
                 add_array(element.scales)

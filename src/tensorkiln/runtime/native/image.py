@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from tensorkiln.errors import ModelError
-from tensorkiln.ir import Array
+from tensorkiln.ir import Array, Value
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
@@ -25,6 +25,16 @@ class Port(NamedTuple):
 
     def within(self, arena: Array) -> Array:
         return np.ndarray(self.shape, self.dtype, arena, self.offset, self.strides)
+
+
+class Slot(NamedTuple):
+    """A dynamic size: an entry of a padded function's first argument, and the most that it is."""
+
+    entry: int
+    capacity: int
+
+
+Extents = dict[Value, list[list[int | Slot]]]  # For each axis, the sizes that were merged into it.
 
 
 class Group(NamedTuple):

@@ -177,9 +177,9 @@ class Plan:
             if isinstance(step, Jump):
                 rows.append(f"%Step {{ptr null, i64 {len(offsets)}, i64 {step.target}, i1 0}}")
             else:
-                kernel, _, tasks, cycles = step
-                fields = f"i64 {len(offsets)}, i64 {tasks}, i1 {int(tasks > 1 and cycles > WORTH_SPLITTING)}"
-                rows.append(f"%Step {{ptr @k{kernel}, {fields}}}")
+                splits = int(step.tasks > 1 and step.cycles > WORTH_SPLITTING)
+                fields = f"i64 {len(offsets)}, i64 {step.tasks}, i1 {splits}"
+                rows.append(f"%Step {{ptr @k{step.kernel}, {fields}}}")
             offsets += [places[buffer] + start for buffer, start in step.places]
         kernels = [
             f"define internal void @k{number}({PARAMETERS}) nounwind {{\n{text}\n}}"

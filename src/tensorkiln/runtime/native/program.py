@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import ctypes
 import os
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -67,10 +69,16 @@ class _Frame:
                 cause = f"the index {index} is outside [0, {size})"
                 raise self._ops[number - 1].error(cause) if self._ops else ModelError(cause)
 
-    def call(self, arrays: Sequence[Array]) -> list[Array]:
-        self.fill(arrays)
+    def results(self, corners: Sequence[Any] = ()) -> list[Array]:
+        """Runs the function, and returns its outputs or these parts of them."""
         self.run(self._first, self._stop)
+        if corners:
+            return [port[corner].copy() for port, corner in zip(self.outputs, corners)]
         return [port.copy() for port in self.outputs]
+
+
+def _corner(shape: Sequence[int]) -> Any:
+    return *map(slice, shape), ...
 
 
 class Program:
@@ -79,6 +87,8 @@ class Program:
     def __init__(self, image: Image, ops: Sequence[Op], threads: int) -> None:
         self._code, self._ops = _Code(image, threads), ops
         self._arena_size, (self._entry,), _ = image.layout
+        self._sizes: Sequence[Array] = ()
+        self._corners: Sequence[Any] = ()
         self._idle: list[_Frame] = []
         self._idle.append(self._take())
 
@@ -91,14 +101,30 @@ class Program:
     def __call__(self, *arrays: Array) -> list[Array]:
         frame = self._take()
         try:
-            return frame.call(arrays)
+            self._fill(frame, arrays)
+            return frame.results(self._corners)
         finally:
             self._idle.append(frame)
+
+    def for_sizes(
+        self, lengths: Array, computed: Sequence[Array], results: Sequence[Sequence[int]]
+    ) -> Program:
+        """Returns a padded program as a function of the inputs that have these dynamic sizes."""
+        bound = copy.copy(self)
+        bound._sizes, bound._corners = (lengths, *computed), [*map(_corner, results)]
+        return bound
+
+    def _fill(self, frame: _Frame, arrays: Sequence[Array]) -> None:
+        if not self._sizes:
+            frame.fill(arrays)
+            return
+        for port, array in zip(frame.inputs, (self._sizes[0], *arrays, *self._sizes[1:])):
+            port[_corner(array.shape)] = array
 
     def profile(self, *arrays: Array) -> list[tuple[str, tuple[Op, ...], float]]:
         """Runs one call, and returns the kind, the fused ops and the seconds of each kernel."""
         frame, first, times = self._take(), 0, []
-        frame.fill(arrays)
+        self._fill(frame, arrays)
         for kind, positions, stop in self._entry.groups:
             started = time.perf_counter()
             frame.run(first, stop)
@@ -118,4 +144,5 @@ class StatefulProgram:
         self._frames = [_Frame(self._code, entry, arena, ()) for entry in self.entries]
 
     def call(self, function: int, arrays: Sequence[Array]) -> list[Array]:
-        return self._frames[function].call(arrays)
+        self._frames[function].fill(arrays)
+        return self._frames[function].results()

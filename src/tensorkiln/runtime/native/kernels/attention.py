@@ -108,9 +108,10 @@ class _Queries:
             for block in b.range(0, b.size(parts_in(keys, self.block))):
                 remaining = b.index(b.size(keys) - block * self.block)
                 self._add_block(block * self.block, remaining.min(self.block))
-        for start, size in b.chunks(keys, self.block) if isinstance(keys, int) else ():
-            for _ in b.when(size < self.block or self._is_visible(start // self.block)):
-                self._add_block(start, size)
+        else:
+            for start, size in b.chunks(keys, self.block):
+                for _ in b.when(size < self.block or self._is_visible(start // self.block)):
+                    self._add_block(start, size)
         self._finish(epilogue)
 
     def _load_queries(self) -> None:
@@ -128,15 +129,15 @@ class _Queries:
         b, side = self.b, self.side
         rows = b.scratch(side, self.sums.shape[0])
         for top in b.range(0, math.ceil(self.count / side)):
-            share = (
-                1 if self.attention.weighting else 1 / b.at(self.total, 0, top * side).read(side)
-            )
+            first = top * side
+            total = b.at(self.total, 0, first).read(side)
+            share = total.like(1) if self.attention.weighting else 1 / total
             for start, _ in b.chunks(self.sums.shape[0], side):
-                square = [b.at(self.sums, start + x, top * side).read(side) for x in range(side)]
-                for row, vector in enumerate(transposed([x * share for x in square])):
-                    b.at(rows, row, start).write(vector)
-            for row in b.range(0, b.index(self.count - top * side).min(side)):
-                place = *self.batch, self.first + top * side + row
+                square = [b.at(self.sums, start + x, first).read(side) * share for x in range(side)]
+                for lane, vector in enumerate(transposed(square)):
+                    b.at(rows, lane, start).write(vector)
+            for row in b.range(0, b.index(self.count - first).min(side)):
+                place = *self.batch, self.first + first + row
                 lanes = lanes_for(self.value_depth, b.target.tile_width)
                 for start, count in b.chunks(self.value_depth, lanes):
                     cursors = [b.at(view, *place, start) for view in epilogue.views]

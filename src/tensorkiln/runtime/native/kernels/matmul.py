@@ -7,7 +7,7 @@ multiplies it by one broadcast value for each row. Rows may lie anywhere, so not
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -137,26 +137,34 @@ class Matmul:
 
     def _emit_tile(self, b: Builder, tile: Tile) -> None:
         """Emits a body for each height and width that tiles have."""
-        tallest, tiles, tall, width = self.tiling
-        whole, rest = divmod(self.columns, width)
+        whole, rest = divmod(self.columns, self.tiling.width)
         large = [x for x in self.results if x.view.buffer.array.nbytes > CACHED_RESULTS]
-        for height in b.cases(tile.number, tall, tiles, tallest, tallest - 1):
-            row = tile.number * height + (0 if height == tallest else tall)
-            if (
-                tall * tallest > self.rows == self.row_count
-            ):  # The last tile overlaps the one before.
-                row = b.index(row).min(self.rows - height)
+        left = tile.panel * self.tiling.width
+        for row, height in self._extents(b, tile.number):
             rows = tile.batch, row, height
             for result in large if tile.uses > 1 else ():
                 for cursor in result.find(b, *rows):
-                    cursor.along(tile.panel * width).prefetch()
-            for columns in b.cases(tile.panel, whole, self.panel_count, width, rest):
+                    cursor.along(left).prefetch()
+            for columns in b.cases(tile.panel, whole, self.panel_count, self.tiling.width, rest):
                 sums = self.accumulate(b, tile, self.left.find(b, *rows), columns)
                 starts = zip(*(result.find(b, *rows) for result in self.results))
                 for vectors, cursors in zip(sums, starts):
-                    self.epilogue.finish_row(
-                        vectors, [x.along(tile.panel * width) for x in cursors], columns
-                    )
+                    self.epilogue.finish_row(vectors, [x.along(left) for x in cursors], columns)
+
+    def _extents(self, b: Builder, number: Index) -> Iterator[tuple[Index, int]]:
+        """Yields a tile's first row and height, for each height that it may have."""
+        tallest, tiles, tall = self.tiling[:3]
+        if isinstance(self.row_count, Length):  # The last tile may be a third or two as tall.
+            third = math.ceil(tallest / 3)
+            rows = b.index(b.size(self.row_count) - number * tallest).min(tallest)
+            for thirds in range(math.ceil(tallest / third)):
+                for _ in b.when(((rows - 1) // third).equals(thirds)):
+                    yield number * tallest, min(tallest, (thirds + 1) * third)
+            return
+        for height in b.cases(number, tall, tiles, tallest, tallest - 1):
+            row = number * height + (0 if height == tallest else tall)
+            overlaps = tall * tallest > self.rows  # Then the last tile repeats a few rows.
+            yield b.index(row).min(self.rows - height) if overlaps else row, height
 
     def accumulate(
         self, b: Builder, tile: Tile, rows: list[Cursor], columns: int

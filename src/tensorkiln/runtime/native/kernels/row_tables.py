@@ -16,7 +16,7 @@ _LANES = 16  # Of a table's stores, and more than the rows of any tile.
 
 
 class Rows:
-    """The rows of a view, which are its axes of `sizes` from `start`. Uneven ones are in a table."""
+    """The rows of a view: its axes of `sizes`, from `start`. Uneven ones are in a table."""
 
     def __init__(self, plan: Plan, view: View, start: int, sizes: Sequence[Size]) -> None:
         stop, self.view, self.table = start + len(sizes), view, None

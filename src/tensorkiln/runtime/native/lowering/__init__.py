@@ -8,7 +8,7 @@ from typing import Any
 from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.func import Func
 from tensorkiln.ir import Array, Block, Op
-from tensorkiln.runtime.native.image import Entry, Group, Layout
+from tensorkiln.runtime.native.image import Entry, Extents, Group, Layout
 from tensorkiln.runtime.native.lowering import (
     control_flow,
     convolutions,
@@ -51,7 +51,9 @@ _RULES: dict[type[Op] | tuple[type[Op], ...], Callable[[Context, Any], None]] = 
 }
 
 
-def lower(functions: Sequence[Func], target: Target, kept: int = 0) -> tuple[str, Array, Layout]:
+def lower(
+    functions: Sequence[Func], target: Target, kept: int = 0, extents: Extents | None = None
+) -> tuple[str, Array, Layout]:
     """Returns the text of an LLVM module, the constants that it reads, and how to call it.
 
     The first `kept` arguments are no ports. They are memory that the functions share, and that
@@ -67,7 +69,8 @@ def lower(functions: Sequence[Func], target: Target, kept: int = 0) -> tuple[str
         context.numbers = {op: number for number, op in enumerate(function.body.walk())}
         first, context.faults = len(plan.steps), []
         with plan.scope():
-            inputs = [*map(context.input_port, function.arguments[kept:])]
+            inputs = [context.lengths_port(function.arguments[0], extents)] if extents else []
+            inputs += map(context.input_port, function.arguments[kept + len(inputs) :])
             groups = [Group("", [], len(plan.steps)), *_lower_block(context, function.body.block)]
             outputs = [*map(context.output_port, function.returned)]
         groups.append(Group("", [], len(plan.steps)))
@@ -79,7 +82,9 @@ def _lower_block(context: Context, block: Block) -> list[Group]:
     ops = [op for op in block if not op.is_terminator and not all(map(tfl.is_weight, op.results))]
     fusions: dict[Op, Fusion] = {}
     for op in ops:
-        fusion = None if op in context.fused else find_attention(context, op) or find_norm(op)
+        fusion = (
+            None if op in context.fused else find_attention(context, op) or find_norm(context, op)
+        )
         if fusion and context.fused.isdisjoint(fusion.ops):
             context.fused.update(fusion.ops)
             fusions[fusion.ops[-1]] = fusion

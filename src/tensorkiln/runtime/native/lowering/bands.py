@@ -86,7 +86,7 @@ class _Band:
     def advance(
         self, start: int, stop: int, first: int, end: int
     ) -> tuple[View | None, View | None]:
-        """Readies the input of these results. Returns it, and where its rows `first` to `end` go."""
+        """Readies the input of these results. Returns it, and its part from `first` to `end`."""
         if start == stop:
             return None, None
         context, link, rows = self._context, self._link, self._rows

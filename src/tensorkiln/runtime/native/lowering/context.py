@@ -12,11 +12,11 @@ from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func
 from tensorkiln.dialects.tfl.base import quantized_element, real_values
 from tensorkiln.ir import Array, Op, Value
-from tensorkiln.runtime.native.image import ALIGNMENT
+from tensorkiln.runtime.native.image import ALIGNMENT, Extents
 from tensorkiln.runtime.native.kernels.depthwise import multiplies_bytes
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
-from tensorkiln.runtime.native.kernels.margins import fill_margin
+from tensorkiln.runtime.native.kernels.margins import fill_band, fill_margin
 from tensorkiln.runtime.native.lowering.formulas import formula
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.support import kinds
@@ -25,6 +25,7 @@ from tensorkiln.runtime.native.vectors import Register
 from tensorkiln.runtime.native.views import Length, Margin, Size, View, capacity_of
 
 MAX_FUSED = 4  # Each is repeated for every register of a tile, and has an address for every row.
+TILE_OVERHANG = 3  # Positions past a dynamic size that Winograd's last tile may read.
 SMALL_TENSOR = 64 << 10  # Elements that stay in the second-level cache, even as floats.
 CACHED_WEIGHTS = 512 << 10  # As many weights stay in some cache from call to call.
 
@@ -86,6 +87,17 @@ class Context:
                     view.lengths[stride] = part
                 stride *= capacity_of(part)
         return view
+
+    def lengths_port(self, value: Value, extents: Extents) -> View:
+        """Returns the port of a padded function's dynamic sizes."""
+        port = self.allocate(value)
+        cells = [port[entry, ...] for entry in range(port.shape[0])]
+        for padded, axes in extents.items():
+            self.extents[padded] = [
+                [x if isinstance(x, int) else Length(cells[x.entry], x.capacity) for x in parts]
+                for parts in axes
+            ]
+        return port
 
     def input_port(self, value: Value) -> View:
         if self._dtype_of(value) == value.dtype:
@@ -162,18 +174,28 @@ class Context:
             return view
         return self.copy(view, view.like(dtype, _zero_in(np.dtype(dtype), value)))
 
-    def padded(self, image: View, margin: Margin) -> View:
-        """Returns the image with its margin, by a copy unless its producer left one."""
-        if not np.any(margin.pads):
-            return image
-        if not (image.margin and image.margin.covers(margin)):
+    def padded(self, value: Value, image: View, margin: Margin, after: Sequence[int]) -> View:
+        """Returns a value's image with its margin, by a copy unless its producer left one.
+
+        A dynamic axis also gets the margin's fill for `after` positions past its size.
+        """
+        sizes = self.sizes(value)
+        bands = [(x, n) for x, n in enumerate(after, 1) if n and isinstance(sizes[x], Length)]
+        has_pads = bool(np.any(margin.pads))
+        is_framed = image.margin and image.margin.covers(margin)
+        if not is_framed and (has_pads or (bands and not _owns_padding(value, margin.fill))):
             framed = self._image(image.shape, image.array.dtype, image.zero, margin)
-            image = self.copy(image, framed.with_sizes(image.sizes))
-        return image.grown(margin.pads)
+            image = self.copy(image, framed.with_sizes(sizes))
+        for axis, depth in bands:
+            fill_band(self.plan, image, axis, sizes[axis], depth, margin.fill)
+        return image.grown(margin.pads) if has_pads else image
 
     def windowed(self, op: tfl.Convolution | tfl.Pool2D, image: View) -> View:
         """Returns an op's input with the padding that its windows read."""
-        return self.padded(image, window_margin(op))
+        margin, window = window_margin(op), op.window
+        reach = TILE_OVERHANG if isinstance(op, tfl.Conv2D) and window.sizes == (3, 3) else 0
+        after = [span // 2 * (window.padding is tfl.Padding.SAME) + reach for span in window.spans]
+        return self.padded(op.input, image, margin, after)
 
     def epilogue(self, op: Op, *stages: Stage) -> Epilogue:
         """Returns `stages`, which give the op's result, then the elementwise ops fused after it."""
@@ -253,6 +275,13 @@ def window_margin(op: tfl.Convolution | tfl.Pool2D) -> Margin:
     element = quantized_element(op.input)
     least = element.storage.limits[0] - int(element.zero_points) if element else -math.inf
     return Margin(pads, least)
+
+
+def _owns_padding(value: Value, fill: float) -> bool:
+    """Returns whether `fill` may be written past its dynamic sizes, where nothing else lies."""
+    is_fresh = isinstance(value.op, (*kinds.LAYERS, *kinds.ELEMENTWISE, *kinds.POOLS))
+    is_padded = isinstance(value.op, tfl.Pad) and fill == 0 and value.op.paddings.array.any()
+    return value.used_once and (is_fresh or bool(is_padded)) and not tfl.is_weight(value)
 
 
 def _wanted_margin(value: Value) -> Margin | None:

@@ -132,9 +132,8 @@ def transposed(context: Context, op: tfl.TransposeConv) -> None:
     filter = np.pad(filter, [*lacking, (0, 0), (0, 0)])  # So that every phase has a tap.
     reaches = [math.ceil(size / stride) for size, stride in zip(taps, strides)]
     margin = Margin([(reach, reach) for reach in reaches], 0)
-    image = context.padded(
-        context.held_as(op.input, input_dtype(context.plan.target, op, filter)), margin
-    )
+    held = context.held_as(op.input, input_dtype(context.plan.target, op, filter))
+    image = context.padded(op.input, held, margin, after=())
     epilogue = context.epilogue(op, stage)
     for phase in itertools.product(*map(_phases, sizes, filter.shape, strides, crops, reaches)):
         results, used, inputs = zip(*phase)

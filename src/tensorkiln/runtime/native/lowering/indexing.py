@@ -17,7 +17,7 @@ from tensorkiln.runtime.native.lowering.context import Context
 from tensorkiln.runtime.native.support.indexing import dequantizes_rows
 from tensorkiln.runtime.native.support.kinds import indices_of, source_of
 from tensorkiln.runtime.native.vectors import FLOAT, INDEX, Index, Register
-from tensorkiln.runtime.native.views import Size, View, identity_of
+from tensorkiln.runtime.native.views import Size, View, capacity_of, identity_of
 
 MIN_TABLE_BYTES = 1 << 20  # A constant this large is not read into memory, but mapped.
 
@@ -115,12 +115,13 @@ def update_slice(context: Context, op: tfl.DynamicUpdateSlice) -> None:
 
     def corner(b: Builder) -> list[Index]:
         """Clamps the start, so that the block fits."""
-        return [
-            0
-            if whole == part
-            else b.at(start, axis).read().to(INDEX).min(b.size(whole) - b.size(part)).max(0)
-            for axis, (whole, part) in enumerate(sizes)
-        ]
+        starts: list[Index] = []
+        for axis, (whole, part) in enumerate(sizes):
+            room = b.index(b.size(whole) - b.size(part)).min(capacity_of(whole) - capacity_of(part))
+            starts.append(
+                0 if whole == part else b.at(start, axis).read().to(INDEX).min(room).max(0)
+            )
+        return starts
 
     write_block(context.plan, context.view(op.update), corner, result)
 

@@ -10,12 +10,13 @@ from tensorkiln.dialects import common, tfl
 from tensorkiln.ir import Op, Value
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
+from tensorkiln.runtime.native.kernels.margins import fill_band
 from tensorkiln.runtime.native.kernels.resample import resample
 from tensorkiln.runtime.native.lowering.context import Context, margin_for
 from tensorkiln.runtime.native.lowering.formulas import decode, encode, settle
 from tensorkiln.runtime.native.support.kinds import source_of
 from tensorkiln.runtime.native.vectors import Register
-from tensorkiln.runtime.native.views import View
+from tensorkiln.runtime.native.views import Length, View
 
 
 def elementwise(context: Context, op: Op) -> None:
@@ -91,7 +92,9 @@ def mirror_pad(context: Context, op: tfl.MirrorPad) -> None:
 def pad(context: Context, op: tfl.Pad | tfl.PadV2) -> None:
     source = context.view(op.input)
     if margin := margin_for(op):
-        context.views[op.result] = context.padded(source, margin)
+        context.views[op.result] = context.padded(
+            op.input, source, margin, [after for _, after in margin.pads]
+        )
         return
     is_given = isinstance(op, tfl.PadV2)
     filling = context.view(op.inputs[2]).reshape() if is_given else View.constant(0, np.float32)
@@ -103,7 +106,11 @@ def pad(context: Context, op: tfl.Pad | tfl.PadV2) -> None:
                 side = inner[*leading, start:stop]
                 context.copy(filling.broadcast_to(side.shape), side)
         inner = inner[*leading, before:end]
-    context.copy(source, inner)
+    sizes = context.sizes(op.input)
+    context.copy(source, inner.with_sizes(sizes))
+    for axis, (size, after) in enumerate(zip(sizes, op.paddings.array[:, 1].tolist())):
+        if isinstance(size, Length) and after:
+            fill_band(context.plan, inner, axis, size, after, 0)
 
 
 def resize(context: Context, op: common.Resize) -> None:

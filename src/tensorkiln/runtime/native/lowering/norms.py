@@ -13,12 +13,14 @@ from tensorkiln.runtime.native.vectors import Register
 from tensorkiln.transforms.raising.norms import raise_norm
 
 
-def find_norm(last: Op) -> Fusion | None:
+def find_norm(context: Context, last: Op) -> Fusion | None:
     """Returns the norm that ends at `last`, unless other ops use its parts."""
     norm = raise_norm(last) if isinstance(last, common.Binary) else None
     if not isinstance(norm, nn.LayerNorm | nn.RmsNorm) or norm.x.element is not F32:
         return None
     if [axis % norm.x.rank for axis in norm.axes] != [norm.x.rank - 1]:
+        return None
+    if context.parts(norm.x)[-1] != [norm.x.dim(-1)]:  # It is dynamic.
         return None
     ops = [last]
     for op in ops:
