@@ -120,11 +120,9 @@ def shared_keys(x):
     return tfl.Sum(reshaped(result, batch, 2, length, 6), const([1])).result
 
 
-def norm_over_time(x):
-    x, axis = transposed(x, 0, 2, 1), const([-1])
-    mean = tfl.Mean(tfl.Square(x).result, axis, True).result
-    normal = tfl.Mul(x, tfl.Rsqrt(tfl.Add(mean, const(1e-3)).result).result).result
-    return transposed(normal, 0, 2, 1)
+def rms_norm(x):
+    mean = tfl.Mean(tfl.Square(x).result, const([-1]), True).result
+    return tfl.Mul(x, tfl.Rsqrt(tfl.Add(mean, const(1e-3)).result).result).result
 
 
 def covariance(x):
@@ -136,6 +134,14 @@ def flat_gather(x):
     rows = tfl.Range(const(0), size(x, 0), const(1)).result
     starts = reshaped(tfl.Mul(rows, size(x, 1)).result, -1, 1)
     return tfl.Gather(reshaped(x, -1, 6), tfl.Add(starts, positions(x)).result).result
+
+
+def flat_rows(x):
+    """Batch and length are one axis for a while, as in OPT."""
+    rows = reshaped(x, -1, 6)
+    signs = tfl.Cast.to(tfl.Less(tfl.Sum(rows, const([1])).result, const(0.0)).result, I32)
+    rows = tfl.Add(rows, tfl.Gather(constant((2, 6)), signs.result).result).result
+    return reshaped(rms_norm(rows), size(x, 0), -1, 6)
 
 
 def recurrence(x):
@@ -170,13 +176,14 @@ BLOCKS = {
     "centered": lambda x: tfl.Sub(x, tfl.Mean(x, const([0, 1]), True).result).result,
     "below peak": lambda x: tfl.Sub(x, tfl.ReduceMax(x, const([1, 2]), True).result).result,
     "over length": lambda x: tfl.Div(x, tfl.Cast.to(size(x, 1), F32).result).result,
-    "norm over time": norm_over_time,
+    "norm over time": lambda x: transposed(rms_norm(transposed(x, 0, 2, 1)), 0, 2, 1),
     "softmax over time": lambda x: transposed(tfl.Softmax(transposed(x, 0, 2, 1)).result, 0, 2, 1),
     "covariance": covariance,
     "running sum": lambda x: tfl.Cumsum(x, const(1)).result,
     "positions": lambda x: tfl.Add(x, tfl.Gather(constant((999, 6)), positions(x)).result).result,
     "table": lambda x: tfl.Mul(x, steps(constant((1, 999, 6)), stop=size(x, 1))).result,
     "flat gather": flat_gather,
+    "flat rows": flat_rows,
     "shifted": lambda x: tfl.Sub(steps(x, 1), steps(x, stop=-1)).result,
     "reversed": lambda x: tfl.ReverseV2(x, const([1, 2])).result,
     "with the last": lambda x: tfl.Add(x, steps(x, -1)).result,
@@ -241,6 +248,23 @@ def test_quantized_attention_rounds_as_it_does_unpadded():
         expected = guarded(graph(build, Tensor(x.shape, INT8)), [x])
         for ours, theirs in zip(programs.program_for((x.shape,))(x), expected, strict=True):
             np.testing.assert_allclose(np.int32(ours), theirs, 0, 1)
+
+
+def test_a_hybrid_layer_on_merged_rows():
+    def build(x):
+        filter = constant((5, 6), Quantized(I8, 0.01, limits=(-127, 127)))
+        return {
+            "y": reshaped(tfl.FullyConnected(reshaped(x, -1, 6), filter).result, *lengths(x), 5)
+        }
+
+    def lengths(x):
+        return size(x, 0), size(x, 1)
+
+    programs = dispatch.PaddedPrograms(graph(build, SEQUENCE), 1)
+    for sizes in LENGTHS:
+        x = random_array((*sizes, 6))
+        exact = Executor(Module.of(graph(build, Tensor.of(x)))).entry("serving_default")
+        np.testing.assert_array_equal(programs.program_for((x.shape,))(x), exact(x))
 
 
 def test_two_lengths_are_independent():

@@ -117,9 +117,23 @@ class View:
                     sizes[axis] = scaled(length, step // stride)
         return sizes
 
+    def parted(self, start: int, stop: int) -> list[int]:
+        """Returns the sizes of some axes, split wherever padding lies in the middle of one."""
+        sizes = []
+        for size, stride in zip(self.shape[start:stop], self.strides[start:stop]):
+            spans = (step * x.capacity for step, x in self.lengths.items() if step >= stride > 0)
+            for inner in sorted((span // stride for span in spans), reverse=True):
+                if inner < size and size % inner == 0:
+                    sizes.append(size // inner)
+                    size = inner
+            sizes.append(size)
+        return sizes
+
     def like(self, dtype: Any = None, zero: int = 0) -> View:
         """Returns new memory for the same sizes."""
-        return View.empty(self.shape, dtype or self.array.dtype, zero).with_sizes(self.sizes)
+        parts = self.reshape(*self.parted(0, len(self.shape))) if self.lengths else self
+        memory = View.empty(parts.shape, dtype or self.array.dtype, zero)
+        return memory.with_sizes(parts.sizes).reshape(*self.shape)
 
     def __getitem__(self, index: Any) -> View:
         return self.through(lambda array: array[index])

@@ -199,7 +199,7 @@ def _gather(padder: Padder, op: Op) -> None:
         axis, shared = getattr(op, "axis", 0) % len(source), getattr(op, "batch_dims", 0)
         padder.equate(source[:shared], picks[:shared])
         leading, trailing = source[:axis] + picks[shared:], source[axis + 1 :]
-    padder.copy(op, [(padder.whole(parts),) for parts in leading] + trailing)
+    padder.copy(op, leading + trailing)
 
 
 @_rule(tfl.DynamicUpdateSlice)

@@ -42,6 +42,17 @@ class Epilogue(NamedTuple):
     def rearranged(self, rearrange: Callable[[View], View]) -> Epilogue:
         return Epilogue(self.stages, [*map(rearrange, self.views)])
 
+    def parted(self, source: View, start: int, stop: int) -> tuple[View, Epilogue]:
+        """Splits these axes of the result, and of a source that shares them, at their padding."""
+        if not self.views[-1].lengths:
+            return source, self
+        sizes = self.views[-1].parted(start, stop)
+
+        def split(view: View) -> View:
+            return view.reshape(*view.shape[:start], *sizes, *view.shape[stop:])
+
+        return split(source), self.rearranged(split)
+
     def finish(self, value: Register, cursors: Sequence[Cursor], count: int) -> None:
         """Runs the stages and stores the `count` elements at `cursors`, one for each view."""
         remaining = iter(cursors)

@@ -15,8 +15,8 @@ from tensorkiln.runtime.native.views import Size, View, capacity_of, merged_axes
 
 
 class Picks(NamedTuple):
-    indices: View  # [*grid, one for each picked axis]
-    grid: Sequence[Size]  # The result's leading axes. No index beyond these sizes is read.
+    indices: View  # [*the result's leading axes, one for each picked axis]
+    grid: Sequence[Size]  # The parts of those leading axes. No index beyond them is read.
     limits: Sequence[Sequence[Size]]  # Of each picked axis, as the sizes that were merged into it.
     fault: View  # The number of the first op to meet a wrong index, that index, and its limit.
     number: int  # Of this op, from 1.
@@ -24,11 +24,12 @@ class Picks(NamedTuple):
 
 def gather(plan: Plan, source: View, picks: Picks, epilogue: Epilogue) -> None:
     """Emits it for a `source` of [*picked axes, *the result's axes]."""
-    depth, rank = len(picks.limits), len(picks.grid)
+    depth, rank, axes = len(picks.limits), len(picks.grid), len(picks.indices.shape) - 1
     first, strides = source[(*[0] * depth, ...)].with_sizes(()), source.strides[:depth]
-    *middle, inner = merged_axes([first, *epilogue.views], rank, len(first.shape))
-    shape = *first.shape[:rank], *middle, inner
+    *middle, inner = merged_axes([first, *epilogue.views], axes, len(first.shape))
+    shape = *map(capacity_of, picks.grid), *middle, inner
     first, epilogue = first.reshape(*shape), epilogue.rearranged(lambda view: view.reshape(*shape))
+    picks = picks._replace(indices=picks.indices.reshape(*shape[:rank], depth))
     lanes = lanes_for(inner, plan.target.tile_width)
     with plan.kernel([*picks.grid, *epilogue.sizes[rank:-1]], math.prod(shape) / 4) as b:
         for index in b.tasks():

@@ -36,6 +36,7 @@ def map_reduce(
 
     `reduced` has the sizes of those, if any of them is dynamic.
     """
+    source, epilogue = epilogue.parted(source, 0, len(epilogue.shape))
     rank = len(epilogue.shape)
     sizes = merged_axes([source, *epilogue.views], 0, rank)
     if not any(isinstance(size, Length) for size in reduced):
@@ -109,7 +110,7 @@ def along(
     chunks = chunks.min(whole) if whole and isinstance(chunks, Register) else whole
 
     def add(totals: list[Register], row: Cursor, start: Index, count: int) -> list[Register]:
-        terms = term((row + start).load(lanes, count).to(kind))
+        terms = term(row.along(start).load(lanes, count).to(kind))
         terms = terms.first(count, lanes, combiner.identity)
         if isinstance(length, Register):
             terms = (b.iota(lanes) < (length - start).spread(lanes)).select(

@@ -66,6 +66,7 @@ class Matmul:
         batch_rank: int = 0,
         depth: Length | None = None,
     ) -> None:
+        left, epilogue = epilogue.parted(left, batch_rank, len(epilogue.shape) - 1)
         self.target, self.epilogue, target = plan.target, epilogue, plan.target
         *kept, self.columns = epilogue.shape
         self.batch, sizes = epilogue.sizes[:batch_rank], epilogue.sizes[batch_rank:-1]

@@ -58,6 +58,7 @@ def normalize_rows(
     plan: Plan, source: View, epilogue: Epilogue, epsilon: float, is_centered: bool
 ) -> None:
     """Emits (x − m) / √(mean((x − m)²) + ε), where m is the row's mean if `is_centered`, else 0."""
+    source, epilogue = epilogue.parted(source, 0, len(source.shape) - 1)
 
     def normalize(row: _Row) -> None:
         mean = row.reduced(SUM) / row.size if is_centered else 0
@@ -74,6 +75,8 @@ def quantize_rows(plan: Plan, source: View) -> tuple[View, View, View]:
 
     Returns q, z and s, the last two as columns, so that x ≈ (q − z) · s.
     """
+    *rows, depth = source.shape
+    source = source.reshape(*source.parted(0, len(rows)), depth)
     held, column = source.like(plan.target.dot.dtype), (*source.shape[:-1], 1)
     zeros, steps = View.empty(column, np.int32), View.empty(column, np.float32)
 
@@ -85,7 +88,7 @@ def quantize_rows(plan: Plan, source: View) -> tuple[View, View, View]:
 
     for row in _rows(plan, source):
         quantize(row)
-    return held, zeros, steps
+    return held.reshape(*rows, depth), zeros.reshape(*rows, 1), steps.reshape(*rows, 1)
 
 
 def quantize_images(plan: Plan, source: View) -> tuple[View, View, View]:

@@ -133,6 +133,7 @@ def transposed(context: Context, op: tfl.TransposeConv) -> None:
     reaches = [math.ceil(size / stride) for size, stride in zip(taps, strides)]
     margin = Margin([(reach, reach) for reach in reaches], 0)
     held = context.held_as(op.input, input_dtype(context.plan.target, op, filter))
+    held = context.with_dense_rows(held)
     image = context.padded(op.input, held, margin, after=())
     epilogue = context.epilogue(op, stage)
     for phase in itertools.product(*map(_phases, sizes, filter.shape, strides, crops, reaches)):

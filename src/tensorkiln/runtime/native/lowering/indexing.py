@@ -56,7 +56,7 @@ def _picks(context: Context, op: Op, indices: View, limits: list[list[Size]]) ->
     rank = len(indices.shape) - 1
     context.faults[:] = context.faults or [View.empty([3], np.int64)]
     spread = indices.broadcast_to([*op.result.static_shape[:rank], len(limits)])
-    grid = context.sizes(op.result)[:rank]
+    grid = [part for parts in context.parts(op.result)[:rank] for part in parts]
     return Picks(spread, grid, limits, context.faults[0], context.numbers[op] + 1)
 
 

@@ -36,5 +36,6 @@ def find_norm(context: Context, last: Op) -> Fusion | None:
 def _lower(last: Op, norm: nn.Norm, context: Context) -> None:
     affine = (Register.__mul__, norm.gain), (Register.__add__, norm.bias)
     stages = [Stage(function, [context.view(x)]) for function, x in affine if x]
-    source, is_centered = context.view(norm.x), isinstance(norm, nn.LayerNorm)
+    source = context.with_dense_rows(context.view(norm.x))
+    is_centered = isinstance(norm, nn.LayerNorm)
     normalize_rows(context.plan, source, context.epilogue(last, *stages), norm.epsilon, is_centered)
