@@ -1,10 +1,9 @@
-"""Converts a decoder in each mode, and measures the cost, the KL divergence and the speed.
+"""Converts a decoder in each mode, and measures the cost and the KL divergence.
 
     python benchmarks/language_models.py FOLDER TEST.txt CALIBRATION.txt [MODE | PEER.litertlm]...
     python benchmarks/language_models.py --large
 
-KL is from transformers' float32 logits, on 4 passages of 256 tokens. Rates are LiteRT-LM's, in
-tokens for each CPU second on one thread, and the native engine's on as many tokens.
+KL is from transformers' float32 logits, on 4 passages of 256 tokens.
 `--large` needs 20 GB of disk.
 """
 
@@ -13,7 +12,6 @@ from __future__ import annotations
 import json
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +24,6 @@ from tensorkiln.formats.litertlm import Container
 from tensorkiln.runtime.chat.engines import Engine
 
 PASSAGES, LENGTH, CONTEXT = 4, 256, 512
-ROUNDS = 3
-PROMPT = 245  # About what LiteRT-LM is given below, with its template.
 MODES = {  # The flags, and whether the calibration text is given.
     "float": ([], False),
     "dynamic": (["--quantize", "dynamic"], False),
@@ -50,45 +46,6 @@ def reference(folder: Path, text: str) -> tuple[list[list[int]], np.ndarray]:
         return passages, model(torch.tensor(passages)).logits.numpy()
 
 
-def rates(file: Path, text: str) -> tuple[float, float]:
-    """Returns the tokens of prefill and of decode for each CPU second."""
-    import litert_lm
-
-    cpu, greedy = litert_lm.Backend.CPU(thread_count=1), litert_lm.SamplerConfig(top_k=1)
-    with litert_lm.Engine(str(file), cpu, cache_dir=":nocache", enable_benchmark=True) as engine:
-        # With the template, the prompt nearly fills two long prefills.
-        prompt = "Continue: " + engine.detokenize(engine.tokenize(text[:4096])[:215])
-
-        def timed(tokens: int) -> tuple[float, int, int]:
-            with engine.create_conversation(sampler_config=greedy, max_output_tokens=tokens) as x:
-                started = time.process_time()
-                x.send_message({"role": "user", "content": prompt})
-                seconds, counts = time.process_time() - started, x.get_benchmark_info()
-            return seconds, counts.last_prefill_token_count, counts.last_decode_token_count
-
-        (short, prefilled, few), (long, _, many) = (min(timed(n), timed(n)) for n in (1, 65))
-    each = (long - short) / (many - few)
-    return prefilled / (short - few * each), 1 / each
-
-
-def native_rates(engine: Engine) -> tuple[float, float]:
-    started, token = time.process_time(), 0
-    engine.prefill(range(PROMPT), 0)
-    filled = time.process_time()
-    for position in range(PROMPT, PROMPT + 64):
-        token = int(engine.decode(token, position).argmax())
-    return PROMPT / (filled - started), 64 / (time.process_time() - filled)
-
-
-def best_rates(files: list[Path], engines: list[Engine], text: str) -> list[list[str]]:
-    """Returns each file's rates on LiteRT-LM and on the native engine, which all take turns."""
-    rounds = [
-        [(rates(file, text), native_rates(engine)) for file, engine in zip(files, engines)]
-        for _ in range(ROUNDS)
-    ]
-    return [["{:.0f} / {:.0f}".format(*pair) for pair in file] for file in np.max(rounds, 0)]
-
-
 def compare(folder: Path, test: Path, calibration: Path, modes: list[str]) -> None:
     def converted(mode: str) -> tuple[Path, list[str]]:
         file, cost = Path(mode), ["", ""]
@@ -107,7 +64,7 @@ def compare(folder: Path, test: Path, calibration: Path, modes: list[str]) -> No
     paths = [file for file, _ in files.values()]
     engines = [decoder_engine(Container(file), "native", 1) for file in paths]
 
-    def row(mode: str, engine: Engine, speeds: list[str]) -> list[str]:
+    def row(mode: str, engine: Engine) -> list[str]:
         file, cost = files[mode]
         on_litert = [decoded_logits(file, ids) for ids in passages]
         on_native = [[engine.decode(x, n) for n, x in enumerate(ids)] for ids in passages]
@@ -117,11 +74,10 @@ def compare(folder: Path, test: Path, calibration: Path, modes: list[str]) -> No
             f"{file.stat().st_size / 1e6:.1f}",
             *cost,
             *(f"{x:.2g}" for x in kls),
-            *speeds,
         ]
 
-    heads = "File", "MB", "CPU s", "Peak MiB", "KL", "Native KL", "LiteRT-LM rates", "Native rates"
-    print_table(heads, map(row, files, engines, best_rates(paths, engines, text)))
+    heads = "File", "MB", "CPU s", "Peak MiB", "KL", "Native KL"
+    print_table(heads, map(row, files, engines))
 
 
 def write_large(folder: Path) -> int:

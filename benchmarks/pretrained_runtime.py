@@ -1,25 +1,38 @@
-"""Usage: pretrained_runtime.py WORK FOLDER...   The native engine beside XNNPACK, on one thread.
+"""Usage: pretrained_runtime.py WORK FOLDER...   The native engine beside its rivals.
 
-Each FOLDER has a `model.*`, and `calibration.npz` and `eval.npz` keyed by input name. It is
-converted to WORK in each mode, unless the file is there. Times are the least CPU time of a call,
+Each FOLDER has a `model.pt2`, and `eval.npz` keyed by input name. With a `calibration.npz` it is
+also quantized. Files that are in WORK are not made again. XNNPACK and OpenVINO run our .tflite.
+ONNX Runtime runs PyTorch's own export, quantized by its own tools. Times are the least of a call,
 with the engines taking turns. The cosine is to the float file on LiteRT, over evaluation samples.
+
+Needs `pip install --group benchmark`, PyTorch, and `pip install --no-deps openvino`, which leaves
+out its telemetry.
 """
 
 from __future__ import annotations
 
 import sys
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from statistics import geometric_mean
+from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
+import openvino
 from harness import print_table, processor
-from pretrained_int8 import Samples, load
+from onnxruntime import quantization
+from pretrained_int8 import load
+from timing import Peaks, fastest_calls, peaks
 
 import tensorkiln
+from tensorkiln.analysis import multiply_adds
+from tensorkiln.frontends.tflite import import_tflite
 
-MODES = "float", "dynamic", "int8"
-SAMPLES = 8
+SAMPLES, SECONDS, LEAST_ROUNDS = 8, 4, 3
+
+Engine = Callable[[dict[str, np.ndarray]], np.ndarray]
 
 
 def converted(folder: Path, work: Path, mode: str) -> Path:
@@ -28,32 +41,71 @@ def converted(folder: Path, work: Path, mode: str) -> Path:
         options = {} if mode == "float" else {"quantize": mode}
         if mode == "int8":
             options["calibration"] = folder / "calibration.npz"
-        tensorkiln.convert(next(folder.glob("model.*")), **options).save(path)
+        tensorkiln.convert(folder / "model.pt2", **options).save(path)
     return path
 
 
-def run(path: Path, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each engine's milliseconds, and its answers."""
-    models = [tensorkiln.load(path, engine=name) for name in ("native", "litert")]
-    seconds, answers = np.zeros((2, len(samples))), [[], []]
-    for number, sample in enumerate(samples):
-        for place, model in enumerate(models):
-            started = time.thread_time()
-            (answer,) = model(**sample).values()
-            seconds[place, number] = time.thread_time() - started
-            answers[place].append(answer.ravel())
-    return 1e3 * seconds.min(1), np.array(answers)
+def exported(folder: Path, work: Path, mode: str) -> Path:
+    path = work / f"{folder.name}.{mode}.onnx"
+    if path.exists():
+        return path
+    if mode == "float":
+        import torch
+
+        torch.onnx.export(torch.export.load(folder / "model.pt2"), verbose=False).save(path)
+    elif mode == "dynamic":
+        source, layers = exported(folder, work, "float"), ["MatMul", "Gemm"]
+        quantization.quantize_dynamic(source, path, layers, per_channel=True)
+    else:
+        source, layers = exported(folder, work, "float"), ["Conv", "MatMul", "Gemm"]
+        reader = SimpleNamespace(
+            get_next=partial(next, iter(load(folder / "calibration.npz")), None)
+        )
+        options = {"per_channel": True, "activation_type": quantization.QuantType.QUInt8}
+        quantization.quantize_static(source, path, reader, op_types_to_quantize=layers, **options)
+    return path
 
 
-def rows(folder: Path, work: Path, leads: list[float]) -> Iterator[list[str]]:
+def on_tensorkiln(path: Path, name: str, threads: int = 1) -> Engine:
+    model = tensorkiln.load(path, engine=name, threads=threads)
+    return lambda sample: next(iter(model(**sample).values()))
+
+
+def on_onnx_runtime(path: Path) -> Engine:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    session = onnxruntime.InferenceSession(path, options)
+    return lambda sample: session.run(None, sample)[0]
+
+
+def on_openvino(path: Path) -> Engine:
+    """Computes floats in float32, where by default it would take bfloat16 if the CPU has that."""
+    settings = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}
+    model = openvino.Core().compile_model(path, "CPU", settings | {"ENABLE_CPU_PINNING": False})
+    request = model.create_infer_request()
+    return lambda sample: request.infer(list(sample.values()))[0]
+
+
+def rows(folder: Path, work: Path, peak: Peaks, leads: list[float]) -> Iterator[list[str]]:
     samples, right = load(folder / "eval.npz")[:SAMPLES], None
-    for mode in MODES:
-        (ours, theirs), answers = run(converted(folder, work, mode), samples)
+    for mode in ["float"] + ["dynamic", "int8"] * (folder / "calibration.npz").exists():
+        path = converted(folder, work, mode)
+        engines = [on_tensorkiln(path, name) for name in ("native", "litert")]
+        engines += on_onnx_runtime(exported(folder, work, mode)), on_openvino(path)
+        answers = np.array([[engine(x).ravel() for x in samples] for engine in engines])
         answers /= np.linalg.norm(answers, axis=-1, keepdims=True)
         right = answers[1] if right is None else right
         cosines = " / ".join(f"{x:.4f}" for x in (answers * right).sum(-1).mean(-1))
-        leads.append(theirs / ours)
-        yield [folder.name, mode, f"{ours:.1f}", f"{theirs:.1f}", f"{leads[-1]:.2f}×", cosines]
+        calls = [(partial(engine, samples[0]), 1) for engine in engines]
+        calls.append((partial(on_tensorkiln(path, "native", 2), samples[0]), 2))
+        *times, shared = np.min(
+            [fastest_calls(calls, SECONDS / LEAST_ROUNDS) for _ in range(LEAST_ROUNDS)], 0
+        )
+        rate = sum(map(multiply_adds, import_tflite(path).walk())) / times[0]
+        share = rate / (peak.fp32 if mode == "float" else peak.int8)
+        leads += [times[1] / times[0]] * (folder / "calibration.npz").exists()
+        figures = f"{times[1] / times[0]:.2f}×", f"{share:.0%}", f"{times[0] / shared:.2f}×"
+        yield [folder.name, mode, *(f"{1e3 * x:.1f}" for x in times), *figures, cosines]
 
 
 if __name__ == "__main__":
@@ -61,7 +113,10 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     work, *folders = map(Path, sys.argv[1:])
     leads: list[float] = []
-    print(processor())
-    heads = "Model", "Mode", "Ours, ms", "XNNPACK", "Lead", "Cosine, ours / XNNPACK"
-    print_table(heads, [row for folder in folders for row in rows(folder, work, leads)])
-    print(f"Geometric mean: {np.exp(np.log(leads).mean()):.2f}×")
+    print(processor(), peak := peaks(), sep="\n")
+    heads = "Ours, ms", "XNNPACK", "ORT", "OpenVINO", "Over XNNPACK", "Share of peak", "Two threads"
+    table = (row for folder in folders for row in rows(folder, work, peak, leads))
+    print_table(["Model", "Mode", *heads, "Cosines"], table)
+    print(
+        f"Geometric mean of the models that are quantized too: {geometric_mean(leads or [1]):.2f}×"
+    )

@@ -7,8 +7,7 @@ import argparse
 import json
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -18,6 +17,7 @@ import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 from harness import ENVIRONMENT, TENSORKILN, WORK, generated, measure, print_table, processor
 from onnx_models import as_input, to_onnx
+from timing import Call, fastest_calls, peaks
 
 import tensorkiln
 from tensorkiln.analysis import multiply_adds
@@ -25,11 +25,6 @@ from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects.func import Func, signatures
 from tensorkiln.dialects.tfl.base import as_held
 from tensorkiln.frontends.tflite import import_tflite
-from tensorkiln.runtime.native import llvm
-from tensorkiln.runtime.native.image import Entry, Group, Image
-from tensorkiln.runtime.native.plan import Plan
-from tensorkiln.runtime.native.program import Program
-from tensorkiln.runtime.native.views import View
 
 SMALL = {
     "ResNet-8": ("resnet8_cifar10/pretrainedResnet.h5", "cifar10"),
@@ -39,8 +34,6 @@ SMALL = {
 LARGE = "MobileNetV2", "ResNet50"
 LONGER = {"MobileNetV2": 2, "ResNet50": 6}  # Times as long as a small model is timed for.
 PRECISIONS = "fp32", "int8"
-
-Call = Callable[[], object]
 
 LOAD = """
 import sys, time, tensorkiln
@@ -128,52 +121,21 @@ def litert(file: bytes, threads: int = 1) -> Callable[[np.ndarray], list[np.ndar
     return call
 
 
-def fastest_calls(calls: Sequence[tuple[Call, int]], seconds: float) -> list[float]:
-    """Calls, each with its threads, take turns of 20 ms or more, so a slow spell hits all alike.
-
-    One thread is timed by its CPU clock, which other processes do not advance.
-    """
-    best, end = [float("inf")] * len(calls), time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        for place, (call, threads) in enumerate(calls):
-            clock, times = time.thread_time if threads == 1 else time.perf_counter, []
-            while len(times) < 3 or sum(times) < 0.02:
-                started = clock()
-                call()
-                times.append(clock() - started)
-            best[place] = min(best[place], *times)
-    return best
-
-
-def peak_multiply_adds() -> float:
-    """A second, in fp32, of a loop that does nothing else and touches no memory."""
-    plan, turns, chains = Plan(llvm.host().target), 20_000, 12
-    lanes = plan.target.lanes
-    registers = View.empty([chains, lanes], np.float32)
-    with plan.kernel(1, 0) as b:
-        initial = [b.at(registers, row).read(lanes) for row in range(chains)]
-        sums = b.fold([turns], initial, lambda _, values: [x * x + x for x in values])
-        for row, total in enumerate(sums):
-            b.at(registers, row).write(total)
-    text, constants, layout = plan.link([Entry([], [registers], 0, [Group("", [], 1)])])
-    program = Program(Image(llvm.host().compile(text), constants, layout), [], threads=1)
-    return turns * chains * lanes / fastest_calls([(program, 1)], 1)[0]
-
-
 def report_speed(cases: list[Case], seconds: float) -> None:
-    peak = peak_multiply_adds()
-    print(f"One core peaks at {peak / 1e9:.0f} G multiply-adds a second in fp32. Times are ms.\n")
+    peak = peaks()
+    print(f"{peak} Times are ms.\n")
     rows_of_one, rows_of_two, leads = [], [], []
     for case in cases:
         calls = [(call, threads) for threads in (1, 2) for call in case.contenders(threads)]
         times = fastest_calls(calls, seconds * LONGER.get(case.name, 1))
         one, two = Times(*times[:3]), Times(*times[3:])
-        share = sum(map(multiply_adds, case.function.body.block)) / one.ours / peak
+        share = sum(map(multiply_adds, case.function.body.block)) / one.ours
+        share /= getattr(peak, case.precision)
         rows_of_one.append([case.name, case.precision, *one.cells(), f"{share:.0%}"])
         rows_of_two.append([case.name, case.precision, *two.cells(), f"{one.ours / two.ours:.2f}×"])
         leads.append((one.xnnpack / one.ours, min(one.xnnpack, one.onnx) / one.ours))
     heads = "Type", "Ours", "XNNPACK", "ORT", "Over XNNPACK", "Over ORT"
-    print_table(["One thread", *heads, "Share of fp32 peak"], rows_of_one)
+    print_table(["One thread", *heads, "Share of peak"], rows_of_one)
     over_xnnpack, over_faster = map(geometric_mean, zip(*leads))
     print(f"Geometric mean: {over_xnnpack:.2f}× XNNPACK, {over_faster:.2f}× the faster peer.\n")
     print_table(["Two threads", *heads, "Over our one"], rows_of_two)
@@ -237,7 +199,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3, help="of timing for a small model")
     arguments = parser.parse_args()
     cases = [Case(arguments.corpus, name, kind) for kind in PRECISIONS for name in arguments.models]
-    print(f"{processor()} ({llvm.host().name}, {llvm.host().target.name})\n")
+    print(processor())
     report_speed(cases, arguments.seconds)
     report_values(cases)
     report_loads([case for case in cases if case.name == "MobileNetV2"])

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from tensorkiln.runtime.profile import Profile
 from tensorkiln.runtime.values import Arrays, to_stored
 from tensorkiln.verify.probes import guesses
 
+T = TypeVar("T")
+
 SECONDS = 1.0  # For each engine, in ROUNDS rounds, so that a slow period hits all alike.
 ROUNDS = 10
 PROFILED_SHARE = 0.2  # Of as many calls as were timed.
@@ -29,17 +31,12 @@ def bench(
     model: Model, engines: Sequence[str], threads: int, key: str | None, **graph: Any
 ) -> Report:
     """Times `engines`; by default native and litert, of which one that cannot run says why."""
-    timers: dict[str, _Timer] = {}
-    problems: dict[str, ModelError] = {}
-    for name in dict.fromkeys(engines or ["native"] * native.is_available() + ["litert"]):
-        try:
-            started = time.perf_counter()
-            loaded = load(model, engine=name, threads=threads, **graph)
-            timers[name] = _Timer(loaded.signature(key) if key else loaded, started)
-        except ModelError as error:
-            problems[name] = error
-    if problems and (engines or not timers):
-        raise next(iter(problems.values()))
+
+    def start(name: str) -> _Timer:
+        loaded = load(model, engine=name, threads=threads, **graph)
+        return _Timer(loaded.signature(key) if key else loaded)
+
+    timers, start_ups, problems = start_engines(engines, start)
     for _ in range(ROUNDS):
         for timer in timers.values():
             timer.run_for(SECONDS / ROUNDS)
@@ -49,8 +46,8 @@ def bench(
         "signature": first.model._signature.key,
         "inputs": {name: list(array.shape) for name, array in first.inputs.items()},
         "threads": threads,
-        "engines": {name: timer.facts() for name, timer in timers.items()},
-        "problems": {name: str(error) for name, error in problems.items()},
+        "engines": {name: timer.facts(start_ups[name]) for name, timer in timers.items()},
+        "problems": problems,
         "profile": [],
     }
     if "native" in timers:
@@ -58,12 +55,28 @@ def bench(
     return Report(facts, timing.bench)
 
 
+def start_engines(
+    names: Sequence[str], start: Callable[[str], T]
+) -> tuple[dict[str, T], dict[str, float], dict[str, str]]:
+    """Returns the engines, their milliseconds to start, and why any default one did not."""
+    engines, start_ups, problems = {}, {}, {}
+    for name in dict.fromkeys(names or ["native"] * native.is_available() + ["litert"]):
+        started = time.perf_counter()
+        try:
+            engines[name] = start(name)
+        except ModelError as error:
+            problems[name] = error
+        start_ups[name] = 1e3 * (time.perf_counter() - started)
+    if problems and (names or not engines):
+        raise next(iter(problems.values()))
+    return engines, start_ups, {name: str(error) for name, error in problems.items()}
+
+
 class _Timer:
     """A timer of calls through the public interface, checks included."""
 
-    def __init__(self, model: LoadedModel, started: float) -> None:
+    def __init__(self, model: LoadedModel) -> None:
         self.model, self.inputs = model, _accepted_inputs(model)
-        self._start_up = time.perf_counter() - started
         self.seconds: list[float] = []
 
     def run_for(self, duration: float) -> None:
@@ -76,11 +89,11 @@ class _Timer:
             if started + self.seconds[-1] >= end:
                 return
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self, start_up_ms: float) -> dict[str, Any]:
         milliseconds = 1e3 * np.percentile(self.seconds, list(PERCENTILES.values()))
         return {
             "calls": len(self.seconds),
-            "start_up_ms": 1e3 * self._start_up,
+            "start_up_ms": start_up_ms,
             **{f"{name}_ms": x for name, x in zip(PERCENTILES, milliseconds.tolist())},
         }
 

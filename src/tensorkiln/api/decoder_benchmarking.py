@@ -6,11 +6,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from tensorkiln.api.benchmarking import start_engines
 from tensorkiln.api.chatting import decoder_engine
-from tensorkiln.errors import ModelError, reports_bugs
+from tensorkiln.errors import reports_bugs
 from tensorkiln.formats.litertlm import Container
 from tensorkiln.report import Report, timing
-from tensorkiln.runtime import native
 from tensorkiln.runtime.chat.engines import Engine
 
 PREFILLED, DECODED = 128, 64  # Or a half and a quarter of a shorter context.
@@ -20,16 +20,8 @@ ROUNDS = 3  # The engines take turns, and the fastest round counts.
 @reports_bugs
 def bench_decoder(path: Path, names: Sequence[str], threads: int) -> Report:
     """Times `names`; by default native and litert, of which one that cannot run says why."""
-    file, engines, start_ups, problems = Container(path), {}, {}, {}
-    for name in dict.fromkeys(names or ["native"] * native.is_available() + ["litert"]):
-        started = time.perf_counter()
-        try:
-            engines[name] = decoder_engine(file, name, threads)
-        except ModelError as error:
-            problems[name] = error
-        start_ups[name] = time.perf_counter() - started
-    if problems and (names or not engines):
-        raise next(iter(problems.values()))
+    file = Container(path)
+    engines, start_ups, problems = start_engines(names, lambda x: decoder_engine(file, x, threads))
     context = next(iter(engines.values())).context
     counts = min(PREFILLED, context // 2), min(DECODED, context // 4)
     rounds = [{name: _rates(x, *counts) for name, x in engines.items()} for _ in range(ROUNDS)]
@@ -37,13 +29,12 @@ def bench_decoder(path: Path, names: Sequence[str], threads: int) -> Report:
         name: {
             "prefill_rate": max(each[name][0] for each in rounds),
             "decode_rate": max(each[name][1] for each in rounds),
-            "start_up_ms": 1e3 * start_ups[name],
+            "start_up_ms": start_ups[name],
         }
         for name in engines
     }
     facts = {"source": path.name, "threads": threads, "prefilled": counts[0], "decoded": counts[1]}
-    reasons = {name: str(error) for name, error in problems.items()}
-    return Report({**facts, "engines": figures, "problems": reasons}, timing.decoder_bench)
+    return Report({**facts, "engines": figures, "problems": problems}, timing.decoder_bench)
 
 
 def _rates(engine: Engine, prefilled: int, decoded: int) -> tuple[float, float]:

@@ -7,7 +7,8 @@ from tensorkiln.dialects import common, tfl, tfrt
 from tensorkiln.dialects.func import Func, signatures
 from tensorkiln.errors import ModelError
 from tensorkiln.ir import Module, Op
-from tensorkiln.runtime import lowering, native
+from tensorkiln.runtime import lowering
+from tensorkiln.runtime.native.support import seems_supported
 from tensorkiln.runtime.native.support.layers import widens_weights
 from tensorkiln.runtime.padding.dispatch import can_pad, has_dynamic_length
 
@@ -36,7 +37,10 @@ def _is_faster(module: Module, function: Func) -> bool:
     except ModelError:  # A batch of one does not suit it.
         return not has_dynamic_length(function)
     *ops, _ = function.body.block
-    return GAIN_PER_CALL + sum(map(_gain, ops)) > 0
+    return (
+        all(op.constant is not None or seems_supported(op) for op in ops)
+        or GAIN_PER_CALL + sum(map(_gain, ops)) > 0
+    )
 
 
 def _gain(op: Op) -> float:
@@ -48,7 +52,7 @@ def _gain(op: Op) -> float:
     size = sum(elements(x) for inner in ops for x in inner.results)
     is_recurrent = isinstance(op, common.Loop) or (isinstance(op, tfl.TflOp) and op.states)
     turns = MANY_TURNS if is_recurrent else 1
-    if native.supports(op):
+    if seems_supported(op):
         return (turns - 1) * len(ops) * GAIN_PER_OP + turns * (
             work * GAIN_PER_MULTIPLY_ADD + size * GAIN_PER_ELEMENT
         )

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.native import (
+    BY_NAME,
     INT8,
     assert_matches_numpy,
     constant,
@@ -19,7 +20,7 @@ from tensorkiln.errors import ModelError
 from tensorkiln.ir import BOOL, F32, I4, I8, I32, I64, Const, Quantized, Tensor, const
 from tensorkiln.ir.weights import PackedArray
 from tensorkiln.runtime import native
-from tensorkiln.runtime.native.lowering import indexing
+from tensorkiln.runtime.native.lowering import indexing, lower
 from tensorkiln.runtime.native.support.kinds import ARITHMETIC, COMPARISONS
 
 WIDTHS = pytest.mark.parametrize("element", [I32, I64], ids=str)
@@ -118,6 +119,23 @@ def test_rows_of_a_quantized_table(scales):
         return tfl.Add(rows.result, constant([96]))
 
     assert_exact(build, np.int32([8, 0, 3, 8]))
+
+
+@pytest.mark.parametrize("target", ["avx512-vnni", "avx2", "plain"])
+def test_a_table_that_is_also_a_layers_weights_is_stored_once(target):
+    element = Quantized(I8, np.arange(1, 201) / 64, axis=0, limits=(-127, 127))
+    table = constant((200, 512), element)
+
+    def build(ids):
+        rows = tfl.EmbeddingLookup.build([ids, table], {}, [Tensor((3, 512), F32)]).result
+        return {"rows": rows, "logits": tfl.FullyConnected(rows, table).result}
+
+    func, ids = graph(build, Tensor([3], I32)), np.int32([199, 0, 77])
+    rows, _ = guarded(func, [ids], BY_NAME[target])
+    np.testing.assert_array_equal(rows, element.dequantize(table.array)[ids])
+    assert len(lower([func], BY_NAME[target])[1]) < 1.5 * table.array.size
+    with pytest.raises(ModelError, match=r"200 is outside \[0, 200\)"):
+        guarded(func, [ids + 1], BY_NAME[target])
 
 
 @pytest.mark.parametrize("index", [-1, 9, 2**32, -(2**63)])

@@ -43,8 +43,8 @@ class Fusion(NamedTuple):
 class Context:
     def __init__(self, plan: Plan, functions: Sequence[Func]) -> None:
         self.plan = plan
-        layers = [op for x in functions for op in x.body.walk() if isinstance(op, kinds.Layer)]
-        weights = sum(math.prod(op.filter.static_shape) for op in layers)
+        self.layers = [op for x in functions for op in x.body.walk() if isinstance(op, kinds.Layer)]
+        weights = sum(math.prod(op.filter.static_shape) for op in self.layers)
         self.weights_stay_in_cache = weights <= CACHED_WEIGHTS
         self.shares_weights = len(functions) > 1  # Then they are packed to suit any number of rows.
         self.views: dict[Value, View] = {}

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.tfl.base import quantized_element
-from tensorkiln.ir import Array, Quantized
+from tensorkiln.ir import Array, Quantized, Value
 from tensorkiln.runtime.native.kernels.blockwise import multiply_blocks, pack_blocks
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.matmul import multiply
@@ -32,10 +32,7 @@ def fully_connected(context: Context, op: tfl.Linear) -> None:
         ("quantized rows", op.input, shape),
         lambda: quantize_rows(plan, context.as_rows(context.view(op.input), shape)),
     )
-    key = identity_of(op.filter.array), element
-    panels, sums, scales = context.packed(
-        key, partial(_pack, plan.target, op.filter.array, element)
-    )
+    panels, sums, scales = packed_weights(context, op.filter)
     epilogue = _epilogue(context, op, zeros, sums, steps, scales)
     if element.block_size:
         multiply_blocks(plan, held, panels, epilogue)
@@ -69,8 +66,15 @@ def _epilogue(context: Context, op: tfl.Linear, *operands: View) -> Epilogue:
     return context.epilogue(op, Stage(rescale, [*operands, *biases]))
 
 
-def _pack(target: Target, filter: Array, element: Quantized) -> tuple[Panels, View, View]:
+def packed_weights(context: Context, filter: Value) -> tuple[Panels, View, View]:
     """Returns the panels, Σw and t. They suit any number of rows, so signatures share them."""
+    element = quantized_element(filter)
+    assert element is not None
+    pack = partial(_pack, context.plan.target, filter.array, element)
+    return context.packed((identity_of(filter.array), element), pack)
+
+
+def _pack(target: Target, filter: Array, element: Quantized) -> tuple[Panels, View, View]:
     weights = np.asarray(filter).reshape(len(filter), -1)
     if size := element.block_size:  # The blocks' scales are part of w.
         sums = weights.reshape(len(weights), -1, size).sum(-1, np.int32) * element.scales

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from operator import itemgetter
 
 import numpy as np
@@ -12,10 +13,13 @@ from tensorkiln.ir.weights import PackedArray
 from tensorkiln.runtime.native.builder import Builder
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.gather import Picks, gather
+from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
 from tensorkiln.runtime.native.kernels.update import write_block
 from tensorkiln.runtime.native.lowering.context import Context
+from tensorkiln.runtime.native.lowering.hybrid import packed_weights
 from tensorkiln.runtime.native.support.indexing import dequantizes_rows
 from tensorkiln.runtime.native.support.kinds import indices_of, source_of
+from tensorkiln.runtime.native.support.layers import quantizes_input
 from tensorkiln.runtime.native.vectors import FLOAT, INDEX, Index, Register
 from tensorkiln.runtime.native.views import Size, View, capacity_of, identity_of
 
@@ -87,6 +91,9 @@ def _look_up(context: Context, op: Op, picks: Picks) -> None:
     gather(plan, picked(_table(context, stored)), picks, Epilogue.into(scales))
     scaling = Stage(lambda x, scale: x.to(FLOAT) * scale, [scales])
     epilogue = context.epilogue(op).rearranged(by_blocks).after(scaling)
+    if not element.block_size and columns % plan.target.dot.group == 0 and _is_tied(context, table):
+        _look_up_in_panels(context, table, picks, epilogue)
+        return
     if not (isinstance(array, PackedArray) and array.storage is I4 and block % 2 == 0):
         gather(plan, picked(by_blocks(_table(context, array))), picks, epilogue)
         return
@@ -94,6 +101,31 @@ def _look_up(context: Context, op: Op, picks: Picks) -> None:
     for first, nibble in enumerate([_low_nibble, lambda byte: byte >> 4]):
         half = epilogue.rearranged(itemgetter((..., slice(first, None, 2))))
         gather(plan, pairs, picks, half.after(Stage(nibble)))
+
+
+def _is_tied(context: Context, table: Value) -> bool:
+    """Returns whether a dense layer has these weights too, as a decoder's last one often does."""
+    dense = (op for op in context.layers if isinstance(op, tfl.FullyConnected))
+    filters = (op.filter for op in dense if op.filter.type == table.type and quantizes_input(op))
+    return identity_of(table.array) in (identity_of(x.array) for x in filters)
+
+
+def _look_up_in_panels(context: Context, table: Value, picks: Picks, epilogue: Epilogue) -> None:
+    """Reads rows from that layer's packed weights, so that they are in memory once."""
+    panels, group = packed_weights(context, table)[0], context.plan.target.dot.group
+    width, steps, count = panels.width, table.dim(1) // group, epilogue.shape[0]
+    limits, places = [math.ceil(table.dim(0) / width), width], View.empty([count, 2], np.int32)
+    for axis, part in enumerate([lambda row: row // width, lambda row: row % width]):
+        map_reduce(context.plan, picks.indices[:, 0], Epilogue.into(places[:, axis], Stage(part)))
+    strides = panels.stride, group, 0, width * group, 1
+    source = panels.first.restrided([*limits, count, steps, group], strides)
+    by_panel = picks._replace(indices=places, limits=[[limit] for limit in limits])
+    gather(
+        context.plan,
+        source,
+        by_panel,
+        epilogue.rearranged(lambda x: x.reshape(count, steps, group)),
+    )
 
 
 def _low_nibble(byte: Register) -> Register:

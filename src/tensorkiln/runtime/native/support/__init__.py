@@ -12,7 +12,19 @@ from tensorkiln.dialects import common, tfl
 from tensorkiln.dialects.func import Func
 from tensorkiln.dialects.tfl.base import quantized_element
 from tensorkiln.errors import ModelError
-from tensorkiln.ir import BOOL, F16, F32, MALFORMED, Declined, Op, Region, Tensor, Value
+from tensorkiln.ir import (
+    BOOL,
+    F16,
+    F32,
+    I8,
+    MALFORMED,
+    Declined,
+    Op,
+    Quantized,
+    Region,
+    Tensor,
+    Value,
+)
 from tensorkiln.rewrite import require
 from tensorkiln.runtime.native.support import kinds
 from tensorkiln.runtime.native.support.indexing import check_gather, check_update
@@ -37,6 +49,14 @@ _ALL = *_ON_ALL_OPERANDS, *_ON_INPUT, tfl.DynamicUpdateSlice, *kinds.GATHERS, *k
 
 def supports(op: Op) -> bool:
     return _refusal(op) is None
+
+
+def seems_supported(op: Op) -> bool:
+    """Guesses as `supports` would answer, but goes by kind alone for the commonest types."""
+    elements = (x.element for x in (*op.inputs[:1], *op.results))
+    is_common = all(x is F32 or (isinstance(x, Quantized) and x.storage is I8) for x in elements)
+    is_static = all(x.tensor.is_static for x in op.results)
+    return isinstance(op, _ALL) if is_common and is_static and not op.regions else supports(op)
 
 
 def check_function(function: Func) -> None:
