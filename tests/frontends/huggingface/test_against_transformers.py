@@ -15,6 +15,8 @@ from support.decoders import (
     write_llama,
     write_tokenizer,
 )
+from tensorkiln.api.chatting import decoder_engine
+from tensorkiln.formats.litertlm import Container
 
 TOKENS = np.random.default_rng(0).integers(3, VOCABULARY, 60).tolist()
 TRAINED = {"original_max_position_embeddings": 64}
@@ -75,6 +77,10 @@ def test_a_family_has_the_logits_of_transformers(case, tmp_path):
     file = converted(tmp_path)
     assert mean_kl(logits(model), decoded_logits(file, TOKENS)) < 1e-6
     assert mean_kl(logits(model)[39:], decoded_logits(file, TOKENS, prefilled=39)) < 1e-6
+    engine = decoder_engine(Container(file), "native", 1)
+    engine.prefill(TOKENS[:39], 0)
+    found = np.stack([engine.decode(token, n) for n, token in enumerate(TOKENS[39:], 39)])
+    assert mean_kl(logits(model)[39:], found) < 1e-6
 
     (tmp_path / "config.json").write_bytes(old_keys)
     again = tensorkiln.convert(tmp_path, to="litertlm", context=64, verify=False)

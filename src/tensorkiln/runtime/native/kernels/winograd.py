@@ -104,7 +104,7 @@ def best_variant(
         group, itemsize = (1, 4) if is_float else (dot.group, np.dtype(dot.weight).itemsize)
         rate = min(2 * target.lanes, 16) * group
         product = planes * depth * columns * max(tiles / rate, itemsize / bandwidth)
-        transforms = planes * tiles * (depth + columns) * 4 / min(target.lanes, depth)
+        transforms = planes * tiles * (depth + columns) * 3 / min(target.lanes, depth)
         return float(product + (transforms if variant else 0))
 
     def is_exact(variant: Winograd) -> bool:
