@@ -48,20 +48,27 @@ def test_a_conversion_imports_nothing_heavy():
     assert not {"tensorflow", "keras", "jax", "h5py", "ml_dtypes", "llvmlite", "PIL"} & {*loaded}
 
 
-def test_by_default_a_hybrid_file_gives_literts_own_answers(tmp_path):
+def test_by_default_a_hybrid_file_rounds_its_activations_as_litert_does(tmp_path):
     tensorkiln.convert(MNIST, quantize="dynamic").save(path := tmp_path / "hybrid.tflite")
-    default, litert = (tensorkiln.load(path, engine=x)(np.load(DIGITS)) for x in (None, "litert"))
-    np.testing.assert_array_equal(default["digit"], litert["digit"])
+    default, litert, unrounded = (
+        tensorkiln.load(path, engine=x)(np.load(DIGITS))["digit"]
+        for x in (None, "litert", "reference")
+    )
+    errors = [np.median(np.abs(x / litert - 1)) for x in (default, unrounded)]
+    assert errors[0] < 1e-5 and errors[1] > 1e-3
 
 
-@pytest.mark.parametrize(("shape", "is_compiled"), [("?x4", True), ("1x?", False)])
-def test_by_default_a_dynamic_length_is_not_compiled_for_each_size(tmp_path, shape, is_compiled):
+@pytest.mark.parametrize(
+    ("op", "shape", "is_native"),
+    [("tanh", "?x4", True), ("tanh", "1x?", True), ("sign", "1x?", False)],
+)
+def test_by_default_a_dynamic_length_is_not_compiled_for_each_size(tmp_path, op, shape, is_native):
     type = f"tensor<{shape}xf32>"
     (path := tmp_path / "model.mlir").write_text(f"""func.func @main(%x: {type}) -> {type} {{
-        %y = "tfl.tanh"(%x) : ({type}) -> {type}
+        %y = "tfl.{op}"(%x) : ({type}) -> {type}
         return %y : {type}
     }}""")
-    assert isinstance(tensorkiln.load(path)._engine, Executor) == is_compiled
+    assert isinstance(tensorkiln.load(path)._engine, Executor) == is_native
 
 
 def test_by_default_a_dynamic_length_runs_even_if_it_does_not_convert(tmp_path):

@@ -7,7 +7,7 @@ from tensorkiln.api import benchmarking
 
 MIXED = """
 func.func @main(%x: tensor<?x4xf32>) -> tensor<?x4xf32> {
-  %0 = "tfl.sin"(%x) : (tensor<?x4xf32>) -> tensor<?x4xf32> loc("wave")
+  %0 = "tfl.sign"(%x) : (tensor<?x4xf32>) -> tensor<?x4xf32> loc("polarity")
   %1 = "tfl.abs"(%0) : (tensor<?x4xf32>) -> tensor<?x4xf32>
   return %1 : tensor<?x4xf32>
 }"""
@@ -33,16 +33,16 @@ def test_it_shows_what_fell_back(tmp_path):
     (tmp_path / "mixed.mlir").write_text(MIXED)
     text = succeed("bench", tmp_path / "mixed.mlir", "--engine", "native", "--engine", "reference")
     words = [line.split() for line in text.splitlines()]
-    assert ["NumPy", "tfl.sin", "wave"] in [line[2:] for line in words]
-    assert {"tfl.sin", "tfl.abs"} == {line[2] for line in words if len(line) == 3}  # The totals.
-    assert words[-1][:4] == ["fell", "back", "1", "tfl.sin"]
+    assert ["NumPy", "tfl.sign", "polarity"] in [line[2:] for line in words]
+    assert {"tfl.sign", "tfl.abs"} == {line[2] for line in words if len(line) == 3}  # The totals.
+    assert words[-1][:4] == ["fell", "back", "1", "tfl.sign"]
     assert "reference" in text and "litert" not in text
 
 
 def test_an_engine_that_cannot_run_it_says_why(tmp_path):
     (tmp_path / "wide.mlir").write_text(
         MIXED.replace("f32", "complex<f64>")
-        .replace("tfl.sin", "tf.Tanh")
+        .replace("tfl.sign", "tf.Tanh")
         .replace("tfl.abs", "tf.Neg")
     )
     report = json.loads(succeed("bench", tmp_path / "wide.mlir", "--json"))
