@@ -40,6 +40,7 @@ class _Frame:
             [port.within(arena) for port in ports]
             for ports in (entry.inputs, entry.outputs, entry.faults)
         )
+        self._types = [(port.shape, port.dtype) for port in self.inputs]
         self._fault = faults[0].view(np.uint8).data.cast("q") if faults else None
         self._first, self._stop = entry.first, entry.stop
         constants = code.image.constants.ctypes.data
@@ -48,8 +49,8 @@ class _Frame:
     def fill(self, arrays: Sequence[Array]) -> None:
         if len(arrays) != len(self.inputs):
             raise DataError(f"it takes {len(self.inputs)} inputs, but was given {len(arrays)}")
-        for port, array in zip(self.inputs, arrays):
-            if array.shape != port.shape or array.dtype != port.dtype:
+        for port, type, array in zip(self.inputs, self._types, arrays):
+            if (array.shape, array.dtype) != type:
                 raise DataError(
                     f"it takes {port.dtype} {format_shape(port.shape)}, "
                     f"but was given {array.dtype} {format_shape(array.shape)}"
@@ -74,7 +75,7 @@ class _Frame:
         self.run(self._first, self._stop)
         if corners:
             return [port[corner].copy() for port, corner in zip(self.outputs, corners)]
-        return [port.copy() for port in self.outputs]
+        return [*map(np.ndarray.copy, self.outputs)]
 
 
 def _corner(shape: Sequence[int]) -> Any:

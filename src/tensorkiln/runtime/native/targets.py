@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
@@ -23,9 +22,7 @@ class Target(NamedTuple):
     lanes: int  # Of 32 bits, in one register.
     registers: int
     dots: tuple[Dot, ...]  # The fastest first. The last takes int16.
-    packs: tuple[
-        str, ...
-    ] = ()  # Saturating intrinsics that LLVM does not pick: to int16, to uint8.
+    packs: tuple[str, ...] = ()  # Saturating intrinsics that LLVM does not pick: to i16, to u8.
 
     @property
     def dot(self) -> Dot:
@@ -41,11 +38,8 @@ class Target(NamedTuple):
         return self.lanes * self.registers // 8
 
     def vectors(self, columns: int) -> list[tuple[int, int]]:
-        """Returns the start and the lanes of each register for a row.
-
-        A short row may take 256 bits at a time, which cost half where 512 run in two steps.
-        """
-        lanes = min(self.lanes, 8) if math.ceil(columns / 8) in (1, 3) else self.lanes
+        """Returns the start and the lanes of each register for a row. A short one is 256 bits."""
+        lanes = min(self.lanes, 8) if columns <= 8 else self.lanes
         return [(start, lanes) for start in range(0, columns, lanes)]
 
 

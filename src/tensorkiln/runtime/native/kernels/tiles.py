@@ -16,6 +16,7 @@ from tensorkiln.runtime.native.views import Length, Size, View, capacity_of
 
 AHEAD = 4096  # Bytes, at which weights that only one tile uses are fetched.
 MAX_ROWS = 10  # Each needs a general register for its address.
+MAX_WIDE_ROWS = 6  # Of several vectors. These hide latency, and more only lengthen the epilogue.
 
 
 class Tiling(NamedTuple):
@@ -47,7 +48,7 @@ def tiling_for(
         width = vectors * target.lanes
         registers = max(len(target.vectors(x)) for x in (min(columns, width), columns % width))
         fitting = ((target.registers - spare) // registers - 1) // registers_per_sum
-        tiles = math.ceil(rows / min(MAX_ROWS, fitting))
+        tiles = math.ceil(rows / min(MAX_WIDE_ROWS if registers > 1 else MAX_ROWS, fitting))
         height = math.ceil(rows / tiles)
         short = tiles * height - rows
         if short * 100 < rows or isinstance(size, Length):  # Then a few rows are repeated.
