@@ -18,7 +18,7 @@ from tensorkiln.runtime.native.views import Buffer, Size, View, capacity_of
 T = TypeVar("T")
 
 SLACK = 4  # Bytes that may be read past a buffer: a dot product's last group meets zero weights.
-WORTH_SPLITTING = 20_000  # Cycles. Below this, moving data between cores costs what is gained.
+WORTH_SPLITTING = 2500  # Cycles. Below this, moving data between cores costs what is gained.
 MAX_SHARED = 256 << 10  # Bytes. Equal constants up to this, as of each band, are stored once.
 TURNS = 1024  # Jumps after which `run` returns, so that Python can interrupt an endless loop.
 
