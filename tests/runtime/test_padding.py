@@ -30,6 +30,7 @@ from tensorkiln.dialects import tfl
 from tensorkiln.ir import BOOL, F32, I8, I32, Module, Quantized, Tensor, const
 from tensorkiln.runtime import native
 from tensorkiln.runtime.executor import Executor
+from tensorkiln.runtime.native.kernels import winograd
 from tensorkiln.runtime.padding import dispatch
 
 SAME = {"padding": tfl.Padding.SAME}
@@ -228,11 +229,26 @@ def test_images(element):
             tfl.MaxPool2D(wide, 2, 2, 2, 2, **SAME),
             tfl.AveragePool2D(framed, 2, 2, 2, 2),
             layer(tfl.Conv2D, steps(x, stop=-1), (20, 3, 3, 18), **SAME),
+            layer(tfl.Conv2D, framed, (64, 3, 3, 40), stride_h=2, stride_w=2),
+            layer(tfl.Conv2D, wide, (40, 1, 3, 40), **SAME),
+            layer(tfl.Conv2D, framed, (128, 3, 1, 40), stride_h=2),
             tfl.Mean(x, const([1, 2])),
         ]
         return named(op.result for op in ops)
 
     assert_pads(build, IMAGE.with_element(element), lengths=[(9, 14), (2, 1), (127, 128), (6, 7)])
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_tiles_of_a_sequence_read_no_padding(stride):
+    def build(x):
+        framed = tfl.Pad(x, const([[0, 0], [0, 0], [1, 1], [0, 0]])).result
+        return layer(tfl.Conv2D, framed, (96, 1, 3, 96), stride_w=stride)
+
+    with mock.patch.object(winograd, "convolve", wraps=winograd.convolve) as convolve:
+        lengths = [(2, 6), (1, 1), (1, 127), (1, 128), (2, 11)]
+        assert_pads(build, Tensor((None, 1, None, 96), F32), lengths=lengths)
+    assert convolve.called
 
 
 def test_quantized_attention_rounds_as_it_does_unpadded():

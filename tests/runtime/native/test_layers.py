@@ -141,28 +141,58 @@ def test_pools(kind, image, channels, window, strides, padding, element):
     check_unless_empty(lambda x: kind(x, *window, *strides, padding), (*image, channels), element)
 
 
-@settings(max_examples=24)
+WINOGRAD_CASES = [
+    (element, window, variant)
+    for element in (F32, INT8)
+    for taps in ((3, 3), (1, 3), (3, 1))
+    for strides in ((1, 1), (2, 2), (1, 2))
+    for window in [Window(taps, strides, tfl.Padding.VALID)]
+    for variant in winograd.variants_for(window, is_float=element is F32)
+]
+
+
+@pytest.mark.parametrize(("element", "window", "variant"), WINOGRAD_CASES)
+@settings(max_examples=3)
 @given(
-    st.integers(0, 1),
-    st.integers(6, 11),
-    st.integers(6, 11),
+    st.integers(9, 26),
+    st.integers(9, 14),
     st.integers(1, 21),
     st.integers(1, 21),
     PADDINGS,
-    ELEMENTS,
     st.sampled_from(["avx2", "avx2-vnni"]),
 )
-def test_winograd_equals_direct(variant, height, width, depth, channels, padding, element, target):
+def test_winograd_equals_direct(
+    element, window, variant, height, width, depth, channels, padding, target
+):
+    """Every odd width is also cut into slabs, and with one row of taps is a sequence."""
+    strides = dict(zip(["stride_h", "stride_w"], window.strides))
+    height = 1 if width % 2 and window.sizes[0] == 1 else height
     func = graph(
-        lambda x: layer(tfl.Conv2D, x, (channels, 3, 3, depth), padding=padding),
+        lambda x: layer(
+            tfl.Conv2D, x, (channels, *window.sizes, depth), padding=padding, **strides
+        ),
         Tensor((2, height, width, depth), element),
     )
-    results = []
-    variants = winograd.FLOAT_VARIANTS if element is F32 else winograd.INTEGER_VARIANTS
-    for choice in variants[variant], None:
-        with mock.patch.object(winograd, "best_variant", return_value=choice):
+    results, slabs = [], {"SLAB": 1 if width % 2 else 2**30, "MIN_SLAB_TILES": 1}
+    for choice in variant, None:
+        with mock.patch.multiple(winograd, best_variant=mock.Mock(return_value=choice), **slabs):
             results += guarded(func, samples(func), BY_NAME[target])
     np.testing.assert_allclose(*results, 0, 1e-5 * np.abs(results[1]).max() * (element is F32))
+
+
+@pytest.mark.parametrize("element", [F32, INT8], ids=["f32", "int8"])
+@pytest.mark.parametrize(
+    ("shape", "stride"), [((1, 150, 99), 1), ((1, 201, 180), 2), ((2, 1, 7001), 1)]
+)
+def test_large_layers_with_a_residual(shape, stride, element):
+    def build(x):
+        options = {"stride_h": stride, "stride_w": stride, **SAME}
+        wide, narrow = (
+            layer(tfl.Conv2D, x, (40, min(taps, shape[1]), taps, 32), **options) for taps in (3, 1)
+        )
+        return typed(tfl.Add(narrow.result, wide.result), element)
+
+    check(build, (*shape, 32), element=element)
 
 
 def test_winograd_gives_way_where_its_sums_would_overflow():

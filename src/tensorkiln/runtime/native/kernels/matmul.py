@@ -36,13 +36,16 @@ def multiply(
     epilogue: Epilogue,
     batch_rank: int = 0,
     depth: Length | None = None,
-) -> None:
+) -> Panels:
     """Emits [*batch, *rows, *depth] · [*batch, depth, columns] + [*batch, columns].
 
     The result is [*batch, *rows, columns]. Integers are multiplied as they are held, and `right`
-    then fits the target's weights. `depth` is given if it is dynamic.
+    then fits the target's weights. `depth` is given if it is dynamic. Returns `right` as it is
+    packed, for other rows to share.
     """
-    Matmul(plan, left, right, bias, epilogue, batch_rank, depth).emit(plan)
+    matmul = Matmul(plan, left, right, bias, epilogue, batch_rank, depth)
+    matmul.emit(plan)
+    return matmul.panels
 
 
 class Tile(NamedTuple):

@@ -17,6 +17,7 @@ from tensorkiln.runtime.native.kernels.depthwise import multiplies_bytes
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
 from tensorkiln.runtime.native.kernels.margins import fill_band, fill_margin
+from tensorkiln.runtime.native.kernels.winograd import overhang
 from tensorkiln.runtime.native.lowering.formulas import formula
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.support import kinds
@@ -25,7 +26,6 @@ from tensorkiln.runtime.native.vectors import Register
 from tensorkiln.runtime.native.views import Length, Margin, Size, View, capacity_of
 
 MAX_FUSED = 4  # Each is repeated for every register of a tile, and has an address for every row.
-TILE_OVERHANG = 3  # Positions past a dynamic size that Winograd's last tile may read.
 SMALL_TENSOR = 64 << 10  # Elements that stay in the second-level cache, even as floats.
 CACHED_WEIGHTS = 512 << 10  # As many weights stay in some cache from call to call.
 
@@ -193,8 +193,9 @@ class Context:
     def windowed(self, op: tfl.Convolution | tfl.Pool2D, image: View) -> View:
         """Returns an op's input with the padding that its windows read."""
         margin, window = window_margin(op), op.window
-        reach = TILE_OVERHANG if isinstance(op, tfl.Conv2D) and window.sizes == (3, 3) else 0
-        after = [span // 2 * (window.padding is tfl.Padding.SAME) + reach for span in window.spans]
+        is_same, is_tiled = window.padding is tfl.Padding.SAME, isinstance(op, tfl.Conv2D)
+        reaches = zip(window.spans, overhang(window))
+        after = [span // 2 * is_same + more * is_tiled for span, more in reaches]
         return self.padded(op.input, image, margin, after)
 
     def epilogue(self, op: Op, *stages: Stage) -> Epilogue:

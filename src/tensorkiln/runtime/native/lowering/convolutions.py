@@ -55,15 +55,12 @@ def convolution(context: Context, op: tfl.Convolution) -> None:
         emit(image, Epilogue.into(context.allocate(value), *stages))
 
 
-def _is_plain(window: Window) -> bool:
-    return (window.sizes, window.strides, window.dilations) == ((3, 3), (1, 1), (1, 1))
-
-
 def _suits_bands(op: Op | None) -> bool:
     """Returns whether it is a layer whose weights may be read again for each band."""
     if isinstance(op, tfl.Conv2D):
         is_light = math.prod(op.filter.static_shape) * op.input.dtype.itemsize <= CACHED_WEIGHTS
-        return is_light and not (_is_plain(op.window) or quantizes_input(op))
+        gains_more_whole = (op.window.spans, op.window.strides) == ([3, 3], (1, 1))  # By Winograd.
+        return is_light and not (gains_more_whole or quantizes_input(op))
     return isinstance(op, tfl.DepthwiseConv2D)
 
 
@@ -111,8 +108,8 @@ def _convolve(
     """Emits a convolution whose filter is [height, width, depth of a group, channels]."""
     plan, groups = context.plan, image.shape[-1] // filter.shape[2]
     choose = partial(winograd.best_variant, stays_in_cache=context.weights_stay_in_cache)
-    if _is_plain(window) and groups == 1 and (variant := choose(plan.target, image, filter)):
-        winograd.convolve(plan, variant, image, filter, bias, epilogue)
+    if groups == 1 and (variant := choose(plan.target, image, window, filter)):
+        winograd.convolve(plan, variant, image, window.strides, filter, bias, epilogue)
         return
 
     def by_group(view: View) -> View:
