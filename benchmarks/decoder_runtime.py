@@ -1,18 +1,19 @@
 """Usage: decoder_runtime.py TEXT.txt FILE.litertlm...   The native engine beside LiteRT-LM.
 
 Rates are tokens for each CPU second on one thread: the best of rounds in which the engines take
-turns. Loads and memory are of new processes that find the file in the cache.
+turns. Loads and memory are of new processes: one compiles the file, and three find it cached.
 """
 
 from __future__ import annotations
 
 import json
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from harness import measure, print_table, processor
+from harness import ENVIRONMENT, measure, print_table, processor
 from timing import peaks
 
 from tensorkiln.analysis import multiply_adds
@@ -100,15 +101,18 @@ def report_rates(files: list[Path], text: str) -> None:
 def report_loads(files: list[Path]) -> None:
     rows = []
     for file in files:
-        runs = [json.loads(measure(sys.executable, "-c", LOAD, file).output) for _ in range(4)]
+        with tempfile.TemporaryDirectory() as empty:
+            ENVIRONMENT["TENSORKILN_CACHE"] = empty
+            runs = [json.loads(measure(sys.executable, "-c", LOAD, file).output) for _ in range(4)]
         seconds, resident, imported = np.median(runs[1:], 0)
         known = signatures(import_tflite_bytes(Container(file).model().data))
         inputs = next(each for each in known if each.key == DECODE).inputs
         cache = sum(4 * x.tensor.size for name, x in inputs.items() if name.startswith(CACHE))
-        sizes = file.stat().st_size, cache, resident, resident - imported
-        rows.append([file.name, f"{seconds:.2f}", *(f"{size / 1e6:.0f}" for size in sizes)])
-    heads = "Load, s", "File, MB", "Cache", "Resident", "Less Python and its imports"
-    print_table(["", *heads], rows)
+        sizes = file.stat().st_size, cache, resident, resident - imported, runs[0][1]
+        loads = f"{runs[0][0]:.1f} / {seconds:.2f}"
+        rows.append([file.name, loads, *(f"{size / 1e6:.0f}" for size in sizes)])
+    heads = "File, MB", "Cache", "Resident", "Less Python and its imports", "After a first load"
+    print_table(["", "First / cached load, s", *heads], rows)
 
 
 if __name__ == "__main__":

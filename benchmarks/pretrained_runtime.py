@@ -21,7 +21,7 @@ from types import SimpleNamespace
 import numpy as np
 import onnxruntime
 import openvino
-from harness import print_table, processor
+from harness import measure, print_table, processor
 from onnxruntime import quantization
 from pretrained_int8 import load
 from timing import Peaks, fastest_calls, peaks
@@ -31,6 +31,13 @@ from tensorkiln.analysis import multiply_adds
 from tensorkiln.frontends.tflite import import_tflite
 
 SAMPLES, SECONDS, LEAST_ROUNDS = 8, 4, 3
+
+LOAD = """
+import sys, time, tensorkiln
+load, started = tensorkiln.load, time.perf_counter()
+load(sys.argv[1])
+print(time.perf_counter() - started)
+"""
 
 Engine = Callable[[dict[str, np.ndarray]], np.ndarray]
 
@@ -105,7 +112,9 @@ def rows(folder: Path, work: Path, peak: Peaks, leads: list[float]) -> Iterator[
         share = rate / (peak.fp32 if mode == "float" else peak.int8)
         leads += [times[1] / times[0]] * (folder / "calibration.npz").exists()
         figures = f"{times[1] / times[0]:.2f}×", f"{share:.0%}", f"{times[0] / shared:.2f}×"
-        yield [folder.name, mode, *(f"{1e3 * x:.1f}" for x in times), *figures, cosines]
+        loading = min(float(measure(sys.executable, "-c", LOAD, path).output) for _ in range(3))
+        milliseconds = (f"{1e3 * x:.1f}" for x in times)
+        yield [folder.name, mode, *milliseconds, *figures, f"{loading:.2f}", cosines]
 
 
 if __name__ == "__main__":
@@ -116,7 +125,7 @@ if __name__ == "__main__":
     print(processor(), peak := peaks(), sep="\n")
     heads = "Ours, ms", "XNNPACK", "ORT", "OpenVINO", "Over XNNPACK", "Share of peak", "Two threads"
     table = (row for folder in folders for row in rows(folder, work, peak, leads))
-    print_table(["Model", "Mode", *heads, "Cosines"], table)
+    print_table(["Model", "Mode", *heads, "Cached load, s", "Cosines"], table)
     print(
         f"Geometric mean of the models that are quantized too: {geometric_mean(leads or [1]):.2f}×"
     )

@@ -59,6 +59,7 @@ def compile_stateful(
     from tensorkiln.runtime.native.program import StatefulProgram
 
     key = cache.key_of_file(file, llvm.host())
+    release(file)  # Or it would be resident beside its packed weights.
     image = cache.read(key) or _compiled(key, *read())
     release(file)
     return StatefulProgram(image, threads)
@@ -68,7 +69,7 @@ def _compiled(
     key: bytes, functions: Sequence[Func], kept: int, extents: Extents | None = None
 ) -> Image:
     from tensorkiln.runtime.native import cache, llvm
-    from tensorkiln.runtime.native.image import Image
+    from tensorkiln.runtime.native.image import Image, return_heap
     from tensorkiln.runtime.native.lowering import lower
 
     for function in functions:
@@ -79,5 +80,6 @@ def _compiled(
         raise ModelError("its tensors are too large for the native engine") from None
     image = Image(llvm.host().compile(text), constants, layout)
     cache.write(key, image)
+    return_heap(len(constants))
     has_tables = layout.tables < len(constants)  # From the cache, they take no memory.
     return (has_tables and cache.read(key)) or image

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import mmap
+import sys
 from contextlib import suppress
 from typing import Generic, NamedTuple, TypeVar
 
@@ -13,6 +16,7 @@ from tensorkiln.ir import Array, Value
 
 ALIGNMENT = 64
 HUGE_PAGE = 2 << 20
+WORTH_RETURNING = 16 << 20  # Bytes.
 
 
 class Port(NamedTuple):
@@ -91,3 +95,11 @@ def pages(size: int) -> Array:
             memory.madvise(mmap.MADV_HUGEPAGE)
     whole = np.frombuffer(memory, np.uint8)
     return whole[-whole.ctypes.data % alignment :][:size]
+
+
+def return_heap(packed: int) -> None:
+    """Gives back what packing this many bytes of weights took, which glibc would keep."""
+    if packed > WORTH_RETURNING and sys.platform == "linux":
+        gc.collect()
+        with suppress(AttributeError):  # Other C libraries have no such call.
+            ctypes.CDLL(None).malloc_trim(0)
