@@ -21,9 +21,10 @@ from tensorkiln.runtime.native.kernels.attention import (
 )
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import MAX, map_reduce
-from tensorkiln.runtime.native.lowering.context import Context, Fusion, only_user
+from tensorkiln.runtime.native.lowering.context import Context, Fusion
 from tensorkiln.runtime.native.lowering.formulas import encode, scale_of
 from tensorkiln.runtime.native.lowering.layers import multiplies_integers, rescaling
+from tensorkiln.runtime.native.lowering.layouts import only_user
 from tensorkiln.runtime.native.support import kinds
 from tensorkiln.runtime.native.views import View
 

@@ -12,13 +12,22 @@ from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func
 from tensorkiln.dialects.tfl.base import quantized_element, real_values
 from tensorkiln.ir import Array, Op, Value
-from tensorkiln.runtime.native.image import ALIGNMENT, Extents
+from tensorkiln.runtime.native.image import Extents
 from tensorkiln.runtime.native.kernels.depthwise import multiplies_bytes
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
 from tensorkiln.runtime.native.kernels.margins import fill_band, fill_margin
 from tensorkiln.runtime.native.kernels.winograd import overhang
 from tensorkiln.runtime.native.lowering.formulas import formula
+from tensorkiln.runtime.native.lowering.layouts import (
+    empty_port,
+    owns_padding,
+    staggered,
+    wanted_margin,
+    wanted_order,
+    window_margin,
+    zero_in,
+)
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.support import kinds
 from tensorkiln.runtime.native.support.tensors import INTEGERS
@@ -66,7 +75,7 @@ class Context:
     def view(self, value: Value) -> View:
         if value not in self.views:
             array = constant_array(value)
-            self.views[value] = View.constant(array, zero=_zero_in(array.dtype, value))
+            self.views[value] = View.constant(array, zero=zero_in(array.dtype, value))
         view = self.views[value]
         return self._sized(view, value) if value in self.extents else view
 
@@ -102,7 +111,7 @@ class Context:
     def input_port(self, value: Value) -> View:
         if self._dtype_of(value) == value.dtype:
             return self.allocate(value)
-        port = _empty_port(value)
+        port = empty_port(value)
         map_reduce(self.plan, port, Epilogue.into(self.allocate(value)))
         return port
 
@@ -110,14 +119,14 @@ class Context:
         view = self.view(value)
         if view.array.dtype == value.dtype and not view.buffer.is_constant:
             return view
-        return self.copy(view, _empty_port(value).with_sizes(view.sizes))
+        return self.copy(view, empty_port(value).with_sizes(view.sizes))
 
     def allocate(self, value: Value) -> View:
         """Allocates a value, with the margin that its users want."""
-        dtype, margin = self._dtype_of(value), _wanted_margin(value)
-        order = _wanted_order(value)
+        dtype, margin = self._dtype_of(value), wanted_margin(value)
+        order = wanted_order(value)
         shape = tuple(value.static_shape[axis] for axis in order)
-        view = self._image(shape, dtype, _zero_in(dtype, value), margin)
+        view = self._image(shape, dtype, zero_in(dtype, value), margin)
         view = view if margin else view.moveaxis(range(value.rank), order)
         self.views[value] = view
         return self.view(value)
@@ -125,7 +134,7 @@ class Context:
     def stand_in(self, value: Value, dtype: Any = None) -> View:
         """Returns a view of the shape and type that a value would have, for no kernel to touch."""
         dtype = np.dtype(dtype or self._dtype_of(value))
-        return View.empty(value.static_shape, dtype, _zero_in(dtype, value))
+        return View.empty(value.static_shape, dtype, zero_in(dtype, value))
 
     def _dtype_of(self, value: Value) -> np.dtype[Any]:
         """Returns float32, or the type in which a dot product or depthwise layer takes it."""
@@ -143,7 +152,7 @@ class Context:
 
     def _image(self, shape: tuple[int, ...], dtype: Any, zero: int, margin: Margin | None) -> View:
         if margin is None:
-            return _staggered(shape, dtype, zero)
+            return staggered(shape, dtype, zero)
         batch, height, width, channels = shape
         (top, bottom), (left, right) = margin.pads
         padded_shape = batch, top + height + bottom, left + width + right, channels
@@ -172,7 +181,7 @@ class Context:
         view = self.view(value)
         if view.array.dtype == dtype:
             return view
-        return self.copy(view, view.like(dtype, _zero_in(np.dtype(dtype), value)))
+        return self.copy(view, view.like(dtype, zero_in(np.dtype(dtype), value)))
 
     def padded(self, value: Value, image: View, margin: Margin, after: Sequence[int]) -> View:
         """Returns a value's image with its margin, by a copy unless its producer left one.
@@ -183,7 +192,7 @@ class Context:
         bands = [(x, n) for x, n in enumerate(after, 1) if n and isinstance(sizes[x], Length)]
         has_pads = bool(np.any(margin.pads))
         is_framed = image.margin and image.margin.covers(margin)
-        if not is_framed and (has_pads or (bands and not _owns_padding(value, margin.fill))):
+        if not is_framed and (has_pads or (bands and not owns_padding(value, margin.fill))):
             framed = self._image(image.shape, image.array.dtype, image.zero, margin)
             image = self.copy(image, framed.with_sizes(sizes))
         for axis, depth in bands:
@@ -243,10 +252,6 @@ class Context:
         return Stage(apply, [self.view(x) for at, x in enumerate(op.inputs) if at != place])
 
 
-def only_user(value: Value) -> Op | None:
-    return next((op for op in value.users if value.used_once and op.block is value.block), None)
-
-
 def _gated(gate: Op, product: Op) -> Stage:
     inner, outer = formula(gate), formula(product)
     return Stage(lambda x: outer(*(inner(x) if y.op is gate else x for y in product.inputs)))
@@ -256,71 +261,3 @@ def constant_array(value: Value) -> Array:
     if isinstance(value.op, tfl.Dequantize):
         return np.asarray(real_values(value.op.input, value.op.input.array), np.float32)
     return value.array
-
-
-def margin_for(op: Op) -> Margin | None:
-    """Returns the border that `op` reads around its input, if that is an image."""
-    match op:
-        case tfl.Convolution() | tfl.Pool2D():
-            return window_margin(op)
-        case tfl.Pad(input, paddings) if input.rank == 4 and not paddings.array[[0, 3]].any():
-            return Margin(paddings.array[1:3].tolist(), 0)
-    return None
-
-
-def window_margin(op: tfl.Convolution | tfl.Pool2D) -> Margin:
-    """Returns a margin that changes no result: zeros, or for a maximum the least value."""
-    pads = op.window.pads(op.input.static_shape[1:3])
-    if not isinstance(op, tfl.MaxPool2D):
-        return Margin(pads, 0)
-    element = quantized_element(op.input)
-    least = element.storage.limits[0] - int(element.zero_points) if element else -math.inf
-    return Margin(pads, least)
-
-
-def _owns_padding(value: Value, fill: float) -> bool:
-    """Returns whether `fill` may be written past its dynamic sizes, where nothing else lies."""
-    is_fresh = isinstance(value.op, (*kinds.LAYERS, *kinds.ELEMENTWISE, *kinds.POOLS))
-    is_padded = isinstance(value.op, tfl.Pad) and fill == 0 and value.op.paddings.array.any()
-    return value.used_once and (is_fresh or bool(is_padded)) and not tfl.is_weight(value)
-
-
-def _wanted_margin(value: Value) -> Margin | None:
-    """Returns a margin for the first user that wants any, and all that want the same fill."""
-    margins = [margin for op in value.users if (margin := margin_for(op)) and np.any(margin.pads)]
-    if not margins:
-        return None
-    alike = [margin.pads for margin in margins if margin.fill == margins[0].fill]
-    return Margin(np.max(alike, 0).tolist(), margins[0].fill)
-
-
-def _wanted_order(value: Value) -> Sequence[int]:
-    """Returns its axes as they should lie in memory: as after a transpose of whole rows."""
-    user = only_user(value)
-    if isinstance(user, tfl.Transpose) and isinstance(
-        value.op, (tfl.BatchMatMul, *kinds.ELEMENTWISE)
-    ):
-        order = [axis % value.rank for axis in user.perm.ints]
-        if order[-1:] == [value.rank - 1]:
-            return order
-    return range(value.rank)
-
-
-def _staggered(shape: tuple[int, ...], dtype: np.dtype[Any], zero: int) -> View:
-    """Allocates rows, padded if their length would map them all to the same cache sets."""
-    if math.prod(shape[:-1]) < 8 or shape[-1] * dtype.itemsize % 1024:
-        return View.empty(shape, dtype, zero)
-    longer = *shape[:-1], shape[-1] + ALIGNMENT // dtype.itemsize
-    return View.empty(longer, dtype, zero)[..., : shape[-1]]
-
-
-def _empty_port(value: Value) -> View:
-    return View.empty(value.static_shape, value.dtype, _zero_in(value.dtype, value))
-
-
-def _zero_in(dtype: np.dtype[Any], value: Value) -> int:
-    """Returns the stored zero: bytes keep their place in the range, wider types are centered."""
-    element = quantized_element(value)
-    if element is None or dtype.itemsize > 1:
-        return 0
-    return int(element.zero_points) - element.storage.limits[0] + int(np.iinfo(dtype).min)

@@ -21,7 +21,8 @@ from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
 from tensorkiln.runtime.native.kernels.matmul import CACHED_WEIGHTS, multiply
 from tensorkiln.runtime.native.lowering import hybrid
 from tensorkiln.runtime.native.lowering.bands import LARGE_IMAGE, Link, run_in_bands
-from tensorkiln.runtime.native.lowering.context import Context, margin_for, only_user, window_margin
+from tensorkiln.runtime.native.lowering.context import Context
+from tensorkiln.runtime.native.lowering.layouts import margin_for, only_user, window_margin
 from tensorkiln.runtime.native.lowering.weights import input_dtype, weights_of
 from tensorkiln.runtime.native.support.layers import quantizes_input
 from tensorkiln.runtime.native.vectors import FLOAT

@@ -12,8 +12,9 @@ from tensorkiln.runtime.native.kernels.epilogue import Epilogue, Stage
 from tensorkiln.runtime.native.kernels.map_reduce import map_reduce
 from tensorkiln.runtime.native.kernels.margins import fill_band
 from tensorkiln.runtime.native.kernels.resample import resample
-from tensorkiln.runtime.native.lowering.context import Context, margin_for
+from tensorkiln.runtime.native.lowering.context import Context
 from tensorkiln.runtime.native.lowering.formulas import decode, encode, settle
+from tensorkiln.runtime.native.lowering.layouts import margin_for
 from tensorkiln.runtime.native.support.kinds import source_of
 from tensorkiln.runtime.native.vectors import Register
 from tensorkiln.runtime.native.views import Length, View
