@@ -287,3 +287,14 @@ def test_a_lowered_module_with_an_op_that_is_no_kernel_is_refused():
     main.attributes[tfrt.SOURCE_TYPE] = main.type
     with pytest.raises(tensorkiln.ModelError, match=r"tfl\.add is not a kernel"):
         executor.Executor(module).entry("serving_default")
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_lowered_program_keeps_the_names_of_its_inputs_and_outputs(threads, tmp_path):
+    source, lowered = tmp_path / "mnist.mlir", tmp_path / "lowered.mlir"
+    succeed("convert", MNIST, "--to", "mlir", "-o", source)
+    lowered.write_text(succeed("opt", source, f"--tf-executor-to-tfrt-pipeline=threads={threads}"))
+    assert succeed("opt", lowered) == lowered.read_text()
+    digits = np.load(DIGITS)
+    found, expected = (tensorkiln.load(x)(image=digits)["digit"] for x in (lowered, MNIST))
+    np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -123,11 +123,17 @@ def _type_of_body(body: Region) -> FunctionType | None:
     return FunctionType((x.type for x in body.arguments), (x.type for x in last.inputs))
 
 
+def _unstated_type(body: Region) -> FunctionType:
+    """Returns the type of a body that ends in another dialect's return, or is still being built."""
+    last = body.blocks[-1].last
+    results = last.inputs if last and last.name.endswith(".return") else []
+    return FunctionType((x.type for x in body.arguments), (x.type for x in results))
+
+
 @SYNTAX.writers.add("func.func")
 def write_function(printer: Printer, parts: Parts) -> str:
     attributes, body = parts.attributes, parts.regions[0]
-    type = _type_of_body(body) or attributes.get("function_type")
-    type = type or FunctionType((x.type for x in body.arguments), ())  # It is still being built.
+    type = _type_of_body(body) or attributes.get("function_type") or _unstated_type(body)
     text = " " + printer.region(body, labelled=False) if body.blocks else ""
 
     def annotation(name: str, place: int) -> str:
