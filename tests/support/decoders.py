@@ -122,3 +122,14 @@ def decoded_logits(file: Path, tokens, prefilled: int = 0) -> np.ndarray:
 def mean_kl(right: np.ndarray, got: np.ndarray) -> float:
     p, q = (x - np.logaddexp.reduce(x, -1, keepdims=True) for x in np.float64([right, got]))
     return float((np.exp(p) * (p - q)).sum(-1).mean())
+
+
+def reply_on_litert_lm(file, prompt, tokens):
+    import litert_lm
+
+    greedy, cpu = litert_lm.SamplerConfig(top_k=1), litert_lm.Backend.CPU(thread_count=1)
+    with (
+        litert_lm.Engine(str(file), cpu, cache_dir=":nocache") as engine,
+        engine.create_conversation(sampler_config=greedy, max_output_tokens=tokens) as talk,
+    ):
+        return str(talk.send_message({"role": "user", "content": prompt}))

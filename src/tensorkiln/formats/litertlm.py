@@ -27,10 +27,10 @@ from tensorkiln.formats.mapping import Array, map_file
 MAGIC, VERSION, ALIGNMENT = b"LITERTLM", (1, 7, 0), 16384
 MAX_TOKENIZER_BYTES = 1 << 28
 DECODER = "tf_lite_prefill_decode"
-TFLITE, METADATA, TOKENIZER = 3, 5, 6
+TFLITE, SENTENCEPIECE, METADATA, TOKENIZER = 3, 4, 5, 6
 SECTION_NAMES = {
     TFLITE: "model",
-    4: "SentencePiece tokenizer",
+    SENTENCEPIECE: "SentencePiece tokenizer",
     METADATA: "metadata",
     TOKENIZER: "tokenizer",
     9: "executor metadata",
@@ -55,7 +55,9 @@ _HEADER = Table(
 )
 _MESSAGES = {
     "LlmMetadata": """start_token=1:TokenUnion stop_tokens=2:[TokenUnion] max_num_tokens=5:int32
-        llm_model_type=6:ModelType jinja_prompt_template=7:string""",
+        prompt_templates=3:Roles llm_model_type=6:ModelType jinja_prompt_template=7:string""",
+    "Roles": "user=1:Affixes model=2:Affixes system=3:Affixes",
+    "Affixes": "prefix=1:string suffix=2:string",
     "TokenUnion": "token_ids=1:TokenIds|kind token_str=2:string|kind",
     "TokenIds": "ids=1:[int32]",
     "ModelType": "generic_model=1:GenericModel|kind",
@@ -159,6 +161,10 @@ class Container:
             limit = f"{MAX_TOKENIZER_BYTES >> 20} MB"
             raise ModelError(f"{self._path}: its tokenizer is cut short, or is over {limit}")
         return text
+
+    def sentencepiece(self) -> bytes | None:
+        """Returns the SentencePiece model, which some files hold in the place of tokenizer.json."""
+        return next((x.data.tobytes() for x in self.sections if x.type == SENTENCEPIECE), None)
 
     def _section(self, type: int, model_type: str | None = None) -> Array:
         for section in self.sections:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import re
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,6 +41,32 @@ def start_tokens(tokenizer: Any) -> list[int]:
     """Returns what the tokenizer puts before a text."""
     plain, marked = encode(tokenizer, "a"), encode(tokenizer, "a", add_special_tokens=True)
     return marked[: marked.index(plain[0])] if plain and plain[0] in marked else []
+
+
+class SentencePiece:
+    """A SentencePiece model. As in transformers, a control token such as <s> is read from text."""
+
+    def __init__(self, model: bytes) -> None:
+        library = _library("sentencepiece")
+        with _tokenizing("its SentencePiece model is damaged"):
+            self._model = pieces = library.SentencePieceProcessor(model_proto=model)
+            controls = filter(pieces.is_control, range(len(pieces)))
+            self._controls = {pieces.id_to_piece(token): token for token in controls}
+        longest_first = sorted(self._controls, key=len, reverse=True)
+        self._pattern = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    def encode(self, text: str) -> list[int]:
+        tokens: list[int] = []
+        with _tokenizing("the tokenizer cannot read the text"):
+            for part in self._pattern.split(text):
+                is_control = part in self._controls
+                tokens += [self._controls[part]] if is_control else self._model.encode(part)
+        return tokens
+
+    def decode(self, tokens: list[int]) -> str:
+        """Leaves out the ids with which a model pads its vocabulary."""
+        with _tokenizing("the tokenizer cannot write the reply"):
+            return str(self._model.decode([x for x in tokens if x < len(self._model)]))
 
 
 @contextmanager

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tracemalloc
 
-import litert_lm
 import numpy as np
 import pytest
 from litert_lm_builder import litertlm_peek
@@ -14,7 +13,7 @@ from litert_lm_builder import litertlm_peek
 import tensorkiln
 from support.commands import MNIST, succeed
 from support.commands import tensorkiln as command
-from support.decoders import decoded_logits, write_llama
+from support.decoders import decoded_logits, reply_on_litert_lm, write_llama
 from tensorkiln.backends.litertlm import cache
 from tensorkiln.formats.litertlm import Container
 from tensorkiln.formats.tflite import container
@@ -44,15 +43,6 @@ def test_litert_lm_builder_reads_the_container(folder, file, tmp_path):
     assert json.loads(Container(file).tokenizer()) == json.loads(
         (folder / "tokenizer.json").read_bytes()
     )
-
-
-def reply_on_litert_lm(file, prompt, tokens):
-    greedy, cpu = litert_lm.SamplerConfig(top_k=1), litert_lm.Backend.CPU(thread_count=1)
-    with (
-        litert_lm.Engine(str(file), cpu, cache_dir=":nocache") as engine,
-        engine.create_conversation(sampler_config=greedy, max_output_tokens=tokens) as talk,
-    ):
-        return str(talk.send_message({"role": "user", "content": prompt}))
 
 
 @pytest.mark.parametrize("is_outside", [False, True])

@@ -1,18 +1,17 @@
-"""The chat loop: template, tokenizer, sampling and stop tokens, over any engine."""
+"""The chat loop: history, sampling and stop tokens, over any engine."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from tensorkiln.errors import DataError, ModelError, UsageError
 from tensorkiln.formats.litertlm import Container
-from tensorkiln.formats.prompts import encode, load_tokenizer, render_prompt
 from tensorkiln.ir import Array
 from tensorkiln.runtime.chat.engines import Engine
+from tensorkiln.runtime.chat.prompter import Prompter
 
 INCOMPLETE = "\ufffd"  # What a tokenizer makes of the first bytes of a character.
 
@@ -45,12 +44,7 @@ class Conversation:
     def __init__(self, file: Container, engine: Engine, sampler: Sampler) -> None:
         self.messages: list[dict[str, str]] = []
         self._engine, self._sample = engine, sampler
-        self._tokenizer, metadata = load_tokenizer(file.tokenizer()), file.metadata()
-        self._template = metadata.jinja_prompt_template
-        if not self._template:
-            raise ModelError("it has no Jinja chat template")
-        self._start = self._ids(metadata.start_token)
-        self._stops = [ids for ids in map(self._ids, metadata.stop_tokens) if ids]
+        self._prompter = Prompter(file)
         self._cached: list[int] = []
 
     def stream(self, prompt: str, max_tokens: int | None = None) -> Iterator[str]:
@@ -58,7 +52,7 @@ class Conversation:
         if max_tokens is not None and max_tokens < 1:
             raise UsageError("--max-tokens must be 1 or more")
         messages = [*self.messages, {"role": "user", "content": prompt}]
-        tokens, context = self._prompt(messages), self._engine.context
+        tokens, context = self._prompter.tokens(messages), self._engine.context
         if not tokens:
             raise DataError("the prompt is empty")
         if len(tokens) > context:
@@ -84,14 +78,15 @@ class Conversation:
     def _texts(self, prompt: list[int], limit: int) -> Iterator[str]:
         """Yields the whole reply as it grows, without an end that the next token may change."""
         made: list[int] = []
+        stops, decode = self._prompter.stops, self._prompter.decode
         for token in self._generate(prompt, limit):
             made.append(token)
-            if stop := next((x for x in self._stops if made[-len(x) :] == x), None):
+            if stop := next((x for x in stops if made[-len(x) :] == x), None):
                 del made[-len(stop) :]
                 break
-            if not any(made[-n:] == x[:n] for x in self._stops for n in range(1, len(x))):
-                yield self._tokenizer.decode(made).rstrip(INCOMPLETE)
-        yield self._tokenizer.decode(made)
+            if not any(made[-n:] == x[:n] for x in stops for n in range(1, len(x))):
+                yield decode(made).rstrip(INCOMPLETE)
+        yield decode(made)
 
     def _generate(self, prompt: list[int], limit: int) -> Iterator[int]:
         """Yields tokens. What the cache holds of earlier turns is not computed again."""
@@ -105,14 +100,3 @@ class Conversation:
             logits = self._engine.decode(token, len(known))
             known.append(token)
             yield (token := self._sample(logits))
-
-    def _prompt(self, messages: list[dict[str, str]]) -> list[int]:
-        # LiteRT-LM hands a template each message's content as a list of parts.
-        parts = [{**x, "content": [{"type": "text", "text": x["content"]}]} for x in messages]
-        return self._start + self._encode(render_prompt(self._template, parts))
-
-    def _ids(self, token: Any) -> list[int]:
-        return list(token.token_ids.ids) or self._encode(token.token_str)
-
-    def _encode(self, text: str) -> list[int]:
-        return encode(self._tokenizer, text)
