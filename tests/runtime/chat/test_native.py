@@ -12,11 +12,12 @@ from support.commands import succeed
 from support.commands import tensorkiln as command
 from support.decoders import VOCABULARY, decoded_logits, mean_kl, write_llama
 from tensorkiln.api.chatting import decoder_engine
+from tensorkiln.backends.tflite.writer import export_tflite
 from tensorkiln.dialects import tfl
 from tensorkiln.dialects.func import Func, Return, signatures
 from tensorkiln.formats.litertlm import Container
 from tensorkiln.frontends.tflite import import_tflite_bytes
-from tensorkiln.ir import Symbol
+from tensorkiln.ir import BOOL, Symbol, const
 from tensorkiln.runtime.chat.litert import LiteRTEngine
 from tensorkiln.runtime.chat.native import NativeEngine
 
@@ -104,6 +105,20 @@ def test_a_composite_runs_as_its_decomposition(files):
         op.replace_with(tfl.OtherBuiltin.build(op.inputs, named, [op.result.type]))
     expected = decoded_logits(files[None], TOKENS, 140)
     np.testing.assert_allclose(native_logits(engine_of(module), 140), expected, 0, 1e-3)
+
+
+def test_both_engines_feed_a_boolean_mask(files):
+    module = import_tflite_bytes(Container(files[None]).model().data)
+    for signature in signatures(module):
+        mask = signature.inputs["mask"]
+        users, mask.type = list(mask.users), mask.tensor.with_element(BOOL)
+        added = tfl.SelectV2(mask, const(0.0), const(-1e30)).result
+        for op in users:
+            name = op.fields.operands[op.inputs.index(mask)]
+            op.replace_with(op.replace(**{name: added}))
+    expected, model = decoded_logits(files[None], TOKENS, 140), export_tflite(module).to_bytes()
+    for engine in engine_of(module), LiteRTEngine(lambda file: file.write(model)):
+        np.testing.assert_allclose(native_logits(engine, 140), expected, 0, 1e-3)
 
 
 def test_both_engines_give_one_reply(files):

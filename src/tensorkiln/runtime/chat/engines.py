@@ -14,6 +14,7 @@ from tensorkiln.runtime.values import Arrays
 TOKENS, POSITIONS, MASK, LOGITS = "tokens", "input_pos", "mask", "logits"
 PREFILL, DECODE, CACHE = "prefill", "decode", "kv_cache_"
 HIDDEN = -0.7 * np.finfo(np.float32).max  # What LiteRT-LM puts in the mask.
+_ADDED_MASK, _BOOLEAN_MASK = np.array([HIDDEN, 0], np.float32), np.array([False, True])
 
 Shapes = Mapping[str, Sequence[int | None]]
 
@@ -33,8 +34,9 @@ class Engine(Protocol):
 class SignatureEngine:
     """Pads and masks tokens for signatures of fixed lengths. A subclass runs them."""
 
-    def __init__(self, inputs: Mapping[str, Shapes]) -> None:
+    def __init__(self, inputs: Mapping[str, Shapes], *, has_boolean_mask: bool = False) -> None:
         """`inputs` has the shapes of each signature's inputs."""
+        self.mask_values = _BOOLEAN_MASK if has_boolean_mask else _ADDED_MASK
         try:
             self.context = int(inputs[DECODE][MASK][-1] or 0)
             keys = [key for key in inputs if key == DECODE or key.startswith(PREFILL)]
@@ -70,8 +72,9 @@ class SignatureEngine:
         count = len(tokens)
         ids, positions = np.zeros((1, length), np.int32), np.zeros(length, np.int32)
         ids[0, :count], positions[:count] = tokens, range(start, start + count)
-        mask = np.full((1, 1, length, self.context), HIDDEN, np.float32)
-        mask[0, 0, :count][np.arange(self.context) <= positions[:count, None]] = 0
+        hidden, visible = self.mask_values
+        mask = np.full((1, 1, length, self.context), hidden)
+        mask[0, 0, :count][np.arange(self.context) <= positions[:count, None]] = visible
         return self.run(self.keys[length], {TOKENS: ids, POSITIONS: positions, MASK: mask})
 
 

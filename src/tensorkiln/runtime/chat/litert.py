@@ -13,7 +13,7 @@ from ai_edge_litert.compiled_model import CompiledModel, CpuOptions, Options
 
 from tensorkiln.errors import ModelError
 from tensorkiln.ir import Array
-from tensorkiln.runtime.chat.engines import CACHE, DECODE, LOGITS, Shapes, SignatureEngine
+from tensorkiln.runtime.chat.engines import CACHE, DECODE, LOGITS, MASK, Shapes, SignatureEngine
 from tensorkiln.runtime.litert import quiet, refusals
 from tensorkiln.runtime.values import Arrays
 
@@ -35,7 +35,9 @@ class LiteRTEngine(SignatureEngine):
             self._held |= {"model": model, "buffers": {}}
             self._signatures = model.get_signature_list()
             details = {key: model.get_input_tensor_details(key) for key in self._signatures}
-            super().__init__({key: _shapes(inputs) for key, inputs in details.items()})
+            shapes = {key: _shapes(inputs) for key, inputs in details.items()}
+            mask = details.get(DECODE, {}).get(MASK, {})
+            super().__init__(shapes, has_boolean_mask=mask.get("dtype") == "bool")
             if LOGITS not in (outputs := _shapes(model.get_output_tensor_details(DECODE))):
                 raise ModelError(f"its signature '{DECODE}' gives no {LOGITS}")
             self._vocabulary = outputs[LOGITS][-1]

@@ -36,11 +36,13 @@ class NativeEngine(SignatureEngine):
         for number, entry in enumerate(self._program.entries):
             key = DECODE if entry.outputs else f"{PREFILL}{number}"
             shapes[key] = {name: port.shape for name, port in zip(_FED, entry.inputs)}
-        super().__init__(shapes)
+        masks = (entry.inputs[_FED.index(MASK)] for entry in self._program.entries)
+        super().__init__(shapes, has_boolean_mask=next(masks).dtype == "bool")
         self._order = list(shapes)
 
     def run(self, key: str, inputs: Arrays) -> Array | None:
-        inputs[MASK][..., 0] = 0  # Padding that saw nothing would have to read the whole cache.
+        # Padding that saw nothing would have to read the whole cache.
+        inputs[MASK][..., 0] = self.mask_values[1]
         arrays = [inputs[name] for name in _FED]
         return next(iter(self._program.call(self._order.index(key), arrays)), None)
 
