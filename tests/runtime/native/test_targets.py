@@ -64,9 +64,14 @@ def test_the_same_code_with_a_portable_dot_product(name, element):
 
 
 @BOTH
-def test_a_cpu_without_extensions(element):
-    bare = llvm.Processor(llvm.host().triple, "", "")
-    assert_matches_numpy(every_kernel(element), partial(guarded, processor=bare))
+def test_the_real_code_of_every_target_that_this_cpu_has(element):
+    """The last is a CPU without extensions."""
+    features = set(llvm.host().features.split(","))
+    for target in BY_NAME.values():
+        if features >= (wanted := {f"+{name}" for name in target.features}):
+            processor = llvm.Processor(llvm.host().triple, "", ",".join(wanted))
+            assert processor.target is target
+            assert_matches_numpy(every_kernel(element), partial(guarded, processor=processor))
 
 
 @BOTH
