@@ -17,6 +17,7 @@ from support.decoders import (
 )
 from tensorkiln.api.chatting import decoder_engine
 from tensorkiln.formats.litertlm import Container
+from tensorkiln.runtime.chat.prompter import Prompter
 
 TOKENS = np.random.default_rng(0).integers(3, VOCABULARY, 60).tolist()
 TRAINED = {"original_max_position_embeddings": 64}
@@ -156,8 +157,8 @@ def test_both_runtimes_build_the_prompt_of_transformers(case, tmp_path):
     text = tokenizer.apply_chat_template([*history, question], tokenize=False, **options)
     ids = tokenizer.apply_chat_template([*history, question], **options)
 
-    ours = tensorkiln.chat(file)
-    assert ours._prompt([*history, question]) == ids
+    ours = Prompter(Container(file))
+    assert ours.tokens([*history, question]) == ids
     cpu = litert_lm.Backend.CPU(thread_count=1)
     with (
         litert_lm.Engine(str(file), cpu, cache_dir=":nocache", enable_benchmark=True) as engine,
