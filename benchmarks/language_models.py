@@ -21,7 +21,6 @@ sys.path.append(str(HERE.parent / "tests"))
 from support.decoders import decoded_logits, mean_kl, write_json, write_tokenizer
 from tensorkiln.api.chatting import decoder_engine
 from tensorkiln.formats.litertlm import Container
-from tensorkiln.runtime.chat.engines import Engine
 
 PASSAGES, LENGTH, CONTEXT = 4, 256, 512
 MODES = {  # The flags, and whether the calibration text is given.
@@ -61,23 +60,16 @@ def compare(folder: Path, test: Path, calibration: Path, modes: list[str]) -> No
     text = test.read_text(encoding="utf-8")
     passages, right = reference(folder, text)
 
-    paths = [file for file, _ in files.values()]
-    engines = [decoder_engine(Container(file), "native", 1) for file in paths]
-
-    def row(mode: str, engine: Engine) -> list[str]:
+    def row(mode: str) -> list[str]:
         file, cost = files[mode]
+        engine = decoder_engine(Container(file), "native", 1)
         on_litert = [decoded_logits(file, ids) for ids in passages]
         on_native = [[engine.decode(x, n) for n, x in enumerate(ids)] for ids in passages]
         kls = (np.mean([*map(mean_kl, right, found)]) for found in (on_litert, on_native))
-        return [
-            mode,
-            f"{file.stat().st_size / 1e6:.1f}",
-            *cost,
-            *(f"{x:.2g}" for x in kls),
-        ]
+        return [mode, f"{file.stat().st_size / 1e6:.1f}", *cost, *(f"{x:.2g}" for x in kls)]
 
     heads = "File", "MB", "CPU s", "Peak MiB", "KL", "Native KL"
-    print_table(heads, map(row, files, engines))
+    print_table(heads, map(row, files))
 
 
 def write_large(folder: Path) -> int:

@@ -116,7 +116,7 @@ class Builder:
         """Yields each task's position in the grid. A dynamic grid is shared out evenly too."""
         first, stop = (Register(self, INDEX, 0, name) for name in ("%first", "%stop"))
         sizes, most = [*map(self.size, self._grid)], math.prod(map(capacity_of, self._grid))
-        if isinstance(count := product(sizes), Register):
+        if isinstance(count := math.prod(sizes), Register):
             first, stop = first * count // most, stop * count // most
         for _ in self.when(isinstance(count, int) or first < stop):
             for task in self.range(first, stop):
@@ -188,7 +188,7 @@ class Builder:
         buffer, start = view.buffer, offset(indices, view.strides)
         if buffer in self._scratch:
             return Cursor(view, self._scratch[buffer]) + (start + view.offset)
-        if (place := (buffer, view.offset * view.array.itemsize)) not in self.places:
+        if (place := view.place) not in self.places:
             name, slot = f"%view{len(self.places)}", len(self.places)
             base = "%constants" if buffer.is_constant else "%arena"
             if buffer.is_table:  # The first constant is how far the tables have moved.
@@ -304,13 +304,6 @@ def offset(indices: Sequence[Index], strides: Sequence[int]) -> Index:
     for index, stride in zip(indices, strides):
         if stride:
             total = total + index * stride
-    return total
-
-
-def product(sizes: Sequence[Index]) -> Index:
-    total: Index = 1
-    for size in sizes:
-        total = total * size
     return total
 
 

@@ -92,7 +92,7 @@ class Jump:
 
     def __init__(self, condition: View, target: int) -> None:
         self.target = target
-        self.places = [(condition.buffer, condition.offset * condition.array.itemsize)]
+        self.places = [condition.place]
 
 
 class Plan:
@@ -163,7 +163,7 @@ class Plan:
     def _uses(self, given: list[Buffer]) -> list[list[Buffer]]:
         """Returns `given`, then each step's buffers. A loop holds what it takes in to its end."""
         uses = [given, *([buffer for buffer, _ in step.places] for step in self.steps)]
-        first_use = {x: time for time, used in reversed([*enumerate(uses)]) for x in used}
+        first_use = _first_uses(uses)
         for end, step in enumerate(self.steps, 1):
             if isinstance(step, Jump) and step.target < end:
                 inside = {x: None for used in uses[step.target + 1 : end] for x in used}
@@ -194,7 +194,12 @@ class Plan:
 
 
 def _place(view: View, places: dict[Buffer, int]) -> int:
-    return places[view.buffer] + view.offset * view.array.itemsize
+    buffer, start = view.place
+    return places[buffer] + start
+
+
+def _first_uses(uses: list[list[Buffer]]) -> dict[Buffer, int]:
+    return {buffer: time for time, used in reversed([*enumerate(uses)]) for buffer in used}
 
 
 def place_in_arena(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
@@ -204,7 +209,7 @@ def place_in_arena(uses: list[list[Buffer]]) -> tuple[dict[Buffer, int], int]:
     is reused stays with one core, and need not be fetched from the other's cache.
     """
     last_use = {buffer: time for time, used in enumerate(uses) for buffer in used}
-    first_use = {buffer: time for time, used in reversed([*enumerate(uses)]) for buffer in used}
+    first_use = _first_uses(uses)
     places: dict[Buffer, int] = {}
     taken: dict[int, int] = {}  # For the middle of each slot, a bit for each time that it is taken.
     size = 0

@@ -153,6 +153,11 @@ class View:
         return View(self.buffer, np.ndarray(shape, whole.dtype, whole, start, steps), self.zero)
 
     @property
+    def place(self) -> tuple[Buffer, int]:
+        """Returns its buffer, and how many bytes into that it begins."""
+        return self.buffer, self.offset * self.array.itemsize
+
+    @property
     def is_plain_integer(self) -> bool:
         """Returns whether it holds indices or the like, which are never computed as floats."""
         return self.kind in ("i32", "i64")

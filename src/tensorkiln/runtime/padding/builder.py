@@ -67,10 +67,9 @@ class Padder:
             self._shape(op.result, layout)
         return op.result
 
-    def copy(self, op: Op, *layouts: Layout, **changes: Value) -> None:
-        """Adds a source op on the padded operands, or `changes`, with these results."""
-        replaced = {getattr(op, name): value for name, value in changes.items()}
-        copy = op.clone({x: replaced.get(x) or self.padded(x) for x in op.inputs})
+    def copy(self, op: Op, *layouts: Layout) -> None:
+        """Adds a source op on the padded operands, with these results."""
+        copy = op.clone({x: self.padded(x) for x in op.inputs})
         self.block.append(copy)
         for result, padded, layout in zip(op.results, copy.results, layouts, strict=True):
             self.define(result, padded, layout)

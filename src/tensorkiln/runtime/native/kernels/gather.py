@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorkiln.runtime.native.builder import Builder, offset, product, unravel
+from tensorkiln.runtime.native.builder import Builder, offset, unravel
 from tensorkiln.runtime.native.kernels.epilogue import Epilogue
 from tensorkiln.runtime.native.kernels.map_reduce import lanes_for
 from tensorkiln.runtime.native.plan import Plan
@@ -44,7 +44,7 @@ def _positions(b: Builder, picks: Picks, place: list[Index]) -> list[Index]:
     positions = []
     for axis, parts in enumerate(picks.limits):
         given, sizes = b.at(picks.indices, *place, axis).read().to(INDEX), [*map(b.size, parts)]
-        limit = b.index(product(sizes))
+        limit = b.index(math.prod(sizes))
         index = given.max(0).min(limit - 1)
         for _ in b.when(index.equals(given).equals(0)):
             for _ in b.when(b.at(picks.fault, 0).read().equals(0)):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorkiln.runtime.native.builder import Builder, Cursor, offset, product, unravel
+from tensorkiln.runtime.native.builder import Builder, Cursor, offset, unravel
 from tensorkiln.runtime.native.plan import Plan
 from tensorkiln.runtime.native.vectors import INDEX, INT, Index
 from tensorkiln.runtime.native.views import Length, Size, View, capacity_of, merged_axes
@@ -46,7 +46,7 @@ def row_count(plan: Plan, sizes: Sequence[Size]) -> Size:
     def count() -> Size:
         cell = View.empty([], np.int32)
         with plan.kernel([], 0) as b:
-            b.at(cell).write(b.index(product([*map(b.size, sizes)])).to(INT))
+            b.at(cell).write(b.index(math.prod(map(b.size, sizes))).to(INT))
         return Length(cell, rows)
 
     is_dynamic = any(isinstance(size, Length) for size in sizes)
@@ -58,11 +58,11 @@ def _computed_table(plan: Plan, sizes: Sequence[Size], strides: Sequence[int]) -
     table = View.empty([math.prod(map(capacity_of, sizes)) + _LANES], np.int32)
     with plan.kernel([], 0) as b:
         *outer, inner = live = [b.index(b.size(size)) for size in sizes]
-        for line in b.range(0, product(outer)):
+        for line in b.range(0, math.prod(outer)):
             first = b.index(offset(unravel(line, outer), strides)).spread(_LANES)
             for chunk in b.range(0, (inner + (_LANES - 1)) // _LANES):
                 columns = b.iota(_LANES) + b.index(chunk * _LANES).spread(_LANES)
                 b.at(table, line * inner + chunk * _LANES).write(first + columns * strides[-1])
         last = b.index(offset([size - 1 for size in live], strides))
-        b.at(table, product(live)).write(last.spread(_LANES))
+        b.at(table, math.prod(live)).write(last.spread(_LANES))
     return table

@@ -45,15 +45,14 @@ def tiling_for(
     rows, row_vectors = capacity_of(size), math.ceil(columns / target.lanes)
 
     def tiled(vectors: int) -> Tiling:
-        width = vectors * target.lanes
-        registers = max(len(target.vectors(x)) for x in (min(columns, width), columns % width))
+        registers = min(vectors, row_vectors)  # For a row.
         fitting = ((target.registers - spare) // registers - 1) // registers_per_sum
         tiles = math.ceil(rows / min(MAX_WIDE_ROWS if registers > 1 else MAX_ROWS, fitting))
         height = math.ceil(rows / tiles)
         short = tiles * height - rows
         if short * 100 < rows or isinstance(size, Length):  # Then a few rows are repeated.
             short = 0
-        return Tiling(height, tiles, tiles - short, width)
+        return Tiling(height, tiles, tiles - short, vectors * target.lanes)
 
     def cycles(tiling: Tiling) -> float:
         whole, rest = divmod(row_vectors, tiling.width // target.lanes)

@@ -36,7 +36,7 @@ from tensorkiln.runtime.native.views import Length, Margin, Size, View, capacity
 
 MAX_FUSED = 4  # Each is repeated for every register of a tile, and has an address for every row.
 SMALL_TENSOR = 64 << 10  # Elements that stay in the second-level cache, even as floats.
-CACHED_WEIGHTS = 512 << 10  # As many weights stay in some cache from call to call.
+SMALL_MODEL = 512 << 10  # Weights that stay in some cache from call to call.
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ class Context:
         self.plan = plan
         self.layers = [op for x in functions for op in x.body.walk() if isinstance(op, kinds.Layer)]
         weights = sum(math.prod(op.filter.static_shape) for op in self.layers)
-        self.weights_stay_in_cache = weights <= CACHED_WEIGHTS
+        self.weights_stay_in_cache = weights <= SMALL_MODEL
         self.shares_weights = len(functions) > 1  # Then they are packed to suit any number of rows.
         self.views: dict[Value, View] = {}
         self.extents: dict[Value, list[list[Size]]] = {}  # Of padded values. See `parts`.
