@@ -54,8 +54,8 @@ def test_by_default_a_hybrid_file_rounds_its_activations_as_litert_does(tmp_path
         tensorkiln.load(path, engine=x)(np.load(DIGITS))["digit"]
         for x in (None, "litert", "reference")
     )
-    errors = [np.median(np.abs(x / litert - 1)) for x in (default, unrounded)]
-    assert errors[0] < 1e-5 and errors[1] > 1e-3
+    np.testing.assert_allclose(default, litert, rtol=1e-5)
+    assert np.median(np.abs(unrounded / litert - 1)) > 1e-3
 
 
 @pytest.mark.parametrize(

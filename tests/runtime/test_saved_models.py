@@ -38,10 +38,11 @@ def profiled(path):
     return LoadedModel(source, executor_for(source, 1, profile)), profile.seconds
 
 
-@pytest.mark.parametrize(
-    ("function", "expected"),
-    [(tf.sin, {"tfl.while": 1}), (tf.sign, {"tfl.fully_connected": 5, "tfl.tanh": 5})],
-)
+IN_RUNS = {"tfl.fully_connected": 5, "tfl.tanh": 5, "tfl.add": 3}
+IN_RUNS |= {"tfl.less": 6, "tfl.floor_mod": 5, "tfl.equal": 5}  # On the counter.
+
+
+@pytest.mark.parametrize(("function", "expected"), [(tf.sin, {"tfl.while": 1}), (tf.sign, IN_RUNS)])
 def test_a_loop_is_native_whole_or_else_in_runs(tmp_path, function, expected):
     def turns(x, n):
         def body(i, y):
@@ -59,7 +60,7 @@ def test_a_loop_is_native_whole_or_else_in_runs(tmp_path, function, expected):
     runs = {
         op.name: len(x) for (_, ops, is_native), x in seconds.items() if is_native for op in ops
     }
-    assert runs.items() >= expected.items()
+    assert runs == expected
 
 
 def test_lists_and_cases(tmp_path):

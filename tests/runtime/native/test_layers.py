@@ -152,10 +152,10 @@ WINOGRAD_CASES = [
 
 
 @pytest.mark.parametrize(("element", "window", "variant"), WINOGRAD_CASES)
-@settings(max_examples=3)
+@settings(max_examples=6)
 @given(
-    st.integers(9, 26),
-    st.integers(9, 14),
+    st.integers(6, 26),
+    st.integers(6, 14),
     st.integers(1, 21),
     st.integers(1, 21),
     PADDINGS,
@@ -166,6 +166,7 @@ def test_winograd_equals_direct(
 ):
     """Every odd width is also cut into slabs, and with one row of taps is a sequence."""
     strides = dict(zip(["stride_h", "stride_w"], window.strides))
+    height, width = max(height, variant.down.span), max(width, variant.across.span)
     height = 1 if width % 2 and window.sizes[0] == 1 else height
     func = graph(
         lambda x: layer(
